@@ -1,0 +1,1 @@
+"""Kernels compiled for NVIDIA GPUs with NVRTC."""

@@ -1,0 +1,1 @@
+"""Kernels written once against `xp`, which is NumPy or CuPy."""

@@ -1,0 +1,48 @@
+"""Declarable tensor ops: declare an op once, run it by name on NumPy or CuPy arrays."""
+
+import importlib
+from typing import Any
+
+from opsreg import formula
+from opsreg import ops as _ops  # noqa: F401  (importing it declares the built-in ops)
+from opsreg.core.attributes import Attribute
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.opdef import Input, OpDef, Output, Sample
+from opsreg.core.registry import Registry
+from opsreg.core.spec import TensorSpec
+from opsreg.core.threads import get_num_threads, set_num_threads
+from opsreg.dispatch.api import declare, elementwise, get_op, infer, list_ops, register_kernel
+from opsreg.dispatch.execution import execute
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Attribute",
+    "Input",
+    "Mismatch",
+    "OpDef",
+    "OpError",
+    "Output",
+    "Registry",
+    "Sample",
+    "TensorSpec",
+    "declare",
+    "elementwise",
+    "execute",
+    "formula",
+    "get_num_threads",
+    "get_op",
+    "infer",
+    "list_ops",
+    "register_kernel",
+    "set_num_threads",
+]
+
+_SUBPACKAGES = ("conformance", "nn")
+
+
+def __getattr__(name: str) -> Any:
+    """Subpackages load on first use, which keeps `import opsreg` quick."""
+    if name in _SUBPACKAGES:
+        return importlib.import_module(f"opsreg.{name}")
+    raise AttributeError(f"module 'opsreg' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Declarations and their parts. Nothing here runs an op."""

@@ -1,0 +1,118 @@
+"""Typed attributes: the arguments of an op that are not arrays."""
+
+import enum
+import math
+import numbers
+import re
+import reprlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import FLOATS, as_dtype
+from opsreg.core.errors import Mismatch, OpError, suggestion
+
+
+class _Missing(enum.Enum):
+    REQUIRED = "required"
+
+
+REQUIRED = _Missing.REQUIRED
+
+
+def _scalar(value: Any) -> Any:
+    """NumPy scalars and 0-d arrays stand for the Python value that they hold."""
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        return float(value) if value.dtype in FLOATS else value.item()
+    return value
+
+
+def _exactly(kind: type) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        value = _scalar(value)
+        if not isinstance(value, kind) or isinstance(value, bool) != (kind is bool):
+            raise TypeError
+        return kind(value)
+
+    return convert
+
+
+def _float(value: Any) -> float:
+    value = _scalar(value)
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
+        raise TypeError
+    return float(value) + 0.0  # -0.0 equals 0.0 as a cache key, so it must mean the same
+
+
+def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    def convert_all(value: Any) -> tuple[Any, ...]:
+        value = _scalar(value)
+        is_sequence = isinstance(value, list | tuple | range | np.ndarray)
+        return tuple(map(convert, value if is_sequence else [value]))
+
+    return convert_all
+
+
+_KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "float": ("a number other than NaN", _float),
+    "int": ("an integer", _exactly(int)),
+    "bool": ("True or False", _exactly(bool)),
+    "str": ("a string", _exactly(str)),
+    "dtype": ("a dtype", as_dtype),
+    "axis": ("an integer", _exactly(int)),
+    "axes": ("a sequence of integers", _several(_exactly(int))),
+    "ints": ("a sequence of integers", _several(_exactly(int))),
+    "floats": ("a sequence of numbers other than NaN", _several(_float)),
+    "strs": ("a sequence of strings", _several(_exactly(str))),
+}
+KINDS = tuple(_KINDS)
+
+
+def _as_tuple(values: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(values)
+
+
+@attrs.frozen
+class Attribute:
+    """A named, typed argument.
+
+    `kind` is float, int, bool, str, dtype, axis, or the sequences axes, ints, floats, strs.
+    Without a default the attribute is required; only a default of None lets it be None.
+    `position` is its place in libnd4j's lists: "t0" is `t_args[0]` and "i1:" is `i_args[1:]`.
+    """
+
+    name: str
+    kind: str
+    default: Any = REQUIRED
+    doc: str = ""
+    position: str | None = attrs.field(default=None, kw_only=True)
+    choices: tuple[Any, ...] = attrs.field(default=(), kw_only=True, converter=_as_tuple)
+
+    def __attrs_post_init__(self) -> None:
+        if self.kind not in _KINDS:
+            raise Mismatch(self.name, f"a kind among {', '.join(KINDS)}", repr(self.kind))
+        if self.position is not None and not re.fullmatch(r"[itb]\d+:?", self.position):
+            raise Mismatch(self.name, "a position such as 't0' or 'i1:'", repr(self.position))
+        if not self.required:
+            object.__setattr__(self, "default", self.convert(self.default))
+
+    @property
+    def required(self) -> bool:
+        return self.default is REQUIRED
+
+    def convert(self, value: Any) -> Any:
+        """`value` in its one canonical, hashable form."""
+        if value is None and self.default is None:
+            return None
+        expected, convert = _KINDS[self.kind]
+        try:
+            converted = convert(value)
+        except (TypeError, OverflowError, OpError):
+            actual = f"{reprlib.repr(value)} ({type(value).__name__})"
+            raise Mismatch(self.name, expected, actual) from None
+        if self.choices and converted not in self.choices:
+            hint = suggestion(converted, self.choices) if self.kind == "str" else ""
+            raise Mismatch(self.name, f"one of {self.choices}", f"{converted!r}.{hint}".rstrip("."))
+        return converted

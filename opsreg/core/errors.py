@@ -1,0 +1,50 @@
+"""The errors that a caller's input can cause."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class OpError(ValueError):
+    """Base of every error caused by a caller's input.
+
+    `op`, `argument` and `constraint` name what was refused, where that is known.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        op: str | None = None,
+        argument: str | None = None,
+        constraint: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.op = op
+        self.argument = argument
+        self.constraint = constraint
+
+
+class Mismatch(OpError):
+    """Raised by a constraint or a kernel. The dispatcher adds the op and the constraint's name."""
+
+    def __init__(self, argument: str, expected: object = "", actual: object = "") -> None:
+        super().__init__(f"{argument}: expected {expected}, got {actual}", argument=argument)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return OpError, self.args, self.__dict__
+
+    def within(self, op: str, constraint: str) -> OpError:
+        return OpError(
+            f"{op}: {self} [{constraint}]", op=op, argument=self.argument, constraint=constraint
+        )
+
+
+class Undecided(OpError):
+    """A rule needs the contents of an input that are not known yet."""
+
+
+def suggestion(name: object, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a misspelt one, or nothing."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

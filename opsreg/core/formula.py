@@ -1,0 +1,46 @@
+"""An elementwise op's arithmetic, traced from a Python function."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import attrs
+
+from opsreg.core.derivative import derivative, scaled
+from opsreg.core.errors import OpError
+from opsreg.core.expr import Expr, as_number, attribute_at, input_at
+
+
+@attrs.frozen
+class Formula:
+    """Gives one expression for each output of an op.
+
+    Float attributes are leaves of the expression, in the order of `scalars`, so one compiled
+    kernel serves all their values. Any other attribute is plain Python to the function.
+    """
+
+    function: Callable[..., Any]
+    arity: int
+    scalars: tuple[str, ...]
+
+    def trace(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
+        leaves = {name: attribute_at(position) for position, name in enumerate(self.scalars)}
+        results = self.function(*map(input_at, range(self.arity)), **{**attributes, **leaves})
+        return tuple(map(as_number, results if isinstance(results, tuple) else [results]))
+
+    def gradient(self, slopes: Callable[..., Any] | None = None) -> "Formula":
+        """The formula that takes the same inputs and then `g`, and gives each input's gradient.
+
+        `slopes`, if given, replaces the automatic derivative.
+        """
+
+        def gradients(*inputs: Expr, **attributes: Any) -> tuple[Expr, ...]:
+            *xs, g = inputs
+            if slopes is None:
+                y = as_number(self.function(*xs, **attributes))
+                return tuple(scaled(derivative(y, x), g) for x in xs)
+            given = attrs.evolve(self, function=slopes).trace(attributes)
+            if len(given) != len(xs):
+                raise OpError(f"expected {len(xs)} derivatives, one an input, got {len(given)}")
+            return tuple(scaled(slope, g) for slope in given)
+
+        return Formula(gradients, self.arity + 1, self.scalars)

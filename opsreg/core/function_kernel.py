@@ -1,0 +1,115 @@
+"""Kernels made of a function from arrays to arrays."""
+
+import contextvars
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import Call, Device, Kernel, Runner
+from opsreg.core.rules import shapes_differ
+
+# NumPy keeps its error state in a context variable. Running in a copy of this context silences
+# floating-point warnings at a tenth of the cost of entering `np.errstate`.
+QUIET = contextvars.Context()
+QUIET.run(np.seterr, all="ignore")
+
+
+def function_kernel(
+    name: str,
+    function: Callable[..., Any],
+    *,
+    devices: tuple[str, ...] | None = None,
+    usable: Callable[[Call], bool] | None = None,
+    rounds: bool = False,
+) -> Kernel:
+    """The kernel for `function(*inputs, **attributes)`.
+
+    A function whose first parameter is `xp` gets NumPy or CuPy there, and serves both devices.
+    With `rounds`, its results are converted to the declared dtypes; otherwise they must have them.
+    """
+    takes_xp = _first_parameter(function) == "xp"
+
+    def bind(call: Call, device: Device) -> Runner | None:
+        if usable is not None and not usable(call):
+            return None
+        bound = partial(function, *[device.xp] * takes_xp, **call.attributes)
+        return _runner(name, bound, call, device.xp, rounds)
+
+    return Kernel(name, devices or (("cpu", "cuda") if takes_xp else ("cpu",)), bind, True)
+
+
+def _first_parameter(function: Callable[..., Any]) -> str | None:
+    try:
+        return next(iter(inspect.signature(function).parameters), None)
+    except ValueError:  # a function written in C
+        return None
+
+
+def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds: bool) -> Runner:
+    def compute(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        previous = {"previous": _previous(call, outs)} if call.op.reads_out else {}
+        try:
+            with np.errstate(all="ignore"):
+                returned = function(*inputs, **previous)
+                results = _as_declared(name, returned, call, xp, rounds)
+        except Mismatch as mismatch:
+            raise mismatch.within(call.op.name, "data") from None
+        return results if outs is None else _fill(xp, call, outs, results)
+
+    return compute
+
+
+def _previous(call: Call, outs: Sequence[Array] | None) -> Array | None:
+    """What `out` holds, for an op that reads it."""
+    name = call.op.reads_out or ""
+    if outs is None and call.attributes[name]:
+        raise Mismatch("out", f"an array, since {name} is not 0", None).within(call.op.name, "out")
+    return outs[0] if outs else None
+
+
+def _as_declared(name: str, returned: Any, call: Call, xp: Any, rounds: bool) -> tuple[Array, ...]:
+    def wrong(expected: object, actual: object) -> OpError:
+        message = f"{call.op.name}: kernel {name!r} must return {expected}, got {actual}"
+        return OpError(message, op=call.op.name, constraint="kernel_result")
+
+    several = isinstance(returned, tuple | list)
+    given = returned if several else [returned]
+    if len(given) != len(call.outputs):
+        raise wrong(f"{len(call.outputs)} arrays", len(given))
+    results = []
+    for result, spec in zip(given, call.outputs, strict=True):
+        if rounds or (xp is np and isinstance(result, np.generic)):
+            result = xp.asarray(result, dtype=spec.dtype if rounds else None)
+        if not isinstance(result, xp.ndarray):
+            raise wrong(f"a {xp.__name__} array", type(result).__name__)
+        if result.dtype != spec.dtype or shapes_differ(result.shape, spec.shape):
+            raise wrong(f"{spec.dtype} {spec.shape}", f"{result.dtype} {result.shape}")
+        results.append(result)
+    return tuple(results)
+
+
+def _fill(
+    xp: Any, call: Call, outs: Sequence[Array], results: Sequence[Array]
+) -> tuple[Array, ...]:
+    for out, result in zip(outs, results, strict=True):
+        if out.shape != result.shape:  # only a shape that depends on the data can differ here
+            mismatch = Mismatch("out", f"shape {result.shape}", f"shape {out.shape}")
+            raise mismatch.within(call.op.name, "out")
+    return fill(xp, outs, results)
+
+
+def fill(xp: Any, outs: Sequence[Array], results: Sequence[Array]) -> tuple[Array, ...]:
+    """Copy results into outputs."""
+    if len(outs) > 1:  # a result may be a view of an input that an earlier output overwrites
+        results = [
+            result.copy() if any(xp.may_share_memory(result, out) for out in outs) else result
+            for result in results
+        ]
+    for out, result in zip(outs, results, strict=True):
+        xp.copyto(out, result)
+    return tuple(outs)

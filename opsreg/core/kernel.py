@@ -1,0 +1,83 @@
+"""What passes between the dispatcher and a kernel."""
+
+import importlib
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import OpError
+from opsreg.core.opdef import OpDef
+from opsreg.core.spec import TensorSpec
+
+PORTABLE = "portable"
+"""The name of the kernel that every op has."""
+
+
+@attrs.frozen(cache_hash=True)
+class Device:
+    kind: str
+    """"cpu" or "cuda"."""
+    index: int = 0
+
+    @property
+    def xp(self) -> Any:
+        """The array module of this device: NumPy or CuPy."""
+        return importlib.import_module("numpy") if self.kind == "cpu" else require_cupy()
+
+    def __str__(self) -> str:
+        return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"
+
+
+CPU = Device("cpu")
+
+
+def require_cupy() -> Any:
+    """CuPy with a GPU behind it, or an error that says what is missing."""
+    try:
+        import cupy
+    except ImportError as error:
+        raise OpError(
+            "CUDA needs CuPy: install opsreg with its extra `cuda12` or `cuda13`, "
+            "whichever matches the CUDA version that nvidia-smi shows"
+        ) from error
+    if not cupy.is_available():
+        raise OpError("CUDA needs an NVIDIA GPU and its driver: CuPy is installed but finds none")
+    return cupy
+
+
+@attrs.frozen(eq=False)
+class Call:
+    """A call that has passed every check, without its data."""
+
+    op: OpDef
+    inputs: tuple[Any, ...]
+    """A TensorSpec for each input in declared order, or None for an absent optional one."""
+    attributes: Mapping[str, Any]
+    """Every attribute, defaults included."""
+    outputs: tuple[TensorSpec, ...]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What a rule can ask for."""
+        return {**self.op.by_input_name(self.inputs), **self.attributes}
+
+
+Runner: TypeAlias = Callable[[Sequence[Array], Sequence[Array] | None], tuple[Array, ...]]
+"""Takes the arrays that `Call.inputs` describes, with any strides, and the outputs to fill or None.
+
+An output never overlaps an input, unless it is that very view and declares that it overwrites it.
+"""
+
+
+@attrs.frozen(eq=False)
+class Kernel:
+    """One implementation of an op."""
+
+    name: str
+    devices: tuple[str, ...]
+    bind: Callable[[Call, Device], Runner | None]
+    """Does the work that depends on the signature alone. None gives way to the next kernel."""
+    returns_views: bool = False
+    """Whether a result may share memory with an input."""

@@ -1,0 +1,191 @@
+"""The declaration of an op, and its parts."""
+
+import inspect
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeVar
+
+import attrs
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import FLOATS, DType, as_dtypes
+from opsreg.core.errors import OpError, suggestion
+from opsreg.core.formula import Formula
+
+T = TypeVar("T")
+
+RESERVED_NAMES = ("out", "kernel", "registry", "i_args", "t_args", "b_args")
+"""Keywords of `execute`, which no input or attribute may be called."""
+
+
+@attrs.frozen
+class Input:
+    """An array that an op takes.
+
+    A `host` input, such as a target shape, stays on the CPU, and rules see its contents.
+    A `variadic` input takes one or more arrays (none or more, if also `optional`).
+    """
+
+    name: str
+    dtypes: tuple[DType, ...] = attrs.field(default=FLOATS, converter=as_dtypes)
+    doc: str = ""
+    optional: bool = attrs.field(default=False, kw_only=True)
+    variadic: bool = attrs.field(default=False, kw_only=True)
+    host: bool = attrs.field(default=False, kw_only=True)
+
+
+def as_names(names: Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+@attrs.frozen
+class Output:
+    """An array that an op returns. It can be written over the inputs in `overwrites` uncopied."""
+
+    name: str
+    dtypes: tuple[DType, ...] = attrs.field(default=FLOATS, converter=as_dtypes)
+    doc: str = ""
+    optional: bool = attrs.field(default=False, kw_only=True)
+    variadic: bool = attrs.field(default=False, kw_only=True)
+    overwrites: tuple[str, ...] = attrs.field(default=(), kw_only=True, converter=as_names)
+
+
+@attrs.frozen
+class Rule:
+    """A function that asks by parameter name for what it needs: inputs' specs, and attributes."""
+
+    function: Callable[..., Any]
+    needs: tuple[str, ...] | None = attrs.field()
+    """None for a function with `**kwargs`, which gets everything."""
+
+    @needs.default
+    def _parameter_names(self) -> tuple[str, ...] | None:
+        parameters = inspect.signature(self.function).parameters
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return None if takes_all else tuple(parameters)
+
+    def __call__(self, arguments: Mapping[str, Any]) -> Any:
+        if self.needs is None:
+            return self.function(**arguments)
+        return self.function(**{name: arguments[name] for name in self.needs})
+
+
+@attrs.frozen
+class Constraint:
+    """A named check on specs and attributes, which raises `Mismatch` to refuse a call."""
+
+    name: str
+    doc: str
+    check: Rule
+
+    @classmethod
+    def of(cls, check: "Constraint | Callable[..., None]") -> "Constraint":
+        """The constraint that has a function's name and docstring."""
+        if isinstance(check, Constraint):
+            return check
+        return cls(check.__name__, inspect.getdoc(check) or "", Rule(check))
+
+
+@attrs.frozen(init=False, eq=False)
+class Sample:
+    """A call for the conformance kit to start from.
+
+    An input is a shape (filled with random data), a NumPy array (used as it is), or None for an
+    absent one. With `violates`, it is a call that the constraint of that name must refuse.
+    """
+
+    inputs: tuple[Any, ...]
+    attributes: Mapping[str, Any]
+    violates: str | None
+
+    def __init__(self, *inputs: Any, violates: str | None = None, **attributes: Any) -> None:
+        self.__attrs_init__(inputs, MappingProxyType(attributes), violates)
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class OpDef:
+    """All that is declared about an op. `declare` and `elementwise` make one."""
+
+    name: str
+    family: str
+    doc: str
+    inputs: tuple[Input, ...]
+    outputs: tuple[Output, ...]
+    infer: Rule
+    """Gives the spec of the output, or a sequence of specs, one for each output of this call."""
+    attributes: tuple[Attribute, ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    synonyms: tuple[str, ...] = ()
+    samples: tuple[Sample, ...] = ()
+    gradient: str | None = None
+    """The name of the op that computes this one's gradient."""
+    gradient_of: str | None = None
+    formula: Formula | None = None
+    align: Rule | None = None
+    """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
+    reads_out: str | None = None
+    """An attribute that, unless it is 0, makes the op read what `out` held before."""
+    cpu_only: bool = False
+    random: bool = False
+    """Whether two identical calls may give different results."""
+
+    def __attrs_post_init__(self) -> None:
+        for problem in self._problems():
+            raise OpError(f"cannot declare {self.name!r}: {problem}", op=self.name)
+
+    def _problems(self) -> Iterable[str]:
+        arguments = [part.name for part in self.inputs] + [part.name for part in self.attributes]
+        for name in self.names:
+            if not isinstance(name, str) or not name:
+                yield f"expected a name, got {name!r}"
+        for name, count in Counter(arguments).items():
+            if count > 1 or name in RESERVED_NAMES:
+                yield f"the argument name {name!r} is {'repeated' if count > 1 else 'reserved'}"
+        if not self.outputs:
+            yield "an op needs an output"
+        if sum(part.variadic for part in self.inputs) > 1:
+            yield "only one input can be variadic"
+        for name in self._mentioned_arguments():
+            if name not in arguments:
+                yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
+
+    def _mentioned_arguments(self) -> Iterable[str]:
+        for rule in (self.infer, self.align, *(each.check for each in self.constraints)):
+            yield from (rule and rule.needs) or ()
+        for output in self.outputs:
+            yield from output.overwrites
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, *self.synonyms)
+
+    @property
+    def input_count(self) -> tuple[int, int | None]:
+        """The fewest and the most inputs. None is no limit."""
+        return _count(self.inputs)
+
+    @property
+    def output_count(self) -> tuple[int, int | None]:
+        return _count(self.outputs)
+
+    def input_slots(self, count: int) -> list[Input]:
+        """The declared input that each of `count` arranged inputs belongs to."""
+        spare = count - len(self.inputs) + 1
+        return [part for part in self.inputs for _ in range(spare if part.variadic else 1)]
+
+    def by_input_name(self, arranged: Sequence[T]) -> dict[str, Any]:
+        """Arranged inputs by name. A variadic input's are gathered in a tuple."""
+        named: dict[str, Any] = {part.name: () for part in self.inputs}
+        for part, value in zip(self.input_slots(len(arranged)), arranged, strict=True):
+            named[part.name] = (*named[part.name], value) if part.variadic else value
+        return named
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(part.name for part in self.inputs)
+        return f"<OpDef {self.name}({inputs}) -> {', '.join(part.name for part in self.outputs)}>"
+
+
+def _count(parts: Sequence[Input | Output]) -> tuple[int, int | None]:
+    fewest = sum(not part.optional for part in parts)
+    return fewest, None if any(part.variadic for part in parts) else len(parts)

@@ -1,0 +1,130 @@
+"""Where ops and their kernels are found by name."""
+
+import threading
+import warnings
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+from opsreg.core.errors import OpError, suggestion
+from opsreg.core.kernel import Kernel
+from opsreg.core.opdef import OpDef
+
+PLUGIN_GROUP = "opsreg.ops"
+
+
+class Registry:
+    """A scope for ops and kernels. It sees all that its parent has, and never changes the parent.
+
+    The parent is the global registry unless another is given.
+    """
+
+    def __init__(self, parent: "Registry | None" = None) -> None:
+        self._start(GLOBAL if parent is None else parent)
+
+    def _start(self, parent: "Registry | None") -> None:
+        self._parent = parent
+        self._ops: dict[str, OpDef] = {}
+        self._kernels: dict[OpDef, list[Kernel]] = {}
+        self._children: weakref.WeakSet[Registry] = weakref.WeakSet()
+        self._plans: dict[Any, Any] = {}
+        if parent is not None:
+            parent._children.add(self)
+
+    def __contains__(self, name: object) -> bool:
+        if self._find(name) is None:
+            _load_plugins()
+        return self._find(name) is not None
+
+    def _lineage(self) -> Iterator["Registry"]:
+        registry: Registry | None = self
+        while registry is not None:
+            yield registry
+            registry = registry._parent
+
+    def _find(self, name: object) -> OpDef | None:
+        if not isinstance(name, str):
+            return None
+        op = next((each._ops[name] for each in self._lineage() if name in each._ops), None)
+        # A synonym follows its op's name, which may have been declared again since.
+        return op if op is None or op.name == name else self._find(op.name)
+
+    def _forget_plans(self) -> None:
+        # A new dict, so that a plan still being made from the old state lands in the old one.
+        self._plans = {}
+        for child in list(self._children):
+            child._forget_plans()
+
+
+def lookup(registry: Registry, name: str | OpDef) -> OpDef:
+    if isinstance(name, OpDef):
+        return name
+    op = registry._find(name) if name in registry else None
+    if op is None:
+        known = (known for each in registry._lineage() for known in each._ops)
+        raise OpError(f"unknown op {name!r}.{suggestion(name, known)}", op=str(name))
+    return op
+
+
+def all_ops(registry: Registry) -> list[OpDef]:
+    _load_plugins()
+    names = {name for each in registry._lineage() for name in each._ops}
+    return sorted({lookup(registry, name) for name in names}, key=lambda op: op.name)
+
+
+def add_ops(registry: Registry, *ops: OpDef, replace: bool = False) -> None:
+    """Add all of `ops`, or none if one of their names is taken."""
+    with _lock:
+        for op in () if replace else ops:
+            for name in op.names:
+                if (taken := registry._find(name)) is not None:
+                    raise OpError(
+                        f"the name {name!r} belongs to op {taken.name!r}: "
+                        "pass replace=True to replace it",
+                        op=name,
+                    )
+        registry._ops.update({name: op for op in ops for name in op.names})
+        registry._forget_plans()
+
+
+def add_kernel(registry: Registry, op: OpDef, kernel: Kernel) -> None:
+    with _lock:
+        registry._kernels.setdefault(op, []).append(kernel)
+        registry._forget_plans()
+
+
+def builtin_kernel(op: str, kernel: Kernel) -> None:
+    """Add one of opsreg's own kernels. They load before any plan could have passed them over."""
+    BUILTINS._kernels.setdefault(BUILTINS._ops[op], []).append(kernel)
+
+
+def registered_kernels(registry: Registry, op: OpDef) -> list[Kernel]:
+    """The op's kernels, from the innermost scope outwards and the newest first."""
+    scopes = (each._kernels.get(op, []) for each in registry._lineage())
+    return [kernel for kernels in scopes for kernel in reversed(kernels)]
+
+
+def _load_plugins() -> None:
+    """Import each entry point once. The search is slow, so only a miss or a listing makes it."""
+    global _plugins_loaded
+    with _lock:
+        if _plugins_loaded:
+            return
+        _plugins_loaded = True
+        from importlib.metadata import entry_points
+
+        for entry_point in entry_points(group=PLUGIN_GROUP):
+            try:
+                if callable(loaded := entry_point.load()):
+                    loaded()
+            except Exception as error:  # another package's fault must not take every op away
+                warnings.warn(f"plugin {entry_point.name!r} failed: {error!r}", stacklevel=2)
+
+
+_lock = threading.RLock()
+_plugins_loaded = False
+
+BUILTINS = Registry.__new__(Registry)
+"""opsreg's own ops. Users' replacements shadow them, so built-in kernels always find theirs."""
+BUILTINS._start(None)
+GLOBAL = Registry(BUILTINS)

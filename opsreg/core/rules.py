@@ -1,0 +1,108 @@
+"""Shape arithmetic and checks that declarations share.
+
+A check passes when a name or an unknown size leaves it open. It runs again on the actual sizes.
+"""
+
+from collections.abc import Callable, Iterable
+from itertools import zip_longest
+
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Constraint, Rule
+from opsreg.core.spec import Dim, Shape, TensorSpec
+
+
+def differ(a: Dim, b: Dim) -> bool:
+    """Whether two dimensions are known to be unequal."""
+    return isinstance(a, int) and isinstance(b, int) and a != b
+
+
+def shapes_differ(a: Shape, b: Shape) -> bool:
+    return len(a) != len(b) or any(map(differ, a, b))
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that NumPy broadcasts these to. They must not conflict."""
+    columns = zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
+    return tuple(_broadcast_dim(set(column) - {1}) for column in columns)[::-1]
+
+
+def _broadcast_dim(dims: set[Dim]) -> Dim:
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    if sizes:
+        return sizes[0]
+    if len(dims) > 1:
+        return None
+    return dims.pop() if dims else 1
+
+
+def broadcasts_conflict(a: Shape, b: Shape) -> bool:
+    return any(differ(m, n) and 1 not in (m, n) for m, n in zip(a[::-1], b[::-1], strict=False))
+
+
+def require_broadcast_to(argument: str, shape: Shape, target: Shape) -> None:
+    """`shape` must broadcast to `target` from the right, leaving `target` as it is."""
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    if len(shape) > len(target) or any(dim != 1 and differ(dim, size) for dim, size in pairs):
+        raise Mismatch(argument, f"a shape that broadcasts to {target}", f"shape {shape}")
+
+
+def normal_axis(axis: int, rank: int, argument: str = "axis") -> int:
+    """A NumPy axis, counted from 0."""
+    if not -rank <= axis < rank:
+        expected = f"an axis from {-rank} to {rank - 1}" if rank else "no axis"
+        raise Mismatch(argument, f"{expected} for rank {rank}", axis)
+    return axis % rank
+
+
+def normal_axes(axes: Iterable[int], rank: int, argument: str = "axes") -> tuple[int, ...]:
+    given = tuple(axes)
+    normal = tuple(normal_axis(axis, rank, argument) for axis in given)
+    if len(set(normal)) != len(normal):
+        raise Mismatch(argument, "each axis at most once", given)
+    return normal
+
+
+def like(name: str) -> Rule:
+    """The shape rule of an op whose output has the shape and dtype of one input."""
+    return Rule(lambda **given: TensorSpec(given[name].shape, given[name].dtype), (name,))
+
+
+def constraint(
+    name: str, doc: str, needs: Iterable[str], check: Callable[..., object]
+) -> Constraint:
+    """A constraint whose `check` takes the arguments named in `needs` by position."""
+    return Constraint(name, doc, Rule(lambda **given: check(*given.values()), tuple(needs)))
+
+
+def rank_at_least(name: str, rank: int) -> Constraint:
+    def check(spec: TensorSpec | None) -> None:
+        if spec is not None and spec.rank < rank:
+            raise Mismatch(name, f"rank {rank} or more", f"rank {spec.rank}, shape {spec.shape}")
+
+    return constraint(f"{name}_rank", f"{name} has rank {rank} or more.", [name], check)
+
+
+def rank_is(name: str, rank: int) -> Constraint:
+    def check(spec: TensorSpec | None) -> None:
+        if spec is not None and spec.rank != rank:
+            raise Mismatch(name, f"rank {rank}", f"rank {spec.rank}, shape {spec.shape}")
+
+    return constraint(f"{name}_rank", f"{name} has rank {rank}.", [name], check)
+
+
+def axis_in_range(axis: str = "axis", of: str = "x") -> Constraint:
+    def check(value: int, spec: TensorSpec) -> None:
+        normal_axis(value, spec.rank, axis)
+
+    return constraint(f"{axis}_in_range", f"{axis} is an axis of {of}.", [axis, of], check)
+
+
+def inputs_broadcast(*names: str) -> Constraint:
+    def check(*specs: TensorSpec) -> None:
+        shape: Shape = ()
+        for name, spec in zip(names, specs, strict=True):
+            if broadcasts_conflict(shape, spec.shape):
+                raise Mismatch(name, f"a shape that broadcasts with {shape}", f"shape {spec.shape}")
+            shape = broadcast_shapes(shape, spec.shape)
+
+    return constraint("inputs_broadcast", f"{', '.join(names)} broadcast together.", names, check)

@@ -1,0 +1,1 @@
+"""From a name and arrays to a result: bind, validate, infer, choose a kernel, run."""

@@ -1,0 +1,91 @@
+"""The public functions that look ops up, infer their outputs and give them kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opsreg.core.declaration import Family
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.function_kernel import function_kernel
+from opsreg.core.kernel import PORTABLE, Call
+from opsreg.core.opdef import Input, OpDef, Rule
+from opsreg.core.registry import GLOBAL, Registry, add_kernel, all_ops, lookup
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import as_array, as_arrays, spec_of
+from opsreg.dispatch.binding import bind
+from opsreg.dispatch.plan import kernels_of
+from opsreg.dispatch.validation import resolve
+
+_USER = Family("user", GLOBAL)
+declare = _USER.declare
+elementwise = _USER.elementwise
+
+
+def get_op(name: str, *, registry: Registry | None = None) -> OpDef:
+    """The declaration of the op with this name or synonym."""
+    return lookup(registry or GLOBAL, name)
+
+
+def list_ops(*, registry: Registry | None = None) -> list[OpDef]:
+    """Every op's declaration, once, in order of name."""
+    return all_ops(registry or GLOBAL)
+
+
+def infer(
+    op: str | OpDef, /, *inputs: Any, registry: Registry | None = None, **attributes: Any
+) -> Any:
+    """Check a call without running it, and give its output's spec, or a tuple for several.
+
+    An input is a `TensorSpec` or an array. A check that depends on an unknown size is left open.
+    """
+    op = lookup(registry or GLOBAL, op)
+    arranged, bound = bind(op, inputs, attributes)
+    slots = op.input_slots(len(arranged))
+    if any(isinstance(value, TensorSpec) for value in arranged):
+        specs = [_as_spec(op, *pair) for pair in zip(slots, arranged, strict=True)]
+    else:
+        specs = list(map(spec_of, slots, as_arrays(op, arranged)[0]))
+    outputs = resolve(op, specs, bound).outputs
+    return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
+
+
+def _as_spec(op: OpDef, part: Input, value: Any) -> TensorSpec | None:
+    if value is None or isinstance(value, TensorSpec):
+        return value
+    try:
+        return spec_of(part, as_array(part, value))
+    except Mismatch as mismatch:
+        raise mismatch.within(op.name, "array") from None
+
+
+def register_kernel(
+    op: str | OpDef,
+    function: Callable[..., Any],
+    *,
+    name: str = PORTABLE,
+    device: str | None = None,
+    usable: Callable[..., bool] | None = None,
+    registry: Registry | None = None,
+    replace: bool = False,
+) -> None:
+    """Give an op the kernel `function(*inputs, **attributes)`, preferred to those it has.
+
+    `device` is "cpu" or "cuda". Without it, a function whose first parameter is `xp` serves both
+    and any other the CPU. `usable` asks for specs and attributes by name, like a constraint;
+    where it returns False the next kernel runs.
+    """
+    registry = registry or GLOBAL
+    op = lookup(registry, op)
+    if device not in (None, "cpu", "cuda"):
+        raise Mismatch("device", "'cpu' or 'cuda'", repr(device)).within(op.name, "kernel")
+    rule = Rule(usable or (lambda: True))
+
+    def is_usable(call: Call) -> bool:
+        return bool(rule(call.arguments))
+
+    devices = (device,) if device else None
+    kernel = function_kernel(name, function, devices=devices, usable=is_usable)
+    existing = (each for kind in kernel.devices for each in kernels_of(op, kind, registry))
+    if not replace and any(each.name == name for each in existing):
+        message = f"{op.name} has a kernel named {name!r}: pass replace=True or another name"
+        raise OpError(message, op=op.name)
+    add_kernel(registry, op, kernel)

@@ -1,0 +1,118 @@
+"""Turns what callers pass into NumPy or CuPy arrays, and finds their device."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, Array, DType
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import CPU, Device
+from opsreg.core.opdef import Input, OpDef
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.dlpack import from_dlpack
+
+_PYTHON_SCALARS = (bool, int, float)
+
+
+def is_cupy(value: Any) -> bool:
+    cupy = sys.modules.get("cupy")  # no CuPy array exists before someone has imported it
+    return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def device_of(array: Array) -> Device:
+    return Device("cuda", array.device.id) if is_cupy(array) else CPU
+
+
+def common_device(op: str, arrays: Iterable[tuple[str, Array]]) -> Device:
+    """The one device that all these named arrays are on."""
+    placed = [(name, device_of(array)) for name, array in arrays]
+    if len({device for _, device in placed}) > 1:
+        places = ", ".join(f"{name} on {device}" for name, device in placed)
+        message = f"{op}: expected all arrays on one device, got {places} [device]"
+        raise OpError(message, op=op, constraint="device")
+    return placed[0][1] if placed else CPU
+
+
+def view_of(name: str, value: Any) -> Array | None:
+    """The array that shares `value`'s memory, or None if `value` is not an array of any library."""
+    if isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
+            raise Mismatch(name, "an array without a mask", "a masked array")
+        return np.asarray(value)
+    if is_cupy(value):
+        return value
+    return from_dlpack(name, value) if hasattr(value, "__dlpack__") else None
+
+
+def as_array(part: Input, value: Any) -> Array:
+    """`value` as an array in native byte order, copied only if it has to be."""
+    array: Array = view_of(part.name, value)
+    if array is None:
+        try:
+            array = np.asarray(value)
+        except (ValueError, TypeError) as error:
+            raise Mismatch(part.name, "an array", f"{type(value).__name__}: {error}") from None
+        if not hasattr(value, "dtype"):
+            array = _with_allowed_dtype(part, array)
+    if part.host and is_cupy(array):
+        return array.get()
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _with_allowed_dtype(part: Input, array: Array) -> Array:
+    """Python's numbers have no dtype of their own, so [-1, 2] will do for a float input."""
+    if array.dtype in part.dtypes or not (array.dtype in INTEGERS or array.size == 0):
+        return array
+    for dtype in (np.dtype(int), FLOAT64, *part.dtypes):
+        if dtype in part.dtypes and (array.size == 0 or dtype in FLOATS):
+            return array.astype(dtype)
+    return array
+
+
+def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
+    """The arranged inputs as arrays, and the device that they are on."""
+    slots = op.input_slots(len(values))
+    is_weak = [
+        type(value) in _PYTHON_SCALARS and not part.host
+        for part, value in zip(slots, values, strict=True)
+    ]
+    try:
+        arrays = [
+            None if value is None or weak else as_array(part, value)
+            for part, value, weak in zip(slots, values, is_weak, strict=True)
+        ]
+        data = [
+            (part.name, array)
+            for part, array in zip(slots, arrays, strict=True)
+            if array is not None and not part.host
+        ]
+        device = common_device(op.name, data)
+        dtypes = [array.dtype for _, array in data]
+        for index in (index for index, weak in enumerate(is_weak) if weak):
+            arrays[index] = _scalar_array(slots[index], values[index], dtypes, device)
+    except Mismatch as mismatch:
+        raise mismatch.within(op.name, "array") from None
+    return arrays, device
+
+
+def _scalar_array(part: Input, value: float, beside: Sequence[DType], device: Device) -> Array:
+    """As in NumPy, a Python scalar takes the dtype of the arrays beside it if that can hold it."""
+    holders = {bool: (BOOL,), int: FLOATS + INTEGERS, float: FLOATS}[type(value)]
+    dtype = next((each for each in beside if each in holders and each in part.dtypes), None)
+    try:
+        with np.errstate(all="ignore"):
+            array = as_array(part, value) if dtype is None else np.asarray(value, dtype)
+    except OverflowError:
+        raise Mismatch(part.name, f"a number that fits {dtype}", value) from None
+    if device == CPU or array.dtype not in part.dtypes:
+        return array
+    with device.xp.cuda.Device(device.index):
+        return device.xp.full((), array[()], array.dtype)
+
+
+def spec_of(part: Input, array: Array | None) -> TensorSpec | None:
+    if array is None:
+        return None
+    return TensorSpec(array.shape, array.dtype, value=array.copy() if part.host else None)

@@ -1,0 +1,107 @@
+"""Matches what a caller gave to what an op declares."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.errors import Mismatch, OpError, suggestion
+from opsreg.core.opdef import OpDef
+
+_LISTS = ("i_args", "t_args", "b_args")
+
+
+def bind(
+    op: OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arranged inputs, and every attribute in canonical form."""
+    named = {part.name: keywords[part.name] for part in op.inputs if part.name in keywords}
+    attributes = {name: value for name, value in keywords.items() if name not in named}
+    return arrange_inputs(op, inputs, named), bind_attributes(op, attributes)
+
+
+def arrange_inputs(
+    op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any] | None = None
+) -> tuple[Any, ...]:
+    """The inputs in declared order, with None for each absent optional one.
+
+    Optional inputs are filled from the left, as far as the number given allows.
+    """
+    named = named or {}
+    by_position = [part for part in op.inputs if part.name not in named]
+    spare = len(inputs) - sum(not part.optional for part in by_position)
+    remaining = list(inputs)
+    arranged: list[Any] = []
+    for part in op.inputs if spare >= 0 else ():
+        if part.name in named:
+            arranged.extend(named[part.name] if part.variadic else [named[part.name]])
+            continue
+        extra = spare if part.variadic else min(spare, int(part.optional))
+        count = extra + (not part.optional)
+        spare -= extra
+        arranged.extend(remaining[:count] or [None] * (not part.variadic))
+        del remaining[:count]
+    if spare:
+        raise Mismatch("inputs", _expected_inputs(op), len(inputs) + len(named)).within(
+            op.name, "input_count"
+        )
+    for part, value in zip(op.input_slots(len(arranged)), arranged, strict=True):
+        if value is None and (part.variadic or not part.optional):
+            raise Mismatch(part.name, "an array", None).within(op.name, "input_count")
+    return tuple(arranged)
+
+
+def _expected_inputs(op: OpDef) -> str:
+    fewest, most = op.input_count
+    count = (
+        f"{fewest}" if fewest == most else f"{fewest} to {most}" if most else f"{fewest} or more"
+    )
+    return f"{count} ({', '.join(part.name for part in op.inputs)})"
+
+
+def bind_attributes(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every attribute in declared order, from names, libnd4j's lists and defaults."""
+    values = {name: value for name, value in given.items() if name not in _LISTS}
+    declared = [each.name for each in op.attributes]
+    for name in values.keys() - declared:
+        raise OpError(
+            f"{op.name}: unknown attribute {name!r}; it has {', '.join(declared) or 'none'}."
+            + suggestion(name, declared),
+            op=op.name,
+            argument=name,
+            constraint="attribute_name",
+        )
+    try:
+        for list_name in _LISTS:
+            if given.get(list_name) is not None:
+                _read_list(op, list_name, given[list_name], values)
+        for each in op.attributes:
+            if each.required and each.name not in values:
+                raise Mismatch(each.name, "a value, since it has no default", "none")
+        return {
+            each.name: each.convert(values[each.name]) if each.name in values else each.default
+            for each in op.attributes
+        }
+    except Mismatch as mismatch:
+        raise mismatch.within(op.name, "attribute") from None
+
+
+def _read_list(op: OpDef, list_name: str, given: Any, values: dict[str, Any]) -> None:
+    items = given.tolist() if isinstance(given, np.ndarray) else given
+    if not isinstance(items, list | tuple | range):
+        raise Mismatch(list_name, "a list", type(given).__name__)
+    used = 0
+    for each in op.attributes:
+        if each.position is None or each.position[0] != list_name[0]:
+            continue
+        start, takes_rest = int(each.position[1:].rstrip(":")), each.position.endswith(":")
+        if start >= len(items):
+            continue
+        if each.name in values:
+            raise Mismatch(each.name, "one value", f"one by name and one in {list_name}")
+        value = items[start:] if takes_rest else items[start]
+        is_flag = each.kind == "bool" and isinstance(value, int | np.integer) and value in (0, 1)
+        values[each.name] = bool(value) if is_flag else value
+        used = max(used, len(items) if takes_rest else start + 1)
+    if used < len(items):
+        raise Mismatch(list_name, f"at most {used} values", len(items))

@@ -1,0 +1,56 @@
+"""Other libraries' arrays, viewed without a copy."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import BFLOAT16, Array
+from opsreg.core.errors import Mismatch
+from opsreg.core.kernel import require_cupy
+
+# Figures from dlpack.h.
+_CUDA_DEVICE_TYPES = (2, 13)
+_UINT_CODE, _BFLOAT_CODE = 1, 4
+_TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _BfloatAsBits:
+    """Exports a bfloat16 array as uint16, since NumPy refuses DLPack's bfloat16."""
+
+    def __init__(self, array: Any) -> None:
+        self.__dlpack_device__ = array.__dlpack_device__
+        self._array = array
+        self.was_bfloat = False
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._array.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        code = ctypes.c_uint8.from_address(
+            _capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name]
+        )
+        if code.value == _BFLOAT_CODE:
+            code.value, self.was_bfloat = _UINT_CODE, True
+        return capsule
+
+
+def from_dlpack(name: str, value: Any) -> Array:
+    try:
+        device_type, index = value.__dlpack_device__()
+        if device_type in _CUDA_DEVICE_TYPES:
+            cupy = require_cupy()
+            with cupy.cuda.Device(index):
+                return cupy.from_dlpack(value)
+        exporter = _BfloatAsBits(value)
+        array = np.from_dlpack(exporter)
+    except (BufferError, RuntimeError, TypeError) as error:
+        actual = f"{type(value).__name__}: {error}"
+        raise Mismatch(name, "an array that DLPack can share", actual) from None
+    return array.view(BFLOAT16) if exporter.was_bfloat else array

@@ -1,0 +1,115 @@
+"""`execute`, and the cache that lets a repeated call skip its checks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy import ndarray
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.dispatch.arrays import as_arrays, is_cupy, spec_of
+from opsreg.dispatch.binding import bind
+from opsreg.dispatch.outputs import run_into
+from opsreg.dispatch.plan import Plan, make_plan
+from opsreg.dispatch.validation import resolve
+
+CACHED_PLANS = 4096
+
+
+def execute(
+    op: str | OpDef,
+    /,
+    *inputs: Any,
+    out: Any = None,
+    kernel: str | None = None,
+    registry: Registry | None = None,
+    **attributes: Any,
+) -> Any:
+    """Check a call, then run it on the device of its arrays.
+
+    Attributes go by name, or by position in `i_args`, `t_args` and `b_args` as in libnd4j.
+    Returns an array, or a tuple for several outputs. `out` is an array, or one for each output,
+    to write into; it may be an input. `kernel` forces the kernel of that name.
+    """
+    plans = (registry or GLOBAL)._plans
+    # The key is built in line: on a small array, each function call here would be felt.
+    key: Any = (op, kernel)
+    try:
+        for array in inputs:
+            if type(array) is ndarray:
+                key += (array.shape, array.dtype)
+            elif is_cupy(array):
+                key += (array.shape, array.dtype, array.data.device_id)
+            else:
+                key += (type(array),)
+        for name, value in attributes.items():
+            # Types are part of the key, because 1 == 1.0 == True and only one of them is valid.
+            kind = type(value)
+            if kind is tuple or kind is list:
+                key += (name, tuple(value), tuple(map(type, value)))
+            else:
+                key += (name, value, kind)
+        plan, absent = plans[key]
+    except (KeyError, TypeError):
+        plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
+    else:
+        if absent:
+            inputs = _with_none_at(absent, inputs)
+    if out is not None:
+        return run_into(plan, inputs, out)
+    results = plan.run(inputs, None)
+    return results[0] if plan.returns_one else results
+
+
+def _prepare(
+    registry: Registry,
+    name: str | OpDef,
+    inputs: Sequence[Any],
+    keywords: dict[str, Any],
+    kernel: str | None,
+    key: Any,
+) -> tuple[Plan, tuple[Array, ...]]:
+    """The plan and the converted inputs, for a call that `execute` did not find under `key`."""
+    op = lookup(registry, name)
+    if not isinstance(kernel, str | None):
+        raise Mismatch("kernel", "a name", type(kernel).__name__).within(op.name, "kernel")
+    plans = registry._plans
+    arranged, attributes = bind(op, inputs, keywords)
+    arrays, device = as_arrays(op, arranged)
+    slots = op.input_slots(len(arrays))
+    specs = tuple(map(spec_of, slots, arrays))
+    signature = (op, kernel, device, specs, *attributes.values())
+    plan = plans.get(signature) or make_plan(
+        resolve(op, specs, attributes), device, registry, kernel
+    )
+    if len(plans) >= CACHED_PLANS:
+        plans.clear()
+    plans[signature] = plan
+    # `key` describes the call only if every input is used as it came, and its data decides nothing.
+    absent = [] if len(inputs) == len(arrays) else [i for i, a in enumerate(arrays) if a is None]
+    used = [array for index, array in enumerate(arrays) if index not in absent]
+    if (
+        len(used) == len(inputs)
+        and all(a is b for a, b in zip(used, inputs, strict=True))
+        and not any(spec and spec.value is not None for spec in specs)
+        and _is_hashable(key)
+    ):
+        plans[key] = plan, absent
+    return plan, tuple(arrays)
+
+
+def _is_hashable(key: Any) -> bool:
+    try:
+        hash(key)
+    except TypeError:
+        return False
+    return True
+
+
+def _with_none_at(positions: Sequence[int], inputs: Sequence[Array]) -> tuple[Array, ...]:
+    arranged = list(inputs)
+    for position in positions:
+        arranged.insert(position, None)
+    return tuple(arranged)

@@ -1,0 +1,79 @@
+"""Runs a call into arrays that the caller gave as `out`."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
+from opsreg.core.kernel import Call
+from opsreg.core.rules import shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import common_device, device_of, view_of
+from opsreg.dispatch.memory import overlap, overlaps_itself, same_view
+from opsreg.dispatch.plan import Plan
+
+
+def run_into(plan: Plan, inputs: Sequence[Array], out: Any) -> Any:
+    given = tuple(out) if isinstance(out, tuple | list) else (out,)
+    try:
+        outs = _checked(plan.call, given)
+    except Mismatch as mismatch:
+        raise mismatch.within(plan.call.op.name, "out") from None
+    if any(device_of(each) != plan.device for each in outs):
+        slots = zip(plan.call.op.input_slots(len(inputs)), inputs, strict=True)
+        named = [(part.name, array) for part, array in slots if array is not None and not part.host]
+        common_device(plan.call.op.name, [*named, *(("out", each) for each in outs)])
+        raise Mismatch("out", f"an array on {plan.device}", "one on another device").within(
+            plan.call.op.name, "device"
+        )
+    # Kernels write native byte order.
+    native = [
+        each if each.dtype.isnative else each.astype(each.dtype.newbyteorder()) for each in outs
+    ]
+    plan.run(_safe_from(outs, plan.call, inputs), native)
+    for each, written in zip(outs, native, strict=True):
+        if written is not each:
+            each[...] = written
+    return given[0] if plan.returns_one else given
+
+
+def _checked(call: Call, given: Sequence[Any]) -> list[Array]:
+    if len(given) != len(call.outputs):
+        raise Mismatch("out", f"{len(call.outputs)} arrays, one for each output", len(given))
+    outs = [_writable(*pair) for pair in zip(given, call.outputs, strict=True)]
+    if any(overlap(a, b) for a, b in combinations(outs, 2)):
+        raise Mismatch("out", "arrays that do not overlap each other", "arrays that do")
+    return outs
+
+
+def _writable(value: Any, spec: TensorSpec) -> Array:
+    out = view_of("out", value)
+    if out is None:
+        raise Mismatch("out", "an array", type(value).__name__)
+    if out.shape != spec.shape and shapes_differ(out.shape, spec.shape):
+        raise Mismatch("out", f"shape {spec.shape}", f"shape {out.shape}")
+    if out.dtype != spec.dtype and out.dtype.newbyteorder() != spec.dtype:
+        raise Mismatch("out", f"dtype {spec.dtype}", out.dtype)
+    if overlaps_itself(out):
+        actual = f"a broadcast or overlapping view with strides {out.strides}"
+        raise Mismatch("out", "a place for each element", actual)
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise Mismatch("out", "a writeable array", "a read-only one")
+    return out
+
+
+def _safe_from(outs: Sequence[Array], call: Call, inputs: Sequence[Array]) -> list[Array]:
+    """The inputs, copied where writing an output could change one before it has been read."""
+    safe = list(inputs)
+    slots = call.op.input_slots(len(inputs))
+    for position, out in enumerate(outs):
+        overwrites = call.op.outputs[min(position, len(call.op.outputs) - 1)].overwrites
+        for index, array in enumerate(safe):
+            if array is None or (array is not out and not overlap(array, out)):
+                continue
+            if not (slots[index].name in overwrites and same_view(array, out)):
+                safe[index] = array.copy()
+    return safe

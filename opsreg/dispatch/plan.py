@@ -1,0 +1,127 @@
+"""Chooses the kernel for a checked call."""
+
+import importlib
+import importlib.util
+from collections.abc import Iterator, Sequence
+from functools import cache
+from types import ModuleType
+
+import attrs
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import OpError, suggestion
+from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import BUILTINS, Registry, registered_kernels
+from opsreg.dispatch.memory import detached
+
+SMALL_CALL = 1024
+"""A CPU call with no array larger than this never waits for a compiler."""
+
+
+@attrs.frozen
+class Plan:
+    """All that a call's signature decides."""
+
+    call: Call
+    device: Device
+    kernel: Kernel
+    launch: Runner
+    """The kernel alone, whose results may be views of its inputs."""
+    run: Runner
+    """The same with results that share memory with nothing."""
+    returns_one: bool
+
+
+def make_plan(call: Call, device: Device, registry: Registry, forced: str | None = None) -> Plan:
+    op = call.op
+    tuned = forced != PORTABLE and (
+        forced is not None or device.kind != "cpu" or not _is_small(call)
+    )
+    for kernel in kernels_of(op, device.kind, registry, tuned=tuned):
+        if forced not in (None, kernel.name):
+            continue
+        launch = kernel.bind(call, device)
+        if launch is not None:
+            run = _detaching(launch) if kernel.returns_views else launch
+            return Plan(
+                call,
+                device,
+                kernel,
+                launch=_on(device, launch),
+                run=_on(device, run),
+                returns_one=len(call.outputs) == 1 and not op.outputs[0].variadic,
+            )
+    raise OpError(_why_no_kernel(op, device, registry, forced), op=op.name, constraint="kernel")
+
+
+def _is_small(call: Call) -> bool:
+    return all((spec.size or 0) <= SMALL_CALL for spec in (*call.inputs, *call.outputs) if spec)
+
+
+def kernels_of(op: OpDef, kind: str, registry: Registry, *, tuned: bool = True) -> list[Kernel]:
+    """The op's kernels for a kind of device, in order of preference: the portable one is last.
+
+    Without `tuned`, opsreg's own tuned kernels are left out and their compiler is not imported.
+    """
+    if op.cpu_only and kind != "cpu":
+        return []
+    own = list(_own_kernels(op, [kind, PORTABLE] if tuned else [PORTABLE]))
+    builtin = registered_kernels(BUILTINS, op)
+    added = [kernel for kernel in registered_kernels(registry, op) if kernel not in builtin]
+    by_name: dict[str, Kernel] = {}
+    for kernel in (*added, *own):
+        if kind in kernel.devices:
+            by_name.setdefault(kernel.name, kernel)
+    return sorted(by_name.values(), key=lambda kernel: kernel.name == PORTABLE)
+
+
+def _own_kernels(op: OpDef, backends: Sequence[str]) -> Iterator[Kernel]:
+    """opsreg's kernels are named after their backend. One for the op beats one for any formula."""
+    for backend in backends:
+        _import_kernels(backend, op.family)
+        yield from (kernel for kernel in registered_kernels(BUILTINS, op) if kernel.name == backend)
+        if op.formula is not None and (module := _import_kernels(backend, "formula")):
+            yield module.KERNEL
+
+
+@cache
+def _import_kernels(backend: str, family: str) -> ModuleType | None:
+    name = f"opsreg.kernels.{backend}.{family}"
+    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+
+
+def _why_no_kernel(op: OpDef, device: Device, registry: Registry, forced: str | None) -> str:
+    names = [kernel.name for kernel in kernels_of(op, device.kind, registry)]
+    if not names:
+        return f"{op.name}: it has no kernel for {device.kind}"
+    if forced is None or forced in names:
+        return f"{op.name}: kernel {forced or names[0]!r} cannot run these dtypes and shapes"
+    return (
+        f"{op.name}: kernel: expected one of {names} on {device.kind}, got {forced!r}."
+        + suggestion(forced, names)
+    )
+
+
+def _detaching(launch: Runner) -> Runner:
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        results = launch(inputs, outs)
+        return detached(results, inputs) if outs is None else results
+
+    return run
+
+
+def _on(device: Device, runner: Runner) -> Runner:
+    """CuPy works on the current device, which need not be the arrays'."""
+    if device.kind == "cpu":
+        return runner
+    cuda, index = device.xp.cuda, device.index
+    current = cuda.runtime.getDevice
+
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        if current() == index:
+            return runner(inputs, outs)
+        with cuda.Device(index):
+            return runner(inputs, outs)
+
+    return run
