@@ -81,7 +81,15 @@ class Elementwise:
         return all(operand.dtype in FLOATS for operand in (*self.inputs, *self.outputs))
 
     def is_summed(self, output: Operand) -> bool:
-        return output.size != self.size
+        return output.shape != self.shape
+
+    @property
+    def leader(self) -> int:
+        """Which operand to walk in the order of its memory: an output if one is whole."""
+        for position, output in enumerate(self.outputs, len(self.inputs)):
+            if not self.is_summed(output):
+                return position
+        return max(range(len(self.inputs)), key=lambda position: self.inputs[position].size)
 
     def align(self, arrays: Sequence[Array]) -> list[Array]:
         return [

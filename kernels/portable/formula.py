@@ -78,7 +78,7 @@ def _adapted(
             result = xp.full((), result, dtype)
         if result.shape != task.shape:
             result, is_new = xp.broadcast_to(result, task.shape), False
-        if output.shape != task.shape:
+        if task.is_summed(output):
             result = sum_to_shape(result, output.aligned).reshape(output.shape)
         return result.astype(output.dtype, copy=not is_new)
 

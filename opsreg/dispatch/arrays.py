@@ -58,6 +58,10 @@ def as_array(part: Input, value: Any) -> Array:
             array = _with_allowed_dtype(part, array)
     if part.host and is_cupy(array):
         return array.get()
+    return in_native_order(array)
+
+
+def in_native_order(array: Array) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 

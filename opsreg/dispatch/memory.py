@@ -26,9 +26,11 @@ def _footprint(array: Array) -> Array:
 
 
 def overlap(a: Array, b: Array) -> bool:
-    if isinstance(a, np.ndarray) != isinstance(b, np.ndarray) or not (a.size and b.size):
-        return False
-    return bool(np.may_share_memory(_footprint(a), _footprint(b), _EXACT_WORK))  # type: ignore[arg-type]
+    if type(a) is not np.ndarray or type(b) is not np.ndarray:
+        if isinstance(a, np.ndarray) != isinstance(b, np.ndarray) or not (a.size and b.size):
+            return False
+        a, b = _footprint(a), _footprint(b)
+    return np.may_share_memory(a, b, _EXACT_WORK)  # type: ignore[arg-type]
 
 
 def same_view(a: Array, b: Array) -> bool:

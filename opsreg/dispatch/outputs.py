@@ -8,36 +8,47 @@ import numpy as np
 
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
-from opsreg.core.kernel import Call
+from opsreg.core.kernel import CPU, Call
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.arrays import common_device, device_of, view_of
+from opsreg.dispatch.arrays import common_device, device_of, in_native_order, view_of
 from opsreg.dispatch.memory import overlap, overlaps_itself, same_view
 from opsreg.dispatch.plan import Plan
 
 
 def run_into(plan: Plan, inputs: Sequence[Array], out: Any) -> Any:
+    if _is_plain(plan, out):
+        plan.run(_safe_from([out], plan, inputs), [out])
+        return out
     given = tuple(out) if isinstance(out, tuple | list) else (out,)
     try:
         outs = _checked(plan.call, given)
+        _require_device(plan, inputs, outs)
     except Mismatch as mismatch:
         raise mismatch.within(plan.call.op.name, "out") from None
-    if any(device_of(each) != plan.device for each in outs):
-        slots = zip(plan.call.op.input_slots(len(inputs)), inputs, strict=True)
-        named = [(part.name, array) for part, array in slots if array is not None and not part.host]
-        common_device(plan.call.op.name, [*named, *(("out", each) for each in outs)])
-        raise Mismatch("out", f"an array on {plan.device}", "one on another device").within(
-            plan.call.op.name, "device"
-        )
-    # Kernels write native byte order.
-    native = [
-        each if each.dtype.isnative else each.astype(each.dtype.newbyteorder()) for each in outs
-    ]
-    plan.run(_safe_from(outs, plan.call, inputs), native)
+    native = [in_native_order(each) for each in outs]
+    plan.run(_safe_from(outs, plan, inputs), native)
     for each, written in zip(outs, native, strict=True):
         if written is not each:
             each[...] = written
     return given[0] if plan.returns_one else given
+
+
+def _is_plain(plan: Plan, out: Any) -> bool:
+    """A quick test for the usual case: one dense NumPy array that passes every check."""
+    if type(out) is not np.ndarray or not plan.returns_one or plan.device is not CPU:
+        return False
+    spec = plan.call.outputs[0]
+    return bool(out.flags.carray and out.shape == spec.shape and out.dtype == spec.dtype)
+
+
+def _require_device(plan: Plan, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
+    for out in outs:
+        if device_of(out) != plan.device:
+            slots = zip(plan.slots, inputs, strict=True)
+            named = [(part.name, x) for part, x in slots if x is not None and not part.host]
+            common_device(plan.call.op.name, [*named, ("out", out)])
+            raise Mismatch("out", f"an array on {plan.device}", f"one on {device_of(out)}")
 
 
 def _checked(call: Call, given: Sequence[Any]) -> list[Array]:
@@ -65,15 +76,15 @@ def _writable(value: Any, spec: TensorSpec) -> Array:
     return out
 
 
-def _safe_from(outs: Sequence[Array], call: Call, inputs: Sequence[Array]) -> list[Array]:
+def _safe_from(outs: Sequence[Array], plan: Plan, inputs: Sequence[Array]) -> list[Array]:
     """The inputs, copied where writing an output could change one before it has been read."""
     safe = list(inputs)
-    slots = call.op.input_slots(len(inputs))
+    declared = plan.call.op.outputs
     for position, out in enumerate(outs):
-        overwrites = call.op.outputs[min(position, len(call.op.outputs) - 1)].overwrites
+        overwrites = declared[position].overwrites if position < len(declared) else ()
         for index, array in enumerate(safe):
             if array is None or (array is not out and not overlap(array, out)):
                 continue
-            if not (slots[index].name in overwrites and same_view(array, out)):
+            if not (plan.slots[index].name in overwrites and same_view(array, out)):
                 safe[index] = array.copy()
     return safe

@@ -11,7 +11,7 @@ import attrs
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, Registry, registered_kernels
 from opsreg.dispatch.memory import detached
 
@@ -31,6 +31,8 @@ class Plan:
     run: Runner
     """The same with results that share memory with nothing."""
     returns_one: bool
+    slots: list[Input]
+    """The declaration of each input."""
 
 
 def make_plan(call: Call, device: Device, registry: Registry, forced: str | None = None) -> Plan:
@@ -50,6 +52,7 @@ def make_plan(call: Call, device: Device, registry: Registry, forced: str | None
                 kernel,
                 launch=_on(device, launch),
                 run=_on(device, run),
+                slots=op.input_slots(len(call.inputs)),
                 returns_one=len(call.outputs) == 1 and not op.outputs[0].variadic,
             )
     raise OpError(_why_no_kernel(op, device, registry, forced), op=op.name, constraint="kernel")

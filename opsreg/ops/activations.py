@@ -70,7 +70,7 @@ def swish(x: Expr) -> Expr:
 def _mish_odds(x: Expr) -> Expr:
     """The n for which tanh(softplus(x)) is n / (n + 2). That is 1 long before n overflows."""
     e = exp(minimum(x, 30))
-    return e * (e + 2)
+    return 2 * e + e * e
 
 
 def _mish_slope(x: Expr) -> Expr:
@@ -92,7 +92,7 @@ GELU_SIGMOID = 1.702
 
 
 def _tanh_gate(x: Expr) -> Expr:
-    return GELU_LINEAR * x + GELU_CUBIC * x * (x * x)
+    return GELU_CUBIC * x * (x * x) + GELU_LINEAR * x
 
 
 def _gelu_slope(x: Expr, approximate: str) -> Expr:
@@ -136,6 +136,6 @@ def _rationaltanh_slope(x: Expr) -> Expr:
 @family.elementwise(derivative=_rationaltanh_slope, synonyms=["rational_tanh"])
 def rationaltanh(x: Expr) -> Expr:
     """1.7159 * sign(x) * (1 - 1 / (1 + u + u**2 + 1.41645 * u**4)), where u = |2x / 3|."""
-    u = minimum(abs(x) / 1.5, 1e5)
-    rise = u + u * u * (1 + RATIONAL_QUARTIC * (u * u))
-    return where(x < 0, -RATIONAL_SCALE, RATIONAL_SCALE) * (rise / (1 + rise))
+    a = minimum(abs(x), 1e5)
+    rise = a + a * a * (2 / 3 + RATIONAL_QUARTIC * 8 / 27 * (a * a))  # 1.5 (u + u**2 + ...)
+    return where(x < 0, -RATIONAL_SCALE, RATIONAL_SCALE) * (rise / (1.5 + rise))

@@ -1,0 +1,34 @@
+"""Reduces a walk over strided arrays to as few loops as their strides allow."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from opsreg.core.dtypes import Array
+
+
+class Loop(NamedTuple):
+    size: int
+    strides: tuple[int, ...]
+    """In bytes, for each operand."""
+
+
+def broadcast_strides(shape: Sequence[int], strides: Sequence[int], rank: int) -> list[int]:
+    """Strides for an index of `rank` axes: 0 along each axis that the array is broadcast over."""
+    own = [0 if size == 1 else stride for size, stride in zip(shape, strides, strict=True)]
+    return [0] * (rank - len(own)) + own
+
+
+def loops_over(shape: Sequence[int], arrays: Sequence[Array], leader: int) -> list[Loop]:
+    """One or more loops, innermost first, that walk `arrays[leader]` in the order of its memory."""
+    strides = [broadcast_strides(array.shape, array.strides, len(shape)) for array in arrays]
+    axes = [Loop(size, each) for size, each in zip(shape, zip(*strides, strict=True), strict=True)]
+    loops: list[Loop] = []
+    axes.reverse()  # where strides tie, the last axis is the inner one
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[leader]) or float("inf")):
+        if axis.size == 1:
+            continue
+        if loops and axis.strides == tuple(s * loops[-1].size for s in loops[-1].strides):
+            loops[-1] = Loop(loops[-1].size * axis.size, loops[-1].strides)
+        else:
+            loops.append(axis)
+    return loops or [Loop(1, tuple(array.itemsize for array in arrays))]

@@ -1,0 +1,128 @@
+"""Walks a run of elements a vector at a time, and moves floats of any width in and out."""
+
+from collections.abc import Iterator
+
+import attrs
+from llvmlite import ir
+
+from opsreg.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+
+from .code import BIT, F16, F32, F64, I16, I32, I64, POINTER, VOID, Code, Value, type_suffix
+
+STORED_AS = {FLOAT16: I16, BFLOAT16: I16, FLOAT32: F32, FLOAT64: F64}
+REGISTER_BYTES = 32
+CACHE_LINE_BYTES = 64
+UNROLL = 4
+"""Registers in a block. Their instructions interleave, which hides each other's latency."""
+
+
+def narrow_lanes(dtype: DType) -> int:
+    return REGISTER_BYTES // dtype.itemsize
+
+
+def decoded(stored: Value, dtype: DType) -> Value:
+    if dtype == BFLOAT16:
+        return (stored.cast("zext", I32) << 16).cast("bitcast", F32)
+    return stored.cast("bitcast", F16).to(F32) if dtype == FLOAT16 else stored
+
+
+def encoded(value: Value, dtype: DType) -> Value:
+    """`value` rounded to the nearest `dtype`, as it is stored."""
+    if dtype == FLOAT16:
+        return value.to(F32).to(F16).bits()
+    if dtype == BFLOAT16:
+        single = value.to(F32)
+        bits = single.bits()
+        rounded: Value = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return single.differs(single).select(0x7FC0, rounded).cast("trunc", I16)
+    return value.to(STORED_AS[dtype])
+
+
+@attrs.frozen
+class Memory:
+    """Where a run of elements starts. `stride` is in bytes, or None if they are adjacent."""
+
+    pointer: Value
+    dtype: DType
+    stride: Value | None = None
+
+    def moved(self, elements: Value) -> "Memory":
+        step = self.dtype.itemsize if self.stride is None else self.stride
+        return attrs.evolve(self, pointer=self.pointer.offset(elements * step))
+
+    def first(self) -> Value:
+        return decoded(self.pointer.load(STORED_AS[self.dtype]), self.dtype)
+
+
+@attrs.frozen
+class Block:
+    """`lanes` elements from `index` on. With a mask, the lanes outside it are past the end."""
+
+    code: Code
+    index: Value
+    lanes: int
+    mask: Value | None
+
+    def load(self, memory: Memory) -> Value:
+        kind = ir.VectorType(STORED_AS[memory.dtype], self.lanes)
+        if self.mask is None and memory.stride is None:
+            return decoded(memory.moved(self.index).pointer.load(kind), memory.dtype)
+        name, *where = self._masked("load" if memory.stride is None else "gather", kind, memory)
+        zeros = Value(self.code, ir.Constant(kind, None))
+        return decoded(self.code.call(name, kind, *where, zeros), memory.dtype)
+
+    def store(self, memory: Memory, value: Value) -> None:
+        stored = encoded(value.splat(self.lanes), memory.dtype)
+        if self.mask is None and memory.stride is None:
+            memory.moved(self.index).pointer.store(stored)
+            return
+        action = "store" if memory.stride is None else "scatter"
+        name, *where = self._masked(action, stored.ir.type, memory)
+        self.code.call(name, VOID, stored, *where)
+
+    def _masked(
+        self, action: str, kind: ir.Type, memory: Memory
+    ) -> tuple[str, Value, Value, Value]:
+        """The intrinsic's name, then its address, alignment and mask."""
+        code, address = self.code, memory.moved(self.index).pointer
+        if memory.stride is not None:
+            offsets = _lane_numbers(code, self.lanes, I64) * memory.stride
+            address = (address.cast("ptrtoint", I64) + offsets).cast("inttoptr", POINTER)
+        mask = code.constant(1, BIT).splat(self.lanes) if self.mask is None else self.mask
+        name = f"llvm.masked.{action}.{type_suffix(kind)}.{type_suffix(address.ir.type)}"
+        return name, address, code.constant(1, I32), mask
+
+    def inside(self, value: Value, otherwise: float) -> Value:
+        """`value`, with `otherwise` in the lanes that are past the end."""
+        value = value.splat(self.lanes)
+        return value if self.mask is None else self.mask.select(value, otherwise)
+
+    def prefetch(self, memory: Memory) -> None:
+        """A hint, which is harmless past the end of an array."""
+        start = memory.moved(self.index).pointer
+        read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
+        for offset in range(0, self.lanes * memory.dtype.itemsize, CACHE_LINE_BYTES):
+            self.code.call("llvm.prefetch.p0", VOID, start.offset(offset), read, keep, data)
+
+    def add_to(self, totals: Memory, value: Value) -> None:
+        self.store(totals, self.load(totals) + value.to(F64))
+
+
+def _lane_numbers(code: Code, lanes: int, element: ir.Type) -> Value:
+    return Value(code, ir.Constant(ir.VectorType(element, lanes), list(range(lanes))))
+
+
+def blocks(code: Code, count: Value, dtype: DType, unroll: int = UNROLL) -> Iterator[Block]:
+    """Cover `count` elements with wide blocks and then masked narrow ones.
+
+    The loop's body is recorded once for each kind. Both do the same arithmetic in every lane, so
+    an element's result does not depend on where it lies.
+    """
+    narrow = narrow_lanes(dtype)
+    wide = narrow * unroll
+    whole = count & -wide
+    for index in code.range(0, whole, wide):
+        yield Block(code, index, wide, None)
+    for index in code.range(whole, count, narrow):
+        mask = _lane_numbers(code, narrow, I32) < (count - index).cast("trunc", I32)
+        yield Block(code, index, narrow, mask)

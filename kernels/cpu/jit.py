@@ -1,0 +1,91 @@
+"""Compiles LLVM IR for this CPU, through the disk cache, and loads it."""
+
+import os
+import platform
+import threading
+from collections.abc import Callable, Hashable
+from functools import cache, partial
+
+import llvmlite
+from llvmlite import binding as llvm
+from llvmlite import ir
+
+from ..common.cache import cached
+from .code import I64, POINTER, Code
+
+KERNEL_PARAMETERS = (POINTER, POINTER, I64, I64)
+"""A kernel takes its arrays' addresses, its parameters, and the units to start and stop at."""
+
+lock = threading.RLock()
+_kernels: dict[Hashable, int] = {}
+
+if os.name == "posix":
+    # A child must not inherit a compiler that another thread was in the middle of.
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+
+@cache
+def host_is_supported() -> bool:
+    """The kernels need fused multiply-add and float16 conversion in hardware."""
+    if os.name != "posix":
+        return False
+    if platform.machine() in ("aarch64", "arm64"):
+        return True
+    with lock:
+        features = llvm.get_host_cpu_features()
+    return all(features.get(name) for name in ("avx2", "fma", "f16c"))
+
+
+def kernel_address(emit: Callable[..., None], *variant: Hashable) -> int:
+    """The address of the kernel that `emit(code, *variant)` writes."""
+    with lock:
+        if (emit, variant) not in _kernels:
+            code = Code(ir.Module(), "kernel", KERNEL_PARAMETERS)
+            emit(code, *variant)
+            code.finish()
+            _kernels[emit, variant] = load(code.module).get_function_address("kernel")
+        return _kernels[emit, variant]
+
+
+@cache
+def _target() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = "" if platform.machine() == "arm64" else llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _machine() -> llvm.TargetMachine:
+    triple, cpu, features = _target()
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
+
+
+def load(module: ir.Module) -> llvm.ExecutionEngine:
+    """The module as machine code in this process, where it stays: a thread may be running it."""
+    with lock:
+        source = str(module)
+        code = cached(f"{llvmlite.__version__} {_target()}\n{source}", partial(_compile, source))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        _engines.append(engine)
+        return engine
+
+
+_engines: list[llvm.ExecutionEngine] = []
+
+
+def _compile(source: str) -> bytes:
+    machine = _machine()
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The loops are already as wide as they should be.
+    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    code: bytes = machine.emit_object(module)
+    return code
