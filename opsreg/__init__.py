@@ -38,7 +38,7 @@ __all__ = [
     "set_num_threads",
 ]
 
-_SUBPACKAGES = ("conformance", "nn")
+_SUBPACKAGES = ("conformance", "graph", "nn", "onnx")
 
 
 def __getattr__(name: str) -> Any:

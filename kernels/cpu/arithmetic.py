@@ -12,7 +12,7 @@ from opsreg.core.dtypes import FLOAT32, FLOAT64, DType
 from opsreg.core.expr import Expr, evaluate, input_at
 
 from ..common.approximations import lower
-from .blocks import STORED_AS
+from .blocks import stored_as
 from .code import F32, I32, Value
 
 _DIGITS = {FLOAT32: 23, FLOAT64: 52}
@@ -88,7 +88,7 @@ def computed(
     def step(expr: Expr, args: list[Value]) -> Value:
         if expr.kind == "constant":
             with np.errstate(over="ignore"):
-                return code.constant(float(dtype.type(expr.value)), STORED_AS[dtype])
+                return code.constant(float(dtype.type(expr.value)), stored_as(dtype))
         if not args:
             value: Value = (inputs if expr.kind == "input" else scalars)[expr.value]
             return value

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 import attrs
 from llvmlite import ir
 
-from opsreg.core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType
+from opsreg.core.dtypes import FLOAT16, DType, is_bfloat16
 
 from .code import BIT, F16, F32, F64, I16, I32, I64, POINTER, VOID, Code, Value, type_suffix
 
-STORED_AS = {FLOAT16: I16, BFLOAT16: I16, FLOAT32: F32, FLOAT64: F64}
 REGISTER_BYTES = 32
 CACHE_LINE_BYTES = 64
 UNROLL = 4
 """Registers in a block. Their instructions interleave, which hides each other's latency."""
+
+
+def stored_as(dtype: DType) -> ir.Type:
+    return {2: I16, 4: F32, 8: F64}[dtype.itemsize]
 
 
 def narrow_lanes(dtype: DType) -> int:
@@ -21,7 +24,7 @@ def narrow_lanes(dtype: DType) -> int:
 
 
 def decoded(stored: Value, dtype: DType) -> Value:
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return (stored.cast("zext", I32) << 16).cast("bitcast", F32)
     return stored.cast("bitcast", F16).to(F32) if dtype == FLOAT16 else stored
 
@@ -30,12 +33,12 @@ def encoded(value: Value, dtype: DType) -> Value:
     """`value` rounded to the nearest `dtype`, as it is stored."""
     if dtype == FLOAT16:
         return value.to(F32).to(F16).bits()
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         single = value.to(F32)
         bits = single.bits()
         rounded: Value = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return single.differs(single).select(0x7FC0, rounded).cast("trunc", I16)
-    return value.to(STORED_AS[dtype])
+    return value.to(stored_as(dtype))
 
 
 @attrs.frozen
@@ -51,7 +54,7 @@ class Memory:
         return attrs.evolve(self, pointer=self.pointer.offset(elements * step))
 
     def first(self) -> Value:
-        return decoded(self.pointer.load(STORED_AS[self.dtype]), self.dtype)
+        return decoded(self.pointer.load(stored_as(self.dtype)), self.dtype)
 
 
 @attrs.frozen
@@ -64,7 +67,7 @@ class Block:
     mask: Value | None
 
     def load(self, memory: Memory) -> Value:
-        kind = ir.VectorType(STORED_AS[memory.dtype], self.lanes)
+        kind = ir.VectorType(stored_as(memory.dtype), self.lanes)
         if self.mask is None and memory.stride is None:
             return decoded(memory.moved(self.index).pointer.load(kind), memory.dtype)
         name, *where = self._masked("load" if memory.stride is None else "gather", kind, memory)

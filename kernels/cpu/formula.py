@@ -15,7 +15,7 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 from ..common.elementwise import Elementwise, Operand
 from ..common.layout import loops_over
 from .arithmetic import computed
-from .blocks import STORED_AS, UNROLL, Memory, blocks, narrow_lanes
+from .blocks import UNROLL, Memory, blocks, narrow_lanes, stored_as
 from .code import F64, POINTER, Code, Value, Variable
 from .jit import host_is_supported, kernel_address
 from .pool import MOST_CHUNKS, Job, chunk_units
@@ -131,7 +131,7 @@ def _emit(
 ) -> None:
     """The parameters are the scalars, the chunk's size, each operand's size, and the loops."""
     arrays, parameters, start, stop = code.arguments
-    scalars = [parameters.word(i, F64).to(STORED_AS[dtype]) for i in range(scalar_count)]
+    scalars = [parameters.word(i, F64).to(stored_as(dtype)) for i in range(scalar_count)]
     chunk = start // parameters.word(scalar_count)
     sizes = parameters.offset((scalar_count + 1) * 8)
     loops = sizes.offset(len(accesses) * 8)
@@ -187,7 +187,7 @@ def _emit_row(
     is_strided = any(access.step is Step.STRIDED for access in accesses)
     for block in blocks(code, count, dtype, unroll=1 if is_strided else UNROLL):
         values = [constants[i] if i in constants else block.load(memories[i]) for i in inputs]
-        results = computed(expressions, [value.to(STORED_AS[dtype]) for value in values], scalars)
+        results = computed(expressions, [value.to(stored_as(dtype)) for value in values], scalars)
         for i, result in zip(outputs, results, strict=True):
             if i in totals:
                 totals[i].value += block.inside(result, 0).fold(operator.add, lanes).to(F64)

@@ -15,7 +15,7 @@ import numpy as np
 from opsreg.core.dtypes import Array, DType
 
 from ..common.lines import Lines
-from .blocks import STORED_AS, UNROLL, Block, Memory, blocks, narrow_lanes
+from .blocks import UNROLL, Block, Memory, blocks, narrow_lanes, stored_as
 from .code import F64, POINTER, Code, Value, Variable
 from .jit import kernel_address
 from .pool import MOST_CHUNKS, Job, chunk_units
@@ -36,7 +36,7 @@ class Place:
     """The index along the line, where that is the same for all lanes."""
 
     def __getitem__(self, memory: Memory) -> Value:
-        return self.block.load(memory.moved(self.origin)).to(STORED_AS[self.dtype])
+        return self.block.load(memory.moved(self.origin)).to(stored_as(self.dtype))
 
     def __setitem__(self, memory: Memory, value: Value) -> None:
         self.block.store(memory.moved(self.origin), value)
@@ -44,8 +44,8 @@ class Place:
     def shared(self, memory: Memory) -> Value:
         """The element here of an array that is one line long."""
         if self.position is None:
-            return self.block.load(memory).to(STORED_AS[self.dtype])
-        return memory.moved(self.position).first().to(STORED_AS[self.dtype])
+            return self.block.load(memory).to(stored_as(self.dtype))
+        return memory.moved(self.position).first().to(stored_as(self.dtype))
 
     def add_to_shared(self, totals: Memory, value: Value) -> None:
         if self.position is None:
@@ -88,7 +88,7 @@ class Line:
 
     def maximum(self, memory: Memory) -> Value:
         """The largest element. A NaN may be passed over."""
-        best = Variable(self.code.constant(-math.inf, STORED_AS[self.dtype]).splat(self._lanes))
+        best = Variable(self.code.constant(-math.inf, stored_as(self.dtype)).splat(self._lanes))
         for at in self:
             values = at.block.inside(at[memory], -math.inf)
             best.value = best.value.at_least(values.fold(Value.at_least, self._lanes))
@@ -108,7 +108,7 @@ class Line:
             at.block.prefetch(memory.moved(self.origin + self.length))
 
     def narrowed(self, value: Value) -> Value:
-        return value.to(STORED_AS[self.dtype])
+        return value.to(stored_as(self.dtype))
 
 
 class Frame(NamedTuple):

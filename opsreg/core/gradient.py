@@ -15,7 +15,11 @@ from opsreg.core.spec import TensorSpec
 
 def differentiable_inputs(op: OpDef) -> list[Input]:
     """The inputs that `op`'s gradient op gives a gradient for, in the order of its outputs."""
-    return [part for part in op.inputs if not part.host and set(part.dtypes) & set(FLOATS)]
+    return [
+        part
+        for part in op.inputs
+        if not part.host and any(name in part.dtypes for name in FLOATS.names)
+    ]
 
 
 def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Formula | None) -> OpDef:

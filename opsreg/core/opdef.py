@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import attrs
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOATS, DType, as_dtypes
+from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.formula import Formula
 
@@ -28,7 +28,7 @@ class Input:
     """
 
     name: str
-    dtypes: tuple[DType, ...] = attrs.field(default=FLOATS, converter=as_dtypes)
+    dtypes: DTypes = attrs.field(default=FLOATS, converter=as_dtypes)
     doc: str = ""
     optional: bool = attrs.field(default=False, kw_only=True)
     variadic: bool = attrs.field(default=False, kw_only=True)
@@ -44,7 +44,7 @@ class Output:
     """An array that an op returns. It can be written over the inputs in `overwrites` uncopied."""
 
     name: str
-    dtypes: tuple[DType, ...] = attrs.field(default=FLOATS, converter=as_dtypes)
+    dtypes: DTypes = attrs.field(default=FLOATS, converter=as_dtypes)
     doc: str = ""
     optional: bool = attrs.field(default=False, kw_only=True)
     variadic: bool = attrs.field(default=False, kw_only=True)

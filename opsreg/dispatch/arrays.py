@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, INTEGERS, Array, DType
+from opsreg.core.dtypes import FLOATS, INTEGERS, REALS, Array, DType, as_dtype, as_dtypes
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import CPU, Device
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.dlpack import from_dlpack
 
-_PYTHON_SCALARS = (bool, int, float)
+_HOLDERS = {bool: as_dtypes("bool"), int: REALS, float: FLOATS}
+"""The dtypes that each kind of Python scalar can take."""
 
 
 def is_cupy(value: Any) -> bool:
@@ -69,9 +70,9 @@ def _with_allowed_dtype(part: Input, array: Array) -> Array:
     """Python's numbers have no dtype of their own, so [-1, 2] will do for a float input."""
     if array.dtype in part.dtypes or not (array.dtype in INTEGERS or array.size == 0):
         return array
-    for dtype in (np.dtype(int), FLOAT64, *part.dtypes):
-        if dtype in part.dtypes and (array.size == 0 or dtype in FLOATS):
-            return array.astype(dtype)
+    for name in ("int64", "float64", "float32", *part.dtypes.names):
+        if name in part.dtypes and (array.size == 0 or name in FLOATS):
+            return array.astype(as_dtype(name))
     return array
 
 
@@ -79,8 +80,7 @@ def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
     """The arranged inputs as arrays, and the device that they are on."""
     slots = op.input_slots(len(values))
     is_weak = [
-        type(value) in _PYTHON_SCALARS and not part.host
-        for part, value in zip(slots, values, strict=True)
+        type(value) in _HOLDERS and not part.host for part, value in zip(slots, values, strict=True)
     ]
     try:
         arrays = [
@@ -103,7 +103,7 @@ def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
 
 def _scalar_array(part: Input, value: float, beside: Sequence[DType], device: Device) -> Array:
     """As in NumPy, a Python scalar takes the dtype of the arrays beside it if that can hold it."""
-    holders = {bool: (BOOL,), int: FLOATS + INTEGERS, float: FLOATS}[type(value)]
+    holders = _HOLDERS[type(value)]
     dtype = next((each for each in beside if each in holders and each in part.dtypes), None)
     try:
         with np.errstate(all="ignore"):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import BFLOAT16, Array
+from opsreg.core.dtypes import Array, as_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import require_cupy
 
@@ -53,4 +53,4 @@ def from_dlpack(name: str, value: Any) -> Array:
     except (BufferError, RuntimeError, TypeError) as error:
         actual = f"{type(value).__name__}: {error}"
         raise Mismatch(name, "an array that DLPack can share", actual) from None
-    return array.view(BFLOAT16) if exporter.was_bfloat else array
+    return array.view(as_dtype("bfloat16")) if exporter.was_bfloat else array

@@ -16,7 +16,7 @@ def resolve(op: OpDef, specs: Sequence[TensorSpec | None], attributes: Mapping[s
     """
     for part, spec in zip(op.input_slots(len(specs)), specs, strict=True):
         if spec is not None and spec.dtype not in part.dtypes:
-            expected = f"dtype {', '.join(dtype.name for dtype in part.dtypes)}"
+            expected = f"a dtype among {part.dtypes}"
             raise Mismatch(part.name, expected, spec.dtype).within(op.name, "dtype")
     arguments = {**op.by_input_name(specs), **attributes}
     for constraint in op.constraints:

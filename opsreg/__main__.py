@@ -1,0 +1,3 @@
+from opsreg.cli import main
+
+main()

@@ -1,0 +1,43 @@
+"""The command line. Exit status 0 is success, 1 a failed check or a difference, 2 bad input."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import click
+
+import opsreg
+
+__all__ = ["main"]
+
+COMMANDS = ("list", "describe", "run", "check", "schema", "model", "diff")
+"""Each is the `command` of the module of its name, which is imported only when it is needed."""
+
+
+class _BadInput(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader has gone
+        except (opsreg.OpError, OSError) as error:
+            raise _BadInput(str(error)) from None
+
+
+@click.group("opsreg", cls=_Commands)
+@click.version_option(opsreg.__version__)
+def main() -> None:
+    """Declarable tensor ops: look them up, run them, and check implementations of them."""
