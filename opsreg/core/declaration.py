@@ -60,6 +60,7 @@ class Family:
         kernel: Function | None = None,
         gradient: Function | bool = False,
         reads_out: str | None = None,
+        along: str | None = None,
         cpu_only: bool = False,
         random: bool = False,
         **options: Unpack[Options],
@@ -69,7 +70,8 @@ class Family:
         An input or output given as a name is a float array. `infer` and the constraints ask for
         inputs' specs and attributes by parameter name; without `infer`, the output is like the
         first input. `kernel` is `function(*inputs, **attributes)`. `gradient` declares `NAME_bp`
-        too: it is that op's kernel, or True to register the kernel later.
+        too: it is that op's kernel, or True to register the kernel later. `along` names the axis
+        or axes attribute along which the op mixes elements, if it is independent across the rest.
         """
         _refuse_unknown(options, Options)
         declared = tuple(Input(part) if isinstance(part, str) else part for part in inputs)
@@ -84,6 +86,7 @@ class Family:
             infer=_as_rule(infer or like(declared[0].name)),
             gradient=f"{name}_bp" if gradient else None,
             reads_out=reads_out,
+            along=along,
             cpu_only=cpu_only,
             random=random,
         )

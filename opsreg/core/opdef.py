@@ -126,6 +126,8 @@ class OpDef:
     """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
     reads_out: str | None = None
     """An attribute that, unless it is 0, makes the op read what `out` held before."""
+    along: str | None = None
+    """The axis or axes attribute along which elements mix. Across other axes they do not."""
     cpu_only: bool = False
     random: bool = False
     """Whether two identical calls may give different results."""
@@ -149,6 +151,9 @@ class OpDef:
         for name in self._mentioned_arguments():
             if name not in arguments:
                 yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
+        kinds = {each.name: each.kind for each in self.attributes}
+        if self.along is not None and kinds.get(self.along) not in ("axis", "axes"):
+            yield f"along must name an attribute of kind axis or axes, got {self.along!r}"
 
     def _mentioned_arguments(self) -> Iterable[str]:
         for rule in (self.infer, self.align, *(each.check for each in self.constraints)):
