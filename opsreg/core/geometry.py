@@ -1,0 +1,100 @@
+"""Reads axes, slices and pads from host inputs, for shape rules and kernels alike."""
+
+import math
+from collections.abc import Sequence
+
+from opsreg.core.errors import Mismatch
+from opsreg.core.rules import normal_axes, normal_axis
+from opsreg.core.spec import TensorSpec
+
+
+def integers(spec: TensorSpec, name: str) -> tuple[int, ...]:
+    """The contents of a host vector. A scalar stands for a vector of one."""
+    if spec.rank > 1:
+        raise Mismatch(name, "a vector", f"shape {spec.shape}")
+    return tuple(spec.contents.reshape(-1).tolist())
+
+
+def sizes_in(spec: TensorSpec, name: str) -> tuple[int, ...]:
+    sizes = integers(spec, name)
+    if any(size < 0 for size in sizes):
+        raise Mismatch(name, "sizes of 0 or more", sizes)
+    return sizes
+
+
+def require_one_element(spec: TensorSpec, name: str) -> None:
+    if any(isinstance(dim, int) and dim != 1 for dim in spec.shape):
+        raise Mismatch(name, "a single value", f"shape {spec.shape}")
+
+
+def single(spec: TensorSpec, name: str) -> int:
+    """The one number in a host input."""
+    require_one_element(spec, name)
+    number = spec.contents.item()
+    if not math.isfinite(number):
+        raise Mismatch(name, "a finite number", number)
+    return int(number)
+
+
+def axes_or_first(axes: TensorSpec | None, count: int, rank: int) -> tuple[int, ...]:
+    """The axes in a host input, counted from 0. Without one, the first `count`."""
+    return normal_axes(range(count) if axes is None else integers(axes, "axes"), rank)
+
+
+def require_one_per_axis(name: str, values: Sequence[object], axes: Sequence[int]) -> None:
+    if len(values) != len(axes):
+        raise Mismatch(name, f"a value for each of the axes {tuple(axes)}", tuple(values))
+
+
+def reduced_axes(
+    x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None
+) -> tuple[int, ...]:
+    """The axes in `axes_input` if it has any, otherwise `axes`, where None is every axis."""
+    if axes_input is not None and axes_input.size != 0:
+        return normal_axes(integers(axes_input, "axes_input"), x.rank, "axes_input")
+    return tuple(range(x.rank)) if axes is None else normal_axes(axes, x.rank)
+
+
+def scanned_axis(x: TensorSpec, axis: int, axis_input: TensorSpec | None) -> int:
+    if axis_input is None:
+        return normal_axis(axis, x.rank)
+    return normal_axis(single(axis_input, "axis_input"), x.rank, "axis_input")
+
+
+def slice_bounds(
+    x: TensorSpec,
+    starts: TensorSpec,
+    ends: TensorSpec,
+    steps: TensorSpec | None,
+    axes: TensorSpec | None,
+) -> dict[int, tuple[int, int, int]]:
+    """The start, end and step of each sliced axis, as they were given."""
+    first, last = integers(starts, "starts"), integers(ends, "ends")
+    strides = (1,) * len(first) if steps is None else integers(steps, "steps")
+    sliced = axes_or_first(axes, len(first), x.rank)
+    for name, values in (("starts", first), ("ends", last), ("steps", strides)):
+        require_one_per_axis(name, values, sliced)
+    if 0 in strides:
+        raise Mismatch("steps", "steps other than 0", strides)
+    return dict(zip(sliced, zip(first, last, strides, strict=True), strict=True))
+
+
+def sliced_range(size: int, start: int, end: int, step: int) -> range:
+    """The positions that a slice takes from an axis.
+
+    Unlike in Python, a backward slice that starts before the axis starts at its first element.
+    """
+    return range(size)[max(start, -size) : end : step]
+
+
+def pad_widths(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None) -> list[tuple[int, int]]:
+    """How much is added before and after each axis of x."""
+    padded = axes_or_first(axes, x.rank, x.rank)
+    count, given = len(padded), pads.contents
+    if given.shape not in ((count, 2), (2 * count,)):
+        raise Mismatch("pads", f"shape ({count}, 2) or ({2 * count},)", f"shape {given.shape}")
+    pairs = given if given.ndim == 2 else given.reshape(2, count).T
+    widths = [(0, 0)] * x.rank
+    for axis, (before, after) in zip(padded, pairs.tolist(), strict=True):
+        widths[axis] = before, after
+    return widths
