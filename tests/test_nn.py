@@ -210,7 +210,7 @@ MAKERS = [
 ]
 
 
-@pytest.mark.parametrize("makers", itertools.product(MAKERS, repeat=3))
+@pytest.mark.parametrize("makers", list(itertools.product(MAKERS, repeat=3)))
 def test_sequential_gradients_for_every_order_of_in_place_layers(makers):
     assert_gradients_are_right(nn.Sequential(*(make() for make in makers)), normal(6) - 0.3)
 

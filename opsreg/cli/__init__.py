@@ -35,6 +35,8 @@ class _Commands(click.Group):
             raise  # click ends quietly when the reader has gone
         except (opsreg.OpError, OSError) as error:
             raise _BadInput(str(error)) from None
+        except MemoryError as error:
+            raise _BadInput(f"not enough memory. {error}") from None
 
 
 @click.group("opsreg", cls=_Commands)

@@ -1,0 +1,34 @@
+"""`opsreg list`."""
+
+import click
+
+import opsreg
+from opsreg.cli.catalogue import document, in_family, to_json
+from opsreg.cli.terminal import json_option, print_table
+from opsreg.cli.wording import summary
+
+
+@click.command("list")
+@click.argument("text", default="")
+@click.option("--family", metavar="NAME", help="List only this family.")
+@json_option
+def command(text: str, family: str | None, as_json: bool) -> None:
+    """List the ops, or those with TEXT in a name or synonym."""
+    ops = [
+        op
+        for op in in_family(opsreg.list_ops(), family)
+        if any(text.lower() in name.lower() for name in op.names)
+    ]
+    if as_json:
+        click.echo(to_json(document(ops)))
+    elif not ops:
+        click.echo(f"No op has {text!r} in its name.")
+    else:
+        # A gradient op is named in its forward op's row, if that is there.
+        names = {op.name for op in ops}
+        rows = [
+            (op.name, op.family, op.gradient or "", summary(op))
+            for op in ops
+            if op.gradient_of not in names
+        ]
+        print_table(("Op", "Family", "Gradient", "Summary"), rows)

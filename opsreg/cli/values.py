@@ -1,0 +1,82 @@
+"""Arrays and attributes as they are written on a command line, and .npy files."""
+
+import ast
+import contextlib
+import math
+import reprlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import FLOATS, INTEGERS, Array, DType
+from opsreg.core.errors import OpError
+from opsreg.core.files import atomic_write
+
+_WORDS = {
+    "nan": math.nan,
+    "inf": math.inf,
+    "infinity": math.inf,
+    "true": True,
+    "false": False,
+    "null": None,
+    "none": None,
+}
+
+
+class _WordsAsConstants(ast.NodeTransformer):
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        word = node.id.lower()
+        return ast.Constant(_WORDS[word]) if word in _WORDS else node
+
+
+def read_literal(text: str) -> Any:
+    """A Python or JSON literal, in which nan and inf are numbers. Any other text is itself."""
+    try:
+        return ast.literal_eval(_WordsAsConstants().visit(ast.parse(text.strip(), mode="eval")))
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return text
+
+
+def read_input(text: str) -> Any:
+    """An inline value as Python objects, or else the array in the file of that name."""
+    value = read_literal(text)
+    if value != text:
+        return value
+    try:
+        with Path(text).open("rb") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        expected = 'a .npy file or a value such as "[[1, -2], [3, 4]]"'
+        shown = text if len(text) < 300 else reprlib.repr(text)
+        raise OpError(f"expected {expected}, got {shown} ({error.strerror})") from None
+    except Exception as error:  # a damaged header raises whatever Python's parser does
+        raise OpError(f"cannot read {text} as a .npy file: {error}") from None
+    return array.astype(object) if array.dtype.kind == "U" else array
+
+
+def with_dtype(value: Any, dtype: DType) -> Array:
+    """An inline value in `dtype`. Floats are rounded, but no integer is cut or wrapped."""
+    try:
+        with np.errstate(all="ignore"):
+            array = np.array(value, dtype)
+        if dtype not in INTEGERS or np.array_equal(array, value):
+            return array
+    except (ValueError, TypeError, OverflowError):
+        pass
+    raise OpError(f"expected an array that {dtype} can hold, got {reprlib.repr(value)}")
+
+
+def save_arrays(paths: Sequence[Path], arrays: Sequence[Array]) -> None:
+    """Write each array as a .npy file. No file is replaced until all have been written."""
+    if len(paths) != len(arrays) or len({path.resolve() for path in paths}) != len(paths):
+        given = ", ".join(map(str, paths))
+        raise OpError(f"--out: expected {len(arrays)}, a file for each output, got {given}")
+    with contextlib.ExitStack() as stack:
+        for path, array in zip(paths, arrays, strict=True):
+            if array.dtype.type.__module__ != "numpy":
+                hint = "; use float32" if array.dtype in FLOATS else ""
+                raise OpError(f"cannot write {path}: .npy files cannot hold {array.dtype}{hint}")
+            storable = array.astype(str) if array.dtype.hasobject else array
+            np.save(stack.enter_context(atomic_write(path)), storable, allow_pickle=False)

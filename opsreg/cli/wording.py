@@ -1,0 +1,94 @@
+"""A declaration in words and rows, for `opsreg describe` and the op reference alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DTypes
+from opsreg.core.opdef import Input, OpDef, Output
+
+DTYPE_GROUPS = {
+    "any": EVERY_DTYPE,
+    "floats": FLOATS,
+    "integers": INTEGERS,
+    "narrow floats": NARROW_FLOATS,
+    "narrow integers": NARROW_INTEGERS,
+}
+ARGUMENT_COLUMNS = ("Argument", "Role", "Type", "Default", "Notes")
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def summary(op: OpDef) -> str:
+    return one_line(op.doc.partition("\n\n")[0])
+
+
+def signature(op: OpDef) -> str:
+    """Such as `layer_norm(x, gain, [bias], axes=(-1,)) -> y`."""
+    attributes = [f"{a.name}={'...' if a.required else _value(a.default)}" for a in op.attributes]
+    arguments = ", ".join([*map(_placeholder, op.inputs), *attributes])
+    return f"{op.name}({arguments}) -> {', '.join(map(_placeholder, op.outputs))}"
+
+
+def _placeholder(part: Input | Output) -> str:
+    name = f"*{part.name}" if part.variadic else part.name
+    return f"[{name}]" if part.optional else name
+
+
+def _value(value: object) -> str:
+    return repr(value.name if isinstance(value, np.dtype) else value)
+
+
+def facts(op: OpDef) -> list[str]:
+    """Sentences for what is neither an argument nor a constraint."""
+    return _present(
+        op.synonyms and f"Also called {', '.join(op.synonyms)}.",
+        op.cpu_only and "Runs on the CPU only.",
+        op.random and "Two identical calls may give different results.",
+    )
+
+
+def argument_rows(op: OpDef) -> list[tuple[str, ...]]:
+    """One row of `ARGUMENT_COLUMNS` for each input, attribute and output."""
+    return [
+        *(_array_row(part, "host input" if part.host else "input") for part in op.inputs),
+        *map(_attribute_row, op.attributes),
+        *(_array_row(part, "output", part.overwrites) for part in op.outputs),
+    ]
+
+
+def _array_row(part: Input | Output, role: str, overwrites: Sequence[str] = ()) -> tuple[str, ...]:
+    notes = _present(
+        one_line(part.doc),
+        part.optional and "Optional.",
+        part.variadic and "Several arrays.",
+        overwrites and f"In place over {' or '.join(overwrites)}.",
+    )
+    return part.name, role, _dtype_words(part.dtypes), "", " ".join(notes)
+
+
+def _attribute_row(attribute: Attribute) -> tuple[str, ...]:
+    position = attribute.position
+    notes = _present(
+        one_line(attribute.doc),
+        attribute.choices and f"One of {', '.join(map(_value, attribute.choices))}.",
+        position and f"Also {position[0]}_args[{position[1:]}].",
+    )
+    default = "required" if attribute.required else _value(attribute.default)
+    return attribute.name, "attribute", attribute.kind, default, " ".join(notes)
+
+
+def _dtype_words(dtypes: DTypes) -> str:
+    groups, rest = [], list(dtypes.names)
+    for word, group in DTYPE_GROUPS.items():
+        if set(group.names) <= set(rest):
+            groups.append(word)
+            rest = [name for name in rest if name not in group]
+    return ", ".join(groups + rest)
+
+
+def _present(*sentences: object) -> list[str]:
+    return [str(sentence) for sentence in sentences if sentence]
