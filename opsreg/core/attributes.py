@@ -39,6 +39,13 @@ def _exactly(kind: type) -> Callable[[Any], Any]:
     return convert
 
 
+def _int(value: Any) -> int:
+    number: int = _exactly(int)(value)
+    if not -(2**63) <= number < 2**64:
+        raise OverflowError
+    return number
+
+
 def _float(value: Any) -> float:
     value = _scalar(value)
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
@@ -57,13 +64,13 @@ def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
 
 _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "float": ("a number other than NaN", _float),
-    "int": ("an integer", _exactly(int)),
+    "int": ("an integer", _int),
     "bool": ("True or False", _exactly(bool)),
     "str": ("a string", _exactly(str)),
     "dtype": ("a dtype", as_dtype),
-    "axis": ("an integer", _exactly(int)),
-    "axes": ("a sequence of integers", _several(_exactly(int))),
-    "ints": ("a sequence of integers", _several(_exactly(int))),
+    "axis": ("an integer", _int),
+    "axes": ("a sequence of integers", _several(_int)),
+    "ints": ("a sequence of integers", _several(_int)),
     "floats": ("a sequence of numbers other than NaN", _several(_float)),
     "strs": ("a sequence of strings", _several(_exactly(str))),
 }
@@ -109,7 +116,9 @@ class Attribute:
         expected, convert = _KINDS[self.kind]
         try:
             converted = convert(value)
-        except (TypeError, OverflowError, OpError):
+        except OverflowError:
+            raise Mismatch(self.name, expected, "a number that does not fit 64 bits") from None
+        except (TypeError, OpError):
             actual = f"{reprlib.repr(value)} ({type(value).__name__})"
             raise Mismatch(self.name, expected, actual) from None
         if self.choices and converted not in self.choices:

@@ -1,32 +1,35 @@
 """The two ways to declare an op: `declare` for any op, `elementwise` for a formula."""
 
+import contextlib
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypedDict, Unpack, overload
+from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
 import attrs
 
-from opsreg.core.attributes import REQUIRED, Attribute
+from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, as_dtypes, promote
 from opsreg.core.errors import OpError
 from opsreg.core.formula import Formula
 from opsreg.core.function_kernel import function_kernel
-from opsreg.core.gradient import gradient_op
+from opsreg.core.gradient import differentiable_inputs, gradient_op
 from opsreg.core.kernel import PORTABLE
 from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, Sample, as_names
+from opsreg.core.parameters import read_parameters
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops
 from opsreg.core.rules import broadcast_shapes, inputs_broadcast, like
 from opsreg.core.spec import TensorSpec
 
 Function: TypeAlias = Callable[..., Any]
+Part = TypeVar("Part", Input, Output)
 
 
 class Options(TypedDict, total=False):
     """What both kinds of declaration accept."""
 
     attributes: Sequence[Attribute]
-    constraints: Sequence[Constraint | Callable[..., None]]
+    constraints: Sequence[Constraint | Callable[..., bool | None]]
     synonyms: Sequence[str]
     gradient_synonyms: Sequence[str]
     samples: Sequence[Sample]
@@ -74,7 +77,7 @@ class Family:
         or axes attribute along which the op mixes elements, if it is independent across the rest.
         """
         _refuse_unknown(options, Options)
-        declared = tuple(Input(part) if isinstance(part, str) else part for part in inputs)
+        declared = _as_parts(Input, inputs)
         if infer is None and not declared:
             raise OpError(f"cannot declare {name!r}: an op without inputs needs infer", op=name)
         op = self._op(
@@ -82,7 +85,7 @@ class Family:
             doc,
             options,
             inputs=declared,
-            outputs=tuple(Output(part) if isinstance(part, str) else part for part in outputs),
+            outputs=_as_parts(Output, outputs),
             infer=_as_rule(infer or like(declared[0].name)),
             gradient=f"{name}_bp" if gradient else None,
             reads_out=reads_out,
@@ -108,14 +111,18 @@ class Family:
         """Declare a function written with `opsreg.formula` as an op, with its `_bp` and kernels.
 
         Positional parameters are inputs, which broadcast. Parameters with a default, or after
-        `*`, are attributes. The derivative is automatic, unless `derivative` is a function of the
-        same parameters that gives the slope for each input, or False for no gradient.
+        `*`, are attributes: floats, unless annotated as int, bool or str. The derivative is
+        automatic, unless `derivative` is a function of the same parameters that gives the slope
+        for each input, or False for no gradient.
         """
         if function is None:
             return partial(self.elementwise, **options)
         _refuse_unknown(options, FormulaOptions)
-        name = options.get("name", function.__name__)
-        inputs, attributes = _read_parameters(function, options)
+        name = options.get("name") or function.__name__
+        spelt_out = (*options.get("inputs", ()), *options.get("attributes", ()))
+        with _declaring(name):
+            dtypes = as_dtypes(options.get("dtypes", FLOATS))
+            inputs, attributes = read_parameters(function, spelt_out, dtypes)
         names = [part.name for part in inputs]
         align = Rule(options["align"]) if "align" in options else None
         broadcasts = [inputs_broadcast(*names)] if len(names) > 1 and align is None else []
@@ -131,16 +138,17 @@ class Family:
                 "constraints": [*broadcasts, *options.get("constraints", ())],
             },
             inputs=inputs,
-            outputs=(Output("y", options.get("dtypes", FLOATS), overwrites=names),),
+            outputs=(Output("y", dtypes, overwrites=names),),
             infer=_broadcast_rule(names, align),
             gradient=f"{name}_bp" if slopes else None,
             formula=formula,
             align=align,
         )
-        gradient = formula.gradient(slopes if callable(slopes) else None)
+        wanted = [inputs.index(part) for part in differentiable_inputs(op)]
+        gradient = formula.gradient(slopes if callable(slopes) else None, wanted)
         _try_tracing(op, formula, outputs=1)
         if callable(slopes):
-            _try_tracing(op, gradient, outputs=len(inputs))
+            _try_tracing(op, gradient, outputs=len(wanted))
         self._add(op, gradient, options)
         return op
 
@@ -165,6 +173,11 @@ class Family:
         return ops
 
 
+def _as_parts(kind: type[Part], parts: Sequence[Part | str]) -> tuple[Part, ...]:
+    given = [parts] if isinstance(parts, str) else parts
+    return tuple(kind(part) if isinstance(part, str) else part for part in given)
+
+
 def _as_rule(rule: Rule | Function) -> Rule:
     return rule if isinstance(rule, Rule) else Rule(rule)
 
@@ -172,29 +185,6 @@ def _as_rule(rule: Rule | Function) -> Rule:
 def _refuse_unknown(options: Options, known: Any) -> None:
     for name in options.keys() - known.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {name!r}")
-
-
-def _read_parameters(
-    function: Function, options: FormulaOptions
-) -> tuple[tuple[Input, ...], list[Attribute]]:
-    """A formula's inputs and attributes: those spelt out in `options`, else from its signature."""
-    given_inputs = {part.name: part for part in options.get("inputs", ())}
-    given_attributes = {part.name: part for part in options.get("attributes", ())}
-    dtypes = as_dtypes(options.get("dtypes", FLOATS))
-    inputs: list[Input] = []
-    attributes: list[Attribute] = []
-    for name, parameter in inspect.signature(function).parameters.items():
-        default = REQUIRED if parameter.default is parameter.empty else parameter.default
-        if name in given_attributes:
-            attributes.append(given_attributes[name])
-        elif default is REQUIRED and parameter.kind is not parameter.KEYWORD_ONLY:
-            inputs.append(given_inputs.get(name) or Input(name, dtypes))
-        elif isinstance(default, bool | str):
-            attributes.append(Attribute(name, type(default).__name__, default))
-        else:
-            position = sum(each.kind == "float" for each in attributes)
-            attributes.append(Attribute(name, "float", default, position=f"t{position}"))
-    return tuple(inputs), attributes
 
 
 def _broadcast_rule(names: Sequence[str], align: Rule | None) -> Rule:
@@ -211,10 +201,16 @@ def _try_tracing(op: OpDef, formula: Formula, outputs: int) -> None:
     """Find a faulty formula where it is declared, not where it is first called."""
     if any(each.required and each.kind != "float" for each in op.attributes):
         return
-    try:
+    with _declaring(op.name):
         traced = formula.trace({each.name: each.default for each in op.attributes})
         if len(traced) != outputs or not op.inputs:
             raise OpError("a formula takes one or more inputs and returns one value")
+
+
+@contextlib.contextmanager
+def _declaring(name: str) -> Iterator[None]:
+    try:
+        yield
     except (OpError, TypeError) as error:
         hint = "" if isinstance(error, OpError) else " (use the functions of opsreg.formula)"
-        raise OpError(f"cannot declare {op.name!r}: {error}{hint}", op=op.name) from error
+        raise OpError(f"cannot declare {name!r}: {error}{hint}", op=name) from error

@@ -78,10 +78,10 @@ class DTypes:
         return ", ".join(self.names)
 
 
-def as_dtypes(values: Iterable[Any]) -> DTypes:
+def as_dtypes(values: Any) -> DTypes:
     if isinstance(values, DTypes):
         return values
-    given = [values] if isinstance(values, str) else values
+    given = [values] if isinstance(values, str | type | np.dtype) else values
     return DTypes(tuple(each if _needs_ml_dtypes(each) else as_dtype(each).name for each in given))
 
 
@@ -97,9 +97,8 @@ NARROW_FLOATS = as_dtypes(
 NARROW_INTEGERS = as_dtypes(["int2", "uint2", "int4", "uint4"])
 STRINGS = as_dtypes("object")
 """Strings are Python `str` in an array of objects, as in ONNX."""
-EVERY_DTYPE = (
-    REALS + ["bool", "complex64", "complex128"] + NARROW_FLOATS + NARROW_INTEGERS + STRINGS
-)
+_OTHER_NUMBERS = as_dtypes(["bool", "complex64", "complex128"])
+EVERY_DTYPE = REALS + _OTHER_NUMBERS + NARROW_FLOATS + NARROW_INTEGERS + STRINGS
 """For ops that only move elements."""
 
 

@@ -23,20 +23,28 @@ class OpError(ValueError):
         self.argument = argument
         self.constraint = constraint
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _with_message, (type(self), *self.args), self.__dict__
+
+    def within(self, op: str, constraint: str) -> "OpError":
+        """This error as one of `op`, unless it names an op already."""
+        if self.op is not None:
+            return self
+        return OpError(
+            f"{op}: {self} [{constraint}]", op=op, argument=self.argument, constraint=constraint
+        )
+
+
+def _with_message(kind: type[OpError], *args: object) -> OpError:
+    """Skips `__init__`, whose parameters differ between subclasses."""
+    return kind.__new__(kind, *args)
+
 
 class Mismatch(OpError):
     """Raised by a constraint or a kernel. The dispatcher adds the op and the constraint's name."""
 
     def __init__(self, argument: str, expected: object = "", actual: object = "") -> None:
         super().__init__(f"{argument}: expected {expected}, got {actual}", argument=argument)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return OpError, self.args, self.__dict__
-
-    def within(self, op: str, constraint: str) -> OpError:
-        return OpError(
-            f"{op}: {self} [{constraint}]", op=op, argument=self.argument, constraint=constraint
-        )
 
 
 class Undecided(OpError):

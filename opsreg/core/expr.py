@@ -75,6 +75,9 @@ class Expr:
         half = self ** (power // 2)
         return half * half * self if power % 2 else half * half
 
+    def __pos__(self) -> "Expr":
+        return self
+
     def __neg__(self) -> "Expr":
         return self.args[0] if self.kind == "negative" else apply("negative", self)
 

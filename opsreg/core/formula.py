@@ -1,6 +1,6 @@
 """An elementwise op's arithmetic, traced from a Python function."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -15,7 +15,7 @@ class Formula:
     """Gives one expression for each output of an op.
 
     Float attributes are leaves of the expression, in the order of `scalars`, so one compiled
-    kernel serves all their values. Any other attribute is plain Python to the function.
+    kernel serves all their values. Any other attribute, or None, is plain Python to the function.
     """
 
     function: Callable[..., Any]
@@ -23,12 +23,16 @@ class Formula:
     scalars: tuple[str, ...]
 
     def trace(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
-        leaves = {name: attribute_at(position) for position, name in enumerate(self.scalars)}
+        leaves = {
+            name: attribute_at(position)
+            for position, name in enumerate(self.scalars)
+            if name not in attributes or attributes[name] is not None
+        }
         results = self.function(*map(input_at, range(self.arity)), **{**attributes, **leaves})
         return tuple(map(as_number, results if isinstance(results, tuple) else [results]))
 
-    def gradient(self, slopes: Callable[..., Any] | None = None) -> "Formula":
-        """The formula that takes the same inputs and then `g`, and gives each input's gradient.
+    def gradient(self, slopes: Callable[..., Any] | None, wanted: Sequence[int]) -> "Formula":
+        """The formula of the same inputs and then `g`, for the gradients of those at `wanted`.
 
         `slopes`, if given, replaces the automatic derivative.
         """
@@ -37,10 +41,10 @@ class Formula:
             *xs, g = inputs
             if slopes is None:
                 y = as_number(self.function(*xs, **attributes))
-                return tuple(scaled(derivative(y, x), g) for x in xs)
+                return tuple(scaled(derivative(y, xs[position]), g) for position in wanted)
             given = attrs.evolve(self, function=slopes).trace(attributes)
             if len(given) != len(xs):
                 raise OpError(f"expected {len(xs)} derivatives, one an input, got {len(given)}")
-            return tuple(scaled(slope, g) for slope in given)
+            return tuple(scaled(given[position], g) for position in wanted)
 
         return Formula(gradients, self.arity + 1, self.scalars)

@@ -57,8 +57,11 @@ def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds
             with np.errstate(all="ignore"):
                 returned = function(*inputs, **previous)
                 results = _as_declared(name, returned, call, xp, rounds)
-        except Mismatch as mismatch:
-            raise mismatch.within(call.op.name, "data") from None
+        except OpError as error:
+            raise error.within(call.op.name, "data") from None
+        except Exception as error:
+            error.add_note(f"in kernel {name!r} of op {call.op.name!r}")
+            raise
         return results if outs is None else _fill(xp, call, outs, results)
 
     return compute

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.errors import Mismatch
+from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.formula import Formula
 from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule
 from opsreg.core.rules import shapes_differ
@@ -26,6 +26,9 @@ def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Formula | None
     """It takes the forward inputs and then `g`, the upstream gradient of the first output."""
     g = Input("g", FLOATS, "The upstream gradient.", variadic=forward.outputs[0].variadic)
     wanted = differentiable_inputs(forward)
+    if not wanted:
+        message = f"cannot declare {forward.name!r}: a gradient needs an input that can be a float"
+        raise OpError(message, op=forward.name)
     reusable = (*forward.outputs[0].overwrites, "g") if forward.outputs[0].overwrites else ()
     outputs = [
         Output(f"d{part.name}", optional=part.optional, variadic=part.variadic) for part in wanted

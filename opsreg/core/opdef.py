@@ -15,8 +15,8 @@ from opsreg.core.formula import Formula
 
 T = TypeVar("T")
 
-RESERVED_NAMES = ("out", "kernel", "registry", "i_args", "t_args", "b_args")
-"""Keywords of `execute`, which no input or attribute may be called."""
+RESERVED_NAMES = ("out", "kernel", "registry", "i_args", "t_args", "b_args", "xp", "violates")
+"""What `execute`, a kernel or a `Sample` would mistake for a parameter of its own."""
 
 
 @attrs.frozen
@@ -73,14 +73,14 @@ class Rule:
 
 @attrs.frozen
 class Constraint:
-    """A named check on specs and attributes, which raises `Mismatch` to refuse a call."""
+    """A named check on specs and attributes, which raises `Mismatch` or returns False."""
 
     name: str
     doc: str
     check: Rule
 
     @classmethod
-    def of(cls, check: "Constraint | Callable[..., None]") -> "Constraint":
+    def of(cls, check: "Constraint | Callable[..., bool | None]") -> "Constraint":
         """The constraint that has a function's name and docstring."""
         if isinstance(check, Constraint):
             return check
@@ -99,7 +99,7 @@ class Sample:
     attributes: Mapping[str, Any]
     violates: str | None
 
-    def __init__(self, *inputs: Any, violates: str | None = None, **attributes: Any) -> None:
+    def __init__(self, /, *inputs: Any, violates: str | None = None, **attributes: Any) -> None:
         self.__attrs_init__(inputs, MappingProxyType(attributes), violates)
 
 
@@ -138,7 +138,7 @@ class OpDef:
 
     def _problems(self) -> Iterable[str]:
         arguments = [part.name for part in self.inputs] + [part.name for part in self.attributes]
-        for name in self.names:
+        for name in (*self.names, *arguments):
             if not isinstance(name, str) or not name:
                 yield f"expected a name, got {name!r}"
         for name, count in Counter(arguments).items():
@@ -160,6 +160,8 @@ class OpDef:
             yield from (rule and rule.needs) or ()
         for output in self.outputs:
             yield from output.overwrites
+        if self.reads_out is not None:
+            yield self.reads_out
 
     @property
     def names(self) -> tuple[str, ...]:

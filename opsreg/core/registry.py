@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from opsreg.core.errors import OpError, suggestion
+from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import Kernel
 from opsreg.core.opdef import OpDef
 
@@ -29,7 +29,8 @@ class Registry:
         self._children: weakref.WeakSet[Registry] = weakref.WeakSet()
         self._plans: dict[Any, Any] = {}
         if parent is not None:
-            parent._children.add(self)
+            with _lock:
+                parent._children.add(self)
 
     def __contains__(self, name: object) -> bool:
         if self._find(name) is None:
@@ -46,8 +47,17 @@ class Registry:
         if not isinstance(name, str):
             return None
         op = next((each._ops[name] for each in self._lineage() if name in each._ops), None)
-        # A synonym follows its op's name, which may have been declared again since.
-        return op if op is None or op.name == name else self._find(op.name)
+        if op is None:
+            return None
+        if op.name != name:  # a synonym follows its op's name, which may have been declared again
+            return self._find(op.name)
+        # An op that replaced another must not be left with the other's gradient.
+        forward = self._find(op.gradient_of)
+        return op if op.gradient_of is None or (forward and forward.gradient == name) else None
+
+    def _names(self) -> list[str]:
+        with _lock:
+            return [name for each in self._lineage() for name in each._ops if self._find(name)]
 
     def _forget_plans(self) -> None:
         # A new dict, so that a plan still being made from the old state lands in the old one.
@@ -61,15 +71,15 @@ def lookup(registry: Registry, name: str | OpDef) -> OpDef:
         return name
     op = registry._find(name) if name in registry else None
     if op is None:
-        known = (known for each in registry._lineage() for known in each._ops)
-        raise OpError(f"unknown op {name!r}.{suggestion(name, known)}", op=str(name))
+        if not isinstance(name, str):
+            raise Mismatch("op", "the name of an op", type(name).__name__)
+        raise OpError(f"unknown op {name!r}.{suggestion(name, registry._names())}", op=name)
     return op
 
 
 def all_ops(registry: Registry) -> list[OpDef]:
     _load_plugins()
-    names = {name for each in registry._lineage() for name in each._ops}
-    return sorted({lookup(registry, name) for name in names}, key=lambda op: op.name)
+    return sorted({lookup(registry, name) for name in registry._names()}, key=lambda op: op.name)
 
 
 def add_ops(registry: Registry, *ops: OpDef, replace: bool = False) -> None:

@@ -7,10 +7,9 @@ from opsreg.core.declaration import Family
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import PORTABLE, Call
-from opsreg.core.opdef import Input, OpDef, Rule
+from opsreg.core.opdef import OpDef, Rule
 from opsreg.core.registry import GLOBAL, Registry, add_kernel, all_ops, lookup
-from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.arrays import as_array, as_arrays, spec_of
+from opsreg.dispatch.arrays import as_specs
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import kernels_of
 from opsreg.dispatch.validation import resolve
@@ -39,22 +38,8 @@ def infer(
     """
     op = lookup(registry or GLOBAL, op)
     arranged, bound = bind(op, inputs, attributes)
-    slots = op.input_slots(len(arranged))
-    if any(isinstance(value, TensorSpec) for value in arranged):
-        specs = [_as_spec(op, *pair) for pair in zip(slots, arranged, strict=True)]
-    else:
-        specs = list(map(spec_of, slots, as_arrays(op, arranged)[0]))
-    outputs = resolve(op, specs, bound).outputs
+    outputs = resolve(op, as_specs(op, arranged), bound).outputs
     return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
-
-
-def _as_spec(op: OpDef, part: Input, value: Any) -> TensorSpec | None:
-    if value is None or isinstance(value, TensorSpec):
-        return value
-    try:
-        return spec_of(part, as_array(part, value))
-    except Mismatch as mismatch:
-        raise mismatch.within(op.name, "array") from None
 
 
 def register_kernel(
@@ -67,8 +52,9 @@ def register_kernel(
     registry: Registry | None = None,
     replace: bool = False,
 ) -> None:
-    """Give an op the kernel `function(*inputs, **attributes)`, preferred to those it has.
+    """Give an op the kernel `function(*inputs, **attributes)`.
 
+    The newest kernel is tried first, but the one named "portable" last.
     `device` is "cpu" or "cuda". Without it, a function whose first parameter is `xp` serves both
     and any other the CPU. `usable` asks for specs and attributes by name, like a constraint;
     where it returns False the next kernel runs.
@@ -78,13 +64,22 @@ def register_kernel(
     if device not in (None, "cpu", "cuda"):
         raise Mismatch("device", "'cpu' or 'cuda'", repr(device)).within(op.name, "kernel")
     rule = Rule(usable or (lambda: True))
+    arguments = [part.name for part in op.inputs] + [part.name for part in op.attributes]
+    for unknown in set(rule.needs or ()) - set(arguments):
+        mismatch = Mismatch("usable", f"parameters among {', '.join(arguments)}", repr(unknown))
+        raise mismatch.within(op.name, "kernel")
 
     def is_usable(call: Call) -> bool:
         return bool(rule(call.arguments))
 
     devices = (device,) if device else None
     kernel = function_kernel(name, function, devices=devices, usable=is_usable)
-    existing = (each for kind in kernel.devices for each in kernels_of(op, kind, registry))
+    # opsreg's tuned kernels are named after their device. No other name is worth importing them.
+    existing = (
+        each
+        for kind in kernel.devices
+        for each in kernels_of(op, kind, registry, tuned=name == kind)
+    )
     if not replace and any(each.name == name for each in existing):
         message = f"{op.name} has a kernel named {name!r}: pass replace=True or another name"
         raise OpError(message, op=op.name)

@@ -1,7 +1,8 @@
 """Turns what callers pass into NumPy or CuPy arrays, and finds their device."""
 
+import reprlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -51,15 +52,24 @@ def as_array(part: Input, value: Any) -> Array:
     """`value` as an array in native byte order, copied only if it has to be."""
     array: Array = view_of(part.name, value)
     if array is None:
-        try:
-            array = np.asarray(value)
-        except (ValueError, TypeError) as error:
-            raise Mismatch(part.name, "an array", f"{type(value).__name__}: {error}") from None
-        if not hasattr(value, "dtype"):
-            array = _with_allowed_dtype(part, array)
+        array = _converted(part, value)
+    if array.dtype.kind in "UT" and "object" in part.dtypes:
+        return array.astype(object)
     if part.host and is_cupy(array):
         return array.get()
     return in_native_order(array)
+
+
+def _converted(part: Input, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise Mismatch(part.name, "an array", f"{type(value).__name__}: {error}") from None
+    if array.dtype.kind == "U" and "object" in part.dtypes:
+        array = np.array(value, object)  # NumPy's own strings drop trailing NULs and take numbers
+    if array.dtype.kind == "O" and not all(isinstance(item, str) for item in array.flat):
+        raise Mismatch(part.name, "an array of numbers or of strings", reprlib.repr(value))
+    return array if hasattr(value, "dtype") else _with_allowed_dtype(part, array)
 
 
 def in_native_order(array: Array) -> Array:
@@ -68,23 +78,51 @@ def in_native_order(array: Array) -> Array:
 
 def _with_allowed_dtype(part: Input, array: Array) -> Array:
     """Python's numbers have no dtype of their own, so [-1, 2] will do for a float input."""
-    if array.dtype in part.dtypes or not (array.dtype in INTEGERS or array.size == 0):
+    if array.dtype in part.dtypes:
         return array
     for name in ("int64", "float64", "float32", *part.dtypes.names):
-        if name in part.dtypes and (array.size == 0 or name in FLOATS):
-            return array.astype(as_dtype(name))
+        if name in part.dtypes and _can_hold(name, array):
+            with np.errstate(over="ignore"):
+                return array.astype(as_dtype(name))
     return array
+
+
+def _can_hold(name: str, array: Array) -> bool:
+    if array.size == 0:
+        return True
+    if name in INTEGERS and array.dtype in INTEGERS:
+        return bool(np.iinfo(name).min <= array.min() and array.max() <= np.iinfo(name).max)
+    return name in FLOATS and array.dtype in REALS
 
 
 def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
     """The arranged inputs as arrays, and the device that they are on."""
+    return _as_operands(op, values, as_array)
+
+
+def as_specs(op: OpDef, values: Sequence[Any]) -> list[TensorSpec | None]:
+    """The specs of arranged inputs, of which any may be a spec already."""
+
+    def convert(part: Input, value: Any) -> Array | TensorSpec:
+        return value if isinstance(value, TensorSpec) else as_array(part, value)
+
+    operands, _ = _as_operands(op, values, convert)
+    return [
+        operand if isinstance(operand, TensorSpec) else spec_of(part, operand)
+        for part, operand in zip(op.input_slots(len(values)), operands, strict=True)
+    ]
+
+
+def _as_operands(
+    op: OpDef, values: Sequence[Any], convert: Callable[[Input, Any], Any]
+) -> tuple[list[Any], Device]:
     slots = op.input_slots(len(values))
     is_weak = [
         type(value) in _HOLDERS and not part.host for part, value in zip(slots, values, strict=True)
     ]
     try:
         arrays = [
-            None if value is None or weak else as_array(part, value)
+            None if value is None or weak else convert(part, value)
             for part, value, weak in zip(slots, values, is_weak, strict=True)
         ]
         data = [
@@ -92,7 +130,7 @@ def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
             for part, array in zip(slots, arrays, strict=True)
             if array is not None and not part.host
         ]
-        device = common_device(op.name, data)
+        device = common_device(op.name, (each for each in data if type(each[1]) is not TensorSpec))
         dtypes = [array.dtype for _, array in data]
         for index in (index for index, weak in enumerate(is_weak) if weak):
             arrays[index] = _scalar_array(slots[index], values[index], dtypes, device)
@@ -108,8 +146,8 @@ def _scalar_array(part: Input, value: float, beside: Sequence[DType], device: De
     try:
         with np.errstate(all="ignore"):
             array = as_array(part, value) if dtype is None else np.asarray(value, dtype)
-    except OverflowError:
-        raise Mismatch(part.name, f"a number that fits {dtype}", value) from None
+    except (OverflowError, TypeError):
+        raise Mismatch(part.name, f"a number that fits {dtype}", reprlib.repr(value)) from None
     if device == CPU or array.dtype not in part.dtypes:
         return array
     with device.xp.cuda.Device(device.index):

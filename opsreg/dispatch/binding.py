@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.errors import Mismatch, OpError, suggestion
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import Input, OpDef
 
 _LISTS = ("i_args", "t_args", "b_args")
 
@@ -34,7 +34,7 @@ def arrange_inputs(
     arranged: list[Any] = []
     for part in op.inputs if spare >= 0 else ():
         if part.name in named:
-            arranged.extend(named[part.name] if part.variadic else [named[part.name]])
+            arranged.extend(_named_arrays(op, part, named[part.name]))
             continue
         extra = spare if part.variadic else min(spare, int(part.optional))
         count = extra + (not part.optional)
@@ -49,6 +49,18 @@ def arrange_inputs(
         if value is None and (part.variadic or not part.optional):
             raise Mismatch(part.name, "an array", None).within(op.name, "input_count")
     return tuple(arranged)
+
+
+def _named_arrays(op: OpDef, part: Input, given: Any) -> Sequence[Any]:
+    if not part.variadic:
+        return [given]
+    if not isinstance(given, list | tuple):
+        actual = type(given).__name__
+    elif given or part.optional:
+        return given
+    else:
+        actual = "an empty one"
+    raise Mismatch(part.name, "a list of arrays", actual).within(op.name, "input_count")
 
 
 def _expected_inputs(op: OpDef) -> str:
@@ -66,7 +78,7 @@ def bind_attributes(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     for name in values.keys() - declared:
         raise OpError(
             f"{op.name}: unknown attribute {name!r}; it has {', '.join(declared) or 'none'}."
-            + suggestion(name, declared),
+            + suggestion(name, [*declared, *(part.name for part in op.inputs), *_LISTS]),
             op=op.name,
             argument=name,
             constraint="attribute_name",

@@ -50,7 +50,7 @@ def from_dlpack(name: str, value: Any) -> Array:
                 return cupy.from_dlpack(value)
         exporter = _BfloatAsBits(value)
         array = np.from_dlpack(exporter)
-    except (BufferError, RuntimeError, TypeError) as error:
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
         actual = f"{type(value).__name__}: {error}"
         raise Mismatch(name, "an array that DLPack can share", actual) from None
     return array.view(as_dtype("bfloat16")) if exporter.was_bfloat else array

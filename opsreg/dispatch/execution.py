@@ -53,10 +53,11 @@ def execute(
                 key += (name, value, kind)
         plan, absent = plans[key]
     except (KeyError, TypeError):
+        plan = None  # prepared below, or every error's traceback would begin with this KeyError
+    if plan is None:
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
-    else:
-        if absent:
-            inputs = _with_none_at(absent, inputs)
+    elif absent:
+        inputs = _with_none_at(absent, inputs)
     if out is not None:
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
@@ -72,10 +73,10 @@ def _prepare(
     key: Any,
 ) -> tuple[Plan, tuple[Array, ...]]:
     """The plan and the converted inputs, for a call that `execute` did not find under `key`."""
+    plans = registry._plans  # first, so that the plan of an op replaced meanwhile is not kept
     op = lookup(registry, name)
     if not isinstance(kernel, str | None):
         raise Mismatch("kernel", "a name", type(kernel).__name__).within(op.name, "kernel")
-    plans = registry._plans
     arranged, attributes = bind(op, inputs, keywords)
     arrays, device = as_arrays(op, arranged)
     slots = op.input_slots(len(arrays))

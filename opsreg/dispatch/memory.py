@@ -58,10 +58,9 @@ def detached(results: Sequence[Array], inputs: Sequence[Array]) -> tuple[Array, 
     others = [array for array in inputs if array is not None]
     first = len(others)
     for result in results:
-        shared = result.base is not None and (
-            overlaps_itself(result)
-            or not getattr(result.flags, "writeable", True)
-            or any(overlap(result, other) for other in others)
+        shared = not getattr(result.flags, "writeable", True) or (
+            result.base is not None
+            and (overlaps_itself(result) or any(overlap(result, other) for other in others))
         )
         shared = shared or any(result is other or result is other.base for other in others)
         others.append(result.copy() if shared else result)

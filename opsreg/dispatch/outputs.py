@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import Array, as_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import CPU, Call
 from opsreg.core.rules import shapes_differ
@@ -66,7 +66,7 @@ def _writable(value: Any, spec: TensorSpec) -> Array:
         raise Mismatch("out", "an array", type(value).__name__)
     if out.shape != spec.shape and shapes_differ(out.shape, spec.shape):
         raise Mismatch("out", f"shape {spec.shape}", f"shape {out.shape}")
-    if out.dtype != spec.dtype and out.dtype.newbyteorder() != spec.dtype:
+    if as_dtype(out.dtype) != spec.dtype:
         raise Mismatch("out", f"dtype {spec.dtype}", out.dtype)
     if overlaps_itself(out):
         actual = f"a broadcast or overlapping view with strides {out.strides}"

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opsreg.core.errors import Mismatch, OpError, Undecided
 from opsreg.core.kernel import Call
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import Constraint, OpDef, Rule
 from opsreg.core.spec import TensorSpec
 
 
@@ -21,21 +23,35 @@ def resolve(op: OpDef, specs: Sequence[TensorSpec | None], attributes: Mapping[s
     arguments = {**op.by_input_name(specs), **attributes}
     for constraint in op.constraints:
         try:
-            constraint.check(arguments)
-        except Mismatch as mismatch:
-            raise mismatch.within(op.name, constraint.name) from None
+            verdict = _apply(op, constraint.name, constraint.check, arguments)
         except Undecided:
             continue
+        if verdict is False or verdict is np.False_:
+            raise _refusal(constraint, arguments).within(op.name, constraint.name)
     return Call(op, tuple(specs), attributes, _infer(op, arguments))
 
 
-def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+def _apply(op: OpDef, name: str, rule: Rule, arguments: Mapping[str, Any]) -> Any:
     try:
-        inferred = op.infer(arguments)
-    except Mismatch as mismatch:
-        raise mismatch.within(op.name, "shape_rule") from None
+        return rule(arguments)
     except Undecided as error:
         raise Undecided(f"{op.name}: {error}", op=op.name) from None
+    except OpError as error:
+        raise error.within(op.name, name) from None
+    except Exception as error:  # the rule's fault, not the caller's, so it keeps its traceback
+        error.add_note(f"in {name!r} of op {op.name!r}")
+        raise
+
+
+def _refusal(constraint: Constraint, arguments: Mapping[str, Any]) -> Mismatch:
+    """The error for a constraint that only returned False."""
+    names = constraint.check.needs or tuple(arguments)
+    expected = f"that {constraint.doc.rstrip('.') or f'{constraint.name} holds'}"
+    return Mismatch(", ".join(names), expected, ", ".join(repr(arguments[name]) for name in names))
+
+
+def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
+    inferred = _apply(op, "shape_rule", op.infer, arguments)
     outputs = tuple(inferred) if isinstance(inferred, tuple | list) else (inferred,)
     fewest, most = op.output_count
     in_range = fewest <= len(outputs) <= (most or len(outputs))
