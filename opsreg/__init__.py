@@ -1,7 +1,7 @@
 """Declarable tensor ops: declare an op once, run it by name on NumPy or CuPy arrays."""
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opsreg import formula
 from opsreg import ops as _ops  # noqa: F401  (importing it declares the built-in ops)
@@ -14,6 +14,9 @@ from opsreg.core.threads import get_num_threads, set_num_threads
 from opsreg.dispatch.api import declare, elementwise, get_op, infer, list_ops, register_kernel
 from opsreg.dispatch.execution import execute
 
+if TYPE_CHECKING:
+    from opsreg.graph import Session
+
 __version__ = "0.1.0"
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "Output",
     "Registry",
     "Sample",
+    "Session",
     "TensorSpec",
     "declare",
     "elementwise",
@@ -45,4 +49,6 @@ def __getattr__(name: str) -> Any:
     """Subpackages load on first use, which keeps `import opsreg` quick."""
     if name in _SUBPACKAGES:
         return importlib.import_module(f"opsreg.{name}")
+    if name == "Session":
+        return importlib.import_module("opsreg.graph").Session
     raise AttributeError(f"module 'opsreg' has no attribute {name!r}")

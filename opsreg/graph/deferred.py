@@ -1,0 +1,77 @@
+"""A node that becomes plain ops only once more is known about its inputs."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.errors import OpError, Undecided
+from opsreg.core.kernel import CPU
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.executor import Executor, signature
+from opsreg.graph.ir import Construct, Run, SequenceSpec, Unknown, spec_of_array
+from opsreg.graph.passes.constants import folded
+from opsreg.graph.placement import moved
+from opsreg.graph.runtime import Runtime, contents_key, remember
+
+CACHED_EXPANSIONS = 16
+
+
+class Deferred(Construct):
+    """It is tried again when a Session knows ranks and dtypes, and at last on the actual arrays."""
+
+    def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        """Add the nodes and give the outputs. Raises `Undecided` if too little is known."""
+        raise NotImplementedError
+
+    def expand(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+        mark = draft.mark()
+        try:
+            return self.build(draft, inputs)
+        except Undecided:
+            draft.roll_back(mark)
+            return None
+
+    def bind(self, runtime: Runtime) -> Run:
+        return _Expansions(self, runtime)
+
+
+class _Expansions:
+    def __init__(self, deferred: Deferred, runtime: Runtime) -> None:
+        self.deferred = deferred
+        self.runtime = runtime
+        self.by_contents: frozenset[int] = frozenset()
+        """The inputs whose contents have been asked for."""
+        self.executors: dict[Any, Executor] = {}
+
+    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        while True:
+            asked = self.by_contents
+            contents = {i: np.array(moved(inputs[i], CPU)) for i in asked}
+            key = (*map(signature, inputs), *((i, contents_key(x)) for i, x in contents.items()))
+            executor = self.executors.get(key) or self._expand(inputs, contents)
+            if executor is not None:
+                remember(self.executors, key, executor, CACHED_EXPANSIONS)
+                return executor([inputs[int(name)] for name in executor.graph.inputs])
+
+    def _expand(self, inputs: Sequence[Any], contents: dict[int, Any]) -> Executor | None:
+        """None if the contents of more inputs are needed, which are then noted."""
+        draft = Draft(self.runtime.registry, fold=partial(folded, self.runtime))
+        values: list[Value | None] = []
+        for i, given in enumerate(inputs):
+            if given is None or i in contents:
+                values.append(None if given is None else draft.constant(contents[i]))
+            else:
+                spec = SequenceSpec() if isinstance(given, list) else spec_of_array(given)
+                values.append(draft.input(str(i), spec))
+        try:
+            outputs = self.deferred.build(draft, values)
+        except Unknown as unknown:
+            sources = draft.graph([]).between([], [unknown.name]).inputs
+            wanted = {int(name) for name in sources if not isinstance(inputs[int(name)], list)}
+            if not wanted:
+                raise OpError(str(unknown)) from None
+            self.by_contents |= wanted
+            return None
+        return Executor(draft.graph([value.name for value in outputs]), self.runtime)

@@ -1,0 +1,281 @@
+"""A graph under construction, in which every node is checked as it is added."""
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch, OpError, Undecided
+from opsreg.core.opdef import Input, OpDef
+from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import as_array
+from opsreg.dispatch.binding import bind
+from opsreg.dispatch.validation import resolve
+from opsreg.graph.ir import (
+    ABSENT,
+    Construct,
+    Graph,
+    Identity,
+    Node,
+    OptionalSpec,
+    SequenceSpec,
+    Spec,
+    Unknown,
+    at_node,
+    describe,
+    frozen,
+    spec_of_array,
+)
+from opsreg.graph.value import Value
+
+__all__ = ["Draft", "Fold", "Mark", "Value", "rebuilt", "redrafted"]
+
+Fold: TypeAlias = Callable[[Node, "Draft"], Sequence[Array] | None]
+"""Gives a node's results if they can be computed now."""
+
+
+class Mark(NamedTuple):
+    """How far a draft had come."""
+
+    nodes: int
+    values: int
+
+
+class Draft:
+    def __init__(
+        self,
+        registry: Registry | None = None,
+        reserved: Collection[str] = (),
+        fold: Fold | None = None,
+    ) -> None:
+        """Made-up names avoid those in `reserved`."""
+        self.registry = registry
+        self.inputs: list[str] = []
+        self.nodes: list[Node] = []
+        self.specs: dict[str, Spec] = {}
+        self.constants: dict[str, Array] = {}
+        self.defaults: dict[str, Array] = {}
+        self.pinned: set[str] = set()
+        self.origin = ""
+        """The name that new nodes take. Without one, each is called after its output."""
+        self._reserved = reserved
+        self._fold = fold
+        self._serial = itertools.count()
+        self._inferred: dict[Any, Sequence[Spec]] = {}
+
+    def graph(self, outputs: Sequence[str]) -> Graph:
+        return Graph(
+            inputs=tuple(self.inputs),
+            outputs=tuple(outputs),
+            nodes=tuple(self.nodes),
+            specs=dict(self.specs),
+            constants=dict(self.constants),
+            defaults=dict(self.defaults),
+            pinned=frozenset(self.pinned),
+            registry=self.registry,
+        )
+
+    def fresh(self, stem: str) -> str:
+        names = (f"{stem}:{serial}" for serial in self._serial)
+        return next(name for name in names if name not in self.specs and name not in self._reserved)
+
+    def _define(self, name: str, spec: Spec) -> Value:
+        if not isinstance(name, str) or not name:
+            raise OpError(f"expected a name, got {name!r}")
+        if name in self.specs:
+            raise OpError(f"the name {name!r} is given to two values")
+        self.specs[name] = spec
+        return Value(self, name)
+
+    def input(self, name: str, spec: Spec, default: Array | None = None) -> Value:
+        value = self._define(name, spec)
+        self.inputs.append(name)
+        if default is not None:
+            self.defaults[name] = frozen(default)
+        return value
+
+    def constant(self, array: Array, name: str | None = None) -> Value:
+        """Takes the array over: it is not copied, and becomes read-only."""
+        value = self._define(self.fresh("constant") if name is None else name, spec_of_array(array))
+        self.constants[value.name] = frozen(array)
+        return value
+
+    def value(self, name: str) -> Value | None:
+        return None if name == ABSENT else Value(self, name)
+
+    def op(self, op: str | OpDef, /, *inputs: Any, **attributes: Any) -> Any:
+        """Add a call as `execute` takes it. Gives a value, or a tuple for several outputs."""
+        op = lookup(self.registry or GLOBAL, op)
+        arranged, bound = bind(op, inputs, attributes)
+        names = self._operands(op, arranged)
+        specs = self._infer(op, names, bound)
+        fewest, most = op.output_count
+        if not specs and fewest != most:
+            raise Unknown(self._least_known(names), "shape")
+        outputs = self._add(op, names, len(specs) or fewest, bound)
+        return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
+
+    def construct(
+        self, construct: Construct, inputs: Sequence[Value | None], count: int = 1
+    ) -> tuple[Value, ...]:
+        names = tuple(ABSENT if value is None else value.name for value in inputs)
+        return self._add(construct, names, count, {})
+
+    def _add(
+        self, op: OpDef | Construct, inputs: tuple[str, ...], count: int, bound: Mapping[str, Any]
+    ) -> tuple[Value, ...]:
+        outputs = tuple(self.fresh(op.name) for _ in range(count))
+        self.add(Node(op, inputs, outputs, bound, self.origin or outputs[0]))
+        return tuple(Value(self, name) for name in outputs)
+
+    def _least_known(self, names: Sequence[str]) -> str:
+        computed = [name for name in names if name != ABSENT and name not in self.constants]
+        return min(computed, key=lambda name: isinstance(self.specs[name], TensorSpec))
+
+    def _operands(self, op: OpDef, arranged: Sequence[Any]) -> tuple[str, ...]:
+        slots = list(zip(op.input_slots(len(arranged)), arranged, strict=True))
+        beside = [given for part, given in slots if isinstance(given, Value) and not part.host]
+        try:
+            return tuple(self._operand(part, given, beside) for part, given in slots)
+        except Mismatch as mismatch:
+            raise mismatch.within(op.name, "array") from None
+
+    def _operand(self, part: Input, given: Any, beside: Sequence[Value]) -> str:
+        if given is None:
+            return ABSENT
+        if isinstance(given, Value):
+            if given.draft is not self:
+                raise Mismatch(part.name, "a value of this graph", f"{given.name!r} of another")
+            return given.name
+        if type(given) in (bool, int, float) and not part.host:
+            given = _like_its_neighbours(part, given, beside)
+        return self.constant(np.array(as_array(attrs.evolve(part, host=True), given))).name
+
+    def add(self, node: Node) -> None:
+        """Add a node under its own names, or the constants or plainer nodes that it comes to."""
+        specs: Sequence[Spec]
+        if isinstance(node.op, OpDef):
+            specs = self._infer(node.op, node.inputs, node.attributes)
+        elif self._expanded(node, node.op):
+            return
+        else:
+            specs = node.op.infer([self.specs.get(name) for name in node.inputs])
+        if self._fold is not None and (results := self._fold(node, self)) is not None:
+            for name, array in zip(node.outputs, results, strict=True):
+                self.constant(array, name)
+            return
+        for name, spec in zip(node.outputs, itertools.chain(specs, itertools.repeat(None))):  # noqa: B905
+            self._define(name, spec)
+        self.nodes.append(node)
+
+    def _expanded(self, node: Node, construct: Construct) -> bool:
+        mark = self.mark()
+        values = construct.expand(self, [self.value(name) for name in node.inputs])
+        if values is not None:
+            self.name(values, node.outputs, mark)
+        return values is not None
+
+    def _infer(self, op: OpDef, names: Sequence[str], bound: Mapping[str, Any]) -> Sequence[Spec]:
+        """The outputs' specs, or none while too little is known."""
+        specs: list[TensorSpec | None] = []
+        for part, name in zip(op.input_slots(len(names)), names, strict=True):
+            spec = self.specs.get(name)
+            if isinstance(spec, SequenceSpec | OptionalSpec):
+                raise Mismatch(part.name, "a tensor", describe(spec)).within(op.name, "array")
+            if isinstance(spec, TensorSpec):
+                contents = self.constants.get(name) if part.host else None
+                specs.append(spec if contents is None else attrs.evolve(spec, value=contents))
+            elif name == ABSENT:
+                specs.append(None)
+            else:
+                return ()
+        key = (op, *specs, *bound.values())
+        if (outputs := self._inferred.get(key)) is None:
+            try:
+                outputs = resolve(op, specs, bound).outputs
+            except Undecided:
+                outputs = ()
+            self._inferred[key] = outputs
+        return outputs
+
+    def mark(self) -> Mark:
+        return Mark(len(self.nodes), len(self.specs))
+
+    def roll_back(self, mark: Mark) -> None:
+        del self.nodes[mark.nodes :]
+        while len(self.specs) > mark.values:
+            self.constants.pop(self.specs.popitem()[0], None)
+
+    def name(self, values: Sequence[Value | None], names: Sequence[str], since: Mark) -> None:
+        """Give values these names. One from before the mark keeps its own name too."""
+        new = set(itertools.islice(reversed(self.specs), len(self.specs) - since.values))
+        renamed: dict[str, str] = {}
+        aliases = []
+        for value, name in zip(values, names, strict=False):
+            if value is None or name == ABSENT:
+                continue
+            if value.name in new and value.name not in renamed:
+                self._define(name, self.specs[value.name])
+                del self.specs[value.name]
+                if value.name in self.constants:
+                    self.constants[name] = self.constants.pop(value.name)
+                renamed[value.name] = name
+            else:
+                aliases.append((renamed.get(value.name, value.name), name))
+        self.nodes[since.nodes :] = [node.rewired(renamed) for node in self.nodes[since.nodes :]]
+        for source, name in aliases:
+            self.add(Node(Identity(), (source,), (name,), {}, self.origin or name))
+
+    def inline(self, graph: Graph, inputs: Sequence[Value | None]) -> list[Value]:
+        """Add a copy of a graph's nodes, working on `inputs`, and give its outputs."""
+        names = {name: self.fresh("inlined") for name in graph.specs}
+        for name, value in zip(graph.inputs, inputs, strict=True):
+            names[name] = ABSENT if value is None else value.name
+        for name, array in graph.constants.items():
+            self.constant(array, names[name])
+        self.extend([node.rewired(names) for node in graph.nodes])
+        return [Value(self, names[name]) for name in graph.outputs]
+
+    def extend(self, nodes: Sequence[Node]) -> None:
+        outer = self.origin
+        for node in nodes:
+            self.origin = node.name
+            try:
+                self.add(node)
+            except OpError as error:
+                raise at_node(node.name, error) from None
+        self.origin = outer
+
+
+def _like_its_neighbours(part: Input, number: float, beside: Sequence[Value]) -> Any:
+    """As in NumPy, a Python scalar takes the dtype of the values beside it if that can hold it."""
+    kinds = {bool: "b", int: "iufV", float: "fV"}[type(number)]
+    for dtype in (value.dtype for value in beside):
+        if dtype.kind in kinds and dtype in part.dtypes:
+            try:
+                with np.errstate(all="ignore"):
+                    return np.array(number, dtype)
+            except OverflowError:
+                raise Mismatch(part.name, f"a number that fits {dtype}", number) from None
+    return number
+
+
+def redrafted(graph: Graph, specs: Sequence[Spec] | None = None, fold: Fold | None = None) -> Draft:
+    """A draft of the same graph, checked and inferred anew from these specs of its inputs."""
+    draft = Draft(graph.registry, graph.specs, fold)
+    draft.pinned.update(graph.pinned)
+    for position, name in enumerate(graph.inputs):
+        spec = graph.specs[name] if specs is None else specs[position]
+        draft.input(name, spec, graph.defaults.get(name))
+    for name, array in graph.constants.items():
+        draft.constant(array, name)
+    draft.extend(graph.nodes)
+    return draft
+
+
+def rebuilt(graph: Graph, specs: Sequence[Spec] | None = None, fold: Fold | None = None) -> Graph:
+    return redrafted(graph, specs, fold).graph(graph.outputs)

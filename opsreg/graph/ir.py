@@ -1,0 +1,226 @@
+"""A graph: named values, and the nodes that compute them in order."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import OpError, Undecided, suggestion
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.spec import TensorSpec
+
+if TYPE_CHECKING:
+    from opsreg.graph.draft import Draft, Value
+    from opsreg.graph.runtime import Runtime
+
+ABSENT = ""
+"""In place of a name: an optional input that is left out."""
+
+
+@attrs.frozen
+class UnrankedSpec:
+    """A tensor of which only the dtype is known."""
+
+    dtype: DType
+
+
+@attrs.frozen
+class SequenceSpec:
+    """A list of tensors."""
+
+    element: "Spec" = None
+
+
+@attrs.frozen
+class OptionalSpec:
+    """A value or None."""
+
+    element: "Spec" = None
+
+
+Spec: TypeAlias = TensorSpec | UnrankedSpec | SequenceSpec | OptionalSpec | None
+"""What is known about a value. None is nothing."""
+
+
+def describe(spec: Spec) -> str:
+    if isinstance(spec, TensorSpec):
+        dims = ("?" if dim is None else str(dim) for dim in spec.shape)
+        return f"{spec.dtype}[{', '.join(dims)}]"
+    if isinstance(spec, SequenceSpec | OptionalSpec):
+        kind = "sequence" if isinstance(spec, SequenceSpec) else "optional"
+        return f"{kind}({describe(spec.element)})"
+    return "unknown" if spec is None else f"{spec.dtype}[...]"
+
+
+Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+class Construct:
+    """What a node does when that is no registry op: control flow, or work on sequences."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    def expand(
+        self, draft: "Draft", inputs: Sequence["Value | None"]
+    ) -> Sequence["Value | None"] | None:
+        """Add plainer nodes in this one's place and give its outputs, if enough is known."""
+        return None
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        """The specs of the leading outputs. Nothing is known about the rest."""
+        return ()
+
+    def bind(self, runtime: "Runtime") -> Run:
+        """The function from inputs to outputs. Its arrays may be on the host or the device."""
+        raise NotImplementedError
+
+
+@attrs.frozen
+class Identity(Construct):
+    """A second name for a value of any kind."""
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        return specs
+
+    def bind(self, runtime: "Runtime") -> Run:
+        return tuple
+
+
+@attrs.frozen(eq=False)
+class Node:
+    """One step. An op's inputs are in declared order, and its attributes complete and canonical."""
+
+    op: OpDef | Construct
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any] = attrs.field(factory=dict)
+    name: str = ""
+    """What errors and profiles call it. Nodes made from one ONNX node share that node's name."""
+
+    def rewired(self, names: Mapping[str, str]) -> "Node":
+        """This node with some of its values renamed."""
+        inputs = tuple([names.get(name, name) for name in self.inputs])
+        outputs = tuple([names.get(name, name) for name in self.outputs])
+        if inputs == self.inputs and outputs == self.outputs:
+            return self
+        return Node(self.op, inputs, outputs, self.attributes, self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An op travels by name, as a function does."""
+        op: Any = self.op
+        if isinstance(op, OpDef):
+            if op.name not in GLOBAL or lookup(GLOBAL, op.name) is not op:
+                raise OpError(f"cannot pickle op {op.name!r}: it is not in the global registry")
+            op = op.name
+        return _unpickled_node, (op, self.inputs, self.outputs, dict(self.attributes), self.name)
+
+
+def _unpickled_node(op: str | Construct, *fields: Any) -> Node:
+    return Node(lookup(GLOBAL, op) if isinstance(op, str) else op, *fields)
+
+
+def at_node(name: str, error: OpError) -> OpError:
+    """`error`, saying in which node it arose."""
+    prefix = f"node {name!r}: "
+    message = str(error) if str(error).startswith(prefix) else f"{prefix}{error}"
+    return OpError(message, op=error.op, argument=error.argument, constraint=error.constraint)
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class Graph:
+    """A computation. It never changes: `Builder`, `gradients` and `onnx.load` make new ones."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    """Each comes after the nodes that compute its inputs."""
+    specs: Mapping[str, Spec]
+    """What is known about every value, by name."""
+    constants: Mapping[str, Array]
+    """Read-only NumPy arrays."""
+    defaults: Mapping[str, Array] = attrs.field(factory=dict)
+    """The values of the inputs that need not be fed."""
+    pinned: frozenset[str] = frozenset()
+    """Constants whose contents decided which nodes there are, so that nothing may replace them."""
+    registry: Registry | None = None
+    """Where its ops and kernels are found, if not in the global registry."""
+
+    def require(self, names: Iterable[str]) -> None:
+        for name in names:
+            if not isinstance(name, str) or name not in self.specs:
+                hint = suggestion(name, list(self.specs)[:5000])
+                raise OpError(f"the graph has no value named {name!r}.{hint}")
+
+    def between(self, inputs: Sequence[str], outputs: Sequence[str]) -> "Graph":
+        """The part that computes `outputs` from `inputs`, which may be any values.
+
+        Any other input that it needs becomes a constant if it has a default, or else comes last.
+        """
+        given = set(inputs)
+        needed = set(outputs) - given
+        nodes = []
+        specs = {}
+        for node in reversed(self.nodes):
+            if needed.isdisjoint(node.outputs):
+                continue
+            needed.update(name for name in node.inputs if name not in given)
+            if not given.isdisjoint(node.outputs):  # it still runs, for the sake of another output
+                kept = tuple(f"{name}\0" if name in given else name for name in node.outputs)
+                node = attrs.evolve(node, outputs=kept)
+            specs.update({name: self.specs.get(name) for name in node.outputs})
+            nodes.append(node)
+        stored = {**self.constants, **self.defaults}
+        constants = {name: array for name, array in stored.items() if name in needed}
+        unfed = [name for name in self.inputs if name in needed and name not in stored]
+        specs.update({name: self.specs[name] for name in (*inputs, *unfed)})
+        specs.update({name: spec_of_array(array) for name, array in constants.items()})
+        return attrs.evolve(
+            self,
+            inputs=(*inputs, *unfed),
+            outputs=tuple(outputs),
+            nodes=tuple(reversed(nodes)),
+            specs=specs,
+            constants=constants,
+            defaults={},
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.registry is not None:
+            raise OpError("cannot pickle a graph that has a registry of its own")
+        return _unpickled_graph, (attrs.asdict(self, recurse=False),)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ", ".join(self.inputs), ", ".join(self.outputs)
+        return f"<Graph ({inputs}) -> ({outputs}), {len(self.nodes)} nodes>"
+
+
+def _unpickled_graph(fields: dict[str, Any]) -> Graph:
+    for array in (*fields["constants"].values(), *fields["defaults"].values()):
+        frozen(array)
+    return Graph(**fields)
+
+
+def spec_of_array(array: Array) -> TensorSpec:
+    return TensorSpec(array.shape, array.dtype)
+
+
+def frozen(array: Array) -> Array:
+    """Make an array of ours read-only. That is also how an output is known to alias a weight."""
+    view = array
+    while isinstance(view, np.ndarray):
+        view.flags.writeable = False
+        view = view.base
+    return array
+
+
+class Unknown(Undecided):
+    """More is asked about the value of this name than is known yet."""
+
+    def __init__(self, name: str, what: str = "") -> None:
+        super().__init__(f"the {what} of {name!r} cannot be known before the graph runs")
+        self.name = name

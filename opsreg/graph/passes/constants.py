@@ -1,0 +1,41 @@
+"""Computes beforehand what depends on no input."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from opsreg.core.dtypes import Array
+from opsreg.core.kernel import CPU
+from opsreg.core.opdef import OpDef
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.draft import Draft, rebuilt
+from opsreg.graph.ir import ABSENT, Graph, Identity, Node
+from opsreg.graph.placement import reads_only_shapes, stand_in
+from opsreg.graph.runtime import Runtime
+
+_CHEAP_ELEMENTS = 64
+"""Results up to this size are quicker to compute again than to keep."""
+
+
+def fold_constants(graph: Graph, runtime: Runtime) -> Graph:
+    """Folding and inference take turns, since a folded shape can decide a later rank."""
+    return rebuilt(graph, fold=partial(folded, runtime))
+
+
+def folded(runtime: Runtime, node: Node, draft: Draft) -> Sequence[Array] | None:
+    """A node's results, if all that it reads is known."""
+    op = node.op
+    operands = [draft.constants.get(name) for name in node.inputs]
+    if reads_only_shapes(op):
+        spec = draft.specs[node.inputs[0]]
+        if isinstance(spec, TensorSpec) and all(isinstance(dim, int) for dim in spec.shape):
+            operands[0] = stand_in(spec)
+    if any(x is None and name != ABSENT for name, x in zip(node.inputs, operands, strict=True)):
+        return None
+    if not isinstance(op, OpDef) or op.random:
+        return operands if isinstance(op, Identity) else None
+    bound = runtime.bind(op, operands, node.attributes, CPU)
+    compute = partial(bound.launch, operands, None)
+    if bound.is_static and all((spec.size or 0) <= _CHEAP_ELEMENTS for spec in bound.outputs):
+        return compute()
+    results: Sequence[Array] = runtime.once((op, *node.attributes.values()), operands, compute)
+    return results

@@ -1,0 +1,8 @@
+"""Drops what no output depends on."""
+
+from opsreg.graph.ir import Graph
+from opsreg.graph.runtime import Runtime
+
+
+def remove_dead_nodes(graph: Graph, runtime: Runtime) -> Graph:
+    return graph.between(graph.inputs, graph.outputs)

@@ -1,0 +1,29 @@
+"""Computes once what several nodes compute alike."""
+
+from typing import Any
+
+import attrs
+
+from opsreg.core.opdef import OpDef
+from opsreg.graph.ir import Graph, Identity
+from opsreg.graph.runtime import Runtime, constant_key
+
+
+def remove_duplicates(graph: Graph, runtime: Runtime) -> Graph:
+    """Merges equal small constants and equal calls, and sees through second names."""
+    first: dict[Any, Any] = {}
+    same = {
+        name: first.setdefault(constant_key(array), name) for name, array in graph.constants.items()
+    }
+    nodes = []
+    for original in graph.nodes:
+        node = original.rewired(same)
+        outputs = node.inputs if isinstance(node.op, Identity) else node.outputs
+        if isinstance(node.op, OpDef) and not node.op.random:
+            outputs = first.setdefault((node.op, node.inputs, *node.attributes.values()), outputs)
+        if outputs is node.outputs:
+            nodes.append(node)
+        else:
+            same.update(zip(node.outputs, outputs, strict=True))
+    kept = tuple(same.get(name, name) for name in graph.outputs)
+    return attrs.evolve(graph, nodes=tuple(nodes), outputs=kept)

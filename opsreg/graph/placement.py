@@ -1,0 +1,84 @@
+"""Which nodes stay on the host when a graph runs on a GPU, and how values cross."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import REALS, Array, DType, as_dtypes
+from opsreg.core.kernel import CPU, Device
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import BUILTINS, lookup
+from opsreg.dispatch.arrays import is_cupy
+from opsreg.graph.ir import ABSENT, Graph, Identity, Node
+
+_DEVICE_DTYPES = REALS + as_dtypes(["bool", "complex64", "complex128"])
+_SHAPE_READERS = ("shape_of", "size_of", "size", "rank")
+
+
+def fits_device(dtype: DType) -> bool:
+    """CuPy holds neither strings nor the narrow types."""
+    return dtype in _DEVICE_DTYPES
+
+
+def reads_only_shapes(op: object) -> bool:
+    return isinstance(op, OpDef) and op.name in _SHAPE_READERS and lookup(BUILTINS, op.name) is op
+
+
+def stand_in(like: Any) -> Array:
+    """A host array of some shape and dtype that takes no memory."""
+    return np.broadcast_to(np.zeros((), like.dtype), like.shape)
+
+
+def moved(value: Any, device: Device) -> Any:
+    """A value on `device`, copied if it is elsewhere. What CuPy cannot hold stays on the host."""
+    if isinstance(value, list):
+        return [moved(element, device) for element in value]
+    if value is None or device == CPU:
+        return value.get() if is_cupy(value) else value
+    if is_cupy(value) and value.device.id == device.index:
+        return value
+    if not fits_device(value.dtype):
+        return value
+    with device.xp.cuda.Device(device.index):
+        return device.xp.asarray(value)
+
+
+def host_inputs(node: Node) -> list[bool]:
+    """For each input of a node, whether it is read on the host wherever the node runs."""
+    if not isinstance(node.op, OpDef):
+        return [False] * len(node.inputs)
+    return [part.host for part in node.op.input_slots(len(node.inputs))]
+
+
+def host_nodes(graph: Graph, fed_on_host: Collection[str]) -> set[Node]:
+    """The nodes that the host can compute alone, and whose results it needs: shape arithmetic."""
+    available = {ABSENT, *graph.constants, *fed_on_host}
+    candidates = set()
+    for node in graph.nodes:
+        data = (name for name, host in zip(node.inputs, host_inputs(node), strict=True) if not host)
+        is_plain = isinstance(node.op, OpDef | Identity)
+        if _never_on_device(node) or (is_plain and available.issuperset(data)):
+            candidates.add(node)
+            available.update(node.outputs)
+    needed: set[str] = set()
+    chosen = set()
+    for node in reversed(graph.nodes):
+        if _never_on_device(node) or (node in candidates and not needed.isdisjoint(node.outputs)):
+            chosen.add(node)
+            needed.update(() if reads_only_shapes(node.op) else node.inputs)
+        else:
+            needed.update(n for n, host in zip(node.inputs, host_inputs(node), strict=True) if host)
+    return chosen
+
+
+def _never_on_device(node: Node) -> bool:
+    return isinstance(node.op, OpDef) and (node.op.cpu_only or reads_only_shapes(node.op))
+
+
+def data_inputs(graph: Graph) -> set[str]:
+    """The values that are more than a shape or the like, and so belong on the device."""
+    data = set(graph.outputs)
+    for node in graph.nodes:
+        data.update(n for n, host in zip(node.inputs, host_inputs(node), strict=True) if not host)
+    return data

@@ -1,0 +1,152 @@
+"""What all the plans of one Session share on one device: kernels, weights and limits."""
+
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import CPU, Device, Runner
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.binding import bind
+from opsreg.dispatch.plan import make_plan
+from opsreg.dispatch.validation import resolve
+from opsreg.graph.placement import fits_device, moved
+
+MAX_TENSOR_BYTES = 2**32
+CACHED_CALLS = 4096
+
+
+def require_size(shape: Sequence[Any], dtype: DType, limit: int) -> None:
+    """Refuse a tensor past the limit. A size that depends on data counts as 1."""
+    size = math.prod(dim for dim in shape if isinstance(dim, int)) * dtype.itemsize
+    if size > limit:
+        raise OpError(
+            f"a {dtype} tensor of shape {tuple(shape)} takes {size:,} bytes, "
+            f"past the limit of {limit:,}: raise max_tensor_bytes to allow it",
+            constraint="max_tensor_bytes",
+        )
+
+
+@attrs.frozen
+class Bound:
+    """A checked call with its kernel."""
+
+    launch: Runner
+    device: Device
+    outputs: tuple[TensorSpec, ...]
+    kernel: str
+    is_static: bool
+    """Whether the outputs' shapes are known before it runs."""
+
+
+@attrs.frozen(eq=False)
+class Runtime:
+    device: Device = CPU
+    registry: Registry | None = None
+    max_tensor_bytes: int = MAX_TENSOR_BYTES
+    passes: tuple[str, ...] = ()
+    derived: dict[Any, Any] = attrs.field(factory=dict)
+    """Weights that passes computed from other weights: see `once`."""
+    _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
+    _uploads: dict[int, tuple[Any, Array]] = attrs.field(factory=dict, init=False)
+
+    def bind(
+        self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
+    ) -> Bound:
+        """Bind on `device`, or on the CPU if the op or its dtypes cannot run there.
+
+        An operand is an array, a TensorSpec or None. That of a host input is a NumPy array.
+        """
+        slots = op.input_slots(len(operands))
+        key: list[Any] = [op, device, *attributes.values()]
+        for part, operand in zip(slots, operands, strict=True):
+            if isinstance(operand, list) or (operand is None and not part.optional):
+                actual = "an empty optional" if operand is None else "a sequence"
+                raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
+            key.append(operand if operand is None else (operand.shape, operand.dtype))
+            if part.host and operand is not None:
+                key.append(contents_key(operand))
+        bound = self._calls.get(signature := tuple(key))
+        if bound is None:
+            specs = [
+                None
+                if x is None
+                else TensorSpec(x.shape, x.dtype, value=x.copy() if part.host else None)
+                for part, x in zip(slots, operands, strict=True)
+            ]
+            bound = self._bind_anew(op, specs, attributes, device)
+            remember(self._calls, signature, bound, CACHED_CALLS)
+        return bound
+
+    def _bind_anew(
+        self,
+        op: OpDef,
+        specs: Sequence[TensorSpec | None],
+        attributes: Mapping[str, Any],
+        device: Device,
+    ) -> Bound:
+        call = resolve(op, specs, attributes)
+        for spec in call.outputs:
+            require_size(spec.shape, spec.dtype, self.max_tensor_bytes)
+        dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
+        if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
+            device = CPU
+        plan = make_plan(call, device, self.registry or GLOBAL)
+        is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
+        return Bound(plan.launch, device, call.outputs, plan.kernel.name, is_static)
+
+    def call(self, name: str, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:
+        """Run a registry op for a construct, on arrays from either side."""
+        op = lookup(self.registry or GLOBAL, name)
+        arranged, complete = bind(op, inputs, attributes)
+        slots = op.input_slots(len(arranged))
+        arrays = [moved(x, CPU) if p.host else x for p, x in zip(slots, arranged, strict=True)]
+        bound = self.bind(op, arrays, complete, self.device)
+        placed = [
+            x if p.host else moved(x, bound.device) for p, x in zip(slots, arrays, strict=True)
+        ]
+        return bound.launch(placed, None)
+
+    def uploaded(self, constant: Array) -> Array:
+        """The device's copy of a constant, which is made once and lives as long as the constant."""
+        uploads, key = self._uploads, id(constant)
+        if key not in uploads:
+            watch = weakref.ref(constant, lambda _: uploads.pop(key, None))
+            uploads.setdefault(key, (watch, moved(constant, self.device)))
+        return uploads[key][1]
+
+    def once(self, what: Any, constants: Sequence[Array], compute: Callable[[], Any]) -> Any:
+        """`compute()`, kept for every later specialisation that derives `what` from `constants`."""
+        key = (what, *map(constant_key, constants))
+        if key not in self.derived:
+            self.derived[key] = (constants, compute())  # held, so that no id is used again
+        return self.derived[key][1]
+
+    def __del__(self) -> None:
+        self._uploads.clear()  # its watchers refer back to it, which would delay freeing the device
+
+
+def constant_key(constant: Array | None) -> Any:
+    """Equal for equal constants. A large one is known by its identity, to save reading it."""
+    if constant is None or constant.size > 64:
+        return id(constant)
+    return constant.shape, constant.dtype, contents_key(constant)
+
+
+def contents_key(array: Array) -> Any:
+    return tuple(np.ravel(array)) if array.dtype.hasobject else array.tobytes()
+
+
+def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+    """Add to a bounded cache. Each step is atomic, so threads need no lock."""
+    if len(cache) >= limit:
+        for old in list(cache)[: (limit + 1) // 2]:
+            cache.pop(old, None)
+    cache[key] = value

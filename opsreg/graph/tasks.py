@@ -1,0 +1,92 @@
+"""A node made ready to run on arrays of any shape."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.kernel import CPU, Device, Runner
+from opsreg.core.opdef import OpDef
+from opsreg.graph.ir import ABSENT, Node
+from opsreg.graph.placement import host_inputs, moved, reads_only_shapes, stand_in
+from opsreg.graph.runtime import Bound, Runtime, contents_key, remember
+
+CACHED_PER_NODE = 8
+
+
+@attrs.frozen
+class Task:
+    node: Node
+    device: Device
+    """Where it should run. Dtypes that the device cannot hold still send it to the CPU."""
+    hosts: tuple[int, ...]
+    """The positions of the host inputs that are present."""
+    reads_only_shapes: bool
+    gather: Callable[[Any], Sequence[Any]]
+    """Picks its inputs from values by name."""
+    launch: Runner
+    """Binds a kernel when it sees its inputs."""
+
+    @classmethod
+    def of(cls, node: Node, device: Device, runtime: Runtime) -> "Task":
+        flags = zip(host_inputs(node), node.inputs, strict=True)
+        hosts = tuple(i for i, (host, name) in enumerate(flags) if host and name != ABSENT)
+        launch: Runner
+        if isinstance(node.op, OpDef):
+            launch = _LateBinding(node, node.op, device, hosts, runtime)
+        else:
+            run: Any = node.op.bind(runtime)
+            launch = lambda inputs, _: run(inputs)  # noqa: E731
+        return cls(node, device, hosts, reads_only_shapes(node.op), gatherer(node.inputs), launch)
+
+
+def gatherer(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
+    if len(keys) > 1:
+        return itemgetter(*keys)
+    if not keys:
+        return lambda values: ()
+    (key,) = keys
+    return lambda values: (values[key],)
+
+
+def placing(bound: Bound, hosts: Sequence[int]) -> Runner:
+    """The kernel, after moving any input that is on the wrong side."""
+
+    def launch(inputs: Sequence[Any], outs: Any) -> tuple[Any, ...]:
+        placed = [moved(x, CPU if i in hosts else bound.device) for i, x in enumerate(inputs)]
+        return bound.launch(placed, outs)
+
+    return launch
+
+
+@attrs.frozen
+class _LateBinding:
+    node: Node
+    op: OpDef
+    device: Device
+    hosts: tuple[int, ...]
+    runtime: Runtime
+    cache: dict[Any, Runner] = attrs.field(factory=dict)
+
+    def __call__(self, inputs: Sequence[Any], outs: Any) -> tuple[Any, ...]:
+        if self.runtime.device is not CPU:
+            inputs = self._with_host_inputs(inputs)
+        try:
+            key: Any = tuple([x if x is None else (x.shape, x.dtype) for x in inputs])
+            for position in self.hosts:
+                key += (contents_key(inputs[position]),)
+        except AttributeError:  # not a tensor, which binding will say
+            key = None
+        launch = self.cache.get(key)
+        if launch is None:
+            bound = self.runtime.bind(self.op, inputs, self.node.attributes, self.device)
+            launch = bound.launch if self.runtime.device is CPU else placing(bound, self.hosts)
+            remember(self.cache, key, launch, CACHED_PER_NODE)
+        return launch(inputs, outs)
+
+    def _with_host_inputs(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        if reads_only_shapes(self.op):
+            return [x if isinstance(x, np.ndarray | list | None) else stand_in(x) for x in inputs]
+        return [moved(x, CPU) if i in self.hosts else x for i, x in enumerate(inputs)]

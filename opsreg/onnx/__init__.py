@@ -1,0 +1,6 @@
+"""ONNX files as graphs, and graphs as ONNX files."""
+
+from opsreg.onnx import backend
+from opsreg.onnx.loading import load
+
+__all__ = ["backend", "load"]

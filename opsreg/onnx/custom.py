@@ -1,0 +1,55 @@
+"""Registry ops as ONNX nodes, in the domain `opsreg`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
+from opsreg.onnx.converters import OnnxNode
+from opsreg.onnx.schemas import newest_opset
+from opsreg.onnx.structure import copy_of
+
+DOMAIN = "opsreg"
+VERSION = 1
+"""Of the way that nodes in our domains are written."""
+DEFERRED_DOMAIN = "opsreg.deferred"
+"""Holds ONNX operators that were not yet converted. Each node names its own domain and opset."""
+DOMAIN_ATTRIBUTE, OPSET_ATTRIBUTE = "opsreg_domain", "opsreg_opset"
+
+
+def custom_op(domain: str, op_type: str, opset: int, registry: Registry | None) -> bool:
+    """Whether a node calls a registry op: any op in our domain, and a user's in one of theirs."""
+    registry = registry or GLOBAL
+    if domain == DOMAIN:
+        return 0 < opset <= VERSION and op_type in registry
+    if newest_opset(domain) is not None or op_type not in registry:
+        return False
+    return op_type not in BUILTINS or lookup(BUILTINS, op_type) is not lookup(registry, op_type)
+
+
+def convert_custom(node: OnnxNode) -> Any:
+    """A float that float32 cannot hold comes as a tensor."""
+    attributes = {
+        name: value.tolist() if isinstance(value, np.ndarray) else value
+        for name, value in node.attributes.items()
+    }
+    return node.emit(node.op_type, *node.inputs, **attributes)
+
+
+def unwrapped(node: NodeProto, opsets: Mapping[str, int]) -> tuple[NodeProto, Mapping[str, int]]:
+    """The ONNX node that a saved deferred node stands for, with its opset. Any other as it is."""
+    if node.domain != DEFERRED_DOMAIN or opsets.get(DEFERRED_DOMAIN) != VERSION:
+        return node, opsets
+    inner = copy_of(node)
+    opset = 0
+    for attribute in list(inner.attribute):
+        if attribute.name == DOMAIN_ATTRIBUTE:
+            inner.domain = attribute.s.decode(errors="replace")
+        elif attribute.name == OPSET_ATTRIBUTE:
+            opset = attribute.i
+        else:
+            continue
+        inner.attribute.remove(attribute)
+    return inner, {**opsets, inner.domain: opset}

@@ -1,0 +1,91 @@
+"""Walks over ONNX protos: subgraphs, the order of nodes, and the attributes of a function call."""
+
+import graphlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from opsreg.core.errors import OpError, suggestion
+
+
+def label(node: NodeProto) -> str:
+    """What to call a node: its name, or else its first output's."""
+    return str(node.name or next(filter(None, node.output), node.op_type))
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.type == AttributeProto.GRAPH]
+
+
+def all_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
+
+
+def defined_names(graph: GraphProto) -> set[str]:
+    names = {name for node in graph.node for name in node.output}
+    names.update(value.name for value in graph.input)
+    names.update(tensor.name for tensor in graph.initializer)
+    return names | {tensor.values.name for tensor in graph.sparse_initializer}
+
+
+def captured_names(graph: GraphProto) -> list[str]:
+    """The names that a subgraph takes from the graphs around it."""
+    used = [name for node in graph.node for name in _needs(node)]
+    defined = defined_names(graph)
+    return [n for n in dict.fromkeys(used + [v.name for v in graph.output]) if n not in defined]
+
+
+def _needs(node: NodeProto) -> list[str]:
+    captured = (name for graph in subgraphs(node) for name in captured_names(graph))
+    return [name for name in (*node.input, *captured) if name]
+
+
+def in_order(nodes: Sequence[NodeProto], given: Collection[str]) -> list[NodeProto]:
+    """The nodes, each after those that it needs. An order that is right already is kept."""
+    producers: dict[str, int] = {}
+    for position, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise OpError(f"node {label(node)!r}: the name {name!r} is given to two values")
+            producers[name] = position
+    before = {i: _producers(node, producers, given) for i, node in enumerate(nodes)}
+    if all(earlier < i for i, needed in before.items() for earlier in needed):
+        return list(nodes)
+    try:
+        return [nodes[i] for i in graphlib.TopologicalSorter(before).static_order()]
+    except graphlib.CycleError as error:
+        cycle = [repr(label(nodes[i])) for i in error.args[1][:10]]
+        raise OpError(f"the nodes {' -> '.join(cycle)} form a cycle") from None
+
+
+def _producers(node: NodeProto, producers: Mapping[str, int], given: Collection[str]) -> list[int]:
+    needs = _needs(node)
+    for name in needs:
+        if name not in producers and name not in given:
+            hint = suggestion(name, map(str, [*given, *producers][:5000]))
+            raise OpError(f"node {label(node)!r}: nothing defines its input {name!r}.{hint}")
+    return [producers[name] for name in needs if name in producers]
+
+
+def copy_of(node: NodeProto) -> NodeProto:
+    """A copy that does not keep the whole model's memory alive."""
+    return NodeProto.FromString(node.SerializeToString())
+
+
+def with_arguments(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> NodeProto:
+    """A node of a function's body, with the call's attributes where it refers to them."""
+    if not any(each.ref_attr_name or each.type == AttributeProto.GRAPH for each in node.attribute):
+        return node
+    result = copy_of(node)
+    for inner in list(all_nodes([result])):
+        for attribute in [each for each in inner.attribute if each.ref_attr_name]:
+            name, argument = attribute.name, arguments.get(attribute.ref_attr_name)
+            if argument is None:
+                inner.attribute.remove(attribute)
+            else:
+                attribute.CopyFrom(argument)
+                attribute.name = name
+    return result

@@ -1,0 +1,82 @@
+"""Looks over a whole model before any of it is imported, to name all that is unsupported."""
+
+import graphlib
+from collections.abc import Iterable, Mapping
+
+import onnx
+
+from opsreg.core.errors import OpError
+from opsreg.core.registry import Registry
+from opsreg.onnx.converters import converter_for
+from opsreg.onnx.custom import custom_op, unwrapped
+from opsreg.onnx.importer import FunctionKey, function_key
+from opsreg.onnx.schemas import domain_of, opsets_of, schema_for
+from opsreg.onnx.structure import all_nodes, label
+
+MAX_CALL_DEPTH = 50
+MAX_INLINED_NODES = 1_000_000
+
+
+def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(domain_of(each.domain), each.name, each.overload): each for each in model.functions}
+
+
+def is_supported(domain: str, op_type: str, opset: int, registry: Registry | None = None) -> bool:
+    if not isinstance(domain, str) or not isinstance(op_type, str):  # bytes that are not UTF-8
+        return False
+    schema = schema_for(domain, op_type, opset)
+    if schema is None:
+        return custom_op(domain, op_type, opset, registry)
+    return converter_for(domain, op_type, opset) is not None or schema.has_body
+
+
+def require_supported(
+    model: onnx.ModelProto, opsets: Mapping[str, int], registry: Registry | None
+) -> None:
+    functions = local_functions(model)
+    bodies: list[tuple[Iterable[onnx.NodeProto], Mapping[str, int]]] = [(model.graph.node, opsets)]
+    for key in _called_functions(model, functions):
+        bodies.append((functions[key].node, {**opsets, **opsets_of(functions[key].opset_import)}))
+    first_use: dict[tuple[str, str, int], onnx.NodeProto] = {}
+    for nodes, imported in bodies:
+        for each in all_nodes(nodes):
+            if function_key(each) not in functions:
+                node, versions = unwrapped(each, imported)
+                domain = domain_of(node.domain)
+                first_use.setdefault((domain, node.op_type, versions.get(domain, 0)), node)
+    unsupported = [
+        f"{op_type} ({domain or 'ai.onnx'} {f'opset {opset}' if opset else 'is not imported'}, "
+        f"node {label(node)!r})"
+        for (domain, op_type, opset), node in first_use.items()
+        if not is_supported(domain, op_type, opset, registry)
+    ]
+    if unsupported:
+        raise OpError(f"unsupported operators: {'; '.join(unsupported)}", constraint="operator")
+
+
+def _called_functions(
+    model: onnx.ModelProto, functions: Mapping[FunctionKey, onnx.FunctionProto]
+) -> set[FunctionKey]:
+    """The local functions in use, once it is seen that inlining them will end, and soon."""
+    if not functions:
+        return set()
+    main = ("", "", "")
+    bodies = {main: model.graph.node, **{key: each.node for key, each in functions.items()}}
+    keys = {caller: list(map(function_key, all_nodes(body))) for caller, body in bodies.items()}
+    calls = {caller: [key for key in used if key in functions] for caller, used in keys.items()}
+    try:
+        order = list(graphlib.TopologicalSorter(calls).static_order())
+    except graphlib.CycleError as error:
+        raise OpError(f"the function {error.args[1][0][1]!r} calls itself") from None
+    depth: dict[FunctionKey, int] = {}
+    size: dict[FunctionKey, int] = {}
+    for key in order:
+        depth[key] = 1 + max((depth[callee] for callee in calls[key]), default=0)
+        size[key] = len(keys[key]) + sum(size[callee] for callee in calls[key])
+    if depth[main] > MAX_CALL_DEPTH or size[main] - len(keys[main]) > MAX_INLINED_NODES:
+        limits = f"{MAX_CALL_DEPTH} levels or {MAX_INLINED_NODES:,} nodes"
+        raise OpError(f"the model's functions expand to more than {limits}")
+    called = {main}
+    for key in reversed(order):
+        called.update(calls[key] if key in called else ())
+    return called - {main}

@@ -1,0 +1,112 @@
+"""ONNX's tensors and types as arrays and specs, and back."""
+
+from pathlib import Path
+
+import attrs
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import OpError
+from opsreg.core.spec import Dim, TensorSpec
+from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, UnrankedSpec
+from opsreg.graph.runtime import MAX_TENSOR_BYTES, require_size
+
+
+def dtype_of(element_type: int) -> DType:
+    """The dtype for one of `TensorProto`'s numbers."""
+    try:
+        return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
+    except KeyError:
+        raise OpError(f"unknown element type {element_type}") from None
+
+
+def spec_of_type(proto: onnx.TypeProto) -> Spec:
+    kind = proto.WhichOneof("value")
+    if kind == "sequence_type":
+        return SequenceSpec(spec_of_type(proto.sequence_type.elem_type))
+    if kind == "optional_type":
+        return OptionalSpec(spec_of_type(proto.optional_type.elem_type))
+    if kind not in (None, "tensor_type"):
+        raise OpError(f"values of {kind} are not supported")
+    tensor = proto.tensor_type
+    if not tensor.elem_type:
+        return None
+    if not tensor.HasField("shape"):
+        return UnrankedSpec(dtype_of(tensor.elem_type))
+    return TensorSpec(tuple(map(_dim, tensor.shape.dim)), dtype_of(tensor.elem_type))
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    """Exporters also spell an unknown size as -1 or "?"."""
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    is_name = isinstance(dim.dim_param, str) and dim.dim_param not in ("", "?", "-1", "None")
+    return dim.dim_param if is_name else None
+
+
+def type_of_spec(spec: Spec) -> onnx.TypeProto:
+    if spec is None:
+        return onnx.TypeProto()
+    if isinstance(spec, SequenceSpec):
+        return helper.make_sequence_type_proto(type_of_spec(spec.element))
+    if isinstance(spec, OptionalSpec):
+        return helper.make_optional_type_proto(type_of_spec(spec.element))
+    shape = spec.shape if isinstance(spec, TensorSpec) else None
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), shape)
+
+
+@attrs.frozen
+class TensorReader:
+    folder: Path | None = None
+    """Where external data is. A model that came from no file can have none."""
+    max_tensor_bytes: int = MAX_TENSOR_BYTES
+
+    def dense(self, tensor: onnx.TensorProto) -> Array:
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise OpError(f"negative size in shape {tuple(tensor.dims)}")
+            require_size(tensor.dims, dtype_of(tensor.data_type), self.max_tensor_bytes)
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                data = self._external_data(tensor)
+                inline = onnx.TensorProto(
+                    dims=tensor.dims, data_type=tensor.data_type, raw_data=data
+                )
+                return numpy_helper.to_array(inline)
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
+            raise OpError(f"tensor {tensor.name!r}: {error}") from None
+
+    def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
+        values, indices = self.dense(tensor.values), self.dense(tensor.indices)
+        try:
+            require_size(tensor.dims, values.dtype, self.max_tensor_bytes)
+            array = np.full(tuple(tensor.dims), "" if values.dtype.hasobject else 0, values.dtype)
+            coordinates = indices.T if indices.ndim == 2 else np.unravel_index(indices, array.shape)
+            array.flat[np.ravel_multi_index(tuple(coordinates), array.shape)] = values.reshape(
+                len(indices)
+            )
+        except (ValueError, TypeError) as error:
+            raise OpError(f"sparse tensor {tensor.values.name!r}: {error}") from None
+        return array
+
+    def _external_data(self, tensor: onnx.TensorProto) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        if self.folder is None:
+            raise OpError(f"its data is in {location!r}: load the model from its path")
+        path = (self.folder / location).resolve()
+        if not path.is_relative_to(self.folder.resolve()):
+            raise OpError(f"external data {location!r} is outside the model's folder")
+        if not path.is_file():
+            raise OpError(f"external data {location!r} is missing")
+        offset = int(entries.get("offset", 0))
+        available = path.stat().st_size - offset
+        length = int(entries.get("length", available))
+        if offset < 0 or not 0 <= length <= available:
+            raise OpError(f"external data {location!r} has no {length} bytes at offset {offset}")
+        require_size([length], np.dtype(np.uint8), self.max_tensor_bytes)
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
