@@ -1,0 +1,60 @@
+"""Checks for ops with many inputs, whose shapes all follow from a few sizes."""
+
+from typing import Any
+
+from opsreg.core.dtypes import DType, promote
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Constraint
+from opsreg.core.rules import constraint, shapes_differ
+from opsreg.core.spec import Dim, Shape, TensorSpec
+
+
+def expect_shape(name: str, spec: TensorSpec | None, shape: Shape, meaning: str) -> None:
+    """An input, if it is given, has `shape`. `meaning` spells the axes out for the error."""
+    if spec is not None and shapes_differ(spec.shape, shape):
+        raise Mismatch(name, f"shape ({meaning}) = {shape}", f"shape {spec.shape}")
+
+
+def expect_multiple(name: str, size: Dim, factor: Dim, what: str) -> None:
+    if isinstance(size, int) and isinstance(factor, int) and (factor < 1 or size % factor):
+        raise Mismatch(name, f"{what} to be a multiple of {factor}", size)
+
+
+def quotient(size: Dim, divisor: Dim) -> Dim:
+    return size // divisor if isinstance(size, int) and isinstance(divisor, int) else None
+
+
+def common_dtype(*specs: TensorSpec | None) -> DType:
+    """What the dtypes of the inputs that are given promote to."""
+    return promote(*(spec.dtype for spec in specs if spec is not None))
+
+
+def known_number(spec: TensorSpec) -> Any:
+    """The number in a host input of one element, or None while it is not known."""
+    return None if spec.value is None else spec.value.item()
+
+
+def one_number(name: str, least: int | None = None) -> Constraint:
+    """The constraint that a host input, if it is given, holds a single number."""
+    expected = "one number" if least is None else f"one number, {least} or more"
+
+    def check(spec: TensorSpec | None) -> None:
+        if spec is None:
+            return
+        if spec.size not in (1, None):
+            raise Mismatch(name, expected, f"shape {spec.shape}")
+        if least is not None and not spec.contents.item() >= least:
+            raise Mismatch(name, expected, spec.contents.item())
+
+    return constraint(f"{name}_valid", f"{name} is {expected}.", [name], check)
+
+
+def not_below(name: str, least: int) -> Constraint:
+    """The constraint that an attribute, or each entry of one, is None or at least `least`."""
+
+    def check(value: Any) -> None:
+        entries = value if isinstance(value, tuple) else (value,)
+        if value is not None and any(entry < least for entry in entries):
+            raise Mismatch(name, f"{least} or more", value)
+
+    return constraint(f"{name}_valid", f"{name} is {least} or more.", [name], check)
