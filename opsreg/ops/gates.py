@@ -8,7 +8,7 @@ from opsreg.core.expr import Expr, Operand, as_number
 from opsreg.core.functions import clip, expm1, minimum, where
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import shapes_differ
-from opsreg.core.spec import TensorSpec
+from opsreg.core.spec import Shape, TensorSpec
 from opsreg.ops.activations import FAR, gelu
 from opsreg.ops.rectifiers import SELU_ALPHA, SELU_SCALE
 
@@ -59,13 +59,17 @@ def same_shape(x: TensorSpec, value: TensorSpec) -> None:
         raise Mismatch("value", f"shape {x.shape}, like x", f"shape {value.shape}")
 
 
+def _as_they_are(value: TensorSpec) -> dict[str, Shape]:
+    return {"value": value.shape}
+
+
 _GATED = [Sample((3, 5), (3, 5)), Sample((2, 3), (3,), violates="same_shape")]
 
 
 @family.elementwise(
     derivative=lambda x, value, alpha: (_swish_slope(x, alpha) * value, _swish(x, alpha)),
     constraints=[same_shape],
-    align=lambda: {},
+    align=_as_they_are,
     samples=[Sample((4,), (4,), alpha=1.702), *_GATED],
 )
 def swiglu(x: Expr, value: Expr, *, alpha: Operand = 1.0) -> Expr:
@@ -76,7 +80,7 @@ def swiglu(x: Expr, value: Expr, *, alpha: Operand = 1.0) -> Expr:
 @family.elementwise(
     attributes=[Attribute("approximate", "str", "none", choices=["none", "tanh"])],
     constraints=[same_shape],
-    align=lambda: {},
+    align=_as_they_are,
     samples=[Sample((4,), (4,), approximate="tanh"), *_GATED],
 )
 def geglu(x: Expr, value: Expr, *, approximate: str) -> Expr:

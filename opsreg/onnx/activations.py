@@ -1,0 +1,14 @@
+"""ONNX's smooth activations."""
+
+from opsreg.core.errors import Mismatch
+from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+
+for op_type in ("Sigmoid", "Tanh", "Softplus", "Softsign", "Mish"):
+    maps(op_type, op_type.lower())
+
+
+@converts("Gelu")
+def gelu(node: OnnxNode) -> Value:
+    if node["approximate"] not in ("none", "tanh"):  # the op has a third form, which ONNX lacks
+        raise Mismatch("approximate", "'none' or 'tanh'", repr(node["approximate"]))
+    return node.emit("gelu", *node.inputs, approximate=node["approximate"])

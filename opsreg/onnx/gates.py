@@ -1,0 +1,15 @@
+"""ONNX's activations with parameters of their own, and its gated units."""
+
+from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.unary import through_floats
+
+maps("Selu", "scaled_elu", alpha="alpha", gamma="gamma")
+maps("HardSigmoid", "clipped_linear", alpha="alpha", beta="beta")
+maps("Swish", "scaled_swish", alpha="alpha")
+maps("SwiGLU", "swiglu", alpha="alpha")
+maps("GeGLU", "geglu", approximate="approximate")
+
+
+@converts("Shrink")
+def shrink(node: OnnxNode) -> Value:
+    return through_floats(node, "shrink", threshold=node["lambd"], bias=node["bias"])
