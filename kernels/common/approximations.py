@@ -117,6 +117,10 @@ class Approximations:
 
         return evaluate(expressions, step)
 
+    def divide(self, a: Expr, b: Expr) -> Expr:
+        """A quotient whose divisor is of moderate size, which a GPU has a quicker way to."""
+        return a / b
+
     def _nearest(self, x: Expr, scale: float, offset: int = 0) -> tuple[Expr, Expr]:
         """n, the whole number nearest to x * scale, and 2**(n + offset)."""
         # A float this large has no fraction bits, so adding it rounds, and leaves n in its lowest.
@@ -177,11 +181,11 @@ class Approximations:
         r = fma(n, -LN2 / 2, x)
         series = fitted(_tanh_remainder, 0, (LN2 / 4) ** 2, 1, abs)
         t = fma(r * (r * r), horner(r * r, series), r)
-        return fma(t, power + 1, power - 1) / fma(t, power - 1, power + 1)
+        return self.divide(fma(t, power + 1, power - 1), fma(t, power - 1, power + 1))
 
     def _log1p_near_zero(self, f: Expr, largest: float) -> Expr:
         """log(1 + f) = 2 atanh(s), where s = f / (2 + f) and |s| <= `largest`."""
-        s = f / (2 + f)
+        s = self.divide(f, 2 + f)
         terms = math.ceil(self.digits * LN2 / -math.log(largest**2))
         series = [1 / (2 * k + 3) for k in range(terms)]
         if self.single:
@@ -208,7 +212,7 @@ class Approximations:
     def _normal_tail(self, a: Expr) -> Expr:
         """The normal distribution's mass above a >= 0: exp(-a**2 / 2) times a slow factor."""
         a = minimum(a, _TAIL_END)
-        q = a / (a + _TAIL_SCALE)
+        q = self.divide(a, a + _TAIL_SCALE)
         series = fitted(_tail_remainder, 0, _TAIL_END / (_TAIL_END + _TAIL_SCALE), 7, _tail_weight)
         return self.exp(-0.5 * a * a, Bounds(self.underflow, 0)) * horner(q, [0.5, *series])
 

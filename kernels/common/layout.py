@@ -1,5 +1,6 @@
 """Reduces a walk over strided arrays to as few loops as their strides allow."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,19 @@ class Loop(NamedTuple):
     size: int
     strides: tuple[int, ...]
     """In bytes, for each operand."""
+
+
+class Strided(NamedTuple):
+    """Stands for an array that does not exist yet."""
+
+    shape: Sequence[int]
+    strides: Sequence[int]
+    itemsize: int
+
+    @classmethod
+    def dense(cls, shape: Sequence[int], itemsize: int) -> "Strided":
+        strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return cls(shape, strides, itemsize)
 
 
 def broadcast_strides(shape: Sequence[int], strides: Sequence[int], rank: int) -> list[int]:
@@ -24,7 +38,7 @@ def loops_over(shape: Sequence[int], arrays: Sequence[Array], leader: int) -> li
     axes = [Loop(size, each) for size, each in zip(shape, zip(*strides, strict=True), strict=True)]
     loops: list[Loop] = []
     axes.reverse()  # where strides tie, the last axis is the inner one
-    for axis in sorted(axes, key=lambda axis: abs(axis.strides[leader]) or float("inf")):
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[leader]) or math.inf):
         if axis.size == 1:
             continue
         if loops and axis.strides == tuple(s * loops[-1].size for s in loops[-1].strides):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import Array, DType
 from opsreg.core.kernel import Call
 from opsreg.core.spec import sizes_of
 
@@ -33,10 +33,14 @@ class LineParameter(NamedTuple):
     line: tuple[int, ...]
 
     def spread(self, xp: Any, array: Array) -> Array:
-        """One value for each place in a line."""
+        """One value for each place in a line, as a dense vector."""
+        return xp.ascontiguousarray(self.as_vector(xp, array))
+
+    def as_vector(self, xp: Any, array: Array) -> Array:
+        """The same with any stride, which seldom takes a copy."""
         if self.aligned != self.line:
             array = xp.broadcast_to(array.reshape(self.aligned), self.line)
-        return xp.ascontiguousarray(array)
+        return array if array.ndim == 1 else array.reshape(-1)
 
 
 def layer_norm_parameters(call: Call) -> list[LineParameter] | None:
@@ -52,3 +56,15 @@ def layer_norm_parameters(call: Call) -> list[LineParameter] | None:
             return None
         parameters.append(LineParameter(aligned, tuple(shape[axis] for axis in axes)))
     return parameters
+
+
+def c_ordered(xp: Any, out: Array | None, shape: tuple[int, ...], dtype: DType) -> Array:
+    """`out` if a kernel can write straight into it, else a new array."""
+    return out if out is not None and out.flags.c_contiguous else xp.ndarray(shape, dtype)
+
+
+def delivered(result: Array, out: Array | None) -> Array:
+    if out is None or out is result:
+        return result
+    out[...] = result
+    return out

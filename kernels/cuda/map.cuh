@@ -1,0 +1,38 @@
+// A formula at every index. A thread takes BATCHES batches, and loads them all before it computes.
+// Here an array is packed only if it is dense, so that its offset is the index itself.
+
+template <int N>
+INLINE void fetch(Batch<N>& batch, Index first, const Arrays& arrays, const Walk& walk) {
+  if (Index(walk.loops[0].size) % N == 0) {
+    walk.locate(first, batch.offsets[0]);
+    batch.extend(walk.loops[0]);
+  } else {
+    UNROLLED for (int n = 0; n < N; ++n) walk.locate(first + n, batch.offsets[n]);
+  }
+#define SKIP_THE_WALK(i, T, packed) if (packed) batch.offsets[0][i] = first;
+  EACH_INPUT(SKIP_THE_WALK) EACH_OUTPUT(SKIP_THE_WALK)
+  batch.load_inputs(arrays);
+}
+
+template <int N, int COUNT>
+INLINE void process(Index first, const Arrays& arrays, const Scalars& scalars, const Walk& walk) {
+  Batch<N> batches[COUNT];
+  UNROLLED for (int b = 0; b < COUNT; ++b) fetch(batches[b], first + b * THREADS * N, arrays, walk);
+  UNROLLED for (int b = 0; b < COUNT; ++b) {
+    batches[b].compute(scalars);
+    batches[b].store_outputs(arrays);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+opsreg_map(EACH_INPUT(PARAMETER) EACH_OUTPUT(PARAMETER) const Scalars scalars, const Walk walk) {
+  const Arrays arrays = {EACH_INPUT(ARGUMENT) EACH_OUTPUT(ARGUMENT)};
+  constexpr Index per_block = THREADS * BATCHES * PACK;
+  const Index start = Index(blockIdx.x) * per_block, size = walk.size;
+  if (start + per_block <= size) {
+    process<PACK, BATCHES>(start + threadIdx.x * PACK, arrays, scalars, walk);
+  } else {
+    _Pragma("unroll 1") for (Index index = start + threadIdx.x; index < size; index += THREADS)
+      process<1, 1>(index, arrays, scalars, walk);
+  }
+}

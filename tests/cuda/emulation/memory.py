@@ -1,0 +1,32 @@
+"""Device memory that makes faults show: it starts as NaN and ends at a page that cannot be read."""
+
+import ctypes
+import mmap
+
+from .state import NotModelled
+
+LARGEST = 1 << 30
+_libc = ctypes.CDLL(None)
+_mappings = {}
+
+
+def _rounded_up(size, multiple):
+    return -(-size // multiple) * multiple
+
+
+def allocate(size):
+    if size > LARGEST:
+        raise NotModelled("arrays over 1 GiB")
+    padded = _rounded_up(size, 16)
+    usable = _rounded_up(padded, mmap.PAGESIZE)
+    mapping = mmap.mmap(-1, usable + mmap.PAGESIZE)
+    start = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+    _libc.mprotect(ctypes.c_void_p(start + usable), ctypes.c_size_t(mmap.PAGESIZE), 0)
+    ctypes.memset(start, 0xFF, usable)
+    address = start + usable - padded
+    _mappings[address] = mapping
+    return address
+
+
+def free(address):
+    _mappings.pop(address, None)
