@@ -56,6 +56,7 @@ family.declare(
     ],
     constraints=[axes_valid, epsilon_nonnegative, gain_and_bias_fit],
     infer=_promoted,
+    along="axes",
     gradient=True,
     samples=[
         Sample((3, 37), (37,), (37,)),

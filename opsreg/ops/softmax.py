@@ -18,6 +18,7 @@ for name, doc in {
         outputs=[Output("y", overwrites="x")],
         attributes=[Attribute("axis", "axis", -1, position="i0")],
         constraints=[axis_in_range()],
+        along="axis",
         gradient=True,
         samples=[
             Sample((7,)),

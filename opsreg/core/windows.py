@@ -1,0 +1,186 @@
+"""Where the windows of a convolution or a pooling lie, for declarations and kernels alike.
+
+Images are laid out (batch, channels, *spatial). A kernel gets its geometry with
+`Sliding.of(attributes).over(x.shape[2:], kernel_shape)`.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.errors import Mismatch
+from opsreg.core.spec import Dim, Shape
+
+STRIDES = Attribute("strides", "ints", (), "The step along each spatial axis; 1 unless given.")
+DILATIONS = Attribute("dilations", "ints", (), "The spacing of a window's taps; 1 unless given.")
+PADS = Attribute("pads", "ints", (), "The padding before each spatial axis, then after each.")
+AUTO_PAD = Attribute(
+    "auto_pad",
+    "str",
+    "NOTSET",
+    "SAME pads for ceil(size / stride) windows, with an odd element last (UPPER) or first (LOWER).",
+    choices=("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
+)
+WINDOW_ATTRIBUTES = (STRIDES, DILATIONS, PADS, AUTO_PAD)
+
+
+@attrs.frozen
+class WindowAxis:
+    """`count` windows of `kernel` taps along an axis of `size` elements.
+
+    Tap t of window w reads position `w * stride + t * dilation - before`. The last window may end
+    short of the padding `after`, or with ceil_mode beyond it.
+    """
+
+    size: int
+    kernel: int
+    count: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """The distance from the start of the first window to the end of the last."""
+        return (self.count - 1) * self.stride + _span(self.kernel, self.dilation)
+
+    def tap(self, tap: int) -> tuple[slice, slice]:
+        """The windows in which this tap is inside the image, and the positions that it reads."""
+        return self._inside(tap * self.dilation - self.before, self.stride, self.count)
+
+    def window(self, window: int) -> tuple[slice, slice]:
+        """The taps of this window that are inside the image, and the positions that they read."""
+        return self._inside(window * self.stride - self.before, self.dilation, self.kernel)
+
+    def _inside(self, start: int, step: int, count: int) -> tuple[slice, slice]:
+        first = max(0, _ceil_divide(-start, step))
+        stop = max(first, min(count, _ceil_divide(self.size - start, step)))
+        return slice(first, stop), slice(start + first * step, start + stop * step, step)
+
+
+Windows: TypeAlias = tuple[WindowAxis, ...]
+"""One for each spatial axis."""
+
+
+@attrs.frozen
+class Sliding:
+    """The attributes that place windows. The last two belong to transposed convolution."""
+
+    strides: tuple[int, ...] = ()
+    dilations: tuple[int, ...] = ()
+    pads: tuple[int, ...] = ()
+    auto_pad: str = "NOTSET"
+    ceil_mode: bool = False
+    output_padding: tuple[int, ...] = ()
+    output_shape: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, attributes: Mapping[str, Any]) -> "Sliding":
+        """From an op's attributes, which may include others."""
+        return cls(**{name: attributes[name] for name in attributes.keys() & _FIELDS})
+
+    def require_rank(self, rank: int) -> None:
+        """Every attribute must be in range, and suit `rank` spatial axes."""
+        for name, length, least in (
+            ("strides", rank, 1),
+            ("dilations", rank, 1),
+            ("pads", 2 * rank, 0),
+            ("output_padding", rank, 0),
+            ("output_shape", rank, 0),
+        ):
+            if values := getattr(self, name):
+                require_sizes(name, values, length, least)
+        if self.auto_pad != "NOTSET" and any(self.pads):
+            raise Mismatch("pads", f"none, since auto_pad is {self.auto_pad}", self.pads)
+
+    def over(self, image: Sequence[int], kernel: Sequence[int]) -> Windows:
+        """The windows that slide over an image of this spatial shape."""
+        return tuple(map(self._over, range(len(image)), image, kernel))
+
+    def onto(self, counts: Sequence[int], kernel: Sequence[int]) -> Windows:
+        """This many windows, over the image that a transposed convolution spreads them onto."""
+        return tuple(map(self._onto, range(len(counts)), counts, kernel))
+
+    def counts(self, image: Shape, kernel: Shape) -> Shape:
+        """How many windows `over` gives along each axis, where sizes may be named or unknown."""
+        return tuple(map(self._count, range(len(image)), image, kernel))
+
+    def image(self, counts: Shape, kernel: Shape) -> Shape:
+        """The shape of the image that `onto` gives, where sizes may be named or unknown."""
+        return self.output_shape or tuple(
+            self._onto(axis, count, taps).size
+            if isinstance(count, int) and isinstance(taps, int)
+            else None
+            for axis, (count, taps) in enumerate(zip(counts, kernel, strict=True))
+        )
+
+    @property
+    def _same(self) -> bool:
+        return self.auto_pad.startswith("SAME")
+
+    def _given(self, axis: int) -> tuple[int, int, int, int]:
+        """An axis's stride, dilation, and explicit padding before and after."""
+        before, after = self.pads[axis :: len(self.pads) // 2] if self.pads else (0, 0)
+        stride = self.strides[axis] if self.strides else 1
+        return stride, self.dilations[axis] if self.dilations else 1, before, after
+
+    def _split(self, padding: int) -> tuple[int, int]:
+        half = max(0, padding) // 2
+        rest = max(0, padding) - half
+        return (half, rest) if self.auto_pad == "SAME_UPPER" else (rest, half)
+
+    def _count(self, axis: int, size: Dim, kernel: Dim) -> Dim:
+        if isinstance(size, int) and isinstance(kernel, int):
+            return self._over(axis, size, kernel).count
+        stride, dilation, before, after = self._given(axis)
+        refilled = isinstance(kernel, int) and before + after + 1 == _span(kernel, dilation)
+        return size if stride == 1 and (self._same or refilled) else None
+
+    def _over(self, axis: int, size: int, kernel: int) -> WindowAxis:
+        stride, dilation, before, after = self._given(axis)
+        span = _span(kernel, dilation)
+        room = before + size + after - span
+        if self._same:
+            count = _ceil_divide(size, stride)
+            before, after = self._split((count - 1) * stride + span - size)
+        elif self.ceil_mode and self.auto_pad == "NOTSET":
+            count = _ceil_divide(room, stride) + 1
+            count -= (count - 1) * stride >= before + size  # it would start in the padding
+        else:
+            count = room // stride + 1
+        if count < 1 and size:
+            expected = f"size {span - before - after} or more on axis {axis + 2}, to hold a window"
+            raise Mismatch("x", expected, size)
+        return WindowAxis(size, kernel, max(0, count), stride, dilation, before, after)
+
+    def _onto(self, axis: int, count: int, kernel: int) -> WindowAxis:
+        stride, dilation, before, after = self._given(axis)
+        extra = self.output_padding[axis] if self.output_padding else 0
+        full = (count - 1) * stride + _span(kernel, dilation) + extra
+        size = full - before - after
+        if self.output_shape or self._same:
+            size = self.output_shape[axis] if self.output_shape else count * stride
+            before, after = self._split(full - size)
+        elif size < 1 and count:
+            expected = f"less than {full} in all on axis {axis + 2}, to leave an output"
+            raise Mismatch("pads", expected, self.pads)
+        return WindowAxis(max(0, size), kernel, count, stride, dilation, before, after)
+
+
+_FIELDS = frozenset(attrs.fields_dict(Sliding))
+
+
+def require_sizes(argument: str, values: Sequence[int], length: int, least: int) -> None:
+    if len(values) != length or any(value < least for value in values):
+        raise Mismatch(argument, f"{length} values, each {least} or more", tuple(values))
+
+
+def _span(kernel: int, dilation: int) -> int:
+    return (kernel - 1) * dilation + 1
+
+
+def _ceil_divide(a: int, b: int) -> int:
+    return -(-a // b)
