@@ -27,8 +27,8 @@ def command(text: str, family: str | None, as_json: bool) -> None:
         # A gradient op is named in its forward op's row, if that is there.
         names = {op.name for op in ops}
         rows = [
-            (op.name, op.family, op.gradient or "", summary(op))
+            (f"{op.name} {op.gradient or ''}", op.family, summary(op))
             for op in ops
             if op.gradient_of not in names
         ]
-        print_table(("Op", "Family", "Gradient", "Summary"), rows)
+        print_table(("Op and gradient", "Family", "Summary"), rows)

@@ -16,7 +16,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON i
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     table = Table(
-        *(Column(name, overflow="fold", no_wrap=name == columns[0]) for name in columns),
+        *(Column(name, overflow="fold") for name in columns),
         box=box.SIMPLE_HEAD,
         show_edge=False,
         pad_edge=False,
