@@ -1,4 +1,4 @@
-"""Fourier transforms, in float64. Windows depend on host inputs alone, so NumPy makes them."""
+"""Fourier transforms. Windows depend on host inputs alone, so NumPy makes them."""
 
 from typing import Any
 
@@ -6,13 +6,15 @@ import numpy as np
 
 from opsreg.core.dtypes import Array, DType
 
-from .support import in_float64, portable
+from .support import portable, widened
 
 
 def _as_numbers(xp: Any, x: Array) -> Array:
     """Real or complex numbers, from a last axis of 1 or 2."""
-    x = in_float64(x)
-    return (x if x.shape[-1] == 1 else xp.ascontiguousarray(x).view(np.complex128))[..., 0]
+    x = widened(x)
+    if x.shape[-1] == 2:
+        x = xp.ascontiguousarray(x).view(np.promote_types(x.dtype, np.complex64))
+    return x[..., 0]
 
 
 def _as_parts(xp: Any, z: Array) -> Array:
@@ -44,14 +46,14 @@ def stft(
     *,
     onesided: bool,
 ) -> Array:
-    z = _as_numbers(xp, x) if x.ndim == 3 else in_float64(x)
+    z = _as_numbers(xp, x) if x.ndim == 3 else widened(x)
     length = z.shape[1] if frame_length is None else frame_length.item()
     if window is not None:
         length = len(window)
     starts = xp.arange(0, z.shape[1] - length + 1, min(frame_step.item(), z.shape[1]))
     frames = z.take(starts[:, None] + xp.arange(length), axis=1)
     if window is not None:
-        frames *= in_float64(window)
+        frames = frames * widened(window)
     return _as_parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(frames))
 
 
