@@ -35,9 +35,7 @@ def converted(
         return x
     x = decoded(xp, x)
     if dtype in NARROW_INTEGERS:
-        limits = integer_limits(dtype)
-        low_bits = converted(xp, x, np.dtype(np.uint8)) & (limits.max - limits.min)
-        return xp.asarray(low_bits).view(dtype)
+        return xp.asarray(_integer_codes(xp, x, dtype)).view(dtype)
     if dtype in NARROW_FLOATS:
         x = x if x.dtype == FLOAT64 else _ready_to_round(xp, x)
         if name_of(dtype) == "float8_e8m0fnu":
@@ -82,6 +80,14 @@ def _truncated(xp: Any, x: Array, dtype: DType) -> Array:
     inside = xp.where(x > low, x, low)
     whole = xp.where(x < past_high, inside, x.dtype.type(0)).astype(dtype)
     return xp.where(x >= past_high, dtype.type(limits.max), whole)
+
+
+def _integer_codes(xp: Any, x: Array, dtype: DType) -> Array:
+    limits = integer_limits(dtype)
+    if x.dtype in FLOATS:
+        whole = converted(xp, x, np.dtype(np.int32))
+        x = whole * ((limits.min <= whole) & (whole <= limits.max))
+    return x.astype(np.uint8) & (limits.max - limits.min)
 
 
 def _ready_to_round(xp: Any, x: Array) -> Array:

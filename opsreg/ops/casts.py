@@ -51,10 +51,11 @@ family.declare(
     "cast",
     """x converted to another dtype, alike on every device.
 
-    A float result is rounded once, to nearest even. A float becomes an integer by truncation: NaN
-    gives 0, and a number out of range gives the nearest that fits 32 or 64 bits. Narrower integers
-    keep the low bits of that, as they do of any integer. Strings (dtype object) are written as the
-    shortest plain decimal that reads back the same, or as NaN, INF and -INF.
+    A float result is rounded once, to nearest even. An integer becomes a narrower one by keeping
+    its low bits. A float becomes an integer by truncation, and NaN gives 0. Out of range, it gives
+    the nearest integer of 32 or 64 bits, the low bits of that int32 for 8 or 16 bits, and 0 for 2
+    or 4 bits, as in ml_dtypes. Strings (dtype object) are written as the shortest plain decimal
+    that reads back the same, or as NaN, INF and -INF.
     """,
     inputs=[Input("x", _CASTABLE)],
     outputs=[Output("y", _CASTABLE)],
