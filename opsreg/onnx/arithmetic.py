@@ -1,11 +1,14 @@
 """ONNX's broadcasting arithmetic."""
 
 from functools import partial, reduce
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, compute_dtype
 from opsreg.core.errors import Mismatch
+from opsreg.core.rules import differ
 from opsreg.onnx.converters import OnnxNode, Value, converts
 from opsreg.ops.arithmetic import LARGEST_NUMERATOR
 
@@ -27,16 +30,14 @@ def operands(node: OnnxNode) -> tuple[Value, Value]:
 
 @converts(*_BINARY)
 def binary(node: OnnxNode) -> Value:
-    result: Value = node.emit(_BINARY[node.op_type], *operands(node))
-    return result
+    return node.emit(_BINARY[node.op_type], *operands(node))
 
 
 @converts("Mod")
 def modulo(node: OnnxNode) -> Value:
     if node["fmod"] not in (0, 1):
         raise Mismatch("fmod", "0 or 1", node["fmod"])
-    result: Value = node.emit("fmod" if node["fmod"] else "floormod", *node.inputs)
-    return result
+    return node.emit("fmod" if node["fmod"] else "floormod", *node.inputs)
 
 
 @converts("Pow")
@@ -75,20 +76,19 @@ def total(node: OnnxNode) -> Value:
 
 @converts("Clip")
 def clip(node: OnnxNode) -> Value:
+    """A missing bound is the dtype's own finite limit, so even then infinities are clipped."""
     x = node.inputs[0]
-    low, high = node.get("min", node.input(1)), node.get("max", node.input(2))
-    low, high = (_as_scalar(node, name, bound) for name, bound in (("min", low), ("max", high)))
-    if low is not None and high is not None:
-        return node.emit("clip", x, low, high)
-    if low is not None:
-        return node.emit("maximum", x, low)
-    return x if high is None else node.emit("minimum", x, high)
+    limits = (ml_dtypes.finfo if x.dtype in FLOATS else np.iinfo)(x.dtype)
+    low = _bound(node, "min", node.input(1), limits.min)
+    return node.emit("clip", x, low, _bound(node, "max", node.input(2), limits.max))
 
 
-def _as_scalar(node: OnnxNode, name: str, bound: Value | float | None) -> Value | float | None:
-    """Exporters write some bounds as vectors of one number."""
-    if not isinstance(bound, Value) or bound.rank == 0:
-        return bound
-    if any(isinstance(size, int) and size != 1 for size in bound.shape):
-        raise Mismatch(name, "one number", f"shape {bound.shape}")
-    return node.emit("reshape", bound, np.zeros(0, np.int64))
+def _bound(node: OnnxNode, name: str, given: Value | None, limit: Any) -> Value:
+    if given is None:
+        with np.errstate(over="ignore"):  # before opset 11, bounds were float32 attributes
+            return node.constant(node.get(name, limit), node.inputs[0].dtype)
+    if given.rank == 0:
+        return given
+    if any(differ(size, 1) for size in given.shape):
+        raise Mismatch(name, "one number", f"shape {given.shape}")
+    return node.emit("reshape", given, np.zeros(0, np.int64))  # some exporters write a vector

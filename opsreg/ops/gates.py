@@ -29,8 +29,8 @@ def clipped_linear(x: Expr, *, alpha: Operand = 0.2, beta: Operand = 0.5) -> Exp
 
 @family.elementwise(samples=[Sample((3, 7), threshold=1.5, bias=0.25)])
 def shrink(x: Expr, *, threshold: Operand = 0.5, bias: Operand = 0.0) -> Expr:
-    """x + bias below -threshold, x - bias above threshold, and 0 between them."""
-    return where(x < -threshold, x + bias, where(x <= threshold, 0, x - bias))
+    """x + bias below -threshold, x - bias above threshold, and otherwise 0, even for NaN."""
+    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
 
 
 def _gate(x: Expr, alpha: Operand) -> Expr:

@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from onnx import TensorProto
+from scipy import stats
+
+from opsreg import OpError, execute
+from tests.onnx.support import one_node, parse, run
+from tests.sample_data import assert_identical
+
+MANY = np.zeros(20_000, "f4")
+UNLIKELY = 1e-4
+
+
+@pytest.mark.parametrize(
+    ("op_type", "attributes", "distribution"),
+    [
+        ("RandomUniform", {"low": -2.0, "high": 3.0}, stats.uniform(-2, 5)),
+        ("RandomNormal", {"mean": 1.0, "scale": 4.0}, stats.norm(1, 4)),
+    ],
+)
+def test_distributions(op_type, attributes, distribution):
+    (y,) = run(one_node(op_type, shape=[len(MANY)], seed=3.0, **attributes))
+    like = one_node(f"{op_type}Like", MANY, seed=0.5, dtype=TensorProto.DOUBLE, **attributes)
+    (z,) = run(like, MANY)
+    assert (y.dtype, z.dtype, y.shape, z.shape) == ("f4", "f8", MANY.shape, MANY.shape)
+    assert min(stats.kstest(each, distribution.cdf).pvalue for each in (y, z)) > UNLIKELY
+
+
+@pytest.mark.parametrize("op", ["random_uniform", "random_normal"])
+def test_only_a_seed_repeats_a_result(op):
+    assert_identical(execute(op, [8], seed=-1), execute(op, [8], seed=-1))
+    assert (execute(op, [8], seed=1) != execute(op, [8], seed=2)).any()
+    assert (execute(op, [8]) != execute(op, [8])).any()
+
+
+def test_a_model_neither_folds_nor_merges_random_nodes():
+    model = parse("""g () => (float[8] y) {
+        a = RandomNormal<shape=[8]>()
+        b = RandomNormal<shape=[8]>()
+        y = Sub(a, b)
+    }""")
+    assert run(model)[0].any()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_uniform_numbers_are_not_rounded_up_to_high(dtype):
+    y = execute("random_uniform", [len(MANY)], low=1, high=2, dtype=dtype, seed=0).astype("f4")
+    assert y.min() >= 1 and y.max() < 2
+
+
+def test_bernoulli_gives_one_with_probability_p():
+    p = MANY[:, None] + np.array([0, 0.2, 1], "f4")
+    (y,) = run(one_node("Bernoulli", p, seed=1.0, dtype=TensorProto.BOOL), p)
+    never, some, always = y.sum(axis=0).tolist()
+    assert (y.dtype, never, always) == (bool, 0, len(p))
+    assert stats.binomtest(some, len(p), 0.2).pvalue > UNLIKELY
+
+
+def test_multinomial_follows_the_softmax():
+    odds = np.array([[0, 1, 2, 0, 5, 0], [3, 0, 0, 1, 1, 3]]) / 8
+    with np.errstate(divide="ignore"):
+        logits = np.log(odds) + 1000
+    (y,) = run(one_node("Multinomial", logits, sample_size=len(MANY), seed=1.0), logits)
+    for row, expected in zip(y, odds * len(MANY), strict=True):
+        counts, possible = np.bincount(row, minlength=6), expected > 0
+        assert not counts[~possible].any()
+        assert stats.chisquare(counts[possible], expected[possible]).pvalue > UNLIKELY
+    with pytest.raises(OpError, match="logits"):
+        execute("multinomial", np.array([[0, np.nan]]))
+
+
+def test_dropout_in_training():
+    inputs = MANY + 3, np.array(0.25, "f4"), np.array(True)
+    y, mask = run(one_node("Dropout", *inputs, outputs=2, seed=5), *inputs)
+    assert_identical(y, np.where(mask, 4, 0).astype("f4"))
+    assert stats.binomtest(int(mask.sum()), len(MANY), 0.75).pvalue > UNLIKELY
+
+
+@pytest.mark.parametrize("constants", [(), (2,)])
+def test_dropout_ignores_its_ratio_outside_training(constants):
+    inputs = np.arange(3, dtype="f4"), np.array(1, "f4"), np.array(False)
+    y, mask = run(one_node("Dropout", *inputs, outputs=2, constants=constants), *inputs)
+    assert_identical(y, inputs[0])
+    assert mask.tolist() == [True] * 3
+
+
+@pytest.mark.parametrize(("opset", "dtype"), [(7, "float32"), (10, "bool")])
+def test_the_mask_of_old_opsets(opset, dtype):
+    x = np.arange(3, dtype="f4")
+    _, mask = run(one_node("Dropout", x, outputs=2, opset=opset), x)
+    assert_identical(mask, np.ones(3, dtype))
