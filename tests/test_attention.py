@@ -50,7 +50,8 @@ def test_attention_matches_onnxruntime(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_windows_and_padding_follow_the_definition(seed, monkeypatch):
-    monkeypatch.setattr(kernels, "BLOCK", 100)  # several blocks of queries
+    monkeypatch.setitem(kernels.SCORES_AT_ONCE, "numpy", 1)
+    monkeypatch.setattr(kernels, "FEWEST_QUERIES", 2)
     draw = Draw(seed)
     q, k, v = draw.normal(2, 4, 5, 3), draw.normal(2, 2, 6, 3), draw.normal(2, 2, 6, 2)
     lengths, mask = draw.integers(0, 6, 2), draw.normal(5, 6) > -1
@@ -72,6 +73,12 @@ def test_a_mask_of_one_key_broadcasts_until_short_masks_are_padded(opset, expect
     q, k, v = np.ones((1, 1, 1, 1), "f4"), np.ones((1, 1, 2, 1), "f4"), np.float32([[[[1], [3]]]])
     inputs = q, k, v, np.ones((1, 1), bool)
     assert run(one_node("Attention", *inputs, opset=opset), *inputs)[0].item() == expected
+
+
+def test_long_causal_attention_with_a_past_matches_onnxruntime():
+    q, k, v, *past = Draw(0).normal(5, 2, 4, 300, 4)
+    options = {"opset": 23, "outputs": 3, "is_causal": 1, "atol": 1e-5}
+    assert_matches_onnxruntime("Attention", q, k, v, None, *past, **options)
 
 
 def test_a_lone_causal_query_sees_only_the_first_new_key():

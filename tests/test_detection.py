@@ -48,7 +48,7 @@ def test_max_roi_pool_matches_onnxruntime(seed):
 @pytest.mark.parametrize("seed", range(20))
 def test_non_max_suppression_matches_onnxruntime(seed):
     draw = Draw(seed)
-    count = draw.integers(1, 30)
+    count = draw.integers(1, draw.one_of(30, 400))
     assert_matches_onnxruntime(
         "NonMaxSuppression",
         draw.uniform(0, 1, 2, count, 4),

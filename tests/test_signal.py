@@ -10,15 +10,16 @@ from tests.onnx.support import assert_matches_onnxruntime, one_node, run
 @pytest.mark.parametrize("seed", range(25))
 def test_dft_matches_onnxruntime(seed):
     draw = Draw(seed)
-    # ONNX Runtime can crash on a one-sided inverse, which a round trip checks below.
-    inverse, onesided = draw.one_of((0, 0), (0, 1), (1, 0))
-    signals = draw.integers(2, 3)
-    x = draw.normal(*draw.integers(2, 8, signals), 1 if onesided else draw.integers(1, 2))
+    inverse, onesided, signals = draw.flag(), draw.flag(), draw.integers(2, 3)
+    x = draw.normal(*draw.integers(2, 8, signals), 1 + (inverse if onesided else draw.flag()))
     axis = draw.one_of(1, signals - 1, -2)
-    length = draw.maybe(np.array(draw.integers(2, 9)))
+    # ONNX Runtime's one-sided inverse misreads a spectrum with more bins than the length needs.
+    shortest = 2 * x.shape[axis] - 2 if inverse and onesided else 2
+    length = draw.maybe(np.array(shortest + draw.integers(0, 7)))
     options = {"inverse": inverse, "onesided": onesided, "atol": 1e-4}
     assert_matches_onnxruntime("DFT", x, length, opset=17, axis=axis, **options)
-    assert_matches_onnxruntime("DFT", x, length, draw.maybe(np.array(axis)), opset=20, **options)
+    rest = draw.one_of([], [np.array(axis)])
+    assert_matches_onnxruntime("DFT", x, length, *rest, opset=20, **options)
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -42,7 +43,8 @@ def test_stft_of_a_complex_signal_follows_the_definition():
 def test_the_onesided_inverse_undoes_the_onesided_transform(length):
     x = Draw(0).normal(length, 3, 1)
     spectrum = execute("dft", x, axis=0, onesided=True)
-    assert_allclose(execute("dft", spectrum, length, 0, onesided=True, inverse=True), x, atol=1e-6)
+    for bins in (spectrum, np.concatenate([spectrum, spectrum])):  # surplus bins go unused
+        assert_allclose(execute("dft", bins, length, 0, onesided=True, inverse=True), x, atol=1e-6)
 
 
 @pytest.mark.parametrize("periodic", [0, 1])

@@ -1,6 +1,5 @@
 """Attention, a block of queries at a time, so that its memory does not grow as length squared."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,10 @@ from opsreg.core.dtypes import Array, compute_dtype
 from .support import portable, widened
 from .transfers import checked_on_host
 
-BLOCK = 2**23
-"""About how many scores are held at once."""
+SCORES_AT_ONCE = {"numpy": 2**19, "cupy": 2**26}
+"""Few enough to stay in a CPU's cache, and enough to fill a GPU."""
+FEWEST_QUERIES = 64
+"""A smaller block would make the products slow."""
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -98,12 +99,13 @@ def _attend(
     if mask is not None:
         _apply_mask(xp, scores, mask)
     if padding is not None:
-        _hide(xp, scores, padding)
+        _hide(xp, scores, padding[..., : scores.shape[-1]])
     _apply_window(xp, scores, own, *window)
     kept = scores.copy() if wanted == "mask" else kept
     total = _exponentiate(xp, scores)
-    scores /= total
-    return _grouped_product(xp, scores, v), scores if wanted == "softmax" else kept
+    y = _grouped_product(xp, scores, v)
+    y /= total
+    return y, scores / total if wanted == "softmax" else kept
 
 
 def _joined(xp: Any, blocks: tuple[Array, ...]) -> Array:
@@ -138,22 +140,25 @@ def attention(
     q, k, v = (x.astype(dtype, copy=False) for x in (split_heads(q, q_heads), all_keys, all_values))
     (batch, heads, queries, size), keys = q.shape, k.shape[2]
     q = q * (max(size, 1) ** -0.5 if scale is None else scale)
-    own = xp.arange(queries)[:, None] + (0 if past_key is None else past_key.shape[2])
-    padding = None
+    offset = 0 if past_key is None else past_key.shape[2]
+    own, padding = xp.arange(offset, offset + queries)[:, None], None
     if key_lengths is not None:
-        checked_on_host(xp, "key_lengths", key_lengths, keys)
+        offset = checked_on_host(xp, "key_lengths", key_lengths, keys).max(initial=0) - queries
         ends = key_lengths.astype(np.int64).reshape(batch, 1, 1, 1)
         own, padding = own + ends - queries, xp.arange(keys) >= ends
         v = xp.where(padding.swapaxes(2, 3), 0, v)  # the unused part of a cache may hold anything
     if mask is not None:
         mask = _full_mask(xp, mask, queries, keys, pad_mask)
     window = left_window, 0 if causal else right_window
-    step = math.ceil(BLOCK / max(1, batch * heads * keys))
+    step = max(FEWEST_QUERIES, SCORES_AT_ONCE[xp.__name__] // max(1, batch * heads * keys))
     blocks = []
     for start in range(0, max(queries, 1), step):
         rows = np.s_[..., start : start + step, :]
-        part = None if mask is None else mask[rows]
-        blocks.append(_attend(xp, q[rows], k, v, part, padding, own[rows], window, softcap, scores))
+        # No query of the block sees past the last one's own key, so later keys need no work.
+        end = max(0, offset + start + step) if causal and not scores else keys
+        seen = k[:, :, :end], v[:, :, :end]
+        masks = None if mask is None else mask[rows][..., :end], padding
+        blocks.append(_attend(xp, q[rows], *seen, *masks, own[rows], window, softcap, scores))
     results, kept = zip(*blocks, strict=True)
     y = merge_heads(_joined(xp, results)) if packed else _joined(xp, results)
     if scores:

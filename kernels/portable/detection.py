@@ -16,6 +16,8 @@ from .transfers import checked_on_host, on_host
 MOST_SAMPLES = 2**24
 BLOCK = 2**20
 """About how many numbers are sampled at once."""
+CANDIDATES = 128
+"""How many boxes are compared with each other at once."""
 
 
 def _scaled_corners(rois: Array, spatial_scale: float) -> Array:
@@ -126,18 +128,29 @@ def max_roi_pool(
     return y
 
 
+def _clashes(a: Array, b: Array, iou_threshold: float) -> Array:
+    """Whether each box of a overlaps each of b too much. Rows are y1, x1, y2, x2 and the area."""
+    a, b = a[:, :, None], b[:, None]
+    height, width = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
+    shared = height * width
+    return shared / (a[4] + b[4] - shared) > iou_threshold
+
+
 def _survivors(edges: Array, ranked: Array, limit: int, iou_threshold: float) -> list[int]:
-    """Greedy selection. The rows of `edges` are two lower edges, two upper edges and the area."""
+    """Greedy selection, a few candidates at a time, so that those never reached cost nothing."""
     chosen: list[int] = []
-    edges = edges[:, ranked]
-    while len(ranked) and len(chosen) < limit:
-        chosen.append(ranked[0])
-        best, rest = edges[:, :1], edges[:, 1:]
-        sides = np.minimum(best[2:4], rest[2:4]) - np.maximum(best[:2], rest[:2])
-        shared = np.maximum(sides, 0).prod(axis=0)
-        kept = ~(shared / (best[4] + rest[4] - shared) > iou_threshold)
-        ranked, edges = ranked[1:][kept], rest.compress(kept, axis=1)
-    return chosen
+    for start in range(0, len(ranked), CANDIDATES):
+        if len(chosen) >= limit:
+            break
+        block = ranked[start : start + CANDIDATES]
+        beaten = _clashes(edges.take(chosen, axis=1), edges.take(block, axis=1), iou_threshold)
+        block = block[~beaten.any(axis=0)]
+        own, dropped = edges.take(block, axis=1), np.zeros(len(block), bool)
+        for index, clashes in enumerate(_clashes(own, own, iou_threshold)):
+            if not dropped[index]:
+                chosen.append(block[index])
+                dropped |= clashes
+    return chosen[:limit]
 
 
 @portable()
