@@ -15,7 +15,7 @@ from opsreg.ops.arithmetic import LARGEST_NUMERATOR
 _BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 
 
-def with_trailing_axes(node: OnnxNode, x: Value, count: int) -> Value:
+def with_trailing_axes(node: OnnxNode, x: Value, count: int) -> Any:
     return node.emit("expand_dims", x, list(range(x.rank, x.rank + count))) if count > 0 else x
 
 
@@ -29,19 +29,19 @@ def operands(node: OnnxNode) -> tuple[Value, Value]:
 
 
 @converts(*_BINARY)
-def binary(node: OnnxNode) -> Value:
+def binary(node: OnnxNode) -> Any:
     return node.emit(_BINARY[node.op_type], *operands(node))
 
 
 @converts("Mod")
-def modulo(node: OnnxNode) -> Value:
+def modulo(node: OnnxNode) -> Any:
     if node["fmod"] not in (0, 1):
         raise Mismatch("fmod", "0 or 1", node["fmod"])
     return node.emit("fmod" if node["fmod"] else "floormod", *node.inputs)
 
 
 @converts("Pow")
-def power(node: OnnxNode) -> Value:
+def power(node: OnnxNode) -> Any:
     x, y = operands(node)
     if x.dtype in FLOATS and y.is_constant and y.contents.size == 1 and y.rank <= x.rank:
         exponent = float(y.contents.item())
@@ -55,13 +55,13 @@ def power(node: OnnxNode) -> Value:
 
 
 @converts("Max", "Min")
-def extreme(node: OnnxNode) -> Value:
+def extreme(node: OnnxNode) -> Any:
     op = "maximum" if node.op_type == "Max" else "minimum"
     return reduce(partial(node.emit, op), node.inputs)
 
 
 @converts("Sum", "Mean")
-def total(node: OnnxNode) -> Value:
+def total(node: OnnxNode) -> Any:
     terms, dtype = list(node.inputs), node.inputs[0].dtype
     is_mean = node.op_type == "Mean"
     # One wide term widens every sum after it, so that 16-bit floats are rounded once.
@@ -75,7 +75,7 @@ def total(node: OnnxNode) -> Value:
 
 
 @converts("Clip")
-def clip(node: OnnxNode) -> Value:
+def clip(node: OnnxNode) -> Any:
     """A missing bound is the dtype's own finite limit, so even then infinities are clipped."""
     x = node.inputs[0]
     limits = (ml_dtypes.finfo if x.dtype in FLOATS else np.iinfo)(x.dtype)
@@ -83,7 +83,7 @@ def clip(node: OnnxNode) -> Value:
     return node.emit("clip", x, low, _bound(node, "max", node.input(2), limits.max))
 
 
-def _bound(node: OnnxNode, name: str, given: Value | None, limit: Any) -> Value:
+def _bound(node: OnnxNode, name: str, given: Value | None, limit: Any) -> Any:
     if given is None:
         with np.errstate(over="ignore"):  # before opset 11, bounds were float32 attributes
             return node.constant(node.get(name, limit), node.inputs[0].dtype)

@@ -1,6 +1,8 @@
 """ONNX's activations with parameters of their own, and its gated units."""
 
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from typing import Any
+
+from opsreg.onnx.converters import OnnxNode, converts, maps
 from opsreg.onnx.unary import through_floats
 
 maps("Selu", "scaled_elu", alpha="alpha", gamma="gamma")
@@ -11,5 +13,5 @@ maps("GeGLU", "geglu", approximate="approximate")
 
 
 @converts("Shrink")
-def shrink(node: OnnxNode) -> Value:
+def shrink(node: OnnxNode) -> Any:
     return through_floats(node, "shrink", threshold=node["lambd"], bias=node["bias"])

@@ -1,8 +1,10 @@
 """ONNX's comparisons, selection, and logic on booleans and on bits."""
 
+from typing import Any
+
 from opsreg.core.errors import Mismatch
 from opsreg.onnx.arithmetic import operands
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 _BINARY = {
     "Equal": "equals",
@@ -27,12 +29,12 @@ maps("Where", "select")
 
 
 @converts(*_BINARY)
-def binary(node: OnnxNode) -> Value:
+def binary(node: OnnxNode) -> Any:
     return node.emit(_BINARY[node.op_type], *operands(node))
 
 
 @converts("BitShift")
-def shift(node: OnnxNode) -> Value:
+def shift(node: OnnxNode) -> Any:
     if node["direction"] not in _SHIFTS:
         raise Mismatch("direction", "LEFT or RIGHT", repr(node["direction"]))
     return node.emit(_SHIFTS[node["direction"]], *node.inputs)

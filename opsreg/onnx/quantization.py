@@ -1,7 +1,9 @@
 """ONNX's linear quantization."""
 
+from typing import Any
+
 from opsreg.core.dtypes import FLOAT32
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("DynamicQuantizeLinear", "dynamic_quantize_linear")
 
@@ -12,7 +14,7 @@ def _shared_attributes(node: OnnxNode) -> dict[str, int | None]:
 
 
 @converts("QuantizeLinear")
-def quantize(node: OnnxNode) -> Value:
+def quantize(node: OnnxNode) -> Any:
     # Only from opset 23 does a 16-bit scale ask for a 16-bit division.
     precision = FLOAT32 if node.opset < 23 else node["precision"] or None
     return node.emit(
@@ -25,5 +27,5 @@ def quantize(node: OnnxNode) -> Value:
 
 
 @converts("DequantizeLinear")
-def dequantize(node: OnnxNode) -> Value:
+def dequantize(node: OnnxNode) -> Any:
     return node.emit("dequantize_linear", *node.inputs, **_shared_attributes(node))

@@ -1,15 +1,17 @@
 """ONNX's products of 8-bit codes."""
 
+from typing import Any
+
 from opsreg.core.expectations import expect_shape
 from opsreg.core.spec import TensorSpec
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("MatMulInteger", "matmul_integer")
 maps("QLinearMatMul", "quantized_matmul")
 
 
 @converts("ConvInteger", "QLinearConv")
-def convolution(node: OnnxNode) -> Value:
+def convolution(node: OnnxNode) -> Any:
     op, position = ("conv_integer", 1) if node.op_type == "ConvInteger" else ("quantized_conv", 3)
     attributes, weights = dict(node.attributes), node.inputs[position]
     if kernel_shape := attributes.pop("kernel_shape", None):

@@ -1,10 +1,10 @@
 """ONNX's random operators."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from opsreg.onnx.converters import OnnxNode, Value, converts
+from opsreg.onnx.converters import OnnxNode, converts
 
 _DISTRIBUTIONS = {
     "RandomUniform": ("random_uniform", ("low", "high")),
@@ -21,7 +21,7 @@ def _seed(node: OnnxNode) -> int | None:
 
 
 @converts(*_DISTRIBUTIONS, *(f"{op_type}Like" for op_type in _DISTRIBUTIONS))
-def distribution(node: OnnxNode) -> Value:
+def distribution(node: OnnxNode) -> Any:
     op, parameters = _DISTRIBUTIONS[node.op_type.removesuffix("Like")]
     like = node.input(0)
     return node.emit(
@@ -34,18 +34,18 @@ def distribution(node: OnnxNode) -> Value:
 
 
 @converts("Bernoulli")
-def bernoulli(node: OnnxNode) -> Value:
+def bernoulli(node: OnnxNode) -> Any:
     return node.emit("bernoulli", *node.inputs, dtype=node["dtype"], seed=_seed(node))
 
 
 @converts("Multinomial")
-def multinomial(node: OnnxNode) -> Value:
+def multinomial(node: OnnxNode) -> Any:
     size, dtype = node["sample_size"], node["dtype"]
     return node.emit("multinomial", *node.inputs, sample_size=size, dtype=dtype, seed=_seed(node))
 
 
 @converts("Dropout", since=7)
-def dropout(node: OnnxNode) -> Sequence[Value]:
+def dropout(node: OnnxNode) -> Any:
     x, training = node.inputs[0], node.input(2)
     if training is not None and not (training.is_constant and not training.contents.any()):
         return node.emit("dropout", *node.inputs, seed=_seed(node))

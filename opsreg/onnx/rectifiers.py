@@ -1,9 +1,11 @@
 """ONNX's Relu and its relatives."""
 
+from typing import Any
+
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.rules import require_broadcast_to
 from opsreg.onnx.arithmetic import with_trailing_axes
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("LeakyRelu", "lrelu", alpha="alpha")
 maps("Elu", "elu", alpha="alpha")
@@ -12,13 +14,13 @@ maps("HardSwish", "hardswish")
 
 
 @converts("Relu")
-def relu(node: OnnxNode) -> Value:
+def relu(node: OnnxNode) -> Any:
     (x,) = node.inputs
     return node.emit("relu", x) if x.dtype in FLOATS else node.emit("maximum", x, 0)
 
 
 @converts("PRelu")
-def prelu(node: OnnxNode) -> Value:
+def prelu(node: OnnxNode) -> Any:
     x, slope = node.inputs
     if node.opset < 7 and slope.rank == 1:  # there was a slope for each channel
         slope = with_trailing_axes(node, slope, x.rank - 2)
@@ -29,7 +31,7 @@ def prelu(node: OnnxNode) -> Value:
 
 
 @converts("ThresholdedRelu")
-def thresholded_relu(node: OnnxNode) -> Value:
+def thresholded_relu(node: OnnxNode) -> Any:
     """ONNX gives 0 for NaN, which `thresholdedrelu` passes on."""
     (x,) = node.inputs
     return node.emit("select", node.emit("greater", x, node["alpha"]), x, 0.0)

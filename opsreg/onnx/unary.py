@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsreg.core.dtypes import FLOAT64, FLOATS
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 for op_type in (
     *("Abs", "Neg", "Sign", "Reciprocal", "Sqrt", "Floor", "Ceil"),
@@ -16,7 +16,7 @@ for op_type in (
 maps("Round", "rint")
 
 
-def through_floats(node: OnnxNode, op: str, **attributes: Any) -> Value:
+def through_floats(node: OnnxNode, op: str, **attributes: Any) -> Any:
     """An op of floats, for an operator that also takes integers and truncates its result."""
     (x,) = node.inputs
     if x.dtype in FLOATS:
@@ -26,5 +26,5 @@ def through_floats(node: OnnxNode, op: str, **attributes: Any) -> Value:
 
 
 @converts("Erf")
-def erf(node: OnnxNode) -> Value:
+def erf(node: OnnxNode) -> Any:
     return through_floats(node, "erf")
