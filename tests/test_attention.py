@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from opsreg.kernels.portable import attention as kernels
 
 from opsreg import OpError, execute
-from opsreg.kernels.portable import attention as kernels
 from tests.draws import Draw
 from tests.onnx.support import assert_matches_onnxruntime, one_node, run
 

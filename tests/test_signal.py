@@ -13,9 +13,8 @@ def test_dft_matches_onnxruntime(seed):
     inverse, onesided, signals = draw.flag(), draw.flag(), draw.integers(2, 3)
     x = draw.normal(*draw.integers(2, 8, signals), 1 + (inverse if onesided else draw.flag()))
     axis = draw.one_of(1, signals - 1, -2)
-    # ONNX Runtime's one-sided inverse misreads a spectrum with more bins than the length needs.
-    shortest = 2 * x.shape[axis] - 2 if inverse and onesided else 2
-    length = draw.maybe(np.array(shortest + draw.integers(0, 7)))
+    # ONNX Runtime's one-sided inverse is wrong for some lengths, so the definition checks those.
+    length = None if inverse and onesided else draw.maybe(np.array(draw.integers(2, 9)))
     options = {"inverse": inverse, "onesided": onesided, "atol": 1e-4}
     assert_matches_onnxruntime("DFT", x, length, opset=17, axis=axis, **options)
     rest = draw.one_of([], [np.array(axis)])
@@ -43,8 +42,17 @@ def test_stft_of_a_complex_signal_follows_the_definition():
 def test_the_onesided_inverse_undoes_the_onesided_transform(length):
     x = Draw(0).normal(length, 3, 1)
     spectrum = execute("dft", x, axis=0, onesided=True)
-    for bins in (spectrum, np.concatenate([spectrum, spectrum])):  # surplus bins go unused
-        assert_allclose(execute("dft", bins, length, 0, onesided=True, inverse=True), x, atol=1e-6)
+    assert_allclose(execute("dft", spectrum, length, 0, onesided=True, inverse=True), x, atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [1, 5, 6, 12, 13, 16])
+def test_the_onesided_inverse_cuts_or_pads_the_spectrum(length):
+    x = Draw(0).normal(7, 2).astype(np.float64)
+    k = np.arange(min(7, length // 2 + 1))
+    mirrored = np.where(2 * k % length, 2, 1) * (x @ [1, 1j])[k]
+    expected = (np.exp(2j * np.pi * np.outer(range(length), k) / length) @ mirrored).real / length
+    y = execute("dft", x, length, onesided=True, inverse=True)
+    assert_allclose(y[:, 0], expected, atol=1e-14)
 
 
 @pytest.mark.parametrize("periodic", [0, 1])

@@ -131,7 +131,8 @@ def _frame_length(x: TensorSpec, window: TensorSpec | None, given: TensorSpec | 
 
 def frame_fits(x: TensorSpec, window: TensorSpec | None, frame_length: TensorSpec | None) -> None:
     """The window is as long as a frame, which is not empty and no longer than the signal."""
-    expect_shape("window", window, (frame_length and known_number(frame_length),), "frame_length")
+    stated = None if frame_length is None else known_number(frame_length)
+    expect_shape("window", window, (stated,), "frame_length")
     length, total = _frame_length(x, window, frame_length), x.shape[1]
     if length == 0 or (isinstance(length, int) and isinstance(total, int) and length > total):
         raise Mismatch("frame_length", f"1 to {total}, the length of the signal", length)
