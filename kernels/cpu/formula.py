@@ -1,9 +1,6 @@
 """Any formula as one vector loop, with the sums that a broadcast input's gradient needs."""
 
-import enum
-import operator
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,28 +11,14 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 
 from ..common.elementwise import Elementwise, Operand
 from ..common.layout import loops_over
-from .arithmetic import computed
-from .blocks import UNROLL, Memory, blocks, narrow_lanes, stored_as
+from .blocks import Memory, stored_as
 from .code import F64, POINTER, Code, Value, Variable
 from .jit import host_is_supported, kernel_address
 from .pool import MOST_CHUNKS, Job, chunk_units
+from .rows import Access, Step, emit_row, loop_words, row_pointers
 from .scheduler import MOST_ARRAYS
 
 CACHED_LAYOUTS = 64
-
-
-class Step(enum.Enum):
-    """How an operand moves along the innermost loop."""
-
-    ADJACENT = enum.auto()
-    STILL = enum.auto()
-    STRIDED = enum.auto()
-
-
-class Access(NamedTuple):
-    dtype: DType
-    step: Step
-    is_sum: bool
 
 
 def bind(call: Call, device: Device) -> Runner | None:
@@ -110,7 +93,7 @@ class _Runner:
         )
         address = kernel_address(_emit, task.expressions, accesses, len(task.scalars), task.dtype)
         parameters = [*map(float, task.scalars), self._chunk, *(each.size for each in operands)]
-        parameters += [len(loops), *(word for loop in loops for word in (loop.size, *loop.strides))]
+        parameters += loop_words(loops)
         return Job(address, task.size, self._chunk, parameters, task.size)
 
 
@@ -147,53 +130,12 @@ def _emit(
         memories = [
             Memory(pointer.offset(column.value * stride), access.dtype, _gap(access, stride))
             for pointer, access, stride in zip(
-                _row_pointers(code, bases, loops, row.value), accesses, strides, strict=True
+                row_pointers(code, bases, loops, row.value), accesses, strides, strict=True
             )
         ]
-        _emit_row(expressions, scalars, accesses, memories, count, dtype)
+        emit_row(expressions, scalars, accesses, memories, count, dtype)
         row.value, column.value, left.value = row.value + 1, code.constant(0), left.value - count
 
 
 def _gap(access: Access, stride: Value) -> Value | None:
     return stride if access.step is Step.STRIDED else None
-
-
-def _row_pointers(code: Code, bases: Sequence[Value], loops: Value, row: Value) -> list[Value]:
-    """Where each operand's part of a row starts, from the outer loops' sizes and strides."""
-    pointers, rest = [Variable(base) for base in bases], Variable(row)
-    for level in code.range(1, loops.word(0)):
-        loop = loops.offset((1 + level * (1 + len(bases))) * 8)
-        index = rest.value % loop.word(0)
-        rest.value //= loop.word(0)
-        for position, pointer in enumerate(pointers):
-            pointer.value = pointer.value.offset(index * loop.word(1 + position))
-    return [pointer.value for pointer in pointers]
-
-
-def _emit_row(
-    expressions: Sequence[Expr],
-    scalars: Sequence[Value],
-    accesses: Sequence[Access],
-    memories: Sequence[Memory],
-    count: Value,
-    dtype: DType,
-) -> None:
-    code, first_output = count.code, len(accesses) - len(expressions)
-    inputs, outputs = range(first_output), range(first_output, len(accesses))
-    still = [i for i, access in enumerate(accesses) if access.step is Step.STILL]
-    constants = {i: memories[i].first() for i in still if i in inputs}
-    lanes = narrow_lanes(dtype)
-    totals = {i: Variable(code.constant(0, F64).splat(lanes)) for i in still if i in outputs}
-    is_strided = any(access.step is Step.STRIDED for access in accesses)
-    for block in blocks(code, count, dtype, unroll=1 if is_strided else UNROLL):
-        values = [constants[i] if i in constants else block.load(memories[i]) for i in inputs]
-        results = computed(expressions, [value.to(stored_as(dtype)) for value in values], scalars)
-        for i, result in zip(outputs, results, strict=True):
-            if i in totals:
-                totals[i].value += block.inside(result, 0).fold(operator.add, lanes).to(F64)
-            elif accesses[i].is_sum:
-                block.add_to(memories[i], result)
-            else:
-                block.store(memories[i], result)
-    for i, total in totals.items():
-        memories[i].pointer.store(memories[i].first() + total.value.fold(operator.add, 1).lane(0))

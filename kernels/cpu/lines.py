@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import attrs
-import numpy as np
 
-from opsreg.core.dtypes import Array, DType
+from opsreg.core.dtypes import DType
 
 from ..common.lines import Lines
 from .blocks import UNROLL, Block, Memory, blocks, narrow_lanes, stored_as
@@ -157,15 +156,3 @@ def _emit(
         origin = unit // strips * length * inner + column
         for across in blocks(code, (inner - column).at_most(STRIP), dtype, UNROLL // 2):
             body(Line(code, dtype, length, origin, inner, across), frame)
-
-
-def c_ordered(out: Array | None, shape: tuple[int, ...], dtype: DType) -> Array:
-    """`out` if a kernel can write straight into it, else a new array."""
-    return out if out is not None and out.flags.c_contiguous else np.empty(shape, dtype)
-
-
-def delivered(result: Array, out: Array | None) -> Array:
-    if out is None or out is result:
-        return result
-    out[...] = result
-    return out

@@ -10,12 +10,12 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 
-from ..common.lines import LineParameter, Lines, layer_norm_parameters
+from ..common.lines import LineParameter, Lines, c_ordered, delivered, layer_norm_parameters
 from ..portable.support import sum_to_shape
 from .blocks import Memory
 from .code import F64, Value
 from .jit import host_is_supported
-from .lines import Frame, Line, Place, c_ordered, delivered, line_job
+from .lines import Frame, Line, Place, line_job
 from .pool import MOST_CHUNKS
 
 
@@ -87,7 +87,7 @@ def _bind_forward(call: Call, device: Device) -> Runner | None:
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         out = outs[0] if outs else None
-        y = c_ordered(out, shape, dtype)
+        y = c_ordered(np, out, shape, dtype)
         shared = [each.spread(np, inputs[i]) for i, each in enumerate(parameters, 1)]
         job.run((np.ascontiguousarray(inputs[0]), *shared, y))
         return (delivered(y, out),)
@@ -120,7 +120,7 @@ def _bind_backward(call: Call, device: Device) -> Runner | None:
         ]
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        dx = c_ordered(outs[0] if outs else None, x.shape, x.dtype)
+        dx = c_ordered(np, outs[0] if outs else None, x.shape, x.dtype)
         sums = np.zeros((chunks, 2, lines.length))
         data, upstream = np.ascontiguousarray(inputs[0]), np.ascontiguousarray(inputs[3])
         job.run((data, parameters[0].spread(np, inputs[1]), upstream, dx, sums))

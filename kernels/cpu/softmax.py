@@ -11,11 +11,11 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 
-from ..common.lines import Lines
+from ..common.lines import Lines, c_ordered, delivered
 from .arithmetic import applied
 from .code import Value
 from .jit import host_is_supported
-from .lines import Body, Frame, Line, Place, c_ordered, delivered, line_job
+from .lines import Body, Frame, Line, Place, line_job
 
 
 def _exp(shifted: Value) -> Value:
@@ -90,7 +90,7 @@ def _bind(body: Body, call: Call, device: Device) -> Runner | None:
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         out = outs[0] if outs else None
-        result = c_ordered(out, shape, dtype)
+        result = c_ordered(np, out, shape, dtype)
         job.run([*map(np.ascontiguousarray, inputs), result])
         return (delivered(result, out),)
 

@@ -1,4 +1,4 @@
-"""Any formula as one kernel launch, and two for each sum that a broadcast input's gradient needs."""
+"""Any formula as one kernel launch, or two for each sum that a broadcast input's gradient needs."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

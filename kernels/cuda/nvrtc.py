@@ -29,7 +29,7 @@ def c_type(dtype: DType) -> str:
 def program(
     files: Sequence[str], dtypes: Iterable[DType], macros: Mapping[str, object], body: str = ""
 ) -> str:
-    """A kernel's whole source: macros, numbers.cuh, generated code, then `files` from this folder."""
+    """A kernel's whole source: macros, numbers.cuh, generated code, then `files` from here."""
     used = {f"USES_{name_of(dtype).upper()}": 1 for dtype in sorted(dtypes, key=name_of)}
     lines = [f"#define {name} {value}" for name, value in {**used, **macros}.items()]
     return "\n".join([*lines, _text("numbers.cuh"), body, *map(_text, files)])

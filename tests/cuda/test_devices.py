@@ -25,18 +25,18 @@ def test_the_watch_sees_launches_and_downloads():
 
 def test_mixed_inputs_are_refused_by_name():
     x, g = normal(4), upload(normal(4))
-    with pytest.raises(OpError, match="lrelu_bp.*x on cpu, g on cuda:0"):
+    with pytest.raises(OpError, match=r"lrelu_bp.*x on cpu, g on cuda:0"):
         opsreg.execute("lrelu_bp", x, g)
-    with pytest.raises(OpError, match="x on cuda:0, out on cpu"):
+    with pytest.raises(OpError, match=r"x on cuda:0, out on cpu"):
         opsreg.execute("lrelu", g, out=x)
-    with pytest.raises(OpError, match="x on cpu, out on cuda:0"):
+    with pytest.raises(OpError, match=r"x on cpu, out on cuda:0"):
         opsreg.execute("lrelu", x, out=g)
 
 
 def test_two_gpus_are_refused_by_name(second_gpu):
     with second_gpu:
         g = upload(normal(4))
-    with pytest.raises(OpError, match="x on cuda:0, g on cuda:1"):
+    with pytest.raises(OpError, match=r"x on cuda:0, g on cuda:1"):
         opsreg.execute("lrelu_bp", upload(normal(4)), g)
 
 
@@ -74,7 +74,7 @@ def test_an_overlapping_out_gets_the_right_answer(op, views):
 
 def test_a_broadcast_out_is_refused_though_cupy_would_write_it(cupy):
     row = upload(np.zeros(3, np.float32))
-    with pytest.raises(OpError, match="lrelu: out: .*broadcast"):
+    with pytest.raises(OpError, match=r"lrelu: out: .*broadcast"):
         opsreg.execute("lrelu", upload(normal((2, 3))), out=cupy.broadcast_to(row, (2, 3)))
     assert not row.get().any()
 
@@ -108,5 +108,5 @@ def test_a_pytorch_tensor_on_the_gpu(cupy):
 def test_a_numpy_only_kernel_says_so():
     registry = opsreg.Registry()
     opsreg.declare("reverse", inputs=["x"], kernel=lambda x: x[::-1], registry=registry)
-    with pytest.raises(OpError, match="reverse.*no kernel for cuda"):
+    with pytest.raises(OpError, match=r"reverse.*no kernel for cuda"):
         opsreg.execute("reverse", upload(normal(3)), registry=registry)

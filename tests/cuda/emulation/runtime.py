@@ -1,4 +1,4 @@
-"""Replaces CuPy's entry points into the CUDA runtime and driver. It relies on CuPy 14.2's insides."""
+"""Replaces CuPy's calls into the CUDA runtime and driver. It relies on CuPy 14.2's insides."""
 
 import ctypes
 import itertools
@@ -111,7 +111,7 @@ def _trampoline(name, result, parameters):
 
 
 def _replace_exports(module):
-    """Cython modules call each other through the capsules in `__pyx_capi__`: point those at ours."""
+    """Cython modules call each other through the capsules in `__pyx_capi__`, so we swap those."""
     signatures, functions = {}, []
     for name, capsule in module.__pyx_capi__.items():
         signature = repr(capsule).split('"')[1]
