@@ -1,5 +1,6 @@
 """Compiles LLVM IR for this CPU, through the disk cache, and loads it."""
 
+import ctypes
 import os
 import platform
 import threading
@@ -70,11 +71,9 @@ def load(module: ir.Module) -> llvm.ExecutionEngine:
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
-        _engines.append(engine)
+        # Not a global list, which the interpreter would clear at exit while workers still spin.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
         return engine
-
-
-_engines: list[llvm.ExecutionEngine] = []
 
 
 def _compile(source: str) -> bytes:

@@ -1,5 +1,6 @@
 """Runs compiled kernels, on worker threads too when there is enough to do."""
 
+import contextlib
 import ctypes
 import os
 import threading
@@ -77,7 +78,9 @@ class _Pool:
                 else:
                     self._alarms[number] = threading.Semaphore()
                     name = f"opsreg-{number}"
-                    threading.Thread(None, self._work, name, (number,), daemon=True).start()
+                    # At exit or at a limit on threads, the caller takes this worker's chunks.
+                    with contextlib.suppress(RuntimeError):
+                        threading.Thread(None, self._work, name, (number,), daemon=True).start()
 
     def _work(self, number: int) -> None:
         while self._alarms[number].acquire():
