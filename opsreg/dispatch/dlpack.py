@@ -42,6 +42,10 @@ class _BfloatAsBits:
 
 
 def from_dlpack(name: str, value: Any) -> Array:
+    if getattr(value, "is_neg", bool)():  # PyTorch would export the values with the wrong sign
+        raise Mismatch(
+            name, "a tensor that is not lazily negated (call resolve_neg)", "one that is"
+        )
     try:
         device_type, index = value.__dlpack_device__()
         if device_type in _CUDA_DEVICE_TYPES:
