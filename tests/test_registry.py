@@ -1,0 +1,92 @@
+"""Names, scopes, replacement and plugins."""
+
+import attrs
+import pytest
+
+import opsreg
+from opsreg import Registry, execute, get_op, list_ops
+from tests.helpers import refused, run_python
+
+
+def test_a_declaration_is_frozen_and_found_by_synonym():
+    op = get_op("leakyrelu")
+    assert op is get_op("lrelu") and op.gradient == "lrelu_bp"
+    assert get_op("layer_norm").input_count == (2, 3)
+    with pytest.raises(attrs.exceptions.FrozenInstanceError):
+        op.name = "other"
+
+
+def test_the_list_has_each_op_once_in_order():
+    names = [op.name for op in list_ops()]
+    assert names == sorted(set(names))
+    assert "lrelu" in names and not {"leakyrelu", "leakyreluderivative_bp"} & set(names)
+
+
+@pytest.mark.parametrize("name", ["sigmod", "Sigmoid"])
+def test_a_misspelt_name_gets_a_suggestion(name):
+    with refused(repr(name), "Did you mean 'sigmoid'?"):
+        execute(name, [1.0])
+
+
+@pytest.mark.parametrize("name", [None, 3, ["relu"]])
+def test_a_name_that_is_no_string(name):
+    with refused("the name of an op", type(name).__name__):
+        execute(name, [1.0])
+
+
+def test_a_scope_sees_its_parent_and_never_changes_it(registry):
+    child = Registry(registry)
+    opsreg.elementwise(lambda x: 2 * x, name="twice", registry=registry)
+    opsreg.elementwise(lambda x: 3 * x, name="thrice", registry=child)
+    assert [execute(name, 1, registry=child) for name in ("relu", "twice", "thrice")] == [1, 2, 3]
+    assert "thrice" not in registry and "twice" not in Registry()
+    assert len(list_ops(registry=child)) == len(list_ops()) + 4
+
+
+@pytest.mark.parametrize(
+    "options", [{"name": "relu"}, {"synonyms": ["leakyrelu"]}, {"gradient_synonyms": ["ReluGrad"]}]
+)
+def test_a_taken_name_is_refused_and_nothing_is_added(options, registry):
+    with refused("replace=True"):
+        opsreg.elementwise(lambda x: x, registry=registry, **{"name": "fresh", **options})
+    assert list_ops(registry=registry) == list_ops()
+
+
+def test_a_replacement_reaches_synonyms_gradients_and_children(registry):
+    child, x = Registry(registry), execute("identity", [-100])
+    assert execute("leakyrelu", x, registry=child) == -1
+    opsreg.elementwise(lambda x: 2 * x, name="lrelu", registry=registry, replace=True)
+    assert execute("leakyrelu", x, registry=child) == -200
+    assert execute("lrelu_bp", x, [1], registry=child) == 2
+    assert execute("leakyrelu", x) == -1
+
+
+def test_a_replacement_without_a_gradient_hides_the_old_one(registry):
+    opsreg.elementwise(lambda x: x, name="tanh", derivative=False, registry=registry, replace=True)
+    assert "tanh_bp" not in registry and "TanhGrad" not in registry
+    assert len(list_ops(registry=registry)) == len(list_ops()) - 1
+    assert execute("tanh_bp", 0, 1) == 1
+
+
+def test_plugins_add_ops_and_a_broken_one_only_warns(tmp_path):
+    metadata = tmp_path / "extra-1.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: extra\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text(
+        "[opsreg.ops]\nbroken = no_such_module\nmodule = extra\nfunction = extra:declare\n"
+    )
+    (tmp_path / "extra.py").write_text(
+        "import opsreg\n"
+        "opsreg.elementwise(lambda x: 2 * x, name='twice')\n"
+        "def declare(): opsreg.elementwise(lambda x: 3 * x, name='thrice')\n"
+    )
+    script = f"""
+    import sys, warnings, opsreg
+    sys.path.append({str(tmp_path)!r})
+    with warnings.catch_warnings(record=True) as caught:
+        print(opsreg.execute("twice", 1), opsreg.execute("thrice", 1))
+    print(*(each.message for each in caught))
+    """
+    results, warning = run_python(script).splitlines()
+    assert results == "2.0 3.0"
+    assert warning.startswith("plugin 'broken' failed: ModuleNotFoundError")
