@@ -47,14 +47,20 @@ def _clipped(xp: Any, function: Activation, clip: float | None) -> Activation:
 class Pass(NamedTuple):
     """What a cell needs in one direction."""
 
+    xp: Any
     recurrence: Array
-    """Transposed, to multiply h from the right."""
     bias: Array
     """The recurrence's."""
     gate: Activation
     candidate: Activation
     output: Activation
     direction: int
+
+    def recalled(self, h: Array, rows: slice = slice(None)) -> Array:
+        """R h plus its bias, for some of the gates' rows."""
+        product = self.xp.matmul(h, self.recurrence[rows].T)
+        product += self.bias[rows]
+        return product
 
 
 Cell: TypeAlias = Callable[[Pass, Array, States], States]
@@ -119,8 +125,8 @@ def _layer(
     for index in range(count):
         own = functions[-functions_each:] if index else functions[:functions_each]
         gate, candidate = (_clipped(xp, each, clip) for each in (own[0], own[1 % len(own)]))
-        transposed = recurrence[index].astype(dtype, copy=False).T
-        step = partial(cell, Pass(transposed, bias[index, rows:], gate, candidate, own[-1], index))
+        matrix = recurrence[index].astype(dtype, copy=False)
+        step = partial(cell, Pass(xp, matrix, bias[index, rows:], gate, candidate, own[-1], index))
         inputs = xp.matmul(x, weights[index].astype(dtype, copy=False).T)
         inputs += bias[index, :rows]
         order = slice(None, None, -1 if index or direction == "reverse" else 1)
@@ -133,7 +139,7 @@ def _layer(
 
 
 def _elman_cell(own: Pass, inputs: Array, states: States) -> States:
-    return (own.gate(inputs + states[0] @ own.recurrence + own.bias),)
+    return (own.gate(inputs + own.recalled(states[0])),)
 
 
 @portable()
@@ -145,14 +151,13 @@ def _gru_cell(linear_before_reset: bool, own: Pass, inputs: Array, states: State
     (h,) = states
     size = h.shape[1]
     split = 2 * size
-    together = None if linear_before_reset else split
-    product = h @ own.recurrence[:, :together] + own.bias[:together]
+    product = own.recalled(h, slice(None if linear_before_reset else split))
     gates = own.gate(inputs[:, :split] + product[:, :split])
     update, reset = gates[:, :size], gates[:, size:]
     if linear_before_reset:
         recalled = reset * product[:, split:]
     else:
-        recalled = (reset * h) @ own.recurrence[:, split:] + own.bias[split:]
+        recalled = own.recalled(reset * h, slice(split, None))
     return ((1 - update) * own.candidate(inputs[:, split:] + recalled) + update * h,)
 
 
@@ -165,8 +170,7 @@ def _lstm_cell(
     peepholes: Array | None, input_forget: bool, own: Pass, inputs: Array, states: States
 ) -> States:
     h, c = states
-    inputs += h @ own.recurrence
-    inputs += own.bias
+    inputs += own.recalled(h)
     sums = inputs.reshape(len(c), 4, c.shape[1]).swapaxes(0, 1)
     if peepholes is None:
         admit, emit, keep = own.gate(sums[:3])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from opsreg.core.errors import Mismatch
-from opsreg.onnx.converters import OnnxNode, Value, converts
+from opsreg.onnx.converters import OnnxNode, converts
 
 SCORES = {0: "product", 1: "softcap", 2: "mask", 3: "softmax"}
 
@@ -35,7 +35,7 @@ def attention(node: OnnxNode) -> Any:
 
 
 @converts("RotaryEmbedding")
-def rotary_embedding(node: OnnxNode) -> Value:
+def rotary_embedding(node: OnnxNode) -> Any:
     return node.emit(
         "rotary_embedding",
         *node.inputs,

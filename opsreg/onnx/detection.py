@@ -1,13 +1,15 @@
 """RoiAlign, MaxRoiPool and NonMaxSuppression."""
 
+from typing import Any
+
 from opsreg.core.errors import Mismatch
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape", spatial_scale="spatial_scale")
 
 
 @converts("RoiAlign")
-def roi_align(node: OnnxNode) -> Value:
+def roi_align(node: OnnxNode) -> Any:
     coordinates = node.get("coordinate_transformation_mode", "output_half_pixel")  # opset 10's
     if coordinates not in ("half_pixel", "output_half_pixel"):
         expected = "'half_pixel' or 'output_half_pixel'"
@@ -24,7 +26,7 @@ def roi_align(node: OnnxNode) -> Value:
 
 
 @converts("NonMaxSuppression")
-def non_max_suppression(node: OnnxNode) -> Value:
+def non_max_suppression(node: OnnxNode) -> Any:
     boxes, scores, limit, *thresholds = node.inputs
     return node.emit(
         "non_max_suppression",

@@ -1,12 +1,14 @@
 """RNN, GRU and LSTM."""
 
+from typing import Any
+
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import differ
-from opsreg.onnx.converters import OnnxNode, Value, converts
+from opsreg.onnx.converters import OnnxNode, converts
 
 
 @converts("RNN", "GRU", "LSTM")
-def recurrent_layer(node: OnnxNode) -> tuple[Value, ...]:
+def recurrent_layer(node: OnnxNode) -> Any:
     recurrence = node.inputs[2]
     if recurrence.rank == 3 and differ(node["hidden_size"], recurrence.shape[2]):
         raise Mismatch("hidden_size", f"{recurrence.shape[2]}, as in R", node["hidden_size"])

@@ -1,10 +1,12 @@
 """Resize, and Upsample before it."""
 
-from opsreg.onnx.converters import OnnxNode, Value, converts
+from typing import Any
+
+from opsreg.onnx.converters import OnnxNode, converts
 
 
 @converts("Resize", since=11)
-def resize(node: OnnxNode) -> Value:
+def resize(node: OnnxNode) -> Any:
     x, roi, scales, sizes = node.inputs
     coordinates = node["coordinate_transformation_mode"]
     return node.emit(
@@ -27,7 +29,7 @@ def resize(node: OnnxNode) -> Value:
 
 @converts("Resize", until=10)
 @converts("Upsample")
-def resize_from_the_corner(node: OnnxNode) -> Value:
+def resize_from_the_corner(node: OnnxNode) -> Any:
     scales = node.input(1)
     if scales is None:
         listed = node["scales"] or (1, 1, node["height_scale"], node["width_scale"])

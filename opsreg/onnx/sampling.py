@@ -1,14 +1,16 @@
 """GridSample, AffineGrid and DeformConv."""
 
+from typing import Any
+
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import shapes_differ
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("AffineGrid", "affine_grid", align_corners="align_corners")
 
 
 @converts("GridSample")
-def grid_sample(node: OnnxNode) -> Value:
+def grid_sample(node: OnnxNode) -> Any:
     return node.emit(
         "grid_sample",
         *node.inputs,
@@ -19,7 +21,7 @@ def grid_sample(node: OnnxNode) -> Value:
 
 
 @converts("DeformConv")
-def deform_conv(node: OnnxNode) -> Value:
+def deform_conv(node: OnnxNode) -> Any:
     stated, kernel = node["kernel_shape"], node.inputs[1].shape[2:]
     if stated is not None and shapes_differ(stated, kernel):
         raise Mismatch("kernel_shape", f"{kernel}, as in the weights", stated)

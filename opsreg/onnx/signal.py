@@ -1,6 +1,8 @@
 """DFT, STFT, the windows and MelWeightMatrix."""
 
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from typing import Any
+
+from opsreg.onnx.converters import OnnxNode, converts, maps
 
 maps("DFT", "dft", since=20, inverse="inverse", onesided="onesided")
 maps("STFT", "stft", onesided="onesided")
@@ -10,13 +12,13 @@ maps("MelWeightMatrix", "mel_weight_matrix", dtype="output_datatype")
 
 
 @converts("DFT", until=19)
-def dft_with_axis_attribute(node: OnnxNode) -> Value:
+def dft_with_axis_attribute(node: OnnxNode) -> Any:
     axis = node.constant(node["axis"])
     return node.emit("dft", *node.inputs, axis, inverse=node["inverse"], onesided=node["onesided"])
 
 
 @converts("HammingWindow")
-def hamming_window(node: OnnxNode) -> Value:
+def hamming_window(node: OnnxNode) -> Any:
     return node.emit(
         "hamming_window",
         *node.inputs,

@@ -1,7 +1,9 @@
 """TensorScatter, CausalConvWithState and LinearAttention."""
 
+from typing import Any
+
 from opsreg.core.errors import Mismatch
-from opsreg.onnx.converters import OnnxNode, Value, converts
+from opsreg.onnx.converters import OnnxNode, converts
 
 # Whether each rule takes decay, and whether it takes beta.
 UPDATE_RULES = {
@@ -13,7 +15,7 @@ UPDATE_RULES = {
 
 
 @converts("TensorScatter")
-def update_cache(node: OnnxNode) -> Value:
+def update_cache(node: OnnxNode) -> Any:
     mode = node["mode"]
     if mode not in ("linear", "circular"):
         raise Mismatch("mode", "'linear' or 'circular'", repr(mode))
@@ -21,13 +23,13 @@ def update_cache(node: OnnxNode) -> Value:
 
 
 @converts("CausalConvWithState")
-def causal_conv(node: OnnxNode) -> tuple[Value, ...]:
+def causal_conv(node: OnnxNode) -> Any:
     activation = "silu" if node["activation"] == "swish" else node["activation"]
     return node.emit("causal_conv", *node.inputs, dilation=node["dilation"], activation=activation)
 
 
 @converts("LinearAttention")
-def linear_attention(node: OnnxNode) -> tuple[Value, ...]:
+def linear_attention(node: OnnxNode) -> Any:
     gates = tuple(gate is not None for gate in node.inputs[4:])
     if UPDATE_RULES.get(node["update_rule"]) != gates:
         fitting = next(rule for rule, taken in UPDATE_RULES.items() if taken == gates)
