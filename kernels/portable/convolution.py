@@ -4,15 +4,16 @@ With x for the image and y for the windows' results, three products serve both d
 their gradients: `correlate` makes y, `_spread` makes x and `_weight_gradient` makes the weights.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, Array, compute_dtype
+from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.windows import Sliding, Windows
 
+from .linalg import in_one_dtype
 from .support import portable, widened
 from .windows import add_taps, blank_image, counts_of, fold, kernel_of, unfold
 
@@ -80,11 +81,6 @@ def _weight_gradient(xp: Any, x: Array, y: Array, windows: Windows, group: int) 
     return total
 
 
-def _in_one_dtype(*arrays: Array | None) -> Sequence[Array]:
-    dtype = compute_dtype(*(array.dtype for array in arrays if array is not None))
-    return [None if array is None else array.astype(dtype, copy=False) for array in arrays]
-
-
 def _biased(xp: Any, y: Array, bias: Array | None) -> Array:
     """y, which is the kernel's own, with the bias added. It comes out contiguous."""
     y = xp.ascontiguousarray(y)
@@ -101,7 +97,7 @@ def _bias_gradient(bias: Array | None, g: Array) -> list[Array]:
 def conv(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = _in_one_dtype(x, weights, bias)
+    x, weights, bias = in_one_dtype(x, weights, bias)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
     return _biased(xp, correlate(xp, x, weights, windows, group), bias)
 
@@ -110,7 +106,7 @@ def conv(
 def conv_bp(
     xp: Any, x: Array, weights: Array, bias: Array | None, g: Array, *, group: int, **sliding: Any
 ) -> list[Array]:
-    x, weights, g = _in_one_dtype(x, weights, g)
+    x, weights, g = in_one_dtype(x, weights, g)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
     dx = _spread(xp, g, weights, windows, group)
     return [dx, _weight_gradient(xp, x, g, windows, group), *_bias_gradient(bias, g)]
@@ -120,7 +116,7 @@ def conv_bp(
 def conv_transpose(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = _in_one_dtype(x, weights, bias)
+    x, weights, bias = in_one_dtype(x, weights, bias)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
     return _biased(xp, _spread(xp, x, weights, windows, group), bias)
 
@@ -129,7 +125,7 @@ def conv_transpose(
 def conv_transpose_bp(
     xp: Any, x: Array, weights: Array, bias: Array | None, g: Array, *, group: int, **sliding: Any
 ) -> list[Array]:
-    x, weights, g = _in_one_dtype(x, weights, g)
+    x, weights, g = in_one_dtype(x, weights, g)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
     dx = correlate(xp, g, weights, windows, group)
     return [dx, _weight_gradient(xp, g, x, windows, group), *_bias_gradient(bias, g)]

@@ -14,6 +14,10 @@ def mean(x: Array, axes: tuple[int, ...]) -> Array:
     return total / prod(x.shape[axis] for axis in axes)
 
 
+def mean_square(x: Array, axes: tuple[int, ...]) -> Array:
+    return mean(x * x, axes)
+
+
 def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     """A new array of x less its mean, then that mean and the population's variance."""
     centred = x.astype(FLOAT64)
@@ -21,7 +25,7 @@ def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:
     centred -= centre
     if x.dtype == FLOAT64:  # a second pass removes the rounding error of the first mean
         centred -= mean(centred, axes)
-    return centred, centre, mean(centred * centred, axes)
+    return centred, centre, mean_square(centred, axes)
 
 
 def inverse_root(xp: Any, square: Array) -> Array:
@@ -35,11 +39,6 @@ def standardized(xp: Any, x: Array, axes: tuple[int, ...], epsilon: float) -> tu
     scale = inverse_root(xp, variance + epsilon)
     centred *= scale
     return centred, scale
-
-
-def standardized_gradient(z: Array, scale: Array, dz: Array, axes: tuple[int, ...]) -> Array:
-    """The gradient of x, from the results of `standardized` and the gradient of the first."""
-    return scale * (dz - mean(dz, axes) - z * mean(dz * z, axes))
 
 
 def p_norm(xp: Any, x: Array, axes: tuple[int, ...], p: float) -> Array:

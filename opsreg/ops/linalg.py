@@ -1,11 +1,15 @@
 """The two halves of a dense layer: the matrix product and the bias."""
 
+from typing import Any
+
+import numpy as np
+
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import promote
+from opsreg.core.dtypes import INTEGERS, promote
 from opsreg.core.errors import Mismatch
 from opsreg.core.expr import Expr
-from opsreg.core.opdef import Sample
+from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import broadcast_shapes, broadcasts_conflict, differ, rank_at_least, rank_is
 from opsreg.core.spec import Shape, TensorSpec
 
@@ -75,6 +79,25 @@ def _product(
     return TensorSpec(batch + matrix, promote(x.dtype, y.dtype))
 
 
+def dtypes_combine(x: TensorSpec, y: TensorSpec) -> None:
+    """An integer dtype holds the values of both x and y."""
+    if promote(x.dtype, y.dtype) not in INTEGERS:
+        raise Mismatch("y", f"a dtype that makes integers with {x.dtype}", y.dtype)
+
+
+_CONSTRAINTS: list[Any] = [
+    rank_at_least("x", 1),
+    rank_at_least("y", 1),
+    inner_sizes_match,
+    batches_broadcast,
+]
+_REFUSED = [
+    Sample((), (2,), violates="x_rank"),
+    Sample((2,), (), violates="y_rank"),
+    Sample((2, 3), (2, 3), violates="inner_sizes_match"),
+    Sample((2, 3, 4), (3, 4, 5), violates="batches_broadcast"),
+]
+
 family.declare(
     "matmul",
     """alpha * (x @ y) + beta * (what `out` held). Batches broadcast and vectors work as in NumPy.
@@ -92,12 +115,7 @@ family.declare(
         Attribute("alpha", "float", 1.0, position="t0"),
         Attribute("beta", "float", 0.0, position="t1"),
     ],
-    constraints=[
-        rank_at_least("x", 1),
-        rank_at_least("y", 1),
-        inner_sizes_match,
-        batches_broadcast,
-    ],
+    constraints=_CONSTRAINTS,
     infer=_product,
     reads_out="beta",
     gradient=True,
@@ -108,9 +126,23 @@ family.declare(
         Sample((4,), (2, 4, 3)),
         Sample((2, 3, 4), (4,)),
         Sample((4,), (4,)),
-        Sample((), (2,), violates="x_rank"),
-        Sample((2,), (), violates="y_rank"),
-        Sample((2, 3), (2, 3), violates="inner_sizes_match"),
-        Sample((2, 3, 4), (3, 4, 5), violates="batches_broadcast"),
+        *_REFUSED,
+    ],
+)
+
+family.declare(
+    "wrapping_matmul",
+    "`matmul` for integers, in their own dtype: a sum that overflows wraps around.",
+    inputs=[Input("x", INTEGERS), Input("y", INTEGERS)],
+    outputs=[Output("z", INTEGERS)],
+    attributes=[Attribute("transpose_x", "bool", False), Attribute("transpose_y", "bool", False)],
+    constraints=[*_CONSTRAINTS, dtypes_combine],
+    infer=lambda **arguments: _product(**arguments, transpose_z=False),
+    samples=[
+        Sample((2, 3, 4), (4, 5)),
+        Sample((4, 3), (2, 5, 4), transpose_x=True, transpose_y=True),
+        Sample((4,), (4,)),
+        *_REFUSED,
+        Sample(np.ones(2, "int8"), np.ones(2, "uint64"), violates="dtypes_combine"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Normalisation."""
+"""Layer normalisation, and the rules that the other normalisations share with it."""
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
@@ -9,6 +9,8 @@ from opsreg.core.rules import normal_axes, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 
 family = Family("normalization")
+
+EPSILON = Attribute("epsilon", "float", 1e-5)
 
 
 def axes_valid(x: TensorSpec, axes: tuple[int, ...]) -> None:
@@ -35,7 +37,7 @@ def gain_and_bias_fit(
             require_broadcast_to(name, spec.shape, target)
 
 
-def _promoted(x: TensorSpec, gain: TensorSpec, bias: TensorSpec | None) -> TensorSpec:
+def promoted(x: TensorSpec, gain: TensorSpec, bias: TensorSpec | None) -> TensorSpec:
     return TensorSpec(x.shape, promote(*(spec.dtype for spec in (x, gain, bias) if spec)))
 
 
@@ -49,13 +51,13 @@ family.declare(
     outputs=[Output("y", overwrites="x")],
     attributes=[
         Attribute("axes", "axes", (-1,), position="i0:"),
-        Attribute("epsilon", "float", 1e-5),
+        EPSILON,
         Attribute(
             "channels_first", "bool", False, "Align gain and bias with axis 1.", position="b0"
         ),
     ],
     constraints=[axes_valid, epsilon_nonnegative, gain_and_bias_fit],
-    infer=_promoted,
+    infer=promoted,
     along="axes",
     gradient=True,
     samples=[

@@ -19,7 +19,7 @@ _KERNEL_SHAPE = Attribute("kernel_shape", "ints", doc="A window's taps along eac
 _CEIL_MODE = Attribute(
     "ceil_mode", "bool", False, "Keep a last window that overhangs, unless it starts in padding."
 )
-_P = Attribute("p", "float", 2.0, "The order of the norm.")
+NORM_ORDER = Attribute("p", "float", 2.0, "The order of the norm.")
 _ATTRIBUTES = [_KERNEL_SHAPE, *WINDOW_ATTRIBUTES, _CEIL_MODE]
 
 
@@ -108,7 +108,7 @@ family.declare(
     "lp_pool",
     "The p-norm of each window. The stride is 1 unless given.",
     inputs=["x"],
-    attributes=[*_ATTRIBUTES, _P],
+    attributes=[*_ATTRIBUTES, NORM_ORDER],
     constraints=[*_CONSTRAINTS, p_positive],
     infer=_pooled,
     samples=[
@@ -140,7 +140,7 @@ family.declare(
     "global_lp_pool",
     "The p-norm of each channel of each image. The spatial axes stay, with size 1.",
     inputs=["x"],
-    attributes=[_P],
+    attributes=[NORM_ORDER],
     constraints=[rank_at_least("x", 2), p_positive],
     infer=_globally_pooled,
     samples=[Sample((2, 3, 4), p=1), *_GLOBAL_SAMPLES, Sample((2, 3), p=-1, violates="p_positive")],
