@@ -63,6 +63,21 @@ def ramp(xp: Any, size: int, axis: int, rank: int) -> Array:
     return xp.arange(size).reshape(size, *[1] * (rank - 1 - axis % rank))
 
 
+def diagonal_columns(xp: Any, shape: Sizes, k: int) -> Array:
+    """The column in which each row of a matrix meets the diagonal [i, i + k]."""
+    rows, columns = shape[-2:]
+    return ramp(xp, rows, 0, 2) + min(max(k, -rows), columns)
+
+
+def strings_in(x: Array, name: str) -> list[str]:
+    """The elements of an array of objects, which its dtype does not promise to be strings."""
+    elements: list[str] = x.reshape(-1).tolist()
+    for kind in set(map(type, elements)):
+        if not issubclass(kind, str):
+            raise Mismatch(name, "strings", f"an element of type {kind.__name__}")
+    return elements
+
+
 def wide(dtype: DType) -> DType:
     """The dtype that sums and products of this one are accumulated in."""
     if dtype in FLOATS:

@@ -4,7 +4,7 @@ from typing import Any
 
 from opsreg.core.dtypes import FLOATS, Array
 
-from ._moving import Sizes, output_shape, planned, ramp, zeros
+from ._moving import Sizes, diagonal_columns, output_shape, planned, ramp, zeros
 from .support import in_float64, portable
 
 
@@ -34,8 +34,7 @@ def arange(xp: Any, start: Array, limit: Array, delta: Array, *, shape: Sizes) -
 
 @planned()
 def eye_like(xp: Any, x: Array, *, k: int) -> Array:
-    rows, columns = x.shape
-    return ramp(xp, rows, 0, 2) + min(max(k, -rows), columns) == xp.arange(columns)
+    return xp.arange(x.shape[1]) == diagonal_columns(xp, x.shape, k)
 
 
 @planned(shape=output_shape)

@@ -2,11 +2,15 @@
 
 from collections.abc import Iterable
 
-from opsreg.core.dtypes import EVERY_DTYPE, INTEGERS
+from opsreg.core.dtypes import EVERY_DTYPE, INTEGERS, REALS, STRINGS, as_dtypes
 from opsreg.core.errors import Mismatch, Undecided
 from opsreg.core.opdef import Constraint, Input, Output
 from opsreg.core.rules import constraint, normal_axis
 from opsreg.core.spec import Dim, Shape, TensorSpec, element_count
+
+ORDERED = REALS + as_dtypes("bool")
+SORTABLE = ORDERED + STRINGS
+COMPLEX = as_dtypes(["complex64", "complex128"])
 
 X = Input("x", EVERY_DTYPE)
 Y = Output("y", EVERY_DTYPE)

@@ -21,12 +21,11 @@ from opsreg.core.geometry import require_one_element, single, sizes_in
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import normal_axis, rank_is, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.ops._moving import X, Y, host_integers, length, unknown
+from opsreg.ops._moving import ORDERED, X, Y, host_integers, length, unknown
 
 family = Family("creation")
 
 _NUMBERS = as_dtypes(name for name in EVERY_DTYPE.names if name not in STRINGS)
-_EYE_DTYPES = REALS + ["bool"]  # noqa: RUF005
 
 family.declare(
     "zeros_like",
@@ -119,15 +118,15 @@ family.declare(
 
 def dtype_is_real(dtype: DType | None) -> None:
     """dtype is a float, an integer or bool."""
-    if dtype is not None and dtype not in _EYE_DTYPES:
-        raise Mismatch("dtype", f"one of {_EYE_DTYPES}", dtype)
+    if dtype is not None and dtype not in ORDERED:
+        raise Mismatch("dtype", f"one of {ORDERED}", dtype)
 
 
 family.declare(
     "eye_like",
     "A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere.",
-    inputs=[Input("x", _EYE_DTYPES)],
-    outputs=[Output("y", _EYE_DTYPES)],
+    inputs=[Input("x", ORDERED)],
+    outputs=[Output("y", ORDERED)],
     attributes=[
         Attribute("k", "int", 0),
         Attribute("dtype", "dtype", None, "That of x unless given."),

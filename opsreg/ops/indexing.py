@@ -7,13 +7,15 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import INT64, REALS, STRINGS
+from opsreg.core.dtypes import INT64
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import axis_in_range, rank_is, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.ops._moving import (
+    COMPLEX,
     INDICES,
+    SORTABLE,
     X,
     Y,
     axis_or_none_in_range,
@@ -125,7 +127,7 @@ family.declare(
 family.declare(
     "nonzero",
     "The indices of the elements that are not 0 or empty, in C order: a row for each axis of x.",
-    inputs=[Input("x", REALS + STRINGS + ("bool", "complex64", "complex128"))],
+    inputs=[Input("x", SORTABLE + COMPLEX)],
     outputs=[Output("indices", ["int64"])],
     infer=lambda x: TensorSpec((x.rank, None), INT64),
     samples=[Sample(np.array([[0.0, 2.0, 0.0], [1.0, 0.0, 3.0]])), Sample((4,)), Sample(())],

@@ -12,11 +12,10 @@ from opsreg.core.geometry import reduced_axes
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import axis_in_range
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.ops._moving import axis_or_none_in_range, host_integers, length, unknown
+from opsreg.ops._moving import ORDERED, axis_or_none_in_range, host_integers, length, unknown
 
 family = Family("reductions")
 
-_ORDERED = REALS + ["bool"]  # noqa: RUF005
 _KEEPDIMS = Attribute("keepdims", "bool", False, "Leave reduced axes with size 1.", position="b0")
 
 
@@ -78,12 +77,12 @@ _reduction("prod", "The product over some axes.")
 _reduction(
     "max",
     "The maximum over some axes, or the lowest value if they are empty. Ties share the gradient.",
-    _ORDERED,
+    ORDERED,
 )
 _reduction(
     "min",
     "The minimum over some axes, or the highest value if they are empty. Ties share the gradient.",
-    _ORDERED,
+    ORDERED,
 )
 _reduction("norm1", "sum(abs(x)) over some axes.")
 _reduction("norm2", "sqrt(sum(x * x)) over some axes, with no overflow in the squares.")
@@ -113,7 +112,7 @@ for _name, _extreme in {"argmax": "maximum", "argmin": "minimum"}.items():
     family.declare(
         _name,
         f"The index of the {_extreme} along an axis, or in the flattened array. NaN always wins.",
-        inputs=[Input("x", _ORDERED)],
+        inputs=[Input("x", ORDERED)],
         outputs=[Output("indices", ["int64"])],
         attributes=[
             Attribute("axis", "axis", None, position="i0"),
