@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, INT64, Array
+from opsreg.core.dtypes import FLOAT64, Array
 
-from ._moving import element_positions, ramp, spread, tuple_rows, wide, within
+from ._moving import element_positions, spread, tuple_rows, wide
 from .support import portable
 
 _UFUNCS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
@@ -78,21 +78,3 @@ def scatter_nd_update(
 ) -> Array:
     matrix, rows = tuple_rows(xp, x.shape, indices)
     return _scattered(xp, x.reshape(matrix), rows, updates, reduction).reshape(x.shape)
-
-
-@portable()
-def tensor_scatter(
-    xp: Any, x: Array, updates: Array, starts: Array | None, *, axis: int, circular: bool
-) -> Array:
-    size, count = x.shape[axis], updates.shape[axis]
-    if not size:
-        return x
-    places = xp.arange(count)
-    if starts is not None and circular:
-        first = (starts.astype(wide(starts.dtype)) % size).astype(INT64)
-        places = (first[:, None] + places) % size
-    elif starts is not None:
-        places = within(starts, 0, size - count, "starts")[:, None] + places
-    y = x.copy()
-    xp.moveaxis(y, axis, 1)[ramp(xp, len(x), 0, 2), places] = xp.moveaxis(updates, axis, 1)
-    return y

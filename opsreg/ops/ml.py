@@ -69,7 +69,7 @@ _PARALLEL = {
 
 
 def tables_valid(x: TensorSpec, **tables: Any) -> None:
-    """The lists of nodes, of leaves and of members each have one length, and point to what exists."""
+    """Parallel lists have one length, and every index in them points to what exists."""
     for model, names in _PARALLEL.items():
         for name in names:
             if len(tables[name]) != len(tables[model]):

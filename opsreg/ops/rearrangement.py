@@ -6,10 +6,11 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
 from opsreg.core.dtypes import INTEGERS
 from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import quotient
 from opsreg.core.geometry import require_one_element
 from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import normal_axes, rank_at_least, rank_is, shapes_differ
-from opsreg.core.spec import Dim, Shape, TensorSpec
+from opsreg.core.spec import Shape, TensorSpec
 from opsreg.ops._moving import X, Y, host_integers, product
 
 family = Family("rearrangement")
@@ -33,10 +34,6 @@ def _require_blocks(block_size: int, dims: Shape, power: int, what: str) -> None
         raise Mismatch("x", f"{what} divisible by {block_size**power}", dims)
 
 
-def _divided(dim: Dim, divisor: int) -> Dim:
-    return dim // divisor if isinstance(dim, int) else None
-
-
 def channels_make_blocks(x: TensorSpec, block_size: int) -> None:
     """block_size is positive, and its square divides the number of channels."""
     _require_blocks(block_size, x.shape[1:2], 2, "channels")
@@ -44,7 +41,7 @@ def channels_make_blocks(x: TensorSpec, block_size: int) -> None:
 
 def _spread(x: TensorSpec, block_size: int) -> TensorSpec:
     sides = [product((side, block_size)) for side in x.shape[2:]]
-    return TensorSpec((x.shape[0], _divided(x.shape[1], block_size**2), *sides), x.dtype)
+    return TensorSpec((x.shape[0], quotient(x.shape[1], block_size**2), *sides), x.dtype)
 
 
 family.declare(
@@ -71,7 +68,7 @@ def blocks_cover_image(x: TensorSpec, block_size: int) -> None:
 
 
 def _stacked(x: TensorSpec, block_size: int) -> TensorSpec:
-    sides = [_divided(side, block_size) for side in x.shape[2:]]
+    sides = [quotient(side, block_size) for side in x.shape[2:]]
     return TensorSpec((x.shape[0], product((x.shape[1], block_size**2)), *sides), x.dtype)
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import EVERY_DTYPE, INTEGERS, REALS
+from opsreg.core.dtypes import EVERY_DTYPE, REALS
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Sample
-from opsreg.core.rules import axis_in_range, normal_axis, shapes_differ
+from opsreg.core.rules import axis_in_range, shapes_differ
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.ops._moving import (
     COMPLEX,
@@ -15,12 +15,10 @@ from opsreg.ops._moving import (
     ORDERED,
     X,
     Y,
-    exceeds,
     indexed_slices,
     indices_fit_inside,
     require_index_tuples,
     same_dtype,
-    with_dim,
 )
 
 family = Family("scatter")
@@ -110,55 +108,5 @@ family.declare(
         Sample((3, 2), np.array([[0]]), (1, 3), violates="an_update_for_each_tuple"),
         Sample((2,), np.array([[0]]), np.array([1j]), violates="updates_dtype"),
         Sample(_WORDS, np.array([[0]]), _WORDS, reduction="max", violates="reduction_suits_dtype"),
-    ],
-)
-
-
-def sequence_axis_valid(x: TensorSpec, axis: int) -> None:
-    """axis is an axis of x other than the first, which is the batch."""
-    if normal_axis(axis, x.rank) == 0:
-        raise Mismatch("axis", "an axis after the batch axis", axis)
-
-
-def updates_fit_cache(x: TensorSpec, updates: TensorSpec, axis: int) -> None:
-    """updates has the shape of x, but may be shorter along axis."""
-    free = with_dim(x.shape, axis, None)
-    if shapes_differ(updates.shape, free) or exceeds(updates.shape[axis], x.shape[axis]):
-        expected = f"shape {x.shape}, or shorter along axis {axis}"
-        raise Mismatch("updates", expected, f"shape {updates.shape}")
-
-
-def a_start_for_each_item(x: TensorSpec, starts: TensorSpec | None) -> None:
-    """starts is a vector as long as the batch."""
-    if starts is not None and shapes_differ(starts.shape, x.shape[:1]):
-        raise Mismatch("starts", f"shape {x.shape[:1]}", f"shape {starts.shape}")
-
-
-family.declare(
-    "tensor_scatter",
-    """A copy of the cache x with `updates` written along an axis.
-
-    Item i of the batch is written from `starts[i]` on, or from 0.
-    """,
-    inputs=[X, _UPDATES, Input("starts", INTEGERS, optional=True)],
-    outputs=[Y],
-    attributes=[
-        Attribute("axis", "axis", -2),
-        Attribute("circular", "bool", False, "Wrap around at the end of the axis."),
-    ],
-    constraints=[
-        sequence_axis_valid,
-        updates_fit_cache,
-        a_start_for_each_item,
-        same_dtype("updates"),
-    ],
-    samples=[
-        Sample((2, 4, 3), (2, 2, 3), None),
-        Sample((2, 2, 4), (2, 2, 1), np.array([3, 1]), axis=-1),
-        Sample((2, 3, 2), (2, 2, 2), np.array([2, 7]), circular=True),
-        Sample((2, 3), (2, 3), None, violates="sequence_axis_valid"),
-        Sample((2, 3, 1), (2, 4, 1), None, violates="updates_fit_cache"),
-        Sample((2, 3, 1), (2, 1, 1), np.array([0]), violates="a_start_for_each_item"),
-        Sample((1, 1), np.array([[1j]]), None, axis=1, violates="updates_dtype"),
     ],
 )
