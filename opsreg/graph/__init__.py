@@ -1,6 +1,9 @@
 """Graphs of registry ops: build them, differentiate them and run them."""
 
+from opsreg.graph.backward import gradients
+from opsreg.graph.builder import Builder
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.session import Session
+from opsreg.graph.value import Value
 
-__all__ = ["Graph", "Node", "Session"]
+__all__ = ["Builder", "Graph", "Node", "Session", "Value", "gradients"]

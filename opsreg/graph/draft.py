@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import INT64, Array
 from opsreg.core.errors import Mismatch, OpError, Undecided
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.arrays import as_array
+from opsreg.dispatch.arrays import as_array, as_specs
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.ir import (
@@ -67,6 +67,11 @@ class Draft:
         self._serial = itertools.count()
         self._inferred: dict[Any, Sequence[Spec]] = {}
 
+    @property
+    def folds(self) -> bool:
+        """Whether constants are final. Until then a run may still override one."""
+        return self._fold is not None
+
     def graph(self, outputs: Sequence[str]) -> Graph:
         return Graph(
             inputs=tuple(self.inputs),
@@ -116,18 +121,19 @@ class Draft:
         fewest, most = op.output_count
         if not specs and fewest != most:
             raise Unknown(self._least_known(names), "shape")
-        outputs = self._add(op, names, len(specs) or fewest, bound)
+        outputs = self.append(op, names, len(specs) or fewest, bound)
         return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
 
     def construct(
         self, construct: Construct, inputs: Sequence[Value | None], count: int = 1
     ) -> tuple[Value, ...]:
         names = tuple(ABSENT if value is None else value.name for value in inputs)
-        return self._add(construct, names, count, {})
+        return self.append(construct, names, count, {})
 
-    def _add(
+    def append(
         self, op: OpDef | Construct, inputs: tuple[str, ...], count: int, bound: Mapping[str, Any]
     ) -> tuple[Value, ...]:
+        """Add a node with `count` outputs, and make up their names."""
         outputs = tuple(self.fresh(op.name) for _ in range(count))
         self.add(Node(op, inputs, outputs, bound, self.origin or outputs[0]))
         return tuple(Value(self, name) for name in outputs)
@@ -138,22 +144,21 @@ class Draft:
 
     def _operands(self, op: OpDef, arranged: Sequence[Any]) -> tuple[str, ...]:
         slots = list(zip(op.input_slots(len(arranged)), arranged, strict=True))
-        beside = [given for part, given in slots if isinstance(given, Value) and not part.host]
+        if any(type(given) in (bool, int, float) and not part.host for part, given in slots):
+            slots = _with_typed_numbers(op, slots)
         try:
-            return tuple(self._operand(part, given, beside) for part, given in slots)
+            return tuple(self._operand(part, given) for part, given in slots)
         except Mismatch as mismatch:
             raise mismatch.within(op.name, "array") from None
 
-    def _operand(self, part: Input, given: Any, beside: Sequence[Value]) -> str:
+    def _operand(self, part: Input, given: Any) -> str:
         if given is None:
             return ABSENT
-        if isinstance(given, Value):
-            if given.draft is not self:
-                raise Mismatch(part.name, "a value of this graph", f"{given.name!r} of another")
-            return given.name
-        if type(given) in (bool, int, float) and not part.host:
-            given = _like_its_neighbours(part, given, beside)
-        return self.constant(np.array(as_array(attrs.evolve(part, host=True), given))).name
+        if not isinstance(given, Value):
+            return self.constant(np.array(as_array(attrs.evolve(part, host=True), given))).name
+        if given.draft is not self:
+            raise Mismatch(part.name, "a value of this graph", f"{given.name!r} of another")
+        return given.name
 
     def add(self, node: Node) -> None:
         """Add a node under its own names, or the constants or plainer nodes that it comes to."""
@@ -168,7 +173,7 @@ class Draft:
             for name, array in zip(node.outputs, results, strict=True):
                 self.constant(array, name)
             return
-        for name, spec in zip(node.outputs, itertools.chain(specs, itertools.repeat(None))):  # noqa: B905
+        for name, spec in itertools.zip_longest(node.outputs, specs):
             self._define(name, spec)
         self.nodes.append(node)
 
@@ -251,17 +256,17 @@ class Draft:
         self.origin = outer
 
 
-def _like_its_neighbours(part: Input, number: float, beside: Sequence[Value]) -> Any:
-    """As in NumPy, a Python scalar takes the dtype of the values beside it if that can hold it."""
-    kinds = {bool: "b", int: "iufV", float: "fV"}[type(number)]
-    for dtype in (value.dtype for value in beside):
-        if dtype.kind in kinds and dtype in part.dtypes:
-            try:
-                with np.errstate(all="ignore"):
-                    return np.array(number, dtype)
-            except OverflowError:
-                raise Mismatch(part.name, f"a number that fits {dtype}", number) from None
-    return number
+def _with_typed_numbers(op: OpDef, slots: Sequence[tuple[Input, Any]]) -> list[tuple[Input, Any]]:
+    """Python's numbers as arrays, in the dtypes that `execute` would give them."""
+    typed = [
+        TensorSpec((), INT64 if part.host else given.dtype) if isinstance(given, Value) else given
+        for part, given in slots
+    ]
+    with np.errstate(all="ignore"):
+        return [
+            (part, np.array(given, spec.dtype) if spec and np.isscalar(given) else given)
+            for (part, given), spec in zip(slots, as_specs(op, typed), strict=True)
+        ]
 
 
 def redrafted(graph: Graph, specs: Sequence[Spec] | None = None, fold: Fold | None = None) -> Draft:

@@ -1,16 +1,18 @@
 """The edge of a Session: what callers may feed, and what they get back."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from opsreg.core.dtypes import Array, DType
-from opsreg.core.errors import Mismatch
+from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, view_of
-from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.ir import Graph, OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.runtime import MAX_TENSOR_BYTES, require_size
 
 
 def checked_feeds(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Any]:
@@ -31,7 +33,8 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
     if misshapen or (spec and spec.dtype != array.dtype):
         actual = describe(TensorSpec(array.shape, array.dtype))
         raise Mismatch(f"feed {name!r}", describe(spec), actual)
-    for dim, size in zip(spec.shape if isinstance(spec, TensorSpec) else (), array.shape):  # noqa: B905
+    dims = spec.shape if isinstance(spec, TensorSpec) else ()
+    for dim, size in zip(dims, array.shape, strict=False):
         if isinstance(dim, str) and sizes.setdefault(dim, (size, name))[0] != size:
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
@@ -95,3 +98,36 @@ def _owner(array: Array) -> Any:
     while getattr(array, "base", None) is not None:
         array = array.base
     return array
+
+
+def random_feeds(
+    graph: Graph, given: Mapping[str, Any], sizes: Mapping[str, int], limit: int = MAX_TENSOR_BYTES
+) -> dict[str, Any]:
+    """`given`, and seeded random arrays for the other inputs that have no default.
+
+    A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
+    Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
+    """
+    known = {dim: size for dim, (size, _) in _named_sizes(given, graph.specs).items()}
+    random = np.random.default_rng(0)
+    feeds = dict(given)
+    for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
+        spec = graph.specs[name]
+        if not isinstance(spec, TensorSpec):
+            raise OpError(f"cannot make up the input {name!r}, which is {describe(spec)}")
+        by_name: dict[Any, int] = {**sizes, **known}
+        shape = [dim if isinstance(dim, int) else by_name.get(dim, 1) for dim in spec.shape]
+        require_size(shape, spec.dtype, limit)
+        if spec.dtype.kind in "biuO":
+            numbers = random.integers(math.prod(shape) == 1, 2, shape)
+            feeds[name] = numbers.astype(str if spec.dtype.hasobject else spec.dtype)
+        else:
+            feeds[name] = random.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
+    return feeds
+
+
+def _named_sizes(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, tuple[int, str]]:
+    sizes: dict[str, tuple[int, str]] = {}
+    for name in feeds.keys() & specs.keys():
+        _checked(name, feeds[name], specs[name], sizes)
+    return sizes

@@ -13,7 +13,7 @@ from opsreg.dispatch.arrays import is_cupy
 from opsreg.graph.ir import ABSENT, Graph, Identity, Node
 
 _DEVICE_DTYPES = REALS + as_dtypes(["bool", "complex64", "complex128"])
-_SHAPE_READERS = ("shape_of", "size_of", "size", "rank")
+_SHAPE_READERS = ("shape_of", "size")
 
 
 def fits_device(dtype: DType) -> bool:

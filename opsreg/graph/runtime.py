@@ -12,9 +12,8 @@ from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.registry import GLOBAL, Registry
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.placement import fits_device, moved
@@ -101,18 +100,6 @@ class Runtime:
         plan = make_plan(call, device, self.registry or GLOBAL)
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
         return Bound(plan.launch, device, call.outputs, plan.kernel.name, is_static)
-
-    def call(self, name: str, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:
-        """Run a registry op for a construct, on arrays from either side."""
-        op = lookup(self.registry or GLOBAL, name)
-        arranged, complete = bind(op, inputs, attributes)
-        slots = op.input_slots(len(arranged))
-        arrays = [moved(x, CPU) if p.host else x for p, x in zip(slots, arranged, strict=True)]
-        bound = self.bind(op, arrays, complete, self.device)
-        placed = [
-            x if p.host else moved(x, bound.device) for p, x in zip(slots, arrays, strict=True)
-        ]
-        return bound.launch(placed, None)
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""

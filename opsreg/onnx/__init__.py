@@ -2,5 +2,6 @@
 
 from opsreg.onnx import backend
 from opsreg.onnx.loading import load
+from opsreg.onnx.saving import save
 
-__all__ = ["backend", "load"]
+__all__ = ["backend", "load", "save"]

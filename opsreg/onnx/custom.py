@@ -1,11 +1,13 @@
 """Registry ops as ONNX nodes, in the domain `opsreg`."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+from onnx import ModelProto, NodeProto
 
+from opsreg.core.errors import OpError
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
 from opsreg.onnx.converters import OnnxNode
 from opsreg.onnx.schemas import newest_opset
@@ -17,6 +19,8 @@ VERSION = 1
 DEFERRED_DOMAIN = "opsreg.deferred"
 """Holds ONNX operators that were not yet converted. Each node names its own domain and opset."""
 DOMAIN_ATTRIBUTE, OPSET_ATTRIBUTE = "opsreg_domain", "opsreg_opset"
+PINNED_KEY = "opsreg.pinned"
+"""In a model's metadata: `Graph.pinned`, as a JSON list."""
 
 
 def custom_op(domain: str, op_type: str, opset: int, registry: Registry | None) -> bool:
@@ -53,3 +57,11 @@ def unwrapped(node: NodeProto, opsets: Mapping[str, int]) -> tuple[NodeProto, Ma
             continue
         inner.attribute.remove(attribute)
     return inner, {**opsets, inner.domain: opset}
+
+
+def pinned_names(model: ModelProto) -> set[str]:
+    text = next((each.value for each in model.metadata_props if each.key == PINNED_KEY), "[]")
+    try:
+        return set(json.loads(text))
+    except (ValueError, TypeError, RecursionError):
+        raise OpError(f"the metadata {PINNED_KEY!r} is not a list of names") from None

@@ -8,14 +8,15 @@ import onnx
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from opsreg.core.errors import OpError, Undecided
+from opsreg.graph.bodies import Body
 from opsreg.graph.deferred import Deferred
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Graph, at_node
+from opsreg.graph.ir import at_node
 from opsreg.onnx.converters import OnnxNode, converter_for
 from opsreg.onnx.custom import convert_custom, custom_op, unwrapped
 from opsreg.onnx.schemas import attribute_value, domain_of, opsets_of, schema_for
 from opsreg.onnx.structure import captured_names, copy_of, in_order, label, with_arguments
-from opsreg.onnx.tensors import TensorReader
+from opsreg.onnx.tensors import TensorReader, spec_of_type
 
 Scope: TypeAlias = dict[str, Value | None]
 """The values that ONNX's names stand for. A function's input may be absent."""
@@ -24,18 +25,6 @@ FunctionKey: TypeAlias = tuple[str, str, str]
 
 def function_key(node: NodeProto) -> FunctionKey:
     return domain_of(node.domain), node.op_type, node.overload
-
-
-@attrs.frozen
-class Subgraph:
-    """A graph attribute. Its graph takes the declared inputs, and then the `captured` values."""
-
-    graph: Graph
-    captured: tuple[Value, ...]
-
-    @property
-    def input_count(self) -> int:
-        return len(self.graph.inputs) - len(self.captured)
 
 
 @attrs.frozen
@@ -119,9 +108,13 @@ class Importer:
             return self._subgraph(attribute.g, scope)
         return attribute_value(attribute, self.tensors)
 
-    def _subgraph(self, graph: GraphProto, outer: Scope) -> Subgraph:
-        """Nothing is assumed about its inputs: a branch may be invalid for shapes that skip it."""
-        importer = attrs.evolve(self, draft=(draft := Draft(self.draft.registry)))
+    def _subgraph(self, graph: GraphProto, outer: Scope) -> tuple[Body, list[Value]]:
+        """A graph attribute, and the values that it captures.
+
+        Nothing is assumed about its inputs: a branch may be invalid for the shapes that skip it.
+        """
+        draft = Draft(self.draft.registry)
+        importer = attrs.evolve(self, draft=draft)
         scope: Scope = {each.name: draft.input(draft.fresh("input"), None) for each in graph.input}
         for name, array in self.initializers(graph).items():
             scope.setdefault(name, draft.constant(array))
@@ -135,7 +128,8 @@ class Importer:
                 captured.append(value)
         importer.nodes(graph.node, scope)
         outputs = [_defined(each.name, scope).name for each in graph.output]
-        return Subgraph(draft.graph(outputs), tuple(captured))
+        declared = tuple(spec_of_type(each.type) for each in graph.output)
+        return Body(draft.graph(outputs), len(captured), declared), captured
 
     def _call(
         self,

@@ -13,13 +13,14 @@ from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import Graph, Spec, UnrankedSpec, describe, spec_of_array
 from opsreg.graph.runtime import MAX_TENSOR_BYTES
+from opsreg.onnx.custom import pinned_names
 from opsreg.onnx.importer import Importer, Scope
 from opsreg.onnx.schemas import opsets_of
 from opsreg.onnx.structure import defined_names
 from opsreg.onnx.survey import local_functions, require_supported
 from opsreg.onnx.tensors import TensorReader, spec_of_type
 
-_LARGEST_FILE = 2**31
+LARGEST_FILE = 2**31
 """Protocol Buffers' limit. A larger model keeps its weights in external data."""
 
 
@@ -48,7 +49,7 @@ def load(
 
 def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     try:
-        if Path(path).stat().st_size > _LARGEST_FILE:
+        if Path(path).stat().st_size > LARGEST_FILE:
             raise OpError("not an ONNX model: it is larger than 2 GiB")
         return _parsed(Path(path).read_bytes())
     except (OSError, ValueError) as error:
@@ -75,6 +76,7 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     opsets = model_opsets(model)
     require_supported(model, opsets, registry)
     draft = Draft(registry, defined_names(model.graph))
+    draft.pinned.update(pinned_names(model))
     importer = Importer(draft, opsets, tensors, local_functions(model))
     stored = importer.initializers(model.graph)
     scope: Scope = {}

@@ -1,0 +1,150 @@
+"""`opsreg model`."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+import onnx
+
+from opsreg.cli.archives import flattened, read_archive, write_archive
+from opsreg.cli.terminal import print_table
+from opsreg.core.errors import OpError
+from opsreg.core.kernel import CPU
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.feeds import random_feeds
+from opsreg.graph.ir import Graph, describe, spec_of_array
+from opsreg.graph.placement import moved
+from opsreg.graph.runtime import MAX_TENSOR_BYTES
+from opsreg.graph.session import Session, Timing
+from opsreg.onnx.loading import load, read_model
+from opsreg.onnx.structure import all_nodes
+from opsreg.onnx.tensors import spec_of_type
+
+SLOWEST_NODES = 20
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("model")
+@click.argument("path", metavar="FILE", type=_FILE)
+@click.option("--inputs", type=_FILE, help="Run on the arrays in this .npz file.")
+@click.option("--random", is_flag=True, help="Run, with random arrays for the inputs not given.")
+@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for --random.")
+@click.option("--out", type=_FILE, help="Write the outputs to this .npz file.")
+@click.option("--profile", is_flag=True, help="Print the time of each op and the slowest nodes.")
+@click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
+@click.option(
+    "--max-tensor-bytes",
+    "limit",
+    type=click.IntRange(min=0),
+    default=MAX_TENSOR_BYTES,
+    show_default=True,
+    help="Refuse any larger tensor.",
+)
+def command(
+    path: Path,
+    inputs: Path | None,
+    random: bool,
+    dims: tuple[str, ...],
+    out: Path | None,
+    profile: bool,
+    device: str,
+    limit: int,
+) -> None:
+    """Show an ONNX model's inputs, outputs and operators, and whether it can run; or run it."""
+    if (out or profile) and not (inputs or random):
+        raise click.UsageError("--out and --profile need --inputs or --random.")
+    if dims and not random:
+        raise click.UsageError("--dim needs --random.")
+    _print_summary(read_model(path))
+    try:
+        graph = load(path, max_tensor_bytes=limit)
+    except OpError:
+        click.echo("Can run: no")
+        raise
+    click.echo("Can run: yes")
+    if not (inputs or random):
+        return
+    feeds = read_archive(inputs) if inputs else {}
+    if random:
+        feeds = random_feeds(graph, feeds, _sizes(dims, graph), limit)
+    session = Session(graph, device=device, max_tensor_bytes=limit)
+    _run(session, feeds, out)
+    if profile:
+        _print_profile(session.profile(feeds))
+
+
+def _shown(text: object) -> str:
+    """A name from the file, which must not be able to steer the terminal."""
+    return str(text) if str(text).isprintable() else ascii(text)
+
+
+def _type(value: onnx.ValueInfoProto) -> str:
+    try:
+        return _shown(describe(spec_of_type(value.type)))
+    except OpError:
+        return "unsupported"
+
+
+def _print_summary(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    stored = {tensor.name for tensor in graph.initializer}
+    rows = [("input", _shown(v.name), _type(v)) for v in graph.input if v.name not in stored]
+    rows += [("output", _shown(v.name), _type(v)) for v in graph.output]
+    print_table(("Role", "Name", "Type"), rows)
+    click.echo()
+    versions = {each.domain or "ai.onnx": str(each.version) for each in model.opset_import}
+    counts = Counter((node.op_type, node.domain or "ai.onnx") for node in all_nodes(graph.node))
+    print_table(
+        ("Operator", "Domain", "Opset", "Nodes"),
+        [
+            (_shown(op_type), _shown(domain), versions.get(domain, "none"), str(count))
+            for (op_type, domain), count in counts.most_common()
+        ],
+    )
+    click.echo()
+
+
+def _sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
+    specs = (graph.specs[name] for name in graph.inputs)
+    names = {d for s in specs if isinstance(s, TensorSpec) for d in s.shape if isinstance(d, str)}
+    sizes = {}
+    for text in dims:
+        name, _, size = text.rpartition("=")
+        if name not in names or not size.isdecimal():
+            raise OpError(f"--dim: expected NAME=SIZE with a name in {sorted(names)}, got {text!r}")
+        sizes[name] = int(size)
+    return sizes
+
+
+def _run(session: Session, feeds: dict[str, Any], out: Path | None) -> None:
+    start = time.perf_counter()
+    results = {name: moved(value, CPU) for name, value in session.run(feeds).items()}
+    click.echo(f"Ran in {time.perf_counter() - start:.3f} s, planning included")
+    for name, array in flattened(results):
+        click.echo(f"{_shown(name)}: {describe(spec_of_array(array))}")
+    if out:
+        write_archive(out, results)
+        click.echo(f"Written to {click.format_filename(out)}")
+
+
+def _print_profile(timings: Sequence[Timing]) -> None:
+    total = sum(each.seconds for each in timings)
+
+    def cost(seconds: float) -> tuple[str, str]:
+        return f"{seconds * 1e3:.3f}", f"{seconds / (total or 1):.1%}"
+
+    counts = Counter(each.op for each in timings)
+    by_op = {op: sum(each.seconds for each in timings if each.op == op) for op in counts}
+    ops = sorted(by_op, key=by_op.__getitem__, reverse=True)
+    click.echo()
+    print_table(
+        ("Op", "Nodes", "ms", "Share"), [(op, str(counts[op]), *cost(by_op[op])) for op in ops]
+    )
+    slowest = sorted(timings, key=lambda each: each.seconds, reverse=True)[:SLOWEST_NODES]
+    click.echo()
+    print_table(
+        ("Node", "Op", "ms", "Share"), [(_shown(t.node), t.op, *cost(t.seconds)) for t in slowest]
+    )

@@ -1,0 +1,249 @@
+"""If, Loop, Scan and SequenceMap, with ONNX's meaning. Each body is optimised and planned alone."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import BOOL, INT64, Array
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import CPU
+from opsreg.core.rules import normal_axis
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.bodies import Body, any_size, common_spec, specs_of, stacked_spec
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.executor import Executor
+from opsreg.graph.ir import Construct, Run, SequenceSpec, Spec
+from opsreg.graph.placement import moved
+from opsreg.graph.runtime import Runtime, require_size
+from opsreg.graph.sequences import as_scalar, as_sequence, as_tensor, joined
+
+
+@attrs.frozen
+class If(Construct):
+    """Inputs: the condition, then what each branch captures."""
+
+    then_branch: Body
+    else_branch: Body
+
+    def _branches(self, inputs: Sequence[Any]) -> list[tuple[Body, Sequence[Any]]]:
+        middle = 1 + self.then_branch.captures
+        return [(self.then_branch, inputs[1:middle]), (self.else_branch, inputs[middle:])]
+
+    def expand(self, draft: Draft, inputs: Sequence[Any]) -> Sequence[Value] | None:
+        if not draft.folds or not any(value.is_constant for value in inputs):
+            return None
+        condition, branches = inputs[0], self._branches(inputs)
+        if condition.is_constant:
+            body, captured = branches[not as_scalar("cond", condition.contents, bool)]
+            return draft.inline(body.graph, captured)
+        (then, first), (otherwise, second) = (body.with_constants(c) for body, c in branches)
+        count = len(then.graph.outputs)
+        return draft.construct(If(then, otherwise), [condition, *first, *second], count)
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        """A branch that these specs do not suit is an error only if it is taken."""
+        possible, errors = [], []
+        for body, captured in self._branches(specs):
+            try:
+                possible.append(body.output_specs(captured))
+            except OpError as error:
+                errors.append(error)
+        if not possible:
+            raise errors[0]
+        return [reduce(common_spec, each) for each in zip(*possible, strict=True)]
+
+    def bind(self, runtime: Runtime) -> Run:
+        executors = [Executor(b.graph, runtime) for b in (self.then_branch, self.else_branch)]
+
+        def run(inputs: Sequence[Any]) -> Sequence[Any]:
+            taken = not as_scalar("cond", inputs[0], bool)
+            return executors[taken](self._branches(inputs)[taken][1])
+
+        return run
+
+
+@attrs.frozen
+class _Iteration(Construct):
+    body: Body
+
+    def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        """The node's own inputs, and the captured ones."""
+        own = len(inputs) - self.body.captures
+        return list(inputs[:own]), list(inputs[own:])
+
+    @property
+    def output_count(self) -> int:
+        return len(self.body.graph.outputs)
+
+    def expand(self, draft: Draft, inputs: Sequence[Any]) -> Sequence[Value] | None:
+        own, captured = self._split(inputs)
+        if not draft.folds or not any(value.is_constant for value in captured):
+            return None
+        body, rest = self.body.with_constants(captured)
+        return draft.construct(attrs.evolve(self, body=body), own + rest, self.output_count)
+
+    def bind(self, runtime: Runtime) -> Run:
+        run = partial(self.run, runtime, Executor(self.body.graph, runtime))
+        return lambda inputs: run(*self._split(inputs))
+
+    def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
+        raise NotImplementedError
+
+
+def _if_settled(before: Sequence[Spec], after: Sequence[Spec], rest: Sequence[Spec]) -> list[Spec]:
+    """What was inferred for the first iteration holds for all, if the state keeps its kind."""
+    settled = all(a is None or a == any_size(b) for a, b in zip(before, after, strict=False))
+    return [*before, *rest] if settled else []
+
+
+@attrs.frozen
+class Loop(_Iteration):
+    """Inputs: the trip count and the condition, either of which may be absent, then the state."""
+
+    @property
+    def output_count(self) -> int:
+        return len(self.body.graph.outputs) - 1
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        own, captured = self._split(specs)
+        state = list(map(any_size, own[2:]))
+        _, *after = self.body.output_specs([TensorSpec((), INT64), None, *state, *captured])
+        return _if_settled(state, after, [stacked_spec(each, 0) for each in after[len(state) :]])
+
+    def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
+        limit, given, *state = own
+        steps = itertools.count() if limit is None else range(as_scalar("M", limit, int))
+        condition = np.array(True, BOOL) if given is None else given
+        columns: list[list[Array]] = [[] for _ in range(self.output_count - len(state))]
+        for step in steps:
+            # ONNX ignores the body's condition in a loop with a trip count and no condition.
+            if (given is not None or limit is None) and not as_scalar("cond", condition, bool):
+                break
+            condition, *results = body([np.array(step, INT64), condition, *state, *captured])
+            state = results[: len(state)]
+            _collect(runtime, columns, results[len(state) :])
+        if all(columns):
+            return state + [joined(runtime, column, 0, new_axis=True) for column in columns]
+        specs = specs_of([np.array(0, INT64), condition, *state, *captured])
+        return state + self.body.no_steps(specs, 1 + len(state), [0] * len(columns))
+
+
+def _collect(runtime: Runtime, columns: Sequence[list[Array]], row: Sequence[Any]) -> None:
+    for column, value in zip(columns, row, strict=True):
+        column.append(as_tensor("scan output", value))
+        require_size((len(column), *value.shape), value.dtype, runtime.max_tensor_bytes)
+
+
+@attrs.frozen
+class Scan(_Iteration):
+    """Inputs: the state, then the arrays to step through. A direction of 1 is backwards."""
+
+    scan_input_axes: tuple[int, ...]
+    scan_input_directions: tuple[int, ...]
+    scan_output_axes: tuple[int, ...]
+    scan_output_directions: tuple[int, ...]
+
+    @property
+    def state_count(self) -> int:
+        return self.body.arity - len(self.scan_input_axes)
+
+    def _step_specs(self, specs: Sequence[Spec]) -> list[Spec]:
+        return [
+            TensorSpec(tuple(np.delete(np.array(s.shape, object), normal_axis(a, s.rank))), s.dtype)
+            if isinstance(s, TensorSpec)
+            else None
+            for s, a in zip(specs, self.scan_input_axes, strict=True)
+        ]
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        own, captured = self._split(specs)
+        count = self.state_count
+        state = list(map(any_size, own[:count]))
+        after = self.body.output_specs([*state, *self._step_specs(own[count:]), *captured])
+        return _if_settled(
+            state, after, list(map(stacked_spec, after[count:], self.scan_output_axes))
+        )
+
+    def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
+        count = self.state_count
+        state = own[:count]
+        scanned = list(
+            map(_steps_first, own[count:], self.scan_input_axes, self.scan_input_directions)
+        )
+        if len(lengths := {len(x) for x in scanned}) > 1:
+            raise Mismatch("scan inputs", "one length along their scan axes", sorted(lengths))
+        columns: list[list[Array]] = [[] for _ in self.scan_output_axes]
+        for step in range(len(scanned[0])):
+            results = body([*state, *(x[step, ...] for x in scanned), *captured])
+            state = results[:count]
+            _collect(runtime, columns, results[count:])
+        if not all(columns):
+            specs = [
+                *specs_of(state),
+                *self._step_specs(specs_of(own[count:])),
+                *specs_of(captured),
+            ]
+            return state + self.body.no_steps(specs, count, self.scan_output_axes)
+        layouts = zip(columns, self.scan_output_axes, self.scan_output_directions, strict=True)
+        return state + [
+            joined(runtime, column[::-1] if backwards else column, axis, new_axis=True)
+            for column, axis, backwards in layouts
+        ]
+
+
+def _steps_first(given: Any, axis: int, backwards: int) -> Array:
+    x = as_tensor("scan input", given)
+    axis = normal_axis(axis, x.ndim, "scan_input_axes")
+    return x.transpose(axis, *(a for a in range(x.ndim) if a != axis))[:: -1 if backwards else 1]
+
+
+@attrs.frozen
+class BatchedScan(Scan):
+    """Opset 8's Scan: everything has a batch axis, and the first input may give each row's length."""
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        return ()
+
+    def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
+        given, *arrays = own
+        count = self.state_count
+        shapes = [as_tensor("input", x).shape for x in arrays]
+        batch, longest = (*shapes[count], 0, 0)[:2]
+        if not batch or any(shape[:1] != (batch,) for shape in shapes):
+            raise Mismatch("inputs", "one batch size, of 1 or more", shapes)
+        if any(shape[1:2] != (longest,) for shape in shapes[count:]):
+            raise Mismatch("scan inputs", "one length along axis 1", shapes[count:])
+        lengths = np.full(batch, longest) if given is None else moved(given, CPU)
+        if lengths.shape != (batch,) or lengths.min() < 0 or lengths.max() > longest:
+            raise Mismatch("sequence_lens", f"{batch} lengths of at most {longest}", lengths)
+        rows = []
+        for row, length in enumerate(lengths.tolist()):
+            cut = [x[row, ...] for x in arrays[:count]] + [x[row, :length] for x in arrays[count:]]
+            results = Scan.run(self, runtime, body, cut, captured)
+            rows.append(results[:count] + [_padded(runtime, y, longest) for y in results[count:]])
+        return [joined(runtime, column, 0, new_axis=True) for column in zip(*rows, strict=True)]
+
+
+def _padded(runtime: Runtime, steps: Array, length: int) -> Array:
+    zeros = np.zeros((length - len(steps), *steps.shape[1:]), steps.dtype)
+    return joined(runtime, [steps, zeros], 0, new_axis=False)
+
+
+@attrs.frozen
+class SequenceMap(_Iteration):
+    """Inputs: a sequence, then more of its length, or tensors that each step gets whole."""
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        return [SequenceSpec()] * self.output_count
+
+    def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
+        length = len(as_sequence("input_sequence", own[0]))
+        columns = [each if isinstance(each, list) else [each] * length for each in own]
+        if any(len(column) != length for column in columns):
+            raise Mismatch("inputs", "sequences of one length", [len(each) for each in columns])
+        rows = [body([*row, *captured]) for row in zip(*columns, strict=True)]
+        return [[as_tensor("output", row[i]) for row in rows] for i in range(self.output_count)]
