@@ -203,7 +203,7 @@ def _steps_first(given: Any, axis: int, backwards: int) -> Array:
 
 @attrs.frozen
 class BatchedScan(Scan):
-    """Opset 8's Scan: everything has a batch axis, and the first input may give each row's length."""
+    """Opset 8's Scan: all has a batch axis, and the first input may give each row's length."""
 
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         return ()
