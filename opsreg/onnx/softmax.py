@@ -17,5 +17,5 @@ def over_trailing_axes(node: OnnxNode) -> Any:
     axis = normal_axis(node["axis"], x.rank)
     if axis == x.rank - 1:
         return node.emit(op, x)
-    rows = node.emit("flatten", x, axis=axis)
+    rows = node.emit("flatten_2d", x, axis=axis)
     return node.emit("reshape", node.emit(op, rows), node.emit("shape_of", x))
