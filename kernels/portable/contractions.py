@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import INT64, Array, compute_dtype
+from opsreg.core.dtypes import INT64, Array
 from opsreg.core.errors import Mismatch
 
 from .linalg import in_one_dtype
@@ -11,10 +11,14 @@ from .support import in_float64, portable
 
 @portable()
 def einsum(xp: Any, *xs: Array, equation: str) -> Array:
-    if len(xs) == 1 and compute_dtype(xs[0].dtype).kind == "f":
-        # With no product for the BLAS to block, a sum would run term by term.
-        return xp.einsum(equation.replace(" ", ""), in_float64(xs[0]))
-    return xp.einsum(equation.replace(" ", ""), *in_one_dtype(*xs), optimize="greedy")
+    equation = equation.replace(" ", "")
+    terms, arrow, output = equation.partition("->")
+    operands = in_one_dtype(*xs)
+    # A label that occurs once is summed term by term, with no product for the BLAS to block.
+    summed_alone = any(terms.count(label) == 1 for label in set(terms) - set(output + ","))
+    if arrow and summed_alone and operands[0].dtype.kind == "f":
+        operands = [in_float64(x) for x in operands]
+    return xp.einsum(equation, *operands, optimize="greedy")
 
 
 @portable()

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, compute_dtype
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT64, FLOATS, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import require_broadcast_to
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
@@ -23,6 +25,22 @@ def matmul(node: OnnxNode) -> Any:
     return _product(node, *node.inputs)
 
 
+def _require_addend_fits(c: Value, y: Value) -> None:
+    """Adding would let C enlarge the product, so wait for the actual sizes wherever it might."""
+    for axis in range(-min(c.rank, y.rank), 0):
+        size, target = c.shape[axis], y.shape[axis]
+        if size != 1 and (target in (1, None) or (isinstance(target, str) and size != target)):
+            require_broadcast_to("C", c.sizes, y.sizes)
+    require_broadcast_to("C", c.shape, y.shape)
+
+
+def _scaled(node: OnnxNode, term: Value, factor: float, dtype: DType) -> Any:
+    term = in_dtype(node, term, dtype)
+    if factor == 1:
+        return term
+    return term * (factor if dtype in FLOATS else np.array(int(factor) % 2**64).astype(dtype))
+
+
 @converts("Gemm")
 def gemm(node: OnnxNode) -> Any:
     a, b, c = node.inputs
@@ -31,17 +49,12 @@ def gemm(node: OnnxNode) -> Any:
     alpha, beta = node["alpha"], 0.0 if c is None else node["beta"]
     if alpha == 1 and c is None:
         return _product(node, a, b)
-    # 16-bit floats are rounded once, and integers once scaled by a fraction are truncated once.
+    # 16-bit floats are rounded once, and integers scaled by a fraction are truncated once.
     wide = compute_dtype(a.dtype)
     y = _product(node, in_dtype(node, a, wide), in_dtype(node, b, wide))
     if c is not None:
-        require_broadcast_to("C", c.shape, y.shape)
+        _require_addend_fits(c, y)
     if wide not in FLOATS and not (alpha.is_integer() and beta.is_integer()):
         wide = FLOAT64
-
-    def scaled(term: Value, factor: float) -> Any:
-        term = in_dtype(node, term, wide)
-        return term if factor == 1 else term * (factor if wide in FLOATS else int(factor))
-
-    y = scaled(y, alpha) + scaled(c, beta) if beta else scaled(y, alpha)
-    return in_dtype(node, y, a.dtype)
+    y = _scaled(node, y, alpha, wide)
+    return in_dtype(node, y + _scaled(node, c, beta, wide) if beta else y, a.dtype)
