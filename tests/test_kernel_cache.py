@@ -1,8 +1,8 @@
 """The disk cache of compiled code may be unusable or damaged, and that only costs time."""
 
 import pytest
-
 from opsreg.kernels.common.cache import cached
+
 from tests.helpers import run_python
 
 COMPILED_CALL = """

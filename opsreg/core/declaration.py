@@ -119,7 +119,10 @@ class Family:
             return partial(self.elementwise, **options)
         _refuse_unknown(options, FormulaOptions)
         name = options.get("name") or function.__name__
-        spelt_out = (*options.get("inputs", ()), *options.get("attributes", ()))
+        spelt_out: list[Input | Attribute] = [
+            *options.get("inputs", ()),
+            *options.get("attributes", ()),
+        ]
         with _declaring(name):
             dtypes = as_dtypes(options.get("dtypes", FLOATS))
             inputs, attributes = read_parameters(function, spelt_out, dtypes)

@@ -81,7 +81,7 @@ class DTypes:
 def as_dtypes(values: Any) -> DTypes:
     if isinstance(values, DTypes):
         return values
-    given = [values] if isinstance(values, str | type | np.dtype) else values
+    given: Iterable[Any] = [values] if isinstance(values, str | type | np.dtype) else values
     return DTypes(tuple(each if _needs_ml_dtypes(each) else as_dtype(each).name for each in given))
 
 
