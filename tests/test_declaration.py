@@ -43,6 +43,7 @@ def test_a_declaration_and_one_numpy_function(declare, registry):
         ({"inputs": ["xp"]}, "reserved"),
         ({"attributes": [Attribute("violates", "int", 0)]}, "reserved"),
         ({"inputs": []}, "infer"),
+        ({"kernel": "relu"}, "a function"),
         ({"outputs": []}, "an output"),
         ({"infer": lambda xx: xx}, "Did you mean 'x'?"),
         ({"outputs": [Output("y", overwrites="z")]}, "'z'"),

@@ -139,6 +139,35 @@ def test_an_attribute_of_none_reaches_the_formula_as_none(kernel):
     assert [backward(5, 1, top=top, kernel=kernel) for top in (None, 2)] == [1, 0]
 
 
+def test_integers_run_in_their_own_dtype():
+    forward = declared(lambda x, step=1.0: x * step - 1, dtypes=["int64"], derivative=False)[0]
+    assert_same(forward(np.array([2**60 + 1]), step=2), np.array([2**61 + 1]))
+
+
+@pytest.mark.parametrize(
+    ("formula", "obstacle"),
+    [
+        (lambda x: f.exp(x), "exp"),
+        (lambda x: x / 2, "divide"),
+        (lambda x: x * 0.5, "0.5"),
+        (lambda x, a=0.25: x * a, "0.25"),
+        (lambda x, a=1000: x * a, "1000"),
+    ],
+)
+def test_integers_are_refused_where_the_formula_needs_floats(formula, obstacle):
+    with refused("f: inputs: expected floats", obstacle, "int8"):
+        declared(formula, dtypes=["int8", "float32"])[0](np.int8([4]))
+
+
+@on_both_kernels
+def test_a_formula_that_cannot_be_traced_early_is_checked_at_the_call(kernel):
+    def pair(x, *, n: int):
+        return x + n, x
+
+    with refused("one value"):
+        declared(pair)[0]([1.0], n=1, kernel=kernel)
+
+
 def test_a_partial_function_can_be_a_formula():
     assert declared(functools.partial(f.maximum, b=1.0))[0](0) == 1
 
@@ -159,6 +188,7 @@ def test_a_trivial_formula_gives_a_new_full_array(formula, kernel):
         (lambda x: np.exp(x), {}, "opsreg.formula"),
         (lambda x: math.exp(x), {}, "opsreg.formula"),
         (lambda x: x**0.5, {}, "whole number"),
+        (lambda a=1.0: a, {}, "one or more inputs"),
         (lambda x: None, {}, "NoneType"),
         (lambda x: (x, x), {}, "one value"),
         (lambda *xs: xs[0], {}, "'xs'"),

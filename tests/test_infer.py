@@ -63,7 +63,9 @@ def test_a_rule_that_needs_contents(registry):
         infer=lambda shape: TensorSpec(shape.contents, "float32"),
         registry=registry,
     )
-    assert infer(op, [2, 3]).shape == (2, 3)
+    for shape in ([2, 3], TensorSpec((2,), "int64", value=[2, 3])):
+        assert infer(op, shape).shape == (2, 3)
+    assert len({TensorSpec((1,), "int64", value=[size]) for size in (1, 1, 2)}) == 2
     with refused("blank: ", "contents"):
         infer(op, TensorSpec((2,), "int64"))
 

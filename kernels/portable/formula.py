@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, promote
+from opsreg.core.errors import Mismatch
 from opsreg.core.expr import Expr, evaluate, rewrite, walk
 from opsreg.core.function_kernel import QUIET, fill
 from opsreg.core.functions import exp, where
@@ -22,7 +23,26 @@ _TRANSCENDENTAL = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", *_SPECIAL)
 
 
 def bind(call: Call, device: Device) -> Runner:
+    dtype = promote(*(spec.dtype for spec in call.inputs))
+    if dtype in INTEGERS and (obstacle := _not_integral(call, dtype)):
+        mismatch = Mismatch("inputs", f"floats, since the formula uses {obstacle}", dtype)
+        raise mismatch.within(call.op.name, "dtype")
     return formula_runner(Elementwise.of(call), device.xp)
+
+
+def _not_integral(call: Call, dtype: DType) -> str | None:
+    """A step or a number of the formula that arithmetic in this integer dtype would get wrong."""
+    assert call.op.formula is not None
+    steps = walk(call.op.formula.trace(call.attributes))
+    for step in steps:
+        if step.kind in ("divide", "sqrt", *_TRANSCENDENTAL):
+            return step.kind
+    # A constant may wrap around like any other integer, so that -1 serves unsigned dtypes too.
+    constants = [step.value for step in steps if step.kind == "constant"]
+    scalars = [call.attributes[name] for name in call.op.formula.scalars]
+    unfit = [number for number in (*constants, *scalars) if number is None or number % 1]
+    unfit = unfit or [n for n in scalars if not np.iinfo(dtype).min <= n <= np.iinfo(dtype).max]
+    return repr(unfit[0]) if unfit else None
 
 
 KERNEL = Kernel(PORTABLE, ("cpu", "cuda"), bind)

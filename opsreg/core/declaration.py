@@ -78,6 +78,8 @@ class Family:
         """
         _refuse_unknown(options, Options)
         declared = _as_parts(Input, inputs)
+        if not (kernel is None or callable(kernel)):
+            raise OpError(f"cannot declare {name!r}: its kernel must be a function", op=name)
         if infer is None and not declared:
             raise OpError(f"cannot declare {name!r}: an op without inputs needs infer", op=name)
         op = self._op(
@@ -149,9 +151,9 @@ class Family:
         )
         wanted = [inputs.index(part) for part in differentiable_inputs(op)]
         gradient = formula.gradient(slopes if callable(slopes) else None, wanted)
-        _try_tracing(op, formula, outputs=1)
+        _try_tracing(op, formula)
         if callable(slopes):
-            _try_tracing(op, gradient, outputs=len(wanted))
+            _try_tracing(op, gradient)
         self._add(op, gradient, options)
         return op
 
@@ -200,14 +202,12 @@ def _broadcast_rule(names: Sequence[str], align: Rule | None) -> Rule:
     return Rule(infer, tuple(names))
 
 
-def _try_tracing(op: OpDef, formula: Formula, outputs: int) -> None:
+def _try_tracing(op: OpDef, formula: Formula) -> None:
     """Find a faulty formula where it is declared, not where it is first called."""
     if any(each.required and each.kind != "float" for each in op.attributes):
         return
     with _declaring(op.name):
-        traced = formula.trace({each.name: each.default for each in op.attributes})
-        if len(traced) != outputs or not op.inputs:
-            raise OpError("a formula takes one or more inputs and returns one value")
+        formula.trace({each.name: each.default for each in op.attributes})
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ class Formula:
     function: Callable[..., Any]
     arity: int
     scalars: tuple[str, ...]
+    outputs: int = 1
 
     def trace(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
         leaves = {
@@ -29,7 +30,11 @@ class Formula:
             if name not in attributes or attributes[name] is not None
         }
         results = self.function(*map(input_at, range(self.arity)), **{**attributes, **leaves})
-        return tuple(map(as_number, results if isinstance(results, tuple) else [results]))
+        expressions = tuple(map(as_number, results if isinstance(results, tuple) else [results]))
+        if len(expressions) != self.outputs:
+            expected = "one value" if self.outputs == 1 else f"{self.outputs} derivatives"
+            raise OpError(f"expected a formula that returns {expected}, got {len(expressions)}")
+        return expressions
 
     def gradient(self, slopes: Callable[..., Any] | None, wanted: Sequence[int]) -> "Formula":
         """The formula of the same inputs and then `g`, for the gradients of those at `wanted`.
@@ -42,9 +47,7 @@ class Formula:
             if slopes is None:
                 y = as_number(self.function(*xs, **attributes))
                 return tuple(scaled(derivative(y, xs[position]), g) for position in wanted)
-            given = attrs.evolve(self, function=slopes).trace(attributes)
-            if len(given) != len(xs):
-                raise OpError(f"expected {len(xs)} derivatives, one an input, got {len(given)}")
+            given = attrs.evolve(self, function=slopes, outputs=len(xs)).trace(attributes)
             return tuple(scaled(given[position], g) for position in wanted)
 
-        return Formula(gradients, self.arity + 1, self.scalars)
+        return Formula(gradients, self.arity + 1, self.scalars, len(wanted))

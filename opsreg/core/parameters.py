@@ -29,6 +29,8 @@ def read_parameters(
             attributes.append(part)
         else:
             raise OpError(f"the attribute {name!r} must be a parameter that can be given by name")
+    if not inputs:
+        raise OpError("a formula takes one or more inputs")
     return tuple(inputs), attributes
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from opsreg.core.dtypes import Array, DType, as_dtype
 from opsreg.core.errors import OpError, Undecided
@@ -34,6 +35,10 @@ def _as_shape(shape: Iterable[Any]) -> Shape:
         ) from None
 
 
+def _as_contents(value: Any) -> Array | None:
+    return value if value is None or hasattr(value, "dtype") else np.asarray(value)
+
+
 def _contents_key(value: Array | None) -> tuple[Any, ...] | bytes | None:
     if value is None:
         return None
@@ -49,7 +54,9 @@ class TensorSpec:
 
     shape: Shape = attrs.field(converter=_as_shape)
     dtype: DType = attrs.field(converter=as_dtype)
-    value: Array | None = attrs.field(default=None, kw_only=True, eq=_contents_key)
+    value: Array | None = attrs.field(
+        default=None, kw_only=True, converter=_as_contents, eq=_contents_key
+    )
 
     @property
     def rank(self) -> int:
