@@ -42,6 +42,7 @@ def test_what_cannot_be_decoded_is_an_empty_image(data):
     assert execute("decode_image", data).shape == (0, 0, 3)
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [10_000, 100_000])
 def test_a_huge_image_is_refused(side):
     with pytest.raises(OpError, match=r"at most \d+ pixels"):

@@ -1,7 +1,6 @@
 """Decoding image files, with Pillow."""
 
 import io
-import warnings
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,8 @@ def _pillow() -> Any:
 
 def _pixels(pillow: Any, data: bytes, mode: str) -> Array:
     with pillow.open(io.BytesIO(data), formats=FORMATS) as image:
+        if image.width * image.height > (pillow.MAX_IMAGE_PIXELS or np.inf):
+            raise pillow.DecompressionBombError  # Pillow only warns, up to twice its limit
         if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it
             high_bytes = (np.asarray(image) >> 8).clip(0, 255).astype(np.uint8)
             return np.array(pillow.fromarray(high_bytes).convert(mode))
@@ -37,8 +38,7 @@ def decode_image(xp: Any, data: Array, *, pixel_format: str) -> Array:
     pillow = _pillow()
     mode = "L" if pixel_format == "grayscale" else "RGB"
     try:
-        with warnings.catch_warnings(action="error", category=pillow.DecompressionBombWarning):
-            pixels = _pixels(pillow, data.tobytes(), mode)
+        pixels = _pixels(pillow, data.tobytes(), mode)
     except (pillow.DecompressionBombError, pillow.DecompressionBombWarning):
         expected = f"an image of at most {pillow.MAX_IMAGE_PIXELS} pixels"
         raise Mismatch("data", expected, "a larger one") from None

@@ -15,6 +15,7 @@ def _window(node: OnnxNode, attribute: str) -> int | None:
 
 @converts("Attention")
 def attention(node: OnnxNode) -> Any:
+    """softmax_precision is not read: the softmax is in float32, or in float64 for such inputs."""
     mode = node["qk_matmul_output_mode"]
     if mode not in SCORES:
         raise Mismatch("qk_matmul_output_mode", "0 to 3", mode)
