@@ -5,7 +5,7 @@
     @converts("Softmax", until=12)                  # opsets, ends included; also since=, domain=
     def flattened_softmax(node: OnnxNode) -> Value:
         (x,) = node.inputs                          # one for each in the schema, None if absent
-        rows = node.emit("flatten", x, axis=node["axis"])
+        rows = node.emit("flatten_2d", x, axis=node["axis"])
         return node.emit("reshape", node.emit("softmax", rows), node.emit("shape_of", x))
 
 A converter returns a Value, or a sequence with one for each output. Those that the model does not

@@ -1,0 +1,78 @@
+"""`opsreg model`."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+from opsreg.cli import main
+from tests.onnx.support import parse
+
+MODEL = """g (float[N, 2] x, int64[N] k) => (float[N, 2] file, int64[N] j) {
+    a = Relu(x)  file = Neg(a)  j = Neg(k) }"""
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(parse(MODEL), "m.onnx")
+    np.savez("in.npz", x=np.float32([[1, -2]]), k=[3])
+    np.savez("part.npz", k=[1, 2, 3])
+    np.savez("pickled.npz", x=np.array([{}]))
+    Path("cut.npz").write_bytes(Path("in.npz").read_bytes()[:99])
+
+
+def model(line, status=0):
+    result = CliRunner().invoke(main, ["model", *line.split()], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return re.sub(" +", " ", result.output)
+
+
+def test_it_describes_a_model():
+    output = model("m.onnx")
+    for line in ("input x float32[N, 2]", "output j int64[N]", "Neg ai.onnx 21 2", "Can run: yes"):
+        assert line in output
+
+
+def test_it_says_why_a_model_cannot_run_and_prints_names_as_text():
+    proto = parse(MODEL.replace("Relu", "Nope"))
+    proto.graph.input[1].name = proto.graph.node[2].input[0] = "[red]\x1b[2J"
+    onnx.save(proto, "m.onnx")
+    output = model("m.onnx", 2)
+    assert "Can run: no" in output and "unsupported operators: Nope" in output
+    assert r"[red]\x1b[2J" in output
+
+
+def test_it_runs_saves_and_profiles():
+    output = model("m.onnx --inputs in.npz --out out.npz --profile")
+    with np.load("out.npz") as saved:
+        assert {name: x.tolist() for name, x in saved.items()} == {"file": [[-1, 0]], "j": [-3]}
+    assert "Share" in output
+
+
+@pytest.mark.parametrize(("options", "rows"), [("", 1), ("--dim N=4", 4), ("--inputs part.npz", 3)])
+def test_random_inputs_fill_in_what_is_not_given(options, rows):
+    assert f"file: float32[{rows}, 2]" in model(f"m.onnx --random {options}")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("absent.onnx", "absent.onnx: No such file"),
+        ("in.npz", "in.npz: not an ONNX model"),
+        ("m.onnx --inputs part.npz", "missing feed: 'x'"),
+        ("m.onnx --inputs pickled.npz", "cannot read pickled.npz"),
+        ("m.onnx --inputs cut.npz", "cannot read cut.npz"),
+        ("m.onnx --inputs m.onnx", "cannot read m.onnx"),
+        ("m.onnx --random --dim M=2", "a name in ['N']"),
+        ("m.onnx --random --dim N=99999999999", "past the limit"),
+        ("m.onnx --random --max-tensor-bytes 4", "past the limit of 4"),
+        ("m.onnx --random --out absent/out.npz", "cannot write absent/out.npz"),
+        ("m.onnx --profile", "need --inputs or --random"),
+    ],
+)
+def test_bad_input(line, message):
+    assert message in model(line, 2)

@@ -1,0 +1,70 @@
+"""Graphs as files."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import opsreg
+from opsreg import Attribute, OpError, Registry, Session
+from opsreg.graph import Builder
+from opsreg.onnx import load, save
+from tests.onnx.support import assert_same
+
+VERSION_1 = Path(__file__).parents[1] / "data" / "graph_v1.onnx"
+
+
+def test_a_version_1_file_still_loads_and_a_later_one_is_refused():
+    """It holds ops with each sort of attribute, a default, a Loop and a deferred Softmax."""
+    x = np.float32([[[1, -2], [3, 0]]])
+    leaky = np.where(x < 0, 0.1 * x, x) * np.float32([2, 3]) ** 2
+    expected = np.exp(leaky) / np.exp(leaky).sum()
+    results = Session(load(VERSION_1)).run({"x": x})
+    assert_same(results["y"], expected.transpose(2, 1, 0).astype("f8"))
+    later = onnx.load(VERSION_1)
+    for each in later.opset_import:
+        each.version += each.domain.startswith("opsreg")
+    with pytest.raises(OpError, match=r"lrelu \(opsreg opset 2.*Softmax \(opsreg.deferred opset 2"):
+        load(later)
+
+
+def test_a_custom_op_gets_back_every_kind_of_attribute(tmp_path):
+    given = {
+        "float": 0.1,
+        "int": -(2**40),
+        "bool": True,
+        "str": "naïve\n",
+        "dtype": np.dtype("int8"),
+        "axes": (),
+        "ints": (1, -2),
+        "floats": (1e300, 0.5),
+        "strs": ("a", ""),
+    }
+    registry, received = Registry(), {}
+    opsreg.declare(
+        "note",
+        inputs=["x"],
+        attributes=[Attribute(kind, kind) for kind in given] + [Attribute("none", "int", None)],
+        kernel=lambda x, **attributes: received.update(attributes) or x + 1,
+        registry=registry,
+    )
+    g = Builder(registry=registry)
+    save(g.build(y=g.note(g.input("x", ("N",), default=[1]), **given)), tmp_path / "g.onnx")
+    onnx.checker.check_model(tmp_path / "g.onnx")
+    graph = load(tmp_path / "g.onnx", registry=registry)
+    assert graph.specs["y"].shape == ("N",)
+    assert Session(graph).run()["y"] == 2
+    assert received == {**given, "none": None}
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / "g.onnx"
+    path.write_bytes(b"old")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(OpError, match=r"g\.onnx: No space"):
+        save(load(VERSION_1), path)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]

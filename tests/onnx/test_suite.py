@@ -1,0 +1,65 @@
+"""onnx's own cases, and edge cases on which other runtimes have gone wrong."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import pytest
+
+import opsreg
+from tests.onnx.support import assert_same, check_case, node_cases, without_shapes
+
+HERE = Path(__file__).parent
+EDGE_CASES = json.loads((HERE.parent / "data" / "onnx_edge_cases.json").read_text())
+
+
+def expected_failures():
+    lines = (HERE / "expected_failures.txt").read_text().splitlines()
+    return dict(line.split(": ", 1) for line in lines if line and not line.startswith("#"))
+
+
+def failures(check):
+    """One test runs all the cases, so that collecting tests does not have to generate them."""
+    failed = {}
+    for name, case in node_cases().items():
+        try:
+            check(case)
+        except (AssertionError, opsreg.OpError) as error:
+            failed[name] = " ".join(str(error).split())[:200]
+    return failed
+
+
+def test_exactly_the_listed_node_cases_fail():
+    failed, listed = failures(check_case), expected_failures()
+    assert {name: error for name, error in failed.items() if name not in listed} == {}
+    assert listed.keys() & node_cases().keys() == failed.keys(), "these pass now"
+
+
+@pytest.mark.slow
+def test_the_node_cases_pass_without_shapes_and_after_saving(tmp_path):
+    def check(case):
+        opsreg.onnx.save(opsreg.onnx.load(without_shapes(case.model, ranks=False)), path)
+        check_case(case, onnx.load(path))
+        opsreg.onnx.save(opsreg.onnx.load(without_shapes(case.model)), path)
+        check_case(case, onnx.load(path))
+
+    path, listed = tmp_path / "saved.onnx", expected_failures()
+    assert {name: error for name, error in failures(check).items() if name not in listed} == {}
+
+
+def array(item):
+    data = [float(each) if isinstance(each, str) else each for each in item["data"]]
+    return np.array(data, item["dtype"]).reshape(item["shape"])
+
+
+@pytest.mark.parametrize("case", EDGE_CASES, ids=lambda case: case["id"])
+def test_edge_case(case):
+    model = onnx.parser.parse_model(case["onnx"])
+    feeds = {name: array(item) for name, item in case["inputs"].items()}
+    if case.get("error"):
+        with pytest.raises(opsreg.OpError, match=r"^node "):
+            opsreg.onnx.backend.run_model(model, feeds)
+    else:
+        expected = list(map(array, case["outputs"]))
+        assert_same(opsreg.onnx.backend.run_model(model, feeds), expected, case["rtol"], case["atol"])
