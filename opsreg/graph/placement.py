@@ -1,6 +1,7 @@
 """Which nodes stay on the host when a graph runs on a GPU, and how values cross."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,15 @@ def moved(value: Any, device: Device) -> Any:
         return device.xp.asarray(value)
 
 
-def host_inputs(node: Node) -> list[bool]:
-    """For each input of a node, whether it is read on the host wherever the node runs."""
-    if not isinstance(node.op, OpDef):
-        return [False] * len(node.inputs)
-    return [part.host for part in node.op.input_slots(len(node.inputs))]
+@lru_cache(maxsize=4096)
+def host_positions(op: OpDef, count: int) -> tuple[int, ...]:
+    """Which of an op's inputs are read on the host wherever it runs."""
+    return tuple(position for position, part in enumerate(op.input_slots(count)) if part.host)
+
+
+def _inputs(node: Node, *, host: bool) -> list[str]:
+    hosts = host_positions(node.op, len(node.inputs)) if isinstance(node.op, OpDef) else ()
+    return [name for position, name in enumerate(node.inputs) if (position in hosts) == host]
 
 
 def host_nodes(graph: Graph, fed_on_host: Collection[str]) -> set[Node]:
@@ -56,9 +61,8 @@ def host_nodes(graph: Graph, fed_on_host: Collection[str]) -> set[Node]:
     available = {ABSENT, *graph.constants, *fed_on_host}
     candidates = set()
     for node in graph.nodes:
-        data = (name for name, host in zip(node.inputs, host_inputs(node), strict=True) if not host)
         is_plain = isinstance(node.op, OpDef | Identity)
-        if _never_on_device(node) or (is_plain and available.issuperset(data)):
+        if _never_on_device(node) or (is_plain and available.issuperset(_inputs(node, host=False))):
             candidates.add(node)
             available.update(node.outputs)
     needed: set[str] = set()
@@ -68,7 +72,7 @@ def host_nodes(graph: Graph, fed_on_host: Collection[str]) -> set[Node]:
             chosen.add(node)
             needed.update(() if reads_only_shapes(node.op) else node.inputs)
         else:
-            needed.update(n for n, host in zip(node.inputs, host_inputs(node), strict=True) if host)
+            needed.update(_inputs(node, host=True))
     return chosen
 
 
@@ -78,7 +82,4 @@ def _never_on_device(node: Node) -> bool:
 
 def data_inputs(graph: Graph) -> set[str]:
     """The values that are more than a shape or the like, and so belong on the device."""
-    data = set(graph.outputs)
-    for node in graph.nodes:
-        data.update(n for n, host in zip(node.inputs, host_inputs(node), strict=True) if not host)
-    return data
+    return set(graph.outputs).union(*(_inputs(node, host=False) for node in graph.nodes))

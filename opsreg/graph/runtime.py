@@ -14,9 +14,10 @@ from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry
 from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.placement import fits_device, moved
+from opsreg.graph.placement import fits_device, host_positions, moved
 
 MAX_TENSOR_BYTES = 2**32
 CACHED_CALLS = 4096
@@ -40,13 +41,18 @@ class Bound:
     launch: Runner
     device: Device
     outputs: tuple[TensorSpec, ...]
-    kernel: str
     is_static: bool
     """Whether the outputs' shapes are known before it runs."""
 
 
+class _Uploads(dict[tuple[int, Device], tuple[Any, Array]]):
+    """A dict that can be weakly referenced."""
+
+
 @attrs.frozen(eq=False)
 class Runtime:
+    """A copy made by `attrs.evolve` shares the weights and their uploads."""
+
     device: Device = CPU
     registry: Registry | None = None
     max_tensor_bytes: int = MAX_TENSOR_BYTES
@@ -54,7 +60,7 @@ class Runtime:
     derived: dict[Any, Any] = attrs.field(factory=dict)
     """Weights that passes computed from other weights: see `once`."""
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
-    _uploads: dict[int, tuple[Any, Array]] = attrs.field(factory=dict, init=False)
+    _uploads: _Uploads = attrs.field(factory=_Uploads)
 
     def bind(
         self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
@@ -63,34 +69,23 @@ class Runtime:
 
         An operand is an array, a TensorSpec or None. That of a host input is a NumPy array.
         """
-        slots = op.input_slots(len(operands))
-        key: list[Any] = [op, device, *attributes.values()]
-        for part, operand in zip(slots, operands, strict=True):
-            if isinstance(operand, list) or (operand is None and not part.optional):
-                actual = "an empty optional" if operand is None else "a sequence"
-                raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
-            key.append(operand if operand is None else (operand.shape, operand.dtype))
-            if part.host and operand is not None:
-                key.append(contents_key(operand))
-        bound = self._calls.get(signature := tuple(key))
+        hosts = host_positions(op, len(operands))
+        key = (op, device, operands_key(operands, hosts), *attributes.values())
+        bound = self._calls.get(key)
         if bound is None:
-            specs = [
-                None
-                if x is None
-                else TensorSpec(x.shape, x.dtype, value=x.copy() if part.host else None)
-                for part, x in zip(slots, operands, strict=True)
-            ]
-            bound = self._bind_anew(op, specs, attributes, device)
-            remember(self._calls, signature, bound, CACHED_CALLS)
+            bound = self._bind_anew(op, operands, attributes, device)
+            remember(self._calls, key, bound, CACHED_CALLS)
         return bound
 
     def _bind_anew(
-        self,
-        op: OpDef,
-        specs: Sequence[TensorSpec | None],
-        attributes: Mapping[str, Any],
-        device: Device,
+        self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
     ) -> Bound:
+        specs = []
+        for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
+            if isinstance(operand, list) or (operand is None and not part.optional):
+                actual = "an empty optional" if operand is None else "a sequence"
+                raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
+            specs.append(spec_of(part, operand))
         call = resolve(op, specs, attributes)
         for spec in call.outputs:
             require_size(spec.shape, spec.dtype, self.max_tensor_bytes)
@@ -99,13 +94,14 @@ class Runtime:
             device = CPU
         plan = make_plan(call, device, self.registry or GLOBAL)
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
-        return Bound(plan.launch, device, call.outputs, plan.kernel.name, is_static)
+        return Bound(plan.launch, device, call.outputs, is_static)
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""
-        uploads, key = self._uploads, id(constant)
+        uploads, key = self._uploads, (id(constant), self.device)
         if key not in uploads:
-            watch = weakref.ref(constant, lambda _: uploads.pop(key, None))
+            owner = weakref.ref(uploads)  # a cycle would delay freeing the device's memory
+            watch = weakref.ref(constant, lambda _: (owner() or {}).pop(key, None))
             uploads.setdefault(key, (watch, moved(constant, self.device)))
         return uploads[key][1]
 
@@ -116,8 +112,17 @@ class Runtime:
             self.derived[key] = (constants, compute())  # held, so that no id is used again
         return self.derived[key][1]
 
-    def __del__(self) -> None:
-        self._uploads.clear()  # its watchers refer back to it, which would delay freeing the device
+
+def operands_key(operands: Sequence[Any], hosts: Sequence[int]) -> Any:
+    """All that a call's checks and kernel depend on. None for a sequence, which no op takes."""
+    try:
+        key = [x if x is None else (x.shape, x.dtype) for x in operands]
+    except AttributeError:
+        return None
+    for position in hosts:
+        if operands[position] is not None:
+            key.append(contents_key(operands[position]))
+    return tuple(key)
 
 
 def constant_key(constant: Array | None) -> Any:

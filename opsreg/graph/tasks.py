@@ -10,8 +10,8 @@ import numpy as np
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.graph.ir import ABSENT, Node
-from opsreg.graph.placement import host_inputs, moved, reads_only_shapes, stand_in
-from opsreg.graph.runtime import Bound, Runtime, contents_key, remember
+from opsreg.graph.placement import host_positions, moved, reads_only_shapes, stand_in
+from opsreg.graph.runtime import Bound, Runtime, operands_key, remember
 
 CACHED_PER_NODE = 8
 
@@ -31,15 +31,13 @@ class Task:
 
     @classmethod
     def of(cls, node: Node, device: Device, runtime: Runtime) -> "Task":
-        flags = zip(host_inputs(node), node.inputs, strict=True)
-        hosts = tuple(i for i, (host, name) in enumerate(flags) if host and name != ABSENT)
-        launch: Runner
-        if isinstance(node.op, OpDef):
-            launch = _LateBinding(node, node.op, device, hosts, runtime)
-        else:
-            run: Any = node.op.bind(runtime)
-            launch = lambda inputs, _: run(inputs)  # noqa: E731
-        return cls(node, device, hosts, reads_only_shapes(node.op), gatherer(node.inputs), launch)
+        op, gather = node.op, gatherer(node.inputs)
+        if not isinstance(op, OpDef):
+            run: Any = op.bind(runtime)
+            return cls(node, device, (), False, gather, lambda inputs, _: run(inputs))
+        hosts = tuple(i for i in host_positions(op, len(node.inputs)) if node.inputs[i] != ABSENT)
+        launch = _LateBinding(node, op, device, hosts, runtime)
+        return cls(node, device, hosts, reads_only_shapes(op), gather, launch)
 
 
 def gatherer(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
@@ -73,12 +71,7 @@ class _LateBinding:
     def __call__(self, inputs: Sequence[Any], outs: Any) -> tuple[Any, ...]:
         if self.runtime.device is not CPU:
             inputs = self._with_host_inputs(inputs)
-        try:
-            key: Any = tuple([x if x is None else (x.shape, x.dtype) for x in inputs])
-            for position in self.hosts:
-                key += (contents_key(inputs[position]),)
-        except AttributeError:  # not a tensor, which binding will say
-            key = None
+        key = operands_key(inputs, self.hosts)
         launch = self.cache.get(key)
         if launch is None:
             bound = self.runtime.bind(self.op, inputs, self.node.attributes, self.device)

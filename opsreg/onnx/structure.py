@@ -35,7 +35,8 @@ def captured_names(graph: GraphProto) -> list[str]:
     """The names that a subgraph takes from the graphs around it."""
     used = [name for node in graph.node for name in _needs(node)]
     defined = defined_names(graph)
-    return [n for n in dict.fromkeys(used + [v.name for v in graph.output]) if n not in defined]
+    used += [value.name for value in graph.output if value.name]
+    return [name for name in dict.fromkeys(used) if name not in defined]
 
 
 def _needs(node: NodeProto) -> list[str]:

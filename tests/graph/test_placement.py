@@ -1,0 +1,80 @@
+"""Sessions on a GPU, or on its emulation: `pytest -p tests.cuda.emulation` and this file."""
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg import OpError, Registry, Session
+from opsreg.graph import Builder, placement, runtime
+from tests.cuda.conftest import cupy  # noqa: F401  (the fixture)
+from tests.cuda.support import activity, assert_close, upload
+from tests.onnx.support import assert_same, parse, run
+from tests.onnx.test_control import CASES
+
+X = np.float32([[1, -2, 3], [4, 5, -6]])
+
+
+def shape_arithmetic():
+    g = Builder()
+    x = g.input("x", ("N", 3))
+    rows = g.gather(g.shape_of(x), [0])
+    flat = g.reshape(x * np.float32([1, 2, 3]), g.concat(rows * 3, [1]))
+    filled = g.fill(g.shape_of(flat), np.float32(2))
+    return g.build(y=flat * filled / g.cast(rows, dtype="float32"), rows=rows)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_shape_arithmetic_never_waits_for_the_device(optimize):
+    session, x = Session(shape_arithmetic(), optimize=optimize), upload(X)
+    expected = (X * np.float32([1, 2, 3])).reshape(6, 1), np.int64([2])
+    assert_close(tuple(session.run({"x": x}).values()), expected)
+    if optimize:
+        assert not activity(lambda: session.run({"x": x}, "y")).waited
+    assert_same(tuple(session.run({"x": X}).values()), expected)
+
+
+def test_weights_move_once_and_no_output_aliases_them(monkeypatch):
+    sizes = []
+    monkeypatch.setattr(
+        runtime, "moved", lambda x, device: sizes.append(x.size) or placement.moved(x, device)
+    )
+    g = Builder()
+    w = g.add(np.ones(500, "f4"), 1, name="w")
+    session = Session(g.build(y=g.input("x", (None, 1)) + w, view=g.reshape(w, [500, 1])))
+    for rows, fetch in ((1, None), (2, None), (2, ["view", "y"]), (3, None)):
+        results = session.run({"x": upload(np.ones((rows, 1), "f4"))}, fetch)
+        assert_close(results["y"], np.full((rows, 500), 3, "f4"))
+        results["view"].fill(0)
+    session.run({"x": upload(np.ones((1, 1), "f4"))}, hook=lambda *_: None)
+    session.run({"x": upload(np.ones((1, 1), "f4"))}, "y", hook=lambda *_: None)
+    assert sizes.count(500) == 2  # the folded weight, and its source for the runs with a hook
+
+
+def test_data_on_two_devices_is_refused_unless_a_device_is_named():
+    g = Builder()
+    total = g.input("a", (2, 3)) + g.input("b", (2, 3))
+    graph = g.build(y=g.reshape(total, g.input("shape", (1,), "int64")))
+    feeds = {"a": upload(X), "b": X, "shape": np.int64([6])}
+    with pytest.raises(OpError, match="a on cuda:0, b on cpu"):
+        Session(graph).run(feeds)
+    assert_close(Session(graph).run(feeds | {"b": upload(X)})["y"], 2 * X.ravel())
+    assert_close(Session(graph, device="cuda").run(feeds)["y"], 2 * X.ravel())
+    assert_same(Session(graph, device="cpu").run(feeds)["y"], 2 * X.ravel())
+
+
+def test_a_cpu_only_op_and_a_narrow_dtype_visit_the_host():
+    registry = Registry()
+    opsreg.declare("hosted", inputs=["x"], kernel=np.sort, cpu_only=True, registry=registry)
+    g = Builder(registry=registry)
+    narrow = g.cast(g.hosted(-g.input("x", (2, 3))), dtype="float8_e4m3fn")
+    y = Session(g.build(y=g.cast(narrow, dtype="float32") + 1)).run({"x": upload(X)})["y"]
+    assert_close(y, np.sort(-X) + 1)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_control_flow_agrees_with_the_cpu(name):
+    text, opset, runs = CASES[name]
+    model = parse(text, opset)
+    prepared = opsreg.onnx.backend.prepare(model, "CUDA")
+    for inputs in runs:
+        assert_same(prepared.run(inputs), run(model, *inputs))
