@@ -1,0 +1,16 @@
+"""Finds what is wrong with any implementation of an op, from the op's declaration alone."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from opsreg.conformance.api import Failure, Report, Result, check, replay
+
+__all__ = ["Failure", "Report", "Result", "check", "replay"]
+
+
+def __getattr__(name: str) -> Any:
+    """Every pytest run imports this package for its plugin, so the kit loads on first use."""
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

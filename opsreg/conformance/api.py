@@ -1,0 +1,132 @@
+"""The public functions of the kit."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.conformance.case import LAYOUTS, Case
+from opsreg.conformance.cases import declared_dtypes
+from opsreg.conformance.results import Failure, Report, Result
+from opsreg.conformance.runner import Settings, run_cases, run_declaration, run_dtype
+from opsreg.conformance.subjects import Subject, callable_subjects, chosen_devices, kernel_subjects
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import Array, DType, as_dtype
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import PORTABLE
+from opsreg.core.opdef import OpDef, as_names
+from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.dispatch.binding import bind
+
+__all__ = ["Failure", "Report", "Result", "check", "replay"]
+
+EFFORTS = ("full", "light")
+
+
+def check(
+    op: str | OpDef,
+    implementation: Callable[..., Any] | None = None,
+    dtypes: Iterable[Any] | None = None,
+    *,
+    devices: Iterable[str] | None = None,
+    effort: str = "full",
+    seed: int = 0,
+    tails: bool = True,
+    registry: Registry | None = None,
+) -> Report:
+    """Test `implementation(*arrays, **attributes)`, or else every kernel of the op and its `_bp`.
+
+    `dtypes` defaults to all that the op declares. `devices` holds "cpu" or "cuda"; by default
+    kernels run on every device there is, and an implementation gets NumPy arrays. An `effort` of
+    "light" runs a few small cases. `tails=False` accepts a tail that is lost to cancellation.
+    """
+    settings = settings_of(registry, effort, seed, tails)
+    op = lookup(settings.registry, op)
+    wanted = None if dtypes is None else as_dtype_list(dtypes)
+    require_dtypes([op], wanted, settings.registry)
+    names = None if devices is None else as_names(devices)
+    places = chosen_devices(names, for_callable=implementation is not None)
+    results: list[Result] = []
+    for each in [op] if implementation is not None else with_gradient(op, settings.registry):
+        if implementation is None:
+            subjects = kernel_subjects(each, places, settings.registry)
+        else:
+            subjects = callable_subjects(implementation, places, settings.registry)
+        results.extend(results_of(each, subjects, wanted, settings))
+    return Report(tuple(results))
+
+
+def replay(
+    op: str | OpDef,
+    inputs: Sequence[Array],
+    attributes: Mapping[str, Any] | None = None,
+    *,
+    implementation: Callable[..., Any] | None = None,
+    kernel: str = PORTABLE,
+    layouts: Sequence[str] | None = None,
+    device: str = "cpu",
+    registry: Registry | None = None,
+) -> None:
+    """Apply every check to one call, and raise AssertionError unless it passes.
+
+    A failure's snippet calls this. `inputs` are NumPy arrays, which are laid out as `layouts` says.
+    """
+    settings = Settings(registry or GLOBAL)
+    op = lookup(settings.registry, op)
+    arranged, bound = bind(op, inputs, attributes or {})
+    layouts = tuple(layouts or ["C"] * len(arranged))
+    if len(layouts) != len(arranged) or not set(layouts) <= set(LAYOUTS):
+        raise Mismatch("layouts", f"one of {LAYOUTS} for each input", layouts)
+    case = Case(op, tuple(x if x is None else np.asarray(x) for x in arranged), bound, layouts)
+    places = chosen_devices([device], for_callable=True)
+    if implementation is None:
+        subjects = [x for x in kernel_subjects(op, places, settings.registry) if x.name == kernel]
+    else:
+        subjects = callable_subjects(implementation, places, settings.registry)
+    if not subjects:
+        raise OpError(f"{op.name} has no kernel named {kernel!r} on {device}", op=op.name)
+    dtype = case.arrays[0].dtype.name if case.arrays else ""
+    report = Report(tuple(run_cases(op, dtype, [case], subjects, settings)))
+    if not report.passed:
+        raise AssertionError(str(report))
+
+
+def settings_of(registry: Registry | None, effort: str, seed: int, tails: bool) -> Settings:
+    effort = Attribute("effort", "str", choices=EFFORTS).convert(effort)
+    seed = Attribute("seed", "int").convert(seed)
+    if seed < 0:
+        raise Mismatch("seed", "0 or more", seed)
+    return Settings(registry or GLOBAL, effort == "light", seed, tails)
+
+
+def as_dtype_list(dtypes: Any) -> list[DType]:
+    is_one = isinstance(dtypes, str | type | np.dtype)
+    return list(dict.fromkeys(map(as_dtype, [dtypes] if is_one else dtypes)))
+
+
+def require_dtypes(
+    ops: Sequence[OpDef], wanted: Sequence[DType] | None, registry: Registry
+) -> None:
+    """A dtype that was asked for and never tested must not look like a pass."""
+    declared = [declared_dtypes(op, registry) for op in ops]
+    for dtype in wanted or ():
+        if not any(dtype in each for each in declared):
+            raise Mismatch("dtypes", f"dtypes that {ops[0].name} takes ({declared[0]})", dtype)
+
+
+def with_gradient(op: OpDef, registry: Registry) -> list[OpDef]:
+    return [op, lookup(registry, op.gradient)] if op.gradient else [op]
+
+
+def results_of(
+    op: OpDef, subjects: Sequence[Subject], wanted: Sequence[DType] | None, settings: Settings
+) -> Iterator[Result]:
+    declared = declared_dtypes(op, settings.registry)
+    dtypes = [dtype for dtype in (declared if wanted is None else wanted) if dtype in declared]
+    if dtypes and all(subject.function is None for subject in subjects):
+        yield from run_declaration(op, settings.registry)
+    for dtype in dtypes:
+        if subjects:
+            yield from run_dtype(op, dtype, subjects, settings)
+        else:
+            yield Result(op.name, dtype.name, "no kernel", "cpu", 0, (), ())

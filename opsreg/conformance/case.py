@@ -1,0 +1,146 @@
+"""One call to test, and how its arrays are laid out in memory."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.errors import OpError
+from opsreg.core.opdef import Input, OpDef
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.api import infer
+
+LAYOUTS = ("C", "fortran", "stepped", "reversed", "permuted", "broadcast")
+COARSE_STEP, COARSE_LIMIT = 0.5, 4
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return tuple(results) if isinstance(results, tuple | list) else (results,)
+
+
+@attrs.frozen(eq=False, slots=False)
+class Case:
+    op: OpDef
+    inputs: tuple[Array, ...]
+    """NumPy arrays in declared order, with None for an absent one."""
+    attributes: Mapping[str, Any]
+    layouts: tuple[str, ...]
+
+    @cached_property
+    def outputs(self) -> tuple[TensorSpec, ...]:
+        return as_tuple(infer(self.op, *self.inputs, **self.attributes))
+
+    @cached_property
+    def slots(self) -> list[Input]:
+        return self.op.input_slots(len(self.inputs))
+
+    @property
+    def arrays(self) -> list[Array]:
+        return [array for array in self.inputs if array is not None]
+
+    @cached_property
+    def floats(self) -> dict[int, Array]:
+        """The inputs that hold measurements rather than sizes or indices, by position."""
+        return {
+            index: array
+            for index, (part, array) in enumerate(zip(self.slots, self.inputs, strict=True))
+            if array is not None and array.dtype in FLOATS and not part.host
+        }
+
+    @cached_property
+    def operands(self) -> list[Array]:
+        """The float inputs in float64, without a gradient op's upstream gradient."""
+        upstream = self.op.inputs[-1] if self.op.gradient_of else None
+        chosen = (x for index, x in self.floats.items() if self.slots[index] is not upstream)
+        return [x.astype(np.float64) for x in chosen]
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether the data are small halves, on which ties are exact and not a matter of luck."""
+        return all(((x % COARSE_STEP == 0) & (abs(x) <= COARSE_LIMIT)).all() for x in self.operands)
+
+    @property
+    def reads_out(self) -> bool:
+        return bool(self.op.reads_out and self.attributes[self.op.reads_out])
+
+    def is_refused(self) -> bool:
+        """Whether the declaration refuses this call. A rule that crashes has not refused it."""
+        try:
+            return not self.outputs
+        except OpError:
+            return True
+        except Exception:
+            return False
+
+    def with_inputs(self, replacements: Mapping[int, Array]) -> "Case":
+        inputs = tuple(replacements.get(index, x) for index, x in enumerate(self.inputs))
+        return attrs.evolve(self, inputs=inputs)
+
+    def output_name(self, index: int) -> str:
+        declared = self.op.outputs
+        is_plain = len(self.outputs) == len(declared) or not any(
+            part.variadic or part.optional for part in declared[: index + 1]
+        )
+        return declared[index].name if is_plain else f"output {index}"
+
+
+class Placed(NamedTuple):
+    """An array on a device, as a view of a block that may hold more than the array."""
+
+    view: Array
+    block: Array
+
+
+def place(array: Array, layout: str, xp: Any) -> Placed:
+    """A copy of `array` with the given layout. The view is taken after the upload, to keep it."""
+    stored, view = _arrangement(array, layout, xp)
+    block = xp.asarray(np.array(stored, order="C"))
+    return Placed(view(block), block)
+
+
+def _arrangement(array: Array, layout: str, xp: Any) -> tuple[Array, Callable[[Array], Array]]:
+    rank = array.ndim
+    if rank == 0 or layout == "C":
+        return array, lambda block: block
+    if layout == "fortran":
+        return array.T, lambda block: block.T
+    if layout == "permuted":  # channels last, for an image
+        axis = int(rank > 2)
+        return np.moveaxis(array, axis, -1), lambda block: xp.moveaxis(block, -1, axis)
+    if layout == "reversed":
+        backwards = (slice(None, None, -1),) * rank
+        return array[backwards], lambda block: block[backwards]
+    if layout == "stepped":
+        return _with_gaps(array)
+    return _without_repeats(array), lambda block: xp.broadcast_to(block, array.shape)
+
+
+def _with_gaps(array: Array) -> tuple[Array, Callable[[Array], Array]]:
+    """Every other element of rows that are also padded, so that no two axes merge."""
+    *outer, width = array.shape
+    block = np.empty((*outer, 2 * width + 1), array.dtype)
+    block[...] = np.array(77).astype(array.dtype)
+    block[..., 1::2] = array
+    return block, lambda block: block[..., 1::2]
+
+
+def _without_repeats(array: Array) -> Array:
+    for axis in range(array.ndim if array.size else 0):
+        first = array.take([0], axis)
+        if identical(np.broadcast_to(first, array.shape), array):
+            array = first
+    return array
+
+
+def download(array: Array) -> Array:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def identical(a: Array, b: Array) -> bool:
+    """Whether two NumPy arrays have the same shape, dtype and bits."""
+    if a.shape != b.shape or a.dtype != b.dtype:
+        return False
+    return bool(a.tolist() == b.tolist() if a.dtype.hasobject else a.tobytes() == b.tobytes())

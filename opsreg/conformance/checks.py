@@ -1,0 +1,235 @@
+"""Runs one case on one subject, and applies every check to what happens."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.conformance.case import Placed, download, identical, place
+from opsreg.conformance.comparison import Accuracy, Finding, compare, compare_zeros
+from opsreg.conformance.gradients import FiniteDifferences
+from opsreg.conformance.reference import Reference, previous_contents
+from opsreg.conformance.subjects import Subject
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import OpError
+from opsreg.core.rules import shapes_differ
+from opsreg.dispatch.memory import overlap, overlaps_itself
+
+
+@attrs.define
+class Outcome:
+    checks: set[str] = attrs.field(factory=set)
+    """Those that were applied. None were if the case is not one for this subject."""
+    findings: list[Finding] = attrs.field(factory=list)
+
+
+def examine(subject: Subject, reference: Reference, accuracy: Accuracy | None = None) -> Outcome:
+    examination = _Examination(subject, reference, accuracy)
+    try:
+        examination.outcome.findings.extend(examination.findings())
+    except _Raised as raised:
+        examination.outcome.checks.add("exception")
+        examination.outcome.findings.append(Finding("exception", str(raised)))
+    return examination.outcome
+
+
+class _Raised(Exception):
+    """The subject raised an exception."""
+
+    def __init__(self, error: BaseException, when: str) -> None:
+        super().__init__(f"raised {type(error).__name__}{when}: {error}")
+        self.constraint = error.constraint if isinstance(error, OpError) else None
+
+
+class _Examination:
+    def __init__(self, subject: Subject, reference: Reference, accuracy: Accuracy | None) -> None:
+        self.outcome = Outcome()
+        self._subject = subject
+        self._reference = reference
+        self._accuracy = accuracy
+        self._case = reference.case
+        self._xp = subject.device.xp
+
+    def findings(self) -> Iterator[Finding]:
+        error = self._reference.error
+        if error is not None:
+            yield from self._without_reference(error)
+            return
+        if not self._subject.can_hold(self._case):
+            return
+        inputs = self._placed_inputs()
+        before = [each and download(each.block).copy() for each in inputs]
+        try:
+            results = self._run(inputs)
+        except _Raised as raised:
+            if self._subject.function is None and raised.constraint == "kernel":
+                return  # a tuned kernel may give way
+            raise
+        self.outcome.checks.update(("exception", "shape", "dtype", "inputs_unchanged"))
+        faults = [*self._declared_results(results), *self._inputs_unchanged(inputs, before)]
+        yield from faults
+        if faults:
+            return
+        first = [download(result).copy() for result in results]
+        yield from self._aliasing(inputs, results)
+        if not self._case.op.random:
+            yield from self._values(first, self._accuracy)
+            yield from self._gradients(first)
+            yield from self._repeatable(inputs, results, first)
+            if self._subject.takes_out and not self._case.reads_out:
+                yield from self._into_strided_out(inputs, first)
+                yield from self._in_place(first)
+
+    def _without_reference(self, error: Exception) -> Iterator[Finding]:
+        """Data that the reference refuses, every kernel must refuse. No kernel may crash."""
+        if self._subject.function is not None:
+            return
+        is_refusal = isinstance(error, OpError) and error.constraint != "kernel_result"
+        if is_refusal and not self._subject.can_hold(self._case):
+            return
+        try:
+            self._run(self._placed_inputs())
+        except _Raised as raised:
+            if raised.constraint in (None, "kernel_result"):
+                raise
+        else:
+            if isinstance(error, OpError) and error.constraint == "data":
+                self.outcome.checks.add("refusal")
+                yield Finding("refusal", f"expected an OpError, as from the reference: {error}")
+
+    def _placed_inputs(self) -> list[Any]:
+        case = self._case
+        return [
+            None if x is None else place(x, layout, np if part.host else self._xp)
+            for part, x, layout in zip(case.slots, case.inputs, case.layouts, strict=True)
+        ]
+
+    def _run(self, inputs: Sequence[Any], outs: Sequence[Array] = (), when: str = "") -> list[Any]:
+        if self._case.reads_out:
+            outs = [self._xp.asarray(each) for each in previous_contents(self._case)]
+        try:
+            return self._subject.run(self._case, [each and each.view for each in inputs], outs)
+        except (Exception, SystemExit) as error:
+            raise _Raised(error, when) from error
+
+    def _declared_results(self, results: Sequence[Any]) -> Iterator[Finding]:
+        specs = self._case.outputs
+        if len(results) != len(specs):
+            yield Finding("shape", f"expected {len(specs)} outputs, got {len(results)}")
+            return
+        for index, (result, spec) in enumerate(zip(results, specs, strict=True)):
+            name = self._case.output_name(index)
+            if not isinstance(result, self._xp.ndarray):
+                expected = f"a {self._xp.__name__} array"
+                yield Finding("dtype", f"{name}: expected {expected}, got {type(result).__name__}")
+                continue
+            if shapes_differ(result.shape, spec.shape):
+                yield Finding("shape", f"{name}: expected shape {spec.shape}, got {result.shape}")
+            if result.dtype != spec.dtype:
+                yield Finding("dtype", f"{name}: expected {spec.dtype}, got {result.dtype}")
+
+    def _inputs_unchanged(self, inputs: Sequence[Any], before: Sequence[Any]) -> Iterator[Finding]:
+        case = self._case
+        for part, x, placed, block in zip(case.slots, case.inputs, inputs, before, strict=True):
+            if placed and not (
+                identical(download(placed.block), block) and placed.view.shape == x.shape
+            ):
+                message = f"{part.name}, or the memory between its elements, was changed"
+                yield Finding("inputs_unchanged", message, x, download(placed.view))
+
+    def _aliasing(self, inputs: Sequence[Any], results: Sequence[Array]) -> Iterator[Finding]:
+        self.outcome.checks.add("aliasing")
+        others = [
+            (part.name, x.block) for part, x in zip(self._case.slots, inputs, strict=True) if x
+        ]
+        for index, result in enumerate(results):
+            name = self._case.output_name(index)
+            shared = [other for other, array in others if overlap(result, array)]
+            if shared or overlaps_itself(result):
+                yield Finding("aliasing", f"{name} shares memory with {(*shared, 'itself')[0]}")
+            others.append((name, result))
+
+    def _values(self, results: Sequence[Array], accuracy: Accuracy | None) -> Iterator[Finding]:
+        case, is_own = self._case, self._subject.is_own
+        if case.op.gradient_of and not (is_own or case.op.formula) and self._has_no_one_gradient():
+            return
+        self.outcome.checks.update(("values", "special_values", *["tails"] * bool(case.op.formula)))
+        for index, expected in enumerate(self._reference.expectations):
+            name = case.output_name(index)
+            yield from compare(name, results[index], expected, is_own, accuracy)
+            if is_own and not case.op.gradient_of:
+                yield from compare_zeros(name, results[index], expected)
+
+    def _has_no_one_gradient(self) -> bool:
+        """At a tie it is a matter of convention, and at NaN or infinity it does not exist."""
+        case = self._case
+        return case.is_coarse or not all(np.isfinite(x).all() for x in case.operands)
+
+    def _gradients(self, results: Sequence[Array]) -> Iterator[Finding]:
+        differences = FiniteDifferences.of(self._reference)
+        if differences is not None:
+            self.outcome.checks.add("gradient")
+            yield from differences.compare(results)
+
+    def _repeatable(
+        self, inputs: Sequence[Any], results: Sequence[Array], first: Sequence[Array]
+    ) -> Iterator[Finding]:
+        self.outcome.checks.add("repeatable")
+        again = self._run(inputs, when=" on a second call")
+        if any(self._declared_results(again)):
+            yield Finding("repeatable", "a second call gave another shape or dtype")
+            return
+        for index, (result, repeated) in enumerate(zip(results, again, strict=True)):
+            name = self._case.output_name(index)
+            if overlap(result, repeated):
+                yield Finding("aliasing", f"{name} shares memory with the result of another call")
+            if not identical(first[index], download(repeated)):
+                message = f"{name} differs between two calls with the same inputs"
+                yield Finding("repeatable", message, first[index], download(repeated))
+
+    def _into_strided_out(self, inputs: Sequence[Any], first: Sequence[Array]) -> Iterator[Finding]:
+        if "stepped" not in self._case.layouts and "fortran" not in self._case.layouts:
+            return  # each new mix of layouts costs a compiled kernel a compilation
+        self.outcome.checks.add("out")
+        outs = [place(_unlike(result), "stepped", self._xp) for result in first]
+        gaps = [_gaps(out) for out in outs]
+        self._run(inputs, [out.view for out in outs], " when given out")
+        if not all(map(identical, gaps, map(_gaps, outs))):
+            yield Finding("out", "it wrote between the elements of a stepped out")
+        yield from self._same_again("out", "with a stepped out", outs, first)
+
+    def _in_place(self, first: Sequence[Array]) -> Iterator[Finding]:
+        case = self._case
+        for index, (part, x) in enumerate(zip(case.slots, case.inputs, strict=True)):
+            fits = x is not None and (x.shape, x.dtype) == (first[0].shape, first[0].dtype)
+            if fits and part.name in case.op.outputs[0].overwrites:
+                if case.layouts[index] == "broadcast":
+                    continue
+                self.outcome.checks.add("in_place")
+                inputs = self._placed_inputs()
+                outs = [inputs[index], *(place(_unlike(y), "C", self._xp) for y in first[1:])]
+                self._run(inputs, [out.view for out in outs], f" when out is {part.name}")
+                yield from self._same_again("in_place", f"written over {part.name}", outs, first)
+
+    def _same_again(
+        self, check: str, how: str, outs: Sequence[Placed], first: Sequence[Array]
+    ) -> Iterator[Finding]:
+        """Another layout may sum in another order, so other bits are fine if they are right too."""
+        results = [download(out.view) for out in outs]
+        if not all(map(identical, results, first)):
+            known = {finding.check for finding in self._values(first, None)}
+            new = (each for each in self._values(results, None) if each.check not in known)
+            for finding in itertools.islice(new, 1):
+                yield finding._replace(check=check, message=f"{how}, {finding.message}")
+
+
+def _unlike(result: Array) -> Array:
+    """What an output holds beforehand, so that an element left unwritten shows."""
+    return np.where(result == result.dtype.type(1), 0, 1).astype(result.dtype)
+
+
+def _gaps(out: Placed) -> Array:
+    block = download(out.block)
+    return block[..., ::2].copy() if block.ndim else np.empty(0)

@@ -1,0 +1,100 @@
+"""Checks a declaration against itself: samples are accepted, and each constraint refuses a call."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from opsreg.conformance.case import Case
+from opsreg.conformance.cases import Cases, declared_dtypes, forward_of
+from opsreg.conformance.comparison import Finding
+from opsreg.conformance.recipes import Recipe, attribute_values, starting_points
+from opsreg.conformance.reference import run_reference
+from opsreg.core.dtypes import FLOAT32, Array, as_dtype
+from opsreg.core.errors import OpError
+from opsreg.core.opdef import OpDef, Sample
+from opsreg.core.registry import Registry
+
+_ACCEPTED = "accepted"
+
+
+class DeclarationCheck:
+    def __init__(self, op: OpDef, registry: Registry) -> None:
+        self.count = 0
+        """How many calls have been tried."""
+        self._op = op
+        self._registry = registry
+        self._forward = forward_of(op, registry)
+        names = declared_dtypes(op, registry).names
+        self._dtypes = sorted(names, key=lambda name: name != "float32")
+
+    def findings(self) -> Iterator[Finding]:
+        unproven = [constraint.name for constraint in self._op.constraints]
+        for number, sample in enumerate(self._forward.samples):
+            verdict = self._verdict_on(sample)
+            if verdict == sample.violates:
+                unproven = [name for name in unproven if name != verdict]
+            elif self._op is self._forward and verdict != (sample.violates or _ACCEPTED):
+                expected = f"refused by {sample.violates}" if sample.violates else _ACCEPTED
+                actual = verdict if verdict == _ACCEPTED else f"refused by {verdict}"
+                yield Finding("samples", f"sample {number} should be {expected}, but is {actual}")
+        mutants = self._mutants()
+        while unproven and (mutant := next(mutants, None)):
+            verdict = self._verdict(mutant, run=False)
+            unproven = [name for name in unproven if name != verdict]
+        for name in unproven:
+            message = f"found no call that {name} refuses: add a Sample with violates={name!r}"
+            yield Finding("constraints", message)
+
+    def _verdict_on(self, sample: Sample) -> str:
+        """The wanted verdict if any dtype gets it, or else that of the first dtype."""
+        verdicts = []
+        for name in self._dtypes:
+            cases = Cases(self._op, as_dtype(name), self._registry)
+            try:
+                case = cases.forward(Recipe.of(self._forward, sample), np.random.default_rng(0))
+            except OpError as error:
+                return error.constraint or str(error)
+            if self._op is not self._forward:  # the forward op's constraints come before g's
+                inputs = (*case.inputs, np.zeros((), FLOAT32))
+                case = Case(self._op, inputs, case.attributes, (*case.layouts, "C"))
+            verdicts.append(self._verdict(case, run=True))
+            if verdicts[-1] == (sample.violates or _ACCEPTED) or self._op is not self._forward:
+                return verdicts[-1]
+        return verdicts[0]
+
+    def _verdict(self, case: Case, *, run: bool) -> str:
+        """The name of the constraint that refuses the case."""
+        self.count += 1
+        try:
+            _ = run_reference(case, self._registry) if run else case.outputs
+        except OpError as error:
+            return _ACCEPTED if error.constraint == "kernel" else error.constraint or str(error)
+        except Exception as error:
+            return f"a crash: {error!r}"
+        return _ACCEPTED
+
+    def _mutants(self) -> Iterator[Case]:
+        """Valid calls with one thing changed."""
+        for name in self._dtypes[:3]:
+            cases = Cases(self._op, as_dtype(name), self._registry)
+            for case in filter(None, (cases.valid(x, 0) for x in starting_points(self._forward))):
+                for index in reversed(range(len(case.inputs))):
+                    for array in _mutated(case.inputs[index]):
+                        yield case.with_inputs({index: array})
+                for attribute in case.op.attributes:
+                    rank = max((x.ndim for x in case.arrays), default=0)
+                    for value in attribute_values(attribute, rank + 1):
+                        attributes = {**case.attributes, attribute.name: value}
+                        yield Case(case.op, case.inputs, attributes, case.layouts)
+
+
+def _mutated(array: Array) -> Iterator[Array]:
+    if array is None:
+        return
+    shape = array.shape
+    longer = [(*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]) for axis in range(len(shape))]
+    for other in (*longer, (2, *shape), shape[1:], (), (0, *shape[1:])):
+        yield np.resize(array, other)
+    if array.dtype.kind in "if":
+        yield from (np.full_like(array, value) for value in (-1, 0, 99))
+        yield from (array.astype(name) for name in ("float64", "float32", "int32", "int64"))

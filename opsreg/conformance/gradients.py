@@ -1,0 +1,125 @@
+"""Compares a gradient op with finite differences of its forward op."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from opsreg.conformance.case import Case
+from opsreg.conformance.comparison import Finding
+from opsreg.conformance.precision import coarsest, precision_of
+from opsreg.conformance.reference import Reference, run_reference, widened
+from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.core.errors import OpError
+from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.registry import Registry, lookup
+
+_STEP = 1e-6
+_DIRECTIONS = 2
+_MOST_ELEMENTS = 4096
+_LARGEST_VALUE = 64
+
+
+class _Probe(NamedTuple):
+    """Along `direction`, the slope of sum(g * forward) is from `low` to `high`."""
+
+    output: int
+    direction: Array
+    low: float
+    high: float
+    size: float
+    """What the slope would be with no cancellation, for an input of ordinary influence."""
+
+
+class FiniteDifferences:
+    def __init__(self, case: Case, forward: Case, registry: Registry) -> None:
+        self._case = case
+        self._forward = forward
+        self._registry = registry
+        self._upstream = [g.astype(FLOAT64) for g in case.inputs[len(forward.inputs) :]]
+
+    @staticmethod
+    @lru_cache(maxsize=1)
+    def of(reference: Reference) -> "FiniteDifferences | None":
+        """None unless the case is one on which differences say something."""
+        case = reference.case
+        if not case.op.gradient_of or not _suits_differences(case):
+            return None
+        count = sum(part is not case.op.inputs[-1] for part in case.slots)
+        op = lookup(reference.registry, case.op.gradient_of)
+        forward = widened(Case(op, case.inputs[:count], case.attributes, case.layouts[:count]))
+        if forward is None or forward.outputs[0].dtype != FLOAT64 or forward.reads_out:
+            return None
+        differences = FiniteDifferences(case, forward, reference.registry)
+        return differences if differences._probes else None
+
+    def compare(self, gradients: Sequence[Array]) -> Iterator[Finding]:
+        for probe in self._probes:
+            terms = gradients[probe.output].astype(FLOAT64) * probe.direction
+            eps = coarsest(*(x.dtype for x in self._case.floats.values())).eps
+            tolerance = max(_STEP, eps ** (2 / 3)) * (abs(terms).sum() + probe.size)
+            slope = float(terms.sum())
+            if not probe.low - tolerance <= slope <= probe.high + tolerance:
+                yield Finding("gradient", self._describe(probe, slope))
+                return
+
+    def _describe(self, probe: _Probe, slope: float) -> str:
+        name, direction = self._case.output_name(probe.output), probe.direction
+        unit = direction.item() if direction.size == 1 else 1
+        low, high = sorted(f"{end / unit:.6g}" for end in (probe.low, probe.high))
+        along = "" if direction.size == 1 else " along a random direction"
+        expected = low if low == high else f"between {low} and {high}"
+        return f"{name}{along}: finite differences give {expected}, got {slope / unit:.6g}"
+
+    @cached_property
+    def _probes(self) -> list[_Probe]:
+        forward, rng = self._forward, np.random.default_rng(0)
+        wanted = differentiable_inputs(forward.op)
+        present = [i for i, x in enumerate(forward.inputs) if x is not None]
+        positions = [index for index in present if forward.slots[index] in wanted]
+        if self._case.is_coarse and len(positions) > 1:
+            return []  # where several kinks meet, no slope need lie between the two sides
+        try:
+            probes = [
+                self._probe(output, position, rng)
+                for output, position in enumerate(positions)
+                if position in forward.floats
+                for _ in range(_DIRECTIONS)
+            ]
+        except OpError:  # a step left the op's domain
+            return []
+        return [probe for probe in probes if math.isfinite(probe.high - probe.low)]
+
+    def _probe(self, output: int, position: int, rng: np.random.Generator) -> _Probe:
+        x = self._forward.inputs[position]
+        direction = np.asarray(rng.standard_normal(x.shape) * np.where(x == 0, 1, abs(x)))
+        before, after = (
+            self._terms(self._forward.with_inputs({position: np.asarray(x + step * direction)}))
+            for step in (-_STEP, _STEP)
+        )
+        # Each term has two one-sided slopes, and at a kink anything between them is right.
+        slopes = np.stack([self._centre - before, after - self._centre]) / _STEP
+        upstream = sum(float(abs(g).sum()) for g in self._upstream)
+        noise = 16 * precision_of(FLOAT64).eps / _STEP * (abs(self._centre).sum() + upstream)
+        size = float(abs(direction).sum())
+        low, high = slopes.min(axis=0).sum() - noise, slopes.max(axis=0).sum() + noise
+        return _Probe(output, direction, float(low), float(high), size)
+
+    @cached_property
+    def _centre(self) -> Array:
+        return self._terms(self._forward)
+
+    def _terms(self, forward: Case) -> Array:
+        results = run_reference(forward, self._registry)
+        return np.concatenate(
+            [np.ravel(g * y) for g, y in zip(self._upstream, results, strict=False)]
+        )
+
+
+def _suits_differences(case: Case) -> bool:
+    return bool(case.floats) and all(
+        x.itemsize >= 4 and 0 < x.size <= _MOST_ELEMENTS and abs(x).max() <= _LARGEST_VALUE
+        for x in case.floats.values()
+    )

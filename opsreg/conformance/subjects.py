@@ -1,0 +1,107 @@
+"""What is under test: a registered kernel on a device, or any callable."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.conformance.case import Case, as_tuple
+from opsreg.core.dtypes import REALS, Array
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import Device, require_cupy
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import BUILTINS, Registry
+from opsreg.dispatch.arrays import view_of
+from opsreg.dispatch.execution import execute
+from opsreg.dispatch.plan import kernels_of
+
+_CUDA_DTYPES = REALS + ["bool", "complex64", "complex128"]
+
+
+@attrs.frozen(eq=False)
+class Subject:
+    name: str
+    device: Device
+    registry: Registry
+    function: Callable[..., Any] | None = None
+    """None for the registered kernel called `name`."""
+    is_own: bool = False
+    """Whether it is one of opsreg's kernels, which promise more than is asked of others."""
+
+    @property
+    def takes_out(self) -> bool:
+        if self.function is None:
+            return True
+        try:
+            return "out" in inspect.signature(self.function).parameters
+        except ValueError:  # a function written in C
+            return False
+
+    def can_hold(self, case: Case) -> bool:
+        """Whether the case means anything to this subject."""
+        if self.function is not None and case.reads_out:
+            return False
+        if self.device.kind == "cpu":
+            return True
+        data = [x for part, x in zip(case.slots, case.inputs, strict=True) if not part.host]
+        return all(x is None or x.dtype in _CUDA_DTYPES for x in (*data, *case.outputs))
+
+    def run(self, case: Case, inputs: Sequence[Array], outs: Sequence[Array] = ()) -> list[Any]:
+        """The results, as arrays wherever they can be viewed as such."""
+        options = {"out": outs[0] if len(outs) == 1 else tuple(outs)} if outs else {}
+        with warnings.catch_warnings(), np.errstate(all="warn", under="ignore"):
+            warnings.simplefilter("error" if self.is_own else "ignore", RuntimeWarning)
+            if self.function is None:
+                options.update(kernel=self.name, registry=self.registry)
+                returned = execute(case.op, *inputs, **options, **case.attributes)
+            else:
+                returned = self.function(*inputs, **options, **case.attributes)
+        return [_as_array(result) for result in as_tuple(returned)]
+
+
+def _as_array(result: Any) -> Any:
+    array = np.asarray(result) if isinstance(result, np.generic) else view_of("result", result)
+    return result if array is None else array
+
+
+def chosen_devices(names: Sequence[str] | None, *, for_callable: bool) -> list[Device]:
+    """By default kernels are tested wherever they can run, and a callable on NumPy arrays."""
+    if names is None:
+        names = ["cpu"] if for_callable or not _has_gpu() else ["cpu", "cuda"]
+    for name in names:
+        if name not in ("cpu", "cuda"):
+            raise Mismatch("devices", "'cpu' or 'cuda'", repr(name))
+    return [
+        Device(name, require_cupy().cuda.runtime.getDevice() if name == "cuda" else 0)
+        for name in dict.fromkeys(names)
+    ]
+
+
+def _has_gpu() -> bool:
+    try:
+        require_cupy()
+    except OpError:
+        return False
+    return True
+
+
+def kernel_subjects(op: OpDef, devices: Sequence[Device], registry: Registry) -> list[Subject]:
+    return [
+        Subject(
+            kernel.name, device, registry, is_own=kernel in kernels_of(op, device.kind, BUILTINS)
+        )
+        for device in devices
+        for kernel in kernels_of(op, device.kind, registry)
+    ]
+
+
+def callable_subjects(
+    function: Callable[..., Any], devices: Sequence[Device], registry: Registry, name: str = ""
+) -> list[Subject]:
+    if not callable(function):
+        raise Mismatch("implementation", "a callable", type(function).__name__)
+    name = name or str(getattr(function, "__name__", type(function).__name__))
+    return [Subject(name, device, registry, function) for device in devices]
