@@ -106,3 +106,8 @@ def test_a_large_mean_does_not_cancel_the_variance():
         execute("group_norm", far, one, zero, groups=1, epsilon=0),
     ]
     assert_allclose(results, [x / 5**0.5] * 4, rtol=1e-6)
+
+
+def test_a_mean_between_two_neighbouring_floats():
+    x, one = np.array([[[0, 1]]], "f4") + 2**23, np.ones(1, "f4")
+    assert_allclose(execute("instance_norm", x, one, one * 3, epsilon=0), [[[2, 4]]], rtol=1e-6)

@@ -4,15 +4,16 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 
+from .linalg import in_one_dtype
 from .moments import inverse_root, mean, mean_square, moments, p_norm
 from .support import in_float64, portable, sum_to_shape, widened
 
 
 @portable()
 def rms_norm(xp: Any, x: Array, gain: Array, *, axes: tuple[int, ...], epsilon: float) -> Array:
-    y = x.astype("float64")
-    y *= inverse_root(xp, mean_square(y, axes) + epsilon)
-    y *= in_float64(gain)
+    x, gain = in_one_dtype(x, gain)
+    y = x * inverse_root(xp, mean_square(x, axes) + epsilon).astype(x.dtype)
+    y *= gain
     return y
 
 

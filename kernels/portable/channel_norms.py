@@ -1,14 +1,15 @@
-"""Normalisation of images. Each of the first three is a layer norm with parameters on axis 1."""
+"""Normalisation of images. Batch, instance and group norms are layer norms over other axes."""
 
 from math import prod
 from typing import Any
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.windows import WindowAxis
 
-from .moments import inverse_root, moments
+from .linalg import in_one_dtype
+from .moments import inverse_root, mean, mean_square, moments
 from .normalization import aligned, layer_norm, layer_norm_bp
-from .support import in_float64, portable
+from .support import portable, widened
 from .windows import slide
 
 
@@ -22,10 +23,10 @@ def batch_norm_training(
     xp: Any, x: Array, gain: Array, bias: Array, *, epsilon: float
 ) -> list[Array]:
     batch, axes = _as_batch(x, gain)
-    y, mean, variance = moments(batch, axes)
+    y, centre, variance = moments(batch, axes)
     y *= inverse_root(xp, variance + epsilon) * aligned(gain, y.ndim, True)
     y += aligned(bias, y.ndim, True)
-    return [y.reshape(x.shape), mean.reshape(gain.shape), variance.reshape(gain.shape)]
+    return [y.reshape(x.shape), centre.reshape(gain.shape), variance.reshape(gain.shape)]
 
 
 @portable()
@@ -46,10 +47,27 @@ def batch_norm_training_bp(
     return [dx.reshape(x.shape), *dparameters]
 
 
+def _normalized(
+    xp: Any, x: Array, gain: Array, bias: Array, axes: tuple[int, ...], epsilon: float
+) -> Array:
+    """`layer_norm` for parameters that are small beside x, without a copy in float64."""
+    x, gain, bias = in_one_dtype(x, gain, bias)
+    if x.dtype == FLOAT64:
+        return layer_norm(xp, x, gain, bias, axes=axes, epsilon=epsilon, channels_first=False)
+    centre = mean(x, axes)
+    rounded = centre.astype(x.dtype)
+    y, offset = x - rounded, centre - rounded
+    variance = xp.maximum(mean_square(y, axes) - offset * offset, 0)
+    scale = inverse_root(xp, variance + epsilon) * gain
+    y *= scale.astype(y.dtype)
+    y += (bias - offset * scale).astype(y.dtype)
+    return y
+
+
 @portable()
 def instance_norm(xp: Any, x: Array, *parameters: Array, epsilon: float) -> Array:
-    axes = tuple(range(2, x.ndim))
-    return layer_norm(xp, x, *parameters, axes=axes, epsilon=epsilon, channels_first=True)
+    gain, bias = (each.reshape(each.shape + (1,) * (x.ndim - 2)) for each in parameters)
+    return _normalized(xp, x, gain, bias, tuple(range(2, x.ndim)), epsilon)
 
 
 @portable()
@@ -69,9 +87,8 @@ def _in_groups(groups: int, x: Array, gain: Array, bias: Array) -> list[Array]:
 def group_norm(
     xp: Any, x: Array, gain: Array, bias: Array, *, groups: int, epsilon: float
 ) -> Array:
-    grouped = _in_groups(groups, x, gain, bias)
-    y = layer_norm(xp, *grouped, axes=(2, 3), epsilon=epsilon, channels_first=False)
-    return y.reshape(x.shape)
+    grouped, gain, bias = _in_groups(groups, x, gain, bias)
+    return _normalized(xp, grouped, gain, bias, (2, 3), epsilon).reshape(x.shape)
 
 
 @portable()
@@ -90,7 +107,7 @@ def group_norm_bp(
 def local_response_norm(
     xp: Any, x: Array, *, size: int, alpha: float, beta: float, bias: float
 ) -> Array:
-    x, channels = in_float64(x), x.shape[1]
+    x, channels = widened(x), x.shape[1]
     squares = slide(xp, x * x, 1, WindowAxis(channels, size, channels, before=(size - 1) // 2))
     squares *= alpha / size
     squares += bias

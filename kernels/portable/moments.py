@@ -3,7 +3,9 @@
 from math import prod
 from typing import Any
 
-from opsreg.core.dtypes import FLOAT64, Array
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array
 
 from .support import in_float64, widened
 
@@ -15,7 +17,13 @@ def mean(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def mean_square(x: Array, axes: tuple[int, ...]) -> Array:
-    return mean(x * x, axes)
+    if not (isinstance(x, np.ndarray) and x.dtype == FLOAT32):
+        wide = in_float64(x)
+        return mean(wide * wide, axes)
+    # NumPy's einsum widens a buffer at a time, which saves two arrays of float64.
+    every, reduced = list(range(x.ndim)), [axis % x.ndim for axis in axes]
+    total = np.einsum(x, every, x, every, sorted({*every} - {*reduced}), dtype=FLOAT64)
+    return np.expand_dims(total, reduced) / prod(x.shape[axis] for axis in axes)
 
 
 def moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array, Array]:

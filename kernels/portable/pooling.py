@@ -154,7 +154,8 @@ def max_unpool(
     **sliding: Any,
 ) -> Array:
     if shape is None:
-        sizes = (*x.shape[:2], *Sliding(**sliding).image(x.shape[2:], kernel_shape))
+        windows = Sliding(**sliding).onto(x.shape[2:], kernel_shape)
+        sizes = (*x.shape[:2], *(axis.size for axis in windows))
     else:
         sizes = tuple(shape.tolist())
     if not x.size:

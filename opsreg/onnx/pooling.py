@@ -4,7 +4,7 @@ from typing import Any
 
 from opsreg.onnx.converters import OnnxNode, converts, maps
 
-_WINDOW = {
+_WINDOW: dict[str, Any] = {
     name: name for name in ("kernel_shape", "strides", "dilations", "pads", "auto_pad", "ceil_mode")
 }
 

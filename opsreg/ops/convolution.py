@@ -196,8 +196,9 @@ def columns_match(
 
 def _image(x: TensorSpec, image_shape: TensorSpec, block_shape: TensorSpec) -> TensorSpec:
     rows, rank = x.shape[1], image_shape.size
-    known = isinstance(rows, int) and block_shape.value is not None
-    channels = rows // math.prod(block_shape.contents.tolist()) if known else None
+    channels = None
+    if isinstance(rows, int) and block_shape.value is not None:
+        channels = rows // math.prod(block_shape.value.tolist())
     image = [None] * rank if rank and image_shape.value is None else image_shape.contents.tolist()
     return TensorSpec((x.shape[0], channels, *image), x.dtype)
 
