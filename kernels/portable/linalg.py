@@ -70,6 +70,9 @@ def matmul_bp(
     g = g if y.ndim > 1 else g[..., None]
     g = g if x.ndim > 1 else g[..., None, :]
     da = sum_to_shape(_product(xp, g, _transposed(b), alpha), a.shape)
+    if b.ndim == 2 and a.size and g.size:
+        # Stacking the rows sums over the batch inside one product, with no matrix for each item.
+        a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
     db = sum_to_shape(_product(xp, _transposed(a), g, alpha), b.shape)
     return (
         _transposed(da, transpose_x).reshape(x.shape),

@@ -14,8 +14,9 @@ def convolution(node: OnnxNode) -> Any:
     kernel_shape = attributes.pop("kernel_shape", None)
     if kernel_shape and shapes_differ(kernel_shape, weights.shape[2:]):
         raise Mismatch("kernel_shape", f"that of weights of shape {weights.shape}", kernel_shape)
-    if len(node.get("output_shape", ())) == x.rank:  # some exporters put batch and channels first
-        attributes["output_shape"] = node["output_shape"][2:]
+    output_shape = node["output_shape"]
+    if output_shape and len(output_shape) == x.rank:  # some exporters put batch and channels first
+        attributes["output_shape"] = output_shape[2:]
     op = "conv" if node.op_type == "Conv" else "conv_transpose"
     return node.emit(op, *node.inputs, **attributes)
 
