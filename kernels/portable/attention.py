@@ -42,8 +42,6 @@ def _after_past(xp: Any, past: Array | None, new: Array) -> Array:
 
 def _full_mask(xp: Any, mask: Array, queries: int, keys: int, pad: bool) -> Array:
     """The mask with a row for each query, and padded to hide the keys that it does not reach."""
-    if mask.dtype.kind != "b":
-        mask = mask.astype(compute_dtype(mask.dtype, np.dtype(np.float32)), copy=False)
     if pad and mask.ndim and mask.shape[-1] < keys:
         hidden = False if mask.dtype.kind == "b" else -np.inf
         padding = xp.full((*mask.shape[:-1], keys - mask.shape[-1]), hidden, mask.dtype)
@@ -135,6 +133,8 @@ def attention(
     scores: str | None,
 ) -> tuple[Array, ...]:
     packed, dtype = q.ndim == 3, compute_dtype(q.dtype, k.dtype, v.dtype)
+    if mask is not None:  # a bias in a wider dtype would round the products away
+        dtype = np.promote_types(dtype, compute_dtype(mask.dtype))
     all_keys = _after_past(xp, past_key, split_heads(k, kv_heads))
     all_values = _after_past(xp, past_value, split_heads(v, kv_heads))
     q, k, v = (x.astype(dtype, copy=False) for x in (split_heads(q, q_heads), all_keys, all_values))
@@ -148,6 +148,7 @@ def attention(
         own, padding = own + ends - queries, xp.arange(keys) >= ends
         v = xp.where(padding.swapaxes(2, 3), 0, v)  # the unused part of a cache may hold anything
     if mask is not None:
+        mask = mask if mask.dtype.kind == "b" else mask.astype(dtype, copy=False)
         mask = _full_mask(xp, mask, queries, keys, pad_mask)
     window = left_window, 0 if causal else right_window
     step = max(FEWEST_QUERIES, SCORES_AT_ONCE[xp.__name__] // max(1, batch * heads * keys))

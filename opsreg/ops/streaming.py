@@ -165,6 +165,7 @@ def _sample(*inputs: Any, **attributes: Any) -> Sample:
 
 
 _QKV = (2, 3, 4), (2, 3, 4), (2, 3, 12)
+_DECAY = -np.arange(48).reshape(2, 3, 8) / 16  # logarithms of factors up to 1
 
 family.declare(
     "linear_attention",
@@ -194,8 +195,8 @@ family.declare(
     infer=_recurred,
     samples=[
         _sample(*_QKV),
-        _sample(*_QKV, (2, 4, 2, 3), (2, 3, 8), (2, 3, 1), v_heads=4, trajectory=True),
-        _sample((2, 3, 8), *_QKV[1:], None, (2, 3, 2), (2, 3, 2), q_heads=4, scale=0.25),
+        _sample(*_QKV, (2, 4, 2, 3), _DECAY, (2, 3, 1), v_heads=4, trajectory=True),
+        _sample((2, 3, 8), *_QKV[1:], None, _DECAY[..., :2], (2, 3, 2), q_heads=4, scale=0.25),
         _sample((2, 3), *_QKV[1:], violates="q_rank"),
         _sample((2, 3, 6), *_QKV[1:], q_heads=3, violates="heads_group"),
         _sample(*_QKV, None, (2, 3, 3), violates="state_and_gates_fit"),
