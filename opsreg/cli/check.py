@@ -10,7 +10,7 @@ from typing import Any
 import click
 from rich.console import Console
 from rich.progress import Progress, TextColumn
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from opsreg.conformance.api import (
@@ -149,7 +149,7 @@ def _show(report: Report) -> None:
 def _table(report: Report) -> Table:
     """Kernels side by side. Dtypes with nothing to measure share a row."""
     labels = list(grouped((x for x in report.results if x.dtype), lambda result: result.label))
-    headers = (Text(printable(name)) for name in ("op", "dtype", *labels))
+    headers = (Column(Text(printable(name))) for name in ("op", "dtype", *labels))
     table = Table(*headers, box=None, caption="A figure is the largest error in ULP.")
     for op, results in grouped(report.results, lambda result: result.op).items():
         rows: list[tuple[list[str], list[Text]]] = []

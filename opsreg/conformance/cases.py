@@ -67,6 +67,8 @@ class Cases:
     def valid(self, recipe: Recipe, number: int) -> Case | None:
         """The case, unless it is refused, too large, or has nothing in the dtype under test."""
         rng = np.random.default_rng([self.seed, zlib.crc32(self.op.name.encode()), number])
+        if name := _dtype_attribute(self.op):
+            recipe = recipe.with_attribute(name, self.dtype)
         try:
             case = self.forward(recipe, rng)
             sizes = [spec.size or 0 for spec in case.outputs]
@@ -85,10 +87,7 @@ class Cases:
     def forward(self, recipe: Recipe, rng: np.random.Generator) -> Case:
         """The call of the forward op, valid or not."""
         op = forward_of(self.op, self.registry)
-        given = dict(recipe.attributes)
-        if name := _dtype_attribute(op):
-            given[name] = self.dtype
-        attributes = bind_attributes(op, given)
+        attributes = bind_attributes(op, recipe.attributes)
         layouts = _layouts(recipe, len(recipe.inputs))
         inputs: list[Array] = []
         for index, (part, x) in enumerate(

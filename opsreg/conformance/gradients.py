@@ -79,7 +79,7 @@ class FiniteDifferences:
         wanted = differentiable_inputs(forward.op)
         present = [i for i, x in enumerate(forward.inputs) if x is not None]
         positions = [index for index in present if forward.slots[index] in wanted]
-        if self._case.is_coarse and len(positions) > 1:
+        if len(positions) > 1 and _may_tie(self._case):
             return []  # where several kinks meet, no slope need lie between the two sides
         try:
             probes = [
@@ -103,6 +103,8 @@ class FiniteDifferences:
         slopes = np.stack([self._centre - before, after - self._centre]) / _STEP
         upstream = sum(float(abs(g).sum()) for g in self._upstream)
         noise = 16 * precision_of(FLOAT64).eps / _STEP * (abs(self._centre).sum() + upstream)
+        if (abs(slopes) * math.sqrt(_STEP) > abs(self._centre) + 1).any():
+            noise = math.inf  # a jump, which has no slope
         size = float(abs(direction).sum())
         low, high = slopes.min(axis=0).sum() - noise, slopes.max(axis=0).sum() + noise
         return _Probe(output, direction, float(low), float(high), size)
@@ -123,3 +125,9 @@ def _suits_differences(case: Case) -> bool:
         x.itemsize >= 4 and 0 < x.size <= _MOST_ELEMENTS and abs(x).max() <= _LARGEST_VALUE
         for x in case.floats.values()
     )
+
+
+def _may_tie(case: Case) -> bool:
+    """Whether an input is 0, or shares a value with another."""
+    values = np.concatenate([[0], *map(np.unique, case.operands)])
+    return np.unique(values).size < values.size

@@ -15,10 +15,12 @@ from opsreg.conformance.results import DECLARATION, Failure, Result
 from opsreg.conformance.shrinking import shrink
 from opsreg.conformance.snippets import snippet
 from opsreg.conformance.subjects import Subject
-from opsreg.core.dtypes import FLOATS, DType
+from opsreg.core.dtypes import FLOATS, DType, as_dtypes
 from opsreg.core.kernel import PORTABLE
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import Registry
+
+_MAJOR_DTYPES = FLOATS + as_dtypes(["int32", "uint8", "bool", "object"])
 
 
 @attrs.frozen
@@ -100,7 +102,7 @@ def run_dtype(
     # opsreg's portable kernels are array expressions. They have no chunks or vector loops to get
     # wrong, and treat one integer or narrow float much like another.
     are_portable = all(subject.is_own and subject.name == PORTABLE for subject in subjects)
-    is_minor = dtype not in FLOATS + ["int32", "uint8", "bool", "object"]
+    is_minor = dtype not in _MAJOR_DTYPES
     cases = Cases(op, dtype, settings.registry, settings.seed).generate(
         light=settings.light or (is_minor and all(subject.is_own for subject in subjects)),
         large=not are_portable,

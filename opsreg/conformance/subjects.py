@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opsreg.conformance.case import Case, as_tuple
-from opsreg.core.dtypes import REALS, Array
+from opsreg.core.dtypes import REALS, Array, as_dtypes
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Device, require_cupy
 from opsreg.core.opdef import OpDef
@@ -18,7 +18,7 @@ from opsreg.dispatch.arrays import view_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
 
-_CUDA_DTYPES = REALS + ["bool", "complex64", "complex128"]
+_CUDA_DTYPES = REALS + as_dtypes(["bool", "complex64", "complex128"])
 
 
 @attrs.frozen(eq=False)
