@@ -40,14 +40,14 @@ def forest(draw, trees, targets):
     nodes = 3 * trees
     modes = draw.rng.integers(0, 6, nodes).astype(np.uint8)
     modes[::3] = draw.choice(0, 6)
-    sets = [[*draw.array([2], "float32", spread=3), np.nan] for mode in modes if mode == 6]
+    sets = [[0, draw.choice(-1, 1), np.nan] for mode in modes if mode == 6]
     starts = [(3 * tree + 1, 4 * tree, 4 * tree + 2) for tree in range(trees)]
     return {
         "n_targets": targets,
         "tree_roots": list(range(0, nodes, 3)),
         "nodes_modes": from_array(modes),
         "nodes_featureids": draw.indices(3, [nodes], negative=False).tolist(),
-        "nodes_splits": from_array(draw.array([nodes], "float32", spread=3)),
+        "nodes_splits": from_array(draw.array([nodes], "float32", spread=4)),
         "nodes_truenodeids": np.ravel(starts).tolist(),
         "nodes_falsenodeids": (np.ravel(starts) + 1).tolist(),
         "nodes_trueleafs": [0, 1, 1] * trees,
@@ -62,7 +62,7 @@ def test_tree_ensemble_matches_onnxruntime():
     for draw in draws():
         draw.compare(
             "TreeEnsemble",
-            draw.array([20, 3], "float32", spread=3),
+            draw.array([20, 3], "float32", spread=2) * 4,
             domain=DOMAIN,
             opset=5,
             aggregate_function=draw.between(0, 3),
@@ -100,6 +100,13 @@ def test_nan_takes_the_branch_that_is_set_for_it():
     x = np.array([[np.nan], [2.0]])
     assert execute("tree_ensemble", x, **STUMP).tolist() == [[0.5], [0.975]]
     assert execute("tree_ensemble", x, nan_is_true=[0], **STUMP).tolist() == [[0.975], [0.975]]
+
+
+def test_membership_is_exact():
+    """ONNX Runtime takes only whole numbers as members, and truncates the feature."""
+    stump = {**STUMP, "tests": ["in"], "members": [0, 1.5], "member_nodes": [0, 0]}
+    y = execute("tree_ensemble", [[0.0], [0.5], [1.0], [1.5]], **stump)
+    assert y.ravel().tolist() == [0.975, 0.5, 0.5, 0.975]
 
 
 def test_probit_is_the_normal_quantile():

@@ -39,7 +39,7 @@ def string_normalize(
     xp: Any, x: Array, *, stopwords: Sequence[str], case_sensitive: bool, case: str
 ) -> Array:
     fold = str if case_sensitive else str.lower
-    change = {"none": str, "lower": str.lower, "upper": str.upper}[case]
+    change = {"lower": str.lower, "upper": str.upper}.get(case, str)
     dropped = set(map(fold, stopwords))
     kept = [change(word) for word in strings_in(x, "x") if fold(word) not in dropped]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)

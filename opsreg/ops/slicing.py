@@ -70,7 +70,7 @@ def part_count(sizes: TensorSpec | None, parts: int | None) -> None:
     """sizes or parts, or both if they agree, ask for 1 to 1,048,576 parts."""
     if sizes is None and parts is None:
         raise Mismatch("parts", "a count, since there are no sizes", None)
-    for name, count in (("parts", parts), ("sizes", sizes and sizes.size)):
+    for name, count in (("parts", parts), ("sizes", None if sizes is None else sizes.size)):
         if count is not None and not 1 <= count <= _MOST_PARTS:
             raise Mismatch(name, f"1 to {_MOST_PARTS} parts", count)
     if sizes is not None and differ(sizes.size, parts):
