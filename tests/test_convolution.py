@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from opsreg.kernels.portable import convolution
 
 import opsreg
 from opsreg import OpError, TensorSpec, execute
-from opsreg.kernels.portable import convolution
 from tests.onnx.support import assert_matches_onnxruntime, one_node, run
 from tests.pytorch import assert_matches_pytorch, functional
 
