@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import INT64, Array
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 
 from .linalg import in_one_dtype
@@ -27,7 +27,7 @@ def grouped_matmul(
 ) -> Array:
     x, weights, bias = in_one_dtype(x, weights, bias)
     matrices = weights.swapaxes(1, 2) if transpose_weights else weights
-    choices = groups.astype(INT64).ravel()
+    choices = groups.ravel()
     y = xp.empty((len(choices), matrices.shape[2]), x.dtype)
     # One product for each matrix in use, on all the rows that chose it.
     for group in sorted(set(choices.tolist())):

@@ -166,5 +166,5 @@ def max_unpool(
             raise Mismatch("indices", f"indices from 0 to {size - 1}, for shape {sizes}", index)
     # Assigning through a repeated index keeps an arbitrary element on a GPU.
     last = xp.zeros(size, "uint64")
-    xp.maximum.at(last, indices.astype(INT64).ravel(), xp.arange(1, x.size + 1, dtype="uint64"))
+    xp.maximum.at(last, indices.ravel(), xp.arange(1, x.size + 1, dtype="uint64"))
     return xp.concatenate([xp.zeros(1, x.dtype), x.ravel()])[last.view(INT64)].reshape(sizes)

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import INTEGERS, REALS, promote
+from opsreg.core.dtypes import REALS, promote
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import (
@@ -144,7 +144,7 @@ _GROUPS = np.array([[0, 2], [2, 2], [1, 0]])
 family.declare(
     "grouped_matmul",
     "y[m, s] = x[m] @ weights[groups[m, s]] + bias[groups[m, s]], as in a mixture of experts.",
-    inputs=["x", "weights", Input("groups", INTEGERS), Input("bias", optional=True)],
+    inputs=["x", "weights", Input("groups", ["int32", "int64"]), Input("bias", optional=True)],
     attributes=[Attribute("transpose_weights", "bool", False, "Swap the last two axes.")],
     constraints=[rank_is("x", 2), rank_is("weights", 3), rank_is("groups", 2), sizes_match],
     infer=_grouped,

@@ -4,7 +4,7 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import INTEGERS, promote
+from opsreg.core.dtypes import promote
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import rank_at_least, shapes_differ
@@ -47,7 +47,7 @@ for name, doc in {
         f"{doc}\n\nx is (batch, classes, ...). The mean divides by the labels' total weight.",
         inputs=[
             "x",
-            Input("labels", INTEGERS, "Classes, counted from 0."),
+            Input("labels", ["uint8", "int32", "int64"], "Classes, counted from 0."),
             Input("weights", doc="The weight of each class; 1 unless given.", optional=True),
         ],
         outputs=["loss"],

@@ -184,7 +184,7 @@ family.declare(
     """,
     inputs=[
         "x",
-        Input("indices", INTEGERS, "Indices into the flattened output."),
+        Input("indices", ["int32", "int64"], "Indices into the flattened output."),
         Input("shape", INTEGERS, "The shape that was pooled.", optional=True, host=True),
     ],
     attributes=[_KERNEL_SHAPE, STRIDES, PADS],
