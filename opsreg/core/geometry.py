@@ -50,7 +50,7 @@ def reduced_axes(
     x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None
 ) -> tuple[int, ...]:
     """The axes in `axes_input` if it has any, otherwise `axes`, where None is every axis."""
-    if axes_input is not None and axes_input.size != 0:
+    if axes_input is not None and axes_input.shape != (0,):
         return normal_axes(integers(axes_input, "axes_input"), x.rank, "axes_input")
     return tuple(range(x.rank)) if axes is None else normal_axes(axes, x.rank)
 

@@ -33,7 +33,7 @@ def _without(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
 def _reduced(
     x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None, keepdims: bool
 ) -> TensorSpec:
-    if axes_input is not None and axes_input.value is None and axes_input.size != 0:
+    if axes_input is not None and axes_input.value is None and axes_input.shape != (0,):
         return TensorSpec(unknown(x.rank if keepdims else x.rank - length(axes_input)), x.dtype)
     return TensorSpec(_without(x.shape, reduced_axes(x, axes, axes_input), keepdims), x.dtype)
 
