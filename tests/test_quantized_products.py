@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from opsreg import execute
-from tests.onnx.support import assert_matches_onnxruntime
+from opsreg import OpError, execute
+from tests.onnx.support import assert_matches_onnxruntime, one_node, run
 from tests.sample_data import assert_identical, random_array
 
 BYTES = ["uint8", "int8"]
@@ -73,3 +73,9 @@ def test_against_onnxruntime(seed):
     bias = rng.integers(-9999, 9999, len(w), "i4") if seed % 2 else None
     assert_matches_onnxruntime("ConvInteger", x[0], w, x[2], zero, **attributes)
     assert_matches_onnxruntime("QLinearConv", *x, w, scales, zero, *z, bias, **attributes)
+
+
+def test_a_kernel_shape_unlike_the_weights_is_refused():
+    x = np.ones((1, 1, 3), "u1")
+    with pytest.raises(OpError, match="kernel_shape"):
+        run(one_node("ConvInteger", x, x, kernel_shape=[2]), x, x)

@@ -17,8 +17,8 @@ family = Family("gates")
 
 @family.elementwise
 def scaled_elu(x: Expr, *, alpha: Operand = SELU_ALPHA, gamma: Operand = SELU_SCALE) -> Expr:
-    """gamma * x above 0, else gamma * alpha * (exp(x) - 1): `selu` with any constants."""
-    return gamma * where(x > 0, x, alpha * expm1(minimum(x, 0)))
+    """gamma * alpha * (exp(x) - 1) below 0, else gamma * x: `selu` with any constants."""
+    return gamma * where(x < 0, alpha * expm1(minimum(x, 0)), x)
 
 
 @family.elementwise
@@ -27,7 +27,10 @@ def clipped_linear(x: Expr, *, alpha: Operand = 0.2, beta: Operand = 0.5) -> Exp
     return clip(alpha * x + beta, 0, 1)
 
 
-@family.elementwise(samples=[Sample((3, 7), threshold=1.5, bias=0.25)])
+@family.elementwise(
+    derivative=lambda x, threshold, bias: (abs(x) > threshold) | (threshold == 0),
+    samples=[Sample((3, 7), threshold=1.5, bias=0.25)],
+)
 def shrink(x: Expr, *, threshold: Operand = 0.5, bias: Operand = 0.0) -> Expr:
     """x + bias below -threshold, x - bias above threshold, and otherwise 0, even for NaN."""
     return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))

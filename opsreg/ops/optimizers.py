@@ -7,9 +7,9 @@ import numpy as np
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
 from opsreg.core.dtypes import FLOATS, INTEGERS
-from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import one_number
 from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import constraint, differ, require_broadcast_to
+from opsreg.core.rules import constraint, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 
 family = Family("optimizers")
@@ -17,13 +17,6 @@ family = Family("optimizers")
 _STATE = {"v": "The running average of gradients.", "h": "The running sum or average of squares."}
 _EPSILON = Attribute("epsilon", "float", 1e-6, "Added to the square root of h.")
 _SQUARES = np.array([[0.5, 2.0, 0.125], [1.0, 0.25, 3.0]])
-
-
-def settings_single(rate: TensorSpec, step: TensorSpec) -> None:
-    """rate and step hold one number each."""
-    for name, spec in {"rate": rate, "step": step}.items():
-        if differ(spec.size, 1):
-            raise Mismatch(name, "one number", f"shape {spec.shape}")
 
 
 def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **usual: Any) -> None:
@@ -48,14 +41,16 @@ def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **u
         outputs=[Output(f"new_{each}") for each in ["x", *state]],
         attributes=[*attributes, Attribute("norm_coefficient", "float", 0.0, "The L2 penalty.")],
         constraints=[
-            settings_single,
+            one_number("rate"),
+            one_number("step"),
             constraint("shapes_fit", "g and the state broadcast to x.", ["x", "g", *state], fit_x),
         ],
         infer=lambda x: [TensorSpec(x.shape, x.dtype)] * (1 + len(state)),
         samples=[
             Sample(rate, np.array(0), *arrays),
             Sample(rate, np.array(3), *arrays, norm_coefficient=0.25, **usual),
-            Sample(rate, np.array([1, 2]), *arrays, violates="settings_single"),
+            Sample(rate, np.array([1, 2]), *arrays, violates="step_valid"),
+            Sample(np.ones(2), np.array(0), *arrays, violates="rate_valid"),
             Sample(rate, np.array(0), (3,), *arrays[1:], violates="shapes_fit"),
         ],
     )

@@ -8,6 +8,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
 from opsreg.core.dtypes import BOOL, FLOATS, INTEGERS, NARROW_FLOATS, REALS, DType, as_dtypes
 from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import not_below
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, rank_is
 from opsreg.core.spec import TensorSpec
@@ -39,12 +40,6 @@ def bounds_valid(low: float, high: float) -> None:
     """low and high are finite, and low is not above high."""
     if not -math.inf < low <= high < math.inf:
         raise Mismatch("high", "finite bounds with low <= high", f"low {low} and high {high}")
-
-
-def scale_valid(scale: float) -> None:
-    """scale is 0 or more."""
-    if scale < 0:
-        raise Mismatch("scale", "0 or more", scale)
 
 
 _REFUSED = [
@@ -82,7 +77,7 @@ family.declare(
         _FLOAT_DTYPE,
         _SEED,
     ],
-    constraints=[shape_valid, scale_valid, dtype_among(FLOATS)],
+    constraints=[shape_valid, not_below("scale", 0), dtype_among(FLOATS)],
     infer=_of_shape,
     random=True,
     samples=[
