@@ -147,7 +147,7 @@ def _features(x: TensorSpec, ngram_indexes: tuple[int, ...]) -> TensorSpec:
     return TensorSpec((*x.shape[:-1], max(ngram_indexes, default=-1) + 1), FLOAT32)
 
 
-def _tfidf_sample(x: Array, violates: str | None = None, **changes: object) -> Sample:
+def _tfidf_sample(x: object, violates: str | None = None, **changes: object) -> Sample:
     pool = {"pool_ints": (1, 2, 1, 2, 2, 1), "ngram_starts": (0, 2), "ngram_indexes": (0, 1, 4, 2)}
     return Sample(x, violates=violates, **{**pool, "max_length": 2, **changes})
 
@@ -179,6 +179,7 @@ family.declare(
     cpu_only=True,
     samples=[
         _tfidf_sample(_TOKENS),
+        _tfidf_sample((2, 9), max_skip=2),
         _tfidf_sample(_TOKENS, mode="tfidf", weights=(0.5, 1, 2, 4), max_skip=1, min_length=2),
         Sample(_text("a", "b", "a"), pool_strings=["a", "c"], ngram_indexes=(1, 0), mode="idf"),
         _tfidf_sample(_text("a"), "tokens_match_pool"),
