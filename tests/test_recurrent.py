@@ -77,6 +77,11 @@ def test_parameters_go_to_the_activations_that_take_them():
     assert_allclose(execute("rnn", x, one, one, **options)[1].ravel(), [0, -0.02])
 
 
+def test_softplus_does_not_overflow():
+    one = np.ones((1, 1, 1), np.float32)
+    assert execute("rnn", 500 * one, one, one, activations="softplus")[1].item() == 500
+
+
 def test_padding_never_reaches_the_results():
     draw = Draw(0)
     x, weights, recurrence = draw.normal(3, 1, 2), draw.normal(2, 8, 2), draw.normal(2, 8, 2)

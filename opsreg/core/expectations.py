@@ -2,11 +2,14 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import DType, promote
+from opsreg.core.dtypes import DType, as_dtypes, promote
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Constraint
 from opsreg.core.rules import constraint, shapes_differ
 from opsreg.core.spec import Dim, Shape, TensorSpec
+
+INDICES = as_dtypes(["int32", "int64"])
+"""The dtypes of an input that holds positions or lengths."""
 
 
 def expect_shape(name: str, spec: TensorSpec | None, shape: Shape, meaning: str) -> None:

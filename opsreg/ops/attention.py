@@ -6,9 +6,9 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import INTEGERS, REALS
+from opsreg.core.dtypes import REALS
 from opsreg.core.errors import Mismatch
-from opsreg.core.expectations import expect_multiple, expect_shape, not_below, quotient
+from opsreg.core.expectations import INDICES, expect_multiple, expect_shape, not_below, quotient
 from opsreg.core.heads import by_head
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import require_broadcast_to
@@ -114,7 +114,7 @@ family.declare(
         Input("mask", REALS + "bool", "True where a key is seen, or a bias.", optional=True),
         Input("past_key", doc="Keys that come before k, with rank 4.", optional=True),
         Input("past_value", optional=True),
-        Input("key_lengths", INTEGERS, "Later keys of each sequence are padding.", optional=True),
+        Input("key_lengths", INDICES, "Later keys of each sequence are padding.", optional=True),
     ],
     outputs=[
         "y",
@@ -203,7 +203,7 @@ family.declare(
     x is (batch, heads, length, head size), or (batch, length, heads * head size) with `heads`.
     cos and sin are (batch, length, pairs), or tables whose rows `positions` picks.
     """,
-    inputs=["x", "cos", "sin", Input("positions", INTEGERS, optional=True)],
+    inputs=["x", "cos", "sin", Input("positions", INDICES, optional=True)],
     attributes=[
         Attribute("heads", "int", None),
         Attribute("rotated", "int", None, "How many elements of a head rotate; all if None."),

@@ -6,7 +6,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
 from opsreg.core.errors import Mismatch
-from opsreg.core.expectations import expect_shape, not_below, one_number
+from opsreg.core.expectations import INDICES, expect_shape, not_below, one_number
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import rank_is
 from opsreg.core.spec import TensorSpec
@@ -48,7 +48,7 @@ family.declare(
     inputs=[
         "x",
         Input("rois", doc="Rows of x1, y1, x2, y2."),
-        Input("batch_indices", INTEGERS, "The image of each region."),
+        Input("batch_indices", INDICES, "The image of each region."),
     ],
     attributes=[
         _OUTPUT_SIZE,

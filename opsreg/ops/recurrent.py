@@ -7,9 +7,9 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import FLOATS, INTEGERS
+from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch, suggestion
-from opsreg.core.expectations import common_dtype, expect_shape, not_below
+from opsreg.core.expectations import INDICES, common_dtype, expect_shape, not_below
 from opsreg.core.opdef import Constraint, Input, Rule, Sample
 from opsreg.core.rules import constraint, rank_is
 from opsreg.core.spec import Dim, Shape, TensorSpec, element_count
@@ -132,7 +132,7 @@ def _declare_layer(
             Input("weights", doc="W, of shape (directions, gates * hidden, features)."),
             Input("recurrence", doc="R, of shape (directions, gates * hidden, hidden)."),
             Input("bias", FLOATS, "For each direction, that of W, then that of R.", optional=True),
-            Input("lengths", INTEGERS, "The steps in each sequence.", optional=True),
+            Input("lengths", INDICES, "The steps in each sequence.", optional=True),
             Input("initial_h", optional=True),
             *inputs,
         ],

@@ -6,9 +6,9 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import EVERY_DTYPE, INTEGERS
+from opsreg.core.dtypes import EVERY_DTYPE
 from opsreg.core.errors import Mismatch
-from opsreg.core.expectations import expect_multiple, expect_shape, not_below
+from opsreg.core.expectations import INDICES, expect_multiple, expect_shape, not_below
 from opsreg.core.heads import by_head
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, normal_axis, rank_is
@@ -44,7 +44,7 @@ family.declare(
     inputs=[
         Input("cache", EVERY_DTYPE),
         Input("update", EVERY_DTYPE),
-        Input("starts", INTEGERS, "0 if absent.", optional=True),
+        Input("starts", INDICES, "0 if absent.", optional=True),
     ],
     outputs=[Output("updated", EVERY_DTYPE)],
     attributes=[
