@@ -14,7 +14,7 @@ from opsreg.ops.casts import SATURATE, dtype_among
 family = Family("quantization")
 
 _CODES = (
-    as_dtypes(["int8", "uint8", "int16", "uint16", "int32"])
+    as_dtypes(["uint8", "int8", "int16", "uint16", "int32"])
     + NARROW_INTEGERS
     + [name for name in NARROW_FLOATS.names if name != "float8_e8m0fnu"]
 )
