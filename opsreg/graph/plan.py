@@ -56,6 +56,9 @@ class Plan:
                     del values[name]
         except OpError as error:
             raise at_node(node.name, error) from None
+        except Exception as error:  # a fault of a kernel or a hook keeps its traceback
+            error.add_note(f"in node {node.name!r}")
+            raise
         return [values[name] for name in self.outputs]
 
 

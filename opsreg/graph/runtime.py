@@ -45,8 +45,20 @@ class Bound:
     """Whether the outputs' shapes are known before it runs."""
 
 
-class _Uploads(dict[tuple[int, Device], tuple[Any, Array]]):
-    """A dict that can be weakly referenced."""
+class _Attachments:
+    """A cache in which an entry lasts as long as the arrays that it watches."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, tuple[list[weakref.ref[Array]], Any]] = {}
+
+    def add(self, key: Any, watched: Sequence[Array], value: Any) -> None:
+        owner = weakref.ref(self)  # a cycle would delay freeing a GPU's memory
+
+        def forget(_: object) -> None:
+            if (cache := owner()) is not None:
+                cache.entries.pop(key, None)
+
+        self.entries[key] = [weakref.ref(array, forget) for array in watched], value
 
 
 @attrs.frozen(eq=False)
@@ -57,10 +69,9 @@ class Runtime:
     registry: Registry | None = None
     max_tensor_bytes: int = MAX_TENSOR_BYTES
     passes: tuple[str, ...] = ()
-    derived: dict[Any, Any] = attrs.field(factory=dict)
-    """Weights that passes computed from other weights: see `once`."""
+    _derived: _Attachments = attrs.field(factory=_Attachments)
+    _uploads: _Attachments = attrs.field(factory=_Attachments)
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
-    _uploads: _Uploads = attrs.field(factory=_Uploads)
 
     def bind(
         self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
@@ -98,19 +109,23 @@ class Runtime:
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""
-        uploads, key = self._uploads, (id(constant), self.device)
-        if key not in uploads:
-            owner = weakref.ref(uploads)  # a cycle would delay freeing the device's memory
-            watch = weakref.ref(constant, lambda _: (owner() or {}).pop(key, None))
-            uploads.setdefault(key, (watch, moved(constant, self.device)))
-        return uploads[key][1]
+        key = (id(constant), self.device)
+        if key not in self._uploads.entries:
+            self._uploads.add(key, [constant], moved(constant, self.device))
+        return self._uploads.entries[key][1]
 
-    def once(self, what: Any, constants: Sequence[Array], compute: Callable[[], Any]) -> Any:
-        """`compute()`, kept for every later specialisation that derives `what` from `constants`."""
+    def once(
+        self, what: Any, constants: Sequence[Array], compute: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        """The arrays that `compute` derives from `constants`, shared while any graph holds them."""
         key = (what, *map(constant_key, constants))
-        if key not in self.derived:
-            self.derived[key] = (constants, compute())  # held, so that no id is used again
-        return self.derived[key][1]
+        references, _ = self._derived.entries.get(key, ([], None))
+        results: Sequence[Array] = [reference() for reference in references]
+        if not results or any(result is None for result in results):
+            results = compute()
+            if not any(result is constant for result in results for constant in constants):
+                self._derived.add(key, results, constants)  # held, so that no id is used again
+        return results
 
 
 def operands_key(operands: Sequence[Any], hosts: Sequence[int]) -> Any:

@@ -10,7 +10,7 @@ from opsreg.core.registry import Registry
 from opsreg.onnx.converters import converter_for
 from opsreg.onnx.custom import custom_op, unwrapped
 from opsreg.onnx.importer import FunctionKey, function_key
-from opsreg.onnx.schemas import domain_of, opsets_of, schema_for
+from opsreg.onnx.schemas import domain_of, newest_opset, opsets_of, schema_for
 from opsreg.onnx.structure import all_nodes, label
 
 MAX_CALL_DEPTH = 50
@@ -25,9 +25,11 @@ def is_supported(domain: str, op_type: str, opset: int, registry: Registry | Non
     if not isinstance(domain, str) or not isinstance(op_type, str):  # bytes that are not UTF-8
         return False
     schema = schema_for(domain, op_type, opset)
-    if schema is None:
-        return custom_op(domain, op_type, opset, registry)
-    return converter_for(domain, op_type, opset) is not None or schema.has_body
+    has_converter = converter_for(domain, op_type, opset) is not None
+    if schema is not None:
+        return has_converter or schema.has_body
+    is_a_vendors = newest_opset(domain) is None
+    return (is_a_vendors and has_converter) or custom_op(domain, op_type, opset, registry)
 
 
 def require_supported(

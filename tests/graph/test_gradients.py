@@ -36,7 +36,9 @@ def test_a_convolutional_prelu_network_learns_digits():
     parameters = initial_parameters(random)
     for _ in range(800):
         batch = random.choice(training, 32)
-        results = session.run({"images": images[batch], "labels": digits.target[batch], **parameters})
+        results = session.run(
+            {"images": images[batch], "labels": digits.target[batch], **parameters}
+        )
         for name, value in parameters.items():
             value -= 0.2 * results[f"{name}.grad"]
     logits = session.run({"images": images[held_out], **parameters}, "logits")["logits"]

@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -207,6 +208,16 @@ def test_weights_are_folded_once_and_random_ops_never():
         for rows, fetch in ((1, "z"), (2, "z"), (2, "y"), (3, "y")):
             session.run({"x": np.ones((rows, 1), "f4")}, fetch)
         assert len(calls) == expected
+
+
+def test_a_folded_weight_is_freed_with_the_last_graph_that_holds_it():
+    shared, source = runtime.Runtime(), np.ones(500)
+    (first,) = shared.once("double", [source], lambda: [source * 2])
+    assert shared.once("double", [source], pytest.fail)[0] is first
+    watched = weakref.ref(first), weakref.ref(source)
+    del first
+    source = None
+    assert [reference() for reference in watched] == [None, None]
 
 
 def test_a_repeated_shape_is_not_checked_again_and_the_caches_are_bounded(monkeypatch):

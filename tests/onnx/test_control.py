@@ -54,7 +54,11 @@ FUNCTIONS = f"""g (float[2, 3] x) => (float[2, 3] a, float[2, 3] b) <float low =
 CASES = {
     "if": (SQUEEZE_IF_ONE, 21, [[X], [X[:, :1]]]),
     "if_of_fixed_shape": (SQUEEZE_IF_ONE.replace("N, M", "2, 3"), 21, [[X]]),
-    "loop": (GROWING, 21, [[n, go, X[0, :1]] for n, go in ((2, True), (9, True), (0, True), (3, False))]),
+    "loop": (
+        GROWING,
+        21,
+        [[n, go, X[0, :1]] for n, go in ((2, True), (9, True), (0, True), (3, False))],
+    ),
     "nested": (NESTED, 21, [[0, X], [5, X]]),
     "scan": (SCAN, 21, [[X[:, 0], X], [X[:, 1], X[:, :1]]]),
     "batched_scan": (BATCHED_SCAN, 8, [[np.int64([3, 2]), X[:, :1], X[..., None]]]),
@@ -108,7 +112,11 @@ def test_a_loops_output_is_held_to_the_size_limit():
         (SEQUENCES, [X, -4], "got -4"),
         (SEQUENCES.replace("Insert(columns, picked", "Insert(columns, at"), [X, 0], "dtype"),
         (OPTIONALS.replace("GetElement(some)", "GetElement(none)"), [X], "an empty optional"),
-        (GROWING.replace("float s)", "float[?] w)").replace("[?] sums", "[] sums"), [2, True, X[0, :1]], "cannot join shapes"),
+        (
+            GROWING.replace("float s)", "float[?] w)").replace("[?] sums", "[] sums"),
+            [2, True, X[0, :1]],
+            "cannot join shapes",
+        ),
         (GROWING.replace("int64 i, ", ""), [2, True, X[0, :1]], "a subgraph with 3 inputs"),
         (SCAN.replace("axes=[-1]", "axes=[2]"), [X[:, 0], X], "an axis from -2 to 1"),
         (SQUEEZE_IF_ONE.replace("Equal(columns, one)", "Equal(x, x)"), [X], "expected one bool"),

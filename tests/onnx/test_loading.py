@@ -23,7 +23,10 @@ WEIGHTED = f"{HEAD} <float[2] w = {{10, 20}}> {{ y = Add(x, w) }}"
     [
         (f"{HEAD} {{ a = Relu(y) y = Relu(a) }}", "'a' -> 'y'.* form a cycle"),
         (f"{HEAD} {{ y = Add(x, y) }}", "form a cycle"),
-        (f"{HEAD} {{ y = Relu(xx) }}", "node 'y': nothing defines its input 'xx'. Did you mean 'x'"),
+        (
+            f"{HEAD} {{ y = Relu(xx) }}",
+            "node 'y': nothing defines its input 'xx'. Did you mean 'x'",
+        ),
         (f"{HEAD} {{ z = Relu(x) }}", "nothing defines the output 'y'"),
         (f"{HEAD} {{ y = Relu(x) y = Neg(x) }}", "node 'y': .* two values"),
         (f"{HEAD} {{ x = Constant<value_int=1>() y = Neg(x) }}", "node 'x': .* two values"),

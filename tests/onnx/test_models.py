@@ -112,9 +112,11 @@ def torch_modules(torch):
     class Indexing(nn.Module):
         def forward(self, x):
             y = x.clone()
-            y[:, 1::2] = x[:, ::2].flip(1).cumsum(1)
+            y[:, 1::2] = x[:, ::2].flip(1).cumsum(1) + 0.5
             top, where = y.topk(3)
-            return torch.einsum("ni,nj->nij", top, x.gather(1, where)).tril().sum(1) + x[x > 0].mean()
+            return (
+                torch.einsum("ni,nj->nij", top, x.gather(1, where)).tril().sum(1) + x[x > 0].mean()
+            )
 
     return {
         "convolutional": (
@@ -127,7 +129,9 @@ def torch_modules(torch):
             ("batch", 3, 12, 12),
         ),
         "transformer": (
-            nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True),
+            nn.Sequential(
+                nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True)
+            ),
             ("batch", 5, 8),
         ),
         "recurrent": (Recurrent(), (2, 4, 8)),
@@ -173,4 +177,6 @@ def test_a_dynamically_quantized_model(name, tmp_path):
     _, inputs = exported(name, tmp_path / "m.onnx", dynamo=False, opset_version=14)
     quantize_dynamic(tmp_path / "m.onnx", tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
     assert any("Quantize" in node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node)
-    assert_agrees(tmp_path / "q.onnx", [{"x": x.numpy()} for x in inputs])
+    # ONNX Runtime also rounds an LSTM's activations to 8 bits, which here stay floats.
+    tolerance = 2**-7 if name == "recurrent" else 1e-4
+    assert_agrees(tmp_path / "q.onnx", [{"x": x.numpy()} for x in inputs], tolerance)

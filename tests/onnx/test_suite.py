@@ -8,7 +8,8 @@ import onnx.parser
 import pytest
 
 import opsreg
-from tests.onnx.support import assert_same, check_case, node_cases, without_shapes
+from scripts.onnx_table import PAGE, page
+from tests.onnx.support import assert_same, check_case, node_cases, run, without_shapes
 
 HERE = Path(__file__).parent
 EDGE_CASES = json.loads((HERE.parent / "data" / "onnx_edge_cases.json").read_text())
@@ -48,6 +49,24 @@ def test_the_node_cases_pass_without_shapes_and_after_saving(tmp_path):
     assert {name: error for name, error in failures(check).items() if name not in listed} == {}
 
 
+def test_the_gradient_operator():
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 21, "ai.onnx.preview.training" : 1]>
+        g (float a, float b, float k) => (float db, float da) {
+            c = Add(a, b)  d = Mul(c, a)  e = Mul(d, k)  twice = Add(a, a)
+            db, da = ai.onnx.preview.training.Gradient<xs=["b", "a"], zs=["k"], y="e">(b, twice, k)
+        }"""
+    )
+    assert run(model, *np.float32([3, 5, 2])) == [2 * 6, 2 * (2 * 6 + 5)]
+
+
+def test_the_table_of_operators_is_current():
+    text = PAGE.read_text()
+    if f"onnx {onnx.__version__}" not in text:
+        pytest.skip("the table was made with another release of onnx")
+    assert text == page(), "run `python -m scripts.onnx_table`"
+
+
 def array(item):
     data = [float(each) if isinstance(each, str) else each for each in item["data"]]
     return np.array(data, item["dtype"]).reshape(item["shape"])
@@ -62,4 +81,6 @@ def test_edge_case(case):
             opsreg.onnx.backend.run_model(model, feeds)
     else:
         expected = list(map(array, case["outputs"]))
-        assert_same(opsreg.onnx.backend.run_model(model, feeds), expected, case["rtol"], case["atol"])
+        assert_same(
+            opsreg.onnx.backend.run_model(model, feeds), expected, case["rtol"], case["atol"]
+        )

@@ -37,5 +37,4 @@ def folded(runtime: Runtime, node: Node, draft: Draft) -> Sequence[Array] | None
     compute = partial(bound.launch, operands, None)
     if bound.is_static and all((spec.size or 0) <= _CHEAP_ELEMENTS for spec in bound.outputs):
         return compute()
-    results: Sequence[Array] = runtime.once((op, *node.attributes.values()), operands, compute)
-    return results
+    return runtime.once((op, *node.attributes.values()), operands, compute)
