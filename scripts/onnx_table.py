@@ -48,8 +48,8 @@ def ranges(opsets: list[int]) -> str:
 
 
 def section(domain: str, names: list[str], ops: dict[tuple[str, str], set[OpDef]]) -> str:
-    lines = [f"## {domain or 'ai.onnx'}", "", "| Operator | Opsets | Devices | Note |"]
-    lines.append("|---|---|---|---|")
+    header = "| Operator | Opsets | Devices | Note |\n|---|---|---|---|"
+    lines = [f"## {domain or 'ai.onnx'}", "", header]
     missing = []
     for name in names:
         defined = [

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.registry import Registry
@@ -58,7 +58,7 @@ def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
 
 def _parsed(data: bytes) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise OpError("not an ONNX model, or a truncated one") from None
     if not model.HasField("graph"):

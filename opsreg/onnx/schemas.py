@@ -54,7 +54,8 @@ def attribute_value(proto: AttributeProto, tensors: TensorReader) -> Any:
 class Schema:
     """The parts of onnx's schema that each node needs. onnx builds them anew at every access."""
 
-    source: defs.OpSchema
+    source: Any
+    """onnx's OpSchema, whose type stubs are incomplete."""
     attribute_types: dict[str, int]
     required: tuple[str, ...]
     defaults: dict[str, AttributeProto]
@@ -106,15 +107,19 @@ class Schema:
     def body(
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], opset: int
     ) -> onnx.FunctionProto:
-        source: Any = self.source
+        source = self.source
+        function = onnx.FunctionProto()
         if not source.has_context_dependent_function:
             version = _nearest(source.function_opset_versions, opset)
-            return onnx.FunctionProto.FromString(source.get_function_with_opset_version(version))
+            function.ParseFromString(source.get_function_with_opset_version(version))
+            return function
         present = [value for value in inputs if value is not None]
         for value in present:
             if value.spec is None or isinstance(value.spec, UnrankedSpec):
                 raise Unknown(value.name, "rank")
-        types = [type_of_spec(value and value.spec).SerializeToString() for value in inputs]
+        types = [
+            type_of_spec(value.spec if value else None).SerializeToString() for value in inputs
+        ]
         version = _nearest(source.context_dependent_function_opset_versions, opset)
         try:
             body = source.get_context_dependent_function_with_opset_version(
@@ -122,7 +127,7 @@ class Schema:
             )
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
             raise OpError(f"{node.op_type}: {error}") from None
-        function = onnx.FunctionProto.FromString(body)
+        function.ParseFromString(body)
         if not function.node:
             shapes = [value.sizes for value in present]  # it may yet succeed with actual sizes
             raise OpError(f"{node.op_type} is not defined for these attributes and shapes {shapes}")
@@ -138,7 +143,7 @@ def schema_for(domain: str, op_type: str, opset: int) -> Schema | None:
     """None if the opset has no such operator, or is newer than the installed onnx."""
     if not 0 < opset <= (newest_opset(domain) or 0) or not defs.has(op_type, opset, domain):
         return None
-    source = defs.get_schema(op_type, opset, domain)
+    source: Any = defs.get_schema(op_type, opset, domain)
     declared = source.attributes
     defaults = {name: a.default_value for name, a in declared.items() if a.default_value.type}
     return Schema(

@@ -73,7 +73,9 @@ def _producers(node: NodeProto, producers: Mapping[str, int], given: Collection[
 
 def copy_of(node: NodeProto) -> NodeProto:
     """A copy that does not keep the whole model's memory alive."""
-    return NodeProto.FromString(node.SerializeToString())
+    copy = NodeProto()
+    copy.CopyFrom(node)
+    return copy
 
 
 def with_arguments(node: NodeProto, arguments: Mapping[str, AttributeProto]) -> NodeProto:

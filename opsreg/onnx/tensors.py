@@ -93,7 +93,7 @@ class TensorReader:
 
     def _external_data(self, tensor: onnx.TensorProto) -> bytes:
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        location = entries.get("location", "")
+        location: str = entries.get("location", "")
         if self.folder is None:
             raise OpError(f"its data is in {location!r}: load the model from its path")
         path = (self.folder / location).resolve()

@@ -30,7 +30,8 @@ SCAN = """g (float[2] s, float[2, N] x) => (float[2] t, float[2, N] y) {
         scan_output_axes=[1], scan_output_directions=[1],
         body = b (float[2] a, float[2] e) => (float[2] c, float[2] o) {
             c = Add(a, e)  o = Mul(c, s) }>(s, x) }"""
-BATCHED_SCAN = """g (int64[2] n, float[2, 1] s, float[2, 3, 1] x) => (float[2, 1] t, float[2, 3, 1] y) {
+BATCHED_SCAN = """g (int64[2] n, float[2, 1] s, float[2, 3, 1] x)
+    => (float[2, 1] t, float[2, 3, 1] y) {
     t, y = Scan<num_scan_inputs=1, directions=[1],
         body = b (float[1] a, float[1] e) => (float[1] c, float[1] o) {
             c = Add(a, e)  o = Neg(c) }>(n, s, x) }"""
