@@ -83,7 +83,7 @@ class FormulaReference:
             may_be_nan = may_be_nan | self._is_zero_times_infinity(value, self._expressions[index])
         total = partial(self._summed, index=index)
         precision = working_precision(self._case, is_own)
-        operands = total(np.minimum(reduce(np.fmax, map(abs, self._leaves.inputs)), 1))
+        operands = total(np.fmin(reduce(np.fmax, map(abs, self._leaves.inputs)), 1))
         slack = self._summing_error(total(abs(value)), index, is_own) + self._underflow(
             operands, is_own
         )

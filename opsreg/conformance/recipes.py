@@ -142,7 +142,7 @@ def variations(
     rotation = itertools.cycle(rich)
     for layout in (*LAYOUTS[1:], "mixed"):
         yield attrs.evolve(highest, layout=layout)
-        yield attrs.evolve(next(rotation), layout=layout)
+        yield attrs.evolve(rich[0] if op.formula and not op.align else next(rotation), layout=layout)
     yield attrs.evolve(rich[0], mixed_dtypes=True)
     yield from _data_and_attributes(op, rich, highest)
     for start in starts[:3] if op.formula is None or op.align else ():
@@ -180,7 +180,7 @@ def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> 
         start = highest if attribute.kind in ("axis", "axes") else first
         for value in attribute_values(attribute, start.rank):
             varied = start.with_attribute(attribute.name, value)
-            for data in ("kinks", "extreme", "sweep") if op.formula else ("ordinary",):
+            for data in ("ordinary", "kinks", "extreme", "sweep") if op.formula else ("ordinary",):
                 yield attrs.evolve(varied, data=data)
 
 

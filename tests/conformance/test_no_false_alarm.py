@@ -1,0 +1,64 @@
+"""Sound implementations pass, rounding and all."""
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg.conformance import check
+from opsreg.conformance.peers import torch_implementations
+from opsreg.formula import exp, log1p, sqrt, tanh, where
+from tests.conformance.sound import IMPLEMENTATIONS
+
+# What PyTorch 2.13 really gets wrong on the CPU. docs/conformance.md gives an input for each.
+TORCH_FAULTS = {}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "seed"),
+    [
+        ("float32", 0),
+        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("float16", "float64")),
+    ],
+)
+@pytest.mark.parametrize("name", IMPLEMENTATIONS)
+def test_numpy(name, dtype, seed):
+    report = check(name.split("/")[0], IMPLEMENTATIONS[name], [dtype], seed=seed)
+    assert report.passed, report
+
+
+@pytest.mark.slow
+def test_pytorch_fails_only_where_it_is_wrong():
+    pytest.importorskip("torch")
+    for name, function in torch_implementations().items():
+        report = check(name, function, ["float32"])
+        assert report.results[0].cases > 10
+        assert {each.check for each in report.failures} <= TORCH_FAULTS.get(name, set()), report
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x: x * tanh(log1p(exp(x))),
+        lambda x: x - tanh(x),
+        lambda x, y: sqrt(x * x + y * y),
+        lambda x, slope=0.1, shift=0.3: where(x * slope + shift > 0, x, 0),
+    ],
+)
+def test_the_kernels_of_a_formula_are_held_to_that_formula(formula):
+    registry = opsreg.Registry()
+    opsreg.elementwise(formula, name="mine", registry=registry)
+    report = check("mine", dtypes=["float32"], effort="light", registry=registry)
+    assert report.passed, report
+
+
+def test_an_op_with_a_kernel_needs_no_samples():
+    registry = opsreg.Registry()
+    opsreg.declare(
+        "wave",
+        inputs=["x"],
+        kernel=lambda x: x * np.sin(x),
+        gradient=lambda x, g: g * (np.sin(x) + x * np.cos(x)),
+        registry=registry,
+    )
+    report = check("wave", dtypes=["float16", "float32"], registry=registry)
+    assert report.passed, report
