@@ -4,30 +4,39 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, Array, as_dtype, is_bfloat16
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
 
 TORCH_DTYPES = FLOATS
 
 
-def torch_implementations() -> dict[str, Callable[..., Any]]:
-    """By the name of the op. Each takes and returns NumPy arrays."""
+@attrs.frozen
+class TorchVersion:
+    """PyTorch's version of an op, taking and returning NumPy arrays."""
+
+    op: str
+
+    def __call__(self, *inputs: Array, **attributes: Any) -> Any:
+        torch = _torch()
+        function = _functions(torch)[self.op.removesuffix("_bp")]
+        run = _backward if self.op.endswith("_bp") else _forward
+        return run(torch, function, *inputs, **attributes)
+
+
+def torch_implementations() -> dict[str, TorchVersion]:
+    names = (name + suffix for name in _functions(_torch()) for suffix in ("", "_bp"))
+    return {name: TorchVersion(name) for name in names}
+
+
+def _torch() -> Any:
     try:
         import torch
     except ImportError as error:
         raise OpError("comparing with PyTorch needs it installed: pip install torch") from error
-    found: dict[str, Callable[..., Any]] = {}
-    for name, function in _functions(torch).items():
-        found[name] = partial(_forward, torch, function)
-        found[f"{name}_bp"] = partial(_backward, torch, function)
-    return found
-
-
-def torch_implementation(op: str | OpDef) -> Callable[..., Any]:
-    return torch_implementations()[op if isinstance(op, str) else op.name]
+    return torch
 
 
 def _functions(torch: Any) -> dict[str, Callable[..., Any]]:

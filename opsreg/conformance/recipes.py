@@ -142,7 +142,9 @@ def variations(
     rotation = itertools.cycle(rich)
     for layout in (*LAYOUTS[1:], "mixed"):
         yield attrs.evolve(highest, layout=layout)
-        yield attrs.evolve(rich[0] if op.formula and not op.align else next(rotation), layout=layout)
+        yield attrs.evolve(
+            rich[0] if op.formula and not op.align else next(rotation), layout=layout
+        )
     yield attrs.evolve(rich[0], mixed_dtypes=True)
     yield from _data_and_attributes(op, rich, highest)
     for start in starts[:3] if op.formula is None or op.align else ():

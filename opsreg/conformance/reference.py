@@ -22,7 +22,9 @@ from opsreg.core.spec import sizes_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
 
-_TRIALS = 12
+_TRIALS = 10
+_LONG_STEPS = [4.0**-power for power in range(2, 14)]
+"""A flat spot beside a cliff, such as the norm of two close numbers, is ill-conditioned too."""
 _MARGIN = 4
 
 
@@ -129,14 +131,16 @@ class Reference:
         """The least and the greatest of each output, as the inputs move by rounding errors."""
         trials = [self._values]
         if self._wide is not None and self._wide.floats:
-            eps = working_precision(self.case, is_own).eps
+            rounding = 2 * working_precision(self.case, is_own).eps
             rng = np.random.default_rng(0)
-            for _ in range(_TRIALS):
+            for step in [rounding] * _TRIALS + [each for each in _LONG_STEPS if each > rounding]:
                 moved = {
-                    index: np.asarray(x * (1 + rng.uniform(-2 * eps, 2 * eps, x.shape)))
+                    index: np.asarray(x * (1 + rng.uniform(-step, step, x.shape)))
                     for index, x in self._wide.floats.items()
                 }
-                trials.append(self._run_like(self._wide.with_inputs(moved), self._values))
+                results = self._run_like(self._wide.with_inputs(moved), self._values)
+                shortened = partial(_scaled_back, factor=rounding / step)
+                trials.append(tuple(map(shortened, results, self._values)))
         stacks = (np.stack(each) for each in zip(*trials, strict=True))
         return [(x.min(axis=0), x.max(axis=0)) if _is_real(x) else (x[0], x[0]) for x in stacks]
 
@@ -168,6 +172,15 @@ class Reference:
     def _owes_nan(self) -> bool:
         """Whether a foreign implementation must give the NaNs that the reference gives."""
         return not any(np.isinf(x).any() for x in self.case.operands)
+
+
+def _scaled_back(result: Array, value: Array, factor: float) -> Array:
+    """The result of a step that is shorter by `factor`, were the op linear."""
+    if factor == 1:
+        return result
+    if value.dtype != FLOAT64:
+        return value
+    return value + np.nan_to_num(result - value, posinf=0, neginf=0) * factor
 
 
 def _is_real(array: Array) -> bool:

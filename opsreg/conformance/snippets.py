@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.conformance.case import Case, identical
+from opsreg.conformance.peers import TorchVersion
 from opsreg.conformance.subjects import Subject
 from opsreg.core.dtypes import FLOATS, NARROW_FLOATS, NARROW_INTEGERS, Array
 from opsreg.core.registry import GLOBAL
@@ -42,6 +43,8 @@ def snippet(case: Case, subject: Subject) -> str:
 
 
 def _import_of(function: Callable[..., Any]) -> str:
+    if isinstance(function, TorchVersion):
+        return f"from {TorchVersion.__module__} import TorchVersion\nimplementation = {function!r}"
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     words = f"{module}.{name}".split(".")
     is_code = all(word.isidentifier() and not keyword.iskeyword(word) for word in words)

@@ -4,13 +4,17 @@ import numpy as np
 import pytest
 
 import opsreg
-from opsreg.conformance import check
+from opsreg.conformance import check, replay
 from opsreg.conformance.peers import torch_implementations
 from opsreg.formula import exp, log1p, sqrt, tanh, where
 from tests.conformance.sound import IMPLEMENTATIONS
 
-# What PyTorch 2.13 really gets wrong on the CPU. docs/conformance.md gives an input for each.
-TORCH_FAULTS = {}
+# What PyTorch 2.13 really gets wrong on the CPU, as docs/conformance.md lists.
+TORCH_FAULTS = {
+    "gelu": {"tails", "special_values"},
+    "gelu_bp": {"tails", "special_values"},
+    **{f"{name}_bp": {"tails"} for name in ("rectifiedtanh", "sigmoid", "softsign", "tanh")},
+}
 
 
 @pytest.mark.parametrize(
@@ -62,3 +66,8 @@ def test_an_op_with_a_kernel_needs_no_samples():
     )
     report = check("wave", dtypes=["float16", "float32"], registry=registry)
     assert report.passed, report
+
+
+def test_the_mean_of_two_close_numbers_may_be_rounded():
+    inputs = [np.array([[-1.9523166813155717, -1.905288363214303]]), np.array([4.87]), None]
+    replay("layer_norm", inputs, implementation=IMPLEMENTATIONS["layer_norm"])

@@ -48,7 +48,9 @@ def ignores_steps(x, alpha):
 
 @planted("lrelu_bp", "values")
 def assumes_a_dense_gradient(x, g, alpha):
-    return sound.lrelu_bp(x, np.resize(g.base, g.shape) * 0 if 0 in g.strides and g.size else g, alpha)
+    return sound.lrelu_bp(
+        x, np.resize(g.base, g.shape) * 0 if 0 in g.strides and g.size else g, alpha
+    )
 
 
 @planted("lrelu", "special_values")
