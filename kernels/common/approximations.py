@@ -38,6 +38,11 @@ def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return apply("fma", a, b, c)
 
 
+def _signed_like(x: Expr, magnitude: Expr) -> Expr:
+    """Also how -0 is kept, since a sum of zeros of both signs is +0."""
+    return apply("copysign", magnitude, x)
+
+
 def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     """The polynomial with these coefficients, the constant first."""
     result = as_number(coefficients[-1])
@@ -162,7 +167,8 @@ class Approximations:
             minimum(x, self.overflow) if halved else x, -halved, exact=halved
         )
         small = fma(r * r, horner(r, self._exp_series()), r)
-        return 2 * fma(power, small, power - 0.5) if halved else fma(power, small, power - 1)
+        result = 2 * fma(power, small, power - 0.5) if halved else fma(power, small, power - 1)
+        return _signed_like(x, result)
 
     def sigmoid(self, x: Expr, bounds: Bounds) -> Expr:
         # Both sides of the fraction are scaled down, so exp(-x) cannot overflow while the result
@@ -174,14 +180,15 @@ class Approximations:
     def tanh(self, x: Expr, bounds: Bounds) -> Expr:
         if not self.single:
             e = self.expm1(-2 * abs(x), Bounds(high=0))
-            return apply("copysign", e / (e + 2), x)
+            return _signed_like(x, e / (e + 2))
         # x = a + r, where tanh(a) = (2**n - 1) / (2**n + 1). Then add the angles.
         x = clip(x, -10, 10)
         n, power = self._nearest(x, 2 / LN2)
         r = fma(n, -LN2 / 2, x)
         series = fitted(_tanh_remainder, 0, (LN2 / 4) ** 2, 1, abs)
         t = fma(r * (r * r), horner(r * r, series), r)
-        return self.divide(fma(t, power + 1, power - 1), fma(t, power - 1, power + 1))
+        numerator, denominator = fma(t, power + 1, power - 1), fma(t, power - 1, power + 1)
+        return _signed_like(x, self.divide(numerator, denominator))
 
     def _log1p_near_zero(self, f: Expr, largest: float) -> Expr:
         """log(1 + f) = 2 atanh(s), where s = f / (2 + f) and |s| <= `largest`."""
@@ -207,7 +214,7 @@ class Approximations:
         if bounds.low >= 0 and bounds.high <= 1:
             return self._log1p_near_zero(x, 1 / 3)
         rounded = 1 + x
-        return self._log(rounded, 0, (x - (rounded - 1)) / rounded)
+        return _signed_like(x, self._log(rounded, 0, (x - (rounded - 1)) / rounded))
 
     def _normal_tail(self, a: Expr) -> Expr:
         """The normal distribution's mass above a >= 0: exp(-a**2 / 2) times a slow factor."""
@@ -227,7 +234,7 @@ class Approximations:
             return apply("erf", x)
         near = fma(x, horner(x * x, fitted(_erf_remainder, 0, 1, 6, math.exp)), x)
         far = fma(self._normal_tail(abs(x) * math.sqrt(2)), -2, 1)
-        return where(abs(x) < 1, near, apply("copysign", far, x))
+        return where(abs(x) < 1, near, _signed_like(x, far))
 
 
 def _fused(kind: str, a: Expr, b: Expr) -> Expr:

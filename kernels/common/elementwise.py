@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -10,6 +11,7 @@ from opsreg.core.dtypes import FLOATS, Array, DType, compute_dtype
 from opsreg.core.expr import Expr
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.kernel import Call
+from opsreg.core.rules import broadcast_shapes
 from opsreg.core.spec import sizes_of
 
 
@@ -52,7 +54,7 @@ class Elementwise:
             part.name: Operand(spec.dtype, sizes_of(spec), shapes.get(part.name, spec.shape))
             for part, spec in zip(op.inputs, call.inputs, strict=True)
         }
-        shape = np.broadcast_shapes(*(operand.aligned for operand in inputs.values()))
+        shape: Any = broadcast_shapes(*(operand.aligned for operand in inputs.values()))
         if op.gradient_of:
             aligned = [inputs[part.name].aligned for part in differentiable_inputs(op)[:-1]]
         else:

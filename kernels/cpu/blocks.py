@@ -7,7 +7,7 @@ from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT16, DType, is_bfloat16
 
-from .code import BIT, F16, F32, F64, I16, I32, I64, POINTER, VOID, Code, Value, type_suffix
+from .code import BIT, F16, F32, F64, I16, I32, I64, POINTER, VOID, Code, Number, Value, type_suffix
 
 REGISTER_BYTES = 32
 CACHE_LINE_BYTES = 64
@@ -66,6 +66,11 @@ class Block:
     lanes: int
     mask: Value | None
 
+    @classmethod
+    def up_to(cls, index: Value, lanes: int, end: Value) -> "Block":
+        mask = lane_numbers(index.code, lanes, I32) < (end - index).cast("trunc", I32)
+        return cls(index.code, index, lanes, mask)
+
     def load(self, memory: Memory) -> Value:
         kind = ir.VectorType(stored_as(memory.dtype), self.lanes)
         if self.mask is None and memory.stride is None:
@@ -89,29 +94,27 @@ class Block:
         """The intrinsic's name, then its address, alignment and mask."""
         code, address = self.code, memory.moved(self.index).pointer
         if memory.stride is not None:
-            offsets = _lane_numbers(code, self.lanes, I64) * memory.stride
+            offsets = lane_numbers(code, self.lanes, I64) * memory.stride
             address = (address.cast("ptrtoint", I64) + offsets).cast("inttoptr", POINTER)
         mask = code.constant(1, BIT).splat(self.lanes) if self.mask is None else self.mask
         name = f"llvm.masked.{action}.{type_suffix(kind)}.{type_suffix(address.ir.type)}"
         return name, address, code.constant(1, I32), mask
 
-    def inside(self, value: Value, otherwise: float) -> Value:
+    def inside(self, value: Value, otherwise: Number) -> Value:
         """`value`, with `otherwise` in the lanes that are past the end."""
         value = value.splat(self.lanes)
         return value if self.mask is None else self.mask.select(value, otherwise)
 
     def prefetch(self, memory: Memory) -> None:
-        """A hint, which is harmless past the end of an array."""
         start = memory.moved(self.index).pointer
-        read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
         for offset in range(0, self.lanes * memory.dtype.itemsize, CACHE_LINE_BYTES):
-            self.code.call("llvm.prefetch.p0", VOID, start.offset(offset), read, keep, data)
+            start.offset(offset).prefetch()
 
     def add_to(self, totals: Memory, value: Value) -> None:
         self.store(totals, self.load(totals) + value.to(F64))
 
 
-def _lane_numbers(code: Code, lanes: int, element: ir.Type) -> Value:
+def lane_numbers(code: Code, lanes: int, element: ir.Type) -> Value:
     return Value(code, ir.Constant(ir.VectorType(element, lanes), list(range(lanes))))
 
 
@@ -127,5 +130,4 @@ def blocks(code: Code, count: Value, dtype: DType, unroll: int = UNROLL) -> Iter
     for index in code.range(0, whole, wide):
         yield Block(code, index, wide, None)
     for index in code.range(whole, count, narrow):
-        mask = _lane_numbers(code, narrow, I32) < (count - index).cast("trunc", I32)
-        yield Block(code, index, narrow, mask)
+        yield Block.up_to(index, narrow, count)

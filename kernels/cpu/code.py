@@ -137,6 +137,11 @@ class Value:
     def store(self, value: "Value") -> None:
         self.code.builder.store(value.ir, self.ir, align=1)
 
+    def prefetch(self) -> None:
+        """Start loading this address. It is a hint, and harmless outside any array."""
+        read, keep, data = (self.code.constant(flag, I32) for flag in (0, 3, 1))
+        self.code.call("llvm.prefetch.p0", VOID, self, read, keep, data)
+
     def word(self, index: Number, kind: ir.Type = I64) -> "Value":
         """An item of the array of 8-byte words that this points to."""
         return self.offset(index * 8).load(kind)
@@ -184,12 +189,12 @@ class Code:
             for n in numbers
         ]
 
-    def stack(self, kind: ir.Type) -> Value:
+    def stack(self, kind: ir.Type, align: int | None = None) -> Value:
         """A pointer to room on the stack, which is taken once however often a loop comes here."""
         block = self.builder.block
         self.builder.position_at_start(self.function.entry_basic_block)
         slot = self.builder.alloca(kind)
-        slot.type = POINTER
+        slot.type, slot.align = POINTER, align
         self.builder.position_at_end(block)
         return Value(self, slot)
 

@@ -10,15 +10,13 @@ from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 
 from ..common.elementwise import Elementwise, Operand
-from ..common.layout import loops_over
+from ..common.layout import Layouts, loops_over
 from .blocks import Memory, stored_as
 from .code import F64, POINTER, Code, Value, Variable
 from .jit import host_is_supported, kernel_address
 from .pool import MOST_CHUNKS, Job, chunk_units
 from .rows import Access, Step, emit_row, loop_words, row_pointers
 from .scheduler import MOST_ARRAYS
-
-CACHED_LAYOUTS = 64
 
 
 def bind(call: Call, device: Device) -> Runner | None:
@@ -36,7 +34,7 @@ def formula_runner(task: Elementwise) -> Runner | None:
 class _Runner:
     def __init__(self, task: Elementwise) -> None:
         self._task = task
-        self._jobs: dict[tuple[tuple[int, ...], ...], Job] = {}
+        self._jobs: Layouts[Job] = Layouts()
         self._needs_aligning = any(each.shape != each.aligned for each in task.inputs)
         self._sums = [index for index, each in enumerate(task.outputs) if task.is_summed(each)]
         # Each chunk has sums of its own, which must stay small beside the data.
@@ -65,11 +63,7 @@ class _Runner:
 
     def _launch(self, arrays: Sequence[Array]) -> None:
         layout = tuple([array.strides for array in arrays])
-        job = self._jobs.get(layout)
-        if job is None:
-            if len(self._jobs) >= CACHED_LAYOUTS:
-                self._jobs.clear()
-            job = self._jobs[layout] = self._job(arrays)
+        job = self._jobs.get(layout) or self._jobs.add(layout, self._job(arrays))
         job.run(arrays)
 
     def _run_with_sums(self, inputs: Sequence[Array], outs: Sequence[Array]) -> None:

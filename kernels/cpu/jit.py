@@ -39,6 +39,13 @@ def host_is_supported() -> bool:
     return all(features.get(name) for name in ("avx2", "fma", "f16c"))
 
 
+@cache
+def register_bytes() -> int:
+    """The width to plan a product's tiles for. Narrower registers are used in pairs."""
+    with lock:
+        return 64 if "+avx512f" in _target()[2] else 32
+
+
 def kernel_address(emit: Callable[..., None], *variant: Hashable) -> int:
     """The address of the kernel that `emit(code, *variant)` writes."""
     with lock:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import attrs
 import cupy
@@ -12,18 +11,18 @@ from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 
 from ..common.elementwise import Elementwise, Operand
-from ..common.layout import Loop, Strided, loops_over
+from ..common.layout import Layouts, Loop, Strided, loops_over
 from .nvrtc import c_type, function, program
 from .printer import formula_source
 from .walks import PACK_BYTES, USUAL_LOOPS, Walks, is_aligned, walk_argument
 
 THREADS = 256
 BATCHES = 2
+SUM_BATCHES = 2
 SUM_BLOCKS = 4096
 """Enough to fill any GPU. It is the same on all of them, so that they round a sum alike."""
 MOST_ARRAYS = 24
 """Keeps a kernel's parameters within CUDA's 4 KiB."""
-CACHED_LAYOUTS = 64
 
 Launch = Callable[[Sequence[Array]], None]
 
@@ -81,17 +80,15 @@ class _Pass:
         )
         self._positions = positions
         self._device = device
-        self._launches: dict[tuple[Any, ...], Launch] = {}
+        self._launches: Layouts[Launch] = Layouts()
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
         arrays = (*inputs, *[outs[position] for position in self._positions])
         layout = tuple([(array.strides, is_aligned(array)) for array in arrays])
         launch = self._launches.get(layout)
         if launch is None:
-            if len(self._launches) >= CACHED_LAYOUTS:
-                self._launches.clear()
             prepare = _sum if self._task.is_summed(self._task.outputs[-1]) else _map
-            launch = self._launches[layout] = prepare(self._task, arrays, self._device)
+            launch = self._launches.add(layout, prepare(self._task, arrays, self._device))
         launch(arrays)
 
 
@@ -123,7 +120,7 @@ def _map(task: Elementwise, arrays: Sequence[Array], device: Device) -> Launch:
         [is_aligned(array) for array in arrays],
     )
     dense = [walks.is_dense(position) for position in range(len(arrays))]
-    pack, batches = (_pack(task), BATCHES) if dense[task.leader] else (1, 2 * BATCHES)
+    pack, batches = (_pack(task), BATCHES) if dense[task.leader] else (1, 4)
     most_loops = max(USUAL_LOOPS, len(walks.loops))
     macros = walks.macros(len(task.inputs), dense, most_loops, walks.reach)
     source = _source(task, "map.cuh", {**macros, "PACK": pack, "BATCHES": batches})
@@ -177,7 +174,7 @@ def _sum(task: Elementwise, arrays: Sequence[Array], device: Device) -> Launch:
     most_loops = max(USUAL_LOOPS, len(walks.loops), len(output.loops))
     packed = [walks.has_packed_rows(position, pack) for position in range(len(stored))]
     macros = walks.macros(len(task.inputs), packed, most_loops, max(walks.reach, output.reach))
-    macros |= {"PACK": pack, "BATCHES": BATCHES if pack > 1 else 2 * BATCHES}
+    macros |= {"PACK": pack, "BATCHES": SUM_BATCHES if pack > 1 else 2 * SUM_BATCHES}
     macros |= {"SUMS_INNERMOST": int(sums_innermost), "SUM_TYPE": c_type(total.dtype)}
     source = _source(task, "sum.cuh", macros)
     first, second = (

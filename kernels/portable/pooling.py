@@ -71,18 +71,18 @@ def _counted(xp: Any, axis: WindowAxis, count_include_pad: bool) -> Array:
     return slide(xp, xp.ones(axis.size, FLOAT64), 0, axis)
 
 
-def _divisors(xp: Any, windows: Windows, count_include_pad: bool) -> Array:
-    divisors = xp.ones((), FLOAT64)
+def divisors(xp: Any, windows: Windows, count_include_pad: bool) -> Array:
+    counts = xp.ones((), FLOAT64)
     for axis in windows:
-        divisors = divisors[..., None] * _counted(xp, axis, count_include_pad)
-    return divisors
+        counts = counts[..., None] * _counted(xp, axis, count_include_pad)
+    return counts
 
 
 @portable()
 def average_pool(xp: Any, x: Array, *, count_include_pad: bool, **attributes: Any) -> Array:
     windows = _windows(x, attributes)
     sums = _pooled(xp, widened(x), windows)
-    sums /= _divisors(xp, windows, count_include_pad).astype(sums.dtype)
+    sums /= divisors(xp, windows, count_include_pad).astype(sums.dtype)
     return sums
 
 
@@ -91,7 +91,7 @@ def average_pool_bp(
     xp: Any, x: Array, g: Array, *, count_include_pad: bool, **attributes: Any
 ) -> Array:
     windows, g = _windows(x, attributes), widened(g)
-    shares = g / _divisors(xp, windows, count_include_pad).astype(g.dtype)
+    shares = g / divisors(xp, windows, count_include_pad).astype(g.dtype)
     shares = shares.reshape(g.shape[:2] + (1,) * len(windows) + g.shape[2:])
     terms = xp.broadcast_to(shares, g.shape[:2] + kernel_of(windows) + g.shape[2:])
     return fold(xp, terms, windows)

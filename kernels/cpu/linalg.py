@@ -1,0 +1,97 @@
+"""The float32 matrix product, on opsreg's own threads, which then never compete with a BLAS."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.expr import attribute_at, input_at
+from opsreg.core.kernel import Call, Device, Kernel, Runner
+from opsreg.core.registry import builtin_kernel
+from opsreg.core.spec import sizes_of
+from opsreg.core.weights import prepared
+
+from ..common.elementwise import Elementwise
+from ..common.layout import Layouts, Strided
+from ..common.lines import c_ordered, delivered
+from .pool import Job
+from .product import NO_TABLE, Epilogue, in_panels, is_tuned, product_job
+from .tiles import ITEM, Source, Tail
+
+NARROWEST = 8
+"""With fewer columns than this, most of a panel would be padding."""
+
+
+def _panels_of_transpose(weights: Array) -> Array:
+    return in_panels(weights.T)
+
+
+class _Matmul:
+    def __init__(self, call: Call) -> None:
+        self._transpose_x = call.attributes["transpose_x"]
+        self._transpose_y = call.attributes["transpose_y"]
+        self._shape = sizes_of(call.outputs[0])
+        # Against a single matrix, a stack of matrices is one tall one.
+        self._is_tall = call.inputs[1].rank == 2 and not self._transpose_x
+        *leading, columns = self._shape
+        self.product_shape = (math.prod(leading), columns) if self._is_tall else self._shape
+        self.epilogue: Epilogue | None = None
+        self._jobs: Layouts[tuple[Job, Array]] = Layouts()
+
+    def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        a, b, *operands = inputs
+        if self._transpose_x:
+            a = a.swapaxes(-1, -2)
+        if self._is_tall:
+            a = a.reshape(-1, a.shape[-1])
+        if a.strides[-1] != ITEM:
+            a = a.copy()
+        prepare = _panels_of_transpose if self._transpose_y else in_panels
+        panels = prepared(b, prepare) if b.ndim == 2 else None
+        if self._transpose_y:
+            b = b.swapaxes(-1, -2)
+        layout = (a.strides, b.strides, panels is None)
+        job, table = self._jobs.get(layout) or self._jobs.add(layout, self._job(a, b, panels))
+        out = outs[0] if outs else None
+        c = c_ordered(np, out, self._shape, FLOAT32)
+        job.run(
+            (a, b if panels is None else panels, table, c, *map(np.ascontiguousarray, operands))
+        )
+        return (delivered(c, out),)
+
+    def _job(self, a: Array, b: Array, panels: Any) -> tuple[Job, Array]:
+        c = Strided.dense(self.product_shape, ITEM)
+        if panels is not None:
+            return product_job(a, b, c, Source.PANELS, self.epilogue), NO_TABLE
+        source = Source.ROWS if b.strides[-1] == ITEM else Source.STRIDED
+        table = np.arange(b.shape[-2], dtype=np.int64) * b.strides[-2]
+        return product_job(a, b, c, source, self.epilogue), table
+
+
+def _matmul(call: Call) -> _Matmul | None:
+    x, y = call.inputs
+    is_plain = not call.attributes["transpose_z"] and call.attributes["beta"] == 0
+    if not (is_tuned(call) and is_plain and x.rank > 1 and y.rank > 1):
+        return None
+    return _Matmul(call) if y.rank > 2 or sizes_of(call.outputs[0])[-1] >= NARROWEST else None
+
+
+def _bind(call: Call, device: Device) -> Runner | None:
+    matmul, alpha = _matmul(call), call.attributes["alpha"]
+    if matmul is not None and alpha != 1:
+        matmul.epilogue = Epilogue(Tail(input_at(0) * attribute_at(0), (), 1), (alpha,), [])
+    return matmul.run if matmul else None
+
+
+def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
+    matmul = _matmul(call)
+    if matmul is None or call.attributes["alpha"] != 1:
+        return None
+    groups = [(size,) for size in matmul.product_shape]
+    matmul.epilogue = Epilogue.of(Elementwise.of(formula), groups)
+    return matmul.run if matmul.epilogue else None
+
+
+builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind, bind_fused=_bind_fused))

@@ -1,0 +1,247 @@
+"""The native loops of a float32 matrix product, C = A B, followed by a formula of C.
+
+A's rows are dense. B is used in panels a few registers wide, and a tile of C stays in registers
+while a panel streams past some rows of A. Each element of C is summed in the same order however
+the work is divided.
+"""
+
+import enum
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from opsreg.core.dtypes import FLOAT32
+from opsreg.core.expr import Expr
+
+from .blocks import CACHE_LINE_BYTES, Block, Memory, blocks
+from .code import F32, F64, POINTER, Code, Value, Variable
+from .rows import Access, Step, emit_row, row_pointers
+
+TILE_ROWS = 6
+BLOCK_COLUMNS = 64
+BLOCK_DEPTH = 256
+"""A panel this deep fills half of a first-level cache."""
+DEPTH_UNROLL = 4
+ITEM = FLOAT32.itemsize
+
+
+class Source(enum.Enum):
+    """Where B's elements are."""
+
+    PANELS = enum.auto()
+    """Already in panels, in the order of their use."""
+    ROWS = enum.auto()
+    """In dense rows, whose offsets a table gives."""
+    STRIDED = enum.auto()
+    """The same with a stride within the rows."""
+
+
+class Sizes(NamedTuple):
+    """The first parameters: integers to the caller, and values to the kernel. Strides are bytes."""
+
+    rows: Any
+    columns: Any
+    depth: Any
+    block_rows: Any
+    block_depth: Any
+    a_row_stride: Any
+    b_column_stride: Any
+
+
+class Tail(NamedTuple):
+    """A formula of C and of further operands, as far as compiling it depends on it."""
+
+    expression: Expr
+    steps: tuple[Step, ...]
+    scalar_count: int
+
+
+class _Unit(NamedTuple):
+    """One block of C, with every pointer moved to its corner."""
+
+    a: Value
+    b: Value
+    table: Value
+    rows: Value
+    columns: Value
+    outputs: list[tuple[Value, Value, Step]]
+    """C and then the tail's operands: a pointer, a row's stride and the step within it."""
+
+
+def _units(code: Code, sizes: Sizes, tail: Tail | None, source: Source) -> Iterator[_Unit]:
+    """The arrays are A, B, B's table, C and the tail's operands.
+
+    After `Sizes` come the tail's scalars, its operands' row strides, and the batch's loops.
+    """
+    arrays, parameters, start, stop = code.arguments
+    steps = [Step.ADJACENT, *(tail.steps if tail else ())]
+    words = parameters.offset((len(sizes) + (tail.scalar_count if tail else 0)) * 8)
+    row_strides = [sizes.columns * ITEM, *(words.word(i) for i in range(len(steps) - 1))]
+    bases = [arrays.word(i, POINTER) for i in range(3 + len(steps))]
+    across = (sizes.columns + (BLOCK_COLUMNS - 1)) // BLOCK_COLUMNS
+    down = (sizes.rows + sizes.block_rows - 1) // sizes.block_rows
+    for unit in code.range(start, stop):
+        row, column = unit // across % down * sizes.block_rows, unit % across * BLOCK_COLUMNS
+        loops = words.offset((len(steps) - 1) * 8)
+        a, b, table, *outputs = row_pointers(code, bases, loops, unit // across // down)
+        depths = (sizes.depth + sizes.block_depth - 1) // sizes.block_depth
+        whole_column = depths * sizes.block_depth * ITEM
+        yield _Unit(
+            a.offset(row * sizes.a_row_stride),
+            b.offset(column * (whole_column if source is Source.PANELS else sizes.b_column_stride)),
+            table,
+            (sizes.rows - row).at_most(sizes.block_rows),
+            (sizes.columns - column).at_most(BLOCK_COLUMNS),
+            [
+                (p.offset(row * stride + column * (ITEM * (step is Step.ADJACENT))), stride, step)
+                for p, stride, step in zip(outputs, row_strides, steps, strict=True)
+            ],
+        )
+
+
+def _sizes(code: Code) -> Sizes:
+    return Sizes(*(code.arguments[1].word(i) for i in range(len(Sizes._fields))))
+
+
+def emit_product(code: Code, source: Source, width: int, tail: Tail | None) -> None:
+    """`width` is a panel's, in elements."""
+    sizes = _sizes(code)
+    scratch = code.stack(ir.ArrayType(F32, BLOCK_DEPTH * BLOCK_COLUMNS), align=CACHE_LINE_BYTES)
+    for unit in _units(code, sizes, tail, source):
+        for done in code.range(0, sizes.depth, sizes.block_depth):
+            depth = (sizes.depth - done).at_most(sizes.block_depth)
+            if source is Source.PANELS:
+                panels = unit.b.offset(done * (BLOCK_COLUMNS * ITEM))
+            else:
+                panels = scratch
+                _pack(unit, sizes, source, panels, width, done, depth)
+            for column in code.range(0, unit.columns, width):
+                panel = panels.offset(column * sizes.block_depth * ITEM)
+                for row in code.range(0, unit.rows, TILE_ROWS):
+                    tile = _Tile(unit, sizes, row, column, width)
+                    tile.prefetch(done, depth)
+                    tile.add(tile.product(panel, done, depth, source is Source.PANELS), done)
+        _apply(code, unit, tail)
+
+
+def emit_few_rows(code: Code, tail: Tail | None) -> None:
+    """For so few rows of A that panels would not pay, as in a depthwise convolution."""
+    sizes = _sizes(code)
+    for unit in _units(code, sizes, tail, Source.ROWS):
+        c, c_stride, _ = unit.outputs[0]
+        for row in code.range(0, unit.rows):
+            a = unit.a.offset(row * sizes.a_row_stride)
+            for block in blocks(code, unit.columns, FLOAT32):
+                total = Variable(code.constant(0, F32).splat(block.lanes))
+                for done in code.range(0, sizes.depth, sizes.block_depth):
+                    part = Variable(code.constant(0, F32).splat(block.lanes))
+                    for k in code.range(done, sizes.depth.at_most(done + sizes.block_depth)):
+                        b = block.load(Memory(unit.b.offset(unit.table.word(k)), FLOAT32))
+                        part.value = code.math("fma", a.offset(k * ITEM).load(F32), b, part.value)
+                    total.value += part.value
+                block.store(Memory(c.offset(row * c_stride), FLOAT32), total.value)
+        _apply(code, unit, tail)
+
+
+def _pack(
+    unit: _Unit, sizes: Sizes, source: Source, panels: Value, width: int, done: Value, depth: Value
+) -> None:
+    """Copy a block of B into panels, with zeros past the last column."""
+    code = depth.code
+    stride = sizes.b_column_stride if source is Source.STRIDED else None
+
+    def copy(k: Value, block: Block) -> None:
+        row = Memory(unit.b.offset(unit.table.word(done + k)), FLOAT32, stride)
+        panels.offset((block.index * sizes.block_depth + k * width) * ITEM).store(block.load(row))
+
+    whole = unit.columns & -width
+    for k in code.range(0, depth):
+        for column in code.range(0, whole, width):
+            copy(k, Block(code, column, width, None))
+    with code.when(whole < unit.columns):
+        last = Block.up_to(whole, width, unit.columns)
+        for k in code.range(0, depth):
+            copy(k, last)
+
+
+class _Tile(NamedTuple):
+    unit: _Unit
+    sizes: Sizes
+    row: Value
+    column: Value
+    width: int
+
+    def _rows(self) -> list[Value]:
+        """Rows past the last are computed as the last one again, and not stored."""
+        return [(self.row + i).at_most(self.unit.rows - 1) for i in range(TILE_ROWS)]
+
+    def prefetch(self, done: Value, depth: Value) -> None:
+        """Ask for this tile of the outputs, and for a share of these rows' next block of A."""
+        code = done.code
+        here = Block(code, self.column, self.width, None)
+        share = Block(code, self.column * (BLOCK_DEPTH // BLOCK_COLUMNS), self.width * 4, None)
+        is_last = done + depth >= self.sizes.depth
+        for row in self._rows():
+            (c, c_stride, _), *operands = self.unit.outputs
+            here.prefetch(Memory(c.offset(row * c_stride), FLOAT32))
+            ahead = self.unit.a.offset(row * self.sizes.a_row_stride + (done + depth) * ITEM)
+            with code.when(~is_last):
+                share.prefetch(Memory(ahead, FLOAT32))
+            for pointer, stride, step in operands:
+                if step is Step.ADJACENT:
+                    here.prefetch(Memory(pointer.offset(row * stride), FLOAT32))
+
+    def product(self, panel: Value, done: Value, depth: Value, streams: bool) -> list[Value]:
+        """With `streams`, the tiles that share this panel bring in the next one between them."""
+        code, kind = done.code, ir.VectorType(F32, self.width)
+        a = [self.unit.a.offset(r * self.sizes.a_row_stride + done * ITEM) for r in self._rows()]
+        totals = [Variable(code.constant(0, F32).splat(self.width)) for _ in a]
+
+        def step(k: Value) -> None:
+            b = panel.offset(k * (self.width * ITEM)).load(kind)
+            for row, total in zip(a, totals, strict=True):
+                total.value = code.math("fma", row.offset(k * ITEM).load(F32), b, total.value)
+
+        tiles = (self.unit.rows + (TILE_ROWS - 1)) // TILE_ROWS
+        pace = (tiles + (self.width * ITEM - 1)) // tiles
+        following = panel.offset(self.sizes.block_depth * (self.width * ITEM))
+        ahead = following.offset(self.row // TILE_ROWS * depth * pace)
+        whole = depth & -DEPTH_UNROLL
+        for k in code.range(0, whole, DEPTH_UNROLL):
+            for i in range(DEPTH_UNROLL):
+                step(k + i)
+                if streams and i % 2 == 0:
+                    ahead.offset((k + i) * pace).prefetch()
+        for k in code.range(whole, depth):
+            step(k)
+        return [total.value for total in totals]
+
+    def add(self, totals: Sequence[Value], done: Value) -> None:
+        code, is_whole = done.code, self.column + self.width <= self.unit.columns
+        with code.when(is_whole):
+            self._add(Block(code, self.column, self.width, None), totals, done)
+        with code.when(~is_whole):
+            self._add(Block.up_to(self.column, self.width, self.unit.columns), totals, done)
+
+    def _add(self, block: Block, totals: Sequence[Value], done: Value) -> None:
+        code, (c, stride, _) = done.code, self.unit.outputs[0]
+        for i, total in enumerate(totals):
+            memory = Memory(c.offset((self.row + i) * stride), FLOAT32)
+            with code.when((self.row + i < self.unit.rows) & done.equals(0)):
+                block.store(memory, total)
+            with code.when((self.row + i < self.unit.rows) & (done > 0)):
+                block.store(memory, block.load(memory) + total)
+
+
+def _apply(code: Code, unit: _Unit, tail: Tail | None) -> None:
+    """Run the formula over the block in place, while it is in cache."""
+    if tail is None:
+        return
+    first = len(Sizes._fields)
+    scalars = [code.arguments[1].word(first + i, F64).to(F32) for i in range(tail.scalar_count)]
+    operands = [*unit.outputs, unit.outputs[0]]
+    accesses = [Access(FLOAT32, step, False) for _, _, step in operands]
+    for row in code.range(0, unit.rows):
+        memories = [Memory(p.offset(row * stride), FLOAT32) for p, stride, _ in operands]
+        emit_row([tail.expression], scalars, accesses, memories, unit.columns, FLOAT32)
