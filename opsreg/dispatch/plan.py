@@ -35,10 +35,18 @@ class Plan:
     """The declaration of each input."""
 
 
-def make_plan(call: Call, device: Device, registry: Registry, forced: str | None = None) -> Plan:
+def make_plan(
+    call: Call,
+    device: Device,
+    registry: Registry,
+    forced: str | None = None,
+    *,
+    may_grow: bool = False,
+) -> Plan:
+    """With `may_grow` a small call compiles too, so that a larger one need not wait later."""
     op = call.op
     tuned = forced != PORTABLE and (
-        forced is not None or device.kind != "cpu" or not _is_small(call)
+        forced is not None or device.kind != "cpu" or may_grow or not _is_small(call)
     )
     for kernel in kernels_of(op, device.kind, registry, tuned=tuned):
         if forced not in (None, kernel.name):

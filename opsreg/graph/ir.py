@@ -11,6 +11,7 @@ from opsreg.core.errors import OpError, Undecided, suggestion
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import TensorSpec
+from opsreg.core.weights import declare_weight
 
 if TYPE_CHECKING:
     from opsreg.graph.draft import Draft, Value
@@ -215,6 +216,8 @@ def frozen(array: Array) -> Array:
     while isinstance(view, np.ndarray):
         view.flags.writeable = False
         view = view.base
+    if array.ndim > 1:
+        declare_weight(array)
     return array
 
 

@@ -120,7 +120,7 @@ class _Planner:
     def _folded(self, node: Node, op: OpDef, operands: Sequence[Any]) -> bool:
         if op.random or not all(x is None or type(x) is np.ndarray for x in operands):
             return False
-        bound = self.runtime.bind(op, operands, node.attributes, CPU)
+        bound = self.runtime.bind(op, operands, node.attributes, CPU, folding=True)
         if any((spec.size or 0) > FOLDED_ELEMENTS for spec in bound.outputs):
             return False
         results = bound.launch(operands, None)

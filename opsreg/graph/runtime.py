@@ -17,6 +17,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
+from opsreg.graph.fused import WithEpilogue
 from opsreg.graph.placement import fits_device, host_positions, moved
 
 MAX_TENSOR_BYTES = 2**32
@@ -69,27 +70,42 @@ class Runtime:
     registry: Registry | None = None
     max_tensor_bytes: int = MAX_TENSOR_BYTES
     passes: tuple[str, ...] = ()
+    sizes_vary: bool = False
+    """Whether a later run may have other shapes, for which kernels should then be ready."""
     _derived: _Attachments = attrs.field(factory=_Attachments)
     _uploads: _Attachments = attrs.field(factory=_Attachments)
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
 
     def bind(
-        self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
+        self,
+        op: OpDef,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        device: Device,
+        *,
+        folding: bool = False,
     ) -> Bound:
         """Bind on `device`, or on the CPU if the op or its dtypes cannot run there.
 
         An operand is an array, a TensorSpec or None. That of a host input is a NumPy array.
+        A call that is `folding` runs once, and is not worth compiling unless it is large.
         """
+        may_grow = self.sizes_vary and not folding
         hosts = host_positions(op, len(operands))
-        key = (op, device, operands_key(operands, hosts), *attributes.values())
+        key = (op, device, may_grow, operands_key(operands, hosts), *attributes.values())
         bound = self._calls.get(key)
         if bound is None:
-            bound = self._bind_anew(op, operands, attributes, device)
+            bound = self._bind_anew(op, operands, attributes, device, may_grow)
             remember(self._calls, key, bound, CACHED_CALLS)
         return bound
 
     def _bind_anew(
-        self, op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any], device: Device
+        self,
+        op: OpDef,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        device: Device,
+        may_grow: bool,
     ) -> Bound:
         specs = []
         for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
@@ -103,7 +119,8 @@ class Runtime:
         dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
         if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
             device = CPU
-        plan = make_plan(call, device, self.registry or GLOBAL)
+        planner = op.plan if isinstance(op, WithEpilogue) else make_plan
+        plan = planner(call, device, self.registry or GLOBAL, may_grow=may_grow)
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
         return Bound(plan.launch, device, call.outputs, is_static)
 

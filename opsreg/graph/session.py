@@ -11,10 +11,11 @@ import attrs
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.opdef import as_names
+from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, is_cupy
 from opsreg.graph.executor import Executor
 from opsreg.graph.feeds import arrays_in, checked_feeds, unshared
-from opsreg.graph.ir import Graph, Node
+from opsreg.graph.ir import Graph, Node, Spec
 from opsreg.graph.passes import PASSES
 from opsreg.graph.placement import data_inputs, fits_device, moved
 from opsreg.graph.plan import Observer
@@ -65,7 +66,8 @@ class Session:
         }
         self._device = None if device is None else _parsed_device(device)
         passes = tuple(name for name in PASSES if optimize and name not in skipped)
-        self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes)}
+        sizes_vary = not all(_is_fixed(graph.specs[name]) for name in graph.inputs)
+        self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes, sizes_vary)}
         self._executors: dict[Any, Executor] = {}
         self._data_inputs: set[str] | None = None
         self._lock = threading.Lock()
@@ -182,6 +184,10 @@ class Session:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickled, (self.graph, self._options)
+
+
+def _is_fixed(spec: Spec) -> bool:
+    return isinstance(spec, TensorSpec) and spec.size is not None
 
 
 def _unpickled(graph: Graph, options: dict[str, Any]) -> Session:

@@ -14,11 +14,21 @@ from opsreg.graph.ir import Graph, Spec
 from opsreg.graph.passes.constants import fold_constants
 from opsreg.graph.passes.dead import remove_dead_nodes
 from opsreg.graph.passes.duplicates import remove_duplicates
+from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
+from opsreg.graph.passes.gelu import rewrite_gelu
+from opsreg.graph.passes.layer_norm import rewrite_layer_norm
 from opsreg.graph.runtime import Runtime
 
-PASSES: dict[str, Callable[[Graph, Runtime], Graph]] = {
-    each.__name__: each for each in (fold_constants, remove_duplicates, remove_dead_nodes)
-}
+_PASSES = (
+    fold_constants,
+    remove_duplicates,
+    rewrite_layer_norm,
+    rewrite_gelu,
+    remove_dead_nodes,
+    fuse_formulas,
+    fuse_epilogues,
+)
+PASSES: dict[str, Callable[[Graph, Runtime], Graph]] = {each.__name__: each for each in _PASSES}
 """By name, in the order in which they run."""
 
 

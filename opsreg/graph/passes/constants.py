@@ -33,7 +33,7 @@ def folded(runtime: Runtime, node: Node, draft: Draft) -> Sequence[Array] | None
         return None
     if not isinstance(op, OpDef) or op.random:
         return operands if isinstance(op, Identity) else None
-    bound = runtime.bind(op, operands, node.attributes, CPU)
+    bound = runtime.bind(op, operands, node.attributes, CPU, folding=True)
     compute = partial(bound.launch, operands, None)
     if bound.is_static and all((spec.size or 0) <= _CHEAP_ELEMENTS for spec in bound.outputs):
         return compute()
