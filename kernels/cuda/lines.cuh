@@ -66,7 +66,7 @@ struct Line {
   // Gives every thread of the team the same combination of all their values.
   // A team along x is a power of two up to a warp, or whole warps that fill the block.
   template <class T, class Combine> INLINE T reduce(T value, T neutral, Combine combine) const {
-    __shared__ T shared[ADJACENT ? 32 : 1024];
+    __shared__ T shared[ADJACENT ? 32 : LARGEST_BLOCK];
     if constexpr (ADJACENT) {
       UNROLLED for (unsigned gap = 16; gap > 0; gap /= 2)
         if (gap < team) value = combine(value, __shfl_xor_sync(~0u, value, gap));
@@ -95,4 +95,4 @@ struct Line {
 
 #define EACH_TILE(line) for (long long tile = 0; tile < line.length; tile += line.tile_length)
 #define EACH_HELD UNROLLED for (int k = 0; k < HELD; ++k)
-#define LINE_KERNEL extern "C" __global__ void __launch_bounds__(1024)
+#define LINE_KERNEL extern "C" __global__ void __launch_bounds__(LARGEST_BLOCK)

@@ -11,14 +11,14 @@ from ..common.lines import Lines, c_ordered, delivered
 from .nvrtc import c_type, function, program, struct
 from .walks import PACK_BYTES, is_aligned
 
-HELD = 16
-"""The elements of a tile that each thread holds."""
-WARP, SMALL_BLOCK, LARGEST_BLOCK = 32, 128, 1024
+TILE_BYTES = 64
+"""How much of its line each thread holds at a time."""
+WARP, SMALL_BLOCK, LARGEST_BLOCK = 32, 128, 512
 
 
-def _block(lines: Lines) -> tuple[tuple[int, int], int]:
+def _block(lines: Lines, held: int) -> tuple[tuple[int, int], int]:
     """A block's shape, and how many lines it takes."""
-    needed = -(-lines.length // HELD)
+    needed = -(-lines.length // held)
     team = 1 << (needed - 1).bit_length()
     if lines.inner > 1:
         team = min(team, LARGEST_BLOCK // WARP)
@@ -47,19 +47,21 @@ class LineKernel:
         macros: Mapping[str, object],
     ) -> None:
         pack = PACK_BYTES // max(each.itemsize for each in dtypes)
+        held = pack * TILE_BYTES // PACK_BYTES
         defined = {
             **{f"T{position}": c_type(each) for position, each in enumerate(dtypes)},
             "REAL": c_type(compute_dtype(*dtypes)),
             "ROUNDS_TO_16_BITS": int(result.itemsize == 2),
             "ADJACENT": int(lines.inner == 1),
-            "HELD": HELD,
+            "HELD": held,
+            "LARGEST_BLOCK": LARGEST_BLOCK,
             "PACK": pack,
             "KERNEL_NAME": f"opsreg_{op}",
             **macros,
         }
         source = program(["lines.cuh", file], dtypes, defined)
         self._kernel = function(source, f"opsreg_{op}", device.index)
-        self._block, lines_per_block = _block(lines)
+        self._block, lines_per_block = _block(lines, held)
         count = lines.outer * lines.inner
         self._grid = (-(-count // lines_per_block),)
         self._result = result

@@ -3,9 +3,21 @@
 
 template <int N>
 INLINE void fetch(Batch<N>& batch, Index first, const Arrays& arrays, const Walk& walk) {
-  if (Index(walk.loops[0].size) % N == 0) {
+  const Loop& row = walk.loops[0];
+  if (Index(row.size) % N == 0) {
     walk.locate(first, batch.offsets[0]);
-    batch.extend(walk.loops[0]);
+    batch.extend(row);
+  } else if (Index(row.size) > N) {
+    // At most one row ends within the batch, so each element is in line with the first or the last.
+    Offset start[ARRAYS] = {}, end[ARRAYS] = {};
+    walk.locate(first, start);
+    walk.locate(first + N - 1, end);
+    const Index left = (row.quotient(first) + 1) * Index(row.size) - first;
+    UNROLLED for (int n = 0; n < N; ++n)
+      UNROLLED for (int i = 0; i < ARRAYS; ++i) {
+        const Offset stride = row.strides[i];
+        batch.offsets[n][i] = (n < left ? start[i] : end[i] - (N - 1) * stride) + n * stride;
+      }
   } else {
     UNROLLED for (int n = 0; n < N; ++n) walk.locate(first + n, batch.offsets[n]);
   }

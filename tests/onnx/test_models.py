@@ -1,7 +1,6 @@
 """Real models, against ONNX Runtime."""
 
 import warnings
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,13 +9,8 @@ from onnx import numpy_helper
 
 from opsreg import Session
 from opsreg.onnx import load
+from tests.onnx.classifiers import CLASSIFIERS, classifier
 from tests.onnx.support import onnxruntime_session
-
-LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
-CLASSIFIERS = [
-    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
-    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
-]
 
 
 def assert_agrees(model, runs, tolerance=1e-4):
@@ -66,31 +60,11 @@ def test_piper():
     assert_agrees(downloaded("rhasspy/piper-voices", name), runs, 1e-3)
 
 
-def with_random_weights(model, random):
-    """The files make each weight with ConstantOfShape, and equal weights would hide faults."""
-    graph = model.graph
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
-        shape = numpy_helper.to_array(stored[node.input[0]])
-        weights = random.random(shape, np.float32)
-        if len(shape) > 1 and np.prod(shape[1:]) > 1:
-            weights -= 0.5
-            weights *= np.float32(np.sqrt(12 / np.prod(shape[1:])))
-        else:
-            weights += 0.5  # it may be a variance
-        graph.initializer.append(numpy_helper.from_array(weights, node.output[0]))
-        graph.node.remove(node)
-    model.ir_version = 4
-    if graph.node[-1].op_type == "Softmax":  # which may saturate, so the logits are compared too
-        graph.output.add(name=graph.node[-1].input[0])
-    return model
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_classifier(name):
     random = np.random.default_rng(0)
-    model = with_random_weights(onnx.load(LIGHT / f"light_{name}.onnx"), random)
+    model = classifier(name, random)
     stored = {tensor.name for tensor in model.graph.initializer}
     (image,) = (each.name for each in model.graph.input if each.name not in stored)
     assert_agrees(model, [{image: random.standard_normal((1, 3, 224, 224), np.float32)}])

@@ -1,4 +1,4 @@
-"""Sessions on a GPU, or on its emulation: `pytest -p tests.cuda.emulation` and this file."""
+"""Sessions on CuPy arrays."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ import pytest
 import opsreg
 from opsreg import OpError, Registry, Session
 from opsreg.graph import Builder, placement, runtime
-from tests.cuda.conftest import cupy  # noqa: F401  (the fixture)
 from tests.cuda.support import activity, assert_close, upload
 from tests.onnx.support import assert_same, parse, run
 from tests.onnx.test_control import CASES

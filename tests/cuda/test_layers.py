@@ -4,7 +4,6 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from opsreg import nn
-from tests.cuda.conftest import cupy as cupy
 
 
 def model():

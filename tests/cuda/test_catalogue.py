@@ -1,0 +1,96 @@
+"""Every op on CuPy against the CPU, from the samples in its declaration."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg.core.dtypes import FLOATS, as_dtype
+from opsreg.core.kernel import Device
+from opsreg.core.registry import GLOBAL
+from opsreg.dispatch.arrays import as_arrays, spec_of
+from opsreg.dispatch.binding import bind
+from opsreg.dispatch.plan import make_plan
+from opsreg.dispatch.validation import resolve
+
+from .emulation import STATE
+from .support import activity, as_tuple, assert_close, normal, upload
+
+OPS = [op for op in opsreg.list_ops() if not op.cpu_only]
+
+MANUAL = (Path(__file__).parents[2] / "docs/devices.md").read_text("utf-8")
+WAIT_FOR_THE_GPU = re.findall(r"`(\w+)`", MANUAL.split("## Waiting")[1].split("##")[0])
+
+
+def _array(part, given, dtype, seed):
+    if given is None or part.host:
+        return given
+    wanted = dtype if dtype in part.dtypes else part.dtypes.names[0]
+    if isinstance(given, np.ndarray):
+        return given.astype(as_dtype(wanted)) if given.dtype in FLOATS else given
+    values = normal(given, "float64", seed)
+    if wanted not in FLOATS:
+        values = np.asarray(values > 0 if wanted == "bool" else np.abs(values) * 2)
+    return values.astype(as_dtype(wanted))
+
+
+def calls(op, dtype):
+    forward = opsreg.get_op(op.gradient_of or op.name)
+    samples = [sample for sample in forward.samples if not sample.violates]
+    for sample in samples or [opsreg.Sample(*[(3, 5)] * len(forward.inputs))]:
+        slots = forward.input_slots(max(len(sample.inputs), len(forward.inputs)))
+        given = [*sample.inputs, *[None] * (len(slots) - len(sample.inputs))]
+        arrays = [
+            _array(*pair, dtype, seed) for seed, pair in enumerate(zip(slots, given, strict=True))
+        ]
+        if op.gradient_of:
+            outputs = as_tuple(opsreg.execute(forward, *arrays, **sample.attributes))
+            wanted = outputs if forward.outputs[0].variadic else outputs[:1]
+            arrays += [normal(output.shape, dtype, 99) for output in wanted]
+        yield arrays, sample.attributes
+
+
+def check(op, dtype):
+    """Compare each sample's results, and give what each asked of the GPU."""
+    activities = []
+    for arrays, attributes in calls(op, dtype):
+        slots = op.input_slots(len(arrays))
+        on_gpu = [x if part.host else upload(x) for part, x in zip(slots, arrays, strict=True)]
+        run = _on_the_gpu(op, on_gpu, attributes)
+        expected = opsreg.execute(op, *arrays, kernel="portable", **attributes)
+        if op.random:
+            pairs = zip(run(), as_tuple(expected), strict=True)
+            assert all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in pairs)
+        else:
+            assert_close(run(), expected, slack=4)
+        activities.append(activity(run))
+    return activities
+
+
+def _on_the_gpu(op, arrays, attributes):
+    """As a Session calls it, since an op with only host inputs has nothing to show its device."""
+    plan, inputs = plan_of(op, arrays, attributes)
+    return lambda: plan.run(inputs, None)
+
+
+def plan_of(op, arrays, attributes):
+    arranged, bound = bind(op, arrays, attributes)
+    inputs, _ = as_arrays(op, arranged)
+    specs = list(map(spec_of, op.input_slots(len(inputs)), inputs))
+    return make_plan(resolve(op, specs, bound), Device("cuda"), GLOBAL), inputs
+
+
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_float32_matches_the_cpu_without_waiting(op):
+    waited = any(each.waited for each in check(op, "float32"))
+    assert not waited or (op.gradient_of or op.name) in WAIT_FOR_THE_GPU
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
+def test_the_other_floats_match_the_cpu(op, dtype):
+    if STATE.installed and op.family not in ("activations", "rectifiers"):
+        pytest.skip("not verified without a GPU: other dtypes, which take too long to build")
+    check(op, dtype)
