@@ -38,6 +38,7 @@ def errors(xp: Any, x: Any, op: str, attributes: dict[str, Any], kernel: str) ->
     bits = actual.view(np.int32)
     subnormal = xp.where(bits < 0, -(2.0**-149), 2.0**-149) * (bits & 0x7F_FFFF)
     widened = xp.where(bits & INFINITY == 0, subnormal, actual.astype(np.float64))
+    widened = xp.clip(widened, -(2.0**128), 2.0**128)  # infinity is the float after the largest
     error = xp.abs(widened - exact) / ulp / xp.fmax(condition, 1)
     overflows_alike = xp.isinf(actual) & (actual == exact.astype(np.float32))
     return xp.where(overflows_alike, 0, xp.where(xp.isnan(error), np.inf, error))

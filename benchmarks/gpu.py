@@ -42,6 +42,7 @@ def _first(result: Any) -> Any:
 def measure(workload: Workload, shape: Shape, dtype: str) -> str:
     kind = getattr(torch, dtype)
     tensors = [torch.randn(each, device="cuda").to(kind) for each in workload.shapes(shape)]
+    tensors[0][tensors[0] == 0] = 1  # at a kink, the two libraries take different slopes
     arrays = [cupy.from_dlpack(tensor) for tensor in tensors]
     target = torch.empty_like(tensors[0])
     ours = partial(opsreg.execute, workload.op, *arrays, **workload.attributes)

@@ -11,26 +11,21 @@ from typing import Any
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 import torch
 
 import opsreg
-from benchmarks.timing import compare
+from benchmarks.timing import compare, onnx_runtime
 from benchmarks.workloads import WORKLOADS, Shape, Workload
 
 SHAPES = [(4, 32, 512), (7, 37, 251), (64, 64, 768), (31, 97, 1001)]
 
 
-def _onnx_runtime(body: str, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
+def _as_onnx(body: str, arrays: Sequence[Any], threads: int) -> Callable[[], Any]:
     feeds = dict(zip("abc", arrays, strict=False))
     inputs = ", ".join(f"float{list(array.shape)} {name}" for name, array in feeds.items())
     header = '<ir_version: 10, opset_import: ["" : 20]>'
     model = onnx.parser.parse_model(f"{header} g ({inputs}) => (float[?,?,?] y) {{ {body} }}")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return partial(
-        onnxruntime.InferenceSession(model.SerializeToString(), options).run, None, feeds
-    )
+    return partial(onnx_runtime(model.SerializeToString(), threads).run, None, feeds)
 
 
 def _first(result: Any) -> Any:
@@ -45,7 +40,7 @@ def measure(workload: Workload, shape: Shape, threads: int) -> dict[str, float]:
         "torch": partial(workload.torch, *(torch.tensor(array) for array in arrays)),
     }
     if workload.onnx:
-        functions["onnxruntime"] = _onnx_runtime(workload.onnx, arrays, threads)
+        functions["onnxruntime"] = _as_onnx(workload.onnx, arrays, threads)
     for function in functions.values():
         np.testing.assert_allclose(_first(functions["opsreg"]()), _first(function()), 1e-4, 1e-5)
     return compare(functions)

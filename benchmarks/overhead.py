@@ -3,12 +3,7 @@
 Run it as `python -m benchmarks.overhead`.
 """
 
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable
 
@@ -16,7 +11,7 @@ import numpy as np
 import torch
 
 import opsreg
-from benchmarks.timing import compare
+from benchmarks.timing import compare, process_seconds
 
 FIRST_CALL = "import numpy, opsreg; opsreg.execute({!r}, numpy.ones({}, 'float32'))"
 FIRST_TORCH_CALL = "import torch; torch.ops.aten.leaky_relu(torch.ones(16))"
@@ -35,25 +30,13 @@ def small_call() -> None:
     print(f"lrelu on 16 elements: {ours * 1e6:.2f} µs, {ours / theirs:.2f} of torch.ops' time")
 
 
-def _process_seconds(source: str, cache: str | None = None) -> float:
-    """The median over five new processes. Without `cache`, each has an empty disk cache."""
-    times = []
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as empty:
-            environment = {**os.environ, "OPSREG_CACHE_DIR": cache or empty}
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", source], check=True, env=environment)
-            times.append(time.perf_counter() - start)
-    return statistics.median(times)
-
-
 def new_process() -> None:
-    ours = _process_seconds(FIRST_CALL.format("lrelu", 16))
-    ratio = ours / _process_seconds(FIRST_TORCH_CALL)
+    ours = process_seconds(FIRST_CALL.format("lrelu", 16))
+    ratio = ours / process_seconds(FIRST_TORCH_CALL)
     print(f"new process, first small call: {ours:.2f} s, {ratio:.2f} of PyTorch's time")
     large = FIRST_CALL.format("gelu", 65536)
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = _process_seconds(large), _process_seconds(large, cache)
+        cold, warm = process_seconds(large), process_seconds(large, cache)
     print(f"new process, first compiled call: {cold:.2f} s cold, {warm:.2f} s from the disk cache")
 
 

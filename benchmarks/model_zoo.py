@@ -1,0 +1,71 @@
+"""The benchmarked models, with their inputs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import platformdirs
+
+Feeds = dict[str, Any]
+
+
+class Model(NamedTuple):
+    path: Callable[[], str]
+    feeds: Feeds
+    tolerance: float = 1e-4
+
+
+def _downloaded(repository: str, name: str) -> str:
+    from huggingface_hub import hf_hub_download
+
+    return str(hf_hub_download(repository, name))
+
+
+def minilm() -> str:
+    return _downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def piper() -> str:
+    return _downloaded(
+        "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    )
+
+
+def resnet50() -> str:
+    """onnx's own ResNet-50, with random weights."""
+    path = platformdirs.user_cache_path("opsreg-benchmarks", ensure_exists=True) / "resnet50.onnx"
+    if not path.exists():
+        import onnx
+        from tests.onnx.classifiers import classifier
+
+        model = classifier("resnet50", np.random.default_rng(0))
+        # ONNX Runtime would not fold weights that are listed as inputs too.
+        stored = {tensor.name for tensor in model.graph.initializer}
+        for weight in [each for each in model.graph.input if each.name in stored]:
+            model.graph.input.remove(weight)
+        onnx.save(model, path)
+    return str(path)
+
+
+def tokens(batch: int, length: int) -> Feeds:
+    ids = np.random.default_rng(0).integers(30522, size=(batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+def phonemes(count: int) -> Feeds:
+    """The noise scales are 0, so that both runtimes make the same number of samples."""
+    return {
+        "input": np.random.default_rng(0).integers(1, 130, (1, count)),
+        "input_lengths": np.array([count], np.int64),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+_IMAGE = np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)
+
+MODELS = {
+    "MiniLM 1x16": Model(minilm, tokens(1, 16)),
+    "MiniLM 8x128": Model(minilm, tokens(8, 128)),
+    "ResNet-50": Model(resnet50, {"gpu_0/data_0": _IMAGE}),
+    "Piper": Model(piper, phonemes(40), 1e-3),
+}

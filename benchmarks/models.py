@@ -1,0 +1,63 @@
+"""Times whole models beside ONNX Runtime.
+
+Run it as `python -m benchmarks.models [MODEL ...]`. It downloads MiniLM and Piper.
+"""
+
+import argparse
+import statistics
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+import opsreg
+from benchmarks.model_zoo import MODELS, Model
+from benchmarks.timing import compare, onnx_runtime
+from opsreg.graph import Session
+from opsreg.onnx import load
+
+
+def measure(name: str, model: Model, threads: int, profile: bool) -> float:
+    session, peer = Session(load(model.path())), onnx_runtime(model.path(), threads)
+    ours, theirs = partial(session.run, model.feeds), partial(peer.run, None, model.feeds)
+    for actual, expected in zip(ours().values(), theirs(), strict=True):
+        np.testing.assert_allclose(actual, expected, 0, model.tolerance * np.abs(expected).max())
+    own_time, peer_time = compare({"opsreg": ours, "peer": theirs}).values()
+    ratio = own_time / peer_time
+    print(f"| {name} | {own_time * 1e3:.1f} | {peer_time * 1e3:.1f} | {ratio:.2f} |", flush=True)
+    if profile:
+        _print_profile(session, model)
+    return ratio
+
+
+def _print_profile(session: Session, model: Model) -> None:
+    seconds: dict[str, float] = {}
+    runs = [session.profile(model.feeds) for _ in range(5)]
+    for timings in zip(*runs, strict=True):
+        op = timings[0].op
+        seconds[op] = seconds.get(op, 0) + min(timing.seconds for timing in timings)
+    counts = Counter(timing.op for timing in runs[0])
+    print(f"    {sum(seconds.values()) * 1e3:8.2f} ms in {counts.total()} nodes")
+    for op in sorted(seconds, key=seconds.__getitem__, reverse=True)[:15]:
+        print(f"    {seconds[op] * 1e3:8.2f} ms  {counts[op]:4} x {op}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", help=f"among {', '.join(MODELS)}")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--profile", action="store_true", help="show where opsreg's time goes")
+    arguments = parser.parse_args()
+    for threads in arguments.threads:
+        opsreg.set_num_threads(threads)
+        print(f"\n{threads} thread(s)\n\n| model | opsreg, ms | ONNX Runtime, ms | ratio |")
+        print("|---|---|---|---|")
+        ratios = [
+            measure(name, MODELS[name], threads, arguments.profile)
+            for name in arguments.models or MODELS
+        ]
+        print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}")
+
+
+if __name__ == "__main__":
+    main()

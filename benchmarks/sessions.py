@@ -1,0 +1,134 @@
+"""What a Session costs beside its kernels: overhead, start-up, planning and memory.
+
+Run it as `python -m benchmarks.sessions`. It downloads MiniLM and Piper. Memory needs Linux.
+"""
+
+import importlib
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx.parser
+
+import opsreg
+from benchmarks.model_zoo import MODELS, minilm, tokens
+from benchmarks.timing import compare, onnx_runtime, process_seconds
+from opsreg.core.kernel import PORTABLE, Kernel
+from opsreg.core.registry import add_kernel
+from opsreg.graph import Builder, Session
+from opsreg.onnx import load
+
+CHAIN = """
+<ir_version: 10, opset_import: ["" : 20]>
+chain (float[3000000] x) => (float[3000000] y) <float k = {1.5}, float m = {0.25}> {
+  a = Mul(x, k)  b = Add(a, m)  c = Tanh(b)  d = Mul(c, x)
+  e = Sub(d, m)  f = LeakyRelu(e)  g = Mul(f, f)  y = Sigmoid(g)
+}"""
+RUNNERS = {
+    "opsreg": "import opsreg; run = opsreg.Session(opsreg.onnx.load(path)).run",
+    "peer": "import onnxruntime as o; s = o.InferenceSession(path); run = partial(s.run, None)",
+}
+
+
+def chain(threads: int) -> None:
+    opsreg.set_num_threads(threads)
+    model = onnx.parser.parse_model(CHAIN)
+    feeds = {"x": np.random.default_rng(0).standard_normal(3_000_000, np.float32)}
+    ours = partial(Session(load(model)).run, feeds)
+    theirs = partial(onnx_runtime(model.SerializeToString(), threads).run, None, feeds)
+    np.testing.assert_allclose(ours()["y"], theirs()[0], atol=1e-5)
+    own_time, peer_time = compare({"opsreg": ours, "peer": theirs}).values()
+    print(f"chain of eight, {threads} thread(s): {peer_time / own_time:.1f} times as fast")
+
+
+def node_overhead(nodes: int = 1000) -> None:
+    """A chain of nodes whose kernel does nothing."""
+    registry = opsreg.Registry()
+    op = opsreg.declare("nothing", inputs=["x"], registry=registry)
+    add_kernel(registry, op, Kernel(PORTABLE, ("cpu",), lambda call, device: _pass_on))
+    builder = Builder(registry=registry)
+    value = builder.input("x", (4,))
+    for _ in range(nodes):
+        value = builder.op(op, value)
+    run = partial(Session(builder.build(value)).run, {"x": np.ones(4, np.float32)})
+    print(f"executor, per node: {compare({'run': run})['run'] / nodes * 1e6:.2f} µs")
+
+
+def _pass_on(inputs: Sequence[Any], outs: Any) -> tuple[Any, ...]:
+    return tuple(inputs)
+
+
+def _program(runner: str, name: str, runs: int) -> str:
+    return f"""
+from functools import partial
+from benchmarks.model_zoo import MODELS
+path = {MODELS[name].path()!r}
+{RUNNERS[runner]}
+for _ in range({runs}): run(MODELS[{name!r}].feeds)
+"""
+
+
+def first_run() -> None:
+    source = _program("opsreg", "MiniLM 1x16", 1)
+    with tempfile.TemporaryDirectory() as cache:
+        cold, warm = process_seconds(source), process_seconds(source, cache)
+    print(f"new process, load and run MiniLM: {warm:.2f} s, or {cold:.2f} s with an empty cache")
+
+
+def new_lengths() -> None:
+    session = Session(load(minilm()))
+    session.run(tokens(1, 16))
+    jit = importlib.import_module("opsreg.kernels.cpu.jit")
+    compiled, planning = len(jit._kernels), []
+    for length in range(2, 130, 3):
+        feeds, times = tokens(1, length), []
+        for _ in range(2):
+            start = time.perf_counter()
+            session.run(feeds)
+            times.append(time.perf_counter() - start)
+        planning.append(times[0] - times[1])
+    print(
+        f"MiniLM at a new length: {statistics.median(planning) * 1e3:.1f} ms more than a repeat "
+        f"(median), {len(jit._kernels) - compiled} kernels compiled for {len(planning)} lengths"
+    )
+
+
+def _megabytes(status: str, field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 1024
+
+
+def peak_memory() -> None:
+    for name in MODELS:
+        sources = (
+            _program(r, name, 3) + "print(open('/proc/self/status').read())" for r in RUNNERS
+        )
+        outputs = (subprocess.check_output([sys.executable, "-c", s], text=True) for s in sources)
+        ours, theirs = (_megabytes(status, "VmHWM") for status in outputs)
+        print(f"peak memory, {name}: {ours:.0f} MB, {ours / theirs:.2f} of ONNX Runtime's")
+
+
+def memory_over_time() -> None:
+    session, random, sizes = Session(load(minilm())), np.random.default_rng(0), []
+    for run in range(1, 1001):
+        session.run(tokens(int(random.integers(1, 4)), int(random.integers(1, 100))))
+        if run % 200 == 0:
+            sizes.append(f"{_megabytes(Path('/proc/self/status').read_text(), 'VmRSS'):.0f}")
+    print(f"memory after each 200 MiniLM runs of varying shapes: {', '.join(sizes)} MB")
+
+
+if __name__ == "__main__":
+    new_lengths()
+    chain(1)
+    chain(2)
+    node_overhead()
+    first_run()
+    peak_memory()
+    memory_over_time()
