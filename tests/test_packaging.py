@@ -156,7 +156,9 @@ def test_an_installed_copy_runs_the_main_job(source, repository, tmp_path):
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
 
     installed = Path(run(python, "-c", MAIN_JOB, **outside).strip())
-    assert files(installed) == files(repository / "opsreg") | files(repository, "kernels")
+    checkout_only = {Path("kernels/__init__.py")}
+    sources = files(repository / "opsreg") | files(repository, "kernels")
+    assert files(installed) == sources - checkout_only
     assert not (packages / "kernels").exists()
     printed = run(python.with_name("opsreg"), "run", "lrelu", "[-4, 2]", "alpha=0.25", **outside)
     assert "[-1.,  2.]" in printed
