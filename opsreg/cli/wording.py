@@ -7,6 +7,7 @@ import numpy as np
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DTypes
 from opsreg.core.opdef import Input, OpDef, Output
+from opsreg.dispatch.blocks import is_blockwise
 
 DTYPE_GROUPS = {
     "any": EVERY_DTYPE,
@@ -47,6 +48,7 @@ def facts(op: OpDef) -> list[str]:
     return _present(
         op.synonyms and f"Also called {', '.join(op.synonyms)}.",
         op.cpu_only and "Runs on the CPU only.",
+        is_blockwise(op) and not op.gradient_of and "Runs on Dask arrays.",
         op.random and "Two identical calls may give different results.",
     )
 

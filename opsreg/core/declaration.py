@@ -63,7 +63,7 @@ class Family:
         kernel: Function | None = None,
         gradient: Function | bool = False,
         reads_out: str | None = None,
-        along: str | None = None,
+        along: str | tuple[()] | None = None,
         cpu_only: bool = False,
         random: bool = False,
         **options: Unpack[Options],
@@ -74,7 +74,8 @@ class Family:
         inputs' specs and attributes by parameter name; without `infer`, the output is like the
         first input. `kernel` is `function(*inputs, **attributes)`. `gradient` declares `NAME_bp`
         too: it is that op's kernel, or True to register the kernel later. `along` names the axis
-        or axes attribute along which the op mixes elements, if it is independent across the rest.
+        or axes attribute along which the op mixes elements, if it is independent across the rest;
+        it is () for an elementwise op. Such ops run on Dask arrays.
         """
         _refuse_unknown(options, Options)
         declared = _as_parts(Input, inputs)

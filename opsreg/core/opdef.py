@@ -126,8 +126,11 @@ class OpDef:
     """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
     reads_out: str | None = None
     """An attribute that, unless it is 0, makes the op read what `out` held before."""
-    along: str | None = None
-    """The axis or axes attribute along which elements mix. Across other axes they do not."""
+    along: str | tuple[()] | None = None
+    """The axis or axes attribute along which elements mix. Across other axes they do not.
+
+    () is for an elementwise op, which mixes along none.
+    """
     cpu_only: bool = False
     random: bool = False
     """Whether two identical calls may give different results."""
@@ -152,7 +155,7 @@ class OpDef:
             if name not in arguments:
                 yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
         kinds = {each.name: each.kind for each in self.attributes}
-        if self.along is not None and kinds.get(self.along) not in ("axis", "axes"):
+        if self.along not in (None, ()) and kinds.get(str(self.along)) not in ("axis", "axes"):
             yield f"along must name an attribute of kind axis or axes, got {self.along!r}"
 
     def _mentioned_arguments(self) -> Iterable[str]:

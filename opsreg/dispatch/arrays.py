@@ -1,5 +1,6 @@
 """Turns what callers pass into NumPy or CuPy arrays, and finds their device."""
 
+import math
 import reprlib
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -21,6 +22,20 @@ _HOLDERS = {bool: as_dtypes("bool"), int: REALS, float: FLOATS}
 def is_cupy(value: Any) -> bool:
     cupy = sys.modules.get("cupy")  # no CuPy array exists before someone has imported it
     return cupy is not None and isinstance(value, cupy.ndarray)
+
+
+def is_dask(value: Any) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(value, dask_array.Array)
+
+
+def _holds_dask(value: Any) -> bool:
+    return any(map(_holds_dask, value)) if isinstance(value, list | tuple) else is_dask(value)
+
+
+def dask_spec(array: Any) -> TensorSpec:
+    """Dask gives an unknown size as NaN."""
+    return TensorSpec([None if math.isnan(size) else size for size in array.shape], array.dtype)
 
 
 def device_of(array: Array) -> Device:
@@ -45,6 +60,8 @@ def view_of(name: str, value: Any) -> Array | None:
         return np.asarray(value)
     if is_cupy(value):
         return value
+    if "dask.array" in sys.modules and _holds_dask(value):  # NumPy would compute and gather it
+        raise Mismatch(name, "an array in memory", "a Dask array: call .compute() on it first")
     return from_dlpack(name, value) if hasattr(value, "__dlpack__") else None
 
 
@@ -104,6 +121,8 @@ def as_specs(op: OpDef, values: Sequence[Any]) -> list[TensorSpec | None]:
     """The specs of arranged inputs, of which any may be a spec already."""
 
     def convert(part: Input, value: Any) -> Array | TensorSpec:
+        if is_dask(value):
+            return dask_spec(value)
         return value if isinstance(value, TensorSpec) else as_array(part, value)
 
     operands, _ = _as_operands(op, values, convert)

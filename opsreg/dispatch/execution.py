@@ -9,7 +9,7 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry, lookup
-from opsreg.dispatch.arrays import as_arrays, is_cupy, spec_of
+from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.outputs import run_into
 from opsreg.dispatch.plan import Plan, make_plan
@@ -18,7 +18,7 @@ from opsreg.dispatch.validation import resolve
 CACHED_PLANS = 4096
 
 
-def execute(
+def execute(  # noqa: C901  (the cached path is kept free of function calls)
     op: str | OpDef,
     /,
     *inputs: Any,
@@ -32,6 +32,7 @@ def execute(
     Attributes go by name, or by position in `i_args`, `t_args` and `b_args` as in libnd4j.
     Returns an array, or a tuple for several outputs. `out` is an array, or one for each output,
     to write into; it may be an input. `kernel` forces the kernel of that name.
+    Dask arrays give lazy Dask arrays.
     """
     plans = (registry or GLOBAL)._plans
     # The key is built in line: on a small array, each function call here would be felt.
@@ -55,6 +56,10 @@ def execute(
     except (KeyError, TypeError):
         plan = None  # prepared below, or every error's traceback would begin with this KeyError
     if plan is None:
+        if any(map(is_dask, (*inputs, *attributes.values()))):
+            from opsreg.dispatch.chunked import execute_chunked
+
+            return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
     elif absent:
         inputs = _with_none_at(absent, inputs)
