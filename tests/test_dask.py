@@ -253,7 +253,9 @@ def test_a_session_maps_over_batches_and_is_built_once_on_each_worker(client):
     leaky = np.where(x < 0, x * [0.5, 2], x)
     with ClusterSession(session(), client) as remote:
         results = client.gather(remote.map({"x": rows} for rows in np.split(x, [1, 5, 5, 30])))
-        assert_allclose(np.concatenate([result["y"] for result in results]), 1 / (1 + np.exp(-leaky)))
+        assert_allclose(
+            np.concatenate([result["y"] for result in results]), 1 / (1 + np.exp(-leaky))
+        )
         for worker in client.nthreads():
             with dask.annotate(workers=[worker]):
                 futures = remote.map([{"x": b} for b in da.from_array(x, (7, 2)).blocks], "leaky")
