@@ -79,6 +79,8 @@ class FormulaReference:
         )
         may_be_nan = np.isnan(value)
         if not is_own:
+            detour = self._detour_error(value, self._expressions[index])
+            low, high = low - detour, high + detour
             low = np.where(self._is_unjudged(value), np.nan, low)
             may_be_nan = may_be_nan | self._is_zero_times_infinity(value, self._expressions[index])
         total = partial(self._summed, index=index)
@@ -94,6 +96,14 @@ class FormulaReference:
             at_kink=total(undecided) > 0,
             may_be_nan=total(may_be_nan) > 0,
         )
+
+    def _detour_error(self, value: Array, expression: Expr) -> Array:
+        """Another form may scale a rounded gate by x, as swish's usual slope does with 1 - s."""
+        if not any(step.kind in ("exp", "sigmoid") for step in walk([expression])):
+            return 0.0
+        eps = working_precision(self._case, is_own=False).eps
+        reach = np.fmin(abs(self._leaves.inputs[0]), -math.log(eps))  # beyond it a gate is 0 or 1
+        return np.where(np.isfinite(value), eps * reach * abs(value), 0)
 
     def _summing_error(self, magnitude: Array, index: int, is_own: bool) -> Array:
         terms = math.prod(self._shape) // max(1, magnitude.size)

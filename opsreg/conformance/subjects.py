@@ -51,7 +51,9 @@ class Subject:
 
     def run(self, case: Case, inputs: Sequence[Array], outs: Sequence[Array] = ()) -> list[Any]:
         """The results, as arrays wherever they can be viewed as such."""
-        options = {"out": outs[0] if len(outs) == 1 else tuple(outs)} if outs else {}
+        options: dict[str, Any] = (
+            {"out": outs[0] if len(outs) == 1 else tuple(outs)} if outs else {}
+        )
         with warnings.catch_warnings(), np.errstate(all="warn", under="ignore"):
             warnings.simplefilter("error" if self.is_own else "ignore", RuntimeWarning)
             if self.function is None:

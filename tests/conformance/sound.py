@@ -107,6 +107,7 @@ IMPLEMENTATIONS = {
     "softplus": lambda x: np.logaddexp(x, 0),
     "softsign": lambda x: x / (1 + abs(x)),
     "swish": lambda x: x * sigmoid(x),
+    "swish_bp": lambda x, g: g * sigmoid(x) * (1 + x * (1 - sigmoid(x))),
     "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "cube": lambda x: x**3,
     "gelu": gelu,
