@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opsreg.conformance.case import LAYOUTS, Case
@@ -126,7 +127,9 @@ def results_of(
     if dtypes and all(subject.function is None for subject in subjects):
         yield from run_declaration(op, settings.registry)
     for dtype in dtypes:
-        if subjects:
-            yield from run_dtype(op, dtype, subjects, settings)
-        else:
-            yield Result(op.name, dtype.name, "no kernel", "cpu", 0, (), ())
+        results = run_dtype(op, dtype, subjects, settings) if subjects else []
+        results = results or [Result(op.name, dtype.name, "no kernel", "cpu", 0, (), ())]
+        if wanted is not None and not any(result.cases for result in results):
+            failure = Failure("cases", f"{dtype.name} was asked for, but no case ran in it")
+            results[-1] = attrs.evolve(results[-1], failures=(failure,))
+        yield from results

@@ -13,7 +13,7 @@ from opsreg.conformance.data import around, converted, drawn_from, filled
 from opsreg.conformance.intervals import kinks
 from opsreg.conformance.recipes import LARGE, Recipe, starting_points, variations
 from opsreg.conformance.reference import run_reference
-from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType, DTypes, as_dtype
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType, DTypes, as_dtype
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import Registry, lookup
@@ -35,13 +35,16 @@ def _dtype_attribute(op: OpDef) -> str | None:
     return names[0] if names and all(part.host for part in op.inputs) else None
 
 
+def _leading_input(op: OpDef) -> Input:
+    return max(op.inputs, key=lambda part: (not part.host, not part.optional, len(part.dtypes)))
+
+
 def declared_dtypes(op: OpDef, registry: Registry) -> DTypes:
-    """The dtypes to test an op in: those of its most permissive input."""
+    """The dtypes to test an op in: those of the most permissive input that it requires."""
     forward = forward_of(op, registry)
-    parts = [part for part in forward.inputs if not part.host] or forward.inputs
-    if not parts or _dtype_attribute(forward):
+    if not forward.inputs or _dtype_attribute(forward):
         return forward.outputs[0].dtypes
-    dtypes = max((part.dtypes for part in parts), key=len)
+    dtypes = _leading_input(forward).dtypes
     has_integer_gradient = op.formula is not None and op.align is not None
     if op.gradient_of and not has_integer_gradient:
         return DTypes(tuple(name for name in dtypes.names if name in FLOATS))
@@ -69,6 +72,7 @@ class Cases:
         rng = np.random.default_rng([self.seed, zlib.crc32(self.op.name.encode()), number])
         if name := _dtype_attribute(self.op):
             recipe = recipe.with_attribute(name, self.dtype)
+        recipe = self._with_codes_converted(recipe)
         try:
             case = self.forward(recipe, rng)
             sizes = [spec.size or 0 for spec in case.outputs]
@@ -83,6 +87,21 @@ class Cases:
         except Exception:  # a rule crashed, which running the case will report
             return None if self.op.gradient_of else self.forward(recipe, rng)
         return None if case.is_refused() else case
+
+    def _with_codes_converted(self, recipe: Recipe) -> Recipe:
+        """Integers given for the leading input are data, not indices, so they change dtype too."""
+        op = forward_of(self.op, self.registry)
+        pairs = list(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
+        given = next((x for part, x in pairs if part is _leading_input(op)), None)
+        if not isinstance(given, np.ndarray) or given.dtype not in INTEGERS:
+            return recipe
+
+        def follows(part: Input, x: Any) -> bool:
+            is_like_given = isinstance(x, np.ndarray) and x.dtype == given.dtype
+            return is_like_given and not part.host and part.dtypes == _leading_input(op).dtypes
+
+        inputs = (converted(x, self.dtype) if follows(part, x) else x for part, x in pairs)
+        return attrs.evolve(recipe, inputs=tuple(inputs))
 
     def forward(self, recipe: Recipe, rng: np.random.Generator) -> Case:
         """The call of the forward op, valid or not."""

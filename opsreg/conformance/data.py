@@ -115,5 +115,5 @@ def _integers(rng: Generator, size: int, dtype: DType, kind: str) -> Array:
 
 
 def converted(array: Array, dtype: DType) -> Array:
-    """A sample's float array in the dtype under test."""
+    """A sample's array in the dtype under test."""
     return array.astype(str).astype(object) if dtype.hasobject else array.astype(dtype)

@@ -93,6 +93,14 @@ def test_a_run_without_cases_does_not_pass(registry):
     assert not check("tanh", devices=[]).passed
 
 
+def test_a_dtype_that_was_asked_for_cannot_be_skipped(registry):
+    opsreg.declare("bare", inputs=["x"], registry=registry)
+    opsreg.register_kernel("bare", np.copy, usable=lambda x: x.dtype == "f4", registry=registry)
+    assert check("bare", effort="light", registry=registry).passed
+    report = check("bare", dtypes=["float32", "float64"], effort="light", registry=registry)
+    assert failed_checks(report) == {"cases"}
+
+
 def test_constraints_and_samples_are_held_to_each_other(registry):
     def never_refuses(x):
         pass
