@@ -42,7 +42,7 @@ __all__ = [
     "set_num_threads",
 ]
 
-_SUBPACKAGES = ("conformance", "graph", "nn", "onnx")
+_SUBPACKAGES = ("conformance", "dask", "graph", "nn", "onnx")
 
 
 def __getattr__(name: str) -> Any:

@@ -29,7 +29,7 @@ are copied across. "Function body" means that the operator runs as the nodes tha
 
 
 def ops_by_operator() -> dict[tuple[str, str], set[OpDef]]:
-    ops = defaultdict(set)
+    ops: dict[tuple[str, str], set[OpDef]] = defaultdict(set)
     for case in node_cases().values():
         model = case.model
         if len(model.graph.node) == 1:

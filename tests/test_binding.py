@@ -150,3 +150,9 @@ def test_a_variadic_input(registry):
     for given in (3, [], X):
         with refused("xs: expected a list of arrays"):
             execute(op, xs=given, registry=registry)
+
+
+@pytest.mark.parametrize("shape", [[2**40, 2**40], [2**62, 0, 2**62], [2**39]])
+def test_an_absurd_output_is_refused_before_it_is_allocated(shape):
+    with pytest.raises(opsreg.OpError, match="fill: output: expected at most 1 TiB"):
+        opsreg.execute("fill", shape, np.float32(1))

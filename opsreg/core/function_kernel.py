@@ -51,12 +51,21 @@ def _first_parameter(function: Callable[..., Any]) -> str | None:
 
 
 def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds: bool) -> Runner:
+    declared = [(spec.shape, spec.dtype) for spec in call.outputs]
+
     def compute(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         previous = {"previous": _previous(call, outs)} if call.op.reads_out else {}
+        returned = function(*inputs, **previous)
+        if type(returned) is xp.ndarray and [(returned.shape, returned.dtype)] == declared:
+            return (returned,)
+        return _as_declared(name, returned, call, xp, rounds)
+
+    # A user's function may need the caller's context variables, which QUIET does not have.
+    quietly = np.errstate(all="ignore")(compute)
+
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         try:
-            with np.errstate(all="ignore"):
-                returned = function(*inputs, **previous)
-                results = _as_declared(name, returned, call, xp, rounds)
+            results = QUIET.copy().run(compute, inputs, outs) if rounds else quietly(inputs, outs)
         except OpError as error:
             raise error.within(call.op.name, "data") from None
         except Exception as error:
@@ -64,7 +73,7 @@ def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds
             raise
         return results if outs is None else _fill(xp, call, outs, results)
 
-    return compute
+    return run
 
 
 def _previous(call: Call, outs: Sequence[Array] | None) -> Array | None:

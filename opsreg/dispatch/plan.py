@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import math
 from collections.abc import Iterator, Sequence
 from functools import cache
 from types import ModuleType
@@ -9,12 +10,13 @@ from types import ModuleType
 import attrs
 
 from opsreg.core.dtypes import Array
-from opsreg.core.errors import OpError, suggestion
+from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, Registry, registered_kernels
 from opsreg.dispatch.memory import detached
 
+LARGEST_OUTPUT_BYTES = 2**40
 SMALL_CALL = 1024
 """A CPU call with no array larger than this never waits for a compiler."""
 
@@ -45,6 +47,7 @@ def make_plan(
 ) -> Plan:
     """With `may_grow` a small call compiles too, so that a larger one need not wait later."""
     op = call.op
+    _require_room(call)
     tuned = forced != PORTABLE and (
         forced is not None or device.kind != "cpu" or may_grow or not _is_small(call)
     )
@@ -64,6 +67,15 @@ def make_plan(
                 returns_one=len(call.outputs) == 1 and not op.outputs[0].variadic,
             )
     raise OpError(_why_no_kernel(op, device, registry, forced), op=op.name, constraint="kernel")
+
+
+def _require_room(call: Call) -> None:
+    for spec in call.outputs:
+        # An empty array's other sizes count, as they do for NumPy.
+        sizes = (dim or 1 for dim in spec.shape if isinstance(dim, int))
+        if math.prod(sizes) * spec.dtype.itemsize > LARGEST_OUTPUT_BYTES:
+            mismatch = Mismatch("output", "at most 1 TiB", f"{spec.dtype} of shape {spec.shape}")
+            raise mismatch.within(call.op.name, "size")
 
 
 def _is_small(call: Call) -> bool:

@@ -92,6 +92,7 @@ for name, doc in {
         constraints=[inputs_broadcast("x", "y")],
         infer=broadcast_and_promoted,
         gradient=True,
+        along=(),
         samples=_DIVISIONS,
     )
 
@@ -107,6 +108,7 @@ family.declare(
     constraints=[inputs_broadcast("x", "y")],
     infer=lambda x, y: TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype),
     gradient=True,
+    along=(),
     samples=[
         Sample(np.array([[1.5, 2.0, 3.25], [1.0, 4.0, 2.5]]), (2, 3)),
         Sample(np.array([[1.25], [3.0]]), (4, 1, 3)),

@@ -73,6 +73,7 @@ family.declare(
     constraints=[dtype_among(_CASTABLE)],
     infer=_in_dtype,
     gradient=True,
+    along=(),
     samples=[
         Sample((2, 3), dtype="float64"),
         Sample(np.array([-3.5, 0.0, 0.75, 100.25]), dtype="int32"),
@@ -106,6 +107,7 @@ family.declare(
     attributes=[Attribute("dtype", "dtype")],
     constraints=[dtype_among(_BIT_PATTERNS), same_width],
     infer=_in_dtype,
+    along=(),
     samples=[
         Sample(np.array([[0, 1 << 30], [-(1 << 30), 1 << 29]], np.int32), dtype="float32"),
         Sample(np.array([-1, 5, -128], np.int8), dtype="uint8"),

@@ -61,6 +61,7 @@ def _binary(
         outputs=[Output("z", results)],
         constraints=[inputs_broadcast("x", "y"), *checks],
         infer=_booleans if results == BOOLS else _broadcast_like_x,
+        along=(),
         **rest,
     )
 
@@ -110,6 +111,7 @@ family.declare(
     "True where x is false.",
     inputs=[Input("x", BOOLS)],
     outputs=[Output("y", BOOLS, overwrites="x")],
+    along=(),
     samples=[Sample((2, 5))],
 )
 
@@ -119,6 +121,7 @@ family.declare(
     inputs=[Input("x", INTEGERS)],
     outputs=[Output("y", INTEGERS, overwrites="x")],
     synonyms=["bitwise_not"],
+    along=(),
     samples=[Sample((2, 5))],
 )
 
@@ -128,6 +131,7 @@ family.declare(
     inputs=[Input("x", FLOATS + NARROW_FLOATS)],
     outputs=[Output("y", BOOLS)],
     infer=lambda x: TensorSpec(x.shape, BOOL),
+    along=(),
     samples=[Sample((2, 3)), _SPECIALS],
 )
 
@@ -141,6 +145,7 @@ family.declare(
         Attribute("positive", "bool", True, "Whether plus infinity counts."),
     ],
     infer=lambda x: TensorSpec(x.shape, BOOL),
+    along=(),
     samples=[
         _SPECIALS,
         Sample(*_SPECIALS.inputs, negative=False),
@@ -165,6 +170,7 @@ family.declare(
     infer=_selected,
     gradient=True,
     synonyms=["where"],
+    along=(),
     samples=[
         Sample(_CONDITION, (2, 3), (2, 3)),
         Sample(_CONDITION, (4, 1, 3), ()),

@@ -159,5 +159,6 @@ for name, (doc, samples) in {
         inputs=["x"],
         outputs=[Output("y", overwrites="x")],
         gradient=True,
+        along=(),
         samples=samples,
     )

@@ -7,7 +7,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 from opsreg import OpError, execute
-from tests.cuda.conftest import cupy as cupy
 
 
 def test_cupy_chunks_stay_on_their_device(cupy):
