@@ -26,7 +26,10 @@ def narrow_lanes(dtype: DType) -> int:
 def decoded(stored: Value, dtype: DType) -> Value:
     if is_bfloat16(dtype):
         return (stored.cast("zext", I32) << 16).cast("bitcast", F32)
-    return stored.cast("bitcast", F16).to(F32) if dtype == FLOAT16 else stored
+    if dtype == FLOAT16:
+        # Without the fence LLVM moves a minimum back to float16, and loses the sign of a zero.
+        return stored.code.math("arithmetic.fence", stored.cast("bitcast", F16).to(F32))
+    return stored
 
 
 def encoded(value: Value, dtype: DType) -> Value:
