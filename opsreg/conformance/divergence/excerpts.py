@@ -1,0 +1,82 @@
+"""A step as an ONNX model of its own."""
+
+import tempfile
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import attrs
+import onnx
+from onnx import external_data_helper, helper, numpy_helper
+
+from opsreg.conformance.divergence.parts import Values, fitted, spec_of_value
+from opsreg.conformance.divergence.steps import Step, names_read
+from opsreg.graph.bodies import any_size
+from opsreg.graph.ir import Graph
+from opsreg.onnx.loading import model_opsets, read_model
+from opsreg.onnx.saving import save
+from opsreg.onnx.tensors import type_of_spec
+
+_WEIGHTS_IR_VERSION = 4
+_FUNCTIONS_IR_VERSION = 10
+
+Excerpt: TypeAlias = tuple[onnx.ModelProto, dict[str, Any]]
+"""A model and its feeds."""
+
+
+@attrs.frozen
+class Source:
+    """The model under test."""
+
+    model: onnx.ModelProto
+    graph: Graph
+    folder: Path | None
+    """Where its external data is."""
+
+    def excerpt(self, step: Step, values: Values, results: Values | None = None) -> Excerpt:
+        """The outputs are typed like `results`. Without those, a runtime is told nothing."""
+        if step.proto is None:
+            return _of_part(step.plain, values)
+        graph = self.graph
+        given = {n: graph.constants.get(n, values.get(n)) for n in names_read(step.proto)}
+        feeds = {n: x for n, x in given.items() if n not in graph.constants and _can_be_fed(x)}
+        inputs = {name: spec_of_value(x, graph.specs[name]) for name, x in feeds.items()}
+        outputs = dict.fromkeys(step.plain.outputs)
+        for name, result in (results or {}).items():
+            spec = spec_of_value(result, graph.specs[name])
+            outputs[name] = any_size(spec) or spec
+        body = helper.make_graph(
+            [step.proto],
+            step.op,
+            [helper.make_value_info(name, type_of_spec(spec)) for name, spec in inputs.items()],
+            [helper.make_value_info(name, type_of_spec(spec)) for name, spec in outputs.items()],
+            [numpy_helper.from_array(x, name) for name, x in given.items() if name not in feeds],
+        )
+        return self._model(body), feeds
+
+    def _model(self, body: onnx.GraphProto) -> onnx.ModelProto:
+        """It has the oldest IR version that will do, since runtimes refuse one that is too new."""
+        opsets = [helper.make_opsetid(*each) for each in model_opsets(self.model).items()]
+        oldest = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
+        version = max(
+            oldest, _FUNCTIONS_IR_VERSION if self.model.functions else _WEIGHTS_IR_VERSION
+        )
+        model = helper.make_model(
+            body, opset_imports=opsets, ir_version=version, functions=self.model.functions
+        )
+        if self.folder is not None:
+            external_data_helper.load_external_data_for_model(model, str(self.folder))
+        return model
+
+
+def _can_be_fed(value: Any) -> bool:
+    """Neither ONNX Runtime's feeds nor a .npz file can hold bfloat16 and the narrow types."""
+    return not hasattr(value, "dtype") or value.dtype.type.__module__ == "numpy"
+
+
+def _of_part(part: Graph, values: Values) -> Excerpt:
+    feeds = {name: values[name] for name in part.inputs if _can_be_fed(values[name])}
+    stored = {name: values[name] for name in part.inputs if name not in feeds}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "part.onnx")
+        save(attrs.evolve(fitted(part, values), defaults=stored), path)
+        return read_model(path), feeds

@@ -1,0 +1,138 @@
+"""Decides whether rounding explains the difference between two sides' results."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opsreg.conformance.divergence.parts import tensors
+from opsreg.conformance.divergence.referee import NUDGE, Referee
+from opsreg.conformance.precision import precision_of
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType
+from opsreg.graph.ir import describe, spec_of_array
+
+ROUNDINGS = 16
+"""How many roundings' worth two correct results may differ by."""
+HALF_ROUNDINGS = 2
+"""The same for 16-bit floats, whose sums are kept in float32."""
+
+
+class Verdict(NamedTuple):
+    message: str
+    errors: tuple[float, float] | None = None
+    """Each side's distance from the float64 result."""
+
+
+def judge(ours: Sequence[Any], theirs: Sequence[Any], referee: Referee) -> Verdict | None:
+    """What is wrong with the first output that differs, if one does."""
+    names = referee.part.outputs
+    for name, a, b in zip(names, ours, theirs, strict=True):
+        if _form(a) != _form(b):
+            return Verdict(f"{name} is {_form(a)} against {_form(b)}")
+    pairs = zip(tensors(names, ours), tensors(names, theirs), strict=True)
+    with np.errstate(all="ignore"):
+        verdicts = (_judged(name, a, b, i, referee) for i, ((name, a), (_, b)) in enumerate(pairs))
+        return next(filter(None, verdicts), None)
+
+
+def _form(value: Any) -> str:
+    if isinstance(value, list):
+        return f"a sequence of ({', '.join(map(_form, value))})"
+    return "an empty optional" if value is None else describe(spec_of_array(value))
+
+
+def _same(a: Array, b: Array) -> Array:
+    return np.asarray((a == b) | ((a != a) & (b != b)))
+
+
+def _judged(name: str, a: Array, b: Array, position: int, referee: Referee) -> Verdict | None:
+    wrong = ~_same(a, b)
+    if not wrong.any():
+        return None
+    if a.dtype.kind in "Oc":
+        return Verdict(_message(name, a, b, wrong, wrong))
+    gap = _distance(a, b)
+    if a.dtype.kind in "iu":  # float64 cannot tell large neighbours apart
+        gap = np.maximum(gap, wrong)
+    for allowance in _allowances(a, b, position, referee):
+        wrong = wrong & ~(gap <= allowance)
+        if not wrong.any():
+            return None
+    exact = _at(referee.wide, position, a)
+    if exact is None or a.dtype == FLOAT64 or (a.dtype in FLOATS and exact.dtype != FLOAT64):
+        return Verdict(_message(name, a, b, wrong, gap))
+    ours, theirs = (float(_distance(side, exact)[wrong].max()) for side in (a, b))
+    return Verdict(_message(name, a, b, wrong, gap), (ours, theirs))
+
+
+def _at(results: Sequence[Array] | None, position: int, like: Array) -> Array | None:
+    fits = results is not None and position < len(results) and results[position].shape == like.shape
+    return results[position] if results and fits else None
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """Infinite where only one is NaN."""
+    a, b = a.astype(FLOAT64), b.astype(FLOAT64)
+    return np.where(_same(a, b), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+
+
+def _sizes(x: Array) -> Array:
+    return np.nan_to_num(abs(x.astype(FLOAT64)), posinf=0)
+
+
+def _allowances(a: Array, b: Array, position: int, referee: Referee) -> Iterator[Array]:
+    """For each element, ever better estimates of what rounding can do. Each costs one more run."""
+    roundings = _roundings(a.dtype)
+    yield roundings * _rounding(np.minimum(_sizes(a), _sizes(b)), a.dtype)
+    centre = _at(referee.results, position, a)
+    if centre is None:
+        return
+    sizes = _sizes(centre)
+    own = _rounding(sizes, a.dtype)
+    smooth_limit = _largest_smooth_change(sizes, a.dtype, referee)
+    change = np.zeros(a.shape)
+    for result in referee.nudged(position):
+        if result.shape == centre.shape:
+            change = np.maximum(change, np.nan_to_num(_distance(result, centre), posinf=0))
+            jumps = change > smooth_limit
+            noise = np.where(jumps, 0, change) / NUDGE
+            # A few directions can miss one element's cancellation, but not the typical one.
+            cancelling = noise[noise > 2 * _epsilon(a.dtype) * sizes]
+            typical = np.median(cancelling) if cancelling.size else 0
+            yield roundings * (own + noise + typical) + change * (jumps & referee.rounds_twice)
+
+
+def _epsilon(dtype: DType) -> float:
+    return precision_of(dtype).eps if dtype in FLOATS else 0
+
+
+def _roundings(dtype: DType) -> int:
+    return HALF_ROUNDINGS if dtype.itemsize == 2 else ROUNDINGS
+
+
+def _rounding(sizes: Array, dtype: DType) -> Array:
+    """One rounding of each element.
+
+    Runtimes compute tanh, erf and their like to an absolute error, so small elements are judged on
+    the scale of the largest, up to 1. Some also flush subnormal numbers to 0.
+    """
+    if dtype not in FLOATS:
+        return np.zeros(())
+    smallest = precision_of(FLOAT32 if dtype.itemsize == 2 else dtype).tiny
+    scale = max(min(sizes.max(), 1), precision_of(dtype).tiny)
+    return _epsilon(dtype) * (sizes + scale) + smallest
+
+
+def _largest_smooth_change(sizes: Array, dtype: DType, referee: Referee) -> float:
+    """A nudge that moves a result further than this has crossed a jump, as in floor or select."""
+    part = referee.part
+    inputs = tensors(part.inputs, [referee.values[name] for name in part.inputs])
+    floats = [sizes, *(_sizes(x) for _, x in inputs if x.dtype in FLOATS)]
+    return float(_epsilon(dtype) ** 0.5 * max(x.max(initial=0) for x in floats))
+
+
+def _message(name: str, a: Array, b: Array, wrong: Array, gap: Array) -> str:
+    index = tuple(map(int, np.unravel_index(np.argmax(np.where(wrong, gap, -1)), a.shape)))
+    ours, theirs = (repr(x[index]) if x.dtype.hasobject else str(x[index]) for x in (a, b))
+    count = f"{np.count_nonzero(wrong)} of {a.size} elements differ"
+    return f"{name}{list(index) or ''} is {ours} against {theirs}; {count}"

@@ -1,0 +1,117 @@
+"""Cuts parts out of a graph, and runs them."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+
+from opsreg.core.dtypes import Array
+from opsreg.core.kernel import CPU
+from opsreg.core.opdef import OpDef
+from opsreg.graph.bodies import Body
+from opsreg.graph.ir import (
+    Graph,
+    Node,
+    OptionalSpec,
+    SequenceSpec,
+    Spec,
+    UnrankedSpec,
+    spec_of_array,
+)
+from opsreg.graph.placement import moved
+from opsreg.graph.session import Session
+
+Values: TypeAlias = Mapping[str, Any]
+"""By name, an array, a list of arrays, or None for an empty optional."""
+
+_RANDOM_OPERATORS = ("Bernoulli", "Dropout", "Multinomial", "RandomNormalLike", "RandomUniformLike")
+"""Those that may still be ONNX nodes in a graph, waiting for the type of their input."""
+
+
+class Cutter:
+    """`Graph.between` for when the inputs are to be found, in time that suits many small cuts."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._producers = {name: i for i, node in enumerate(graph.nodes) for name in node.outputs}
+
+    def part(self, outputs: Sequence[str], available: Collection[str]) -> Graph:
+        """What computes `outputs` from the nearest values in `available`."""
+        graph = self._graph
+        inputs, constants, positions = {}, {}, set()
+        pending = list(reversed(outputs))
+        while pending:
+            name = pending.pop()
+            if name in graph.constants:
+                constants[name] = graph.constants[name]
+            elif name in available:
+                inputs[name] = None
+            elif name and (position := self._producers[name]) not in positions:
+                positions.add(position)
+                pending.extend(reversed(graph.nodes[position].inputs))
+        nodes = tuple(graph.nodes[position] for position in sorted(positions))
+        near = attrs.evolve(graph, inputs=(), nodes=nodes, constants=constants)
+        return near.between(list(inputs), outputs)
+
+
+def bodies(node: Node) -> list[Graph]:
+    kind = type(node.op)
+    fields = attrs.fields(kind) if attrs.has(kind) and kind is not OpDef else ()
+    values = (getattr(node.op, field.name) for field in fields)
+    return [value.graph for value in values if isinstance(value, Body)]
+
+
+def is_random(graph: Graph) -> bool:
+    return any(
+        node.op.random
+        if isinstance(node.op, OpDef)
+        else node.op.name in _RANDOM_OPERATORS or any(map(is_random, bodies(node)))
+        for node in graph.nodes
+    )
+
+
+def spec_of_value(value: Any, declared: Spec) -> Spec:
+    """A tensor's own spec. The elements of a sequence may differ in shape, or be none."""
+    if isinstance(declared, OptionalSpec):
+        return OptionalSpec(spec_of_value(value, declared.element))
+    if value is None:
+        return declared
+    if isinstance(value, list):
+        return SequenceSpec(UnrankedSpec(value[0].dtype)) if value else declared or SequenceSpec()
+    return spec_of_array(value)
+
+
+def fitted(part: Graph, values: Values) -> Graph:
+    """The part, declared to take exactly these values."""
+    specs = {name: spec_of_value(values[name], part.specs[name]) for name in part.inputs}
+    specs.update({name: OptionalSpec() for name, spec in specs.items() if spec is None})
+    return attrs.evolve(part, specs={**part.specs, **specs})
+
+
+@attrs.frozen
+class Engine:
+    """One way for opsreg to run a part."""
+
+    device: str
+    max_tensor_bytes: int
+    optimizes_bodies: bool = False
+    """A subgraph is optimised when it runs, so cutting up an optimised graph does not cover it."""
+
+    def __call__(self, part: Graph, values: Values) -> list[Any]:
+        session = Session(
+            fitted(part, values),
+            device=self.device,
+            optimize=self.optimizes_bodies and any(map(bodies, part.nodes)),
+            max_tensor_bytes=self.max_tensor_bytes,
+        )
+        results = session.run({name: values[name] for name in part.inputs})
+        return [moved(results[name], CPU) for name in part.outputs]
+
+
+def tensors(names: Sequence[str], values: Sequence[Any]) -> Iterator[tuple[str, Array]]:
+    """Every array among the values, with what to call it."""
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, list):
+            yield from ((f"{name}[{index}]", element) for index, element in enumerate(value))
+        elif value is not None:
+            yield name, value

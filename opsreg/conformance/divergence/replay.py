@@ -1,0 +1,121 @@
+"""Runs each step on both sides from the same inputs, so that no error reaches the next step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import numpy as np
+
+from opsreg.conformance.divergence.excerpts import Source
+from opsreg.conformance.divergence.judging import Verdict, judge
+from opsreg.conformance.divergence.parts import Engine, Values, is_random, tensors
+from opsreg.conformance.divergence.referee import Referee
+from opsreg.conformance.divergence.results import Diff, Divergence, Skip
+from opsreg.conformance.divergence.runtimes import Peer
+from opsreg.conformance.divergence.steps import Step
+from opsreg.core.dtypes import FLOATS
+from opsreg.core.errors import OpError
+
+Outcome: TypeAlias = list[Any] | Exception
+
+
+@attrs.frozen
+class Replay:
+    source: Source
+    sides: tuple[str, str]
+    ours: Engine
+    theirs: Engine | Peer
+
+    def run(self, steps: Sequence[Step | Skip], feeds: Values) -> Diff:
+        last_uses = {n: step for step in steps if isinstance(step, Step) for n in step.inputs}
+        values = dict(feeds)
+        findings: list[Divergence | Skip | None] = []
+        for step in steps:
+            if isinstance(step, Skip):
+                findings.append(step)
+                continue
+            results, finding = self._replayed(step, values)
+            findings.append(finding)
+            values.update(zip(step.plain.outputs, results, strict=True))
+            for name in (*step.inputs, *step.plain.outputs):
+                if last_uses.get(name, step) is step:
+                    values.pop(name, None)
+        divergences = tuple(each for each in findings if isinstance(each, Divergence))
+        skipped = tuple(each for each in findings if isinstance(each, Skip))
+        return Diff(self.sides, len(findings) - len(skipped), divergences, skipped)
+
+    def _replayed(self, step: Step, values: Values) -> tuple[list[Any], Divergence | Skip | None]:
+        """The results to go on with, and what there is to report."""
+        if is_random(step.plain):
+            return self.ours(step.ours, values), Skip(step.name, step.op, "its results are random")
+        ours = _attempt(lambda: self.ours(step.ours, values))
+        theirs = _attempt(lambda: self._their_results(step, values))
+        if isinstance(ours, Exception):
+            if isinstance(theirs, Exception):
+                raise ours
+            verdict = Verdict(f"only {self.sides[0]} fails: {_summary(ours)}")
+            return theirs, self._divergence(step, values, theirs, verdict)
+        if isinstance(theirs, Exception):
+            if not isinstance(self.theirs, Engine):
+                reason = f"{self.sides[1]} cannot run it: {_summary(theirs)}"
+                return ours, Skip(step.name, step.op, reason)
+            verdict = Verdict(f"only {self.sides[1]} fails: {_summary(theirs)}")
+            return ours, self._divergence(step, values, ours, verdict)
+        return self._compared(step, values, ours, theirs)
+
+    def _their_results(self, step: Step, values: Values) -> list[Any]:
+        if isinstance(self.theirs, Engine):
+            return self.theirs(step.plain, values)
+        return self.theirs(*self.source.excerpt(step, values))
+
+    def _compared(
+        self, step: Step, values: Values, ours: list[Any], theirs: list[Any]
+    ) -> tuple[list[Any], Divergence | Skip | None]:
+        referee = Referee(step.plain, values, Engine("cpu", self.ours.max_tensor_bytes))
+        # The unoptimised side computes merged values again, and must get what it is given.
+        results = ours if step.ours is step.plain else theirs
+        verdict = judge(ours, theirs, referee)
+        if verdict is None:
+            is_blank = _is_all_nan(step.plain.outputs, ours)
+            return results, Skip(
+                step.name, step.op, "its results are all NaN"
+            ) if is_blank else None
+        if verdict.errors and verdict.errors[1] < verdict.errors[0]:
+            results = theirs
+        return results, self._divergence(step, values, results, verdict)
+
+    def _divergence(
+        self, step: Step, values: Values, results: list[Any], verdict: Verdict
+    ) -> Divergence:
+        named = dict(zip(step.plain.outputs, results, strict=True))
+        model, inputs = self.source.excerpt(step, values, named)
+        errors = dict(zip(self.sides, verdict.errors or (), strict=False))
+        return Divergence(
+            node=step.name,
+            op=step.op,
+            message=verdict.message,
+            errors=errors,
+            nearer=min(errors, key=errors.__getitem__) if len(set(errors.values())) > 1 else None,
+            model=model,
+            inputs=inputs,
+        )
+
+
+def _attempt(run: Callable[[], list[Any]]) -> Outcome:
+    try:
+        return run()
+    except Exception as error:  # another runtime, or a kernel under test, may raise anything
+        is_past_limit = isinstance(error, OpError) and error.constraint == "max_tensor_bytes"
+        if is_past_limit or isinstance(error, MemoryError):
+            raise
+        return error
+
+
+def _summary(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+def _is_all_nan(names: Sequence[str], results: Sequence[Any]) -> bool:
+    """Two sides agree on NaN whatever they compute."""
+    arrays = [x for _, x in tensors(names, results) if x.size]
+    return bool(arrays) and all(x.dtype in FLOATS and np.isnan(x).all() for x in arrays)

@@ -1,0 +1,92 @@
+"""`diff` is quiet on healthy models, and names exactly the nodes with planted faults."""
+
+import attrs
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+
+import opsreg
+from opsreg.cli import main
+from opsreg.conformance import diff
+from opsreg.graph.passes import PASSES
+from tests.onnx.support import parse
+
+CHAIN = """g (float[N, 8, 8] x) => (float[N, 8, 8] y) {
+    a = MatMul(x, x)  b = Tanh(a)  c = Add(b, x)  d = Tanh(c)  y = Softmax<axis = 1>(d) }"""
+MIXED = """g (float[4] x, bool c, string[2] s) => (float[8] y, float[4] z, string[2] t) {
+    r = RandomUniformLike(x)  dead = Neg(x)  q = SequenceConstruct(x, r)
+    y = ConcatFromSequence<axis = 0>(q)  t = StringConcat(s, s)
+    z = If(c) <then_branch = a () => (float[4] u) { u = Exp(x) },
+               else_branch = b () => (float[4] v) { v = Abs(x) }> }"""
+
+
+def nodes(findings):
+    return [each.node for each in findings]
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, ["diff", *map(str, arguments)])
+
+
+@pytest.mark.parametrize("fault", [0, 1e-4, 1])
+def test_exactly_the_faulty_nodes_are_named(registry, fault):
+    def wrong(x):
+        return np.tanh(x) * np.float32(1 + fault)
+
+    opsreg.register_kernel("tanh", wrong, name="wrong", registry=registry)
+    result = diff(parse(CHAIN), registry=registry)
+    assert result.compared == 5
+    assert nodes(result.divergences) == (["b", "d"] if fault else [])
+    assert all(each.nearer == "onnxruntime" for each in result.divergences)
+
+
+def test_the_old_softmax_of_the_reference_is_found_and_saved(tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(parse(CHAIN, opset=11), path)
+    assert command(path).exit_code == 0
+    found = command(path, "--against", "onnx.reference", "--save", tmp_path)
+    assert found.exit_code == 1
+    assert "y (Softmax) diverges" in found.output and "opsreg is nearer" in found.output
+    saved = tmp_path / "1_y.onnx", "--inputs", tmp_path / "1_y.npz"
+    assert "1 compared, 1 diverging" in command(*saved, "--against", "onnx.reference").output
+    assert command(path, "--against", "nothing").exit_code == 2
+
+
+def test_a_faulty_pass_is_found(monkeypatch):
+    def dropping_a_step(graph, runtime):
+        rewired = (n.rewired({"c": "b"}) if n.outputs == ("d",) else n for n in graph.nodes)
+        return attrs.evolve(graph, nodes=tuple(n for n in rewired if n.outputs != ("c",)))
+
+    assert diff(parse(CHAIN), "unoptimized").passed
+    for name in list(PASSES)[1:]:
+        monkeypatch.setitem(PASSES, name, lambda graph, runtime: graph)
+    monkeypatch.setitem(PASSES, "faulty", dropping_a_step)
+    (found,) = diff(parse(CHAIN), "unoptimized").divergences
+    assert (found.node, found.nearer) == ("d", "unoptimized")
+
+
+def test_subgraphs_sequences_and_strings_are_compared():
+    result = diff(parse(MIXED))
+    assert result.passed and result.compared == 4
+    assert nodes(result.skipped) == ["r", "dead"]
+
+
+def test_comparing_nothing_is_no_pass():
+    result = diff(parse("g (float[4] x) => (float[4] y) { y = opsreg.relu(x) }"))
+    assert not result.passed
+    assert "onnxruntime cannot run it" in result.skipped[0].reason
+
+
+@pytest.mark.download
+def test_minilm():
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    assert command(path).exit_code == 0
+    assert command(path, "--against", "unoptimized").exit_code == 0
+    # Its softmaxes are over the last axis, the only one for which onnx.reference is right.
+    model = onnx.load(path)
+    softmaxes = [node for node in model.graph.node if node.op_type == "Softmax"]
+    for node in softmaxes:
+        node.attribute[0].i = 2
+    assert nodes(diff(model, "onnx.reference").divergences) == [node.name for node in softmaxes]
