@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from opsreg.cli.archives import read_archive, write_archive
-from opsreg.cli.model import _FILE, _shown, _sizes
+from opsreg.cli.model import FILE, named_sizes, shown
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
 from opsreg.core.files import atomic_write
 from opsreg.graph.runtime import MAX_TENSOR_BYTES
@@ -19,14 +19,14 @@ NAMES_PER_REASON = 5
 
 
 @click.command("diff")
-@click.argument("path", metavar="MODEL", type=_FILE)
+@click.argument("path", metavar="MODEL", type=FILE)
 @click.option(
     "--against",
     default="onnxruntime",
     show_default=True,
     help="onnxruntime, onnx.reference, unoptimized, or another device such as cuda.",
 )
-@click.option("--inputs", type=_FILE, help="A .npz file of inputs. Any others are random.")
+@click.option("--inputs", type=FILE, help="A .npz file of inputs. Any others are random.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for random inputs.")
 @click.option("--device", default="cpu", show_default=True, help="Where the first side runs.")
 @click.option(
@@ -55,7 +55,7 @@ def command(
         path,
         against,
         inputs=_read_inputs(inputs, path) if inputs else None,
-        dims=_sizes(dims, load(path, max_tensor_bytes=limit)) if dims else None,
+        dims=named_sizes(dims, load(path, max_tensor_bytes=limit)) if dims else None,
         device=device,
         max_tensor_bytes=limit,
     )
@@ -81,8 +81,8 @@ def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
 
 
 def _print_divergence(divergence: Divergence) -> None:
-    click.echo(f"{_shown(divergence.node)} ({_shown(divergence.op)}) diverges")
-    click.echo(f"  {_shown(divergence.message)}")
+    click.echo(f"{shown(divergence.node)} ({shown(divergence.op)}) diverges")
+    click.echo(f"  {shown(divergence.message)}")
     errors = ", ".join(f"{side} is off by {error:.3g}" for side, error in divergence.errors.items())
     nearer = f"{divergence.nearer or 'neither'} is nearer the float64 result: {errors}"
     click.echo(f"  {nearer if errors else 'there is no float64 result to judge by'}")
@@ -101,11 +101,11 @@ def _save(divergence: Divergence, folder: Path, number: int) -> Path:
 def _print_skips(skipped: Sequence[Skip]) -> None:
     by_reason = defaultdict(list)
     for skip in skipped:
-        by_reason[skip.reason].append(f"{_shown(skip.node)} ({_shown(skip.op)})")
+        by_reason[skip.reason].append(f"{shown(skip.node)} ({shown(skip.op)})")
     for reason, nodes in by_reason.items():
         rest = len(nodes) - NAMES_PER_REASON
         more = f" and {rest} more" if rest > 0 else ""
-        click.echo(f"Skipped {', '.join(nodes[:NAMES_PER_REASON])}{more}: {_shown(reason)}")
+        click.echo(f"Skipped {', '.join(nodes[:NAMES_PER_REASON])}{more}: {shown(reason)}")
 
 
 def _summary(result: Diff) -> str:

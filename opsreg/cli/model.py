@@ -24,15 +24,15 @@ from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type
 
 SLOWEST_NODES = 20
-_FILE = click.Path(dir_okay=False, path_type=Path)
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("model")
-@click.argument("path", metavar="FILE", type=_FILE)
-@click.option("--inputs", type=_FILE, help="Run on the arrays in this .npz file.")
+@click.argument("path", metavar="FILE", type=FILE)
+@click.option("--inputs", type=FILE, help="Run on the arrays in this .npz file.")
 @click.option("--random", is_flag=True, help="Run, with random arrays for the inputs not given.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for --random.")
-@click.option("--out", type=_FILE, help="Write the outputs to this .npz file.")
+@click.option("--out", type=FILE, help="Write the outputs to this .npz file.")
 @click.option("--profile", is_flag=True, help="Print the time of each op and the slowest nodes.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
 @click.option(
@@ -69,21 +69,21 @@ def command(
         return
     feeds = read_archive(inputs) if inputs else {}
     if random:
-        feeds = random_feeds(graph, feeds, _sizes(dims, graph), limit)
+        feeds = random_feeds(graph, feeds, named_sizes(dims, graph), limit)
     session = Session(graph, device=device, max_tensor_bytes=limit)
     _run(session, feeds, out)
     if profile:
         _print_profile(session.profile(feeds))
 
 
-def _shown(text: object) -> str:
+def shown(text: object) -> str:
     """A name from the file, which must not be able to steer the terminal."""
     return str(text) if str(text).isprintable() else ascii(text)
 
 
 def _type(value: onnx.ValueInfoProto) -> str:
     try:
-        return _shown(describe(spec_of_type(value.type)))
+        return shown(describe(spec_of_type(value.type)))
     except OpError:
         return "unsupported"
 
@@ -91,8 +91,8 @@ def _type(value: onnx.ValueInfoProto) -> str:
 def _print_summary(model: onnx.ModelProto) -> None:
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
-    rows = [("input", _shown(v.name), _type(v)) for v in graph.input if v.name not in stored]
-    rows += [("output", _shown(v.name), _type(v)) for v in graph.output]
+    rows = [("input", shown(v.name), _type(v)) for v in graph.input if v.name not in stored]
+    rows += [("output", shown(v.name), _type(v)) for v in graph.output]
     print_table(("Role", "Name", "Type"), rows)
     click.echo()
     versions = {each.domain or "ai.onnx": str(each.version) for each in model.opset_import}
@@ -100,14 +100,14 @@ def _print_summary(model: onnx.ModelProto) -> None:
     print_table(
         ("Operator", "Domain", "Opset", "Nodes"),
         [
-            (_shown(op_type), _shown(domain), versions.get(domain, "none"), str(count))
+            (shown(op_type), shown(domain), versions.get(domain, "none"), str(count))
             for (op_type, domain), count in counts.most_common()
         ],
     )
     click.echo()
 
 
-def _sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
+def named_sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
     specs = (graph.specs[name] for name in graph.inputs)
     names = {d for s in specs if isinstance(s, TensorSpec) for d in s.shape if isinstance(d, str)}
     sizes = {}
@@ -124,7 +124,7 @@ def _run(session: Session, feeds: dict[str, Any], out: Path | None) -> None:
     results = {name: moved(value, CPU) for name, value in session.run(feeds).items()}
     click.echo(f"Ran in {time.perf_counter() - start:.3f} s, planning included")
     for name, array in flattened(results):
-        click.echo(f"{_shown(name)}: {describe(spec_of_array(array))}")
+        click.echo(f"{shown(name)}: {describe(spec_of_array(array))}")
     if out:
         write_archive(out, results)
         click.echo(f"Written to {click.format_filename(out)}")
@@ -146,5 +146,5 @@ def _print_profile(timings: Sequence[Timing]) -> None:
     slowest = sorted(timings, key=lambda each: each.seconds, reverse=True)[:SLOWEST_NODES]
     click.echo()
     print_table(
-        ("Node", "Op", "ms", "Share"), [(_shown(t.node), t.op, *cost(t.seconds)) for t in slowest]
+        ("Node", "Op", "ms", "Share"), [(shown(t.node), t.op, *cost(t.seconds)) for t in slowest]
     )

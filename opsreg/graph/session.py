@@ -64,7 +64,7 @@ class Session:
             "skip": skipped,
             "max_tensor_bytes": max_tensor_bytes,
         }
-        self._device = None if device is None else _parsed_device(device)
+        self._device = None if device is None else parsed_device(device)
         passes = tuple(name for name in PASSES if optimize and name not in skipped)
         sizes_vary = not all(_is_fixed(graph.specs[name]) for name in graph.inputs)
         self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes, sizes_vary)}
@@ -200,7 +200,7 @@ def _by_name(argument: str, given: Mapping[str, Any] | None) -> Mapping[str, Any
     return given or {}
 
 
-def _parsed_device(text: str) -> Device:
+def parsed_device(text: str) -> Device:
     if text == "cpu":
         return CPU
     match = re.fullmatch(r"cuda(?::(\d+))?", str(text))

@@ -1,5 +1,7 @@
 """`diff` is quiet on healthy models, and names exactly the nodes with planted faults."""
 
+import importlib
+
 import attrs
 import numpy as np
 import onnx
@@ -9,6 +11,7 @@ from click.testing import CliRunner
 import opsreg
 from opsreg.cli import main
 from opsreg.conformance import diff
+from opsreg.core.expr import input_at
 from opsreg.graph.passes import PASSES
 from tests.onnx.support import parse
 
@@ -70,6 +73,38 @@ def test_subgraphs_sequences_and_strings_are_compared():
     result = diff(parse(MIXED))
     assert result.passed and result.compared == 4
     assert nodes(result.skipped) == ["r", "dead"]
+
+
+def test_a_fault_in_a_fused_kernel_is_found(monkeypatch):
+    """Only the product's own epilogue is wrong: each node alone is right."""
+    linalg = importlib.import_module("opsreg.kernels.cpu.linalg")
+    right = linalg.Epilogue.of
+
+    def without_the_tanh(task, groups):
+        return right(attrs.evolve(task, expressions=(input_at(0),)), groups)
+
+    monkeypatch.setattr(linalg.Epilogue, "of", without_the_tanh)
+    model = parse("g (float[40, 40] x) => (float[40, 40] y) { a = MatMul(x, x)  y = Tanh(a) }")
+    assert diff(model).passed
+    (found,) = diff(model, "unoptimized").divergences
+    assert (found.node, found.nearer) == ("a + y", "unoptimized")
+
+
+@pytest.mark.parametrize("against", ["onnxruntime", "unoptimized"])
+def test_float16_loops_and_external_data_raise_no_alarm(against, tmp_path):
+    model = parse("""g (float16[8, 8] x) => (float16[8, 8] y) <int64 n = {3}, bool go = {1}> {
+        a = MatMul(x, w)  b = Sigmoid(a)
+        y = Loop(n, go, b) <body = turn (int64 i, bool c, float16[8, 8] v)
+            => (bool more, float16[8, 8] u) { more = Identity(c)  u = Add(v, b) }> }""")
+    weights = np.random.default_rng(0).normal(size=(8, 8)).astype(np.float16)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=64)
+    result = diff(tmp_path / "m.onnx", against)
+    assert result.passed and result.compared >= 2 and not result.skipped
+
+
+def test_float8_results_are_compared_as_numbers():
+    assert diff(parse("g (float[9] x) => (float8e4m3fn[9] y) { y = Cast<to = 17>(x) }")).passed
 
 
 def test_comparing_nothing_is_no_pass():

@@ -77,3 +77,12 @@ def test_control_flow_agrees_with_the_cpu(name):
     prepared = opsreg.onnx.backend.prepare(model, "CUDA")
     for inputs in runs:
         assert_same(prepared.run(inputs), run(model, *inputs))
+
+
+@pytest.mark.parametrize(("device", "against"), [("cpu", "cuda"), ("cuda", "unoptimized")])
+def test_diff_is_quiet_until_a_cuda_kernel_is_wrong(registry, device, against):
+    model = parse("g (float[4, 9] x) => (float[4, 9] y) { a = Elu(x) b = Tanh(a) y = Softmax(b) }")
+    assert opsreg.conformance.diff(model, against, device=device).passed
+    opsreg.register_kernel("tanh", lambda x: x + 0, name="wrong", device="cuda", registry=registry)
+    found = opsreg.conformance.diff(model, "cuda", registry=registry).divergences
+    assert [(each.node, each.nearer) for each in found] == [("b", "cpu")]

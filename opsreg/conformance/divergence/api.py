@@ -21,7 +21,7 @@ from opsreg.core.registry import Registry
 from opsreg.graph.ir import Graph
 from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime import MAX_TENSOR_BYTES, Runtime
-from opsreg.graph.session import _parsed_device
+from opsreg.graph.session import parsed_device
 from opsreg.onnx.loading import load, read_model
 
 UNOPTIMIZED = "unoptimized"
@@ -53,20 +53,20 @@ def diff(
     replay = Replay(source, sides, ours, theirs)
     if against != UNOPTIMIZED:
         return replay.run(list(node_steps(source.model, source.graph)), feeds)
-    runtime = Runtime(_parsed_device(device), registry, max_tensor_bytes, tuple(PASSES))
+    runtime = Runtime(parsed_device(device), registry, max_tensor_bytes, tuple(PASSES))
     return replay.run(list(optimized_steps(source.graph, feeds, runtime)), feeds)
 
 
 def _other_side(against: str, ours: Engine) -> tuple[tuple[str, str], Engine | Peer]:
     """What to call the two sides, and how to run the second."""
-    own_device = _parsed_device(ours.device)
+    own_device = parsed_device(ours.device)
     if against == UNOPTIMIZED:
         return ("optimized", against), attrs.evolve(ours, optimizes_bodies=False)
     if isinstance(against, str) and against in PEERS:
         return ("opsreg", against), PEERS[against]()
     if not re.fullmatch(r"cpu|cuda.*", str(against)):
         raise Mismatch("against", f"{', '.join(PEERS)}, {UNOPTIMIZED} or a device", repr(against))
-    if _parsed_device(against) == own_device:
+    if parsed_device(against) == own_device:
         raise Mismatch("against", f"another device than {ours.device!r}", repr(against))
     return (ours.device, against), attrs.evolve(ours, device=against)
 

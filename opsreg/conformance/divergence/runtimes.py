@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from opsreg.core.dtypes import as_dtype
 from opsreg.core.errors import OpError
 
 Peer: TypeAlias = Callable[[onnx.ModelProto, dict[str, Any]], list[Any]]
@@ -28,7 +29,12 @@ def _onnxruntime() -> Peer:
         session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
         )
-        return list(map(_as_value, session.run(None, feeds)))
+        outputs = zip(session.run(None, feeds), session.get_outputs(), strict=True)
+        # It gives this one type as raw bytes.
+        return [
+            x.view(as_dtype("float8_e4m3fn")) if y.type == "tensor(float8e4m3fn)" else _as_value(x)
+            for x, y in outputs
+        ]
 
     return run
 
