@@ -1,6 +1,7 @@
 """The tuned float32 product, convolution and pooling, against plain float64 sums."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -122,3 +123,18 @@ def test_pooling(seed):
     sums, counts = (taps_of(a, kernel, **sliding, fill=0).sum(axes) for a in (x, np.ones_like(x)))
     with np.errstate(invalid="ignore"):
         assert_near(opsreg.execute("average_pool", x, **options), sums / counts, 1)
+
+
+@pytest.mark.parametrize("image", [(8,), (8, 2)])
+def test_the_gaps_of_a_wide_dilation_take_no_memory(image):
+    gap, rest = 1_000_000, len(image) - 1
+    x = np.arange(4 * np.prod(image), dtype=np.float32).reshape(1, 4, *image)
+    weights = np.ones((1, 4, 3) + (1,) * rest, np.float32)
+    window = {"dilations": (gap,) + (1,) * rest, "pads": ((gap,) + (0,) * rest) * 2}
+    opsreg.execute("conv", x, weights, kernel="cpu", **window)  # compiles
+    tracemalloc.start()
+    y = opsreg.execute("conv", x, weights, kernel="cpu", **window)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    np.testing.assert_array_equal(y, x.sum(axis=1, keepdims=True))
+    assert peak < gap

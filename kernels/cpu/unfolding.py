@@ -34,6 +34,8 @@ class _Copies(NamedTuple):
     @classmethod
     def along(cls, axis: WindowAxis, shared: bool) -> "_Copies":
         distances = [tap * axis.dilation for tap in range(axis.kernel)]
+        # Taps further apart than a copy is long share nothing, and would only store the gaps.
+        shared = shared and axis.dilation <= axis.count * axis.stride
         split = [divmod(d, axis.stride) if shared else (0, d) for d in distances]
         phases = {phase: copy for copy, phase in enumerate(sorted({phase for _, phase in split}))}
         return cls(
