@@ -1,14 +1,27 @@
 """These tests run unchanged on a GPU and on the host emulation. With neither, they are skipped."""
 
+from pathlib import Path
+
 import pytest
 
 from opsreg import OpError
 from opsreg.core.kernel import require_cupy
 
 
-@pytest.fixture(scope="session", autouse=True)
-def cupy():
+def pytest_collection_modifyitems(config, items):
+    """Without a GPU, one skipped test speaks for them all."""
     try:
-        return require_cupy()
+        require_cupy()
     except OpError:
-        pytest.skip("no GPU: run the CUDA tests host-emulated, as docs/devices.md says")
+        ours = [item for item in items if item.path.is_relative_to(Path(__file__).parent)]
+        for item in ours[:1]:
+            reason = f"no GPU: none of the {len(ours)} CUDA tests ran (see docs/devices.md)"
+            item.add_marker(pytest.mark.skip(reason))
+        left_out = set(ours[1:])
+        config.hook.pytest_deselected(items=ours[1:])
+        items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    return require_cupy()
