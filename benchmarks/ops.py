@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import onnx.parser
 import torch
+from matplotlib.figure import Figure
 
 import opsreg
 from benchmarks.timing import compare, onnx_runtime
@@ -46,7 +47,8 @@ def measure(workload: Workload, shape: Shape, threads: int) -> dict[str, float]:
     return compare(functions)
 
 
-def report(workloads: Sequence[Workload], threads: int) -> None:
+def report(workloads: Sequence[Workload], threads: int) -> list[float]:
+    """Print a table, and give each op's geometric mean over the shapes."""
     opsreg.set_num_threads(threads)
     torch.set_num_threads(threads)
     print(f"\n{threads} thread(s). Speed-up over the faster peer (µs: opsreg / PyTorch / ORT)\n")
@@ -62,15 +64,32 @@ def report(workloads: Sequence[Workload], threads: int) -> None:
             cells.append(f"{speedups[-1]:.2f} ({micros})")
         print(f"| {workload.op} | {' | '.join(cells)} |", flush=True)
     print(f"\nGeometric mean {statistics.geometric_mean(speedups):.2f}, lowest {min(speedups):.2f}")
+    return [statistics.geometric_mean(row) for row in np.reshape(speedups, (-1, len(SHAPES)))]
+
+
+def chart(path: str, ops: Sequence[str], speedups: dict[int, list[float]]) -> None:
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    axes, width = figure.subplots(), 0.8 / len(speedups)
+    for number, (threads, heights) in enumerate(speedups.items()):
+        places = np.arange(len(ops)) + (number + 0.5) * width - 0.4
+        axes.bar(places, heights, width, label=f"{threads} thread(s)")
+    axes.axhline(1, color="black", linewidth=0.8)
+    axes.set_xticks(range(len(ops)), ops, rotation=35, ha="right")
+    axes.set_ylabel("speed-up over the faster peer")
+    axes.legend(frameon=False)
+    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--chart", metavar="FILE", help="draw the result")
     arguments = parser.parse_args()
-    for threads in arguments.threads:
-        report([w for w in WORKLOADS if not arguments.ops or w.op in arguments.ops], threads)
+    chosen = [each for each in WORKLOADS if not arguments.ops or each.op in arguments.ops]
+    speedups = {threads: report(chosen, threads) for threads in arguments.threads}
+    if arguments.chart:
+        chart(arguments.chart, [each.op for each in chosen], speedups)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ import numpy as np
 import onnx.parser
 
 import opsreg
-from benchmarks.model_zoo import MODELS, minilm, tokens
+from benchmarks.model_zoo import MODELS, Feeds, minilm, phonemes, tokens
 from benchmarks.timing import compare, onnx_runtime, process_seconds
 from opsreg.core.kernel import PORTABLE, Kernel
 from opsreg.core.registry import add_kernel
@@ -34,7 +34,8 @@ chain (float[3000000] x) => (float[3000000] y) <float k = {1.5}, float m = {0.25
 }"""
 RUNNERS = {
     "opsreg": "import opsreg; run = opsreg.Session(opsreg.onnx.load(path)).run",
-    "peer": "import onnxruntime as o; s = o.InferenceSession(path); run = partial(s.run, None)",
+    "peer": "import onnxruntime; onnxruntime.set_default_logger_severity(3); "
+    "run = partial(onnxruntime.InferenceSession(path).run, None)",
 }
 
 
@@ -83,20 +84,20 @@ def first_run() -> None:
     print(f"new process, load and run MiniLM: {warm:.2f} s, or {cold:.2f} s with an empty cache")
 
 
-def new_lengths() -> None:
-    session = Session(load(minilm()))
-    session.run(tokens(1, 16))
+def new_lengths(name: str, feeds_of_length: Callable[[int], Feeds]) -> None:
+    session = Session(load(MODELS[name].path()))
+    session.run(MODELS[name].feeds)
     jit = importlib.import_module("opsreg.kernels.cpu.jit")
     compiled, planning = len(jit._kernels), []
-    for length in range(2, 130, 3):
-        feeds, times = tokens(1, length), []
+    for length in range(2, 100, 3):
+        feeds, times = feeds_of_length(length), []
         for _ in range(2):
             start = time.perf_counter()
             session.run(feeds)
             times.append(time.perf_counter() - start)
         planning.append(times[0] - times[1])
     print(
-        f"MiniLM at a new length: {statistics.median(planning) * 1e3:.1f} ms more than a repeat "
+        f"{name} at a new length: {statistics.median(planning) * 1e3:.1f} ms more than a repeat "
         f"(median), {len(jit._kernels) - compiled} kernels compiled for {len(planning)} lengths"
     )
 
@@ -125,7 +126,8 @@ def memory_over_time() -> None:
 
 
 if __name__ == "__main__":
-    new_lengths()
+    new_lengths("MiniLM 1x16", partial(tokens, 1))
+    new_lengths("Piper", phonemes)
     chain(1)
     chain(2)
     node_overhead()

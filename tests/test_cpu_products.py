@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import opsreg
+from opsreg.graph import Builder
 
 
 def normal(*shape, seed=0):
@@ -32,6 +33,11 @@ def test_matmul_across_tiles_panels_and_blocks(registry):
         x, y = normal(rows, depth), normal(depth, columns, seed=1)
         z = opsreg.execute("matmul", x, y, kernel="cpu", registry=registry)
         assert_near(z, x.astype(float) @ y, depth)
+        by_columns = opsreg.execute("matmul", x, y.copy("F"), kernel="cpu", registry=registry)
+        assert_near(by_columns, x.astype(float) @ y, depth)
+        g = Builder(registry=registry)
+        in_panels = opsreg.Session(g.build(z=g.input("x", (None, depth)) @ y)).run({"x": x})["z"]
+        assert_near(in_panels, x.astype(float) @ y, depth)
 
 
 @pytest.mark.parametrize(
@@ -65,7 +71,7 @@ def test_matmul_has_the_same_bits_on_any_number_of_threads(monkeypatch):
     x, y, results = normal(300, 300), normal(300, 300, seed=1), []
     for count in (1, 3):
         monkeypatch.setattr("opsreg.core.threads.count", count)
-        results.append(opsreg.execute("matmul", x, y))
+        results.append(opsreg.execute("matmul", x, y, kernel="cpu"))
     np.testing.assert_array_equal(*results)
 
 

@@ -107,6 +107,14 @@ class Value:
         order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
         return Value(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, order))
 
+    def interleaved(self, other: "Value") -> list["Value"]:
+        """Lanes from this vector and the other in turn: those of the low halves, then the high."""
+        count = self.lanes or 0
+        order = [lane + side for lane in range(count) for side in (0, count)]
+        halves = (ir.Constant(ir.VectorType(I32, count), order[i : i + count]) for i in (0, count))
+        shuffle = self.code.builder.shuffle_vector
+        return [Value(self.code, shuffle(self.ir, other.ir, half)) for half in halves]
+
     def lane(self, index: int) -> "Value":
         return Value(self.code, self.code.builder.extract_element(self.ir, I32(index)))
 

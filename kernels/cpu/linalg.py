@@ -1,4 +1,7 @@
-"""The float32 matrix product, on opsreg's own threads, which then never compete with a BLAS."""
+"""The float32 matrix product, on opsreg's own threads, which then never compete with a BLAS.
+
+That, weights kept in panels and epilogues pay in a graph. For one call alone the BLAS is quicker.
+"""
 
 import math
 from collections.abc import Sequence
@@ -65,7 +68,8 @@ class _Matmul:
         c = Strided.dense(self.product_shape, ITEM)
         if panels is not None:
             return product_job(a, b, c, Source.PANELS, self.epilogue), NO_TABLE
-        source = Source.ROWS if b.strides[-1] == ITEM else Source.STRIDED
+        down, across = (stride == ITEM for stride in b.strides[-2:])
+        source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
         table = np.arange(b.shape[-2], dtype=np.int64) * b.strides[-2]
         return product_job(a, b, c, source, self.epilogue), table
 
@@ -94,4 +98,4 @@ def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
     return matmul.run if matmul.epilogue else None
 
 
-builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind, bind_fused=_bind_fused))
+builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind, bind_fused=_bind_fused, for_graphs=True))

@@ -19,7 +19,6 @@ from .tiles import (
     BLOCK_COLUMNS,
     BLOCK_DEPTH,
     ITEM,
-    TILE_ROWS,
     Sizes,
     Source,
     Tail,
@@ -27,6 +26,8 @@ from .tiles import (
     emit_product,
 )
 
+TILE_ROWS = 6
+"""With two registers across, a tile's sums take 12 of AVX2's 16."""
 BLOCK_ROWS = 132
 """With BLOCK_DEPTH, as much of A as stays in a second-level cache."""
 FEW_ROWS = 2
@@ -136,7 +137,8 @@ def product_job(
     if rows <= FEW_ROWS and source is Source.ROWS and len(a.shape) <= 3:
         address = kernel_address(emit_few_rows, tail)
     else:
-        address = kernel_address(emit_product, source, _panel_width(), tail)
+        height = TILE_ROWS if rows > 1 or source is not Source.PANELS else 1
+        address = kernel_address(emit_product, source, height, _panel_width(), tail)
     units = math.prod(batch) * -(-rows // block_rows) * -(-columns // BLOCK_COLUMNS)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     return Job(address, units, chunk_units(units, work), parameters, work)

@@ -18,11 +18,11 @@ from .blocks import CACHE_LINE_BYTES, Block, Memory, blocks
 from .code import F32, F64, POINTER, Code, Value, Variable
 from .rows import Access, Step, emit_row, row_pointers
 
-TILE_ROWS = 6
 BLOCK_COLUMNS = 64
 BLOCK_DEPTH = 256
 """A panel this deep fills half of a first-level cache."""
 DEPTH_UNROLL = 4
+SQUARE = 8
 ITEM = FLOAT32.itemsize
 
 
@@ -35,6 +35,8 @@ class Source(enum.Enum):
     """In dense rows, whose offsets a table gives."""
     STRIDED = enum.auto()
     """The same with a stride within the rows."""
+    COLUMNS = enum.auto()
+    """Strided rows that make dense columns, as in a transposed matrix."""
 
 
 class Sizes(NamedTuple):
@@ -104,8 +106,8 @@ def _sizes(code: Code) -> Sizes:
     return Sizes(*(code.arguments[1].word(i) for i in range(len(Sizes._fields))))
 
 
-def emit_product(code: Code, source: Source, width: int, tail: Tail | None) -> None:
-    """`width` is a panel's, in elements."""
+def emit_product(code: Code, source: Source, height: int, width: int, tail: Tail | None) -> None:
+    """`height` and `width` are a tile's, in elements."""
     sizes = _sizes(code)
     scratch = code.stack(ir.ArrayType(F32, BLOCK_DEPTH * BLOCK_COLUMNS), align=CACHE_LINE_BYTES)
     for unit in _units(code, sizes, tail, source):
@@ -115,11 +117,11 @@ def emit_product(code: Code, source: Source, width: int, tail: Tail | None) -> N
                 panels = unit.b.offset(done * (BLOCK_COLUMNS * ITEM))
             else:
                 panels = scratch
-                _pack(unit, sizes, source, panels, width, done, depth)
+                _Packer(unit, sizes, source, panels, width, done).pack(depth)
             for column in code.range(0, unit.columns, width):
                 panel = panels.offset(column * sizes.block_depth * ITEM)
-                for row in code.range(0, unit.rows, TILE_ROWS):
-                    tile = _Tile(unit, sizes, row, column, width)
+                for row in code.range(0, unit.rows, height):
+                    tile = _Tile(unit, sizes, row, column, height, width)
                     tile.prefetch(done, depth)
                     tile.add(tile.product(panel, done, depth, source is Source.PANELS), done)
         _apply(code, unit, tail)
@@ -144,25 +146,52 @@ def emit_few_rows(code: Code, tail: Tail | None) -> None:
         _apply(code, unit, tail)
 
 
-def _pack(
-    unit: _Unit, sizes: Sizes, source: Source, panels: Value, width: int, done: Value, depth: Value
-) -> None:
-    """Copy a block of B into panels, with zeros past the last column."""
-    code = depth.code
-    stride = sizes.b_column_stride if source is Source.STRIDED else None
+class _Packer(NamedTuple):
+    """Copies a block of B into panels, with zeros past the last column."""
 
-    def copy(k: Value, block: Block) -> None:
-        row = Memory(unit.b.offset(unit.table.word(done + k)), FLOAT32, stride)
-        panels.offset((block.index * sizes.block_depth + k * width) * ITEM).store(block.load(row))
+    unit: _Unit
+    sizes: Sizes
+    source: Source
+    panels: Value
+    width: int
+    done: Value
 
-    whole = unit.columns & -width
-    for k in code.range(0, depth):
-        for column in code.range(0, whole, width):
-            copy(k, Block(code, column, width, None))
-    with code.when(whole < unit.columns):
-        last = Block.up_to(whole, width, unit.columns)
-        for k in code.range(0, depth):
-            copy(k, last)
+    def pack(self, depth: Value) -> None:
+        code, whole = depth.code, self.unit.columns & -self.width
+        first = code.constant(0)
+        if self.source is Source.COLUMNS:
+            first = depth & -SQUARE
+            for column in code.range(0, whole, SQUARE):
+                for k in code.range(0, first, SQUARE):
+                    self._copy_square(k, column)
+        for k in code.range(first, depth):
+            for column in code.range(0, whole, self.width):
+                self._copy(k, Block(code, column, self.width, None))
+        with code.when(whole < self.unit.columns):
+            last = Block.up_to(whole, self.width, self.unit.columns)
+            for k in code.range(0, depth):
+                self._copy(k, last)
+
+    def _row(self, k: Value) -> Memory:
+        stride = None if self.source is Source.ROWS else self.sizes.b_column_stride
+        return Memory(self.unit.b.offset(self.unit.table.word(self.done + k)), FLOAT32, stride)
+
+    def _place(self, k: Value, column: Value) -> Value:
+        panel, within = column & -self.width, column & (self.width - 1)
+        return self.panels.offset((panel * self.sizes.block_depth + k * self.width + within) * ITEM)
+
+    def _copy(self, k: Value, block: Block) -> None:
+        self._place(k, block.index).store(block.load(self._row(k)))
+
+    def _copy_square(self, k: Value, column: Value) -> None:
+        """Reads down the columns, and transposes in registers by shuffling three times."""
+        kind, half = ir.VectorType(F32, SQUARE), SQUARE // 2
+        vectors = [self._row(k).moved(column + i).pointer.load(kind) for i in range(SQUARE)]
+        for _ in range(3):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [zipped for a, b in pairs for zipped in a.interleaved(b)]
+        for i, vector in enumerate(vectors):
+            self._place(k + i, column).store(vector)
 
 
 class _Tile(NamedTuple):
@@ -170,11 +199,12 @@ class _Tile(NamedTuple):
     sizes: Sizes
     row: Value
     column: Value
+    height: int
     width: int
 
     def _rows(self) -> list[Value]:
         """Rows past the last are computed as the last one again, and not stored."""
-        return [(self.row + i).at_most(self.unit.rows - 1) for i in range(TILE_ROWS)]
+        return [(self.row + i).at_most(self.unit.rows - 1) for i in range(self.height)]
 
     def prefetch(self, done: Value, depth: Value) -> None:
         """Ask for this tile of the outputs, and for a share of these rows' next block of A."""
@@ -203,10 +233,10 @@ class _Tile(NamedTuple):
             for row, total in zip(a, totals, strict=True):
                 total.value = code.math("fma", row.offset(k * ITEM).load(F32), b, total.value)
 
-        tiles = (self.unit.rows + (TILE_ROWS - 1)) // TILE_ROWS
+        tiles = (self.unit.rows + (self.height - 1)) // self.height
         pace = (tiles + (self.width * ITEM - 1)) // tiles
         following = panel.offset(self.sizes.block_depth * (self.width * ITEM))
-        ahead = following.offset(self.row // TILE_ROWS * depth * pace)
+        ahead = following.offset(self.row // self.height * depth * pace)
         whole = depth & -DEPTH_UNROLL
         for k in code.range(0, whole, DEPTH_UNROLL):
             for i in range(DEPTH_UNROLL):

@@ -90,6 +90,8 @@ def wide(dtype: DType) -> DType:
 def within(values: Array, low: int, high: int, name: str) -> Array:
     """Integers as int64, once they are known to be from `low` to `high`. CuPy checks no index."""
     signed = values.astype(INT64, copy=False)
+    if values.size == 1 and low <= values.item() <= high:  # as in shape arithmetic
+        return signed
     # An unsigned value that turned negative was too large.
     outside = (signed < (max(low, 0) if values.dtype.kind == "u" else low)) | (signed > high)
     if outside.any():

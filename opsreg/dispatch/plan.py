@@ -43,6 +43,7 @@ def make_plan(
     registry: Registry,
     forced: str | None = None,
     *,
+    in_graph: bool = False,
     may_grow: bool = False,
 ) -> Plan:
     """With `may_grow` a small call compiles too, so that a larger one need not wait later."""
@@ -52,7 +53,7 @@ def make_plan(
         forced is not None or device.kind != "cpu" or may_grow or not _is_small(call)
     )
     for kernel in kernels_of(op, device.kind, registry, tuned=tuned):
-        if forced not in (None, kernel.name):
+        if kernel.name != forced and (forced is not None or (kernel.for_graphs and not in_graph)):
             continue
         launch = kernel.bind(call, device)
         if launch is not None:

@@ -115,14 +115,14 @@ class WithEpilogue(OpDef):
 
     members: tuple[Member, Member]
 
-    def plan(self, call: Call, device: Device, registry: Registry, *, may_grow: bool) -> Plan:
+    def plan(self, call: Call, device: Device, registry: Registry, **options: bool) -> Plan:
         """One kernel where the op's own can take the formula in, and otherwise one each."""
         head, tail = _calls(self.members, call.inputs)
-        first = make_plan(head, device, registry, may_grow=may_grow)
+        first = make_plan(head, device, registry, None, **options)
         launch = None
         if first.kernel.bind_fused and tail.outputs == head.outputs:
             launch = first.kernel.bind_fused(head, tail, device)
-        launch = launch or _in_turn(first, make_plan(tail, device, registry, may_grow=may_grow))
+        launch = launch or _in_turn(first, make_plan(tail, device, registry, None, **options))
         return attrs.evolve(first, call=call, launch=launch, run=launch)
 
 

@@ -120,7 +120,7 @@ class Runtime:
         if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
             device = CPU
         planner = op.plan if isinstance(op, WithEpilogue) else make_plan
-        plan = planner(call, device, self.registry or GLOBAL, may_grow=may_grow)
+        plan = planner(call, device, self.registry or GLOBAL, in_graph=True, may_grow=may_grow)
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
         return Bound(plan.launch, device, call.outputs, is_static)
 

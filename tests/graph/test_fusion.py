@@ -1,5 +1,6 @@
 """The passes that fuse and rewrite nodes: each alone, and then all on random graphs."""
 
+import importlib
 import math
 
 import numpy as np
@@ -113,6 +114,18 @@ def test_weights_that_are_fed_are_read_anew_each_run(g, x):
     before = session.run({**FEEDS, "w": weights})["y"]
     weights *= 2
     np.testing.assert_array_equal(session.run({**FEEDS, "w": weights})["y"], 2 * before)
+
+
+def test_a_new_size_compiles_nothing(g):
+    x = g.input("x", ("N", "length", 16))
+    scores = g.softmax(g.gelu(x @ normal(16, 16)) @ g.transpose(x, perm=(0, 2, 1)) / 4)
+    session = Session(g.build(g.layer_norm(scores @ x + x, normal(16))))
+    session.run({"x": normal(2, 3, 16)})
+    compiled = importlib.import_module("opsreg.kernels.cpu.jit")._kernels
+    before = len(compiled)
+    for shape in [(2, 2, 16), (5, 7, 16), (3, 300, 16)]:
+        session.run({"x": normal(*shape)})
+    assert len(compiled) == before
 
 
 def spelt_out_layer_norm(g, x, epsilon=1e-5, second_axes=(-1,)):
