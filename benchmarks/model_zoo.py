@@ -36,6 +36,7 @@ def resnet50() -> str:
     path = platformdirs.user_cache_path("opsreg-benchmarks", ensure_exists=True) / "resnet50.onnx"
     if not path.exists():
         import onnx
+
         from tests.onnx.classifiers import classifier
 
         model = classifier("resnet50", np.random.default_rng(0))

@@ -109,6 +109,12 @@ def test_the_side_not_selected_cannot_spoil_a_gradient(kernel):
     assert_same(backward([1024, -np.inf], [1, 1], kernel=kernel), np.array([1 / 64, 0]))
 
 
+@on_both_kernels
+def test_the_root_of_a_square_is_flat_at_its_kink(kernel):
+    backward = declared(lambda x: f.sqrt(x * x))[1]
+    assert_same(backward([-2, 0, 4, np.nan], [1] * 4, kernel=kernel), np.array([-1, 0, 1, np.nan]))
+
+
 def test_a_given_derivative_is_used():
     backward = declared(lambda x: x > 0, derivative=lambda x: 1)[1]
     assert_same(backward([-1, 2], [3, 4]), np.array([3.0, 4.0]))

@@ -23,6 +23,8 @@ from .rows import Step
 from .tiles import ITEM, Source, Tail
 from .unfolding import Unfolding, can_unfold, places
 
+FEW_FILTERS = 2
+
 
 def _with_bias(epilogue: Epilogue | None, group: int, filters: int) -> Epilogue:
     """The epilogue that adds a bias first, and takes it as its first further operand."""
@@ -62,6 +64,7 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
         Strided.dense((batch, group, filters, columns), ITEM),
         Source.ROWS,
         _with_bias(epilogue, group, filters) if call.inputs[2] else epilogue,
+        few_rows=filters <= FEW_FILTERS,
     )
     shape = sizes_of(call.outputs[0])
 

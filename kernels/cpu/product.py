@@ -30,7 +30,6 @@ TILE_ROWS = 6
 """With two registers across, a tile's sums take 12 of AVX2's 16."""
 BLOCK_ROWS = 132
 """With BLOCK_DEPTH, as much of A as stays in a second-level cache."""
-FEW_ROWS = 2
 PRODUCTS_PER_ELEMENT = 8
 """Multiply-adds that take about as long as one element of a cheap formula."""
 NO_TABLE = np.zeros(0, np.int64)
@@ -102,12 +101,19 @@ def _regrouped(
 
 
 def product_job(
-    a: Array, b: Array, c: Array, source: Source, epilogue: Epilogue | None = None
+    a: Array,
+    b: Array,
+    c: Array,
+    source: Source,
+    epilogue: Epilogue | None = None,
+    *,
+    few_rows: bool = False,
 ) -> Job:
     """The job for arrays like these, each (*batch, rows, columns), where batches broadcast.
 
     Run it on A, B, the table of the offsets of B's rows, a C-ordered C, and the epilogue's operands
-    in C order. B's own row stride is not used.
+    in C order. B's own row stride is not used. `few_rows` takes another kernel for `Source.ROWS`,
+    so it is for products whose rows do not vary with the input: a new size must compile nothing.
     """
     *batch, rows, columns = c.shape
     depth, operands = a.shape[-1], epilogue.operands if epilogue else []
@@ -132,13 +138,10 @@ def product_job(
         *loop_words(loops),
     ]
     tail = epilogue.tail if epilogue else None
-    # Where both matrices vary along a batch, as in attention, the rows vary between calls too,
-    # and another kernel would mean another compilation.
-    if rows <= FEW_ROWS and source is Source.ROWS and len(a.shape) <= 3:
+    if few_rows:
         address = kernel_address(emit_few_rows, tail)
     else:
-        height = TILE_ROWS if rows > 1 or source is not Source.PANELS else 1
-        address = kernel_address(emit_product, source, height, _panel_width(), tail)
+        address = kernel_address(emit_product, source, TILE_ROWS, _panel_width(), tail)
     units = math.prod(batch) * -(-rows // block_rows) * -(-columns // BLOCK_COLUMNS)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     return Job(address, units, chunk_units(units, work), parameters, work)

@@ -120,11 +120,21 @@ def emit_product(code: Code, source: Source, height: int, width: int, tail: Tail
                 _Packer(unit, sizes, source, panels, width, done).pack(depth)
             for column in code.range(0, unit.columns, width):
                 panel = panels.offset(column * sizes.block_depth * ITEM)
-                for row in code.range(0, unit.rows, height):
-                    tile = _Tile(unit, sizes, row, column, height, width)
+                for row, tall in _tile_rows(unit.rows, height, source):
+                    tile = _Tile(unit, sizes, row, column, tall, width)
                     tile.prefetch(done, depth)
                     tile.add(tile.product(panel, done, depth, source is Source.PANELS), done)
         _apply(code, unit, tail)
+
+
+def _tile_rows(rows: Value, height: int, source: Source) -> Iterator[tuple[Value, int]]:
+    """Each tile's first row and height. A lone row times weights, as in a decoder, has its own."""
+    code, has_short_tile = rows.code, source is Source.PANELS
+    for row in code.range(0, rows - int(has_short_tile), height):
+        yield row, height
+    if has_short_tile:
+        with code.when((rows % height).equals(1)):
+            yield rows - 1, 1
 
 
 def emit_few_rows(code: Code, tail: Tail | None) -> None:

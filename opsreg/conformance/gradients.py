@@ -20,6 +20,8 @@ _STEP = 1e-6
 _DIRECTIONS = 2
 _MOST_ELEMENTS = 4096
 _LARGEST_VALUE = 64
+_SMALLEST_VALUE = 2.0**-60
+"""Apart from 0. Below this a square underflows in float32, and a step may underflow too."""
 
 
 class _Probe(NamedTuple):
@@ -61,14 +63,14 @@ class FiniteDifferences:
             eps = coarsest(*(x.dtype for x in self._case.floats.values())).eps
             tolerance = max(_STEP, eps ** (2 / 3)) * (abs(terms).sum() + probe.size)
             slope = float(terms.sum())
-            if not probe.low - tolerance <= slope <= probe.high + tolerance:
+            if math.isinf(slope) or not probe.low - tolerance <= slope <= probe.high + tolerance:
                 yield Finding("gradient", self._describe(probe, slope))
                 return
 
     def _describe(self, probe: _Probe, slope: float) -> str:
         name, direction = self._case.output_name(probe.output), probe.direction
         unit = direction.item() if direction.size == 1 else 1
-        low, high = sorted(f"{end / unit:.6g}" for end in (probe.low, probe.high))
+        low, high = (f"{end:.6g}" for end in sorted([probe.low / unit, probe.high / unit]))
         along = "" if direction.size == 1 else " along a random direction"
         expected = low if low == high else f"between {low} and {high}"
         return f"{name}{along}: finite differences give {expected}, got {slope / unit:.6g}"
@@ -122,9 +124,13 @@ class FiniteDifferences:
 
 def _suits_differences(case: Case) -> bool:
     return bool(case.floats) and all(
-        x.itemsize >= 4 and 0 < x.size <= _MOST_ELEMENTS and abs(x).max() <= _LARGEST_VALUE
+        x.itemsize >= 4 and 0 < x.size <= _MOST_ELEMENTS and _is_moderate(abs(x))
         for x in case.floats.values()
     )
+
+
+def _is_moderate(sizes: Array) -> bool:
+    return bool(((sizes == 0) | (sizes >= _SMALLEST_VALUE) & (sizes <= _LARGEST_VALUE)).all())
 
 
 def _may_tie(case: Case) -> bool:

@@ -51,6 +51,9 @@ def _chain(y: Expr, slopes: list[Expr]) -> Expr:
             return _plus(scaled(da, b), scaled(db, a))
         case "divide", (_, b), (da, db):
             return _plus(da, scaled(db, -y)) / b
+        case "sqrt", _, (da,) if da.kind != "constant":
+            # sqrt(x * x) has a kink at 0, where 0 times an infinite slope would be NaN.
+            return where((da == 0) & (y == 0), 0, scaled(da, 0.5 / y))
         case _:
             return scaled(slopes[0], _SLOPES[y.kind](y.args[0], y))
 

@@ -62,6 +62,12 @@ def test_a_wrong_derivative_is_found_from_the_forward_op(registry):
     assert failed_checks(report) == {"gradient"}
 
 
+def test_differences_leave_out_values_whose_squares_underflow(registry):
+    opsreg.elementwise(lambda x: opsreg.formula.sqrt(x * x), name="rooted", registry=registry)
+    report = check("rooted", dtypes=["float32", "float64"], registry=registry)
+    assert report.passed, str(report)
+
+
 @pytest.mark.parametrize("name", ["fast", "portable"])
 def test_a_registered_kernel_is_not_its_own_reference(registry, name):
     def doubled(x, axis):

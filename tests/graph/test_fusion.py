@@ -123,7 +123,7 @@ def test_a_new_size_compiles_nothing(g):
     session.run({"x": normal(2, 3, 16)})
     compiled = importlib.import_module("opsreg.kernels.cpu.jit")._kernels
     before = len(compiled)
-    for shape in [(2, 2, 16), (5, 7, 16), (3, 300, 16)]:
+    for shape in [(1, 1, 16), (2, 2, 16), (5, 7, 16), (3, 300, 16)]:
         session.run({"x": normal(*shape)})
     assert len(compiled) == before
 

@@ -38,7 +38,8 @@ class Cutter:
     def part(self, outputs: Sequence[str], available: Collection[str]) -> Graph:
         """What computes `outputs` from the nearest values in `available`."""
         graph = self._graph
-        inputs, constants, positions = {}, {}, set()
+        inputs: dict[str, None] = {}
+        constants, positions = {}, set()
         pending = list(reversed(outputs))
         while pending:
             name = pending.pop()
