@@ -177,3 +177,9 @@ def test_bad_attributes_are_named(attributes, message):
     inputs = line(1, 2, 3), line(1, 1)
     with pytest.raises(OpError, match=message):
         run(one_node("Conv", *inputs, **attributes), *inputs)
+
+
+def test_a_long_sum_with_few_results_is_blocked():
+    terms = 27_000
+    x, weights = np.full((1, terms, 12), 0.1, "f4"), np.ones((3, terms, 1), "f4")
+    assert_allclose(execute("conv", x, weights, kernel="portable"), terms * 0.1, rtol=1e-5)

@@ -20,6 +20,17 @@ from .windows import add_taps, blank_image, counts_of, fold, kernel_of, unfold
 # How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
 _CPU_PIECE = 1 << 21
 _GPU_PIECE = 1 << 27
+_LONGEST_SUM = 512
+
+
+def _product(xp: Any, a: Array, b: Array) -> Array:
+    """`a @ b` in blocks, since for small matrices a CPU's BLAS adds all the terms in one run."""
+    if xp is not np or a.dtype == FLOAT64:
+        return xp.matmul(a, b)
+    total = a[..., :_LONGEST_SUM] @ b[..., :_LONGEST_SUM, :]
+    for start in range(_LONGEST_SUM, a.shape[-1], _LONGEST_SUM):
+        total += a[..., start : start + _LONGEST_SUM] @ b[..., start : start + _LONGEST_SUM, :]
+    return total
 
 
 def _pieces(xp: Any, taps: Array) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
@@ -52,7 +63,7 @@ def correlate(xp: Any, x: Array, weights: Array, windows: Windows, group: int) -
     shape = (len(x), len(weights), *counts_of(windows))
     y = (xp.empty if taps.size else xp.zeros)(shape, x.dtype)
     for in_taps, in_y in _pieces(xp, taps):
-        part = xp.matmul(filters, _matrices(taps[in_taps], group, len(windows)))
+        part = _product(xp, filters, _matrices(taps[in_taps], group, len(windows)))
         if part.size == y.size:
             return part.reshape(shape)
         y[in_y] = part.reshape(y[in_y].shape)
@@ -63,7 +74,7 @@ def _spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> 
     x, taps = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
     filters = _filters(weights, group).swapaxes(1, 2)
     for in_taps, in_y in _pieces(xp, taps):
-        terms = xp.matmul(filters, _matrices(y[in_y], group, len(windows)))
+        terms = _product(xp, filters, _matrices(y[in_y], group, len(windows)))
         add_taps(taps[in_taps], terms.reshape(taps[in_taps].shape))
     return x
 
@@ -77,7 +88,7 @@ def _weight_gradient(xp: Any, x: Array, y: Array, windows: Windows, group: int) 
     total = xp.zeros((y.shape[1], x.shape[1] // group, *kernel_of(windows)), FLOAT64)
     for in_taps, in_y in _pieces(xp, taps):
         columns = batch_with_windows(taps[in_taps]).swapaxes(1, 2)
-        total += xp.matmul(batch_with_windows(y[in_y]), columns).reshape(total.shape)
+        total += _product(xp, batch_with_windows(y[in_y]), columns).reshape(total.shape)
     return total
 
 
