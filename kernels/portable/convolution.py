@@ -25,12 +25,11 @@ _LONGEST_SUM = 512
 
 def _product(xp: Any, a: Array, b: Array) -> Array:
     """`a @ b` in blocks, since for small matrices a CPU's BLAS adds all the terms in one run."""
-    if xp is not np or a.dtype == FLOAT64:
+    depth = a.shape[-1]
+    if xp is not np or a.dtype == FLOAT64 or depth <= _LONGEST_SUM:
         return xp.matmul(a, b)
-    total = a[..., :_LONGEST_SUM] @ b[..., :_LONGEST_SUM, :]
-    for start in range(_LONGEST_SUM, a.shape[-1], _LONGEST_SUM):
-        total += a[..., start : start + _LONGEST_SUM] @ b[..., start : start + _LONGEST_SUM, :]
-    return total
+    blocks = [slice(start, start + _LONGEST_SUM) for start in range(0, depth, _LONGEST_SUM)]
+    return sum(a[..., block] @ b[..., block, :] for block in blocks)
 
 
 def _pieces(xp: Any, taps: Array) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
