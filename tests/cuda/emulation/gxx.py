@@ -8,7 +8,8 @@ from pathlib import Path
 import platformdirs
 
 FOLDER = platformdirs.user_cache_path("opsreg-emulation")
-COMMAND = ["g++", "-std=c++17", "-O0", "-w", "-fPIC", "-pipe", "-fno-gnu-unique"]
+# -O0 builds more slowly, since it keeps the hundreds of unused functions in NVIDIA's headers.
+COMMAND = ["g++", "-std=c++17", "-Og", "-w", "-fPIC", "-pipe", "-fno-gnu-unique"]
 
 
 def _built(path, arguments, source):
