@@ -14,7 +14,7 @@ from opsreg.cli.terminal import json_option
 from opsreg.cli.values import read_input, read_literal, save_arrays, with_dtype
 from opsreg.core.dtypes import Array, DType, as_dtype
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.dispatch.binding import bind
 
 RESULT_VERSION = 1
@@ -55,7 +55,7 @@ def command(
     if dtype is not None:
         inputs = _inline_inputs_as(as_dtype(dtype), op, inputs)
     result = opsreg.execute(op, *inputs, kernel=kernel, **attributes)
-    arrays = result if isinstance(result, tuple) else (result,)
+    arrays = as_tuple(result)
     if paths:
         save_arrays(paths, arrays)
     places: Sequence[Path | None] = paths or [None] * len(arrays)

@@ -9,16 +9,12 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import Input, OpDef
+from opsreg.core.opdef import Input, OpDef, as_tuple
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.api import infer
 
 LAYOUTS = ("C", "fortran", "stepped", "reversed", "permuted", "broadcast")
 COARSE_STEP, COARSE_LIMIT = 0.5, 4
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -137,6 +133,11 @@ def _without_repeats(array: Array) -> Array:
 
 def download(array: Array) -> Array:
     return array if isinstance(array, np.ndarray) else array.get()
+
+
+def same_values(a: Array, b: Array) -> Array:
+    """Where the elements are equal, or both NaN."""
+    return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
 def identical(a: Array, b: Array) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from opsreg.conformance.case import same_values
 from opsreg.conformance.expectation import Expectation
 from opsreg.conformance.precision import precision_of, rounded
 from opsreg.core.dtypes import FLOATS, Array
@@ -51,16 +52,12 @@ def compare(
         yield from _compare_exactly(name, actual, expected, is_own)
 
 
-def _same(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
-
-
 def _compare_exactly(
     name: str, actual: Array, expected: Expectation, is_own: bool
 ) -> Iterator[Finding]:
-    right = _same(actual, expected.also)
+    right = same_values(actual, expected.also)
     if not right.all() and expected.value.dtype == actual.dtype:
-        right = right | _same(actual, expected.value)
+        right = right | same_values(actual, expected.value)
         if actual.dtype.kind in "iub":
             bounds = expected.bounds(is_own)
             right = right | ((bounds.low <= actual) & (actual <= bounds.high))
@@ -82,7 +79,7 @@ def _compare_floats(
     measured = is_finite & (
         abs(nearest) >= 1024 * precision.tiny if precision.tiny < 1e-9 else True
     )
-    wrong = ~(_same(got, nearest) | (is_finite & (distance <= ulp)))
+    wrong = ~(same_values(got, nearest) | (is_finite & (distance <= ulp)))
     if wrong.any():
         bounds = expected.bounds(is_own)
 

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.conformance.case import Case, as_tuple
+from opsreg.conformance.case import Case
 from opsreg.conformance.expectation import Bounds, Expectation, working_precision
 from opsreg.conformance.formula_reference import FormulaReference
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry
 from opsreg.core.spec import sizes_of
 from opsreg.dispatch.execution import execute

@@ -3,22 +3,22 @@
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import attrs
 import numpy as np
 
-from opsreg.conformance.case import Case, as_tuple
-from opsreg.core.dtypes import REALS, Array, as_dtypes
+from opsreg.conformance.case import Case
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Device, require_cupy
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry
 from opsreg.dispatch.arrays import view_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
-
-_CUDA_DTYPES = REALS + as_dtypes(["bool", "complex64", "complex128"])
+from opsreg.graph.placement import fits_device
 
 
 @attrs.frozen(eq=False)
@@ -31,7 +31,7 @@ class Subject:
     is_own: bool = False
     """Whether it is one of opsreg's kernels, which promise more than is asked of others."""
 
-    @property
+    @cached_property
     def takes_out(self) -> bool:
         if self.function is None:
             return True
@@ -47,7 +47,7 @@ class Subject:
         if self.device.kind == "cpu":
             return True
         data = [x for part, x in zip(case.slots, case.inputs, strict=True) if not part.host]
-        return all(x is None or x.dtype in _CUDA_DTYPES for x in (*data, *case.outputs))
+        return all(x is None or fits_device(x.dtype) for x in (*data, *case.outputs))
 
     def run(self, case: Case, inputs: Sequence[Array], outs: Sequence[Array] = ()) -> list[Any]:
         """The results, as arrays wherever they can be viewed as such."""

@@ -8,7 +8,7 @@ import attrs
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.formula import Formula
-from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule
+from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, as_tuple
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 
@@ -51,19 +51,15 @@ def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Formula | None
     )
 
 
-def _as_tuple(specs: Any) -> tuple[Any, ...]:
-    return tuple(specs) if isinstance(specs, tuple | list) else (specs,)
-
-
 def _forward_outputs(forward: OpDef, arguments: dict[str, Any]) -> tuple[TensorSpec, ...]:
-    outputs = _as_tuple(forward.infer(arguments))
+    outputs = as_tuple(forward.infer(arguments))
     return outputs if forward.outputs[0].variadic else outputs[:1]
 
 
 def _g_matches_output(forward: OpDef) -> Constraint:
     def check(g: Any, **arguments: Any) -> None:
         expected = [spec.shape for spec in _forward_outputs(forward, arguments)]
-        actual = [spec.shape for spec in _as_tuple(g)]
+        actual = [spec.shape for spec in as_tuple(g)]
         if len(expected) != len(actual) or any(map(shapes_differ, expected, actual)):
             raise Mismatch(
                 "g",
@@ -77,8 +73,8 @@ def _g_matches_output(forward: OpDef) -> Constraint:
 def _gradient_specs(forward: OpDef, wanted: Sequence[Input]) -> Rule:
     def infer(g: Any, **arguments: Any) -> list[TensorSpec]:
         """A gradient is like its input. That of an integer input has the output's float dtype."""
-        specs = [spec for part in wanted for spec in _as_tuple(arguments[part.name]) if spec]
-        candidates = (*_forward_outputs(forward, arguments), *_as_tuple(g))
+        specs = [spec for part in wanted for spec in as_tuple(arguments[part.name]) if spec]
+        candidates = (*_forward_outputs(forward, arguments), *as_tuple(g))
         fallback = next(spec.dtype for spec in candidates if spec.dtype in FLOATS)
         return [
             TensorSpec(spec.shape, spec.dtype if spec.dtype in FLOATS else fallback)

@@ -35,6 +35,11 @@ class Input:
     host: bool = attrs.field(default=False, kw_only=True)
 
 
+def as_tuple(given: Any) -> tuple[Any, ...]:
+    """One array or spec, or several, as a tuple."""
+    return tuple(given) if isinstance(given, tuple | list) else (given,)
+
+
 def as_names(names: Iterable[str]) -> tuple[str, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 

@@ -16,7 +16,7 @@ import numpy as np
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Call, Device, Kernel
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, lookup, registered_kernels
 from opsreg.dispatch.arrays import as_arrays, dask_spec, is_dask, spec_of
 from opsreg.dispatch.binding import bind
@@ -162,7 +162,7 @@ class _Task:
         ]
         op, registry = self.shipped.op, self.shipped.registry
         results = execute(op, *inputs, kernel=self.kernel, registry=registry, **self.attributes)
-        results = results if isinstance(results, tuple) else (results,)
+        results = as_tuple(results)
         return tuple(
             result.reshape(place.spread_block(block)).astype(dtype, copy=False)
             for result, place, dtype in zip(results, self.layout.outputs, self.dtypes, strict=True)

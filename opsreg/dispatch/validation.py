@@ -7,7 +7,7 @@ import numpy as np
 
 from opsreg.core.errors import Mismatch, OpError, Undecided
 from opsreg.core.kernel import Call
-from opsreg.core.opdef import Constraint, OpDef, Rule
+from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
 from opsreg.core.spec import TensorSpec
 
 
@@ -52,7 +52,7 @@ def _refusal(constraint: Constraint, arguments: Mapping[str, Any]) -> Mismatch:
 
 def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
     inferred = _apply(op, "shape_rule", op.infer, arguments)
-    outputs = tuple(inferred) if isinstance(inferred, tuple | list) else (inferred,)
+    outputs = as_tuple(inferred)
     fewest, most = op.output_count
     in_range = fewest <= len(outputs) <= (most or len(outputs))
     if not in_range or not all(isinstance(spec, TensorSpec) for spec in outputs):

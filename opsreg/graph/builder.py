@@ -8,7 +8,7 @@ import numpy as np
 
 from opsreg.core.dtypes import EVERY_DTYPE, Array, as_dtype
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.opdef import Input, OpDef, as_names
+from opsreg.core.opdef import Input, OpDef, as_names, as_tuple
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.dispatch.arrays import as_array
@@ -62,7 +62,7 @@ class Builder:
             result = draft.op(op, *inputs, **attributes)
             if not names:
                 return result
-            values = result if isinstance(result, tuple) else (result,)
+            values = as_tuple(result)
             if len(names) != len(values):
                 raise Mismatch("name", f"{len(values)} names, one for each output", len(names))
             draft.name(values, names, mark)

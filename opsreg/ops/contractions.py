@@ -7,8 +7,9 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import REALS, promote
+from opsreg.core.dtypes import REALS
 from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import INDICES, common_dtype
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import (
     broadcast_shapes,
@@ -86,7 +87,7 @@ def sizes_agree(xs: tuple[TensorSpec, ...], equation: str) -> None:
 
 
 def _contracted(xs: tuple[TensorSpec, ...], equation: str) -> TensorSpec:
-    return TensorSpec(_output_shape(xs, equation), promote(*(x.dtype for x in xs)))
+    return TensorSpec(_output_shape(xs, equation), common_dtype(*xs))
 
 
 family.declare(
@@ -136,7 +137,7 @@ def _grouped(
     transpose_weights: bool,
 ) -> TensorSpec:
     shape = (x.shape[0], groups.shape[1], _inner_and_outer(weights, transpose_weights)[1])
-    return TensorSpec(shape, promote(*(spec.dtype for spec in (x, weights, bias) if spec)))
+    return TensorSpec(shape, common_dtype(x, weights, bias))
 
 
 _GROUPS = np.array([[0, 2], [2, 2], [1, 0]])
@@ -144,7 +145,7 @@ _GROUPS = np.array([[0, 2], [2, 2], [1, 0]])
 family.declare(
     "grouped_matmul",
     "y[m, s] = x[m] @ weights[groups[m, s]] + bias[groups[m, s]], as in a mixture of experts.",
-    inputs=["x", "weights", Input("groups", ["int32", "int64"]), Input("bias", optional=True)],
+    inputs=["x", "weights", Input("groups", INDICES), Input("bias", optional=True)],
     attributes=[Attribute("transpose_weights", "bool", False, "Swap the last two axes.")],
     constraints=[rank_is("x", 2), rank_is("weights", 3), rank_is("groups", 2), sizes_match],
     infer=_grouped,

@@ -2,8 +2,8 @@
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
-from opsreg.core.dtypes import promote
 from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import common_dtype
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import normal_axes, require_broadcast_to
 from opsreg.core.spec import TensorSpec
@@ -38,7 +38,7 @@ def gain_and_bias_fit(
 
 
 def promoted(x: TensorSpec, gain: TensorSpec, bias: TensorSpec | None) -> TensorSpec:
-    return TensorSpec(x.shape, promote(*(spec.dtype for spec in (x, gain, bias) if spec)))
+    return TensorSpec(x.shape, common_dtype(x, gain, bias))
 
 
 family.declare(

@@ -8,6 +8,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.declaration import Family
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
 from opsreg.core.errors import Mismatch
+from opsreg.core.expectations import INDICES
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import rank_at_least, shapes_differ
 from opsreg.core.spec import TensorSpec
@@ -184,7 +185,7 @@ family.declare(
     """,
     inputs=[
         "x",
-        Input("indices", ["int32", "int64"], "Indices into the flattened output."),
+        Input("indices", INDICES, "Indices into the flattened output."),
         Input("shape", INTEGERS, "The shape that was pooled.", optional=True, host=True),
     ],
     attributes=[_KERNEL_SHAPE, STRIDES, PADS],

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsreg.conformance.case import same_values
 from opsreg.conformance.divergence.parts import tensors
 from opsreg.conformance.divergence.referee import NUDGE, Referee
 from opsreg.conformance.precision import precision_of
@@ -41,12 +42,8 @@ def _form(value: Any) -> str:
     return "an empty optional" if value is None else describe(spec_of_array(value))
 
 
-def _same(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
-
-
 def _judged(name: str, a: Array, b: Array, position: int, referee: Referee) -> Verdict | None:
-    wrong = ~_same(a, b)
+    wrong = ~same_values(a, b)
     if not wrong.any():
         return None
     if a.dtype.kind in "Oc":
@@ -73,7 +70,7 @@ def _at(results: Sequence[Array] | None, position: int, like: Array) -> Array | 
 def _distance(a: Array, b: Array) -> Array:
     """Infinite where only one is NaN."""
     a, b = a.astype(FLOAT64), b.astype(FLOAT64)
-    return np.where(_same(a, b), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
+    return np.where(same_values(a, b), 0, np.nan_to_num(abs(a - b), nan=np.inf, posinf=np.inf))
 
 
 def _sizes(x: Array) -> Array:
