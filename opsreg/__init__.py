@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from opsreg import catalogue as _catalogue  # noqa: F401  (importing it declares the built-in ops)
 from opsreg import formula
-from opsreg import ops as _ops  # noqa: F401  (importing it declares the built-in ops)
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.opdef import Input, OpDef, Output, Sample

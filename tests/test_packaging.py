@@ -76,7 +76,7 @@ def test_imports_point_one_way():
     ("module", "source"),
     [
         ("opsreg.core.spec", "def f():\n  from opsreg.dispatch import api"),
-        ("opsreg.ops.softmax", "import opsreg"),
+        ("opsreg.catalogue.nn.softmax", "import opsreg"),
         ("opsreg.graph.session", "from .. import onnx"),
         ("opsreg.dispatch.plan", "import opsreg.kernels.cpu"),
         ("opsreg.kernels.cpu.softmax", "from opsreg import execute"),
@@ -103,7 +103,7 @@ opsreg.nn.PReLU().forward(x)
 print(*sys.modules)
 """
     loaded = set(run(sys.executable, "-c", script).split())
-    assert "opsreg.kernels.portable.softmax" in loaded
+    assert "opsreg.kernels.portable.nn.softmax" in loaded
     assert not loaded & HEAVY
 
 

@@ -18,8 +18,8 @@ from functools import cache
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, DType
-from opsreg.core.expr import Expr, Operand, apply, as_number, evaluate
-from opsreg.core.functions import clip, maximum, minimum, where
+from opsreg.formula.expr import Expr, Operand, apply, as_number, evaluate
+from opsreg.formula.functions import clip, maximum, minimum, where
 
 from .bounds import Bounds, bounds_of
 

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from opsreg.core.expr import Expr, evaluate
+from opsreg.formula.expr import Expr, evaluate
 
 
 class Bounds(NamedTuple):

@@ -8,11 +8,11 @@ import attrs
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, Array, DType, compute_dtype
-from opsreg.core.expr import Expr
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.kernel import Call
 from opsreg.core.rules import broadcast_shapes
 from opsreg.core.spec import sizes_of
+from opsreg.formula.expr import Expr
 
 
 @attrs.frozen

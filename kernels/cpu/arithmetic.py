@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, DType
-from opsreg.core.expr import Expr, evaluate, input_at
+from opsreg.formula.expr import Expr, evaluate, input_at
 
 from ..common.approximations import lower
 from .blocks import stored_as

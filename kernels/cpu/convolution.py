@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsreg.catalogue.nn.windows import Sliding
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.expr import Expr, input_at, rewrite
 from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 from opsreg.core.weights import prepared
-from opsreg.core.windows import Sliding
+from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Strided
 from ..common.lines import c_ordered, delivered
-from ..portable.windows import fold
+from ..portable.nn.windows import fold
 from .product import Epilogue, is_tuned, product_job
 from .rows import Step
 from .tiles import ITEM, Source, Tail

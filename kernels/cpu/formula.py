@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opsreg.core.dtypes import Array, DType
-from opsreg.core.expr import Expr
 from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
+from opsreg.formula.expr import Expr
 
 from ..common.elementwise import Elementwise, Operand
 from ..common.layout import Layouts, loops_over

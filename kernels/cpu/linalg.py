@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.expr import attribute_at, input_at
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 from opsreg.core.weights import prepared
+from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts, Strided

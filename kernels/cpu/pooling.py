@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsreg.catalogue.nn.windows import Sliding
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
-from opsreg.core.windows import Sliding
 
 from ..common.lines import c_ordered, delivered
-from ..portable.pooling import divisors
+from ..portable.nn.pooling import divisors
 from .blocks import Memory, blocks
 from .code import POINTER, Code, Variable
 from .jit import kernel_address

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from opsreg.core.dtypes import DType
-from opsreg.core.expr import Expr
+from opsreg.formula.expr import Expr
 
 from ..common.layout import Loop
 from .arithmetic import computed

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from opsreg.core import functions
 from opsreg.core.dtypes import Array, compute_dtype
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
+from opsreg.formula import functions
 
 from ..common.lines import Lines, c_ordered, delivered
 from .arithmetic import applied

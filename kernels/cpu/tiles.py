@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32
-from opsreg.core.expr import Expr
+from opsreg.formula.expr import Expr
 
 from .blocks import CACHE_LINE_BYTES, Block, Memory, blocks
 from .code import F32, F64, POINTER, Code, Value, Variable

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.windows import WindowAxis, Windows
 
 from .blocks import Block, Memory, lane_numbers, narrow_lanes
 from .code import F32, F64, I32, POINTER, Code, Value

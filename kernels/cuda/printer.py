@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, DType
-from opsreg.core.expr import Expr, apply, evaluate
-from opsreg.core.functions import where
+from opsreg.formula.expr import Expr, apply, evaluate
+from opsreg.formula.functions import where
 
 from ..common.approximations import Approximations
 from ..common.bounds import Bounds

@@ -9,10 +9,10 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, promote
 from opsreg.core.errors import Mismatch
-from opsreg.core.expr import Expr, evaluate, rewrite, walk
 from opsreg.core.function_kernel import QUIET, fill
-from opsreg.core.functions import exp, where
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
+from opsreg.formula.expr import Expr, evaluate, rewrite, walk
+from opsreg.formula.functions import exp, where
 
 from ..common.elementwise import Elementwise, Operand
 from .support import sum_to_shape

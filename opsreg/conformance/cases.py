@@ -176,4 +176,4 @@ def _kinks_of(op: OpDef, items: tuple[tuple[str, Any], ...]) -> list[float]:
     assert op.formula is not None
     attributes = dict(items)
     scalars = [attributes[name] for name in op.formula.scalars]
-    return kinks(op.formula.trace(attributes), op.formula.arity, scalars)
+    return kinks(op.formula.trace(attributes), len(op.inputs), scalars)

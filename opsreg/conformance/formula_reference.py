@@ -9,9 +9,9 @@ from opsreg.conformance.case import Case
 from opsreg.conformance.expectation import Bounds, Expectation, working_precision
 from opsreg.conformance.intervals import Interval, IntervalEvaluator, Leaves, exact_values
 from opsreg.core.dtypes import FLOAT64, Array
-from opsreg.core.expr import Expr, walk
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr, walk
 
 _TAIL_ERROR = 16
 """In eps, times the size of the operands."""

@@ -14,7 +14,7 @@ import scipy.special
 
 from opsreg.conformance.precision import Precision
 from opsreg.core.dtypes import Array
-from opsreg.core.expr import COMPARISONS, LOGIC, Expr, evaluate, walk
+from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, evaluate, walk
 
 # How far a step may stray, in units of eps. The allowance on inputs is what lets another
 # arrangement of the arithmetic pass wherever the function itself is ill-conditioned.

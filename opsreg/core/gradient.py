@@ -7,8 +7,7 @@ import attrs
 
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.formula import Formula
-from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, as_tuple
+from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, Traceable, as_tuple
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 
@@ -22,7 +21,7 @@ def differentiable_inputs(op: OpDef) -> list[Input]:
     ]
 
 
-def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Formula | None) -> OpDef:
+def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Traceable | None) -> OpDef:
     """It takes the forward inputs and then `g`, the upstream gradient of the first output."""
     g = Input("g", FLOATS, "The upstream gradient.", variadic=forward.outputs[0].variadic)
     wanted = differentiable_inputs(forward)

@@ -4,14 +4,13 @@ import inspect
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import attrs
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError, suggestion
-from opsreg.core.formula import Formula
 
 T = TypeVar("T")
 
@@ -108,6 +107,17 @@ class Sample:
         self.__attrs_init__(inputs, MappingProxyType(attributes), violates)
 
 
+class Traceable(Protocol):
+    """What an op needs of its formula, which `opsreg.formula.tracing` supplies."""
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        """The attributes that stay arguments of a compiled kernel."""
+
+    def trace(self, attributes: Mapping[str, Any]) -> tuple[Any, ...]:
+        """An expression for each output."""
+
+
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class OpDef:
     """All that is declared about an op. `declare` and `elementwise` make one."""
@@ -126,7 +136,7 @@ class OpDef:
     gradient: str | None = None
     """The name of the op that computes this one's gradient."""
     gradient_of: str | None = None
-    formula: Formula | None = None
+    formula: Traceable | None = None
     align: Rule | None = None
     """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
     reads_out: str | None = None

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from opsreg.core.declaration import Family
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import PORTABLE, Call
 from opsreg.core.opdef import OpDef, Rule
 from opsreg.core.registry import GLOBAL, Registry, add_kernel, all_ops, lookup
+from opsreg.declaring.family import Family
 from opsreg.dispatch.arrays import as_specs
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import kernels_of

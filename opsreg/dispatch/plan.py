@@ -9,6 +9,7 @@ from types import ModuleType
 
 import attrs
 
+from opsreg.catalogue import AREA_OF
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
@@ -111,7 +112,8 @@ def _own_kernels(op: OpDef, backends: Sequence[str]) -> Iterator[Kernel]:
 
 @cache
 def _import_kernels(backend: str, family: str) -> ModuleType | None:
-    name = f"opsreg.kernels.{backend}.{family}"
+    in_area = backend == PORTABLE and family in AREA_OF
+    name = f"opsreg.kernels.{backend}.{f'{AREA_OF[family]}.' if in_area else ''}{family}"
     return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 

@@ -8,14 +8,14 @@ import attrs
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, Array
-from opsreg.core.expr import Expr, rewrite
-from opsreg.core.formula import Formula
 from opsreg.core.kernel import Call, Device, Runner
 from opsreg.core.opdef import Input, OpDef, Output, Rule
 from opsreg.core.registry import Registry
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.dispatch.plan import Plan, make_plan
 from opsreg.dispatch.validation import resolve
+from opsreg.formula.expr import Expr, rewrite
+from opsreg.formula.tracing import Formula
 
 FAMILY = "fused"
 CACHED_OPS = 1024

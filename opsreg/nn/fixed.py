@@ -5,16 +5,16 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.declaration import Family
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.expr import Expr, Operand
-from opsreg.core.functions import maximum, where
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, Registry, lookup
 from opsreg.core.spec import Dim, Shape, TensorSpec
+from opsreg.declaring.family import Family
 from opsreg.dispatch.api import infer
 from opsreg.dispatch.execution import execute
+from opsreg.formula.expr import Expr, Operand
+from opsreg.formula.functions import maximum, where
 from opsreg.nn.layer import Layer
 
 # These ops are right only for alpha > 0, so they stay out of the public catalogue.

@@ -6,11 +6,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from opsreg.catalogue.elementwise.arithmetic import LARGEST_NUMERATOR
 from opsreg.core.dtypes import FLOATS, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import differ
 from opsreg.onnx.converters import OnnxNode, Value, converts
-from opsreg.ops.arithmetic import LARGEST_NUMERATOR
 
 _BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from opsreg.core.expectations import expect_shape
+from opsreg.catalogue.checks import expect_shape
 from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, converts, maps
 

@@ -9,8 +9,8 @@ from opsreg import Mismatch, OpError, Sample
 from opsreg.conformance import check, replay
 from opsreg.conformance.case import LAYOUTS, place
 from opsreg.conformance.intervals import Leaves, exact_values, kinks
-from opsreg.core.expr import apply, input_at
 from opsreg.formula import where
+from opsreg.formula.expr import apply, input_at
 from tests.conformance import sound
 
 

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import opsreg
 from opsreg.cli import main
 from opsreg.conformance import diff
-from opsreg.core.expr import input_at
+from opsreg.formula.expr import input_at
 from opsreg.graph.passes import PASSES
 from tests.onnx.support import parse
 

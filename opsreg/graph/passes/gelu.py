@@ -2,11 +2,11 @@
 
 import math
 
-from opsreg.core.declaration import Family
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.expr import Expr
-from opsreg.core.functions import normal_cdf
 from opsreg.core.registry import Registry
+from opsreg.declaring.family import Family
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import normal_cdf
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar
 from opsreg.graph.runtime import Runtime

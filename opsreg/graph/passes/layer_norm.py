@@ -3,8 +3,8 @@
 import attrs
 import numpy as np
 
+from opsreg.catalogue.host_inputs import reduced_axes
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.geometry import reduced_axes
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.binding import bind_attributes

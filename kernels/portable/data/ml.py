@@ -1,0 +1,111 @@
+"""Thresholds, label tables and decision trees."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array
+
+from ..positions import planned, strings_in
+from ..support import in_float64, portable, widened
+
+
+@portable()
+def binarize(xp: Any, x: Array, *, threshold: float) -> Array:
+    return widened(x) > threshold
+
+
+@portable()
+def label_encode(xp: Any, x: Array, keys: Array, values: Array, default: Array) -> Array:
+    if not keys.size:
+        return xp.broadcast_to(default.reshape(()), x.shape)
+    if x.dtype.hasobject:
+        strings_in(x, "x")
+        strings_in(keys, "keys")
+    labels, keys = widened(x).reshape(-1), widened(keys)
+    order = xp.argsort(keys, kind="stable")
+    nearest = order[xp.searchsorted(keys[order], labels, side="right") - 1]
+    key = keys[nearest]
+    found = (key == labels) | ((key != key) & (labels != labels))
+    return xp.where(found, values[nearest], default.reshape(1)).reshape(x.shape)
+
+
+_PASSES = {
+    # Whether a value below, at and above the threshold passes.
+    "<=": (True, True, False),
+    "<": (True, False, False),
+    ">=": (False, True, True),
+    ">": (False, False, True),
+    "==": (False, True, False),
+    "!=": (True, False, True),
+    "in": (False, False, False),
+}
+
+
+class _Forest:
+    """The attributes of `tree_ensemble` as arrays, walked by all rows and trees at once."""
+
+    def __init__(self, **tables: Any) -> None:
+        self.roots = np.array(tables["roots"], np.int64)
+        self.features = np.array(tables["features"], np.int64)
+        self.thresholds = np.array(tables["thresholds"], np.float64)
+        self.children = np.array([tables["if_false"], tables["if_true"]], np.int64)
+        self.passes = np.array([_PASSES[test] for test in tables["tests"]], bool)
+        self.nan_passes = np.isin(np.arange(len(self.features)), tables["nan_is_true"])
+        # A complex number holds a pair of node and value, for `isin` to find.
+        pairs = zip(tables["member_nodes"], tables["members"], strict=True)
+        self.members = np.array([complex(*p) for p in pairs if tables["tests"][p[0]] == "in"])
+        self.leaf_targets = np.array(tables["leaf_targets"], np.int64)
+        self.leaf_weights = np.array(tables["leaf_weights"], np.float64)
+
+    def leaves(self, x: Array) -> Array:
+        """The leaf that each row reaches in each tree."""
+        places = np.tile(self.roots, len(x))
+        walking = np.flatnonzero(places >= 0)
+        while walking.size:
+            nodes = places[walking]
+            values = x[walking // len(self.roots), self.features[nodes]]
+            places[walking] = children = self.children[self._tested(nodes, values), nodes]
+            walking = walking[children >= 0]
+        return ~places.reshape(len(x), len(self.roots))
+
+    def _tested(self, nodes: Array, values: Array) -> Array:
+        thresholds = self.thresholds[nodes]
+        passed = self.passes[nodes, np.add(values >= thresholds, values > thresholds, dtype=int)]
+        if self.members.size:
+            pairs = nodes.astype(complex)
+            pairs.imag = values
+            passed |= np.isin(pairs, self.members)
+        return np.where(np.isnan(values), self.nan_passes[nodes], passed).astype(int)
+
+
+def _scores(forest: _Forest, leaves: Array, targets: int, aggregate: str) -> Array:
+    rows, trees = leaves.shape
+    places = (np.arange(rows)[:, None] * targets + forest.leaf_targets[leaves]).reshape(-1)
+    weights = forest.leaf_weights[leaves].reshape(-1)
+    scores = np.zeros(rows * targets)
+    if aggregate in ("min", "max"):
+        scores[places] = weights
+        (np.minimum if aggregate == "min" else np.maximum).at(scores, places, weights)
+    else:
+        np.add.at(scores, places, weights)
+    return scores.reshape(rows, targets) / (max(trees, 1) if aggregate == "mean" else 1)
+
+
+def _transformed(scores: Array, transform: str) -> Array:
+    from scipy import special  # slow to import, and only this needs it
+
+    if transform == "softmax_zero":  # zeros take no part, and stay
+        shares = special.softmax(np.where(scores == 0, -np.inf, scores), axis=1)
+        return np.where(scores == 0, 0, shares)
+    if transform == "softmax":
+        return special.softmax(scores, axis=1)
+    return special.expit(scores) if transform == "logistic" else special.ndtri(scores)
+
+
+@planned(forest=_Forest)
+def tree_ensemble(
+    xp: Any, x: Array, *, forest: _Forest, targets: int, aggregate: str, transform: str
+) -> Array:
+    scores = _scores(forest, forest.leaves(in_float64(x)), targets, aggregate)
+    return scores if transform == "none" else _transformed(scores, transform)

@@ -1,0 +1,101 @@
+"""Text, handled one string at a time by Python."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.data.regex import compile_re2
+from opsreg.core.dtypes import Array
+
+from ..positions import Sizes, output_shape, planned, strings_in
+from ..support import portable
+
+Gram = tuple[int | str, ...]
+Pool = dict[Gram, list[tuple[int, float]]]
+"""The output column and the weight of each place that an n-gram has in the pool."""
+
+
+@portable()
+def string_concat(xp: Any, x: Array, y: Array) -> Array:
+    strings_in(x, "x")
+    strings_in(y, "y")
+    return np.add(x, y)
+
+
+@portable()
+def string_split(xp: Any, x: Array, *, delimiter: str, max_splits: int) -> tuple[Array, Array]:
+    rows = [text.split(delimiter or None, max_splits) for text in strings_in(x, "x")]
+    counts = [len(row) for row in rows]
+    width = max(counts, default=0)
+    padded = np.array([row + [""] * (width - len(row)) for row in rows], object)
+    return padded.reshape(*x.shape, width), np.reshape(counts, x.shape)
+
+
+@portable()
+def string_normalize(
+    xp: Any, x: Array, *, stopwords: Sequence[str], case_sensitive: bool, case: str
+) -> Array:
+    fold = str if case_sensitive else str.lower
+    change = {"lower": str.lower, "upper": str.upper}.get(case, str)
+    dropped = set(map(fold, stopwords))
+    kept = [change(word) for word in strings_in(x, "x") if fold(word) not in dropped]
+    return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
+
+
+@portable()
+def regex_full_match(xp: Any, x: Array, *, pattern: str) -> Array:
+    matches = map(compile_re2(pattern).fullmatch, strings_in(x, "x"))
+    return np.reshape([match is not None for match in matches], x.shape)
+
+
+def _pool(
+    pool_ints: Gram,
+    pool_strings: Gram,
+    ngram_starts: Sizes,
+    ngram_indexes: Sizes,
+    weights: Sequence[float],
+    mode: str,
+) -> Pool:
+    tokens = pool_ints or pool_strings
+    spans = enumerate(pairwise((*ngram_starts, len(tokens))), 1)
+    grams = [tokens[at : at + n] for n, span in spans for at in range(*span, n)]
+    scales = weights if weights and mode != "tf" else [1.0] * len(grams)
+    pool: Pool = defaultdict(list)
+    for gram, column, scale in zip(grams, ngram_indexes, scales, strict=True):
+        pool[gram].append((column, scale))
+    return pool
+
+
+def _ngrams(row: Gram, lengths: Iterable[int], max_skip: int) -> Iterator[Gram]:
+    for n in lengths:
+        # A single token has no gap, so it counts once whatever the skip.
+        widest = 1 if n == 1 else min(max_skip + 1, (len(row) - 1) // (n - 1))
+        for step in range(1, widest + 1):
+            yield from zip(*(row[place * step :] for place in range(n)), strict=False)
+
+
+@planned(pool=_pool, shape=output_shape)
+def tfidf_vectorize(
+    xp: Any,
+    x: Array,
+    *,
+    pool: Pool,
+    ngram_starts: Sizes,
+    min_length: int,
+    max_length: int,
+    max_skip: int,
+    mode: str,
+    shape: Sizes,
+) -> Array:
+    if x.dtype.hasobject:
+        strings_in(x, "x")
+    lengths = range(min_length, min(max_length, len(ngram_starts)) + 1)
+    y = np.zeros(shape)
+    for row, features in zip(np.atleast_2d(x).tolist(), np.atleast_2d(y), strict=True):
+        for gram, count in Counter(_ngrams(row, lengths, max_skip)).items():
+            for column, weight in pool.get(gram, ()):
+                features[column] += weight if mode == "idf" else weight * count
+    return y

@@ -1,0 +1,151 @@
+"""Convolution as matrix products of the weights and the unfolded windows.
+
+With x for the image and y for the windows' results, three products serve both directions and
+their gradients: `correlate` makes y, `_spread` makes x and `_weight_gradient` makes the weights.
+"""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.nn.windows import Sliding, Windows
+from opsreg.core.dtypes import FLOAT64, Array
+
+from ..linalg.linalg import in_one_dtype
+from ..support import portable, widened
+from .windows import add_taps, blank_image, counts_of, fold, kernel_of, unfold
+
+# How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
+_CPU_PIECE = 1 << 21
+_GPU_PIECE = 1 << 27
+_LONGEST_SUM = 512
+
+
+def _product(xp: Any, a: Array, b: Array) -> Array:
+    """`a @ b` in blocks, since for small matrices a CPU's BLAS adds all the terms in one run."""
+    depth = a.shape[-1]
+    if xp is not np or a.dtype == FLOAT64 or depth <= _LONGEST_SUM:
+        return xp.matmul(a, b)
+    blocks = [slice(start, start + _LONGEST_SUM) for start in range(0, depth, _LONGEST_SUM)]
+    return sum(a[..., block] @ b[..., block, :] for block in blocks)
+
+
+def _pieces(xp: Any, taps: Array) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
+    """Indices into the taps and into y, which cut both along the batch and the first axis."""
+    if not taps.size:
+        return
+    every, rank = slice(None), (taps.ndim - 2) // 2
+    batch, height = taps.shape[0], taps.shape[2 + rank]
+    rows = max(1, (_CPU_PIECE if xp is np else _GPU_PIECE) * batch * height // taps.size)
+    images = max(1, rows // height)
+    for image in range(0, batch, images):
+        for row in range(0, height, rows):
+            some, band = slice(image, image + images), slice(row, row + rows)
+            yield (some, every, *[every] * rank, band), (some, every, band)
+
+
+def _matrices(array: Array, group: int, rank: int) -> Array:
+    """(batch, group, rows, windows), from an array whose last `rank` axes count windows."""
+    rows = prod(array.shape[1:-rank]) // group
+    return array.reshape(len(array), group, rows, prod(array.shape[-rank:]))
+
+
+def _filters(weights: Array, group: int) -> Array:
+    return weights.reshape(group, len(weights) // group, prod(weights.shape[1:]))
+
+
+def correlate(xp: Any, x: Array, weights: Array, windows: Windows, group: int) -> Array:
+    """`conv` without a bias, on arrays of one dtype. The windows of a 1x1 kernel are x itself."""
+    taps, filters = unfold(xp, x, windows), _filters(weights, group)
+    shape = (len(x), len(weights), *counts_of(windows))
+    y = (xp.empty if taps.size else xp.zeros)(shape, x.dtype)
+    for in_taps, in_y in _pieces(xp, taps):
+        part = _product(xp, filters, _matrices(taps[in_taps], group, len(windows)))
+        if part.size == y.size:
+            return part.reshape(shape)
+        y[in_y] = part.reshape(y[in_y].shape)
+    return y
+
+
+def _spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> Array:
+    x, taps = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
+    filters = _filters(weights, group).swapaxes(1, 2)
+    for in_taps, in_y in _pieces(xp, taps):
+        terms = _product(xp, filters, _matrices(y[in_y], group, len(windows)))
+        add_taps(taps[in_taps], terms.reshape(taps[in_taps].shape))
+    return x
+
+
+def _weight_gradient(xp: Any, x: Array, y: Array, windows: Windows, group: int) -> Array:
+    def batch_with_windows(array: Array) -> Array:
+        moved = xp.moveaxis(array, 0, -len(windows) - 1)
+        return _matrices(moved[None], group, len(windows) + 1)[0]
+
+    taps = unfold(xp, x, windows)
+    total = xp.zeros((y.shape[1], x.shape[1] // group, *kernel_of(windows)), FLOAT64)
+    for in_taps, in_y in _pieces(xp, taps):
+        columns = batch_with_windows(taps[in_taps]).swapaxes(1, 2)
+        total += _product(xp, batch_with_windows(y[in_y]), columns).reshape(total.shape)
+    return total
+
+
+def _biased(xp: Any, y: Array, bias: Array | None) -> Array:
+    """y, which is the kernel's own, with the bias added. It comes out contiguous."""
+    y = xp.ascontiguousarray(y)
+    if bias is not None:
+        y += bias.reshape(bias.shape + (1,) * (y.ndim - 2))
+    return y
+
+
+def _bias_gradient(bias: Array | None, g: Array) -> list[Array]:
+    return [] if bias is None else [g.sum(axis=(0, *range(2, g.ndim)), dtype=FLOAT64)]
+
+
+@portable()
+def conv(
+    xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
+) -> Array:
+    x, weights, bias = in_one_dtype(x, weights, bias)
+    windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
+    return _biased(xp, correlate(xp, x, weights, windows, group), bias)
+
+
+@portable()
+def conv_bp(
+    xp: Any, x: Array, weights: Array, bias: Array | None, g: Array, *, group: int, **sliding: Any
+) -> list[Array]:
+    x, weights, g = in_one_dtype(x, weights, g)
+    windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
+    dx = _spread(xp, g, weights, windows, group)
+    return [dx, _weight_gradient(xp, x, g, windows, group), *_bias_gradient(bias, g)]
+
+
+@portable()
+def conv_transpose(
+    xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
+) -> Array:
+    x, weights, bias = in_one_dtype(x, weights, bias)
+    windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
+    return _biased(xp, _spread(xp, x, weights, windows, group), bias)
+
+
+@portable()
+def conv_transpose_bp(
+    xp: Any, x: Array, weights: Array, bias: Array | None, g: Array, *, group: int, **sliding: Any
+) -> list[Array]:
+    x, weights, g = in_one_dtype(x, weights, g)
+    windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
+    dx = correlate(xp, g, weights, windows, group)
+    return [dx, _weight_gradient(xp, g, x, windows, group), *_bias_gradient(bias, g)]
+
+
+@portable("fold")
+def fold_columns(
+    xp: Any, x: Array, image_shape: Array, block_shape: Array, **sliding: Any
+) -> Array:
+    block = block_shape.tolist()
+    windows = Sliding(**sliding).over(image_shape.tolist(), block)
+    terms = widened(x).reshape(len(x), x.shape[1] // prod(block), *block, *counts_of(windows))
+    return fold(xp, terms, windows)

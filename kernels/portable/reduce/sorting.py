@@ -1,0 +1,89 @@
+"""Top k and distinct values. Both sort integer keys, in which NaN and -0.0 are no special case."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import FLOATS, Array
+
+from ..positions import Sizes, output_shape, planned, strings_in
+from ..support import portable, widened
+
+
+def _keys(xp: Any, x: Array) -> Array:
+    """Integers in the order of the floats x. Other dtypes are their own keys."""
+    if x.dtype.hasobject:
+        strings_in(x, "x")
+    if x.dtype not in FLOATS:
+        return x
+    x = widened(x) + 0  # -0.0 becomes 0.0
+    bits = x.view(f"int{8 * x.itemsize}")
+    largest = np.iinfo(bits.dtype).max
+    # The bits of a negative float grow with its magnitude, so all but the sign are flipped.
+    keys = bits ^ ((bits >> (8 * x.itemsize - 1)) & largest)
+    return xp.where(x != x, largest, keys)
+
+
+def _smallest_unsorted(keys: Array, k: int) -> Array:
+    """The columns of each row's k smallest keys, from left to right, in linear time."""
+    threshold = np.partition(keys, k - 1, axis=1)[:, k - 1 : k]
+    chosen = keys <= threshold
+    if np.count_nonzero(chosen) > k * len(keys):
+        tied = keys == threshold
+        room = k - (keys < threshold).sum(axis=1, keepdims=True)
+        chosen &= ~tied | (tied.cumsum(axis=1) <= room)
+    return np.flatnonzero(chosen).reshape(-1, k) % keys.shape[1]
+
+
+def _smallest(xp: Any, keys: Array, k: int) -> Array:
+    if xp is not np or keys.size < 512 or 2 * k > keys.shape[1]:
+        return xp.argsort(keys, axis=1, kind="stable")[:, :k]
+    columns = _smallest_unsorted(keys, k)
+    order = np.take_along_axis(keys, columns, 1).argsort(axis=1, kind="stable")
+    return np.take_along_axis(columns, order, 1)
+
+
+@planned(shape=output_shape)
+def top_k(
+    xp: Any, x: Array, _: Array, *, axis: int, largest: bool, shape: Sizes
+) -> tuple[Array, Array]:
+    if 0 in shape:
+        return xp.empty(shape, x.dtype), xp.empty(shape, xp.int64)
+    lines = x.swapaxes(axis, -1)
+    keys = _keys(xp, lines.reshape(-1, x.shape[axis]))
+    columns = _smallest(xp, ~keys if largest else keys, shape[axis])
+    indices = xp.ascontiguousarray(columns.reshape(*lines.shape[:-1], -1).swapaxes(axis, -1))
+    return xp.take_along_axis(x, indices, axis), indices
+
+
+def _row_order(xp: Any, rows: Array) -> Array:
+    """A stable dictionary order."""
+    if not rows.size:
+        return xp.arange(len(rows))
+    if rows.shape[1] == 1:
+        return xp.argsort(rows[:, 0], kind="stable")
+    return xp.lexsort(xp.ascontiguousarray(rows.T[::-1]))
+
+
+@portable()
+def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Array, ...]:
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    slices = xp.moveaxis(x, axis, 0)
+    count = len(slices)
+    rows = _keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
+    order = _row_order(xp, rows)
+    rows = rows[order]
+    # The extra edge closes the last run of equal rows.
+    is_edge = xp.ones(count + 1, bool)
+    is_edge[1:-1] = (rows[1:] != rows[:-1]).any(axis=1)
+    edges = xp.flatnonzero(is_edge)
+    firsts, counts = order[edges[:-1]], edges[1:] - edges[:-1]
+    inverse = xp.empty(count, xp.int64)
+    inverse[order] = is_edge[:-1].cumsum() - 1
+    if not sorted:
+        by_occurrence = xp.argsort(firsts)
+        firsts, counts = firsts[by_occurrence], counts[by_occurrence]
+        inverse = xp.argsort(by_occurrence)[inverse]
+    return x.take(firsts, axis=axis), firsts, inverse, counts

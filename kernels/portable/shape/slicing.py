@@ -1,0 +1,161 @@
+"""Cutting, joining and padding."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from types import EllipsisType
+from typing import Any
+
+from opsreg.catalogue.host_inputs import pad_widths, slice_bounds, sliced_range
+from opsreg.core.dtypes import Array
+from opsreg.core.spec import TensorSpec, sizes_of
+
+from ..positions import Sizes, along, output_shape, planned, sum_into, zeros
+from ..support import in_float64, portable, widened
+
+Subscript = tuple[slice | EllipsisType, ...]
+"""It ends in `...`, so that a 0-d array gives an array."""
+Widths = Sequence[tuple[int, int]]
+
+
+@portable()
+def concat(xp: Any, *xs: Array, axis: int) -> Array:
+    return xp.concatenate(xs, axis=axis)
+
+
+def _cuts(outputs: Sequence[TensorSpec], axis: int) -> list[Subscript]:
+    edges = accumulate((sizes_of(spec)[axis] for spec in outputs), initial=0)
+    return [along(axis % outputs[0].rank, slice(*pair)) for pair in pairwise(edges)]
+
+
+@planned(cuts=_cuts)
+def concat_bp(xp: Any, *inputs: Array, cuts: Sequence[Subscript]) -> list[Array]:
+    return [inputs[-1][cut] for cut in cuts]
+
+
+@planned(cuts=_cuts)
+def split(xp: Any, x: Array, _: Array | None, *, cuts: Sequence[Subscript]) -> list[Array]:
+    return [x[cut] for cut in cuts]
+
+
+@planned()
+def split_bp(xp: Any, x: Array, _: Array | None, *gs: Array, axis: int) -> Array:
+    return xp.concatenate([widened(g) for g in gs], axis=axis)
+
+
+def _as_slice(taken: range) -> slice:
+    if len(taken) <= 1:  # the step may be too large to make a stride of
+        return slice(taken[0], taken[0] + 1) if taken else slice(0)
+    return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
+
+
+def _subscript(
+    x: TensorSpec,
+    starts: TensorSpec,
+    ends: TensorSpec,
+    steps: TensorSpec | None,
+    axes: TensorSpec | None,
+) -> Subscript:
+    slices = [slice(None)] * x.rank
+    for axis, bounds in slice_bounds(x, starts, ends, steps, axes).items():
+        slices[axis] = _as_slice(sliced_range(sizes_of(x)[axis], *bounds))
+    return (*slices, ...)
+
+
+@planned(subscript=_subscript)
+def strided_slice(xp: Any, x: Array, *_: Array | None, subscript: Subscript) -> Array:
+    return x[subscript]
+
+
+@planned(subscript=_subscript)
+def strided_slice_bp(xp: Any, x: Array, *others: Array, subscript: Subscript) -> Array:
+    g = others[-1]
+    dx = xp.zeros(x.shape, g.dtype)
+    dx[subscript] = g
+    return dx
+
+
+def _overlap(shape: Sizes, widths: Widths) -> tuple[Subscript, Subscript]:
+    """Where the elements that survive cropping lie in an array, and in its padded form."""
+    source, target = [], []
+    for size, (before, after) in zip(shape, widths, strict=True):
+        kept = max(size + min(before, 0) + min(after, 0), 0)
+        source.append(slice(max(-before, 0), max(-before, 0) + kept))
+        target.append(slice(max(before, 0), max(before, 0) + kept))
+    return (*source, ...), (*target, ...)
+
+
+def _repeated(xp: Any, start: int, stop: int, size: int, mode: str) -> Array:
+    """The elements of an axis that appear from `start` to `stop` when it is continued."""
+    places = xp.arange(start, stop)
+    if mode == "edge" or size == 1:
+        return places.clip(0, size - 1)
+    if mode == "wrap":
+        return places % size
+    return size - 1 - abs(places % (2 * size - 2) - (size - 1))
+
+
+def _growing(widths: Widths) -> list[tuple[int, int, int]]:
+    return [(a, max(pair[0], 0), max(pair[1], 0)) for a, pair in enumerate(widths) if max(pair) > 0]
+
+
+@planned(widths=pad_widths, shape=output_shape)
+def pad(
+    xp: Any,
+    x: Array,
+    pads: Array,
+    value: Array | None,
+    axes: Array | None,
+    *,
+    mode: str,
+    widths: Widths,
+    shape: Sizes,
+) -> Array:
+    source, target = _overlap(x.shape, widths)
+    kept = x[source]
+    if kept.shape == shape:
+        return kept
+    if mode == "constant" and value is None:
+        y = zeros(xp, shape, x.dtype)
+    else:
+        y = xp.empty(shape, x.dtype)
+    y[target] = kept
+    for axis, before, _ in _growing(widths):
+        size = kept.shape[axis]
+        for start, stop in ((0, before), (before + size, shape[axis])):
+            border = along(axis, slice(start, stop))
+            if mode != "constant":
+                index = _repeated(xp, start - before, stop - before, size, mode)
+                y[border] = y[along(axis, index + before)]
+            elif value is not None:
+                y[border] = value.reshape(())
+    return y
+
+
+@planned(widths=pad_widths)
+def pad_bp(
+    xp: Any,
+    x: Array,
+    pads: Array,
+    value: Array | None,
+    axes: Array | None,
+    g: Array,
+    *,
+    mode: str,
+    widths: Widths,
+) -> list[Array]:
+    source, target = _overlap(x.shape, widths)
+    dx = xp.zeros(x.shape, g.dtype if mode == "constant" else xp.float64)
+    dx[source] = g[target] if mode == "constant" else _folded(xp, g, widths, mode)
+    if value is None:
+        return [dx]
+    border = in_float64(g).copy()
+    border[target if mode == "constant" else ...] = 0
+    return [dx, border.sum().reshape(value.shape)]
+
+
+def _folded(xp: Any, g: Array, widths: Widths, mode: str) -> Array:
+    """g with each element of the border added to the one that it repeats."""
+    for axis, before, after in _growing(widths):
+        size = g.shape[axis] - before - after
+        g = sum_into(xp, size, _repeated(xp, -before, size + after, size, mode), g, axis)
+    return g

@@ -1,0 +1,1 @@
+"""Strings, classical machine learning and random numbers."""

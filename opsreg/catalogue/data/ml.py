@@ -1,0 +1,161 @@
+"""Classical machine learning: thresholds, label tables and decision trees."""
+
+import graphlib
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.host_inputs import require_one_element
+from opsreg.catalogue.parts import SORTABLE, Y, same_dtype
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import EVERY_DTYPE, REALS
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import rank_is, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("ml")
+
+family.declare(
+    "binarize",
+    "1 where x is above a threshold, and 0 elsewhere.",
+    inputs=[Input("x", REALS)],
+    outputs=[Output("y", REALS)],
+    attributes=[Attribute("threshold", "float", 0.0)],
+    samples=[Sample((3, 4)), Sample(np.array([0.0, 1.0, 2.0]), threshold=1.0)],
+)
+
+
+def table_valid(keys: TensorSpec, values: TensorSpec, default: TensorSpec) -> None:
+    """keys and values are vectors of one length, and default has one element."""
+    if keys.rank != 1 or shapes_differ(keys.shape, values.shape):
+        raise Mismatch("keys", f"a vector like values, of shape {values.shape}", keys.shape)
+    require_one_element(default, "default")
+
+
+_KEYS = np.array([4.0, 1.0, 2.0, 1.0])
+
+family.declare(
+    "label_encode",
+    """The value of the key that each element equals, or the default.
+
+    NaN equals NaN, and the last of equal keys counts.
+    """,
+    inputs=[
+        Input("x", SORTABLE),
+        Input("keys", SORTABLE),
+        Input("values", EVERY_DTYPE),
+        Input("default", EVERY_DTYPE),
+    ],
+    outputs=[Y],
+    constraints=[table_valid, same_dtype("keys"), same_dtype("default", "values")],
+    infer=lambda x, values: TensorSpec(x.shape, values.dtype),
+    samples=[
+        Sample(np.array([[1.0, 0.0], [4.0, 9.0]]), _KEYS, (4,), ()),
+        Sample((2,), (0,), (0,), (1,)),
+        Sample((2,), _KEYS, (3,), (), violates="table_valid"),
+        Sample((2,), np.array(["a"], object), (1,), (), violates="keys_dtype"),
+        Sample((2,), _KEYS, (4,), np.array(1j), violates="default_dtype"),
+    ],
+)
+
+_TESTS = ("<=", "<", ">=", ">", "==", "!=", "in")
+_PARALLEL = {
+    "features": ("tests", "thresholds", "if_true", "if_false"),
+    "leaf_weights": ("leaf_targets",),
+    "members": ("member_nodes",),
+}
+
+
+def tables_valid(x: TensorSpec, **tables: Any) -> None:
+    """Parallel lists have one length, and every index in them points to what exists."""
+    for model, names in _PARALLEL.items():
+        for name in names:
+            if len(tables[name]) != len(tables[model]):
+                raise Mismatch(
+                    name, f"{len(tables[model])} values, like {model}", len(tables[name])
+                )
+    if unknown := set(tables["tests"]).difference(_TESTS):
+        raise Mismatch("tests", f"tests among {_TESTS}", repr(min(unknown)))
+    if tables["targets"] < 1:
+        raise Mismatch("targets", "1 or more", tables["targets"])
+    nodes, leaves = len(tables["features"]), len(tables["leaf_weights"])
+    allowed = dict.fromkeys(("roots", "if_true", "if_false"), range(-leaves, nodes))
+    allowed |= dict.fromkeys(("nan_is_true", "member_nodes"), range(nodes))
+    allowed["leaf_targets"] = range(tables["targets"])
+    allowed["features"] = range(x.shape[1] if isinstance(x.shape[1], int) else 2**62)
+    for name, valid in allowed.items():
+        for value in (value for value in tables[name] if value not in valid):
+            raise Mismatch(name, f"values from {valid.start} to {valid.stop - 1}", value)
+
+
+def no_cycle(if_true: tuple[int, ...], if_false: tuple[int, ...]) -> None:
+    """No node leads back to itself."""
+    try:
+        graphlib.TopologicalSorter(dict(enumerate(zip(if_true, if_false, strict=True)))).prepare()
+    except graphlib.CycleError as error:
+        actual = f"a cycle through node {error.args[1][0]}"
+        raise Mismatch("if_true and if_false", "trees", actual) from None
+
+
+def _forest_sample(shape: tuple[int, ...] = (9, 2), **changes: Any) -> Sample:
+    forest = {
+        "roots": (0, 2),
+        "features": (0, 1, 1),
+        "tests": ("<=", ">", "in"),
+        "thresholds": (0.0, 0.5, 0.0),
+        "if_true": (1, -1, -4),
+        "if_false": (-3, -2, -1),
+        "members": (0.0, 1.0),
+        "member_nodes": (2, 2),
+        "leaf_targets": (0, 1, 0, 1),
+        "leaf_weights": (0.25, 0.5, 0.125, 0.375),
+        "targets": 2,
+    }
+    return Sample(shape, **{**forest, **changes})
+
+
+family.declare(
+    "tree_ensemble",
+    """The scores that a forest of decision trees gives each row of features.
+
+    A node tests one feature and goes on to a child: node i for i >= 0, otherwise leaf -1 - i.
+    Each leaf that is reached gives its weight to one target. A target that gets none scores 0.
+    """,
+    inputs=["x"],
+    attributes=[
+        Attribute("roots", "ints", doc="The first node of each tree."),
+        Attribute("features", "ints", doc="The column that each node tests."),
+        Attribute("tests", "strs", doc=f"Each node's test, among {', '.join(_TESTS)}."),
+        Attribute("thresholds", "floats"),
+        Attribute("if_true", "ints"),
+        Attribute("if_false", "ints"),
+        Attribute("nan_is_true", "ints", (), "The nodes whose test NaN passes."),
+        Attribute("members", "floats", (), "The values that the `in` tests look for."),
+        Attribute("member_nodes", "ints", (), "The node that each member belongs to."),
+        Attribute("leaf_targets", "ints"),
+        Attribute("leaf_weights", "floats"),
+        Attribute("targets", "int", 1, "The number of scores for a row."),
+        Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"]),
+        Attribute(
+            "transform",
+            "str",
+            "none",
+            choices=["none", "softmax", "logistic", "softmax_zero", "probit"],
+        ),
+    ],
+    constraints=[rank_is("x", 2), tables_valid, no_cycle],
+    infer=lambda x, targets: TensorSpec((x.shape[0], targets), x.dtype),
+    cpu_only=True,
+    samples=[
+        _forest_sample(),
+        _forest_sample(aggregate="mean", transform="softmax", nan_is_true=(0,)),
+        _forest_sample(aggregate="min", transform="logistic"),
+        _forest_sample(aggregate="max", transform="softmax_zero"),
+        _forest_sample(transform="probit"),
+        _forest_sample((2,), violates="x_rank"),
+        _forest_sample((3, 1), violates="tables_valid"),
+        _forest_sample(if_true=(1, 0, -4), violates="no_cycle"),
+    ],
+)

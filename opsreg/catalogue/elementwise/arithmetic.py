@@ -1,0 +1,165 @@
+"""Arithmetic on arrays that broadcast together. Integers stay exact, and wrap on overflow."""
+
+import math
+
+import numpy as np
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import REALS, promote
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import broadcast_shapes, inputs_broadcast
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+from opsreg.formula import functions as f
+from opsreg.formula.expr import Expr
+
+family = Family("arithmetic")
+
+CONFLICT = Sample((2, 3), (3, 2), violates="inputs_broadcast")
+PAIRS = [Sample((2, 3), (2, 3)), Sample((4, 1, 3), (2, 1)), Sample((), (5,)), CONFLICT]
+"""Samples for any op of two inputs that broadcast."""
+_DIVISIONS = [
+    Sample((2, 3), np.array([[3.0, 1.5, 7.0], [2.0, 5.0, 1.0]])),
+    Sample((4, 1, 3), np.array([[2.5], [3.0]])),
+    Sample((), np.array([2.0, 3.0, 11.0])),
+    CONFLICT,
+]
+
+
+def broadcast_and_promoted(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+    return TensorSpec(broadcast_shapes(x.shape, y.shape), promote(x.dtype, y.dtype))
+
+
+@family.elementwise(dtypes=REALS, samples=PAIRS)
+def add(x: Expr, y: Expr) -> Expr:
+    """x + y."""
+    return x + y
+
+
+@family.elementwise(dtypes=REALS, samples=PAIRS, synonyms=["sub"])
+def subtract(x: Expr, y: Expr) -> Expr:
+    """x - y."""
+    return x - y
+
+
+@family.elementwise(dtypes=REALS, samples=PAIRS, synonyms=["mul"])
+def multiply(x: Expr, y: Expr) -> Expr:
+    """x * y."""
+    return x * y
+
+
+@family.elementwise(dtypes=REALS, samples=_DIVISIONS, synonyms=["div"])
+def divide(x: Expr, y: Expr) -> Expr:
+    """x / y. A quotient of integers is rounded towards 0, and their divisor must not be 0."""
+    return x / y
+
+
+@family.elementwise(dtypes=REALS, samples=PAIRS)
+def maximum(x: Expr, y: Expr) -> Expr:
+    """The larger of x and y, or NaN if either is. At a tie the gradient goes to x."""
+    return f.maximum(x, y)
+
+
+@family.elementwise(dtypes=REALS, samples=PAIRS)
+def minimum(x: Expr, y: Expr) -> Expr:
+    """The smaller of x and y, or NaN if either is. At a tie the gradient goes to x."""
+    return f.minimum(x, y)
+
+
+@family.elementwise(
+    dtypes=REALS,
+    samples=[
+        Sample((3, 7), np.array(0.25), np.array(1.5)),
+        Sample((2, 3, 4), (3, 1), (4,)),
+        Sample((2, 3), (), (2,), violates="inputs_broadcast"),
+    ],
+)
+def clip(x: Expr, low: Expr, high: Expr) -> Expr:
+    """min(max(x, low), high), so `high` wins where the bounds cross. The slope at a bound is 1."""
+    return f.clip(x, low, high)
+
+
+for name, doc in {
+    "floormod": "x - floor(x / y) * y, exactly: it has the sign of y, as with Python's %.",
+    "fmod": "x - trunc(x / y) * y, exactly: it has the sign of x, as in C.",
+}.items():
+    family.declare(
+        name,
+        f"{doc} An integer divisor of 0 is an error.",
+        inputs=[Input("x", REALS), Input("y", REALS)],
+        outputs=[Output("z", REALS, overwrites=("x", "y"))],
+        constraints=[inputs_broadcast("x", "y")],
+        infer=broadcast_and_promoted,
+        gradient=True,
+        along=(),
+        samples=_DIVISIONS,
+    )
+
+family.declare(
+    "pow",
+    """x to the power y, in the dtype of x.
+
+    An integer result is rounded towards 0, so 2 to the power -1 is 0. With two integers, 0 to a
+    negative power is an error.
+    """,
+    inputs=[Input("x", REALS), Input("y", REALS)],
+    outputs=[Output("z", REALS, overwrites=("x", "y"))],
+    constraints=[inputs_broadcast("x", "y")],
+    infer=lambda x, y: TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype),
+    gradient=True,
+    along=(),
+    samples=[
+        Sample(np.array([[1.5, 2.0, 3.25], [1.0, 4.0, 2.5]]), (2, 3)),
+        Sample(np.array([[1.25], [3.0]]), (4, 1, 3)),
+        Sample((2, 3), np.array([0, 2, 3])),
+        CONFLICT,
+    ],
+)
+
+LARGEST_NUMERATOR = 8
+"""Each multiplication rounds, so higher powers are left to `pow`."""
+
+
+def numerator_small(numerator: int) -> None:
+    """numerator is from -8 to 8."""
+    if abs(numerator) > LARGEST_NUMERATOR:
+        expected = f"an integer from {-LARGEST_NUMERATOR} to {LARGEST_NUMERATOR} (or use pow)"
+        raise Mismatch("numerator", expected, numerator)
+
+
+def _rational_power(x: Expr, numerator: int, denominator: int) -> Expr:
+    if numerator % denominator == 0:
+        numerator //= denominator
+    else:
+        # Unlike a square root, a power of -0 is 0 and one of minus infinity is infinity.
+        x = f.where(x == -math.inf, math.inf, abs(f.sqrt(x)))
+    return x**numerator if numerator >= 0 else (1 / x) ** -numerator
+
+
+def _rational_power_slope(x: Expr, numerator: int, denominator: int) -> Expr | float:
+    if numerator == 0:
+        return 0
+    return numerator / denominator * _rational_power(x, numerator - denominator, denominator)
+
+
+@family.elementwise(
+    attributes=[
+        Attribute("numerator", "int", 2),
+        Attribute("denominator", "int", 1, choices=[1, 2]),
+    ],
+    constraints=[numerator_small],
+    derivative=_rational_power_slope,
+    samples=[
+        Sample((2, 5)),
+        Sample((7,), numerator=3),
+        Sample((3,), numerator=0),
+        Sample(np.array([-2.5, 0.75, 3.0]), numerator=-2),
+        Sample(np.array([0.25, 2.0, 9.5]), numerator=1, denominator=2),
+        Sample(np.array([0.25, 2.0, 9.5]), numerator=-3, denominator=2),
+        Sample((3,), numerator=9, violates="numerator_small"),
+    ],
+)
+def rational_pow(x: Expr, *, numerator: int, denominator: int) -> Expr:
+    """x to a small whole or half power, by multiplication: quicker than `pow`, and it fuses."""
+    return _rational_power(x, numerator, denominator)

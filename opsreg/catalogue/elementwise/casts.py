@@ -1,0 +1,117 @@
+"""Changes of dtype."""
+
+import numpy as np
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import (
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
+    REALS,
+    STRINGS,
+    DType,
+    DTypes,
+    as_dtypes,
+    name_of,
+)
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Constraint, Input, Output, Sample
+from opsreg.core.rules import constraint
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("casts")
+
+_NUMBERS = REALS + as_dtypes("bool") + NARROW_FLOATS + NARROW_INTEGERS
+_CASTABLE = _NUMBERS + STRINGS
+_BIT_PATTERNS = _NUMBERS + as_dtypes(["complex64", "complex128"])
+
+SATURATE = Attribute(
+    "saturate",
+    "bool",
+    True,
+    "Whether a float8 result out of range is the largest number, rather than infinity or NaN.",
+)
+
+
+def dtype_among(dtypes: DTypes, name: str = "dtype") -> Constraint:
+    """The constraint on a dtype attribute, which may also be None."""
+
+    def check(dtype: DType | None) -> None:
+        if dtype is not None and dtype not in dtypes:
+            raise Mismatch(name, f"one of {dtypes}", dtype)
+
+    return constraint(f"{name}_allowed", f"{name} is one of {dtypes}.", [name], check)
+
+
+def _in_dtype(x: TensorSpec, dtype: DType) -> TensorSpec:
+    return TensorSpec(x.shape, dtype)
+
+
+family.declare(
+    "cast",
+    """x converted to another dtype, alike on every device.
+
+    A float result is rounded once, to nearest even. An integer becomes a narrower one by keeping
+    its low bits. A float becomes an integer by truncation, and NaN gives 0. Out of range, it gives
+    the nearest integer of 32 or 64 bits, the low bits of that int32 for 8 or 16 bits, and 0 for 2
+    or 4 bits, as in ml_dtypes. Strings (dtype object) are written as the shortest plain decimal
+    that reads back the same, or as NaN, INF and -INF.
+    """,
+    inputs=[Input("x", _CASTABLE)],
+    outputs=[Output("y", _CASTABLE)],
+    attributes=[
+        Attribute("dtype", "dtype"),
+        SATURATE,
+        Attribute(
+            "round_mode",
+            "str",
+            "up",
+            "How a number is rounded to a power of two, for float8_e8m0fnu alone.",
+            choices=["up", "down", "nearest"],
+        ),
+    ],
+    constraints=[dtype_among(_CASTABLE)],
+    infer=_in_dtype,
+    gradient=True,
+    along=(),
+    samples=[
+        Sample((2, 3), dtype="float64"),
+        Sample(np.array([-3.5, 0.0, 0.75, 100.25]), dtype="int32"),
+        Sample(np.array([-200, 0, 77, 70000]), dtype="uint8"),
+        Sample(np.array([-200, 0, 77, 70000]), dtype="float16"),
+        Sample(np.array([2**40 + 2**32 + 1, -7]), dtype="bfloat16"),
+        Sample((5,), dtype="bool"),
+        Sample((2,), dtype="complex64", violates="dtype_allowed"),
+    ],
+)
+
+
+def _bit_width(dtype: DType) -> int:
+    if dtype in NARROW_FLOATS or dtype in NARROW_INTEGERS:
+        return int(next(filter(str.isdigit, name_of(dtype))))
+    return 8 * dtype.itemsize
+
+
+def same_width(x: TensorSpec, dtype: DType) -> None:
+    """dtype has as many bits as the dtype of x."""
+    if _bit_width(dtype) != _bit_width(x.dtype):
+        expected = f"a dtype of {_bit_width(x.dtype)} bits, like {x.dtype}"
+        raise Mismatch("dtype", expected, f"{dtype}, of {_bit_width(dtype)}")
+
+
+family.declare(
+    "bitcast",
+    "The bits of x, read as another dtype of the same width.",
+    inputs=[Input("x", _BIT_PATTERNS)],
+    outputs=[Output("y", _BIT_PATTERNS)],
+    attributes=[Attribute("dtype", "dtype")],
+    constraints=[dtype_among(_BIT_PATTERNS), same_width],
+    infer=_in_dtype,
+    along=(),
+    samples=[
+        Sample(np.array([[0, 1 << 30], [-(1 << 30), 1 << 29]], np.int32), dtype="float32"),
+        Sample(np.array([-1, 5, -128], np.int8), dtype="uint8"),
+        Sample(np.array([1], np.int64), dtype="object", violates="dtype_allowed"),
+        Sample(np.array([1], np.int32), dtype="int16", violates="same_width"),
+    ],
+)

@@ -1,0 +1,195 @@
+"""Resizing by interpolation."""
+
+import numpy as np
+
+from opsreg.catalogue.checks import expect_shape
+from opsreg.catalogue.image.resized_length import common_scale, rounded_length, scaled_length
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import INTEGERS, REALS, STRINGS
+from opsreg.core.errors import Mismatch, Undecided
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import normal_axes
+from opsreg.core.spec import Dim, Shape, TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("resize")
+
+Axes = tuple[int, ...] | None
+_NUMBERS = REALS + ["complex64", "complex128"]  # noqa: RUF005
+_DTYPES = _NUMBERS + "bool" + STRINGS
+
+
+def _resized_axes(x: TensorSpec, axes: Axes) -> tuple[int, ...]:
+    return tuple(range(x.rank)) if axes is None else normal_axes(axes, x.rank)
+
+
+def _given(spec: TensorSpec | None) -> TensorSpec | None:
+    """An empty array stands for an absent one, as in ONNX."""
+    if spec is not None and spec.size is None:
+        raise Undecided("the length of sizes or scales is not known yet")
+    return spec if spec is not None and spec.size else None
+
+
+def axes_valid(x: TensorSpec, axes: Axes) -> None:
+    """axes names axes of x, each once."""
+    _resized_axes(x, axes)
+
+
+def sizes_or_scales(
+    x: TensorSpec, sizes: TensorSpec | None, scales: TensorSpec | None, axes: Axes
+) -> None:
+    """Either sizes or scales is given, with an entry for each resized axis."""
+    sizes, scales = _given(sizes), _given(scales)
+    if (sizes is None) == (scales is None):
+        raise Mismatch("sizes", "either sizes or scales", "both" if sizes else "neither")
+    for name, spec in (("sizes", sizes), ("scales", scales)):
+        expect_shape(name, spec, (len(_resized_axes(x, axes)),), "resized axes")
+
+
+def target_valid(
+    x: TensorSpec, sizes: TensorSpec | None, scales: TensorSpec | None, axes: Axes
+) -> None:
+    """Scales are finite and above 0. Sizes are 0 or more, and 0 where x is empty."""
+    if (scales := _given(scales)) and not all(0 < each < np.inf for each in scales.contents.flat):
+        raise Mismatch("scales", "finite numbers above 0", scales.contents.tolist())
+    if sizes := _given(sizes):
+        pairs = zip(_resized_axes(x, axes), sizes.contents.flat, strict=False)
+        if any(size < 0 or (size and x.shape[axis] == 0) for axis, size in pairs):
+            expected = f"0 or more, and 0 where x of shape {x.shape} is empty"
+            raise Mismatch("sizes", expected, sizes.contents.tolist())
+
+
+def roi_valid(x: TensorSpec, roi: TensorSpec | None, axes: Axes, coordinates: str) -> None:
+    """For tf_crop_and_resize, roi has a finite start for each resized axis, then each end."""
+    if coordinates == "tf_crop_and_resize" and (roi := _given(roi)):
+        expect_shape("roi", roi, (2 * len(_resized_axes(x, axes)),), "2 * resized axes")
+        if not np.isfinite(roi.contents).all():
+            raise Mismatch("roi", "finite numbers", roi.contents.tolist())
+
+
+def interpolates_numbers(x: TensorSpec, mode: str) -> None:
+    """Only nearest works on booleans and strings."""
+    if mode != "nearest" and x.dtype not in _NUMBERS:
+        raise Mismatch("mode", f"'nearest' for x of dtype {x.dtype}", repr(mode))
+
+
+def _new_lengths(
+    lengths: Shape, sizes: TensorSpec | None, scales: TensorSpec | None, aspect_ratio: str
+) -> list[Dim]:
+    if sizes is not None and sizes.value is not None and sizes.size:
+        if aspect_ratio == "stretch":
+            return list(sizes.value.tolist())
+        known = [length for length in lengths if isinstance(length, int)]
+        if len(known) == len(lengths):
+            common = common_scale(known, sizes.value.tolist(), aspect_ratio)
+            return [rounded_length(length, common) for length in known]
+    elif scales is not None and scales.value is not None and scales.size == len(lengths):
+        return [
+            scaled_length(n, scale) if isinstance(n, int) else n if scale == 1 else None
+            for n, scale in zip(lengths, scales.value.flat, strict=True)
+        ]
+    return [None] * len(lengths)
+
+
+def _resized(
+    x: TensorSpec,
+    sizes: TensorSpec | None,
+    scales: TensorSpec | None,
+    axes: Axes,
+    aspect_ratio: str,
+) -> TensorSpec:
+    resized = _resized_axes(x, axes)
+    lengths = _new_lengths(tuple(x.shape[axis] for axis in resized), sizes, scales, aspect_ratio)
+    new = dict(zip(resized, lengths, strict=False))
+    return TensorSpec([new.get(axis, dim) for axis, dim in enumerate(x.shape)], x.dtype)
+
+
+_SIZES = np.array([7, 3])
+_SCALES = np.array([1.5, 0.5])
+
+family.declare(
+    "resize",
+    """x interpolated to new `sizes`, or to floor(length * scale) along each axis.
+
+    `coordinates` places output index i on the input's axis of length n, resized to m:
+    half_pixel at (i + 0.5) / scale - 0.5; pytorch_half_pixel likewise, but at 0 if m is 1;
+    half_pixel_symmetric likewise, but centred where n * scale is not whole; asymmetric at
+    i / scale; tf_half_pixel_for_nn at (i + 0.5) / scale; align_corners evenly from 0 to n - 1;
+    tf_crop_and_resize evenly between the fractions of n - 1 in `roi`.
+    Interpolated integers are rounded to the nearest, and saturate.
+    """,
+    inputs=[
+        Input("x", _DTYPES),
+        Input("sizes", INTEGERS, "The new length of each resized axis.", optional=True, host=True),
+        Input("scales", REALS, "The factor for each resized axis.", optional=True, host=True),
+        Input("roi", REALS, "Starts, then ends; 0 and 1 if absent.", optional=True, host=True),
+    ],
+    outputs=[Output("y", _DTYPES)],
+    attributes=[
+        Attribute("axes", "axes", None, "The axes to resize; all if None."),
+        Attribute("mode", "str", "nearest", choices=["nearest", "linear", "cubic"]),
+        Attribute(
+            "coordinates",
+            "str",
+            "half_pixel",
+            choices=[
+                "half_pixel",
+                "half_pixel_symmetric",
+                "pytorch_half_pixel",
+                "align_corners",
+                "asymmetric",
+                "tf_half_pixel_for_nn",
+                "tf_crop_and_resize",
+            ],
+        ),
+        Attribute(
+            "nearest_mode",
+            "str",
+            "round_prefer_floor",
+            "How nearest rounds. legacy is floor where an axis grows, and ceil where it shrinks.",
+            choices=["round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "legacy"],
+        ),
+        Attribute(
+            "aspect_ratio",
+            "str",
+            "stretch",
+            "Whether sizes are exact, or bounds for one common scale.",
+            choices=["stretch", "not_larger", "not_smaller"],
+        ),
+        Attribute("antialias", "bool", False, "Widen the filter by 1 / scale when shrinking."),
+        Attribute("exclude_outside", "bool", False, "Drop taps past the edge, not repeat it."),
+        Attribute("cubic_coefficient", "float", -0.75, "The a of Keys' cubic filter."),
+        Attribute("extrapolation_value", "float", 0.0, "The result where roi leaves x."),
+    ],
+    constraints=[axes_valid, sizes_or_scales, target_valid, roi_valid, interpolates_numbers],
+    infer=_resized,
+    samples=[
+        Sample((4, 6), _SIZES, None, None),
+        Sample((4, 6), _SIZES, None, None, coordinates="tf_half_pixel_for_nn", nearest_mode="ceil"),
+        Sample((4, 5), None, _SCALES, None, coordinates="asymmetric", nearest_mode="legacy"),
+        Sample((2, 5, 5), None, _SCALES, None, axes=(-1, 1), mode="linear"),
+        Sample((3, 5), None, _SCALES, None, mode="linear", coordinates="half_pixel_symmetric"),
+        Sample((4, 6), _SIZES, None, None, mode="cubic", coordinates="align_corners"),
+        Sample((4, 9), _SIZES, None, None, mode="cubic", antialias=True, exclude_outside=True),
+        Sample((4, 6), _SIZES, None, None, mode="linear", aspect_ratio="not_larger"),
+        Sample((5,), np.array([1]), None, None, mode="linear", coordinates="pytorch_half_pixel"),
+        Sample(
+            (4, 6),
+            _SIZES,
+            None,
+            np.array([0.25, 0.5, 1.25, 0.75]),
+            mode="linear",
+            coordinates="tf_crop_and_resize",
+            extrapolation_value=2.0,
+        ),
+        Sample((4, 6), _SIZES, None, None, axes=(0, -2), violates="axes_valid"),
+        Sample((4, 6), _SIZES, _SCALES, None, violates="sizes_or_scales"),
+        Sample((4, 6), None, -_SCALES, None, violates="target_valid"),
+        Sample(
+            (4, 6), _SIZES, None, _SCALES, coordinates="tf_crop_and_resize", violates="roi_valid"
+        ),
+        Sample(
+            np.eye(2, dtype=bool), _SIZES, None, None, mode="cubic", violates="interpolates_numbers"
+        ),
+    ],
+)

@@ -1,0 +1,134 @@
+"""Ops that pick elements by index or by condition.
+
+An index may be negative, to count from the end. One outside its axis is an error.
+"""
+
+import numpy as np
+
+from opsreg.catalogue.parts import (
+    COMPLEX,
+    INDICES,
+    SORTABLE,
+    X,
+    Y,
+    axis_or_none_in_range,
+    indexed_slices,
+    indices_fit_inside,
+    require_index_tuples,
+    with_dim,
+)
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import INT64
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import axis_in_range, rank_is, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("indexing")
+
+family.declare(
+    "gather",
+    """The slices of x at `indices` along an axis, as `numpy.take` gives them.
+
+    A negative index counts from the end. One outside the axis is an error.
+    """,
+    inputs=[X, INDICES],
+    outputs=[Y],
+    attributes=[Attribute("axis", "axis", 0, position="i0")],
+    constraints=[axis_in_range()],
+    infer=lambda x, indices, axis: TensorSpec(with_dim(x.shape, axis, *indices.shape), x.dtype),
+    gradient=True,
+    samples=[
+        Sample((4, 3), np.array([3, 0, -1])),
+        Sample((2, 3, 2), np.array([[0, 2], [2, -2]], np.int32), axis=-2),
+        Sample((5,), np.array(-2)),
+        Sample((2, 3), np.array([], INT64), axis=1),
+        Sample((2, 3), np.array([0]), axis=2, violates="axis_in_range"),
+    ],
+)
+
+family.declare(
+    "gather_elements",
+    "For each place in `indices`, x at that place but with the index as its position on `axis`.",
+    inputs=[X, INDICES],
+    outputs=[Y],
+    attributes=[Attribute("axis", "axis", 0)],
+    constraints=[axis_in_range(), indices_fit_inside],
+    infer=lambda x, indices: TensorSpec(indices.shape, x.dtype),
+    gradient=True,
+    samples=[
+        Sample((3, 3), np.array([[2, 0], [-1, 1]])),
+        Sample((2, 2), np.array([[0, 0, 1], [1, -2, 0]], np.int32), axis=-1),
+        Sample((2,), np.array([0]), axis=1, violates="axis_in_range"),
+        Sample((2, 1), np.array([[0, 1]]), violates="indices_fit_inside"),
+    ],
+)
+
+
+def tuples_fit(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> None:
+    """x and indices start with the same batch axes, and x has an axis for each index of a tuple."""
+    if batch_dims and not 0 < batch_dims < min(x.rank, indices.rank):
+        raise Mismatch("batch_dims", "0 or more, and below the ranks of x and indices", batch_dims)
+    if shapes_differ(x.shape[:batch_dims], indices.shape[:batch_dims]):
+        expected = f"the batch axes {x.shape[:batch_dims]} of x"
+        raise Mismatch("indices", expected, f"shape {indices.shape}")
+    require_index_tuples(x.shape[batch_dims:], indices)
+
+
+def _gathered(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> TensorSpec:
+    return TensorSpec(indexed_slices(x.shape[batch_dims:], indices), x.dtype)
+
+
+family.declare(
+    "gather_nd",
+    """The elements or slices of x at the index tuples along the last axis of `indices`.
+
+    The first `batch_dims` axes are shared, and the tuples index the axes after them.
+    """,
+    inputs=[X, INDICES],
+    outputs=[Y],
+    attributes=[Attribute("batch_dims", "int", 0)],
+    constraints=[tuples_fit],
+    infer=_gathered,
+    gradient=True,
+    samples=[
+        Sample((3, 4), np.array([[0, 1], [-1, 3], [0, 1]])),
+        Sample((2, 3, 2), np.array([[[1], [2]], [[-3], [0]]]), batch_dims=1),
+        Sample((2, 3), np.array([1, 2])),
+        Sample((2,), np.array([[0, 1]]), violates="tuples_fit"),
+    ],
+)
+
+
+def _compressed(x: TensorSpec, axis: int | None) -> TensorSpec:
+    return TensorSpec((None,) if axis is None else with_dim(x.shape, axis, None), x.dtype)
+
+
+family.declare(
+    "compress",
+    """The slices of x along an axis, or its flattened elements, where `condition` is true.
+
+    What lies past the end of a short condition is dropped.
+    """,
+    inputs=[X, Input("condition", ["bool"])],
+    outputs=[Y],
+    attributes=[Attribute("axis", "axis", None)],
+    constraints=[rank_is("condition", 1), axis_or_none_in_range],
+    infer=_compressed,
+    samples=[
+        Sample((2, 3), np.array([False, True, True, False, True])),
+        Sample((2, 3), np.array([True, False, True]), axis=-1),
+        Sample((2, 3), np.array([[True]]), violates="condition_rank"),
+        Sample((2, 3), np.array([True]), axis=2, violates="axis_or_none_in_range"),
+    ],
+)
+
+family.declare(
+    "nonzero",
+    "The indices of the elements that are not 0 or empty, in C order: a row for each axis of x.",
+    inputs=[Input("x", SORTABLE + COMPLEX)],
+    outputs=[Output("indices", ["int64"])],
+    infer=lambda x: TensorSpec((x.rank, None), INT64),
+    samples=[Sample(np.array([[0.0, 2.0, 0.0], [1.0, 0.0, 3.0]])), Sample((4,)), Sample(())],
+)

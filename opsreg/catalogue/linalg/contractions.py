@@ -1,0 +1,181 @@
+"""Sums of products beyond `matmul`: einsum, products with chosen matrices, and determinants."""
+
+import re
+from collections import Counter
+
+import numpy as np
+
+from opsreg.catalogue.checks import INDICES, common_dtype
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import REALS
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import (
+    broadcast_shapes,
+    broadcasts_conflict,
+    differ,
+    rank_at_least,
+    rank_is,
+    shapes_differ,
+)
+from opsreg.core.spec import Dim, Shape, TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("contractions")
+
+_ELLIPSIS = "..."
+_TERM = r"[A-Za-z]*(?:\.\.\.[A-Za-z]*)?"
+_EQUATION = re.compile(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?")
+_LABEL = re.compile(r"\.\.\.|\w")
+
+
+def _terms(equation: str) -> tuple[list[list[str]], list[str]]:
+    """The labels of each operand and of the output. An ellipsis is one label."""
+    text = equation.replace(" ", "")
+    if not _EQUATION.fullmatch(text):
+        raise Mismatch("equation", "terms of letters, as in '...ij,jk->...ik'", repr(equation))
+    left, arrow, right = text.partition("->")
+    operands = [_LABEL.findall(term) for term in left.split(",")]
+    counts = Counter(_LABEL.findall(left))
+    # In ASCII, the ellipsis comes before every letter.
+    implicit = sorted(label for label, count in counts.items() if count == 1 or label == _ELLIPSIS)
+    return operands, _LABEL.findall(right) if arrow else implicit
+
+
+def equation_valid(xs: tuple[TensorSpec, ...], equation: str) -> None:
+    """equation has a term for each operand, and its output has their labels, each at most once."""
+    operands, output = _terms(equation)
+    if len(operands) != len(xs):
+        raise Mismatch("equation", f"{len(xs)} terms, one for each operand", repr(equation))
+    known = {_ELLIPSIS}.union(*operands)
+    if len(set(output)) != len(output) or not known.issuperset(output):
+        raise Mismatch("equation", "an output of the operands' labels, each once", repr(equation))
+
+
+def _labelled(labels: list[str], x: TensorSpec, argument: str) -> dict[str, Shape]:
+    """The sizes that each label stands for in one operand."""
+    spare = x.rank - len(labels) + (_ELLIPSIS in labels)
+    if spare < 0 or (spare and _ELLIPSIS not in labels):
+        raise Mismatch(argument, f"an axis for each of {''.join(labels)!r}", f"shape {x.shape}")
+    rest: list[Dim] = list(x.shape)
+    sizes: dict[str, Shape] = {}
+    for label in labels:
+        taken = tuple(rest.pop(0) for _ in range(spare if label == _ELLIPSIS else 1))
+        if shapes_differ(sizes.setdefault(label, taken), taken):
+            raise Mismatch(argument, f"one size on the axes of {label!r}", f"shape {x.shape}")
+    return sizes
+
+
+def _output_shape(xs: tuple[TensorSpec, ...], equation: str) -> Shape:
+    operands, output = _terms(equation)
+    sizes: dict[str, Shape] = {_ELLIPSIS: ()}
+    for position, (labels, x) in enumerate(zip(operands, xs, strict=True)):
+        for label, own in _labelled(labels, x, "xs").items():
+            known = sizes.get(label, ())
+            if broadcasts_conflict(known, own):
+                actual = f"{own} in operand {position} of shape {x.shape}"
+                raise Mismatch("xs", f"sizes {known} for {label!r}", actual)
+            sizes[label] = broadcast_shapes(known, own)
+    if sizes[_ELLIPSIS] and _ELLIPSIS not in output:
+        raise Mismatch("equation", f"'...' in the output, for {sizes[_ELLIPSIS]}", repr(equation))
+    return tuple(size for label in output for size in sizes[label])
+
+
+def sizes_agree(xs: tuple[TensorSpec, ...], equation: str) -> None:
+    """Each operand has the axes of its term, and a label's sizes broadcast between operands."""
+    _output_shape(xs, equation)
+
+
+def _contracted(xs: tuple[TensorSpec, ...], equation: str) -> TensorSpec:
+    return TensorSpec(_output_shape(xs, equation), common_dtype(*xs))
+
+
+family.declare(
+    "einsum",
+    "A sum of products in Einstein's notation, as NumPy reads it. Integers wrap around.",
+    inputs=[Input("xs", REALS, variadic=True)],
+    outputs=[Output("y", REALS)],
+    attributes=[Attribute("equation", "str")],
+    constraints=[equation_valid, sizes_agree],
+    infer=_contracted,
+    samples=[
+        Sample((2, 3, 4), (4, 5), equation="...ij, jk -> ...ik"),
+        Sample((3, 3, 2), equation="iij"),
+        Sample((3,), (3, 4), (4,), equation="i,ij,j->"),
+        Sample((2, 3), equation="ij->k", violates="equation_valid"),
+        Sample((2, 3), (4,), equation="ij,j", violates="sizes_agree"),
+    ],
+)
+
+
+def _inner_and_outer(weights: TensorSpec, transpose_weights: bool) -> Shape:
+    return weights.shape[:0:-1] if transpose_weights else weights.shape[1:]
+
+
+def sizes_match(
+    x: TensorSpec,
+    weights: TensorSpec,
+    groups: TensorSpec,
+    bias: TensorSpec | None,
+    transpose_weights: bool,
+) -> None:
+    """x is (M, K), weights (G, K, N) after transposing, groups (M, S) and bias (G, N)."""
+    inner, outer = _inner_and_outer(weights, transpose_weights)
+    if differ(inner, x.shape[1]):
+        raise Mismatch("weights", f"inner size {x.shape[1]}", f"{inner} in shape {weights.shape}")
+    if differ(groups.shape[0], x.shape[0]):
+        raise Mismatch("groups", f"{x.shape[0]} rows like x", f"shape {groups.shape}")
+    if bias is not None and shapes_differ(bias.shape, (weights.shape[0], outer)):
+        raise Mismatch("bias", f"shape {(weights.shape[0], outer)}", f"shape {bias.shape}")
+
+
+def _grouped(
+    x: TensorSpec,
+    weights: TensorSpec,
+    groups: TensorSpec,
+    bias: TensorSpec | None,
+    transpose_weights: bool,
+) -> TensorSpec:
+    shape = (x.shape[0], groups.shape[1], _inner_and_outer(weights, transpose_weights)[1])
+    return TensorSpec(shape, common_dtype(x, weights, bias))
+
+
+_GROUPS = np.array([[0, 2], [2, 2], [1, 0]])
+
+family.declare(
+    "grouped_matmul",
+    "y[m, s] = x[m] @ weights[groups[m, s]] + bias[groups[m, s]], as in a mixture of experts.",
+    inputs=["x", "weights", Input("groups", INDICES), Input("bias", optional=True)],
+    attributes=[Attribute("transpose_weights", "bool", False, "Swap the last two axes.")],
+    constraints=[rank_is("x", 2), rank_is("weights", 3), rank_is("groups", 2), sizes_match],
+    infer=_grouped,
+    samples=[
+        Sample((3, 4), (4, 4, 5), _GROUPS, (4, 5)),
+        Sample((3, 4), (3, 2, 4), _GROUPS, None, transpose_weights=True),
+        Sample((3,), (3, 4, 5), _GROUPS, None, violates="x_rank"),
+        Sample((3, 4), (4, 5), _GROUPS, None, violates="weights_rank"),
+        Sample((3, 4), (3, 4, 5), _GROUPS[:, 0], None, violates="groups_rank"),
+        Sample((3, 4), (3, 5, 4), _GROUPS, None, violates="sizes_match"),
+    ],
+)
+
+
+def matrices_square(x: TensorSpec) -> None:
+    """The last two axes of x have one size."""
+    if differ(*x.shape[-2:]):
+        raise Mismatch("x", "square matrices", f"shape {x.shape}")
+
+
+family.declare(
+    "matrix_determinant",
+    "The determinant of each matrix in the last two axes.",
+    inputs=["x"],
+    constraints=[rank_at_least("x", 2), matrices_square],
+    infer=lambda x: TensorSpec(x.shape[:-2], x.dtype),
+    samples=[
+        Sample((3, 3)),
+        Sample((2, 3, 2, 2)),
+        Sample((3,), violates="x_rank"),
+        Sample((2, 3), violates="matrices_square"),
+    ],
+)

@@ -1,0 +1,1 @@
+"""The layers of neural networks, their losses and their optimisers."""

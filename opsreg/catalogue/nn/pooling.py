@@ -1,0 +1,202 @@
+"""Pooling in any rank, in ONNX's layout: x is (batch, channels, *spatial)."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.checks import INDICES
+from opsreg.catalogue.nn.windows import PADS, STRIDES, WINDOW_ATTRIBUTES, Sliding, require_sizes
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import INT64, INTEGERS, REALS
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import rank_at_least, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("pooling")
+
+_KERNEL_SHAPE = Attribute("kernel_shape", "ints", doc="A window's taps along each spatial axis.")
+_CEIL_MODE = Attribute(
+    "ceil_mode", "bool", False, "Keep a last window that overhangs, unless it starts in padding."
+)
+NORM_ORDER = Attribute("p", "float", 2.0, "The order of the norm.")
+_ATTRIBUTES = [_KERNEL_SHAPE, *WINDOW_ATTRIBUTES, _CEIL_MODE]
+
+
+def window_valid(x: TensorSpec, kernel_shape: tuple[int, ...], **attributes: Any) -> None:
+    """The attributes that place windows are in range, with a value for each spatial axis."""
+    require_sizes("kernel_shape", kernel_shape, x.rank - 2, 1)
+    Sliding.of(attributes).require_rank(x.rank - 2)
+
+
+def window_fits(x: TensorSpec, kernel_shape: tuple[int, ...], **attributes: Any) -> None:
+    """x, once padded, holds a window."""
+    Sliding.of(attributes).counts(x.shape[2:], kernel_shape)
+
+
+def p_positive(p: float) -> None:
+    """p is finite and more than 0."""
+    if not 0 < p < np.inf:
+        raise Mismatch("p", "a finite number more than 0", p)
+
+
+def _pooled(x: TensorSpec, kernel_shape: tuple[int, ...], **attributes: Any) -> TensorSpec:
+    counts = Sliding.of(attributes).counts(x.shape[2:], kernel_shape)
+    return TensorSpec(x.shape[:2] + counts, x.dtype)
+
+
+_CONSTRAINTS: list[Any] = [rank_at_least("x", 3), window_valid, window_fits]
+_SAMPLES = [
+    Sample((2, 3, 5, 6), kernel_shape=(3, 2), strides=(2, 2), pads=(1, 0, 1, 1)),
+    Sample((2, 2, 8), kernel_shape=(3,), strides=(2,), dilations=(2,), ceil_mode=True),
+    Sample((1, 2, 3, 4, 3), kernel_shape=(2, 3, 1), auto_pad="SAME_UPPER"),
+    Sample((1, 2, 36), kernel_shape=(35,)),
+    Sample((2, 3), kernel_shape=(), violates="x_rank"),
+    Sample((1, 2, 5), kernel_shape=(2, 2), violates="window_valid"),
+    Sample((1, 2, 2), kernel_shape=(3,), violates="window_fits"),
+]
+
+family.declare(
+    "max_pool",
+    """The largest element of each window, padding apart. The stride is 1 unless given.
+
+    The gradient goes to the first of equal elements.
+    """,
+    inputs=[Input("x", REALS)],
+    outputs=[Output("y", REALS)],
+    attributes=_ATTRIBUTES,
+    constraints=_CONSTRAINTS,
+    infer=_pooled,
+    gradient=True,
+    samples=_SAMPLES,
+)
+
+family.declare(
+    "max_pool_indices",
+    """Where `max_pool` finds each result, as an index into the flattened x.
+
+    It is the first of equal elements, and -1 for a window that holds only padding.
+    """,
+    inputs=[Input("x", REALS)],
+    outputs=[Output("indices", ["int64"])],
+    attributes=[
+        *_ATTRIBUTES,
+        Attribute("column_major", "bool", False, "Flatten the spatial axes in Fortran order."),
+    ],
+    constraints=_CONSTRAINTS,
+    infer=lambda **arguments: TensorSpec(_pooled(**arguments).shape, INT64),
+    samples=[Sample((2, 2, 3, 4), kernel_shape=(2, 2), column_major=True), *_SAMPLES],
+)
+
+family.declare(
+    "average_pool",
+    "The mean of each window. The stride is 1 unless given.",
+    inputs=["x"],
+    attributes=[
+        *_ATTRIBUTES,
+        Attribute(
+            "count_include_pad", "bool", False, "Count padding, but not ceil_mode's overhang."
+        ),
+    ],
+    constraints=_CONSTRAINTS,
+    infer=_pooled,
+    gradient=True,
+    samples=[Sample((2, 2, 6), kernel_shape=(3,), pads=(1, 2), count_include_pad=True), *_SAMPLES],
+)
+
+family.declare(
+    "lp_pool",
+    "The p-norm of each window. The stride is 1 unless given.",
+    inputs=["x"],
+    attributes=[*_ATTRIBUTES, NORM_ORDER],
+    constraints=[*_CONSTRAINTS, p_positive],
+    infer=_pooled,
+    samples=[
+        Sample((2, 2, 6), kernel_shape=(3,), p=3),
+        *_SAMPLES,
+        Sample((2, 2, 6), kernel_shape=(3,), p=0, violates="p_positive"),
+    ],
+)
+
+
+def _globally_pooled(x: TensorSpec) -> TensorSpec:
+    return TensorSpec(x.shape[:2] + (1,) * (x.rank - 2), x.dtype)
+
+
+_GLOBAL_SAMPLES = [Sample((2, 3, 4, 5)), Sample((2, 3, 7)), Sample((3,), violates="x_rank")]
+
+for name, result in {"global_max_pool": "largest element", "global_average_pool": "mean"}.items():
+    family.declare(
+        name,
+        f"The {result} of each channel of each image. The spatial axes stay, with size 1.",
+        inputs=["x"],
+        constraints=[rank_at_least("x", 2)],
+        infer=_globally_pooled,
+        gradient=True,
+        samples=_GLOBAL_SAMPLES,
+    )
+
+family.declare(
+    "global_lp_pool",
+    "The p-norm of each channel of each image. The spatial axes stay, with size 1.",
+    inputs=["x"],
+    attributes=[NORM_ORDER],
+    constraints=[rank_at_least("x", 2), p_positive],
+    infer=_globally_pooled,
+    samples=[Sample((2, 3, 4), p=1), *_GLOBAL_SAMPLES, Sample((2, 3), p=-1, violates="p_positive")],
+)
+
+
+def indices_match(x: TensorSpec, indices: TensorSpec) -> None:
+    """indices has the shape of x."""
+    if shapes_differ(indices.shape, x.shape):
+        raise Mismatch("indices", f"x's shape {x.shape}", f"shape {indices.shape}")
+
+
+def shape_valid(x: TensorSpec, shape: TensorSpec | None) -> None:
+    """shape has a size for each axis of x, and keeps its batch and channels."""
+    if shape is None:
+        return
+    if shapes_differ(shape.shape, (x.rank,)):
+        raise Mismatch("shape", f"a vector of {x.rank} sizes", f"shape {shape.shape}")
+    sizes = tuple(shape.contents.tolist())
+    if min(sizes) < 0 or shapes_differ(sizes[:2], x.shape[:2]):
+        raise Mismatch("shape", f"sizes of 0 or more that start with {x.shape[:2]}", sizes)
+
+
+def _unpooled(
+    x: TensorSpec, shape: TensorSpec | None, kernel_shape: tuple[int, ...], **attributes: Any
+) -> TensorSpec:
+    if shape is None:
+        image = Sliding.of(attributes).image(x.shape[2:], kernel_shape)
+    else:
+        image = (None,) * (x.rank - 2) if shape.value is None else tuple(shape.value[2:].tolist())
+    return TensorSpec(x.shape[:2] + image, x.dtype)
+
+
+_PLACES = np.array([[[1, 2], [4, 4]]])
+
+family.declare(
+    "max_unpool",
+    """Zeros, with each element of x put back at its index from `max_pool_indices`.
+
+    Where an index is repeated, the last element stays.
+    """,
+    inputs=[
+        "x",
+        Input("indices", INDICES, "Indices into the flattened output."),
+        Input("shape", INTEGERS, "The shape that was pooled.", optional=True, host=True),
+    ],
+    attributes=[_KERNEL_SHAPE, STRIDES, PADS],
+    constraints=[rank_at_least("x", 3), window_valid, indices_match, shape_valid],
+    infer=_unpooled,
+    samples=[
+        Sample((1, 2, 2), _PLACES, None, kernel_shape=(2,), strides=(2,)),
+        Sample((1, 2, 2), _PLACES, np.array([1, 2, 4]), kernel_shape=(3,)),
+        Sample((2, 2), _PLACES[0], None, kernel_shape=(), violates="x_rank"),
+        Sample((1, 2, 2), _PLACES, None, kernel_shape=(0,), violates="window_valid"),
+        Sample((1, 2, 3), _PLACES, None, kernel_shape=(2,), violates="indices_match"),
+        Sample((1, 2, 2), _PLACES, np.array([4]), kernel_shape=(2,), violates="shape_valid"),
+    ],
+)

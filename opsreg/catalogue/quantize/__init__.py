@@ -1,0 +1,1 @@
+"""Quantized numbers and their products."""

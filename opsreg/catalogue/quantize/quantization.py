@@ -1,0 +1,176 @@
+"""Linear quantization, where a code q stands for (q - zero_point) * scale."""
+
+import numpy as np
+
+from opsreg.catalogue.elementwise.casts import SATURATE, dtype_among
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS, NARROW_INTEGERS, DType, as_dtypes
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import differ, normal_axis, shapes_differ
+from opsreg.core.spec import Shape, TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("quantization")
+
+_CODES = (
+    as_dtypes(["uint8", "int8", "int16", "uint16", "int32"])
+    + NARROW_INTEGERS
+    + [name for name in NARROW_FLOATS.names if name != "float8_e8m0fnu"]
+)
+_SCALES = FLOATS + as_dtypes("float8_e8m0fnu")
+_INT32 = as_dtypes("int32")
+
+_GRANULARITY = [
+    Attribute("axis", "int", 1, "The axis along which the scale varies, if it does."),
+    Attribute("block_size", "int", 0, "How many neighbours along axis share a scale. 0 is off."),
+]
+_SCALE_DOC = "One number, a vector along axis, or of x's rank with one number for each block."
+
+
+def may_be_single(spec: TensorSpec) -> bool:
+    """Whether it could be one number, which models write with rank 0 or 1."""
+    return spec.rank <= 1 and not differ(spec.size, 1)
+
+
+def _scale_shape(x: TensorSpec, axis: int, block_size: int) -> Shape:
+    axis = normal_axis(axis, x.rank)
+    length = x.shape[axis]
+    if not block_size:
+        return (length,)
+    blocks = -(-length // block_size) if isinstance(length, int) else None
+    return (*x.shape[:axis], blocks, *x.shape[axis + 1 :])
+
+
+def scale_fits(x: TensorSpec, scale: TensorSpec, axis: int, block_size: int) -> None:
+    """scale is one number, or has one for each index along axis, or one for each block."""
+    if block_size < 0:
+        raise Mismatch("block_size", "0 or more", block_size)
+    if may_be_single(scale) and (scale.rank == 0 or not block_size):
+        return
+    expected = _scale_shape(x, axis, block_size)
+    if shapes_differ(scale.shape, expected):
+        reason = f"for x of shape {x.shape}, axis {axis} and block_size {block_size}"
+        raise Mismatch("scale", f"one number or shape {expected}, {reason}", f"shape {scale.shape}")
+
+
+def zero_point_shape(scale: TensorSpec, zero_point: TensorSpec | None) -> None:
+    """zero_point has the shape of scale."""
+    if zero_point is None or (may_be_single(scale) and may_be_single(zero_point)):
+        return
+    if shapes_differ(scale.shape, zero_point.shape):
+        raise Mismatch(
+            "zero_point", f"shape {scale.shape}, like scale", f"shape {zero_point.shape}"
+        )
+
+
+def require_code_dtype(name: str, zero_point: TensorSpec | None, dtype: DType | None) -> None:
+    if zero_point is not None and dtype is not None and zero_point.dtype != dtype:
+        raise Mismatch(name, f"the codes' dtype, {dtype}", zero_point.dtype)
+
+
+def zero_point_dtype(zero_point: TensorSpec | None, dtype: DType | None) -> None:
+    """zero_point has the dtype asked for."""
+    require_code_dtype("zero_point", zero_point, dtype)
+
+
+def zero_point_like_x(x: TensorSpec, zero_point: TensorSpec | None) -> None:
+    """zero_point has the dtype of x."""
+    require_code_dtype("zero_point", zero_point, x.dtype)
+
+
+def _quantized(x: TensorSpec, zero_point: TensorSpec | None, dtype: DType | None) -> TensorSpec:
+    implied = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
+    return TensorSpec(x.shape, implied if dtype is None else dtype)
+
+
+_ONE_SCALE = np.array(0.0625)
+_THREE_SCALES = np.array([0.25, 0.03125, 2.0])
+_BLOCK_SCALES = np.array([[0.25, 0.03125], [0.5, 2.0]])
+_THREE_ZEROS = np.array([-100, 0, 120], np.int8)
+_SOME_CODES = np.array([[-128, 0, 127], [5, -6, 77]], np.int8)
+
+family.declare(
+    "quantize_linear",
+    """x / scale, rounded to nearest even, plus zero_point, saturated to the codes' dtype.
+
+    That dtype is `dtype`, or else zero_point's, or else uint8. NaN gives the integer code 0.
+    """,
+    inputs=[
+        Input("x", FLOATS + _INT32),
+        Input("scale", _SCALES + _INT32, _SCALE_DOC),
+        Input("zero_point", _CODES, optional=True),
+    ],
+    outputs=[Output("y", _CODES)],
+    attributes=[
+        *_GRANULARITY,
+        Attribute("dtype", "dtype", None, "The codes' dtype."),
+        Attribute("precision", "dtype", None, "The dtype to divide in. By default, scale's."),
+        SATURATE,
+    ],
+    constraints=[
+        scale_fits,
+        zero_point_shape,
+        zero_point_dtype,
+        dtype_among(_CODES),
+        dtype_among(FLOATS, "precision"),
+    ],
+    infer=_quantized,
+    samples=[
+        Sample((2, 5), _ONE_SCALE, None),
+        Sample((2, 3, 4), _THREE_SCALES, _THREE_ZEROS),
+        Sample((2, 3), _BLOCK_SCALES, None, block_size=2, dtype="int16", precision="float32"),
+        Sample((2, 4), _THREE_SCALES, None, violates="scale_fits"),
+        Sample((2, 3), _ONE_SCALE, _THREE_ZEROS, violates="zero_point_shape"),
+        Sample((2, 3), _THREE_SCALES, _THREE_ZEROS, dtype="uint8", violates="zero_point_dtype"),
+        Sample((2,), _ONE_SCALE, None, dtype="float32", violates="dtype_allowed"),
+        Sample((2,), _ONE_SCALE, None, precision="int8", violates="precision_allowed"),
+    ],
+)
+
+
+def _dequantized(x: TensorSpec, scale: TensorSpec, dtype: DType | None) -> TensorSpec:
+    implied = scale.dtype if scale.dtype in FLOATS else FLOAT32
+    return TensorSpec(x.shape, implied if dtype is None else dtype)
+
+
+family.declare(
+    "dequantize_linear",
+    "(x - zero_point) * scale.",
+    inputs=[
+        Input("x", _CODES),
+        Input("scale", _SCALES, _SCALE_DOC),
+        Input("zero_point", _CODES, optional=True),
+    ],
+    attributes=[
+        *_GRANULARITY,
+        Attribute("dtype", "dtype", None, "The result's dtype. By default, scale's."),
+    ],
+    constraints=[scale_fits, zero_point_shape, zero_point_like_x, dtype_among(FLOATS)],
+    infer=_dequantized,
+    samples=[
+        Sample(_SOME_CODES, _ONE_SCALE, None),
+        Sample(_SOME_CODES, _THREE_SCALES, _THREE_ZEROS, axis=-1),
+        Sample(_SOME_CODES, _BLOCK_SCALES, None, block_size=2, dtype="float32"),
+        Sample(_SOME_CODES, _THREE_SCALES, None, axis=0, violates="scale_fits"),
+        Sample(_SOME_CODES, _ONE_SCALE, _THREE_ZEROS, violates="zero_point_shape"),
+        Sample(_SOME_CODES, _ONE_SCALE, np.array(1, np.uint8), violates="zero_point_like_x"),
+        Sample(_SOME_CODES, _ONE_SCALE, None, dtype="int8", violates="dtype_allowed"),
+    ],
+)
+
+family.declare(
+    "dynamic_quantize_linear",
+    """x in uint8, with the scale and zero point whose 256 codes span x and 0.
+
+    If x holds nothing but 0, the scale is 1.
+    """,
+    inputs=[Input("x", "float32")],
+    outputs=[Output("y", "uint8"), Output("scale", "float32"), Output("zero_point", "uint8")],
+    infer=lambda x: (
+        TensorSpec(x.shape, "uint8"),
+        TensorSpec((), "float32"),
+        TensorSpec((), "uint8"),
+    ),
+    samples=[Sample((3, 7)), Sample(np.array([1.0, 2.5])), Sample(np.zeros(3)), Sample((2, 0))],
+)

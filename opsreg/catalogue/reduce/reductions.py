@@ -1,0 +1,147 @@
+"""Ops that combine the elements along some axes into one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsreg.catalogue.host_inputs import reduced_axes
+from opsreg.catalogue.parts import ORDERED, axis_or_none_in_range, host_integers, length, unknown
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import INT64, REALS, DTypes
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import axis_in_range
+from opsreg.core.spec import Shape, TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("reductions")
+
+_KEEPDIMS = Attribute("keepdims", "bool", False, "Leave reduced axes with size 1.", position="b0")
+
+
+def axes_valid(x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None) -> None:
+    """The reduced axes are axes of x, each named once."""
+    reduced_axes(x, axes, axes_input)
+
+
+def _without(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
+    if keepdims:
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
+
+
+def _reduced(
+    x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None, keepdims: bool
+) -> TensorSpec:
+    if axes_input is not None and axes_input.value is None and axes_input.shape != (0,):
+        return TensorSpec(unknown(x.rank if keepdims else x.rank - length(axes_input)), x.dtype)
+    return TensorSpec(_without(x.shape, reduced_axes(x, axes, axes_input), keepdims), x.dtype)
+
+
+_SAMPLES = [
+    Sample((3, 4), None),
+    Sample((2, 3, 4), None, axes=(0, -1), keepdims=True),
+    Sample((2, 37), np.array([1])),
+    Sample((2, 3), np.array([], INT64), axes=()),
+    Sample((), None),
+    Sample((2, 0), None, axes=(1,)),
+]
+_POSITIVE = np.arange(1.0, 13.0).reshape(2, 3, 2)
+
+
+def _reduction(
+    name: str, doc: str, dtypes: DTypes = REALS, samples: Sequence[Sample] = _SAMPLES
+) -> None:
+    family.declare(
+        f"reduce_{name}",
+        doc,
+        inputs=[
+            Input("x", dtypes),
+            host_integers("axes_input", "Takes the place of `axes`, unless empty.", optional=True),
+        ],
+        outputs=[Output("y", dtypes)],
+        attributes=[
+            Attribute("axes", "axes", None, "None is every axis, and () none.", position="i0:"),
+            _KEEPDIMS,
+        ],
+        constraints=[axes_valid],
+        infer=_reduced,
+        gradient=True,
+        samples=[*samples, Sample((2, 3), None, axes=(1, -1), violates="axes_valid")],
+    )
+
+
+_reduction("sum", "The sum over some axes. Floats are added in float64, and integers wrap.")
+_reduction("mean", "The mean over some axes. That of integers is rounded towards 0.")
+_reduction("prod", "The product over some axes.")
+_reduction(
+    "max",
+    "The maximum over some axes, or the lowest value if they are empty. Ties share the gradient.",
+    ORDERED,
+)
+_reduction(
+    "min",
+    "The minimum over some axes, or the highest value if they are empty. Ties share the gradient.",
+    ORDERED,
+)
+_reduction("norm1", "sum(abs(x)) over some axes.")
+_reduction("norm2", "sqrt(sum(x * x)) over some axes, with no overflow in the squares.")
+_reduction("sqnorm", "sum(x * x) over some axes.")
+_reduction("logsumexp", "log(sum(exp(x))) over some axes, with no overflow in exp.")
+_reduction(
+    "logsum",
+    "log(sum(x)) over some axes.",
+    samples=[Sample(_POSITIVE, None), Sample(_POSITIVE, np.array([0, -1]), keepdims=True)],
+)
+
+
+def has_candidates(x: TensorSpec, axis: int | None) -> None:
+    """There is an element to choose."""
+    if (x.size if axis is None else x.shape[axis]) == 0:
+        raise Mismatch("x", "an element to choose along the axis", f"shape {x.shape}")
+
+
+def _positions(x: TensorSpec, axis: int | None, keepdims: bool) -> TensorSpec:
+    axes = range(x.rank) if axis is None else [axis % x.rank]
+    return TensorSpec(_without(x.shape, axes, keepdims), INT64)
+
+
+_TIES = np.array([[1.0, 3.0, 3.0, 1.0], [2.0, 2.0, 0.0, 0.0]])
+
+for _name, _extreme in {"argmax": "maximum", "argmin": "minimum"}.items():
+    family.declare(
+        _name,
+        f"The index of the {_extreme} along an axis, or in the flattened array. NaN always wins.",
+        inputs=[Input("x", ORDERED)],
+        outputs=[Output("indices", ["int64"])],
+        attributes=[
+            Attribute("axis", "axis", None, position="i0"),
+            _KEEPDIMS,
+            Attribute("last", "bool", False, "Among equals choose the last, not the first."),
+        ],
+        constraints=[axis_or_none_in_range, has_candidates],
+        infer=_positions,
+        samples=[
+            Sample((3, 4)),
+            Sample((2, 5, 3), axis=1, keepdims=True),
+            Sample(_TIES, axis=-1),
+            Sample(_TIES, axis=-1, last=True),
+            Sample((2,), axis=1, violates="axis_or_none_in_range"),
+            Sample((2, 0), axis=1, violates="has_candidates"),
+        ],
+    )
+
+family.declare(
+    "hardmax",
+    "1 at the first maximum along an axis, and 0 elsewhere.",
+    inputs=["x"],
+    attributes=[Attribute("axis", "axis", -1)],
+    constraints=[axis_in_range()],
+    along="axis",
+    samples=[
+        Sample((2, 5, 3), axis=1),
+        Sample(_TIES),
+        Sample((2, 0)),
+        Sample((2,), axis=1, violates="axis_in_range"),
+    ],
+)

@@ -1,0 +1,1 @@
+"""Ops that make, reshape, cut and join arrays."""

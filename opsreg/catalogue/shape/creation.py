@@ -1,0 +1,188 @@
+"""Ops that make an array from a few numbers, or from the shape of another."""
+
+import math
+
+import numpy as np
+
+from opsreg.catalogue.host_inputs import require_one_element, single, sizes_in
+from opsreg.catalogue.parts import ORDERED, X, Y, host_integers, length, unknown
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import (
+    EVERY_DTYPE,
+    FLOATS,
+    REALS,
+    STRINGS,
+    DType,
+    as_dtypes,
+    compute_dtype,
+    promote,
+)
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import normal_axis, rank_is, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("creation")
+
+_NUMBERS = as_dtypes(name for name in EVERY_DTYPE.names if name not in STRINGS)
+
+family.declare(
+    "zeros_like",
+    "Zeros, or empty strings, in the shape and dtype of x.",
+    synonyms=["zeros_as"],
+    inputs=[X],
+    outputs=[Y],
+    samples=[Sample((2, 3)), Sample(())],
+)
+
+family.declare(
+    "ones_like",
+    "Ones in the shape and dtype of x.",
+    synonyms=["ones_as"],
+    inputs=[Input("x", _NUMBERS)],
+    outputs=[Output("y", _NUMBERS)],
+    samples=[Sample((2, 3)), Sample(())],
+)
+
+
+def shape_and_value_valid(shape: TensorSpec, value: TensorSpec) -> None:
+    """shape has sizes of 0 or more, and value has one element."""
+    require_one_element(value, "value")
+    sizes_in(shape, "shape")
+
+
+def _filled(shape: TensorSpec, value: TensorSpec) -> TensorSpec:
+    dims = unknown(length(shape)) if shape.value is None else sizes_in(shape, "shape")
+    return TensorSpec(dims, value.dtype)
+
+
+family.declare(
+    "fill",
+    "An array of the given shape with `value` everywhere.",
+    inputs=[host_integers("shape"), Input("value", EVERY_DTYPE)],
+    outputs=[Y],
+    constraints=[shape_and_value_valid],
+    infer=_filled,
+    samples=[
+        Sample(np.array([2, 3]), ()),
+        Sample(np.array([], np.int64), (1,)),
+        Sample(np.array([2, -1]), (), violates="shape_and_value_valid"),
+    ],
+)
+
+
+def _step_count(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> int:
+    given = {"start": start, "limit": limit, "delta": delta}
+    first, last, step = (single(spec, name) for name, spec in given.items())
+    if delta.contents.item() == 0:
+        raise Mismatch("delta", "a step other than 0", 0)
+    dtype = compute_dtype(start.dtype, limit.dtype, delta.dtype)
+    if dtype not in FLOATS:
+        return max(-((first - last) // step), 0)
+    # In the values' own precision, so that 0 to 0.3 by 0.1 stops short of 0.3.
+    a, b, d = (spec.contents.astype(dtype).reshape(()) for spec in given.values())
+    with np.errstate(all="ignore"):
+        steps = (b - a) / d if np.isfinite(b - a) else b / d - a / d
+    if not steps < 2**63:
+        raise Mismatch("delta", "fewer than 2**63 steps from start to limit", steps)
+    return math.ceil(max(steps, 0))
+
+
+def steps_are_countable(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> None:
+    """start, limit and delta are single finite numbers, and delta is not 0."""
+    _step_count(start, limit, delta)
+
+
+def _ranged(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> TensorSpec:
+    is_known = all(spec.value is not None for spec in (start, limit, delta))
+    count = _step_count(start, limit, delta) if is_known else None
+    return TensorSpec((count,), promote(start.dtype, limit.dtype, delta.dtype))
+
+
+family.declare(
+    "range",
+    "start + i * delta for i = 0, 1, 2 ..., stopping short of limit.",
+    inputs=[Input(name, REALS, host=True) for name in ("start", "limit", "delta")],
+    outputs=[Output("y", REALS)],
+    constraints=[steps_are_countable],
+    infer=_ranged,
+    samples=[
+        Sample(np.array(1.0), np.array(8.0), np.array(1.5)),
+        Sample(np.array(10), np.array(-4), np.array(-3)),
+        Sample(np.array(3.0), np.array(1.0), np.array(1.0)),
+        Sample(np.array(0), np.array(4), np.array(0), violates="steps_are_countable"),
+    ],
+)
+
+
+def dtype_is_real(dtype: DType | None) -> None:
+    """dtype is a float, an integer or bool."""
+    if dtype is not None and dtype not in ORDERED:
+        raise Mismatch("dtype", f"one of {ORDERED}", dtype)
+
+
+family.declare(
+    "eye_like",
+    "A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere.",
+    inputs=[Input("x", ORDERED)],
+    outputs=[Output("y", ORDERED)],
+    attributes=[
+        Attribute("k", "int", 0),
+        Attribute("dtype", "dtype", None, "That of x unless given."),
+    ],
+    constraints=[rank_is("x", 2), dtype_is_real],
+    infer=lambda x, dtype: TensorSpec(x.shape, x.dtype if dtype is None else dtype),
+    samples=[
+        Sample((3, 4)),
+        Sample((4, 3), k=-2, dtype="int32"),
+        Sample((3,), violates="x_rank"),
+        Sample((2, 2), dtype="object", violates="dtype_is_real"),
+    ],
+)
+
+
+def values_are_two(values: TensorSpec) -> None:
+    """values is [off, on]."""
+    if shapes_differ(values.shape, (2,)):
+        raise Mismatch("values", "shape (2,), for off and on", f"shape {values.shape}")
+
+
+def new_axis_valid(indices: TensorSpec, depth: TensorSpec, axis: int) -> None:
+    """axis is an axis of the result, and depth is a size."""
+    normal_axis(axis, indices.rank + 1)
+    if (size := single(depth, "depth")) < 0:
+        raise Mismatch("depth", "0 or more", size)
+
+
+def _one_hot(indices: TensorSpec, depth: TensorSpec, values: TensorSpec, axis: int) -> TensorSpec:
+    shape = list(indices.shape)
+    shape.insert(axis % (indices.rank + 1), None if depth.value is None else single(depth, "depth"))
+    return TensorSpec(shape, values.dtype)
+
+
+family.declare(
+    "one_hot",
+    """A new axis of size `depth`, with `values[1]` at each index and `values[0]` elsewhere.
+
+    An index outside the axis marks no place. Floats are truncated.
+    """,
+    inputs=[
+        Input("indices", REALS),
+        Input("depth", REALS, host=True),
+        Input("values", EVERY_DTYPE),
+    ],
+    outputs=[Y],
+    attributes=[
+        Attribute("axis", "axis", -1),
+        Attribute("from_end", "bool", True, "Count a negative index from the end."),
+    ],
+    constraints=[values_are_two, new_axis_valid],
+    infer=_one_hot,
+    samples=[
+        Sample(np.array([[0, 2], [-1, 7]]), np.array(3), (2,)),
+        Sample(np.array([1, -2, 0]), np.array([4]), (2,), axis=0, from_end=False),
+        Sample(np.array([1]), np.array(3), (3,), violates="values_are_two"),
+        Sample(np.array([1]), np.array(-3), (2,), violates="new_axis_valid"),
+    ],
+)

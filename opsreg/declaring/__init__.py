@@ -1,0 +1,1 @@
+"""Turns what an author writes into the declarations of an op and its gradient."""

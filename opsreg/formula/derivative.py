@@ -1,0 +1,80 @@
+"""Derivatives of expressions.
+
+They are taken forwards. Going backwards would multiply the side of a `where` that was not
+selected by 0, which gives NaN wherever that side overflows.
+"""
+
+import math
+from collections.abc import Callable
+
+from opsreg.formula.expr import Expr, constant, evaluate
+from opsreg.formula.functions import exp, sigmoid, where
+
+_ZERO, _ONE = constant(0), constant(1)
+
+# The slope of y = f(x), in a form that does not cancel in the tails.
+_SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "negative": lambda x, y: constant(-1),
+    "absolute": lambda x, y: where(x < 0, -1, where(x > 0, 1, 0)),
+    "sqrt": lambda x, y: 0.5 / y,
+    "exp": lambda x, y: y,
+    "expm1": lambda x, y: exp(x),
+    "log": lambda x, y: 1 / x,
+    "log1p": lambda x, y: 1 / (1 + x),
+    "tanh": lambda x, y: 4 * sigmoid(2 * x) * sigmoid(-(2 * x)),
+    "sigmoid": lambda x, y: y * sigmoid(-x),
+    "erf": lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)),
+    "normal_cdf": lambda x, y: exp(-0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi)),
+}
+
+
+def derivative(expr: Expr, variable: Expr) -> Expr:
+    def step(y: Expr, slopes: list[Expr]) -> Expr:
+        if y is variable:
+            return _ONE
+        if y.is_condition or all(slope is _ZERO for slope in slopes):
+            return _ZERO
+        return _chain(y, slopes)
+
+    return evaluate([expr], step)[0]
+
+
+def _chain(y: Expr, slopes: list[Expr]) -> Expr:
+    match y.kind, y.args, slopes:
+        case "where", (condition, _, _), (_, if_true, if_false):
+            return if_true if if_true is if_false else where(condition, if_true, if_false)
+        case "add", _, (da, db):
+            return _plus(da, db)
+        case "subtract", _, (da, db):
+            return _plus(da, scaled(db, constant(-1)))
+        case "multiply", (a, b), (da, db):
+            return _plus(scaled(da, b), scaled(db, a))
+        case "divide", (_, b), (da, db):
+            return _plus(da, scaled(db, -y)) / b
+        case "sqrt", _, (da,) if da.kind != "constant":
+            # sqrt(x * x) has a kink at 0, where 0 times an infinite slope would be NaN.
+            return where((da == 0) & (y == 0), 0, scaled(da, 0.5 / y))
+        case _:
+            return scaled(slopes[0], _SLOPES[y.kind](y.args[0], y))
+
+
+def _plus(a: Expr, b: Expr) -> Expr:
+    return b if a is _ZERO else a if b is _ZERO else a + b
+
+
+def scaled(slope: Expr, factor: Expr) -> Expr:
+    """`slope * factor`, where a flat piece stays exactly 0 even if the factor is infinite."""
+    if slope.is_constant(0):
+        return _ZERO
+    if slope is _ONE or factor is _ONE:
+        return factor if slope is _ONE else slope
+    if slope.kind == "where" and _has_flat_piece(slope):
+        condition, if_true, if_false = slope.args
+        return where(condition, scaled(if_true, factor), scaled(if_false, factor))
+    return slope * factor
+
+
+def _has_flat_piece(slope: Expr) -> bool:
+    if slope.kind != "where":
+        return slope.is_constant(0)
+    return any(map(_has_flat_piece, slope.args[1:]))
