@@ -77,7 +77,7 @@ def test_imports_point_one_way():
     [
         ("opsreg.core.spec", "def f():\n  from opsreg.dispatch import api"),
         ("opsreg.catalogue.nn.softmax", "import opsreg"),
-        ("opsreg.graph.session", "from .. import onnx"),
+        ("opsreg.graph.runtime.session", "from .. import onnx"),
         ("opsreg.dispatch.plan", "import opsreg.kernels.cpu"),
         ("opsreg.kernels.cpu.softmax", "from opsreg import execute"),
         ("opsreg.kernels.cpu.softmax", "from kernels.common import cache"),

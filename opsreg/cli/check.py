@@ -21,10 +21,10 @@ from opsreg.conformance.api import (
     settings_of,
     with_gradient,
 )
-from opsreg.conformance.formats import as_json, as_junit, printable
-from opsreg.conformance.page import as_html
 from opsreg.conformance.peers import TORCH_DTYPES, torch_implementations
-from opsreg.conformance.results import DECLARATION, Report, Result, grouped
+from opsreg.conformance.reports.formats import as_json, as_junit, printable
+from opsreg.conformance.reports.page import as_html
+from opsreg.conformance.reports.results import DECLARATION, Report, Result, grouped
 from opsreg.conformance.subjects import callable_subjects, chosen_devices, kernel_subjects
 from opsreg.core.errors import OpError
 from opsreg.core.files import atomic_write

@@ -12,7 +12,7 @@ from opsreg.cli.archives import read_archive, write_archive
 from opsreg.cli.model import FILE, named_sizes, shown
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
 from opsreg.core.files import atomic_write
-from opsreg.graph.runtime import MAX_TENSOR_BYTES
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.onnx.loading import load, read_model
 
 NAMES_PER_REASON = 5

@@ -14,11 +14,11 @@ from opsreg.cli.terminal import print_table
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.feeds import random_feeds
 from opsreg.graph.ir import Graph, describe, spec_of_array
-from opsreg.graph.placement import moved
-from opsreg.graph.runtime import MAX_TENSOR_BYTES
-from opsreg.graph.session import Session, Timing
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
+from opsreg.graph.runtime.feeds import random_feeds
+from opsreg.graph.runtime.placement import moved
+from opsreg.graph.runtime.session import Session, Timing
 from opsreg.onnx.loading import load, read_model
 from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type

@@ -7,7 +7,7 @@ import numpy as np
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DTypes
 from opsreg.core.opdef import Input, OpDef, Output
-from opsreg.dispatch.blocks import is_blockwise
+from opsreg.dask.blocks import is_blockwise
 
 DTYPE_GROUPS = {
     "any": EVERY_DTYPE,

@@ -6,9 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.case import LAYOUTS, Case
-from opsreg.conformance.cases import declared_dtypes
-from opsreg.conformance.results import Failure, Report, Result
+from opsreg.conformance.cases.case import LAYOUTS, Case
+from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.conformance.reports.results import Failure, Report, Result
 from opsreg.conformance.runner import Settings, run_cases, run_declaration, run_dtype
 from opsreg.conformance.subjects import Subject, callable_subjects, chosen_devices, kernel_subjects
 from opsreg.core.attributes import Attribute

@@ -7,10 +7,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.case import Placed, download, identical, place
-from opsreg.conformance.comparison import Accuracy, Finding, compare, compare_zeros
+from opsreg.conformance.cases.case import Placed, download, identical, place
 from opsreg.conformance.gradients import FiniteDifferences
-from opsreg.conformance.reference import Reference, previous_contents
+from opsreg.conformance.references.comparison import Accuracy, Finding, compare, compare_zeros
+from opsreg.conformance.references.reference import Reference, previous_contents
 from opsreg.conformance.subjects import Subject
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opsreg.conformance.case import Case
-from opsreg.conformance.cases import Cases, declared_dtypes, forward_of
-from opsreg.conformance.comparison import Finding
-from opsreg.conformance.recipes import Recipe, attribute_values, starting_points
-from opsreg.conformance.reference import run_reference
+from opsreg.conformance.cases.case import Case
+from opsreg.conformance.cases.making import Cases, declared_dtypes, forward_of
+from opsreg.conformance.cases.recipes import Recipe, attribute_values, starting_points
+from opsreg.conformance.references.comparison import Finding
+from opsreg.conformance.references.reference import run_reference
 from opsreg.core.dtypes import FLOAT32, Array, as_dtype
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef, Sample

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsreg.conformance.case import Case
-from opsreg.conformance.comparison import Finding
-from opsreg.conformance.precision import coarsest, precision_of
-from opsreg.conformance.reference import Reference, run_reference, widened
+from opsreg.conformance.cases.case import Case
+from opsreg.conformance.references.comparison import Finding
+from opsreg.conformance.references.precision import coarsest, precision_of
+from opsreg.conformance.references.reference import Reference, run_reference, widened
 from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import differentiable_inputs

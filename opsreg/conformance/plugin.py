@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from opsreg.conformance.results import Report
+    from opsreg.conformance.reports.results import Report
 
 _USAGE = "opsreg(*ops, implementation=None, dtypes=None, xfail={}, **options)"
 
@@ -38,7 +38,7 @@ def _cells(
     *ops: Any, dtypes: Any = None, xfail: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[Any]:
     from opsreg.conformance.api import as_dtype_list, require_dtypes
-    from opsreg.conformance.cases import declared_dtypes
+    from opsreg.conformance.cases.making import declared_dtypes
     from opsreg.core.registry import GLOBAL, lookup
 
     registry = options.get("registry") or GLOBAL

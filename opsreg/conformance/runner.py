@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 import attrs
 import numpy as np
 
-from opsreg.conformance.case import Case
-from opsreg.conformance.cases import Cases
+from opsreg.conformance.cases.case import Case
+from opsreg.conformance.cases.making import Cases
+from opsreg.conformance.cases.shrinking import shrink
 from opsreg.conformance.checks import examine
-from opsreg.conformance.comparison import Accuracy, Finding
 from opsreg.conformance.constraints import DeclarationCheck
-from opsreg.conformance.reference import Reference
-from opsreg.conformance.results import DECLARATION, Failure, Result
-from opsreg.conformance.shrinking import shrink
-from opsreg.conformance.snippets import snippet
+from opsreg.conformance.references.comparison import Accuracy, Finding
+from opsreg.conformance.references.reference import Reference
+from opsreg.conformance.reports.results import DECLARATION, Failure, Result
+from opsreg.conformance.reports.snippets import snippet
 from opsreg.conformance.subjects import Subject
 from opsreg.core.dtypes import FLOATS, DType, as_dtypes
 from opsreg.core.kernel import PORTABLE

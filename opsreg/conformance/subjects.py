@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.case import Case
+from opsreg.conformance.cases.case import Case
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Device, require_cupy
@@ -18,7 +18,7 @@ from opsreg.core.registry import BUILTINS, Registry
 from opsreg.dispatch.arrays import view_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
-from opsreg.graph.placement import fits_device
+from opsreg.graph.runtime.placement import fits_device
 
 
 @attrs.frozen(eq=False)

@@ -57,7 +57,7 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         plan = None  # prepared below, or every error's traceback would begin with this KeyError
     if plan is None:
         if any(map(is_dask, (*inputs, *attributes.values()))):
-            from opsreg.dispatch.chunked import execute_chunked
+            from opsreg.dask.chunked import execute_chunked
 
             return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)

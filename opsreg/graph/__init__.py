@@ -3,7 +3,7 @@
 from opsreg.graph.backward import gradients
 from opsreg.graph.builder import Builder
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.session import Session
+from opsreg.graph.runtime.session import Session
 from opsreg.graph.value import Value
 
 __all__ = ["Builder", "Graph", "Node", "Session", "Value", "gradients"]

@@ -13,8 +13,8 @@ from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.dispatch.arrays import as_array
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.feeds import checked_feeds
 from opsreg.graph.ir import Graph, at_node
+from opsreg.graph.runtime.feeds import checked_feeds
 
 
 class _UnknownOp(OpError, AttributeError):

@@ -15,10 +15,10 @@ from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.bodies import Body, any_size, common_spec, specs_of, stacked_spec
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.executor import Executor
 from opsreg.graph.ir import Construct, Run, SequenceSpec, Spec
-from opsreg.graph.placement import moved
-from opsreg.graph.runtime import Runtime, require_size
+from opsreg.graph.runtime.context import Runtime, require_size
+from opsreg.graph.runtime.executor import Executor
+from opsreg.graph.runtime.placement import moved
 from opsreg.graph.sequences import as_scalar, as_sequence, as_tensor, joined
 
 

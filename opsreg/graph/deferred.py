@@ -9,11 +9,11 @@ import numpy as np
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.kernel import CPU
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.executor import Executor, signature
 from opsreg.graph.ir import Construct, Run, SequenceSpec, Unknown, spec_of_array
 from opsreg.graph.passes.constants import folded
-from opsreg.graph.placement import moved
-from opsreg.graph.runtime import Runtime, contents_key, remember
+from opsreg.graph.runtime.context import Runtime, contents_key, remember
+from opsreg.graph.runtime.executor import Executor, signature
+from opsreg.graph.runtime.placement import moved
 
 CACHED_EXPANSIONS = 16
 

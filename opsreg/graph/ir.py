@@ -15,7 +15,7 @@ from opsreg.core.weights import declare_weight
 
 if TYPE_CHECKING:
     from opsreg.graph.draft import Draft, Value
-    from opsreg.graph.runtime import Runtime
+    from opsreg.graph.runtime.context import Runtime
 
 ABSENT = ""
 """In place of a name: an optional input that is left out."""

@@ -18,8 +18,8 @@ from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import device_of
 from opsreg.graph.ir import Construct, OptionalSpec, Run, SequenceSpec, Spec
-from opsreg.graph.placement import moved
-from opsreg.graph.runtime import Runtime, require_size
+from opsreg.graph.runtime.context import Runtime, require_size
+from opsreg.graph.runtime.placement import moved
 
 MOST_PARTS = 1 << 20
 

@@ -9,8 +9,8 @@ from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU, require_cupy
-from opsreg.graph.placement import moved
-from opsreg.graph.session import Session
+from opsreg.graph.runtime.placement import moved
+from opsreg.graph.runtime.session import Session
 from opsreg.onnx.loading import load
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]

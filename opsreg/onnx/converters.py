@@ -1,4 +1,4 @@
-"""How an ONNX operator becomes registry ops. Each module beside this one may hold converters.
+"""How an ONNX operator becomes registry ops. The converters are in `operators/`.
 
     maps("LeakyRelu", "lrelu", alpha="alpha")       # the same inputs; our attribute = theirs
 
@@ -144,12 +144,13 @@ def maps(
 
 
 def converter_for(domain: str, op_type: str, opset: int) -> Converter | None:
-    _import_families()
+    _import_operators()
     known = _CONVERTERS.get((domain, op_type), ())
     return next((converter for opsets, converter in known if opset in opsets), None)
 
 
 @cache
-def _import_families() -> None:
-    for module in pkgutil.iter_modules(importlib.import_module(__package__).__path__):
-        importlib.import_module(f"{__package__}.{module.name}")
+def _import_operators() -> None:
+    operators = importlib.import_module(f"{__package__}.operators")
+    for module in pkgutil.iter_modules(operators.__path__):
+        importlib.import_module(f"{operators.__name__}.{module.name}")

@@ -12,7 +12,7 @@ from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import Graph, Spec, UnrankedSpec, describe, spec_of_array
-from opsreg.graph.runtime import MAX_TENSOR_BYTES
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.onnx.custom import pinned_names
 from opsreg.onnx.importer import Importer, Scope
 from opsreg.onnx.schemas import opsets_of

@@ -11,7 +11,7 @@ from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import OpError
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, UnrankedSpec
-from opsreg.graph.runtime import MAX_TENSOR_BYTES, require_size
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, require_size
 
 
 def dtype_of(element_type: int) -> DType:

@@ -7,8 +7,8 @@ import pytest
 import opsreg
 from opsreg import Mismatch, OpError, Sample
 from opsreg.conformance import check, replay
-from opsreg.conformance.case import LAYOUTS, place
-from opsreg.conformance.intervals import Leaves, exact_values, kinks
+from opsreg.conformance.cases.case import LAYOUTS, place
+from opsreg.conformance.references.intervals import Leaves, exact_values, kinks
 from opsreg.formula import where
 from opsreg.formula.expr import apply, input_at
 from tests.conformance import sound

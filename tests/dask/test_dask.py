@@ -16,7 +16,7 @@ from opsreg import OpError, Sample, execute
 from opsreg.core.dtypes import as_dtype
 from opsreg.core.registry import BUILTINS, all_ops
 from opsreg.dask import ClusterSession
-from opsreg.dispatch.blocks import is_blockwise
+from opsreg.dask.blocks import is_blockwise
 
 BLOCKWISE = [op for op in all_ops(BUILTINS) if is_blockwise(op) and not op.gradient_of]
 

@@ -6,7 +6,7 @@ import pytest
 from opsreg import OpError, Session
 from opsreg.graph import Builder
 from opsreg.graph.passes import PASSES
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 
 
 def test_shapes_and_dtypes_are_inferred_with_named_dimensions():

@@ -20,8 +20,8 @@ from opsreg.core.errors import Mismatch
 from opsreg.core.registry import Registry
 from opsreg.graph.ir import Graph
 from opsreg.graph.passes import PASSES
-from opsreg.graph.runtime import MAX_TENSOR_BYTES, Runtime
-from opsreg.graph.session import parsed_device
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime
+from opsreg.graph.runtime.session import parsed_device
 from opsreg.onnx.loading import load, read_model
 
 UNOPTIMIZED = "unoptimized"

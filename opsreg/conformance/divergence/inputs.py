@@ -9,9 +9,9 @@ import attrs
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.feeds import checked_feeds, random_feeds
 from opsreg.graph.ir import Graph
-from opsreg.graph.placement import moved
+from opsreg.graph.runtime.feeds import checked_feeds, random_feeds
+from opsreg.graph.runtime.placement import moved
 
 OPEN_SIZE = 32
 """For a dimension that the model leaves open. Along an axis of size 1, most faults do not show."""

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.conformance.case import same_values
+from opsreg.conformance.cases.case import same_values
 from opsreg.conformance.divergence.parts import tensors
 from opsreg.conformance.divergence.referee import NUDGE, Referee
-from opsreg.conformance.precision import precision_of
+from opsreg.conformance.references.precision import precision_of
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array, DType
 from opsreg.graph.ir import describe, spec_of_array
 

@@ -18,8 +18,8 @@ from opsreg.graph.ir import (
     UnrankedSpec,
     spec_of_array,
 )
-from opsreg.graph.placement import moved
-from opsreg.graph.session import Session
+from opsreg.graph.runtime.placement import moved
+from opsreg.graph.runtime.session import Session
 
 Values: TypeAlias = Mapping[str, Any]
 """By name, an array, a list of arrays, or None for an empty optional."""

@@ -8,12 +8,12 @@ import attrs
 import numpy as np
 
 from opsreg.conformance.divergence.parts import Engine, Values, tensors
-from opsreg.conformance.precision import precision_of
+from opsreg.conformance.references.precision import precision_of
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.registry import BUILTINS
 from opsreg.graph.ir import Graph
-from opsreg.graph.placement import data_inputs
+from opsreg.graph.runtime.placement import data_inputs
 
 DIRECTIONS = 4
 NUDGE = 4

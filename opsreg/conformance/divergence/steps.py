@@ -11,7 +11,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.graph.bodies import any_size, specs_of
 from opsreg.graph.ir import Graph
 from opsreg.graph.passes import optimized
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 from opsreg.onnx.structure import captured_names, in_order, label, subgraphs
 
 

@@ -17,7 +17,7 @@ from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
 from opsreg.graph.passes.layer_norm import rewrite_layer_norm
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 
 _PASSES = (
     fold_constants,

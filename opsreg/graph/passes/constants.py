@@ -9,8 +9,8 @@ from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, rebuilt
 from opsreg.graph.ir import ABSENT, Graph, Identity, Node
-from opsreg.graph.placement import reads_only_shapes, stand_in
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
+from opsreg.graph.runtime.placement import reads_only_shapes, stand_in
 
 _CHEAP_ELEMENTS = 64
 """Results up to this size are quicker to compute again than to keep."""

@@ -6,7 +6,7 @@ import attrs
 
 from opsreg.core.opdef import OpDef
 from opsreg.graph.ir import Graph, Identity
-from opsreg.graph.runtime import Runtime, constant_key
+from opsreg.graph.runtime.context import Runtime, constant_key
 
 
 def remove_duplicates(graph: Graph, runtime: Runtime) -> Graph:

@@ -11,7 +11,7 @@ from opsreg.core.registry import BUILTINS, GLOBAL, registered_kernels
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.fused import Member, fused_formula, with_epilogue
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 
 MOST_MEMBERS = 16
 """A longer formula gains little, and would outgrow the registers."""

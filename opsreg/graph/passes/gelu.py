@@ -9,7 +9,7 @@ from opsreg.formula.expr import Expr
 from opsreg.formula.functions import normal_cdf
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 
 _ARGUMENT = [Op("divide", "x", "divisor"), Op("multiply", "x", "factor")]
 _GATE = Op("add", Op("erf", _ARGUMENT), "one")

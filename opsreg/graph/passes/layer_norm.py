@@ -10,7 +10,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.graph.ir import ABSENT, Graph, Node, frozen, spec_of_array
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar
-from opsreg.graph.runtime import Runtime
+from opsreg.graph.runtime.context import Runtime
 
 _CENTRED = Op("subtract", "x", Op("reduce_mean", "x", label="mean"), label="centred")
 _SQUARED = [Op("rational_pow", _CENTRED, label="power"), Op("multiply", _CENTRED, _CENTRED)]

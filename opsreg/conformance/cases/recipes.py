@@ -1,0 +1,208 @@
+"""What to try for an op, whatever the dtype: its samples, and variations of them.
+
+Nothing here knows whether a variation is valid. The op's own constraints decide that.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.conformance.cases.case import LAYOUTS
+from opsreg.core.attributes import Attribute
+from opsreg.core.opdef import OpDef, Sample
+from opsreg.dispatch.binding import arrange_inputs
+
+LARGE = 2 * 16384 + 2311
+"""Elements enough for several threads' chunks, the last of them ragged."""
+_LONGEST_OF_MANY_AXES = 1031
+_SHAPES = (
+    (3, 37),
+    (),
+    (0,),
+    (1,),
+    (7,),
+    (8,),
+    (33,),
+    (64,),
+    (2, 0, 3),
+    (2, 3, 5),
+    (2, 1, 3, 2, 2, 3),
+)
+_BROADCASTS = (((3, 37), (37,)), ((5, 1), (1, 9)), ((2, 3, 9), (3, 1)), ((), (35,)), ((0, 3), (1,)))
+_FORMULA_DATA = ("kinks", "extreme", "nan", "infinite", "coarse", "sweep")
+_OTHER_DATA = ("coarse", "nan", "large", "infinite", "masked", "tiny", "huge", "offset")
+_VALUES: dict[str, tuple[Any, ...]] = {
+    "float": (0.3, 0.0, -0.7, 1.7, 2.5),
+    "int": (2, 0, -1, 1, 3),
+    "bool": (True, False),
+    "dtype": ("float32", "float64", "int32"),
+}
+
+
+@attrs.frozen(eq=False)
+class Recipe:
+    inputs: tuple[Any, ...]
+    """For each arranged input: a shape to fill, an array, or None."""
+    attributes: Mapping[str, Any]
+    data: str = "ordinary"
+    layout: str = "C"
+    """One of LAYOUTS, or "mixed" for a different one for each input."""
+    mixed_dtypes: bool = False
+
+    @classmethod
+    def of(cls, op: OpDef, sample: Sample) -> "Recipe":
+        given = [tuple(x) if isinstance(x, list) else x for x in sample.inputs]
+        inputs = [np.asarray(x) if isinstance(x, np.generic) else x for x in given]
+        return cls(arrange_inputs(op, inputs), sample.attributes)
+
+    @property
+    def shapes(self) -> list[tuple[int, ...]]:
+        return [x for x in self.inputs if isinstance(x, tuple)]
+
+    @property
+    def size(self) -> int:
+        return max(map(math.prod, self.shapes), default=0)
+
+    @property
+    def rank(self) -> int:
+        ranks = (len(x) if isinstance(x, tuple) else np.ndim(x) for x in self.inputs)
+        return max(ranks, default=0)
+
+    def reshaped(self, shapes: Sequence[tuple[int, ...]]) -> "Recipe":
+        remaining = iter(shapes)
+        inputs = tuple(next(remaining) if isinstance(x, tuple) else x for x in self.inputs)
+        return attrs.evolve(self, inputs=inputs)
+
+    def resized(self, old: int, new: int) -> "Recipe":
+        """Axes of equal length are taken to belong together."""
+        return self.reshaped([tuple(new if n == old else n for n in s) for s in self.shapes])
+
+    def grown(self, old: int, size: int) -> "Recipe":
+        """With the axes of length `old` long enough for about `size` elements."""
+        shape = max(
+            (each for each in self.shapes if old in each),
+            key=lambda s: (s.count(old), math.prod(s)),
+        )
+        rest = math.prod(n for n in shape if n != old)
+        new = math.ceil((size / max(1, rest)) ** (1 / shape.count(old))) | 1
+        # An op on many axes may do work that is quadratic in one of them.
+        return self.resized(old, new if len(shape) <= 2 else min(new, _LONGEST_OF_MANY_AXES))
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(dict.fromkeys(n for shape in self.shapes for n in shape if n))
+
+    def with_attribute(self, name: str, value: Any) -> "Recipe":
+        return attrs.evolve(self, attributes={**self.attributes, name: value})
+
+
+def starting_points(op: OpDef) -> list[Recipe]:
+    """The valid samples. Common shapes serve a formula too, and an op that has no samples."""
+    samples = [Recipe.of(op, sample) for sample in op.samples if sample.violates is None]
+    if samples and (op.formula is None or op.align is not None):
+        return samples
+    count = len(op.inputs) + any(part.variadic for part in op.inputs)
+    shapes = [(shape,) * count for shape in _SHAPES]
+    for a, b in _BROADCASTS if count > 1 else ():
+        shapes += [(a, *[b] * (count - 1)), (b, *[a] * (count - 1))]
+    required = {each.name: _any_value(each) for each in op.attributes if each.required}
+    required.update({name: samples[0].attributes[name] for name in required} if samples else {})
+    return [Recipe(inputs, required) for inputs in shapes] + samples
+
+
+def _any_value(attribute: Attribute) -> Any:
+    return next(iter(attribute_values(attribute, 1)), ())
+
+
+def attribute_values(attribute: Attribute, rank: int) -> Sequence[Any]:
+    if attribute.choices:
+        return attribute.choices
+    if attribute.kind == "axis":
+        return range(-rank, rank)
+    if attribute.kind == "axes":
+        return [*((axis,) for axis in range(-rank, rank)), tuple(range(rank)), (-1, 0)]
+    return _VALUES.get(attribute.kind, ())
+
+
+def variations(
+    op: OpDef, starts: Sequence[Recipe], *, light: bool, large: bool
+) -> Iterator[Recipe]:
+    """`starts` are known to be valid. `large` adds sizes that only a tuned kernel cares about."""
+    by_richness = sorted(starts, key=lambda each: (-min(each.rank, 2), -min(each.size, 24)))
+    if light:
+        yield from _light(op, starts, by_richness[0])
+        return
+    yield from starts
+    rich = [each for each in by_richness if each.size > 1] or by_richness
+    highest = max(rich, key=lambda each: each.rank)
+    rotation = itertools.cycle(rich)
+    for layout in (*LAYOUTS[1:], "mixed"):
+        yield attrs.evolve(highest, layout=layout)
+        yield attrs.evolve(
+            rich[0] if op.formula and not op.align else next(rotation), layout=layout
+        )
+    yield attrs.evolve(rich[0], mixed_dtypes=True)
+    yield from _data_and_attributes(op, rich, highest)
+    for start in starts[:3] if op.formula is None or op.align else ():
+        yield from _other_shapes(start)
+    if large:
+        yield from _large(op, rich[0], highest)
+
+
+def _light(op: OpDef, starts: Sequence[Recipe], richest: Recipe) -> Iterator[Recipe]:
+    yield from (
+        starts if op.formula is None or op.align else [*starts[:3], *starts[len(_SHAPES) :][:2]]
+    )
+    yield attrs.evolve(richest, layout="stepped", data="coarse")
+    yield attrs.evolve(richest, layout="reversed", data="nan")
+    yield attrs.evolve(richest, data="extreme" if op.formula else "large")
+    if op.formula:
+        yield attrs.evolve(richest, data="kinks")
+    for length in richest.lengths[:1]:
+        yield richest.resized(length, 0)
+
+
+def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> Iterator[Recipe]:
+    first = rich[0]
+    if op.formula is None:
+        rotation = itertools.cycle(rich)
+        for data in _OTHER_DATA:
+            yield attrs.evolve(first, data=data)
+            yield attrs.evolve(next(rotation), data=data)
+        yield from (attrs.evolve(each, data="coarse") for each in rich[1:])
+    else:
+        roomy = first.grown(first.lengths[0], 600) if first.lengths else first
+        for data in _FORMULA_DATA:
+            yield from (attrs.evolve(each, data=data) for each in (first, roomy))
+    for attribute in op.attributes:
+        start = highest if attribute.kind in ("axis", "axes") else first
+        for value in attribute_values(attribute, start.rank):
+            varied = start.with_attribute(attribute.name, value)
+            for data in ("ordinary", "kinks", "extreme", "sweep") if op.formula else ("ordinary",):
+                yield attrs.evolve(varied, data=data)
+
+
+def _other_shapes(start: Recipe) -> Iterator[Recipe]:
+    for length in start.lengths[:4]:
+        yield from (start.resized(length, new) for new in (0, 1, 33) if new != length)
+    if start.shapes:
+        first, *others = start.shapes
+        yield start.reshaped([(2, *first), *others])
+        yield start.reshaped([shape[1:] for shape in start.shapes])
+
+
+def _large(op: OpDef, first: Recipe, highest: Recipe) -> Iterator[Recipe]:
+    data = "sweep" if op.formula else "ordinary"
+    for length, layout in zip(first.lengths[::-1], ("C", "fortran"), strict=False):
+        yield attrs.evolve(first.grown(length, LARGE), data=data, layout=layout)
+    if op.formula is None or op.align or len(op.inputs) > 1:
+        for length in highest.lengths[:1]:
+            yield highest.grown(length, LARGE)
+    if op.formula and len(first.shapes) > 1 and not op.align:
+        rest = len(first.shapes) - 1
+        yield first.reshaped([(LARGE // 37, 37), *[(37,)] * rest])
+        yield first.reshaped([(3, LARGE // 3), *[(3, 1)] * rest])

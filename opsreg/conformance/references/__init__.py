@@ -1,0 +1,1 @@
+"""What a call should give, and how far from that a result may be."""

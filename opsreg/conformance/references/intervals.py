@@ -1,0 +1,164 @@
+"""Evaluates a formula twice over: exactly, and as the interval that honest rounding stays in.
+
+It shares no code with the kernels that are generated from formulas.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+import scipy.special
+
+from opsreg.conformance.references.precision import Precision
+from opsreg.core.dtypes import Array
+from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, evaluate, walk
+
+# How far a step may stray, in units of eps. The allowance on inputs is what lets another
+# arrangement of the arithmetic pass wherever the function itself is ill-conditioned.
+_INPUT_ERROR, _ARITHMETIC_ERROR, _FUNCTION_ERROR = 2, 1, 2
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "sqrt")
+_EXACT = ("input", "negative", "absolute", "where", *COMPARISONS, *LOGIC)
+
+
+def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: function(x.astype(np.float64)).astype(x.dtype)
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "sigmoid": scipy.special.expit,
+    "erf": _in_float64(scipy.special.erf),
+    "normal_cdf": _in_float64(scipy.special.ndtr),
+}
+
+
+def _primitive(kind: str) -> Callable[..., Array]:
+    return _FUNCTIONS.get(kind) or getattr(np, kind)
+
+
+@attrs.frozen
+class Leaves:
+    """The values of a formula's inputs, which broadcast together, and of its float attributes."""
+
+    inputs: Sequence[Array]
+    scalars: Sequence[float]
+
+    def value(self, leaf: Expr) -> Array:
+        if leaf.kind == "input":
+            return self.inputs[leaf.value]
+        number = self.scalars[leaf.value] if leaf.kind == "attribute" else leaf.value
+        return self.inputs[0].dtype.type(number)
+
+
+def exact_values(expressions: Sequence[Expr], leaves: Leaves) -> tuple[Array, ...]:
+    def step(expr: Expr, args: list[Array]) -> Array:
+        return _primitive(expr.kind)(*args) if args else leaves.value(expr)
+
+    return evaluate(expressions, step)
+
+
+class Interval(NamedTuple):
+    """For a condition, `low` is whether it surely holds and `high` whether it may.
+
+    An end that is NaN means that rounding can lead to anything.
+    """
+
+    value: Array
+    low: Array
+    high: Array
+
+
+@attrs.define
+class IntervalEvaluator:
+    leaves: Leaves
+    precision: Precision
+    either_side: bool
+    """Whether both sides of a kink are right at the kink itself."""
+    undecided: Any = False
+    """Where some comparison could go either way."""
+
+    def evaluate(self, expressions: Sequence[Expr]) -> tuple[Interval, ...]:
+        return evaluate(expressions, self._step)
+
+    def _step(self, expr: Expr, args: list[Interval]) -> Interval:
+        if not args:
+            value = self.leaves.value(expr)
+            error = _INPUT_ERROR if expr.kind == "input" else _ARITHMETIC_ERROR
+            return self._widened(Interval(value, value, value), error)
+        value = _primitive(expr.kind)(*(arg.value for arg in args))
+        if expr.kind in COMPARISONS:
+            return self._compared(expr, value, *args)
+        if expr.kind == "where":
+            return _selected(value, *args)
+        hull = _hull(expr.kind, value, args)
+        if expr.kind in _EXACT:
+            return hull
+        return self._widened(
+            hull, _ARITHMETIC_ERROR if expr.kind in _ARITHMETIC else _FUNCTION_ERROR
+        )
+
+    def _widened(self, interval: Interval, error: float) -> Interval:
+        value, low, high = interval
+        return Interval(value, -self._raised(-low, error), self._raised(high, error))
+
+    def _raised(self, end: Array, error: float) -> Array:
+        """An upper end after rounding, which may also underflow or overflow."""
+        eps, tiny, largest = self.precision
+        end = end * (1 + np.sign(end) * (error * eps))
+        end = np.where(abs(end) < tiny, np.where(end > 0, end + tiny * eps, 0), end)
+        return np.where(end > largest, np.inf, end)
+
+    def _compared(self, expr: Expr, value: Array, a: Interval, b: Interval) -> Interval:
+        if expr.args[0] is expr.args[1] or (self._is_exact(expr) and not self.either_side):
+            return Interval(value, value, value)
+        apart = (a.high < b.low) | (b.high < a.low) | np.isnan(a.value) | np.isnan(b.value)
+        self.undecided = self.undecided | ~apart
+        return Interval(value, value & apart, value | ~apart)
+
+    def _is_exact(self, expr: Expr) -> bool:
+        """Whether nothing is rounded on the way to this comparison."""
+
+        def is_exact(step: Expr) -> bool:
+            if step.kind not in ("constant", "attribute"):
+                return step.kind in _EXACT
+            number = self.leaves.value(step)
+            return bool(np.isinf(number) or number % self.precision.ulp(number) == 0)
+
+        return all(map(is_exact, walk([expr])))
+
+
+def _hull(kind: str, value: Array, args: Sequence[Interval]) -> Interval:
+    """Every primitive is monotonic away from 0, so its extremes are at its arguments' ends."""
+    function = _primitive(kind)
+    corners = [function(*ends) for ends in itertools.product(*(arg[1:] for arg in args))]
+    low, high = reduce(np.minimum, corners, value), reduce(np.maximum, corners, value)
+    if kind in ("divide", "absolute"):
+        last = args[-1]
+        spans_zero = (last.low <= 0) & (last.high >= 0) & (last.low != last.high)
+        low = np.where(spans_zero, np.nan if kind == "divide" else 0, low)
+    return Interval(value, low, high)
+
+
+def _selected(value: Array, condition: Interval, a: Interval, b: Interval) -> Interval:
+    def end(of_a: Array, of_b: Array, outer: np.ufunc) -> Array:
+        return np.where(condition.low, of_a, np.where(condition.high, outer(of_a, of_b), of_b))
+
+    return Interval(value, end(a.low, b.low, np.minimum), end(a.high, b.high, np.maximum))
+
+
+def kinks(expressions: Sequence[Expr], arity: int, scalars: Sequence[float]) -> list[float]:
+    """The values at which a comparison changes, when every input takes that value."""
+    grid = np.concatenate([-np.geomspace(1e5, 1e-3, 200), [0], np.geomspace(1e-3, 1e5, 200)])
+    leaves = Leaves([grid] * arity, scalars)
+    found = {0.0}
+    for comparison in (step for step in walk(expressions) if step.kind in COMPARISONS):
+        a, b = exact_values(comparison.args, leaves)
+        # A side that is a plain number gives the kink to the last bit.
+        found.update(sign * float(side) for side in (a, b) if not side.ndim for sign in (1, -1))
+        gap = np.broadcast_to(a - b, grid.shape)
+        at = np.flatnonzero(gap[:-1] * gap[1:] < 0)
+        roots = grid[at] - gap[at] * (grid[at + 1] - grid[at]) / (gap[at + 1] - gap[at])
+        found.update(roots.round(9).tolist())
+    return sorted(point for point in found if np.isfinite(point))

@@ -1,0 +1,1 @@
+"""Runs graphs: binds kernels, plans their launches and places their values."""

@@ -1,0 +1,176 @@
+"""What all the plans of one Session share on one device: kernels, weights and limits."""
+
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import CPU, Device, Runner
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, Registry
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import spec_of
+from opsreg.dispatch.plan import make_plan
+from opsreg.dispatch.validation import resolve
+from opsreg.graph.fused import WithEpilogue
+from opsreg.graph.runtime.placement import fits_device, host_positions, moved
+
+MAX_TENSOR_BYTES = 2**32
+CACHED_CALLS = 4096
+
+
+def require_size(shape: Sequence[Any], dtype: DType, limit: int) -> None:
+    """Refuse a tensor past the limit. A size that depends on data counts as 1."""
+    size = math.prod(dim for dim in shape if isinstance(dim, int)) * dtype.itemsize
+    if size > limit:
+        raise OpError(
+            f"a {dtype} tensor of shape {tuple(shape)} takes {size:,} bytes, "
+            f"past the limit of {limit:,}: raise max_tensor_bytes to allow it",
+            constraint="max_tensor_bytes",
+        )
+
+
+@attrs.frozen
+class Bound:
+    """A checked call with its kernel."""
+
+    launch: Runner
+    device: Device
+    outputs: tuple[TensorSpec, ...]
+    is_static: bool
+    """Whether the outputs' shapes are known before it runs."""
+
+
+class _Attachments:
+    """A cache in which an entry lasts as long as the arrays that it watches."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, tuple[list[weakref.ref[Array]], Any]] = {}
+
+    def add(self, key: Any, watched: Sequence[Array], value: Any) -> None:
+        owner = weakref.ref(self)  # a cycle would delay freeing a GPU's memory
+
+        def forget(_: object) -> None:
+            if (cache := owner()) is not None:
+                cache.entries.pop(key, None)
+
+        self.entries[key] = [weakref.ref(array, forget) for array in watched], value
+
+
+@attrs.frozen(eq=False)
+class Runtime:
+    """A copy made by `attrs.evolve` shares the weights and their uploads."""
+
+    device: Device = CPU
+    registry: Registry | None = None
+    max_tensor_bytes: int = MAX_TENSOR_BYTES
+    passes: tuple[str, ...] = ()
+    sizes_vary: bool = False
+    """Whether a later run may have other shapes, for which kernels should then be ready."""
+    _derived: _Attachments = attrs.field(factory=_Attachments)
+    _uploads: _Attachments = attrs.field(factory=_Attachments)
+    _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
+
+    def bind(
+        self,
+        op: OpDef,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        device: Device,
+        *,
+        folding: bool = False,
+    ) -> Bound:
+        """Bind on `device`, or on the CPU if the op or its dtypes cannot run there.
+
+        An operand is an array, a TensorSpec or None. That of a host input is a NumPy array.
+        A call that is `folding` runs once, and is not worth compiling unless it is large.
+        """
+        may_grow = self.sizes_vary and not folding
+        hosts = host_positions(op, len(operands))
+        key = (op, device, may_grow, operands_key(operands, hosts), *attributes.values())
+        bound = self._calls.get(key)
+        if bound is None:
+            bound = self._bind_anew(op, operands, attributes, device, may_grow)
+            remember(self._calls, key, bound, CACHED_CALLS)
+        return bound
+
+    def _bind_anew(
+        self,
+        op: OpDef,
+        operands: Sequence[Any],
+        attributes: Mapping[str, Any],
+        device: Device,
+        may_grow: bool,
+    ) -> Bound:
+        specs = []
+        for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
+            if isinstance(operand, list) or (operand is None and not part.optional):
+                actual = "an empty optional" if operand is None else "a sequence"
+                raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
+            specs.append(spec_of(part, operand))
+        call = resolve(op, specs, attributes)
+        for spec in call.outputs:
+            require_size(spec.shape, spec.dtype, self.max_tensor_bytes)
+        dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
+        if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
+            device = CPU
+        planner = op.plan if isinstance(op, WithEpilogue) else make_plan
+        plan = planner(call, device, self.registry or GLOBAL, in_graph=True, may_grow=may_grow)
+        is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
+        return Bound(plan.launch, device, call.outputs, is_static)
+
+    def uploaded(self, constant: Array) -> Array:
+        """The device's copy of a constant, which is made once and lives as long as the constant."""
+        key = (id(constant), self.device)
+        if key not in self._uploads.entries:
+            self._uploads.add(key, [constant], moved(constant, self.device))
+        return self._uploads.entries[key][1]
+
+    def once(
+        self, what: Any, constants: Sequence[Array], compute: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        """The arrays that `compute` derives from `constants`, shared while any graph holds them."""
+        key = (what, *map(constant_key, constants))
+        references, _ = self._derived.entries.get(key, ([], None))
+        results: Sequence[Array] = [reference() for reference in references]
+        if not results or any(result is None for result in results):
+            results = compute()
+            if not any(result is constant for result in results for constant in constants):
+                self._derived.add(key, results, constants)  # held, so that no id is used again
+        return results
+
+
+def operands_key(operands: Sequence[Any], hosts: Sequence[int]) -> Any:
+    """All that a call's checks and kernel depend on. None for a sequence, which no op takes."""
+    try:
+        key = [x if x is None else (x.shape, x.dtype) for x in operands]
+    except AttributeError:
+        return None
+    for position in hosts:
+        if operands[position] is not None:
+            key.append(contents_key(operands[position]))
+    return tuple(key)
+
+
+def constant_key(constant: Array | None) -> Any:
+    """Equal for equal constants. A large one is known by its identity, to save reading it."""
+    if constant is None or constant.size > 64:
+        return id(constant)
+    return constant.shape, constant.dtype, contents_key(constant)
+
+
+def contents_key(array: Array) -> Any:
+    return tuple(np.ravel(array)) if array.dtype.hasobject else array.tobytes()
+
+
+def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+    """Add to a bounded cache. Each step is atomic, so threads need no lock."""
+    if len(cache) >= limit:
+        for old in list(cache)[: (limit + 1) // 2]:
+            cache.pop(old, None)
+    cache[key] = value

@@ -1,0 +1,84 @@
+"""Runs one graph: optimised once for its inputs' ranks and dtypes, planned for their shapes."""
+
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.kernel import CPU
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.ir import Graph, SequenceSpec, Spec
+from opsreg.graph.passes import optimized
+from opsreg.graph.runtime.context import Runtime, remember
+from opsreg.graph.runtime.placement import host_nodes
+from opsreg.graph.runtime.plan import Observer, Plan, plan_for
+from opsreg.graph.runtime.tasks import Task
+
+CACHED_PLANS = 64
+CACHED_PROGRAMS = 8
+
+
+class Executor:
+    """Takes feeds that fit the graph, in order. Its results may alias feeds and weights."""
+
+    def __init__(self, graph: Graph, runtime: Runtime) -> None:
+        _let_malloc_reuse_buffers()
+        self.graph = graph
+        self._runtime = runtime
+        self._programs: dict[Any, tuple[Graph, list[Task]]] = {}
+        self._plans: dict[Any, Plan] = {}
+        self._planning = threading.Lock()
+
+    def __call__(self, feeds: Sequence[Any], observer: Observer | None = None) -> list[Any]:
+        return self.plan(feeds).run(feeds, observer)
+
+    def plan(self, feeds: Sequence[Any]) -> Plan:
+        key = tuple([signature(feed) for feed in feeds])
+        plan = self._plans.get(key)
+        if plan is None:
+            with self._planning:
+                plan = self._plans.get(key) or plan_for(*self._program(feeds), feeds, self._runtime)
+                remember(self._plans, key, plan, CACHED_PLANS)
+        return plan
+
+    def _program(self, feeds: Sequence[Any]) -> tuple[Graph, list[Task]]:
+        named = list(zip(self.graph.inputs, feeds, strict=True))
+        specs = tuple(_general_spec(self.graph.specs[name], feed) for name, feed in named)
+        on_host = frozenset(name for name, feed in named if isinstance(feed, np.ndarray))
+        if (specs, on_host) not in self._programs:
+            runtime = self._runtime
+            graph = optimized(self.graph, specs, runtime)
+            hosted = set() if runtime.device is CPU else host_nodes(graph, on_host)
+            tasks = [
+                Task.of(node, CPU if node in hosted else runtime.device, runtime)
+                for node in graph.nodes
+            ]
+            remember(self._programs, (specs, on_host), (graph, tasks), CACHED_PROGRAMS)
+        return self._programs[specs, on_host]
+
+
+@cache
+def _let_malloc_reuse_buffers() -> None:
+    """Values are freed at their last use, so the allocator can hand the same memory to the next.
+
+    glibc would return it to the system instead, and each run would fault it in again, unless a
+    larger block has been freed before. This one is never touched, and is the largest that counts.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
+def signature(value: Any) -> Any:
+    if value is None or type(value) is list:
+        return type(value)
+    return value.shape, value.dtype, type(value)
+
+
+def _general_spec(declared: Spec, feed: Any) -> Spec:
+    """What holds for every feed of this rank and dtype."""
+    if feed is None or isinstance(feed, list):
+        return None if feed is None else SequenceSpec()
+    if isinstance(declared, TensorSpec):
+        return declared
+    return TensorSpec((None,) * feed.ndim, feed.dtype)

@@ -1,0 +1,133 @@
+"""The edge of a Session: what callers may feed, and what they get back."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.rules import shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import in_native_order, view_of
+from opsreg.graph.ir import Graph, OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, require_size
+
+
+def checked_feeds(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Any]:
+    """Each feed as an array, a list of arrays or None, once it is seen to fit its spec."""
+    sizes: dict[str, tuple[int, str]] = {}
+    return {name: _checked(name, feed, specs[name], sizes) for name, feed in feeds.items()}
+
+
+def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]) -> Any:
+    if isinstance(spec, OptionalSpec):
+        return None if feed is None else _checked(name, feed, spec.element, sizes)
+    if isinstance(spec, SequenceSpec):
+        if not isinstance(feed, list | tuple):
+            raise Mismatch(f"feed {name!r}", "a list of arrays", type(feed).__name__)
+        return [_checked(name, element, spec.element, {}) for element in feed]
+    array = _as_array(f"feed {name!r}", feed, spec.dtype if spec else None)
+    misshapen = isinstance(spec, TensorSpec) and shapes_differ(spec.shape, array.shape)
+    if misshapen or (spec and spec.dtype != array.dtype):
+        actual = describe(TensorSpec(array.shape, array.dtype))
+        raise Mismatch(f"feed {name!r}", describe(spec), actual)
+    dims = spec.shape if isinstance(spec, TensorSpec) else ()
+    for dim, size in zip(dims, array.shape, strict=False):
+        if isinstance(dim, str) and sizes.setdefault(dim, (size, name))[0] != size:
+            expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
+            raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
+    return array
+
+
+def _as_array(argument: str, feed: Any, dtype: DType | None) -> Array:
+    array: Array = view_of(argument, feed)
+    if array is None:
+        try:
+            array = np.asarray(feed)
+            if dtype is not None and not hasattr(feed, "dtype") and _can_hold(dtype, array):
+                array = np.asarray(feed, dtype)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise Mismatch(argument, "an array", f"{type(feed).__name__}: {error}") from None
+    if array.dtype.kind in "UST":
+        return array.astype(str).astype(object) if array.dtype.kind == "S" else array.astype(object)
+    if array.dtype.hasobject and not all(isinstance(item, str | bytes) for item in array.flat):
+        raise Mismatch(argument, "an array of numbers or strings", type(feed).__name__)
+    return in_native_order(array)
+
+
+def _can_hold(dtype: DType, array: Array) -> bool:
+    """Python's numbers have no dtype of their own, but 0.5 is still no integer."""
+    return array.size == 0 or dtype.kind in {"i": "iufV", "f": "fV"}.get(array.dtype.kind, "")
+
+
+def arrays_in(values: Iterable[Any]) -> Iterator[Array]:
+    for value in values:
+        if isinstance(value, list):
+            yield from value
+        elif value is not None:
+            yield value
+
+
+def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
+    """The results, each copied unless it is the only user of memory that this run allocated."""
+    taken = {id(_owner(array)) for array in arrays_in(feeds)}
+
+    def detach(value: Any) -> Any:
+        if value is None:
+            return None
+        if isinstance(value, list):
+            return [detach(element) for element in value]
+        owner = _owner(value)
+        is_ours = (
+            isinstance(owner, np.ndarray)  # CuPy has no read-only flag to tell a weight by
+            and owner.flags.owndata
+            and owner.flags.writeable
+            and value.flags.carray
+            and owner.nbytes == value.nbytes
+            and id(owner) not in taken
+        )
+        taken.add(id(owner))
+        return value if is_ours else value.copy()
+
+    return [detach(result) for result in results]
+
+
+def _owner(array: Array) -> Any:
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
+
+
+def random_feeds(
+    graph: Graph, given: Mapping[str, Any], sizes: Mapping[str, int], limit: int = MAX_TENSOR_BYTES
+) -> dict[str, Any]:
+    """`given`, and seeded random arrays for the other inputs that have no default.
+
+    A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
+    Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
+    """
+    known = {dim: size for dim, (size, _) in _named_sizes(given, graph.specs).items()}
+    random = np.random.default_rng(0)
+    feeds = dict(given)
+    for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
+        spec = graph.specs[name]
+        if not isinstance(spec, TensorSpec):
+            raise OpError(f"cannot make up the input {name!r}, which is {describe(spec)}")
+        by_name: dict[Any, int] = {**sizes, **known}
+        shape = [dim if isinstance(dim, int) else by_name.get(dim, 1) for dim in spec.shape]
+        require_size(shape, spec.dtype, limit)
+        if spec.dtype.kind in "biuO":
+            numbers = random.integers(math.prod(shape) == 1, 2, shape)
+            feeds[name] = numbers.astype(str if spec.dtype.hasobject else spec.dtype)
+        else:
+            feeds[name] = random.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
+    return feeds
+
+
+def _named_sizes(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, tuple[int, str]]:
+    sizes: dict[str, tuple[int, str]] = {}
+    for name in feeds.keys() & specs.keys():
+        _checked(name, feeds[name], specs[name], sizes)
+    return sizes

@@ -1,0 +1,212 @@
+"""`Session`, which runs a graph."""
+
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import attrs
+
+from opsreg.core.errors import Mismatch, OpError, suggestion
+from opsreg.core.kernel import CPU, Device, Runner
+from opsreg.core.opdef import as_names
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.arrays import common_device, is_cupy
+from opsreg.graph.ir import Graph, Node, Spec
+from opsreg.graph.passes import PASSES
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime, remember
+from opsreg.graph.runtime.executor import Executor
+from opsreg.graph.runtime.feeds import arrays_in, checked_feeds, unshared
+from opsreg.graph.runtime.placement import data_inputs, fits_device, moved
+from opsreg.graph.runtime.plan import Observer
+
+CACHED_EXECUTORS = 16
+
+Hook: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any]], object]
+
+
+class Timing(NamedTuple):
+    """One line of a profile."""
+
+    node: str
+    op: str
+    seconds: float
+
+
+class Session:
+    """Runs a graph, from any number of threads.
+
+    It runs on the device of its feeds, unless `device` ("cpu", "cuda" or "cuda:1") is given; then
+    feeds are moved there. `optimize=False` switches off every pass, and `skip` those it names.
+    A tensor of more than `max_tensor_bytes` is refused before it is allocated.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        *,
+        device: str | None = None,
+        optimize: bool = True,
+        skip: Iterable[str] = (),
+        max_tensor_bytes: int = MAX_TENSOR_BYTES,
+    ) -> None:
+        if not isinstance(graph, Graph):
+            raise Mismatch("graph", "a Graph, as opsreg.onnx.load gives", type(graph).__name__)
+        skipped = as_names(skip)
+        for name in set(skipped) - set(PASSES):
+            actual = f"{name!r}.{suggestion(name, PASSES)}"
+            raise Mismatch("skip", f"passes among {', '.join(PASSES)}", actual)
+        self.graph = graph
+        self._options = {
+            "device": device,
+            "optimize": optimize,
+            "skip": skipped,
+            "max_tensor_bytes": max_tensor_bytes,
+        }
+        self._device = None if device is None else parsed_device(device)
+        passes = tuple(name for name in PASSES if optimize and name not in skipped)
+        sizes_vary = not all(_is_fixed(graph.specs[name]) for name in graph.inputs)
+        self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes, sizes_vary)}
+        self._executors: dict[Any, Executor] = {}
+        self._data_inputs: set[str] | None = None
+        self._lock = threading.Lock()
+
+    def run(
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        fetch: Iterable[str] | None = None,
+        *,
+        override: Mapping[str, Any] | None = None,
+        hook: Hook | None = None,
+    ) -> dict[str, Any]:
+        """The graph's outputs by name, or the values named in `fetch`.
+
+        `override` replaces any values by name. `hook(node, inputs, outputs)` is called after each
+        node; so that it sees them all, that run is not optimised.
+        """
+        if hook is None:
+            return self._run(feeds, fetch, override, None, optimize=True)
+
+        def observe(node: Node, launch: Runner, inputs: Sequence[Any]) -> Sequence[Any]:
+            outputs = launch(inputs, None)
+            hook(node, inputs, outputs)
+            return outputs
+
+        return self._run(feeds, fetch, override, observe, optimize=False)
+
+    def profile(
+        self, feeds: Mapping[str, Any] | None = None, fetch: Iterable[str] | None = None
+    ) -> list[Timing]:
+        """Run once, and time each node that is left after optimisation."""
+        timings = []
+
+        def observe(node: Node, launch: Runner, inputs: Sequence[Any]) -> Sequence[Any]:
+            start = time.perf_counter()
+            outputs = launch(inputs, None)
+            for array in filter(is_cupy, arrays_in(outputs)):
+                array.device.synchronize()
+            timings.append(Timing(node.name, node.op.name, time.perf_counter() - start))
+            return outputs
+
+        self._run(feeds, fetch, None, observe, optimize=True)
+        return timings
+
+    def _run(
+        self,
+        feeds: Mapping[str, Any] | None,
+        fetch: Iterable[str] | None,
+        override: Mapping[str, Any] | None,
+        observer: Observer | None,
+        *,
+        optimize: bool,
+    ) -> dict[str, Any]:
+        given = self._given(_by_name("feeds", feeds), _by_name("override", override))
+        fetched = self.graph.outputs if fetch is None else as_names(fetch)
+        self.graph.require(fetched)
+        device = self._device or self._device_of(given)
+        executor = self._executor(tuple(sorted(given)), fetched, device, optimize)
+        # Only a run of part of the graph may leave out an input.
+        needed = self.graph.inputs if fetch is None and not override else executor.graph.inputs
+        if missing := [n for n in needed if n not in given and n not in self.graph.defaults]:
+            raise OpError(f"missing feed: {', '.join(map(repr, missing))}", argument=missing[0])
+        if device is not CPU or self._device:
+            data = self._data()
+            given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
+        values = [given[name] for name in executor.graph.inputs]
+        results = unshared(executor(values, observer), values)
+        return dict(zip(fetched, results if device is CPU else moved(results, device), strict=True))
+
+    def _given(self, feeds: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
+        graph = self.graph
+        for name in feeds.keys() - graph.inputs:
+            hint = suggestion(name, graph.inputs)
+            hint = " Use override= for any other value." if name in graph.specs else hint
+            raise OpError(f"surplus feed {name!r}: it is not an input of the graph.{hint}")
+        graph.require(override)
+        for name in graph.pinned.intersection(override):
+            raise OpError(f"cannot override {name!r}: its contents decided the graph's structure")
+        return checked_feeds({**feeds, **override}, graph.specs)
+
+    def _data(self) -> set[str]:
+        if self._data_inputs is None:
+            self._data_inputs = data_inputs(self.graph)
+        return self._data_inputs
+
+    def _device_of(self, given: Mapping[str, Any]) -> Device:
+        """Strings and shapes may be NumPy arrays beside CuPy ones. Other data may not."""
+        if not any(map(is_cupy, arrays_in(given.values()))):
+            return CPU
+        arrays = [
+            (name, array)
+            for name, value in given.items()
+            for array in arrays_in([value])
+            if is_cupy(array) or (name in self._data() and fits_device(array.dtype))
+        ]
+        return common_device("Session", arrays)
+
+    def _executor(
+        self, given: tuple[str, ...], fetched: tuple[str, ...], device: Device, optimize: bool
+    ) -> Executor:
+        key = (given, fetched, device, optimize)
+        if (executor := self._executors.get(key)) is not None:
+            return executor
+        with self._lock:
+            if device not in self._runtimes:
+                self._runtimes[device] = attrs.evolve(self._runtimes[CPU], device=device)
+            runtime = self._runtimes[device]
+            executor = self._executors.get(key) or Executor(
+                self.graph.between(given, fetched),
+                runtime if optimize else attrs.evolve(runtime, passes=()),
+            )
+            remember(self._executors, key, executor, CACHED_EXECUTORS)
+        return executor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self.graph, self._options)
+
+
+def _is_fixed(spec: Spec) -> bool:
+    return isinstance(spec, TensorSpec) and spec.size is not None
+
+
+def _unpickled(graph: Graph, options: dict[str, Any]) -> Session:
+    return Session(graph, **options)
+
+
+def _by_name(argument: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping | None):
+        raise Mismatch(argument, "a dict of arrays by name", type(given).__name__)
+    return given or {}
+
+
+def parsed_device(text: str) -> Device:
+    if text == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::(\d+))?", str(text))
+    if match is None:
+        raise Mismatch("device", "'cpu', 'cuda' or 'cuda:N'", repr(text))
+    device = Device("cuda", int(match[1] or 0))
+    if device.index >= (count := device.xp.cuda.runtime.getDeviceCount()):
+        raise Mismatch("device", f"one of this machine's {count} GPUs", repr(text))
+    return device

@@ -1,0 +1,88 @@
+"""ONNX's matrix products and transforms."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT64, FLOATS, DType, compute_dtype
+from opsreg.core.errors import Mismatch
+from opsreg.core.rules import require_broadcast_to
+from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.operators.nn import in_dtype
+
+maps("Einsum", "einsum", equation="equation")
+maps("Det", "matrix_determinant")
+maps("GroupedMatMul", "grouped_matmul", transpose_weights="transB")
+
+
+def _product(node: OnnxNode, a: Value, b: Value) -> Any:
+    op = "matmul" if a.dtype in FLOATS else "wrapping_matmul"
+    return node.emit(op, a, b, transpose_x=node["transA"], transpose_y=node["transB"])
+
+
+@converts("MatMul")
+def matmul(node: OnnxNode) -> Any:
+    return _product(node, *node.inputs)
+
+
+def _require_addend_fits(c: Value, y: Value) -> None:
+    """Adding would let C enlarge the product, so wait for the actual sizes wherever it might."""
+    for axis in range(-min(c.rank, y.rank), 0):
+        size, target = c.shape[axis], y.shape[axis]
+        if size != 1 and (target in (1, None) or (isinstance(target, str) and size != target)):
+            require_broadcast_to("C", c.sizes, y.sizes)
+    require_broadcast_to("C", c.shape, y.shape)
+
+
+def _scaled(node: OnnxNode, term: Value, factor: float, dtype: DType) -> Any:
+    term = in_dtype(node, term, dtype)
+    if factor == 1:
+        return term
+    return term * (factor if dtype in FLOATS else np.array(int(factor) % 2**64).astype(dtype))
+
+
+@converts("Gemm")
+def gemm(node: OnnxNode) -> Any:
+    a, b, c = node.inputs
+    if b.rank != 2 or (a.rank != 2 and node.opset < 29):
+        raise Mismatch("A and B", "matrices", f"shapes {a.shape} and {b.shape}")
+    alpha, beta = node["alpha"], 0.0 if c is None else node["beta"]
+    if alpha == 1 and c is None:
+        return _product(node, a, b)
+    # 16-bit floats are rounded once, and integers scaled by a fraction are truncated once.
+    wide = compute_dtype(a.dtype)
+    y = _product(node, in_dtype(node, a, wide), in_dtype(node, b, wide))
+    if c is not None:
+        _require_addend_fits(c, y)
+    if wide not in FLOATS and not (alpha.is_integer() and beta.is_integer()):
+        wide = FLOAT64
+    y = _scaled(node, y, alpha, wide)
+    return in_dtype(node, y + _scaled(node, c, beta, wide) if beta else y, a.dtype)
+
+
+# DFT, STFT, the windows and MelWeightMatrix.
+
+maps("DFT", "dft", since=20, inverse="inverse", onesided="onesided")
+maps("STFT", "stft", onesided="onesided")
+maps("HannWindow", "hann_window", periodic="periodic", dtype="output_datatype")
+maps("BlackmanWindow", "blackman_window", periodic="periodic", dtype="output_datatype")
+maps("MelWeightMatrix", "mel_weight_matrix", dtype="output_datatype")
+
+
+@converts("DFT", until=19)
+def dft_with_axis_attribute(node: OnnxNode) -> Any:
+    axis = node.constant(node["axis"])
+    return node.emit("dft", *node.inputs, axis, inverse=node["inverse"], onesided=node["onesided"])
+
+
+@converts("HammingWindow")
+def hamming_window(node: OnnxNode) -> Any:
+    return node.emit(
+        "hamming_window",
+        *node.inputs,
+        periodic=node["periodic"],
+        dtype=node["output_datatype"],
+        # The coefficients were fixed before opset 29, and not at its defaults.
+        alpha=node.get("alpha", 25 / 46),
+        beta=node.get("beta", 21 / 46),
+    )
