@@ -63,7 +63,7 @@ def c_ordered(xp: Any, out: Array | None, shape: tuple[int, ...], dtype: DType) 
     return out if out is not None and out.flags.c_contiguous else xp.ndarray(shape, dtype)
 
 
-def delivered(result: Array, out: Array | None) -> Array:
+def copied_into(result: Array, out: Array | None) -> Array:
     if out is None or out is result:
         return result
     out[...] = result

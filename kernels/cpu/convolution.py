@@ -16,7 +16,7 @@ from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Strided
-from ..common.lines import c_ordered, delivered
+from ..common.lines import c_ordered, copied_into
 from ..portable.nn.windows import fold
 from .product import Epilogue, is_tuned, product_job
 from .rows import Step
@@ -37,7 +37,7 @@ def _with_bias(epilogue: Epilogue | None, group: int, filters: int) -> Epilogue:
 
     (expression,) = rewrite([tail.expression], shifted)
     return Epilogue(
-        Tail(expression, (Step.STILL, *tail.steps), tail.scalar_count),
+        Tail(expression, (Step.BROADCAST, *tail.steps), tail.scalar_count),
         scalars,
         [Strided.dense((group, filters, 1), ITEM), *operands],
     )
@@ -73,7 +73,7 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
         out = outs[0] if outs else None
         y = c_ordered(np, out, shape, FLOAT32)
         job.run((weights, unfold(inputs[0]), table, y, *operands))
-        return (delivered(y, out),)
+        return (copied_into(y, out),)
 
     return run
 
@@ -112,7 +112,7 @@ def _bind_transposed(call: Call, device: Device) -> Runner | None:
         return np.ascontiguousarray(y, FLOAT32)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        return (delivered(QUIET.copy().run(compute, *inputs), outs[0] if outs else None),)
+        return (copied_into(QUIET.copy().run(compute, *inputs), outs[0] if outs else None),)
 
     return run
 

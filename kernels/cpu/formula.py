@@ -96,7 +96,7 @@ def _add_up(partial_sums: Array, out: Array) -> None:
 
 
 def _step(array: Array, stride: int) -> Step:
-    return Step.ADJACENT if stride == array.itemsize else Step.STRIDED if stride else Step.STILL
+    return Step.ADJACENT if stride == array.itemsize else Step.STRIDED if stride else Step.BROADCAST
 
 
 def _emit(

@@ -18,7 +18,7 @@ from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts, Strided
-from ..common.lines import c_ordered, delivered
+from ..common.lines import c_ordered, copied_into
 from .pool import Job
 from .product import NO_TABLE, Epilogue, in_panels, is_tuned, product_job
 from .tiles import ITEM, Source, Tail
@@ -62,7 +62,7 @@ class _Matmul:
         job.run(
             (a, b if panels is None else panels, table, c, *map(np.ascontiguousarray, operands))
         )
-        return (delivered(c, out),)
+        return (copied_into(c, out),)
 
     def _job(self, a: Array, b: Array, panels: Any) -> tuple[Job, Array]:
         c = Strided.dense(self.product_shape, ITEM)

@@ -10,7 +10,7 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 
-from ..common.lines import LineParameter, Lines, c_ordered, delivered, layer_norm_parameters
+from ..common.lines import LineParameter, Lines, c_ordered, copied_into, layer_norm_parameters
 from ..portable.support import sum_to_shape
 from .blocks import Memory
 from .code import F64, Value
@@ -90,7 +90,7 @@ def _bind_forward(call: Call, device: Device) -> Runner | None:
         y = c_ordered(np, out, shape, dtype)
         shared = [each.spread(np, inputs[i]) for i, each in enumerate(parameters, 1)]
         job.run((np.ascontiguousarray(inputs[0]), *shared, y))
-        return (delivered(y, out),)
+        return (copied_into(y, out),)
 
     return run
 
@@ -125,7 +125,7 @@ def _bind_backward(call: Call, device: Device) -> Runner | None:
         data, upstream = np.ascontiguousarray(inputs[0]), np.ascontiguousarray(inputs[3])
         job.run((data, parameters[0].spread(np, inputs[1]), upstream, dx, sums))
         results = (dx, *QUIET.copy().run(parameter_gradients, sums))
-        return tuple(map(delivered, results, outs)) if outs else results
+        return tuple(map(copied_into, results, outs)) if outs else results
 
     return run
 

@@ -11,7 +11,7 @@ from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 
-from ..common.lines import c_ordered, delivered
+from ..common.lines import c_ordered, copied_into
 from ..portable.nn.pooling import divisors
 from .blocks import Memory, blocks
 from .code import POINTER, Code, Variable
@@ -65,7 +65,7 @@ def _bind(call: Call, device: Device) -> Runner | None:
         out = outs[0] if outs else None
         y = c_ordered(np, out, shape, FLOAT32)
         job.run((unfold(inputs[0]), unfold.tap_offsets, y, *extra))
-        return (delivered(y, out),)
+        return (copied_into(y, out),)
 
     return run
 

@@ -79,7 +79,7 @@ class Epilogue(NamedTuple):
         views = [Strided.dense(shape, ITEM) for shape in operands if shape is not None]
         if len(views) < len(operands) or any(each.dtype != FLOAT32 for each in task.inputs):
             return None
-        steps = tuple(Step.ADJACENT if view.shape[-1] > 1 else Step.STILL for view in views)
+        steps = tuple(Step.ADJACENT if view.shape[-1] > 1 else Step.BROADCAST for view in views)
         return cls(Tail(task.expressions[0], steps, len(task.scalars)), task.scalars, views)
 
 

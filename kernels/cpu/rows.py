@@ -18,7 +18,7 @@ class Step(enum.Enum):
     """How an operand moves along the innermost loop."""
 
     ADJACENT = enum.auto()
-    STILL = enum.auto()
+    BROADCAST = enum.auto()
     STRIDED = enum.auto()
 
 
@@ -55,10 +55,10 @@ def emit_row(
 ) -> None:
     code, first_output = count.code, len(accesses) - len(expressions)
     inputs, outputs = range(first_output), range(first_output, len(accesses))
-    still = [i for i, access in enumerate(accesses) if access.step is Step.STILL]
-    constants = {i: memories[i].first() for i in still if i in inputs}
+    broadcast = [i for i, access in enumerate(accesses) if access.step is Step.BROADCAST]
+    constants = {i: memories[i].first() for i in broadcast if i in inputs}
     lanes = narrow_lanes(dtype)
-    totals = {i: Variable(code.constant(0, F64).splat(lanes)) for i in still if i in outputs}
+    totals = {i: Variable(code.constant(0, F64).splat(lanes)) for i in broadcast if i in outputs}
     is_strided = any(access.step is Step.STRIDED for access in accesses)
     for block in blocks(code, count, dtype, unroll=1 if is_strided else UNROLL):
         values = [constants[i] if i in constants else block.load(memories[i]) for i in inputs]

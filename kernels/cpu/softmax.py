@@ -11,7 +11,7 @@ from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 from opsreg.formula import functions
 
-from ..common.lines import Lines, c_ordered, delivered
+from ..common.lines import Lines, c_ordered, copied_into
 from .arithmetic import applied
 from .code import Value
 from .jit import host_is_supported
@@ -92,7 +92,7 @@ def _bind(body: Body, call: Call, device: Device) -> Runner | None:
         out = outs[0] if outs else None
         result = c_ordered(np, out, shape, dtype)
         job.run([*map(np.ascontiguousarray, inputs), result])
-        return (delivered(result, out),)
+        return (copied_into(result, out),)
 
     return run
 

@@ -7,7 +7,7 @@ import cupy
 from opsreg.core.dtypes import Array, DType, compute_dtype
 from opsreg.core.kernel import Device
 
-from ..common.lines import Lines, c_ordered, delivered
+from ..common.lines import Lines, c_ordered, copied_into
 from .nvrtc import c_type, function, program, struct
 from .walks import PACK_BYTES, is_aligned
 
@@ -84,4 +84,4 @@ class LineKernel:
         shared = [word for v in vectors for word in (v, v.strides[0] // v.itemsize)]
         geometry = self._packed if can_pack else self._unpacked
         self._kernel(self._grid, self._block, (*arrays, geometry, *shared, *scalars))
-        return (delivered(result, out),)
+        return (copied_into(result, out),)

@@ -58,7 +58,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
-def ramp(xp: Any, size: int, axis: int, rank: int) -> Array:
+def indices_along(xp: Any, size: int, axis: int, rank: int) -> Array:
     """0, 1, 2 ... along one axis, in a shape that broadcasts along the others."""
     return xp.arange(size).reshape(size, *[1] * (rank - 1 - axis % rank))
 
@@ -66,7 +66,7 @@ def ramp(xp: Any, size: int, axis: int, rank: int) -> Array:
 def diagonal_columns(xp: Any, shape: Sizes, k: int) -> Array:
     """The column in which each row of a matrix meets the diagonal [i, i + k]."""
     rows, columns = shape[-2:]
-    return ramp(xp, rows, 0, 2) + min(max(k, -rows), columns)
+    return indices_along(xp, rows, 0, 2) + min(max(k, -rows), columns)
 
 
 def strings_in(x: Array, name: str) -> list[str]:
@@ -112,7 +112,7 @@ def element_positions(xp: Any, shape: Sizes, indices: Array, axis: int) -> Array
     flat = positions(xp, indices, shape[axis]) * math.prod(shape[axis + 1 :])
     for other, size in enumerate(indices.shape):
         if other != axis and size > 1:
-            flat += ramp(xp, size, other, len(shape)) * math.prod(shape[other + 1 :])
+            flat += indices_along(xp, size, other, len(shape)) * math.prod(shape[other + 1 :])
     return flat.reshape(-1)
 
 
@@ -120,7 +120,7 @@ def tuple_rows(xp: Any, shape: Sizes, indices: Array, batch_dims: int = 0) -> tu
     """`shape` as a matrix with a row for each slice that a tuple can pick, and the rows picked."""
     depth, batches = indices.shape[-1], math.prod(shape[:batch_dims])
     tuples = indices.reshape(batches, math.prod(indices.shape[batch_dims:-1]), depth)
-    rows = xp.broadcast_to(ramp(xp, batches, 0, 2), tuples.shape[:2])
+    rows = xp.broadcast_to(indices_along(xp, batches, 0, 2), tuples.shape[:2])
     for place, size in enumerate(shape[batch_dims : batch_dims + depth]):
         rows = rows * size + positions(xp, tuples[..., place], size)
     indexed = batch_dims + depth

@@ -8,7 +8,7 @@ from opsreg.core.opdef import Constraint
 from opsreg.core.rules import constraint, shapes_differ
 from opsreg.core.spec import Dim, Shape, TensorSpec
 
-INDICES = as_dtypes(["int32", "int64"])
+INDEX_DTYPES = as_dtypes(["int32", "int64"])
 """The dtypes of an input that holds positions or lengths."""
 
 

@@ -6,6 +6,8 @@ A check passes when a name or an unknown size leaves it open. It runs again on t
 from collections.abc import Callable, Iterable
 from itertools import zip_longest
 
+import attrs
+
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Constraint, Rule
 from opsreg.core.spec import Dim, Shape, TensorSpec
@@ -72,6 +74,11 @@ def constraint(
 ) -> Constraint:
     """A constraint whose `check` takes the arguments named in `needs` by position."""
     return Constraint(name, doc, Rule(lambda **given: check(*given.values()), tuple(needs)))
+
+
+def named(name: str) -> Callable[[Callable[..., bool | None]], Constraint]:
+    """Makes a function a constraint that errors and schemas call by another name."""
+    return lambda check: attrs.evolve(Constraint.of(check), name=name)
 
 
 def rank_at_least(name: str, rank: int) -> Constraint:

@@ -12,7 +12,7 @@ from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.outputs import run_into
-from opsreg.dispatch.plan import Plan, make_plan
+from opsreg.dispatch.plan import CallPlan, make_plan
 from opsreg.dispatch.validation import resolve
 
 CACHED_PLANS = 4096
@@ -76,7 +76,7 @@ def _prepare(
     keywords: dict[str, Any],
     kernel: str | None,
     key: Any,
-) -> tuple[Plan, tuple[Array, ...]]:
+) -> tuple[CallPlan, tuple[Array, ...]]:
     """The plan and the converted inputs, for a call that `execute` did not find under `key`."""
     plans = registry._plans  # first, so that the plan of an op replaced meanwhile is not kept
     op = lookup(registry, name)

@@ -13,10 +13,10 @@ from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, device_of, in_native_order, view_of
 from opsreg.dispatch.memory import overlap, overlaps_itself, same_view
-from opsreg.dispatch.plan import Plan
+from opsreg.dispatch.plan import CallPlan
 
 
-def run_into(plan: Plan, inputs: Sequence[Array], out: Any) -> Any:
+def run_into(plan: CallPlan, inputs: Sequence[Array], out: Any) -> Any:
     if _is_plain(plan, out):
         plan.run(_safe_from([out], plan, inputs), [out])
         return out
@@ -34,7 +34,7 @@ def run_into(plan: Plan, inputs: Sequence[Array], out: Any) -> Any:
     return given[0] if plan.returns_one else given
 
 
-def _is_plain(plan: Plan, out: Any) -> bool:
+def _is_plain(plan: CallPlan, out: Any) -> bool:
     """A quick test for the usual case: one dense NumPy array that passes every check."""
     if type(out) is not np.ndarray or not plan.returns_one or plan.device is not CPU:
         return False
@@ -42,7 +42,7 @@ def _is_plain(plan: Plan, out: Any) -> bool:
     return bool(out.flags.carray and out.shape == spec.shape and out.dtype == spec.dtype)
 
 
-def _require_device(plan: Plan, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
+def _require_device(plan: CallPlan, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
     for out in outs:
         if device_of(out) != plan.device:
             slots = zip(plan.slots, inputs, strict=True)
@@ -76,7 +76,7 @@ def _writable(value: Any, spec: TensorSpec) -> Array:
     return out
 
 
-def _safe_from(outs: Sequence[Array], plan: Plan, inputs: Sequence[Array]) -> list[Array]:
+def _safe_from(outs: Sequence[Array], plan: CallPlan, inputs: Sequence[Array]) -> list[Array]:
     """The inputs, copied where writing an output could change one before it has been read."""
     safe = list(inputs)
     declared = plan.call.op.outputs

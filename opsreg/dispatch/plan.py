@@ -23,7 +23,7 @@ SMALL_CALL = 1024
 
 
 @attrs.frozen
-class Plan:
+class CallPlan:
     """All that a call's signature decides."""
 
     call: Call
@@ -46,7 +46,7 @@ def make_plan(
     *,
     in_graph: bool = False,
     may_grow: bool = False,
-) -> Plan:
+) -> CallPlan:
     """With `may_grow` a small call compiles too, so that a larger one need not wait later."""
     op = call.op
     _require_room(call)
@@ -59,7 +59,7 @@ def make_plan(
         launch = kernel.bind(call, device)
         if launch is not None:
             run = _detaching(launch) if kernel.returns_views else launch
-            return Plan(
+            return CallPlan(
                 call,
                 device,
                 kernel,

@@ -12,7 +12,7 @@ from opsreg.core.kernel import Call, Device, Runner
 from opsreg.core.opdef import Input, OpDef, Output, Rule
 from opsreg.core.registry import Registry
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.dispatch.plan import Plan, make_plan
+from opsreg.dispatch.plan import CallPlan, make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.formula.expr import Expr, rewrite
 from opsreg.formula.tracing import Formula
@@ -115,7 +115,7 @@ class WithEpilogue(OpDef):
 
     members: tuple[Member, Member]
 
-    def plan(self, call: Call, device: Device, registry: Registry, **options: bool) -> Plan:
+    def plan(self, call: Call, device: Device, registry: Registry, **options: bool) -> CallPlan:
         """One kernel where the op's own can take the formula in, and otherwise one each."""
         head, tail = _calls(self.members, call.inputs)
         first = make_plan(head, device, registry, None, **options)
@@ -137,7 +137,7 @@ def with_epilogue(head: Member, formula: OpDef) -> WithEpilogue:
     return WithEpilogue(**_fields(members, inputs), members=members)
 
 
-def _in_turn(first: Plan, second: Plan) -> Runner:
+def _in_turn(first: CallPlan, second: CallPlan) -> Runner:
     own = len(first.call.inputs)
 
     def launch(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:

@@ -10,7 +10,7 @@ import numpy as np
 from opsreg.catalogue.host_inputs import reduced_axes
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 
-from ..positions import Sizes, output_shape, planned, ramp, wide
+from ..positions import Sizes, indices_along, output_shape, planned, wide
 from ..support import in_float64, portable, widened
 
 Reduction = Callable[[Any, Array, Sizes], Array]
@@ -175,4 +175,6 @@ _position_of("argmin")
 def hardmax(xp: Any, x: Array, *, axis: int) -> Array:
     if not x.size:
         return x
-    return widened(x).argmax(axis=axis, keepdims=True) == ramp(xp, x.shape[axis], axis, x.ndim)
+    return widened(x).argmax(axis=axis, keepdims=True) == indices_along(
+        xp, x.shape[axis], axis, x.ndim
+    )

@@ -4,7 +4,7 @@ from typing import Any
 
 from opsreg.core.dtypes import FLOATS, Array
 
-from ..positions import Sizes, diagonal_columns, output_shape, planned, ramp, zeros
+from ..positions import Sizes, diagonal_columns, indices_along, output_shape, planned, zeros
 from ..support import in_float64, portable
 
 
@@ -46,5 +46,5 @@ def one_hot(
     places = xp.trunc(in_float64(indices))
     if from_end:
         places = xp.where(places < 0, places + depth, places)
-    is_hot = xp.expand_dims(xp.asarray(places), axis) == ramp(xp, depth, axis, len(shape))
+    is_hot = xp.expand_dims(xp.asarray(places), axis) == indices_along(xp, depth, axis, len(shape))
     return xp.where(is_hot, values[1:], values[:1])

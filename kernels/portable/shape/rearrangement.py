@@ -4,7 +4,7 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 
-from ..positions import diagonal_columns, ramp, within, zeros
+from ..positions import diagonal_columns, indices_along, within, zeros
 from ..support import portable
 
 
@@ -42,7 +42,7 @@ def reverse_sequence(
     xp: Any, x: Array, lengths: Array, *, time_axis: int, batch_axis: int
 ) -> Array:
     lengths = within(lengths, 0, x.shape[time_axis], "lengths")
-    steps = ramp(xp, x.shape[time_axis], 0, 2)
+    steps = indices_along(xp, x.shape[time_axis], 0, 2)
     sources = xp.where(steps < lengths, lengths - 1 - steps, steps)
     y = xp.moveaxis(x, (time_axis, batch_axis), (0, 1))[sources, xp.arange(lengths.size)]
     return xp.moveaxis(y, (0, 1), (time_axis, batch_axis))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES, expect_shape, not_below, one_number
+from opsreg.catalogue.checks import INDEX_DTYPES, expect_shape, not_below, one_number
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
 from opsreg.core.errors import Mismatch
@@ -48,7 +48,7 @@ family.declare(
     inputs=[
         "x",
         Input("rois", doc="Rows of x1, y1, x2, y2."),
-        Input("batch_indices", INDICES, "The image of each region."),
+        Input("batch_indices", INDEX_DTYPES, "The image of each region."),
     ],
     attributes=[
         _OUTPUT_SIZE,

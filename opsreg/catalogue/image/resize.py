@@ -8,7 +8,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INTEGERS, REALS, STRINGS
 from opsreg.core.errors import Mismatch, Undecided
 from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import normal_axes
+from opsreg.core.rules import named, normal_axes
 from opsreg.core.spec import Dim, Shape, TensorSpec
 from opsreg.declaring.family import Family
 
@@ -30,7 +30,8 @@ def _given(spec: TensorSpec | None) -> TensorSpec | None:
     return spec if spec is not None and spec.size else None
 
 
-def axes_valid(x: TensorSpec, axes: Axes) -> None:
+@named("axes_valid")
+def resized_axes_valid(x: TensorSpec, axes: Axes) -> None:
     """axes names axes of x, each once."""
     _resized_axes(x, axes)
 
@@ -161,7 +162,13 @@ family.declare(
         Attribute("cubic_coefficient", "float", -0.75, "The a of Keys' cubic filter."),
         Attribute("extrapolation_value", "float", 0.0, "The result where roi leaves x."),
     ],
-    constraints=[axes_valid, sizes_or_scales, target_valid, roi_valid, interpolates_numbers],
+    constraints=[
+        resized_axes_valid,
+        sizes_or_scales,
+        target_valid,
+        roi_valid,
+        interpolates_numbers,
+    ],
     infer=_resized,
     samples=[
         Sample((4, 6), _SIZES, None, None),

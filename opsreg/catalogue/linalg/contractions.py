@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES, common_dtype
+from opsreg.catalogue.checks import INDEX_DTYPES, common_dtype
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import REALS
 from opsreg.core.errors import Mismatch
@@ -145,7 +145,7 @@ _GROUPS = np.array([[0, 2], [2, 2], [1, 0]])
 family.declare(
     "grouped_matmul",
     "y[m, s] = x[m] @ weights[groups[m, s]] + bias[groups[m, s]], as in a mixture of experts.",
-    inputs=["x", "weights", Input("groups", INDICES), Input("bias", optional=True)],
+    inputs=["x", "weights", Input("groups", INDEX_DTYPES), Input("bias", optional=True)],
     attributes=[Attribute("transpose_weights", "bool", False, "Swap the last two axes.")],
     constraints=[rank_is("x", 2), rank_is("weights", 3), rank_is("groups", 2), sizes_match],
     infer=_grouped,

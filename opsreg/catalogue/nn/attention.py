@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES, expect_multiple, expect_shape, not_below, quotient
+from opsreg.catalogue.checks import INDEX_DTYPES, expect_multiple, expect_shape, not_below, quotient
 from opsreg.catalogue.nn.heads import by_head
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import REALS
@@ -114,7 +114,9 @@ family.declare(
         Input("mask", REALS + "bool", "True where a key is seen, or a bias.", optional=True),
         Input("past_key", doc="Keys that come before k, with rank 4.", optional=True),
         Input("past_value", optional=True),
-        Input("key_lengths", INDICES, "Later keys of each sequence are padding.", optional=True),
+        Input(
+            "key_lengths", INDEX_DTYPES, "Later keys of each sequence are padding.", optional=True
+        ),
     ],
     outputs=[
         "y",
@@ -203,7 +205,7 @@ family.declare(
     x is (batch, heads, length, head size), or (batch, length, heads * head size) with `heads`.
     cos and sin are (batch, length, pairs), or tables whose rows `positions` picks.
     """,
-    inputs=["x", "cos", "sin", Input("positions", INDICES, optional=True)],
+    inputs=["x", "cos", "sin", Input("positions", INDEX_DTYPES, optional=True)],
     attributes=[
         Attribute("heads", "int", None),
         Attribute("rotated", "int", None, "How many elements of a head rotate; all if None."),

@@ -1,6 +1,6 @@
 """Normalisation along chosen axes, beside `layer_norm`."""
 
-from opsreg.catalogue.nn.normalization import EPSILON, axes_valid, epsilon_nonnegative
+from opsreg.catalogue.nn.normalization import EPSILON, epsilon_nonnegative, normalized_axes_valid
 from opsreg.catalogue.nn.pooling import NORM_ORDER, p_positive
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import compute_dtype, promote
@@ -31,7 +31,7 @@ family.declare(
     """,
     inputs=["x", "gain"],
     attributes=[_AXES, EPSILON],
-    constraints=[axes_valid, epsilon_nonnegative, gain_fits],
+    constraints=[normalized_axes_valid, epsilon_nonnegative, gain_fits],
     infer=lambda x, gain: TensorSpec(x.shape, promote(x.dtype, gain.dtype)),
     along="axes",
     gradient=True,
@@ -60,7 +60,7 @@ family.declare(
     inputs=["x"],
     outputs=["mean", "scale"],
     attributes=[_AXES, EPSILON],
-    constraints=[axes_valid, epsilon_nonnegative],
+    constraints=[normalized_axes_valid, epsilon_nonnegative],
     infer=_statistics,
     samples=[Sample((3, 17)), Sample((2, 3, 5), axes=(0, 2), epsilon=0.1), *_REFUSED],
 )
@@ -70,7 +70,7 @@ family.declare(
     "(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`.",
     inputs=["x"],
     attributes=[_AXES, Attribute("epsilon", "float", 1e-9)],
-    constraints=[axes_valid, epsilon_nonnegative],
+    constraints=[normalized_axes_valid, epsilon_nonnegative],
     along="axes",
     samples=[Sample((3, 17)), Sample((2, 3, 2, 2), axes=(0, 2, 3), epsilon=0.1), *_REFUSED],
 )

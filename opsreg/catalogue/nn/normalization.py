@@ -4,7 +4,7 @@ from opsreg.catalogue.checks import common_dtype
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import normal_axes, require_broadcast_to
+from opsreg.core.rules import named, normal_axes, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
 
@@ -13,7 +13,8 @@ family = Family("normalization")
 EPSILON = Attribute("epsilon", "float", 1e-5)
 
 
-def axes_valid(x: TensorSpec, axes: tuple[int, ...]) -> None:
+@named("axes_valid")
+def normalized_axes_valid(x: TensorSpec, axes: tuple[int, ...]) -> None:
     """axes names one or more axes of x, each once."""
     if not normal_axes(axes, x.rank):
         raise Mismatch("axes", "one or more axes", axes)
@@ -56,7 +57,7 @@ family.declare(
             "channels_first", "bool", False, "Align gain and bias with axis 1.", position="b0"
         ),
     ],
-    constraints=[axes_valid, epsilon_nonnegative, gain_and_bias_fit],
+    constraints=[normalized_axes_valid, epsilon_nonnegative, gain_and_bias_fit],
     infer=promoted,
     along="axes",
     gradient=True,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES
+from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.nn.windows import PADS, STRIDES, WINDOW_ATTRIBUTES, Sliding, require_sizes
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
@@ -185,7 +185,7 @@ family.declare(
     """,
     inputs=[
         "x",
-        Input("indices", INDICES, "Indices into the flattened output."),
+        Input("indices", INDEX_DTYPES, "Indices into the flattened output."),
         Input("shape", INTEGERS, "The shape that was pooled.", optional=True, host=True),
     ],
     attributes=[_KERNEL_SHAPE, STRIDES, PADS],

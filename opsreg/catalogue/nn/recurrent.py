@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES, common_dtype, expect_shape, not_below
+from opsreg.catalogue.checks import INDEX_DTYPES, common_dtype, expect_shape, not_below
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch, suggestion
@@ -132,7 +132,7 @@ def _declare_layer(
             Input("weights", doc="W, of shape (directions, gates * hidden, features)."),
             Input("recurrence", doc="R, of shape (directions, gates * hidden, hidden)."),
             Input("bias", FLOATS, "For each direction, that of W, then that of R.", optional=True),
-            Input("lengths", INDICES, "The steps in each sequence.", optional=True),
+            Input("lengths", INDEX_DTYPES, "The steps in each sequence.", optional=True),
             Input("initial_h", optional=True),
             *inputs,
         ],

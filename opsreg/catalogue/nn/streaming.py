@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.checks import INDICES, expect_multiple, expect_shape, not_below
+from opsreg.catalogue.checks import INDEX_DTYPES, expect_multiple, expect_shape, not_below
 from opsreg.catalogue.nn.heads import by_head
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE
@@ -44,7 +44,7 @@ family.declare(
     inputs=[
         Input("cache", EVERY_DTYPE),
         Input("update", EVERY_DTYPE),
-        Input("starts", INDICES, "0 if absent.", optional=True),
+        Input("starts", INDEX_DTYPES, "0 if absent.", optional=True),
     ],
     outputs=[Output("updated", EVERY_DTYPE)],
     attributes=[

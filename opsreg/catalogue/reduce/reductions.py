@@ -10,7 +10,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, REALS, DTypes
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import axis_in_range
+from opsreg.core.rules import axis_in_range, named
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.declaring.family import Family
 
@@ -19,7 +19,10 @@ family = Family("reductions")
 _KEEPDIMS = Attribute("keepdims", "bool", False, "Leave reduced axes with size 1.", position="b0")
 
 
-def axes_valid(x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None) -> None:
+@named("axes_valid")
+def reduced_axes_valid(
+    x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None
+) -> None:
     """The reduced axes are axes of x, each named once."""
     reduced_axes(x, axes, axes_input)
 
@@ -64,7 +67,7 @@ def _reduction(
             Attribute("axes", "axes", None, "None is every axis, and () none.", position="i0:"),
             _KEEPDIMS,
         ],
-        constraints=[axes_valid],
+        constraints=[reduced_axes_valid],
         infer=_reduced,
         gradient=True,
         samples=[*samples, Sample((2, 3), None, axes=(1, -1), violates="axes_valid")],

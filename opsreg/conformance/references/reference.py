@@ -24,7 +24,8 @@ from opsreg.dispatch.plan import kernels_of
 
 _TRIALS = 10
 _LONG_STEPS = [4.0**-power for power in range(2, 14)]
-"""A flat spot beside a cliff, such as the norm of two close numbers, is ill-conditioned too."""
+"""A result can be insensitive to tiny changes yet not to larger ones, as the norm of two close
+numbers is. These steps find that kind of ill-conditioning."""
 _MARGIN = 4
 
 

@@ -13,7 +13,7 @@ from opsreg.graph.ir import Graph, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime, remember
 from opsreg.graph.runtime.placement import host_nodes
-from opsreg.graph.runtime.plan import Observer, Plan, plan_for
+from opsreg.graph.runtime.plan import GraphPlan, Observer, plan_for
 from opsreg.graph.runtime.tasks import Task
 
 CACHED_PLANS = 64
@@ -28,13 +28,13 @@ class Executor:
         self.graph = graph
         self._runtime = runtime
         self._programs: dict[Any, tuple[Graph, list[Task]]] = {}
-        self._plans: dict[Any, Plan] = {}
+        self._plans: dict[Any, GraphPlan] = {}
         self._planning = threading.Lock()
 
     def __call__(self, feeds: Sequence[Any], observer: Observer | None = None) -> list[Any]:
         return self.plan(feeds).run(feeds, observer)
 
-    def plan(self, feeds: Sequence[Any]) -> Plan:
+    def plan(self, feeds: Sequence[Any]) -> GraphPlan:
         key = tuple([signature(feed) for feed in feeds])
         plan = self._plans.get(key)
         if plan is None:

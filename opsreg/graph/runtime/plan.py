@@ -32,7 +32,7 @@ class Step(NamedTuple):
 
 
 @attrs.frozen
-class Plan:
+class GraphPlan:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     constants: dict[Any, Any]
@@ -69,7 +69,9 @@ class _Pending(NamedTuple):
     """Its inputs: names, or (name, device) for the device's copy of a constant."""
 
 
-def plan_for(graph: Graph, tasks: Sequence[Task], feeds: Sequence[Any], runtime: Runtime) -> Plan:
+def plan_for(
+    graph: Graph, tasks: Sequence[Task], feeds: Sequence[Any], runtime: Runtime
+) -> GraphPlan:
     planner = _Planner(graph, feeds, runtime)
     for task in tasks:
         try:
@@ -147,7 +149,7 @@ class _Planner:
             )
         self.pending.append(_Pending(task, launch, keys))
 
-    def plan(self, graph: Graph) -> Plan:
+    def plan(self, graph: Graph) -> GraphPlan:
         """Walks backwards, so that the first sight of a value is its last use."""
         live: set[Any] = set(graph.outputs)
         steps = []
@@ -165,4 +167,4 @@ class _Planner:
                 constants[key] = self.runtime.uploaded(self.known[key[0]])
             elif type(self.known.get(key)) is np.ndarray:
                 constants[key] = self.known[key]
-        return Plan(graph.inputs, graph.outputs, constants, steps[::-1])
+        return GraphPlan(graph.inputs, graph.outputs, constants, steps[::-1])
