@@ -17,10 +17,12 @@ ROOT = Path(__file__).parents[1]
 
 LAYERS = [
     {"core"},
-    {"ops", "formula"},
+    {"formula", "ops"},
+    {"declaring"},
+    {"catalogue"},
     {"dispatch"},
     {"graph"},
-    {"onnx", "nn"},
+    {"onnx", "nn", "nd4j", "torch"},
     {"conformance", "dask"},
     {"cli"},
     {"__main__"},
@@ -53,7 +55,7 @@ def imported_names(module, source):
 def wrong_imports(module, source):
     part = module.split(".")[1]
     if part == "kernels":
-        allowed = {"core", "kernels"}
+        allowed = {"core", "formula", "catalogue", "kernels"}
     else:
         level = next(index for index, layer in enumerate(LAYERS) if part in layer)
         allowed = {part}.union(*LAYERS[:level])

@@ -1,6 +1,7 @@
 """`execute`, and the cache that lets a repeated call skip its checks."""
 
-from collections.abc import Sequence
+import pkgutil
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from numpy import ndarray
@@ -16,6 +17,8 @@ from opsreg.dispatch.plan import CallPlan, make_plan
 from opsreg.dispatch.validation import resolve
 
 CACHED_PLANS = 4096
+_HANDLERS = {is_dask: "opsreg.dask.chunked:execute_chunked"}
+"""Plug-ins by array type. Each is imported when the first such array arrives."""
 
 
 def execute(  # noqa: C901  (the cached path is kept free of function calls)
@@ -56,10 +59,8 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
     except (KeyError, TypeError):
         plan = None  # prepared below, or every error's traceback would begin with this KeyError
     if plan is None:
-        if any(map(is_dask, (*inputs, *attributes.values()))):
-            from opsreg.dask.chunked import execute_chunked
-
-            return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
+        if handler := _handler_of((*inputs, *attributes.values())):
+            return handler(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
     elif absent:
         inputs = _with_none_at(absent, inputs)
@@ -67,6 +68,15 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
     return results[0] if plan.returns_one else results
+
+
+def _handler_of(arguments: Sequence[Any]) -> Callable[..., Any] | None:
+    """What runs a call that has a lazy array among its arguments."""
+    for is_handled, name in _HANDLERS.items():
+        if any(map(is_handled, arguments)):
+            handler: Callable[..., Any] = pkgutil.resolve_name(name)
+            return handler
+    return None
 
 
 def _prepare(

@@ -14,8 +14,8 @@ from opsreg.core.kernel import CPU
 from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.bodies import Body, any_size, common_spec, specs_of, stacked_spec
-from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Construct, Run, SequenceSpec, Spec
+from opsreg.graph.draft import Draft, Expandable, Value
+from opsreg.graph.ir import Run, SequenceSpec, Spec
 from opsreg.graph.runtime.context import Runtime, require_size
 from opsreg.graph.runtime.executor import Executor
 from opsreg.graph.runtime.placement import moved
@@ -23,7 +23,7 @@ from opsreg.graph.sequences import as_scalar, as_sequence, as_tensor, joined
 
 
 @attrs.frozen
-class If(Construct):
+class If(Expandable):
     """Inputs: the condition, then what each branch captures."""
 
     then_branch: Body
@@ -67,7 +67,7 @@ class If(Construct):
 
 
 @attrs.frozen
-class _Iteration(Construct):
+class _Iteration(Expandable):
     body: Body
 
     def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.kernel import CPU
-from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Construct, Run, SequenceSpec, Unknown, spec_of_array
+from opsreg.graph.draft import Draft, Expandable, Value
+from opsreg.graph.ir import Run, SequenceSpec, Unknown, spec_of_array
 from opsreg.graph.passes.constants import folded
 from opsreg.graph.runtime.context import Runtime, contents_key, remember
 from opsreg.graph.runtime.executor import Executor, signature
@@ -18,7 +18,7 @@ from opsreg.graph.runtime.placement import moved
 CACHED_EXPANSIONS = 16
 
 
-class Deferred(Construct):
+class Deferred(Expandable):
     """It is tried again when a Session knows ranks and dtypes, and at last on the actual arrays."""
 
     def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:

@@ -32,7 +32,7 @@ from opsreg.graph.ir import (
 )
 from opsreg.graph.value import Value
 
-__all__ = ["Draft", "Fold", "Mark", "Value", "rebuilt", "redrafted"]
+__all__ = ["Draft", "Expandable", "Fold", "Mark", "Value", "rebuilt", "redrafted"]
 
 Fold: TypeAlias = Callable[[Node, "Draft"], Sequence[Array] | None]
 """Gives a node's results if they can be computed now."""
@@ -43,6 +43,16 @@ class Mark(NamedTuple):
 
     nodes: int
     values: int
+
+
+class Expandable(Construct):
+    """A construct that gives way to plainer nodes once enough is known."""
+
+    def expand(
+        self, draft: "Draft", inputs: Sequence[Value | None]
+    ) -> Sequence[Value | None] | None:
+        """Add those nodes and give this one's outputs, or else give None."""
+        raise NotImplementedError
 
 
 class Draft:
@@ -165,7 +175,7 @@ class Draft:
         specs: Sequence[Spec]
         if isinstance(node.op, OpDef):
             specs = self._infer(node.op, node.inputs, node.attributes)
-        elif self._expanded(node, node.op):
+        elif isinstance(node.op, Expandable) and self._expanded(node, node.op):
             return
         else:
             specs = node.op.infer([self.specs.get(name) for name in node.inputs])
@@ -177,7 +187,7 @@ class Draft:
             self._define(name, spec)
         self.nodes.append(node)
 
-    def _expanded(self, node: Node, construct: Construct) -> bool:
+    def _expanded(self, node: Node, construct: Expandable) -> bool:
         mark = self.mark()
         values = construct.expand(self, [self.value(name) for name in node.inputs])
         if values is not None:

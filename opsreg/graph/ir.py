@@ -1,7 +1,7 @@
 """A graph: named values, and the nodes that compute them in order."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -12,10 +12,6 @@ from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import declare_weight
-
-if TYPE_CHECKING:
-    from opsreg.graph.draft import Draft, Value
-    from opsreg.graph.runtime.context import Runtime
 
 ABSENT = ""
 """In place of a name: an optional input that is left out."""
@@ -66,18 +62,12 @@ class Construct:
     def name(self) -> str:
         return type(self).__name__
 
-    def expand(
-        self, draft: "Draft", inputs: Sequence["Value | None"]
-    ) -> Sequence["Value | None"] | None:
-        """Add plainer nodes in this one's place and give its outputs, if enough is known."""
-        return None
-
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         """The specs of the leading outputs. Nothing is known about the rest."""
         return ()
 
-    def bind(self, runtime: "Runtime") -> Run:
-        """The function from inputs to outputs. Its arrays may be on the host or the device."""
+    def bind(self, runtime: Any) -> Run:
+        """The function from inputs to outputs for a `Runtime`. Arrays may be on either side."""
         raise NotImplementedError
 
 
@@ -88,7 +78,7 @@ class Identity(Construct):
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         return specs
 
-    def bind(self, runtime: "Runtime") -> Run:
+    def bind(self, runtime: Any) -> Run:
         return tuple
 
 

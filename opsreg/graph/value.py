@@ -1,16 +1,24 @@
 """A handle on one value of a graph under construction."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import attrs
 
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import OpError
+from opsreg.core.opdef import OpDef
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, Unknown, UnrankedSpec, describe
 
-if TYPE_CHECKING:
-    from opsreg.graph.draft import Draft
+
+class Owner(Protocol):
+    """What a value needs of the draft that it belongs to."""
+
+    specs: dict[str, Spec]
+    constants: dict[str, Array]
+    pinned: set[str]
+
+    def op(self, op: str | OpDef, /, *inputs: Any, **attributes: Any) -> Any: ...
 
 
 def _operator(op: str, *, reflected: bool = False) -> Any:
@@ -27,7 +35,7 @@ class Value:
     A property raises an OpError if what it asks cannot be known yet.
     """
 
-    draft: "Draft"
+    draft: Owner
     name: str
 
     @property
