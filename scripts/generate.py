@@ -81,7 +81,7 @@ def index(families: dict[str, list[OpDef]]) -> str:
         "- A host input stays on the CPU beside GPU arrays, and its contents may decide shapes.\n"
         "- An error names the constraint that refused the call.\n"
         "- `NAME_bp` has the attributes and constraints of `NAME`. It takes the same inputs and "
-        "then `g`, the gradient of the first output.",
+        "then `g`, the gradient of the first output, and `g_NAME` for any later one.",
         _table(("Type", "Dtypes"), groups),
     )
 

@@ -1,6 +1,7 @@
 """The direction of imports, the cost of `import opsreg`, and installed copies."""
 
 import ast
+import graphlib
 import importlib.util
 import os
 import shutil
@@ -74,12 +75,25 @@ def test_imports_point_one_way():
     assert [wrong for each in sources.items() for wrong in wrong_imports(*each)] == []
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {name.removesuffix(".__init__"): (name, path) for name, path in modules().items()}
+
+    def imported_modules(name, path):
+        for each in imported_names(name, path.read_text("utf-8")):
+            module = each if each in paths else each.rpartition(".")[0]
+            if module in paths and module != "opsreg":
+                yield module
+
+    needs = {module: set(imported_modules(*each)) - {module} for module, each in paths.items()}
+    assert len(list(graphlib.TopologicalSorter(needs).static_order())) == len(paths)
+
+
 @pytest.mark.parametrize(
     ("module", "source"),
     [
         ("opsreg.core.spec", "def f():\n  from opsreg.dispatch import api"),
         ("opsreg.catalogue.nn.softmax", "import opsreg"),
-        ("opsreg.graph.runtime.session", "from .. import onnx"),
+        ("opsreg.graph.builder", "from .. import onnx"),
         ("opsreg.dispatch.plan", "import opsreg.kernels.cpu"),
         ("opsreg.kernels.cpu.softmax", "from opsreg import execute"),
         ("opsreg.kernels.cpu.softmax", "from kernels.common import cache"),

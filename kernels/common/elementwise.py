@@ -56,7 +56,7 @@ class Elementwise:
         }
         shape: Any = broadcast_shapes(*(operand.aligned for operand in inputs.values()))
         if op.gradient_of:
-            aligned = [inputs[part.name].aligned for part in differentiable_inputs(op)[:-1]]
+            aligned = [inputs[part.name].aligned for part in differentiable_inputs(op)]
         else:
             aligned = [shape] * len(call.outputs)
         dtype = compute_dtype(*(spec.dtype for spec in call.inputs))

@@ -135,7 +135,11 @@ class OpDef:
     samples: tuple[Sample, ...] = ()
     gradient: str | None = None
     """The name of the op that computes this one's gradient."""
+    differentiable: tuple[int, ...] = (0,)
+    """The positions of the outputs whose upstream gradients that op takes."""
     gradient_of: str | None = None
+    upstream: int = 0
+    """For a gradient op, how many of its last inputs are upstream gradients."""
     formula: Traceable | None = None
     align: Rule | None = None
     """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
@@ -155,7 +159,7 @@ class OpDef:
             raise OpError(f"cannot declare {self.name!r}: {problem}", op=self.name)
 
     def _problems(self) -> Iterable[str]:
-        arguments = [part.name for part in self.inputs] + [part.name for part in self.attributes]
+        arguments = self.argument_names
         for name in (*self.names, *arguments):
             if not isinstance(name, str) or not name:
                 yield f"expected a name, got {name!r}"
@@ -184,6 +188,11 @@ class OpDef:
     @property
     def names(self) -> tuple[str, ...]:
         return (self.name, *self.synonyms)
+
+    @property
+    def argument_names(self) -> list[str]:
+        """Those of the inputs, and then of the attributes."""
+        return [part.name for part in self.inputs] + [part.name for part in self.attributes]
 
     @property
     def input_count(self) -> tuple[int, int | None]:

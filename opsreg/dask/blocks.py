@@ -92,7 +92,7 @@ def layouts(call: Call) -> Iterator[Layout]:
         _placements(sizes_of(spec), aligned.get(part.name), shape) if spec else [None]
         for part, spec in zip(slots, call.inputs, strict=True)
     ]
-    wanted = differentiable_inputs(op)[:-1]  # the last is g
+    wanted = differentiable_inputs(op)
     for inputs in product(*choices):
         if op.gradient_of:
             outputs = [p for part, p in zip(slots, inputs, strict=True) if p and part in wanted]

@@ -62,6 +62,7 @@ class Family:
         infer: Rule | Function | None = None,
         kernel: Function | None = None,
         gradient: Function | bool = False,
+        differentiable: Sequence[str] = (),
         reads_out: str | None = None,
         along: str | tuple[()] | None = None,
         cpu_only: bool = False,
@@ -73,12 +74,13 @@ class Family:
         An input or output given as a name is a float array. `infer` and the constraints ask for
         inputs' specs and attributes by parameter name; without `infer`, the output is like the
         first input. `kernel` is `function(*inputs, **attributes)`. `gradient` declares `NAME_bp`
-        too: it is that op's kernel, or True to register the kernel later. `along` names the axis
-        or axes attribute along which the op mixes elements, if it is independent across the rest;
-        it is () for an elementwise op. Such ops run on Dask arrays.
+        too: it is that op's kernel, or True to register the kernel later. It takes an upstream
+        gradient for each output named in `differentiable`, or else for the first. `along` names the
+        axis or axes attribute along which the op mixes elements, if it is independent across the
+        rest; it is () for an elementwise op. Such ops run on Dask arrays.
         """
         _refuse_unknown(options, Options)
-        declared = _as_parts(Input, inputs)
+        declared, results = _as_parts(Input, inputs), _as_parts(Output, outputs)
         if not (kernel is None or callable(kernel)):
             raise OpError(f"cannot declare {name!r}: its kernel must be a function", op=name)
         if infer is None and not declared:
@@ -88,7 +90,8 @@ class Family:
             doc,
             options,
             inputs=declared,
-            outputs=_as_parts(Output, outputs),
+            outputs=results,
+            differentiable=_positions(name, results, as_names(differentiable)),
             infer=_as_rule(infer or like(declared[0].name)),
             gradient=f"{name}_bp" if gradient else None,
             reads_out=reads_out,
@@ -182,6 +185,13 @@ class Family:
 def _as_parts(kind: type[Part], parts: Sequence[Part | str]) -> tuple[Part, ...]:
     given = [parts] if isinstance(parts, str) else parts
     return tuple(kind(part) if isinstance(part, str) else part for part in given)
+
+
+def _positions(op: str, outputs: Sequence[Output], names: Sequence[str]) -> tuple[int, ...]:
+    known = [part.name for part in outputs]
+    for name in set(names) - set(known):
+        raise OpError(f"cannot declare {op!r}: {name!r} is not an output", op=op)
+    return tuple(sorted(map(known.index, names))) or (0,)
 
 
 def _as_rule(rule: Rule | Function) -> Rule:

@@ -64,7 +64,7 @@ def register_kernel(
     if device not in (None, "cpu", "cuda"):
         raise Mismatch("device", "'cpu' or 'cuda'", repr(device)).within(op.name, "kernel")
     rule = Rule(usable or (lambda: True))
-    arguments = [part.name for part in op.inputs] + [part.name for part in op.attributes]
+    arguments = op.argument_names
     for unknown in set(rule.needs or ()) - set(arguments):
         mismatch = Mismatch("usable", f"parameters among {', '.join(arguments)}", repr(unknown))
         raise mismatch.within(op.name, "kernel")

@@ -80,6 +80,13 @@ def _step_back(node: Node, draft: Draft, varying: set[str], found: dict[str, Val
         raise at_node(node.name, error) from None
 
 
+def _covered_outputs(node: Node, op: OpDef) -> Sequence[str]:
+    """The outputs whose upstream gradients the gradient op takes. An optional one may be absent."""
+    if op.outputs[0].variadic:
+        return node.outputs
+    return [node.outputs[i] if i < len(node.outputs) else ABSENT for i in op.differentiable]
+
+
 def _input_gradients(
     node: Node, draft: Draft, varying: set[str], found: dict[str, Value]
 ) -> Iterable[tuple[str, Value]]:
@@ -88,9 +95,10 @@ def _input_gradients(
         return [(node.inputs[0], found[node.outputs[0]])]
     if not isinstance(op, OpDef) or op.gradient is None:
         raise OpError(f"{op.name} has no gradient", op=op.name, constraint="gradient")
-    covered = node.outputs if op.outputs[0].variadic else node.outputs[:1]
-    if any(name in found for name in node.outputs[len(covered) :]):
-        raise OpError(f"{op.name} has no gradient but for its first output", op=op.name)
+    covered = _covered_outputs(node, op)
+    for output, name in zip(op.outputs, node.outputs, strict=False):
+        if name in found and name not in covered:
+            raise OpError(f"{op.name} has no gradient for its output {output.name}", op=op.name)
     differentiable = differentiable_inputs(op)
     sources = []
     for part, name in zip(op.input_slots(len(node.inputs)), node.inputs, strict=True):
@@ -98,9 +106,13 @@ def _input_gradients(
             sources.append(name)
         elif name in varying:
             raise OpError(f"{op.name} has no gradient for its input {part.name}", op=op.name)
-    upstream = [found.get(name) or draft.op("zeros_like", Value(draft, name)) for name in covered]
-    inputs = (*node.inputs, *(value.name for value in upstream))
     gradient_op = lookup(draft.registry or GLOBAL, op.gradient)
+    slots = gradient_op.input_slots(len(node.inputs) + len(covered))[len(node.inputs) :]
+    upstream = [
+        found.get(name) or (None if part.optional else draft.op("zeros_like", Value(draft, name)))
+        for part, name in zip(slots, covered, strict=True)
+    ]
+    inputs = (*node.inputs, *(value.name if value else ABSENT for value in upstream))
     return zip(
         sources, draft.append(gradient_op, inputs, len(sources), node.attributes), strict=True
     )

@@ -9,7 +9,7 @@ import attrs
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.kernel import Call, Device, Runner
-from opsreg.core.opdef import Input, OpDef, Output, Rule
+from opsreg.core.opdef import Input, OpDef, Output, Rule, Traceable
 from opsreg.core.registry import Registry
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.dispatch.plan import CallPlan, make_plan
@@ -93,7 +93,7 @@ def fused_formula(members: tuple[Member, ...], arity: int) -> OpDef:
     )
 
 
-def _formula(member: Member) -> Formula:
+def _formula(member: Member) -> Traceable:
     assert member.op.formula is not None
     return member.op.formula
 

@@ -5,7 +5,9 @@ import pytest
 
 import opsreg
 from opsreg import OpError, Registry, Session
-from opsreg.graph import Builder, placement, runtime
+from opsreg.graph import Builder
+from opsreg.graph.runtime import context as runtime
+from opsreg.graph.runtime import placement
 from tests.cuda.support import activity, assert_close, upload
 from tests.onnx.support import assert_same, parse, run
 from tests.onnx.test_control import CASES

@@ -11,6 +11,7 @@ from opsreg.declaring.family import Family
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.functions import clip, expm1, minimum, where
+from opsreg.formula.tracing import Formula
 
 family = Family("gates")
 
@@ -88,6 +89,6 @@ def swiglu(x: Expr, value: Expr, *, alpha: Operand = 1.0) -> Expr:
 )
 def geglu(x: Expr, value: Expr, *, approximate: str) -> Expr:
     """gelu(x) * value."""
-    assert gelu.formula is not None
+    assert isinstance(gelu.formula, Formula)
     activated: Expr = gelu.formula.function(x, approximate=approximate)
     return activated * value

@@ -40,7 +40,7 @@ class FormulaReference:
         self._shape = np.broadcast_shapes(*(x.shape for x in inputs.values()))
         # A gradient is summed over the axes that its input is broadcast along.
         self._targets = (
-            [inputs[part.name].shape for part in differentiable_inputs(op)[:-1]]
+            [inputs[part.name].shape for part in differentiable_inputs(op)]
             if op.gradient_of
             else [self._shape]
         )
