@@ -57,13 +57,19 @@ class Registry:
 
     def _names(self) -> list[str]:
         with _lock:
-            return [name for each in self._lineage() for name in each._ops if self._find(name)]
+            names = [name for each in self._lineage() for name in each._ops]
+            return [name for name in names if self._find(name) and not is_internal(name)]
 
     def _forget_plans(self) -> None:
         # A new dict, so that a plan still being made from the old state lands in the old one.
         self._plans = {}
         for child in list(self._children):
             child._forget_plans()
+
+
+def is_internal(name: str) -> bool:
+    """Whether it names a building block of opsreg's own definitions, which is never listed."""
+    return name.startswith("_") and name in BUILTINS._ops
 
 
 def lookup(registry: Registry, name: str | OpDef) -> OpDef:

@@ -13,8 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import opsreg
 from opsreg import Input, OpError, Output, Registry, Session, TensorSpec
-from opsreg.graph import Builder, executor, runtime
+from opsreg.graph import Builder
 from opsreg.graph.passes import PASSES
+from opsreg.graph.runtime import context as runtime
+from opsreg.graph.runtime import executor
 
 WEIGHTS = np.float32([[1, -2], [3, 4], [-5, 6]])
 X = np.float32([[1, 2, 3], [-1, 0, 1]])
