@@ -158,9 +158,18 @@ class _Examination:
         self.outcome.checks.update(("values", "special_values", *["tails"] * bool(case.op.formula)))
         for index, expected in enumerate(self._reference.expectations):
             name = case.output_name(index)
-            yield from compare(name, results[index], expected, is_own, accuracy)
+            result = results[index] if is_own else self._excused(results[index], expected.value)
+            yield from compare(name, result, expected, is_own, accuracy)
             if is_own and not case.op.gradient_of:
                 yield from compare_zeros(name, results[index], expected)
+
+    def _excused(self, result: Array, expected: Array) -> Array:
+        """Only opsreg promises that a g of 0 cancels a slope that is infinite or NaN."""
+        if result.shape != expected.shape or all(g.all() for g in self._case.upstream.values()):
+            return result
+        if not all(np.isfinite(x).all() and x.all() for x in self._case.operands):
+            return np.where(np.isnan(result), expected, result).astype(result.dtype)
+        return result
 
     def _has_no_one_gradient(self) -> bool:
         """At a tie it is a matter of convention, and at NaN or infinity it does not exist."""

@@ -55,8 +55,8 @@ class DeclarationCheck:
             except OpError as error:
                 return error.constraint or str(error)
             if self._op is not self._forward:  # the forward op's constraints come before g's
-                inputs = (*case.inputs, np.zeros((), FLOAT32))
-                case = Case(self._op, inputs, case.attributes, (*case.layouts, "C"))
+                inputs = (*case.inputs, *[np.zeros((), FLOAT32)] * self._op.upstream)
+                case = Case(self._op, inputs, case.attributes, ("C",) * len(inputs))
             verdicts.append(self._verdict(case, run=True))
             if verdicts[-1] == (sample.violates or _ACCEPTED) or self._op is not self._forward:
                 return verdicts[-1]

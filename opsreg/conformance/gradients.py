@@ -40,7 +40,7 @@ class FiniteDifferences:
         self._case = case
         self._forward = forward
         self._registry = registry
-        self._upstream = [g.astype(FLOAT64) for g in case.inputs[len(forward.inputs) :]]
+        self._upstream = {at: g.astype(FLOAT64) for at, g in case.upstream.items()}
 
     @staticmethod
     @lru_cache(maxsize=1)
@@ -49,10 +49,10 @@ class FiniteDifferences:
         case = reference.case
         if not case.op.gradient_of or not _suits_differences(case):
             return None
-        count = sum(part is not case.op.inputs[-1] for part in case.slots)
-        op = lookup(reference.registry, case.op.gradient_of)
-        forward = widened(Case(op, case.inputs[:count], case.attributes, case.layouts[:count]))
-        if forward is None or forward.outputs[0].dtype != FLOAT64 or forward.reads_out:
+        forward = widened(case.forward(lookup(reference.registry, case.op.gradient_of)))
+        if forward is None or forward.reads_out:
+            return None
+        if any(forward.outputs[at].dtype != FLOAT64 for at in case.upstream):
             return None
         differences = FiniteDifferences(case, forward, reference.registry)
         return differences if differences._probes else None
@@ -103,7 +103,7 @@ class FiniteDifferences:
         )
         # Each term has two one-sided slopes, and at a kink anything between them is right.
         slopes = np.stack([self._centre - before, after - self._centre]) / _STEP
-        upstream = sum(float(abs(g).sum()) for g in self._upstream)
+        upstream = sum(float(abs(g).sum()) for g in self._upstream.values())
         noise = 16 * precision_of(FLOAT64).eps / _STEP * (abs(self._centre).sum() + upstream)
         if (abs(slopes) * math.sqrt(_STEP) > abs(self._centre) + 1).any():
             noise = math.inf  # a jump, which has no slope
@@ -117,9 +117,7 @@ class FiniteDifferences:
 
     def _terms(self, forward: Case) -> Array:
         results = run_reference(forward, self._registry)
-        return np.concatenate(
-            [np.ravel(g * y) for g, y in zip(self._upstream, results, strict=False)]
-        )
+        return np.concatenate([np.ravel(g * results[at]) for at, g in self._upstream.items()])
 
 
 def _suits_differences(case: Case) -> bool:

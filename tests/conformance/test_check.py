@@ -172,3 +172,29 @@ def test_the_reference_agrees_with_mpmath(kind, function):
     with mpmath.workdps(40):
         expected = [float(function(each)) for each in x.tolist()]
     np.testing.assert_allclose(values.astype(float), expected, rtol=2e-14)
+
+
+def declare_pair(registry, gradient):
+    """An integer output lies between two differentiable ones."""
+    opsreg.declare(
+        "pair",
+        inputs=["x"],
+        outputs=["y", opsreg.Output("positive", "int64"), "h"],
+        infer=lambda x: [x, opsreg.TensorSpec(x.shape, "int64"), x],
+        kernel=lambda x: (np.sin(x), (x > 0).astype("int64"), x * x),
+        gradient=gradient,
+        differentiable=["y", "h"],
+        registry=registry,
+    )
+    return check("pair", dtypes=["float64"], effort="light", registry=registry)
+
+
+def test_every_upstream_gradient_counts_and_a_later_one_may_be_absent():
+    def right(x, g, g_h):
+        return g * np.cos(x) + (0 if g_h is None else 2 * x * g_h)
+
+    assert declare_pair(opsreg.Registry(), right).passed
+    report = declare_pair(opsreg.Registry(), lambda x, g, g_h: g * np.cos(x))
+    assert failed_checks(report) == {"gradient"}
+    report = declare_pair(opsreg.Registry(), lambda x, g, g_h: g * np.cos(x) + 2 * x * g_h)
+    assert failed_checks(report) == {"exception"}

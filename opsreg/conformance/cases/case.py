@@ -1,5 +1,6 @@
 """One call to test, and how its arrays are laid out in memory."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -49,9 +50,28 @@ class Case:
     @cached_property
     def operands(self) -> list[Array]:
         """The float inputs in float64, without a gradient op's upstream gradient."""
-        upstream = self.op.inputs[-1] if self.op.gradient_of else None
-        chosen = (x for index, x in self.floats.items() if self.slots[index] is not upstream)
+        chosen = (x for index, x in self.floats.items() if index < self.forward_count)
         return [x.astype(np.float64) for x in chosen]
+
+    @cached_property
+    def forward_count(self) -> int:
+        """How many inputs come before the upstream gradients."""
+        upstream = self.op.inputs[len(self.op.inputs) - self.op.upstream :]
+        return sum(part not in upstream for part in self.slots)
+
+    def forward(self, op: OpDef) -> "Case":
+        """The call of `op` that this is the gradient of."""
+        count = self.forward_count
+        return Case(op, self.inputs[:count], self.attributes, self.layouts[:count])
+
+    @cached_property
+    def upstream(self) -> dict[int, Array]:
+        """The upstream gradients that are given, by the position of their forward outputs."""
+        given = self.inputs[self.forward_count :]
+        is_variadic = any(part.variadic for part in self.slots[self.forward_count :])
+        first = self.op.differentiable[0]
+        positions = itertools.count(first) if is_variadic else self.op.differentiable
+        return {at: g for at, g in zip(positions, given, strict=False) if g is not None}
 
     @property
     def is_coarse(self) -> bool:

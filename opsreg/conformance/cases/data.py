@@ -60,6 +60,7 @@ def _sprinkled(*specials: float) -> Maker:
 _FLOAT_DATA: dict[str, Maker] = {
     "ordinary": _ordinary,
     "upstream": lambda rng, size, _: rng.uniform(0.25, 2, size) * _signs(rng, size),
+    "sparse": lambda rng, size, p: _ordinary(rng, size, p) * rng.integers(0, 2, size),
     "coarse": _coarse,
     "sweep": _sweep,
     "extreme": _extreme,

@@ -1,5 +1,6 @@
 """Makes an op's cases in one dtype from its recipes. The same seed gives the same cases."""
 
+import itertools
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,7 +18,7 @@ from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType,
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import Registry, lookup
-from opsreg.core.spec import sizes_of
+from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.dispatch.binding import bind_attributes
 
 _MOST_OUTPUT_ELEMENTS = 16 * LARGE
@@ -63,6 +64,8 @@ class Cases:
         starts = [each for each in starting_points(forward) if self.valid(each, 0)]
         recipes = variations(forward, starts, light=light, large=large) if starts else ()
         for number, recipe in enumerate(recipes):
+            if recipe.upstream != "upstream" and not self.op.gradient_of:
+                continue
             case = self.valid(recipe, number) if mixed_dtypes or not recipe.mixed_dtypes else None
             if case is not None:
                 yield case
@@ -131,16 +134,23 @@ class Cases:
 
     def _with_upstream(self, forward: Case, recipe: Recipe, rng: np.random.Generator) -> Case:
         """A random g, because a constant one hides both wrong indexing and softmax's gradient."""
-        count = len(forward.outputs) if forward.op.outputs[0].variadic else 1
-        if any(spec.size is None for spec in forward.outputs[:count]):
-            shapes = [y.shape for y in run_reference(forward, self.registry)]
-        else:
-            shapes = [sizes_of(spec) for spec in forward.outputs[:count]]
-        layouts = _layouts(recipe, len(forward.inputs) + count)
-        upstream = [
-            _fill(self.op, {}, rng, shape, spec.dtype, "upstream", layouts[-1])
-            for shape, spec in zip(shapes, forward.outputs[:count], strict=False)
-        ]
+        specs = forward.outputs
+        if any(spec.size is None for spec in specs):
+            specs = tuple(
+                TensorSpec(y.shape, y.dtype) for y in run_reference(forward, self.registry)
+            )
+        parts = self.op.inputs[-self.op.upstream :]
+        first = forward.op.differentiable[0]
+        positions = range(first, len(specs)) if parts[0].variadic else forward.op.differentiable
+        layouts = _layouts(recipe, len(forward.inputs) + len(positions))
+        upstream: list[Array] = []
+        for at, part in zip(positions, itertools.cycle(parts)):
+            if at >= len(specs) or (part.optional and recipe.upstream == "first"):
+                upstream.append(None)
+                continue
+            dtype = next(x for x in (specs[at].dtype, self.dtype, FLOAT32) if x in FLOATS)
+            data = "upstream" if recipe.upstream == "first" else recipe.upstream
+            upstream.append(_fill(self.op, {}, rng, sizes_of(specs[at]), dtype, data, layouts[-1]))
         return Case(self.op, (*forward.inputs, *upstream), forward.attributes, layouts)
 
 

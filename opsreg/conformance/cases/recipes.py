@@ -52,6 +52,8 @@ class Recipe:
     layout: str = "C"
     """One of LAYOUTS, or "mixed" for a different one for each input."""
     mixed_dtypes: bool = False
+    upstream: str = "upstream"
+    """The kind of data in a gradient op's g, or "first" to leave out every optional one."""
 
     @classmethod
     def of(cls, op: OpDef, sample: Sample) -> "Recipe":
@@ -147,6 +149,7 @@ def variations(
         )
     yield attrs.evolve(rich[0], mixed_dtypes=True)
     yield from _data_and_attributes(op, rich, highest)
+    yield from _other_upstreams(op, rich[0])
     for start in starts[:3] if op.formula is None or op.align else ():
         yield from _other_shapes(start)
     if large:
@@ -164,6 +167,15 @@ def _light(op: OpDef, starts: Sequence[Recipe], richest: Recipe) -> Iterator[Rec
         yield attrs.evolve(richest, data="kinks")
     for length in richest.lengths[:1]:
         yield richest.resized(length, 0)
+    if len(op.differentiable) > 1:
+        yield attrs.evolve(richest, upstream="first")
+
+
+def _other_upstreams(op: OpDef, start: Recipe) -> Iterator[Recipe]:
+    if len(op.differentiable) > 1:
+        yield attrs.evolve(start, upstream="first")
+    for data in ("ordinary", "coarse", "nan", "infinite"):
+        yield attrs.evolve(start, data=data, upstream="sparse")
 
 
 def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> Iterator[Recipe]:

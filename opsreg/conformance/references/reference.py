@@ -14,7 +14,7 @@ import numpy as np
 from opsreg.conformance.cases.case import Case
 from opsreg.conformance.references.expected_output import Bounds, Expectation, working_precision
 from opsreg.conformance.references.formula_reference import FormulaReference
-from opsreg.core.dtypes import FLOAT64, FLOATS, Array
+from opsreg.core.dtypes import FLOAT64, FLOATS, REALS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry
@@ -86,7 +86,7 @@ class Reference:
     @cached_property
     def expectations(self) -> list[Expectation]:
         case = self.case
-        if case.op.formula and all(spec.dtype in FLOATS for spec in case.outputs):
+        if _is_float_formula(case):
             return FormulaReference(case).expectations()
         return [
             Expectation(value, partial(self._bounds, index), scale=self._typical(value), also=plain)
@@ -173,6 +173,14 @@ class Reference:
     def _owes_nan(self) -> bool:
         """Whether a foreign implementation must give the NaNs that the reference gives."""
         return not any(np.isinf(x).any() for x in self.case.operands)
+
+
+def _is_float_formula(case: Case) -> bool:
+    """Whether interval arithmetic applies."""
+    is_real = all(x is not None and x.dtype in REALS + "bool" for x in case.inputs)
+    is_single = len(case.outputs) == 1 or case.op.gradient_of is not None
+    is_float = all(spec.dtype in FLOATS for spec in case.outputs)
+    return bool(case.op.formula) and is_real and is_single and is_float and case.op.upstream < 2
 
 
 def _scaled_back(result: Array, value: Array, factor: float) -> Array:
