@@ -4,14 +4,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from opsreg import catalogue as _catalogue  # noqa: F401  (importing it declares the built-in ops)
-from opsreg import formula
+from opsreg import formula, ops
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.opdef import Input, OpDef, Output, Sample
 from opsreg.core.registry import Registry
 from opsreg.core.spec import TensorSpec
 from opsreg.core.threads import get_num_threads, set_num_threads
-from opsreg.dispatch.api import declare, elementwise, get_op, infer, list_ops, register_kernel
+from opsreg.dispatch.api import (
+    declare,
+    define,
+    elementwise,
+    get_op,
+    infer,
+    list_ops,
+    register_kernel,
+)
 from opsreg.dispatch.execution import execute
 
 if TYPE_CHECKING:
@@ -31,6 +39,7 @@ __all__ = [
     "Session",
     "TensorSpec",
     "declare",
+    "define",
     "elementwise",
     "execute",
     "formula",
@@ -38,6 +47,7 @@ __all__ = [
     "get_op",
     "infer",
     "list_ops",
+    "ops",
     "register_kernel",
     "set_num_threads",
 ]

@@ -1,4 +1,4 @@
-"""Rewrites schemas/ and docs/ops/ from the built-in declarations: `python -m scripts.generate`."""
+"""Rewrites schemas/, docs/ops/ and the stub from the declarations: `python -m scripts.generate`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,9 +15,10 @@ from opsreg.cli.wording import (
 )
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, all_ops, lookup
+from scripts.stub import stub
 
 ROOT = Path(__file__).parents[1]
-PATTERNS = ("schemas/*.json", "docs/ops/*.md")
+PATTERNS = ("schemas/*.json", "docs/ops/*.md", "opsreg/ops.pyi")
 NOTICE = "<!-- Generated from the declarations by `python -m scripts.generate`. Do not edit. -->"
 
 
@@ -26,6 +27,7 @@ def generated_files() -> dict[str, str]:
     ops = all_ops(BUILTINS)
     families = {name: in_family(ops, name) for name in sorted({op.family for op in ops})}
     files = {"schemas/ops.schema.json": to_json(JSON_SCHEMA), "docs/ops/README.md": index(families)}
+    files["opsreg/ops.pyi"] = stub(ops)
     for name, members in families.items():
         files[f"schemas/{name}.json"] = _on_short_lines(to_json(document(members)))
         files[f"docs/ops/{name}.md"] = family_page(name, members)

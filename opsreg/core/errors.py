@@ -47,6 +47,10 @@ class Mismatch(OpError):
         super().__init__(f"{argument}: expected {expected}, got {actual}", argument=argument)
 
 
+class UnknownOp(OpError, AttributeError):
+    """For an op that is asked for as an attribute, so that `hasattr` works."""
+
+
 class Undecided(OpError):
     """A rule needs the contents of an input that are not known yet."""
 

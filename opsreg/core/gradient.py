@@ -7,7 +7,16 @@ import attrs
 
 from opsreg.core.dtypes import FLOATS, DType
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, Traceable, as_tuple
+from opsreg.core.opdef import (
+    Constraint,
+    Definition,
+    Input,
+    OpDef,
+    Output,
+    Rule,
+    Traceable,
+    as_tuple,
+)
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 
@@ -24,7 +33,12 @@ def differentiable_inputs(op: OpDef) -> list[Input]:
     ]
 
 
-def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Traceable | None) -> OpDef:
+def gradient_op(
+    forward: OpDef,
+    synonyms: Sequence[str],
+    formula: Traceable | None = None,
+    definition: Definition | None = None,
+) -> OpDef:
     """It takes the forward inputs, and then the upstream gradient of each differentiable output."""
     wanted = differentiable_inputs(forward)
     if not wanted:
@@ -52,6 +66,8 @@ def gradient_op(forward: OpDef, synonyms: Sequence[str], formula: Traceable | No
         gradient_of=forward.name,
         upstream=len(upstream),
         formula=formula,
+        definition=definition,
+        reference=None,
         reads_out=None,
     )
 

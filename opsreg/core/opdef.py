@@ -1,8 +1,11 @@
 """The declaration of an op, and its parts."""
 
 import inspect
+import keyword
+import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from types import MappingProxyType
 from typing import Any, Protocol, TypeVar
 
@@ -118,9 +121,55 @@ class Traceable(Protocol):
         """An expression for each output."""
 
 
+@attrs.frozen(eq=False)
+class Definition:
+    """An op's meaning as a function of other ops. `opsreg.graph.definitions` traces it."""
+
+    function: Callable[..., Any] | None
+    """None for the gradient that is derived from the definition of `forward`."""
+    forward: "OpDef | None" = None
+    callees: dict[str, "OpDef | None"] = attrs.field(factory=dict)
+    """What each op name in it meant when first used. None is the built-in op of that name."""
+
+
+class Symbolic:
+    """Stands for an array. An op that is called on one is recorded, and not run."""
+
+    __slots__ = ()
+
+    def record(self, op: "str | OpDef", inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+def symbolic_among(arguments: Iterable[Any]) -> Symbolic | None:
+    """The first symbolic argument. Lists are searched too, as a variadic input may be one."""
+    for argument in arguments:
+        for each in argument[:1] if type(argument) in (list, tuple) else (argument,):
+            if isinstance(each, Symbolic):
+                return each
+    return None
+
+
+service = cache(pkgutil.resolve_name)
+"""A function of a higher layer, by "module:name". It is imported when it is first needed."""
+
+
+def call_op(
+    op: "str | OpDef", inputs: Sequence[Any], keywords: Mapping[str, Any], registry: Any = None
+) -> Any:
+    """What calling an op as a function does."""
+    if (symbolic := symbolic_among((*inputs, *keywords.values()))) is not None:
+        return symbolic.record(op, inputs, keywords)
+    execute = service("opsreg.dispatch.execution:execute")
+    return execute(op, *inputs, **{"registry": registry, **keywords})
+
+
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class OpDef:
-    """All that is declared about an op. `declare` and `elementwise` make one."""
+    """All that is declared about an op. `declare`, `elementwise` and `define` make one.
+
+    Calling it executes the op on arrays, and records it on the values of a graph or a definition.
+    """
 
     name: str
     family: str
@@ -141,6 +190,9 @@ class OpDef:
     upstream: int = 0
     """For a gradient op, how many of its last inputs are upstream gradients."""
     formula: Traceable | None = None
+    definition: Definition | None = None
+    reference: Callable[..., Any] | None = None
+    """`function(*inputs, **attributes)`, plain and precise, for the conformance kit to trust."""
     align: Rule | None = None
     """For a formula: the shapes, by input name, to view inputs in so that they broadcast."""
     reads_out: str | None = None
@@ -153,6 +205,20 @@ class OpDef:
     cpu_only: bool = False
     random: bool = False
     """Whether two identical calls may give different results."""
+    home: Any = None
+    """The Registry that it was declared in."""
+    declared_with: dict[str, "OpDef"] = attrs.field(factory=dict)
+    """It and its gradient op, by name. They stay a pair even if other ops take their names."""
+
+    def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
+        return call_op(self, inputs, keywords, self.home)
+
+    def __deepcopy__(self, memo: Any) -> "OpDef":
+        return self  # kernels are found by its identity
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.Signature([*_input_parameters(self.inputs), *_keywords(self.attributes)])
 
     def __attrs_post_init__(self) -> None:
         for problem in self._problems():
@@ -223,3 +289,26 @@ class OpDef:
 def _count(parts: Sequence[Input | Output]) -> tuple[int, int | None]:
     fewest = sum(not part.optional for part in parts)
     return fewest, None if any(part.variadic for part in parts) else len(parts)
+
+
+def _input_parameters(inputs: Sequence[Input]) -> Iterable[inspect.Parameter]:
+    """An optional input has a default only where Python allows one."""
+    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for position, part in enumerate(inputs):
+        name = f"{part.name}_" if keyword.iskeyword(part.name) else part.name
+        if part.variadic:
+            yield inspect.Parameter(name, inspect.Parameter.VAR_POSITIONAL)
+            return
+        has_default = all(later.optional for later in inputs[position:])
+        default = None if has_default else inspect.Parameter.empty
+        yield inspect.Parameter(name, kind, default=default)
+
+
+def _keywords(attributes: Sequence[Attribute]) -> Iterable[inspect.Parameter]:
+    named = [a for a in attributes if a.name.isidentifier() and not keyword.iskeyword(a.name)]
+    for each in named:
+        default = inspect.Parameter.empty if each.required else each.default
+        yield inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=default)
+    yield inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
+    if len(named) < len(attributes):
+        yield inspect.Parameter("attributes", inspect.Parameter.VAR_KEYWORD)

@@ -8,7 +8,7 @@ from typing import Any
 
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import Kernel
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, service
 
 PLUGIN_GROUP = "opsreg.ops"
 
@@ -36,6 +36,13 @@ class Registry:
         if self._find(name) is None:
             _load_plugins()
         return self._find(name) is not None
+
+    def __deepcopy__(self, memo: Any) -> "Registry":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It travels with an op declared in it, to a process that has only its own registries."""
+        return service, (f"{__name__}:{'BUILTINS' if self is BUILTINS else 'GLOBAL'}",)
 
     def _lineage(self) -> Iterator["Registry"]:
         registry: Registry | None = self
@@ -116,7 +123,10 @@ def builtin_kernel(op: str, kernel: Kernel) -> None:
 
 def registered_kernels(registry: Registry, op: OpDef) -> list[Kernel]:
     """The op's kernels, from the innermost scope outwards and the newest first."""
-    scopes = (each._kernels.get(op, []) for each in registry._lineage())
+    lineage = list(registry._lineage())
+    if op.home is not None and op.home not in lineage and registry is not BUILTINS:
+        lineage.append(op.home)  # called as an OpDef, from outside its scope
+    scopes = (each._kernels.get(op, []) for each in lineage)
     return [kernel for kernels in scopes for kernel in reversed(kernels)]
 
 

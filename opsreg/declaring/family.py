@@ -1,4 +1,4 @@
-"""The two ways to declare an op: `declare` for any op, `elementwise` for a formula."""
+"""The three ways to declare an op: as a primitive, as a formula and as a definition."""
 
 import contextlib
 import inspect
@@ -14,11 +14,23 @@ from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_op
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import Constraint, Input, OpDef, Output, Rule, Sample, as_names
+from opsreg.core.opdef import (
+    Constraint,
+    Definition,
+    Input,
+    OpDef,
+    Output,
+    Rule,
+    Sample,
+    as_names,
+    service,
+)
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops
 from opsreg.core.rules import broadcast_shapes, inputs_broadcast, like
 from opsreg.core.spec import TensorSpec
-from opsreg.declaring.parameters import read_parameters
+from opsreg.declaring.definitions import from_slopes, with_probed_outputs, with_whole_numbers
+from opsreg.declaring.parameters import of_definition, of_formula, read_parameters
+from opsreg.declaring.snapshot import snapshot
 from opsreg.formula.tracing import Formula
 
 Function: TypeAlias = Callable[..., Any]
@@ -26,13 +38,14 @@ Part = TypeVar("Part", Input, Output)
 
 
 class Options(TypedDict, total=False):
-    """What both kinds of declaration accept."""
+    """What every kind of declaration accepts."""
 
     attributes: Sequence[Attribute]
     constraints: Sequence[Constraint | Callable[..., bool | None]]
     synonyms: Sequence[str]
     gradient_synonyms: Sequence[str]
     samples: Sequence[Sample]
+    reference: Function
     registry: Registry
     replace: bool
 
@@ -45,12 +58,30 @@ class FormulaOptions(Options, total=False):
     align: Function
 
 
+class DefinitionOptions(Options, total=False):
+    name: str
+    doc: str
+    dtypes: Iterable[Any]
+    inputs: Sequence[Input | str]
+    outputs: Sequence[Output | str]
+    infer: Rule | Function
+    gradient: Function | bool
+    derivative: Function | bool
+    differentiable: Sequence[str]
+    kernel: Function
+    along: str | tuple[()]
+    cpu_only: bool
+    random: bool
+
+
 @attrs.frozen
 class Family:
     """Declares ops that belong together. A built-in family's kernels are in files of its name."""
 
     name: str
     registry: Registry = BUILTINS
+    is_builtin: bool = True
+    """opsreg's own functions never change, and are not tried at import, which must stay quick."""
 
     def declare(
         self,
@@ -99,10 +130,9 @@ class Family:
             cpu_only=cpu_only,
             random=random,
         )
-        for each, function in zip(self._add(op, None, options), (kernel, gradient), strict=False):
+        for each, function in zip(self._add(op, options), (kernel, gradient), strict=False):
             if callable(function):
-                registry = options.get("registry", self.registry)
-                add_kernel(registry, each, function_kernel(PORTABLE, function))
+                add_kernel(op.home, each, function_kernel(PORTABLE, function))
         return op
 
     @overload
@@ -131,12 +161,13 @@ class Family:
         ]
         with _declaring(name):
             dtypes = as_dtypes(options.get("dtypes", FLOATS))
-            inputs, attributes = read_parameters(function, spelt_out, dtypes)
+            inputs, attributes = read_parameters(function, spelt_out, dtypes, of_formula)
+            _require_plain(inputs)
         names = [part.name for part in inputs]
         align = Rule(options["align"]) if "align" in options else None
         broadcasts = [inputs_broadcast(*names)] if len(names) > 1 and align is None else []
         scalars = tuple(each.name for each in attributes if each.kind == "float")
-        formula = Formula(function, len(inputs), scalars)
+        formula = Formula(self._fixed(function), len(inputs), scalars)
         slopes = options.get("derivative", True)
         op = self._op(
             name,
@@ -154,12 +185,80 @@ class Family:
             align=align,
         )
         wanted = [inputs.index(part) for part in differentiable_inputs(op)]
-        gradient = formula.gradient(slopes if callable(slopes) else None, wanted)
+        gradient = formula.gradient(self._fixed(slopes) if callable(slopes) else None, wanted)
         _try_tracing(op, formula)
         if callable(slopes):
             _try_tracing(op, gradient)
-        self._add(op, gradient, options)
+        self._add(op, options, formula=gradient)
         return op
+
+    @overload
+    def define(self, function: Function, /, **options: Unpack[DefinitionOptions]) -> OpDef: ...
+
+    @overload
+    def define(self, /, **options: Unpack[DefinitionOptions]) -> Callable[[Function], OpDef]: ...
+
+    def define(
+        self, function: Function | None = None, /, **options: Unpack[DefinitionOptions]
+    ) -> OpDef | Callable[[Function], OpDef]:
+        """Declare a function of other ops as an op, with its shape rule, `_bp` and fused kernels.
+
+        Positional parameters are inputs: optional with a default of None, and variadic if starred.
+        The others are attributes, which the function gets as plain Python. It returns a value, or
+        a tuple for several outputs. `gradient` is False for no `_bp`, or a function of other ops
+        that takes the inputs and then each float output's upstream gradient, and returns each
+        float input's gradient. The other options are those of `declare` and `elementwise`.
+        """
+        if function is None:
+            return partial(self.define, **options)
+        _refuse_unknown(options, DefinitionOptions)
+        op = self._defined_op(function, options)
+        if not self.is_builtin:
+            op = with_probed_outputs(op, function, keep="outputs" in options)
+        floats = [part.name for part in op.outputs if "float32" in part.dtypes]
+        names = as_names(options.get("differentiable", floats))
+        own = options.get("gradient", options.get("derivative", True))
+        if own and names and differentiable_inputs(op):
+            positions = _positions(op.name, op.outputs, names)
+            op = attrs.evolve(op, gradient=f"{op.name}_bp", differentiable=positions)
+        gradient = with_whole_numbers(self._fixed(own), function) if callable(own) else None
+        if gradient and "gradient" not in options:
+            gradient = from_slopes(gradient, op)
+        self._add(op, options, definition=Definition(gradient, forward=op))
+        if "kernel" in options:
+            add_kernel(op.home, op, function_kernel(PORTABLE, options["kernel"]))
+        return op
+
+    def _defined_op(self, function: Function, options: DefinitionOptions) -> OpDef:
+        name = options.get("name") or function.__name__
+        spelt_out: list[Input | Attribute] = [
+            *(part for part in options.get("inputs", ()) if isinstance(part, Input)),
+            *options.get("attributes", ()),
+        ]
+        with _declaring(name):
+            dtypes = as_dtypes(options.get("dtypes", FLOATS))
+            inputs, attributes = read_parameters(function, spelt_out, dtypes, of_definition)
+
+        def traced_specs(**arguments: Any) -> Any:
+            output_specs = service("opsreg.graph.definitions.shapes:output_specs")
+            return output_specs(op.declared_with[name], arguments)
+
+        op = self._op(
+            name,
+            options.get("doc") or function.__doc__ or "",
+            {**options, "attributes": attributes},  # type: ignore[typeddict-unknown-key]
+            inputs=inputs,
+            outputs=_as_parts(Output, options.get("outputs", [Output("y", dtypes)])),
+            infer=_as_rule(options.get("infer", traced_specs)),
+            definition=Definition(with_whole_numbers(self._fixed(function), function)),
+            along=options.get("along"),
+            cpu_only=options.get("cpu_only", False),
+            random=options.get("random", False),
+        )
+        return op
+
+    def _fixed(self, function: Function) -> Function:
+        return function if self.is_builtin else snapshot(function)
 
     def _op(self, name: str, doc: str, options: Options, **fields: Any) -> OpDef:
         return OpDef(
@@ -170,21 +269,33 @@ class Family:
             constraints=tuple(map(Constraint.of, options.get("constraints", ()))),
             synonyms=as_names(options.get("synonyms", ())),
             samples=tuple(options.get("samples", ())),
+            reference=options.get("reference"),
+            home=options.get("registry", self.registry),
             **fields,
         )
 
-    def _add(self, op: OpDef, gradient: Formula | None, options: Options) -> list[OpDef]:
+    def _add(self, op: OpDef, options: Options, **gradient: Any) -> list[OpDef]:
         ops = [op]
         if op.gradient:
-            ops.append(gradient_op(op, as_names(options.get("gradient_synonyms", ())), gradient))
-        registry = options.get("registry", self.registry)
-        add_ops(registry, *ops, replace=options.get("replace", False))
+            ops.append(gradient_op(op, as_names(options.get("gradient_synonyms", ())), **gradient))
+        op.declared_with.update({each.name: each for each in ops})
+        add_ops(op.home, *ops, replace=options.get("replace", False))
         return ops
 
 
 def _as_parts(kind: type[Part], parts: Sequence[Part | str]) -> tuple[Part, ...]:
     given = [parts] if isinstance(parts, str) else parts
     return tuple(kind(part) if isinstance(part, str) else part for part in given)
+
+
+def _require_plain(inputs: Sequence[Input]) -> None:
+    if not inputs:
+        raise OpError("a formula takes one or more inputs")
+    for part in inputs:
+        if part.optional or part.variadic or part.host:
+            raise OpError(
+                f"the input {part.name!r} of a formula cannot be optional, variadic or host"
+            )
 
 
 def _positions(op: str, outputs: Sequence[Output], names: Sequence[str]) -> tuple[int, ...]:

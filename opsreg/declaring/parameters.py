@@ -1,27 +1,35 @@
-"""Reads an elementwise op's inputs and attributes from its function's signature."""
+"""Reads an op's inputs and attributes from its function's signature."""
 
 import inspect
+import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from opsreg.core.attributes import REQUIRED, Attribute
 from opsreg.core.dtypes import DTypes
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.opdef import Input
 
+Parameter = inspect.Parameter
+Reader: TypeAlias = Callable[[Parameter, DTypes, Sequence[Attribute]], Input | Attribute]
+"""Gives what a parameter is when nothing spells it out. It also gets the earlier attributes."""
+
 
 def read_parameters(
-    function: Callable[..., Any], spelt_out: Sequence[Input | Attribute], dtypes: DTypes
+    function: Callable[..., Any],
+    spelt_out: Sequence[Input | Attribute],
+    dtypes: DTypes,
+    implied: Reader,
 ) -> tuple[tuple[Input, ...], list[Attribute]]:
     """The inputs and attributes: those in `spelt_out` as they are, the rest from the signature."""
     parameters = inspect.signature(function).parameters
     given = {part.name: part for part in spelt_out}
     for name in given.keys() - parameters.keys():
-        raise OpError(f"{name!r} is not a parameter of its formula.{suggestion(name, parameters)}")
+        raise OpError(f"{name!r} is not a parameter of its function.{suggestion(name, parameters)}")
     inputs: list[Input] = []
     attributes: list[Attribute] = []
     for name, parameter in parameters.items():
-        part = given.get(name) or _implied(parameter, dtypes, attributes)
+        part = given.get(name) or implied(parameter, dtypes, attributes)
         if isinstance(part, Input):
             _check_input(part, parameter, follows_attribute=bool(attributes))
             inputs.append(part)
@@ -29,31 +37,70 @@ def read_parameters(
             attributes.append(part)
         else:
             raise OpError(f"the attribute {name!r} must be a parameter that can be given by name")
-    if not inputs:
-        raise OpError("a formula takes one or more inputs")
     return tuple(inputs), attributes
 
 
-def _implied(
-    parameter: inspect.Parameter, dtypes: DTypes, earlier: Sequence[Attribute]
+def _check_input(part: Input, parameter: Parameter, follows_attribute: bool) -> None:
+    plain = (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+    kinds = (parameter.VAR_POSITIONAL,) if part.variadic else plain
+    if follows_attribute or parameter.kind not in kinds:
+        form = "a starred" if part.variadic else "a plain positional"
+        raise OpError(f"the input {part.name!r} must be {form} parameter, before any attribute")
+
+
+def _default(parameter: Parameter) -> Any:
+    return REQUIRED if parameter.default is parameter.empty else parameter.default
+
+
+def _annotation(parameter: Parameter) -> str:
+    annotation = parameter.annotation
+    return annotation.__name__ if isinstance(annotation, type) else str(annotation)
+
+
+def _float_attribute(parameter: Parameter, earlier: Sequence[Attribute]) -> Attribute:
+    position = sum(each.kind == "float" for each in earlier)
+    return Attribute(parameter.name, "float", _default(parameter), position=f"t{position}")
+
+
+def of_formula(
+    parameter: Parameter, dtypes: DTypes, earlier: Sequence[Attribute]
 ) -> Input | Attribute:
-    default = REQUIRED if parameter.default is parameter.empty else parameter.default
+    default = _default(parameter)
     if default is REQUIRED and parameter.kind is not parameter.KEYWORD_ONLY:
         return Input(parameter.name, dtypes)
-    annotated = getattr(parameter.annotation, "__name__", parameter.annotation)
-    if annotated in ("int", "bool", "str"):
-        return Attribute(parameter.name, annotated, default)
+    if _annotation(parameter) in ("int", "bool", "str"):
+        return Attribute(parameter.name, _annotation(parameter), default)
     if isinstance(default, bool | str):
         return Attribute(parameter.name, type(default).__name__, default)
-    position = sum(each.kind == "float" for each in earlier)
-    return Attribute(parameter.name, "float", default, position=f"t{position}")
+    return _float_attribute(parameter, earlier)
 
 
-def _check_input(part: Input, parameter: inspect.Parameter, follows_attribute: bool) -> None:
-    by_position = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-    if follows_attribute or not by_position:
-        raise OpError(
-            f"the input {part.name!r} must be a plain positional parameter, before any attribute"
-        )
-    if part.optional or part.variadic or part.host:
-        raise OpError(f"the input {part.name!r} of a formula cannot be optional, variadic or host")
+def of_definition(
+    parameter: Parameter, dtypes: DTypes, earlier: Sequence[Attribute]
+) -> Input | Attribute:
+    default = _default(parameter)
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        return Input(parameter.name, dtypes, variadic=True)
+    is_array = default is REQUIRED or (default is None and not earlier and not kind_of(parameter))
+    if is_array and parameter.kind is not parameter.KEYWORD_ONLY:
+        return Input(parameter.name, dtypes, optional=default is None)
+    if (kind := kind_of(parameter)) in (None, "float"):
+        return _float_attribute(parameter, earlier)
+    return Attribute(parameter.name, str(kind), default)
+
+
+def kind_of(parameter: Parameter) -> str | None:
+    """The kind of a definition's attribute, if its name, annotation or default tells."""
+    default = _default(parameter)
+    if parameter.name == "axis" and isinstance(default, tuple | list):
+        return "axes"
+    if parameter.name in ("axis", "axes", "dtype"):
+        return parameter.name
+    words = re.findall(r"\w+", _annotation(parameter))
+    if parameter.annotation is parameter.empty:
+        items = (default or [0]) if isinstance(default, tuple | list) else ()
+        words = [type(value).__name__.rstrip("0123456789") for value in (default, *items)]
+    scalar = next((kind for kind in ("float", "str", "int", "bool") if kind in words), None)
+    if {"tuple", "list", "Sequence"} & {*words}:
+        return f"{scalar or 'int'}s"
+    return scalar

@@ -14,8 +14,9 @@ from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import kernels_of
 from opsreg.dispatch.validation import resolve
 
-_USER = Family("user", GLOBAL)
+_USER = Family("user", GLOBAL, is_builtin=False)
 declare = _USER.declare
+define = _USER.define
 elementwise = _USER.elementwise
 
 

@@ -1,14 +1,13 @@
 """`execute`, and the cache that lets a repeated call skip its checks."""
 
-import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from numpy import ndarray
 
 from opsreg.core.dtypes import Array
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import OpDef
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.opdef import OpDef, service, symbolic_among
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
@@ -56,11 +55,17 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
             else:
                 key += (name, value, kind)
         plan, absent = plans[key]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, OpError):  # the last from comparing symbolic values
         plan = None  # prepared below, or every error's traceback would begin with this KeyError
     if plan is None:
-        if handler := _handler_of((*inputs, *attributes.values())):
-            return handler(op, inputs, attributes, out, kernel, registry or GLOBAL)
+        arguments = (*inputs, *attributes.values())
+        if (symbolic := symbolic_among(arguments)) is not None:
+            options = {name: x for name, x in [("out", out), ("kernel", kernel)] if x is not None}
+            op = op if registry is None else lookup(registry, op)
+            return symbolic.record(op, inputs, attributes | options)
+        for is_handled, handler in _HANDLERS.items():
+            if any(map(is_handled, arguments)):
+                return service(handler)(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
     elif absent:
         inputs = _with_none_at(absent, inputs)
@@ -68,15 +73,6 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
     return results[0] if plan.returns_one else results
-
-
-def _handler_of(arguments: Sequence[Any]) -> Callable[..., Any] | None:
-    """What runs a call that has a lazy array among its arguments."""
-    for is_handled, name in _HANDLERS.items():
-        if any(map(is_handled, arguments)):
-            handler: Callable[..., Any] = pkgutil.resolve_name(name)
-            return handler
-    return None
 
 
 def _prepare(

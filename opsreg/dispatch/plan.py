@@ -13,7 +13,7 @@ from opsreg.catalogue import AREA_OF
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
-from opsreg.core.opdef import Input, OpDef
+from opsreg.core.opdef import Input, OpDef, service
 from opsreg.core.registry import BUILTINS, Registry, registered_kernels
 from opsreg.dispatch.memory import detached
 
@@ -91,7 +91,7 @@ def kernels_of(op: OpDef, kind: str, registry: Registry, *, tuned: bool = True) 
     """
     if op.cpu_only and kind != "cpu":
         return []
-    own = list(_own_kernels(op, [kind, PORTABLE] if tuned else [PORTABLE]))
+    own = list(_own_kernels(op, [kind, PORTABLE] if tuned else [PORTABLE], registry))
     builtin = registered_kernels(BUILTINS, op)
     added = [kernel for kernel in registered_kernels(registry, op) if kernel not in builtin]
     by_name: dict[str, Kernel] = {}
@@ -101,13 +101,15 @@ def kernels_of(op: OpDef, kind: str, registry: Registry, *, tuned: bool = True) 
     return sorted(by_name.values(), key=lambda kernel: kernel.name == PORTABLE)
 
 
-def _own_kernels(op: OpDef, backends: Sequence[str]) -> Iterator[Kernel]:
+def _own_kernels(op: OpDef, backends: Sequence[str], registry: Registry) -> Iterator[Kernel]:
     """opsreg's kernels are named after their backend. One for the op beats one for any formula."""
     for backend in backends:
         _import_kernels(backend, op.family)
         yield from (kernel for kernel in registered_kernels(BUILTINS, op) if kernel.name == backend)
         if op.formula is not None and (module := _import_kernels(backend, "formula")):
             yield module.KERNEL
+        if op.definition is not None:
+            yield service("opsreg.graph.definitions.kernel:definition_kernel")(backend, registry)
 
 
 @cache

@@ -57,7 +57,8 @@ def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
     in_range = fewest <= len(outputs) <= (most or len(outputs))
     if not in_range or not all(isinstance(spec, TensorSpec) for spec in outputs):
         raise OpError(
-            f"{op.name}: its shape rule must give a TensorSpec for each output, got {inferred!r}",
+            f"{op.name}: its shape rule must give a TensorSpec for each output, got {inferred!r}"
+            + (": declare them with outputs=" if op.definition else ""),
             op=op.name,
         )
     return outputs

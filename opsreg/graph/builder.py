@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.dtypes import EVERY_DTYPE, Array, as_dtype
-from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.errors import Mismatch, OpError, UnknownOp
 from opsreg.core.opdef import Input, OpDef, as_names, as_tuple
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import Dim, TensorSpec
@@ -15,10 +15,6 @@ from opsreg.dispatch.arrays import as_array
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import Graph, at_node
 from opsreg.graph.runtime.feeds import checked_feeds
-
-
-class _UnknownOp(OpError, AttributeError):
-    """Also an AttributeError, so that `hasattr` works on a builder."""
 
 
 class Builder:
@@ -80,7 +76,7 @@ class Builder:
         try:
             return partial(self.op, lookup(self._draft.registry or GLOBAL, op))
         except OpError as error:
-            raise _UnknownOp(str(error), op=op) from None
+            raise UnknownOp(str(error), op=op) from None
 
     def build(self, /, *outputs: Value, **named_outputs: Value) -> Graph:
         """The graph with these outputs, under their own names or the keywords'."""

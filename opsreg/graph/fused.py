@@ -115,14 +115,16 @@ class WithEpilogue(OpDef):
 
     members: tuple[Member, Member]
 
-    def plan(self, call: Call, device: Device, registry: Registry, **options: bool) -> CallPlan:
+    def plan(
+        self, call: Call, device: Device, registry: Registry, forced: str | None, **options: bool
+    ) -> CallPlan:
         """One kernel where the op's own can take the formula in, and otherwise one each."""
         head, tail = _calls(self.members, call.inputs)
-        first = make_plan(head, device, registry, None, **options)
+        first = make_plan(head, device, registry, forced, **options)
         launch = None
         if first.kernel.bind_fused and tail.outputs == head.outputs:
             launch = first.kernel.bind_fused(head, tail, device)
-        launch = launch or _in_turn(first, make_plan(tail, device, registry, None, **options))
+        launch = launch or _in_turn(first, make_plan(tail, device, registry, forced, **options))
         return attrs.evolve(first, call=call, launch=launch, run=launch)
 
 

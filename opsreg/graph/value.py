@@ -1,14 +1,23 @@
 """A handle on one value of a graph under construction."""
 
+from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any, Protocol
 
 import attrs
 
-from opsreg.core.dtypes import Array, DType
+from opsreg.catalogue.elementwise.arithmetic import as_small_fraction
+from opsreg.core.dtypes import BOOL, FLOATS, Array, DType
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import OpDef, Symbolic
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, Unknown, UnrankedSpec, describe
+from opsreg.graph.subscripts import indexed
+
+CANNOT_BRANCH = (
+    "Python cannot branch on or read a value that is not computed yet: "
+    "choose with ops.select(condition, a, b), and combine conditions with & and |"
+)
 
 
 class Owner(Protocol):
@@ -28,9 +37,16 @@ def _operator(op: str, *, reflected: bool = False) -> Any:
     return apply
 
 
-@attrs.frozen(repr=False)
-class Value:
-    """Stands for an array that the graph will compute. `+ - * / @` add nodes.
+def _logic(name: str) -> Any:
+    def apply(self: "Value", other: Any) -> Any:
+        return self.draft.op(f"{'boolean' if self._may_be_bool else 'bitwise'}_{name}", self, other)
+
+    return apply
+
+
+@attrs.frozen(repr=False, eq=False)
+class Value(Symbolic):
+    """Stands for an array that the graph will compute. Operators, `[]` and `opsreg.ops` add nodes.
 
     A property raises an OpError if what it asks cannot be known yet.
     """
@@ -68,8 +84,8 @@ class Value:
     def size(self, axis: int) -> int:
         """The actual length of one axis."""
         if not -self.rank <= axis < self.rank:
-            raise OpError(f"{self.name}: expected an axis {axis}, got shape {self.shape}")
-        dim = self.shape[axis]
+            raise OpError(f"{self.name}: expected an axis {axis}, got {describe(self.spec)}")
+        dim = self._tensor("rank").shape[axis]
         if not isinstance(dim, int):
             raise Unknown(self.name, "shape")
         return dim
@@ -91,15 +107,100 @@ class Value:
         self.draft.pinned.add(self.name)
         return self.draft.constants[self.name]
 
+    @property
+    def ndim(self) -> int:
+        return self.rank
+
+    @property
+    def T(self) -> Any:
+        """The value with its axes reversed."""
+        return self.draft.op("transpose", self)
+
+    def astype(self, dtype: Any) -> Any:
+        return self.draft.op("cast", self, dtype=dtype)
+
+    def record(self, op: str | OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        return self.draft.op(op, *inputs, **keywords)
+
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
+    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
+    __rpow__ = _operator("pow", reflected=True)
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __and__ = __rand__ = _logic("and")
+    __or__ = __ror__ = _logic("or")
+    __xor__ = __rxor__ = _logic("xor")
     __array_ufunc__ = None  # so that `array + value` comes here, not to NumPy
 
     def __neg__(self) -> Any:
-        return self * -1
+        return self.draft.op("neg", self)
+
+    def __pos__(self) -> "Value":
+        return self
+
+    def __abs__(self) -> Any:
+        return self.draft.op("abs", self)
+
+    def __invert__(self) -> Any:
+        return self.draft.op("boolean_not" if self._may_be_bool else "toggle_bits", self)
+
+    def __floordiv__(self, other: Any) -> Any:
+        quotient = (self - self % other) / other
+        return self.draft.op("rint", quotient) if quotient.dtype in FLOATS else quotient
+
+    def __pow__(self, power: Any) -> Any:
+        is_float = isinstance(self.spec, TensorSpec | UnrankedSpec) and self.dtype in FLOATS
+        if is_float and isinstance(power, Real) and (fraction := as_small_fraction(float(power))):
+            return self.draft.op("rational_pow", self, **fraction)
+        return self.draft.op("pow", self, power)
+
+    def __getitem__(self, index: Any) -> Any:
+        return indexed(self, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[position] for position in range(self.size(0)))
+
+    @property
+    def _may_be_bool(self) -> bool:
+        return self.spec is None or self.dtype == BOOL
+
+    def __bool__(self) -> bool:
+        if isinstance(self.spec, TensorSpec | UnrankedSpec) and self.dtype == BOOL:
+            raise OpError(CANNOT_BRANCH)
+        return True
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compared("equals", other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._compared("not_equals", other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def _compared(self, op: str, other: Any) -> Any:
+        is_same = isinstance(other, Value) and (other.draft, other.name) == (self.draft, self.name)
+        truth = is_same == (op == "equals")
+        try:
+            return _Comparison(self.draft, self.draft.op(op, self, other).name, truth)
+        except OpError:
+            if isinstance(other, Value | str | None):
+                return truth
+            raise
 
     def __repr__(self) -> str:
         return f"<Value {self.name!r}: {describe(self.spec)}>"
+
+
+@attrs.frozen(repr=False, eq=False)
+class _Comparison(Value):
+    """What `==` and `!=` give. To `if`, `in` and dicts it says if two handles are the same."""
+
+    truth: bool
+
+    def __bool__(self) -> bool:
+        return self.truth

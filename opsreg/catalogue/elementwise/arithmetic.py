@@ -121,6 +121,15 @@ LARGEST_NUMERATOR = 8
 """Each multiplication rounds, so higher powers are left to `pow`."""
 
 
+def as_small_fraction(exponent: float) -> dict[str, int] | None:
+    """The attributes with which `rational_pow` gives this power, if it can."""
+    for denominator in (1, 2):
+        numerator = exponent * denominator
+        if numerator.is_integer() and abs(numerator) <= LARGEST_NUMERATOR:
+            return {"numerator": int(numerator), "denominator": denominator}
+    return None
+
+
 def numerator_small(numerator: int) -> None:
     """numerator is from -8 to 8."""
     if abs(numerator) > LARGEST_NUMERATOR:

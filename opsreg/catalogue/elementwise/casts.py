@@ -115,3 +115,12 @@ family.declare(
         Sample(np.array([1], np.int32), dtype="int16", violates="same_width"),
     ],
 )
+
+family.declare(
+    "_as_stored",
+    inputs=["x"],
+    attributes=[Attribute("dtype", "dtype")],
+    infer=_in_dtype,
+    kernel=lambda xp, x, dtype: x.astype(dtype),
+    gradient=lambda xp, x, g, dtype: g.astype(x.dtype),
+)

@@ -10,7 +10,7 @@ import numpy as np
 
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.kernel import CPU, Device, Runner
+from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry
 from opsreg.core.spec import TensorSpec
@@ -72,6 +72,8 @@ class Runtime:
     passes: tuple[str, ...] = ()
     sizes_vary: bool = False
     """Whether a later run may have other shapes, for which kernels should then be ready."""
+    kernel: str | None = None
+    """A backend: the portable one allows no other, and the CPU's takes small calls too."""
     _derived: _Attachments = attrs.field(factory=_Attachments)
     _uploads: _Attachments = attrs.field(factory=_Attachments)
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
@@ -90,7 +92,7 @@ class Runtime:
         An operand is an array, a TensorSpec or None. That of a host input is a NumPy array.
         A call that is `folding` runs once, and is not worth compiling unless it is large.
         """
-        may_grow = self.sizes_vary and not folding
+        may_grow = (self.sizes_vary or self.kernel == "cpu") and not folding
         hosts = host_positions(op, len(operands))
         key = (op, device, may_grow, operands_key(operands, hosts), *attributes.values())
         bound = self._calls.get(key)
@@ -120,7 +122,10 @@ class Runtime:
         if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
             device = CPU
         planner = op.plan if isinstance(op, WithEpilogue) else make_plan
-        plan = planner(call, device, self.registry or GLOBAL, in_graph=True, may_grow=may_grow)
+        forced = PORTABLE if self.kernel == PORTABLE else None
+        plan = planner(
+            call, device, self.registry or GLOBAL, forced, in_graph=True, may_grow=may_grow
+        )
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
         return Bound(plan.launch, device, call.outputs, is_static)
 

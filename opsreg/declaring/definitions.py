@@ -1,0 +1,70 @@
+"""What `define` works out about a function that its author did not spell out."""
+
+import dis
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import attrs
+
+from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
+from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.opdef import OpDef, Output, as_tuple, call_op, service
+from opsreg.declaring.parameters import kind_of
+
+Function = Callable[..., Any]
+
+
+def with_whole_numbers(function: Function, signed: Function) -> Function:
+    """An attribute of no stated kind may be a size, so a whole one is passed as an int."""
+    parameters = inspect.signature(signed).parameters.values()
+    unstated = {each.name for each in parameters if kind_of(each) is None}
+
+    def call(*inputs: Any, **attributes: Any) -> Any:
+        for name in unstated & attributes.keys():
+            value = attributes[name]
+            if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+                attributes[name] = int(value)
+        return function(*inputs, **attributes)
+
+    call.__wrapped__ = signed  # type: ignore[attr-defined]  # where its source is to be found
+    return call
+
+
+def from_slopes(slopes: Function, forward: OpDef) -> Function:
+    """The gradient of an elementwise definition, from a function that gives each input's slope."""
+    wanted = [forward.inputs.index(part) for part in differentiable_inputs(forward)]
+
+    def gradient(*inputs: Any, **attributes: Any) -> tuple[Any, ...]:
+        *xs, g = inputs
+        given = as_tuple(slopes(*xs, **attributes))
+        return tuple(call_op("multiply_bp", (xs[i], given[i], g), {})[0] for i in wanted)
+
+    return gradient
+
+
+def with_probed_outputs(op: OpDef, function: Function, *, keep: bool) -> OpDef:
+    """The op with the outputs that trial calls show. With `keep`, those declared stand."""
+    probe = service("opsreg.graph.definitions.shapes:probe")(op)
+    op = attrs.evolve(op, random=op.random or probe.is_random)
+    if keep:
+        return op
+    own = op.outputs[0].dtypes
+    dtypes: Sequence[DTypes] = [
+        own if dtype is None or dtype in own else FLOATS if dtype in FLOATS else as_dtypes(dtype)
+        for dtype in probe.dtypes or [None] * _returned_count(function)
+    ]
+    names = ["y"] if len(dtypes) == 1 else [f"y{position}" for position in range(len(dtypes))]
+    return attrs.evolve(op, outputs=tuple(map(Output, names, dtypes)))
+
+
+def _returned_count(function: Function) -> int:
+    """For a function that no trial call suits: the length of the tuple in its `return`."""
+    code = getattr(function, "__code__", None)
+    counts = (
+        before.argval
+        for before, last in pairwise(dis.get_instructions(code) if code else ())
+        if (before.opname, last.opname) == ("BUILD_TUPLE", "RETURN_VALUE")
+    )
+    return max(counts, default=1)

@@ -1,0 +1,1 @@
+"""Traces definitions into graphs, and gets their shape rules and kernels from those."""

@@ -1,0 +1,212 @@
+"""Runs a definition's function on symbolic values, and so gets its graph."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT32, FLOATS, Array
+from opsreg.core.errors import OpError, Undecided
+from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.opdef import Definition, OpDef, as_tuple
+from opsreg.core.registry import BUILTINS, is_internal, lookup
+from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.execution import execute
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.ir import Graph, Spec
+from opsreg.graph.reverse import may_be_float, pull_back
+from opsreg.graph.runtime.placement import reads_only_shapes, stand_in
+from opsreg.graph.value import CANNOT_BRANCH
+
+CACHED_TRACES = 1024
+
+
+@attrs.frozen(repr=False, eq=False)
+class Traced(Value):
+    """A value inside a definition. Its shape is plain integers, or else is not known yet."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.sizes
+
+    def __len__(self) -> int:
+        return self.size(0)
+
+    def __bool__(self) -> NoReturn:
+        raise OpError(CANNOT_BRANCH)
+
+    __int__ = __float__ = __index__ = __bool__
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise OpError("NumPy cannot read a value that is not computed yet: use opsreg.ops")
+
+    def _compared(self, op: str, other: Any) -> Any:
+        return NotImplemented if other is None else self.draft.op(op, self, other)
+
+
+class _Trace(Draft):
+    def __init__(self, op: OpDef) -> None:
+        super().__init__(op.home)
+        self._callees = _definition(op).callees
+
+    def op(self, op: str | OpDef, /, *inputs: Any, **attributes: Any) -> Any:
+        op = op if isinstance(op, OpDef) else self._callee(op)
+        if reads_only_shapes(op) and inputs:
+            return execute(op, stand_in(self.traced(inputs[0])), **attributes)
+        if op.formula is not None and not op.gradient_of and _would_round_a_number(inputs):
+            return self._with_unrounded_numbers(op, inputs, attributes)
+        results = super().op(op, *inputs, **attributes)
+        return tuple(map(self.traced, results)) if type(results) is tuple else self.traced(results)
+
+    def _callee(self, name: str) -> OpDef:
+        if name not in self._callees:
+            op = lookup(self.registry or BUILTINS, name)
+            self._callees[name] = None if op.home is BUILTINS else op
+        return self._callees[name] or lookup(BUILTINS, name)
+
+    def _with_unrounded_numbers(
+        self, op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]
+    ) -> Any:
+        """16 bits would make 0 of an epsilon, so the number stays in float32."""
+        mark = self.mark()
+        rounded = as_tuple(super().op(op, *inputs, **attributes))
+        dtypes = [value.dtype for value in rounded]
+        self.roll_back(mark)
+        wide = [np.array(x, FLOAT32) if type(x) in (int, float) else x for x in inputs]
+        results = [
+            value if value.dtype == dtype else self.op("_as_stored", value, dtype=dtype)
+            for value, dtype in zip(as_tuple(self.op(op, *wide, **attributes)), dtypes, strict=True)
+        ]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def traced(self, given: Any) -> Traced:
+        if not isinstance(given, Value):
+            if not isinstance(given, np.ndarray | np.generic | int | float):
+                raise OpError(f"expected it to return values, got {type(given).__name__}")
+            given = self.constant(np.array(given))
+        elif given.draft is not self:
+            raise OpError(f"expected it to return its own values, got {given!r} of another graph")
+        return Traced(self, given.name)
+
+
+def _would_round_a_number(inputs: Sequence[Any]) -> bool:
+    """Whether a Python number stands beside 16-bit floats that cannot hold it."""
+    specs = (x.spec for x in inputs if isinstance(x, Value))
+    dtypes = {s.dtype for s in specs if isinstance(s, TensorSpec) and s.dtype in FLOATS}
+    numbers = [x for x in inputs if type(x) in (int, float)]
+    with np.errstate(over="ignore"):
+        return any(d.itemsize == 2 and float(d.type(x)) != x for d in dtypes for x in numbers)
+
+
+def _definition(op: OpDef) -> Definition:
+    assert op.definition is not None
+    return op.definition
+
+
+def traced(op: OpDef, specs: Sequence[Spec], attributes: Mapping[str, Any]) -> Graph:
+    """The graph of a call whose arranged inputs have these specs. An absent one's is None.
+
+    The graph has an input, named after its position, for each that is neither absent nor on the
+    host. Raises `Undecided` if the function asks for a size or for contents that are not known.
+    """
+    return _traced(op, tuple(specs), tuple(attributes.items()))
+
+
+@lru_cache(maxsize=CACHED_TRACES)
+def _traced(op: OpDef, specs: tuple[Spec, ...], attributes: tuple[tuple[str, Any], ...]) -> Graph:
+    draft = _Trace(op)
+    inputs: list[Value | Array | None] = []
+    for position, (part, spec) in enumerate(zip(op.input_slots(len(specs)), specs, strict=True)):
+        if spec is None:
+            inputs.append(None)
+        elif part.host and isinstance(spec, TensorSpec):
+            inputs.append(spec.contents)
+        else:
+            inputs.append(draft.traced(draft.input(str(position), spec)))
+    try:
+        outputs = _outputs(op, draft, inputs, dict(attributes))
+    except Undecided:
+        raise
+    except OpError as error:
+        raise inside(op, error) from None
+    except (TypeError, AttributeError, ValueError, IndexError, ArithmeticError) as error:
+        hint = " (use opsreg.ops and operators)" * isinstance(error, TypeError | AttributeError)
+        raise inside(op, OpError(f"{type(error).__name__}: {error}{hint}")) from error
+    graph = draft.graph([value.name for value in outputs])
+    return graph.between(graph.inputs, graph.outputs)
+
+
+def _outputs(
+    op: OpDef, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Sequence[Value]:
+    function, forward = _definition(op).function, _definition(op).forward
+    if function is not None:
+        returned = as_tuple(function(*inputs, **attributes))
+        # The gradient of an absent input, or an absent optional output, may be given as None.
+        results = [draft.traced(value) for value in returned if value is not None]
+    if forward is None:
+        return results
+    count = len(inputs) - op.upstream
+    if forward.outputs[0].variadic:
+        count = len(forward.inputs)
+    slots = zip(forward.input_slots(count), inputs, strict=False)
+    sources = [x for part, x in slots if x is not None and part in differentiable_inputs(forward)]
+    if function is None:
+        results = _derived(forward, draft, inputs[:count], inputs[count:], sources, attributes)
+    if len(results) != len(sources):
+        raise OpError(f"expected {len(sources)} gradients, one for each input, got {len(results)}")
+    return [
+        dx.astype(x.dtype) if x.dtype in FLOATS and dx.dtype != x.dtype else dx
+        for dx, x in zip(results, sources, strict=True)
+    ]
+
+
+def _derived(
+    forward: OpDef,
+    draft: _Trace,
+    inputs: Sequence[Any],
+    upstream: Sequence[Value | None],
+    sources: Sequence[Value],
+    attributes: Mapping[str, Any],
+) -> list[Traced]:
+    """Traces the forward definition, and then differentiates that in reverse mode."""
+    draft._callees = _definition(forward).callees
+    outputs = _outputs(forward, draft, inputs, attributes)
+    nodes = list(draft.nodes)
+    for node in nodes:
+        if isinstance(node.op, OpDef) and node.op.random and node.attributes.get("seed") is None:
+            raise OpError(
+                f"its gradient would draw {node.op.name}'s random numbers again: "
+                "give that op a seed, or pass the numbers in as an input"
+            )
+    positions = range(len(outputs)) if forward.outputs[0].variadic else forward.differentiable
+    seeds = [
+        (outputs[i].name, g) for i, g in zip(positions, upstream, strict=False) if g is not None
+    ]
+    wrt = [x.name for x in sources if may_be_float(x.spec)]
+    found = dict(zip(wrt, pull_back(draft, nodes, seeds, wrt), strict=True))
+    # An integer input is flat. Its gradient has the dtype of the output.
+    floats = [y.dtype for y in (outputs[positions[0]], *upstream[:1]) if y is not None]
+    dtype = next(each for each in floats if each in FLOATS)
+    return [
+        draft.traced(found[x.name] if x.name in found else draft.op("zeros_like", x).astype(dtype))
+        for x in sources
+    ]
+
+
+def inside(op: OpDef, error: OpError) -> OpError:
+    """An error that arose in `op`'s definition, as one of `op`."""
+    message = re.sub(r"^(node '[^']*': )+", "", str(error))
+    if error.op is not None and is_internal(error.op):
+        message = message.removeprefix(f"{error.op}: ")
+    elif error.op != op.name:
+        message = f"in its definition: {message}"
+    return OpError(
+        message if error.op == op.name else f"{op.name}: {message}",
+        op=op.name,
+        argument=error.argument,
+        constraint=error.constraint or "definition",
+    )
