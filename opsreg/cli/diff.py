@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +11,21 @@ import click
 
 from opsreg.cli.archives import read_archive, write_archive
 from opsreg.cli.model import FILE, named_sizes, shown
+from opsreg.cli.terminal import print_table
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
+from opsreg.conformance.divergence.formats import (
+    as_json,
+    conclusions,
+    divergence_lines,
+    drift_sections,
+)
+from opsreg.conformance.divergence.page import as_html
 from opsreg.core.files import atomic_write
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.onnx.loading import load, read_model
 
 NAMES_PER_REASON = 5
+STANDARD_OUTPUT = "-"
 
 
 @click.command("diff")
@@ -24,11 +34,26 @@ NAMES_PER_REASON = 5
     "--against",
     default="onnxruntime",
     show_default=True,
-    help="onnxruntime, onnx.reference, unoptimized, or another device such as cuda.",
+    help="onnxruntime, onnx.reference, unoptimized, a device such as cuda, or a second model.",
 )
 @click.option("--inputs", type=FILE, help="A .npz file of inputs. Any others are random.")
 @click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for random inputs.")
 @click.option("--device", default="cpu", show_default=True, help="Where the first side runs.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(min=0),
+    help="Fail if an output's relative error is larger. For two models the default is 1e-4.",
+)
+@click.option(
+    "--json",
+    "json_path",
+    type=FILE,
+    is_flag=False,
+    flag_value=STANDARD_OUTPUT,
+    metavar="[FILE]",
+    help="Print JSON instead, or write it to a file.",
+)
+@click.option("--html", "html_path", type=FILE, help="Write a page with a plot of the error.")
 @click.option(
     "--save",
     type=click.Path(file_okay=False, path_type=Path),
@@ -47,24 +72,31 @@ def command(
     inputs: Path | None,
     dims: tuple[str, ...],
     device: str,
+    tolerance: float | None,
+    json_path: Path | None,
+    html_path: Path | None,
     save: Path | None,
     limit: int,
 ) -> None:
-    """Find the nodes of an ONNX model at which two runtimes diverge."""
+    """Find where two runtimes, or two versions of an ONNX model, part ways."""
     result = diff(
         path,
         against,
         inputs=_read_inputs(inputs, path) if inputs else None,
         dims=named_sizes(dims, load(path, max_tensor_bytes=limit)) if dims else None,
         device=device,
+        tolerance=tolerance,
         max_tensor_bytes=limit,
     )
-    for number, divergence in enumerate(result.divergences, 1):
-        _print_divergence(divergence)
-        if save:
-            click.echo(f"  saved as {click.format_filename(_save(divergence, save, number))}")
-    _print_skips(result.skipped)
-    click.echo(_summary(result))
+    saved = [_save(each, save, n) for n, each in enumerate(result.divergences, 1)] if save else []
+    if str(json_path) == STANDARD_OUTPUT:
+        click.echo(as_json(result), nl=False)
+    else:
+        _print_report(result, saved)
+        if json_path:
+            _write(json_path, as_json(result))
+    if html_path:
+        _write(html_path, as_html(result))
     if not result.passed:
         raise click.exceptions.Exit(1)
 
@@ -80,12 +112,22 @@ def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
     return arrays
 
 
-def _print_divergence(divergence: Divergence) -> None:
-    click.echo(f"{shown(divergence.node)} ({shown(divergence.op)}) diverges")
-    click.echo(f"  {shown(divergence.message)}")
-    errors = ", ".join(f"{side} is off by {error:.3g}" for side, error in divergence.errors.items())
-    nearer = f"{divergence.nearer or 'neither'} is nearer the float64 result: {errors}"
-    click.echo(f"  {nearer if errors else 'there is no float64 result to judge by'}")
+def _write(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def _print_report(result: Diff, saved: Sequence[Path]) -> None:
+    for section in drift_sections(result):
+        click.echo(shown(section.title))
+        print_table(section.columns, [tuple(map(shown, row)) for row in section.rows])
+        click.echo()
+    for divergence, path in zip_longest(result.divergences, saved):
+        click.echo("\n  ".join(map(shown, divergence_lines(divergence))))
+        if path:
+            click.echo(f"  saved as {click.format_filename(path)}")
+    _print_skips(result.skipped)
+    click.echo("\n".join(map(shown, conclusions(result))))
 
 
 def _save(divergence: Divergence, folder: Path, number: int) -> Path:
@@ -106,12 +148,3 @@ def _print_skips(skipped: Sequence[Skip]) -> None:
         rest = len(nodes) - NAMES_PER_REASON
         more = f" and {rest} more" if rest > 0 else ""
         click.echo(f"Skipped {', '.join(nodes[:NAMES_PER_REASON])}{more}: {shown(reason)}")
-
-
-def _summary(result: Diff) -> str:
-    counts = (
-        f"{result.compared} compared, {len(result.divergences)} diverging, "
-        f"{len(result.skipped)} skipped"
-    )
-    warning = "" if result.compared else ". Nothing was compared, so this is no pass"
-    return f"{' against '.join(result.sides)}: {counts}{warning}"

@@ -1,22 +1,25 @@
 """`diff`."""
 
+import numbers
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import attrs
 import onnx
 
+from opsreg.conformance.divergence.drift import Side, follow
 from opsreg.conformance.divergence.excerpts import Source
-from opsreg.conformance.divergence.inputs import feeds_for
-from opsreg.conformance.divergence.parts import Engine, Values
+from opsreg.conformance.divergence.inputs import feeds_for, same_feeds, with_advice
+from opsreg.conformance.divergence.parts import Cutter, Engine, Values
 from opsreg.conformance.divergence.replay import Replay
-from opsreg.conformance.divergence.results import Diff
+from opsreg.conformance.divergence.results import Diff, Skip
 from opsreg.conformance.divergence.runtimes import PEERS, Peer
-from opsreg.conformance.divergence.steps import node_steps, optimized_steps
-from opsreg.core.errors import Mismatch
+from opsreg.conformance.divergence.steps import Step, node_steps, optimized_steps
+from opsreg.conformance.divergence.walking import StepFailed
+from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.registry import Registry
 from opsreg.graph.ir import Graph
 from opsreg.graph.passes import PASSES
@@ -25,39 +28,122 @@ from opsreg.graph.runtime.session import parsed_device
 from opsreg.onnx.loading import load, read_model
 
 UNOPTIMIZED = "unoptimized"
+MODEL_TOLERANCE = 1e-4
+"""Two models whose outputs are nearer than this differ by little more than float32's rounding."""
+
+Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 
 def diff(
-    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
-    against: str = "onnxruntime",
+    model: Model,
+    against: Model = "onnxruntime",
     *,
     inputs: Mapping[str, Any] | None = None,
     dims: Mapping[str, int] | None = None,
     device: str = "cpu",
+    tolerance: float | None = None,
     registry: Registry | None = None,
     max_tensor_bytes: int = MAX_TENSOR_BYTES,
 ) -> Diff:
-    """Replay each node of a model on two sides from the same inputs, and report where they differ.
+    """Run a model on two sides, and report how far their values drift and which nodes are wrong.
 
     One side is opsreg on `device`. The other is "onnxruntime", "onnx.reference", opsreg on another
-    device ("cuda", "cuda:1", "cpu"), or "unoptimized", which checks the optimiser.
+    device ("cuda", "cuda:1", "cpu"), "unoptimized", which checks the optimiser, or a second model,
+    whose values are matched by name.
     Inputs that are not given are random, and `dims` sets the sizes of their named dimensions.
+    An output whose relative error exceeds `tolerance` fails. For two models it defaults to 1e-4.
     """
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
+        raise Mismatch("tolerance", "a number of 0 or more", repr(tolerance))
     ours = Engine(device, max_tensor_bytes, optimizes_bodies=against == UNOPTIMIZED)
-    sides, theirs = _other_side(against, ours)
+    other = None if _is_model(against) else _other_side(against, ours)
     graph = load(model, registry=registry, max_tensor_bytes=max_tensor_bytes)
-    feeds = feeds_for(
-        graph, {} if inputs is None else inputs, {} if dims is None else dims, max_tensor_bytes
+    given = {} if inputs is None else inputs
+    feeds = feeds_for(graph, given, {} if dims is None else dims, max_tensor_bytes)
+    source = _source(model, graph, feeds)
+    try:
+        if other is None:
+            result = _against_model(model, source, against, feeds, ours)
+        else:
+            result = _against_runtime(Replay(source, other[0], ours, other[1]), feeds)
+    except StepFailed as failure:
+        suspects = _inputs_of(failure.step, source.graph) - given.keys()
+        raise with_advice(failure.error, graph, feeds, suspects) from None
+    return attrs.evolve(
+        result,
+        tolerance=result.tolerance if tolerance is None else float(tolerance),
+        random_inputs=tuple(name for name in feeds if name not in given),
     )
-    source = _source(model, _taking(graph, feeds))
-    replay = Replay(source, sides, ours, theirs)
-    if against != UNOPTIMIZED:
-        return replay.run(list(node_steps(source.model, source.graph)), feeds)
-    runtime = Runtime(parsed_device(device), registry, max_tensor_bytes, tuple(PASSES))
-    return replay.run(list(optimized_steps(source.graph, feeds, runtime)), feeds)
 
 
-def _other_side(against: str, ours: Engine) -> tuple[tuple[str, str], Engine | Peer]:
+def _is_model(against: Model) -> bool:
+    if not isinstance(against, str):
+        return isinstance(against, os.PathLike | bytes | onnx.ModelProto)
+    if against in (UNOPTIMIZED, *PEERS) or re.fullmatch(r"cpu|cuda(:\d+)?", against):
+        return False
+    return against.endswith(".onnx") or os.path.exists(against)  # noqa: PTH110  (it never raises)
+
+
+def _against_runtime(replay: Replay, feeds: Values) -> Diff:
+    graph = replay.source.graph
+    found: list[Step | Skip] = list(node_steps(replay.source.model, graph))
+    if replay.sides[1] == UNOPTIMIZED:
+        limit, device = replay.ours.max_tensor_bytes, parsed_device(replay.ours.device)
+        runtime = Runtime(device, graph.registry, limit, tuple(PASSES))
+        try:
+            found = list(optimized_steps(graph, feeds, runtime))
+        except OpError:  # it may be no fault of the optimiser's, but a node's that cannot run
+            replay.run(found, feeds)
+            raise
+    result = replay.run(found, feeds)
+    steps = [each for each in found if isinstance(each, Step)]
+    sides = Side(steps, feeds, replay.run_ours), Side(steps, feeds, replay.run_theirs)
+    return attrs.evolve(result, **follow(*sides, graph.outputs))
+
+
+def _against_model(model: Model, source: Source, other: Model, feeds: Values, run: Engine) -> Diff:
+    graph = load(other, registry=source.graph.registry, max_tensor_bytes=run.max_tensor_bytes)
+    other_feeds = same_feeds(feeds, graph)
+    outputs = source.graph.outputs
+    ours, theirs = (
+        _side(source, feeds, run),
+        _side(_source(other, graph, other_feeds), other_feeds, run),
+    )
+    shared = ours.names & theirs.names
+    if shared.isdisjoint(outputs):
+        raise Mismatch(
+            "against", f"a model that computes one of {list(outputs)}", list(graph.outputs)
+        )
+    unmatched = [name for name in outputs if name not in shared and name not in feeds]
+    skipped = (Skip(name, "output", "the other model has no such value") for name in unmatched)
+    return Diff(
+        (_label(model, "the first model"), _label(other, "the second model")),
+        len(shared),
+        (),
+        tuple(skipped),
+        tolerance=MODEL_TOLERANCE,
+        of_two_models=True,
+        **follow(ours, theirs, outputs),
+    )
+
+
+def _side(source: Source, feeds: Values, engine: Engine) -> Side:
+    steps = [each for each in node_steps(source.model, source.graph) if isinstance(each, Step)]
+    return Side(steps, feeds, lambda step, values: engine(step.plain, values))
+
+
+def _label(model: Model, otherwise: str) -> str:
+    return os.fspath(model) if isinstance(model, str | os.PathLike) else otherwise
+
+
+def _inputs_of(step: Step, graph: Graph) -> set[str]:
+    """The inputs that a step depends on. If it is the other model's, any of them may be."""
+    if not all(name in graph.specs for name in step.plain.outputs):
+        return set(graph.inputs)
+    return set(Cutter(graph).part(step.plain.outputs, graph.inputs).inputs)
+
+
+def _other_side(against: Any, ours: Engine) -> tuple[tuple[str, str], Engine | Peer]:
     """What to call the two sides, and how to run the second."""
     own_device = parsed_device(ours.device)
     if against == UNOPTIMIZED:
@@ -65,7 +151,8 @@ def _other_side(against: str, ours: Engine) -> tuple[tuple[str, str], Engine | P
     if isinstance(against, str) and against in PEERS:
         return ("opsreg", against), PEERS[against]()
     if not re.fullmatch(r"cpu|cuda.*", str(against)):
-        raise Mismatch("against", f"{', '.join(PEERS)}, {UNOPTIMIZED} or a device", repr(against))
+        expected = f"{', '.join(PEERS)}, {UNOPTIMIZED}, a device or a model's file"
+        raise Mismatch("against", expected, repr(against))
     if parsed_device(against) == own_device:
         raise Mismatch("against", f"another device than {ours.device!r}", repr(against))
     return (ours.device, against), attrs.evolve(ours, device=against)
@@ -78,7 +165,8 @@ def _taking(graph: Graph, feeds: Values) -> Graph:
     return attrs.evolve(graph, inputs=tuple(feeds), constants=constants, defaults={})
 
 
-def _source(model: str | os.PathLike[str] | bytes | onnx.ModelProto, graph: Graph) -> Source:
+def _source(model: Model, graph: Graph, feeds: Values) -> Source:
+    graph = _taking(graph, feeds)
     if isinstance(model, bytes):
         model = onnx.ModelProto.FromString(model)
     if isinstance(model, onnx.ModelProto):

@@ -1,11 +1,14 @@
 """Runs each step on both sides from the same inputs, so that no error reaches the next step."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
+from opsreg.conformance.divergence.distance import distance
 from opsreg.conformance.divergence.excerpts import Source
 from opsreg.conformance.divergence.judging import Verdict, judge
 from opsreg.conformance.divergence.parts import Engine, Values, is_random, tensors
@@ -13,6 +16,7 @@ from opsreg.conformance.divergence.referee import Referee
 from opsreg.conformance.divergence.results import Diff, Divergence, Skip
 from opsreg.conformance.divergence.runtimes import Peer
 from opsreg.conformance.divergence.steps import Step
+from opsreg.conformance.divergence.walking import walk
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import OpError
 
@@ -27,28 +31,30 @@ class Replay:
     theirs: Engine | Peer
 
     def run(self, steps: Sequence[Step | Skip], feeds: Values) -> Diff:
-        last_uses = {n: step for step in steps if isinstance(step, Step) for n in step.inputs}
-        values = dict(feeds)
-        findings: list[Divergence | Skip | None] = []
-        for step in steps:
-            if isinstance(step, Skip):
-                findings.append(step)
-                continue
-            results, finding = self._replayed(step, values)
-            findings.append(finding)
-            values.update(zip(step.plain.outputs, results, strict=True))
-            for name in (*step.inputs, *step.plain.outputs):
-                if last_uses.get(name, step) is step:
-                    values.pop(name, None)
+        found: dict[int, Divergence | Skip | None] = {}
+
+        def replay(step: Step, values: Values) -> list[Any]:
+            results, found[id(step)] = self._replayed(step, values)
+            return results
+
+        deque(walk([each for each in steps if isinstance(each, Step)], feeds, replay), maxlen=0)
+        findings = [each if isinstance(each, Skip) else found[id(each)] for each in steps]
         divergences = tuple(each for each in findings if isinstance(each, Divergence))
         skipped = tuple(each for each in findings if isinstance(each, Skip))
         return Diff(self.sides, len(findings) - len(skipped), divergences, skipped)
+
+    def run_ours(self, step: Step, values: Values) -> list[Any] | None:
+        """The first side's results. Where it fails, as `run` reports, the other stands in."""
+        return _first_to_work(step, values, self._our_results, self._their_results)
+
+    def run_theirs(self, step: Step, values: Values) -> list[Any] | None:
+        return _first_to_work(step, values, self._their_results, self._our_results)
 
     def _replayed(self, step: Step, values: Values) -> tuple[list[Any], Divergence | Skip | None]:
         """The results to go on with, and what there is to report."""
         if is_random(step.plain):
             return self.ours(step.ours, values), Skip(step.name, step.op, "its results are random")
-        ours = _attempt(lambda: self.ours(step.ours, values))
+        ours = _attempt(lambda: self._our_results(step, values))
         theirs = _attempt(lambda: self._their_results(step, values))
         if isinstance(ours, Exception):
             if isinstance(theirs, Exception):
@@ -62,6 +68,9 @@ class Replay:
             verdict = Verdict(f"only {self.sides[1]} fails: {_summary(theirs)}")
             return ours, self._divergence(step, values, ours, verdict)
         return self._compared(step, values, ours, theirs)
+
+    def _our_results(self, step: Step, values: Values) -> list[Any]:
+        return self.ours(step.ours, values)
 
     def _their_results(self, step: Step, values: Values) -> list[Any]:
         if isinstance(self.theirs, Engine):
@@ -82,7 +91,8 @@ class Replay:
             ) if is_blank else None
         if verdict.errors and verdict.errors[1] < verdict.errors[0]:
             results = theirs
-        return results, self._divergence(step, values, results, verdict)
+        divergence = self._divergence(step, values, results, verdict)
+        return results, attrs.evolve(divergence, relative_error=distance(ours, theirs).relative)
 
     def _divergence(
         self, step: Step, values: Values, results: list[Any], verdict: Verdict
@@ -99,6 +109,13 @@ class Replay:
             model=model,
             inputs=inputs,
         )
+
+
+def _first_to_work(
+    step: Step, values: Values, *runs: Callable[[Step, Values], list[Any]]
+) -> list[Any] | None:
+    outcomes = (_attempt(partial(run, step, values)) for run in runs)
+    return next((each for each in outcomes if not isinstance(each, Exception)), None)
 
 
 def _attempt(run: Callable[[], list[Any]]) -> Outcome:
