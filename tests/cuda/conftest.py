@@ -7,6 +7,8 @@ import pytest
 from opsreg import OpError
 from opsreg.core.kernel import require_cupy
 
+from .emulation import STATE
+
 
 def pytest_collection_modifyitems(config, items):
     """Without a GPU, one skipped test speaks for them all."""
@@ -20,6 +22,12 @@ def pytest_collection_modifyitems(config, items):
         left_out = set(ours[1:])
         config.hook.pytest_deselected(items=ours[1:])
         items[:] = [item for item in items if item not in left_out]
+
+
+@pytest.fixture
+def many_kernels(monkeypatch):
+    """For sweeps of the catalogue. The other tests build each kind of kernel for sm_90 in full."""
+    monkeypatch.setattr(STATE, "checks_syntax_only", True)
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,9 @@ from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 
-from .emulation import STATE
 from .support import activity, as_tuple, assert_close, normal, upload
+
+pytestmark = pytest.mark.usefixtures("many_kernels")
 
 OPS = [op for op in opsreg.list_ops() if not op.cpu_only]
 
@@ -91,6 +92,4 @@ def test_float32_matches_the_cpu_without_waiting(op):
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
 def test_the_other_floats_match_the_cpu(op, dtype):
-    if STATE.installed and op.family not in ("activations", "rectifiers"):
-        pytest.skip("not verified without a GPU: other dtypes, which take too long to build")
     check(op, dtype)

@@ -9,15 +9,14 @@ from tests.onnx.support import check_case, node_cases
 
 from .emulation import STATE
 
+pytestmark = pytest.mark.usefixtures("many_kernels")
+
 OPS = [op.name for op in opsreg.list_ops() if not op.cpu_only and not op.gradient_of]
-EMULATED = ["prelu", "softmax"]
 SHARES = 16
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_conformance(op):
-    if STATE.installed and op not in EMULATED:
-        pytest.skip("not verified without a GPU: conformance, which takes too long to build")
     options = {"effort": "light", "dtypes": ["float32"]} if STATE.installed else {}
     report = opsreg.conformance.check(op, devices=["cuda"], **options)
     assert report.passed, str(report)
@@ -25,8 +24,6 @@ def test_conformance(op):
 
 @pytest.mark.parametrize("share", range(SHARES))
 def test_onnx_node_cases(share):
-    if STATE.installed:
-        pytest.skip("not verified without a GPU: onnx's node cases")
     failures = {}
     for name, case in list(node_cases().items())[share::SHARES]:
         # Only what passes on the CPU is asked of the GPU. tests/onnx covers the rest.
@@ -46,7 +43,7 @@ def _failure(case, device):
 @pytest.mark.parametrize("name", ["resnet50", "shufflenet", "inception_v2"])
 def test_a_classifier(cupy, name):
     if STATE.installed:
-        pytest.skip("not verified without a GPU: cuBLAS")
+        pytest.skip("not verified without a GPU: whole classifiers, which take too long")
     random = np.random.default_rng(0)
     graph = opsreg.onnx.load(classifier(name, random))
     (image,) = set(graph.inputs) - set(graph.defaults)

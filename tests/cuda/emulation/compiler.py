@@ -3,13 +3,14 @@
 import ctypes
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from . import gxx
 from .state import STATE
 
-HOST_HEADER = Path(__file__).with_name("cuda_on_host.h")
+HOST_HEADER = Path(__file__).with_name("cuda_on_host.h").read_text()
+RANKED = re.compile(r"(?:CArray<(?P<type>[^,]+), |CIndexer<)(?P<rank>\d+)(?:, \d)+>")
 FAULTS = {1: "a barrier that not all threads reach", 2: "an invalid launch shape"}
 NO_BARRIERS, STRICT_BARRIERS, LENIENT_BARRIERS = range(3)
 
@@ -22,9 +23,24 @@ class Kernel:
     name: str
     source: str
     macros: list
+    ranks: ctypes.Array = None
+    """The rank of each argument that is one of CuPy's arrays or indexers."""
+
+    def __post_init__(self):
+        """Takes the ranks out of CuPy's signatures, which leaves far fewer sources to build."""
+        signature = re.search(rf"void {re.escape(self.name)}\((.*CIndexer<.*)\) {{", self.source)
+        if signature is None or "ndim" in self.source:
+            return
+        ranked = [RANKED.search(each) for each in re.split(r",(?![^<]*>)", signature[1])]
+        self.ranks = (ctypes.c_int * len(ranked))(*(int(m["rank"]) if m else 0 for m in ranked))
+        general = RANKED.sub(
+            lambda m: f"host::Array<{m['type']}>" if m["type"] else "host::Indexer", signature[1]
+        )
+        self.source = self.source.replace(signature[1], general)
 
     @cached_property
-    def entry(self):
+    def thread(self):
+        """What each thread runs."""
         # CuPy's own headers go into the precompiled header, which halves the time to build.
         includes = re.match(r"(#include <cupy/\S+>\n)*", self.source)[0]
         body = re.sub(
@@ -32,13 +48,9 @@ class Kernel:
             r"\1 *\2 = (\1 *)host::dynamic_shared;",
             self.source.removeprefix(includes),
         )
-        body += f"""
-            extern "C" int host_launch(const unsigned* shape, void** arguments, int backwards,
-                                       int barriers) {{
-              return host::launch<&{self.name}>(shape, arguments, backwards, barriers);
-            }}"""
-        flags = gxx.precompiled_header(HOST_HEADER.read_text() + includes, _include_flags())
-        return ctypes.CDLL(gxx.library(body, flags + self.macros)).host_launch
+        body += f'\nextern "C" EXPORTED void host_thread() {{ host::call(&{self.name}); }}'
+        flags = gxx.precompiled_header(HOST_HEADER + includes, _kernel_flags())
+        return ctypes.CDLL(gxx.library(body, flags + self.macros)).host_thread
 
     @cached_property
     def barriers(self):
@@ -48,14 +60,22 @@ class Kernel:
         return LENIENT_BARRIERS if self.name.startswith("cupy_") else STRICT_BARRIERS
 
 
-def _include_flags():
+@cache
+def _scheduler():
+    """Its state is global, so it keeps the GIL. Kernels find its symbols when they load."""
+    source = Path(__file__).with_name("scheduler.cpp").read_text()
+    return ctypes.PyDLL(gxx.library(source, ["-O2", "-fcf-protection=none"]), ctypes.RTLD_GLOBAL)
+
+
+@cache
+def _kernel_flags():
     import cupy
     from cuda.pathfinder import find_nvidia_header_directory
 
     own = Path(cupy.__file__).parent / "_core/include"
     cccl = [own / "cupy/_cccl" / name for name in ("libcudacxx", "thrust", "cub")]
     folders = [find_nvidia_header_directory("cudart"), own, *cccl]
-    return ["-D__CUDACC_VER_MAJOR__=13", *(f"-I{folder}" for folder in folders)]
+    return ["-fwhole-program", "-D__CUDACC_VER_MAJOR__=13", *(f"-I{folder}" for folder in folders)]
 
 
 def load_module(image):
@@ -74,8 +94,13 @@ def launch(function, *details):
     *shape, _shared_bytes, stream, arguments, _extra = details
     kernel = _kernels[function]
     STATE.launches.append((kernel.name, STATE.device, stream))
-    fault = kernel.entry(
-        (ctypes.c_uint * 6)(*shape), ctypes.c_void_p(arguments), STATE.backwards, kernel.barriers
+    fault = _scheduler().launch(
+        kernel.thread,
+        (ctypes.c_uint * 6)(*shape),
+        ctypes.c_void_p(arguments),
+        kernel.ranks,
+        STATE.backwards,
+        kernel.barriers,
     )
     if fault:
         raise RuntimeError(f"{kernel.name}: {FAULTS[fault]}")
@@ -84,6 +109,23 @@ def launch(function, *details):
 def _image(source, options):
     macros = " ".join(option for option in options if option.startswith("-D"))
     return f"{macros}\n{source}".encode()
+
+
+def _check_syntax(source):
+    from cuda.pathfinder import find_nvidia_header_directory
+    from cupy.cuda import nvrtc
+
+    headers = f"-I{find_nvidia_header_directory('cudart')}"
+    program = nvrtc.createProgram(source, "kernel.cu", (), ())
+    try:
+        nvrtc.compileProgram(
+            program, ["-arch=sm_90", "--std=c++17", "-fdevice-syntax-only", headers]
+        )
+    except nvrtc.NVRTCError as error:
+        raise RuntimeError(nvrtc.getProgramLog(program)) from error
+    finally:
+        nvrtc.destroyProgram(program)
+    return b"valid"
 
 
 def install(cupy):
@@ -100,8 +142,12 @@ def install(cupy):
 
     def opsreg_image(recipe, compile_for_gpu):
         """opsreg's own kernels must compile for sm_90 too, though it is the source that runs."""
-        real_cache(recipe, compile_for_gpu)
-        return _image(recipe.split("\n", 1)[1], ())
+        source = recipe.split("\n", 1)[1]
+        if STATE.checks_syntax_only:
+            real_cache(f"syntax of {recipe}", lambda: _check_syntax(source))
+        else:
+            real_cache(recipe, compile_for_gpu)
+        return _image(source, ())
 
     compiler._compile_module_with_cache = cupy_module
     nvrtc.cached = opsreg_image

@@ -1,6 +1,5 @@
-// Runs CUDA C++ on the host: one block at a time, with a fiber for each of its threads.
+// What CUDA C++ needs in order to build for the host, where scheduler.cpp runs it.
 #include <math.h>
-#include <ucontext.h>
 
 #include <cassert>
 #include <cstddef>
@@ -21,130 +20,82 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
+#define EXPORTED __attribute__((externally_visible))  // all else is dropped unless it is used
 
-static uint3 threadIdx, blockIdx, blockDim, gridDim;
+extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 static const int warpSize = 32;
 
 namespace host {
 
-enum Fault { NONE, DIVERGENT_BARRIER, INVALID_SHAPE };
-enum Barriers { NO_BARRIERS, STRICT, LENIENT };
-enum State { RUNNING, AT_BLOCK_BARRIER, AT_WARP_BARRIER, DONE };
-
-struct Fiber {
-  ucontext_t context;
-  State state;
-  unsigned mask;     // the lanes that it waits for
-  char offered[16];  // its value in a shuffle
-};
-
-constexpr size_t MOST_THREADS = 1024, STACK_BYTES = 1 << 16;
-static Fiber fibers[MOST_THREADS];
-static ucontext_t scheduler;
-static unsigned current, threads;
-static bool backwards;
-static void (*kernel)();
-static void** arguments;
-alignas(16) static char dynamic_shared[228 << 10];
-
-static void become_nth(unsigned n) {
-  current = backwards ? threads - 1 - n : n;
-  const unsigned row = current / blockDim.x;
-  threadIdx = {current % blockDim.x, row % blockDim.y, row / blockDim.y};
-}
-
-static void wait(State barrier, unsigned mask = 0) {
-  fibers[current].state = barrier;
-  fibers[current].mask = mask;
-  swapcontext(&fibers[current].context, &scheduler);
-}
-
-static void start_fibers() {
-  static char* stacks = (char*)malloc(MOST_THREADS * STACK_BYTES);
-  for (unsigned thread = 0; thread < threads; ++thread) {
-    ucontext_t& context = fibers[thread].context;
-    getcontext(&context);
-    context.uc_stack = {stacks + thread * STACK_BYTES, 0, STACK_BYTES};
-    context.uc_link = &scheduler;
-    makecontext(&context, [] { kernel(), fibers[current].state = DONE; }, 0);
-    fibers[thread].state = RUNNING;
-  }
-}
-
-// Lets the lanes that `thread` waits for go on, if every one of them has arrived.
-static void release_warp_of(unsigned thread) {
-  Fiber* warp = fibers + (thread & ~31u);
-  const unsigned mask = fibers[thread].mask, left = fibers + threads - warp;
-  const unsigned lanes = left < 32 ? left : 32;
-  for (unsigned lane = 0; lane < lanes; ++lane)
-    if (mask >> lane & 1 && warp[lane].state != AT_WARP_BARRIER && warp[lane].state != DONE) return;
-  for (unsigned lane = 0; lane < lanes; ++lane)
-    if (mask >> lane & 1 && warp[lane].state == AT_WARP_BARRIER) warp[lane].state = RUNNING;
-}
-
-static Fault run_block(Barriers barriers) {
-  if (barriers == NO_BARRIERS) {
-    for (unsigned n = 0; n < threads; ++n) become_nth(n), kernel();
-    return NONE;
-  }
-  for (start_fibers();;) {
-    for (unsigned n = 0; n < threads; ++n) {
-      become_nth(n);
-      if (fibers[current].state == RUNNING) swapcontext(&scheduler, &fibers[current].context);
-    }
-    for (unsigned thread = 0; thread < threads; ++thread)
-      if (fibers[thread].state == AT_WARP_BARRIER) release_warp_of(thread);
-    unsigned count[4] = {};
-    for (unsigned thread = 0; thread < threads; ++thread) ++count[fibers[thread].state];
-    if (count[DONE] == threads) return NONE;
-    if (count[RUNNING]) continue;
-    if (count[AT_WARP_BARRIER] || (count[DONE] && barriers == STRICT)) return DIVERGENT_BARRIER;
-    for (unsigned thread = 0; thread < threads; ++thread)
-      if (fibers[thread].state == AT_BLOCK_BARRIER) fibers[thread].state = RUNNING;
-  }
-}
+extern unsigned current;
+extern void** arguments;
+extern const int* ranks;
+extern char dynamic_shared[];
+void wait_for_block();
+void wait_for_warp(unsigned mask);
+void exchange(unsigned mask, void* value, size_t bytes, unsigned lane);
 
 template <class T> T shuffle(unsigned mask, T value, unsigned lane) {
-  memcpy(fibers[current].offered, &value, sizeof value);
-  wait(AT_WARP_BARRIER, mask);
-  const unsigned source = (current & ~31u) + lane;
-  const bool is_defined = source < threads && mask >> lane & 1 && fibers[source].state != DONE;
-  if (is_defined) memcpy(&value, fibers[source].offered, sizeof value);
-  else memset(&value, 0xff, sizeof value);
-  wait(AT_WARP_BARRIER, mask);
+  exchange(mask, &value, sizeof value, lane);
   return value;
 }
 
+// CuPy's CIndexer and CArray with the rank as a variable, so that one build serves every rank.
+struct Indexer {
+  const ptrdiff_t* words;  // the size, then the shape
+  int rank;
+  ptrdiff_t index[32];
+
+  Indexer(void* given, int rank) : words((ptrdiff_t*)given), rank(rank) {}
+  ptrdiff_t size() const { return words[0]; }
+  const ptrdiff_t* get() const { return index; }
+  void set(ptrdiff_t i) {
+    for (int axis = rank - 1; axis > 0; --axis)
+      index[axis] = i % words[1 + axis], i /= words[1 + axis];
+    index[0] = i;
+  }
+};
+
+template <class T> struct Array {
+  using index_t = int;  // as CuPy chooses for arrays of the sizes that are emulated
+  const ptrdiff_t* words;  // the address, the size, the shape, then the strides
+  int rank;
+
+  Array(void* given, int rank) : words((ptrdiff_t*)given), rank(rank) {}
+  ptrdiff_t size() const { return words[1]; }
+  const ptrdiff_t* shape() const { return words + 2; }
+  const ptrdiff_t* strides() const { return words + 2 + rank; }
+  template <class I> T& operator[](const I* index) const {
+    ptrdiff_t address = words[0];
+    for (int axis = 0; axis < rank; ++axis) address += strides()[axis] * index[axis];
+    return *(T*)address;
+  }
+  T& operator[](ptrdiff_t i) const {
+    Indexer indexer((void*)(words + 1), rank);
+    indexer.set(i);
+    return (*this)[indexer.get()];
+  }
+};
+
+template <class T> T argument(size_t position, T*) { return *(T*)arguments[position]; }
+inline Indexer argument(size_t position, Indexer*) {
+  return {arguments[position], ranks[position]};
+}
+template <class T> Array<T> argument(size_t position, Array<T>*) {
+  return {arguments[position], ranks[position]};
+}
+
 template <class... A, size_t... I> void call(void (*function)(A...), std::index_sequence<I...>) {
-  function(*(std::remove_cv_t<A>*)arguments[I]...);
+  function(argument(I, (A*)nullptr)...);
 }
 template <class... A> void call(void (*function)(A...)) {
   call(function, std::index_sequence_for<A...>{});
 }
 
-// `shape` is the grid's three sizes and then the block's.
-template <auto Kernel> int launch(const unsigned* shape, void** given, int reversed, int barriers) {
-  gridDim = {shape[0], shape[1], shape[2]};
-  blockDim = {shape[3], shape[4], shape[5]};
-  threads = blockDim.x * blockDim.y * blockDim.z;
-  if (threads > MOST_THREADS || blockDim.z > 64 || gridDim.y > 65535 || gridDim.z > 65535)
-    return INVALID_SHAPE;
-  arguments = given;
-  backwards = reversed;
-  kernel = [] { call(Kernel); };
-  const size_t blocks = (size_t)gridDim.x * gridDim.y * gridDim.z;
-  for (size_t n = 0; n < blocks; ++n) {
-    const size_t block = backwards ? blocks - 1 - n : n, row = block / gridDim.x;
-    blockIdx = {unsigned(block % gridDim.x), unsigned(row % gridDim.y), unsigned(row / gridDim.y)};
-    if (const Fault fault = run_block(Barriers(barriers))) return fault;
-  }
-  return NONE;
-}
-
 }  // namespace host
 
-inline void __syncthreads() { host::wait(host::AT_BLOCK_BARRIER); }
-inline void __syncwarp(unsigned mask = ~0u) { host::wait(host::AT_WARP_BARRIER, mask); }
+inline void __syncthreads() { host::wait_for_block(); }
+inline void __syncwarp(unsigned mask = ~0u) { host::wait_for_warp(mask); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {
   return host::shuffle(mask, value, lane & 31);

@@ -15,6 +15,10 @@ class State:
     """The kernel's name, the current device and the stream of each launch."""
     waits: int = 0
     """Downloads and synchronisations."""
+    stand_ins: set = field(default_factory=set)
+    """The libraries that NumPy has stood in for during the current test."""
+    checks_syntax_only: bool = False
+    """Whether NVRTC stops before it makes GPU code, which saves most of its time."""
     backwards: bool = False
     """Whether blocks and threads run last to first, which shows up a missing barrier."""
 
