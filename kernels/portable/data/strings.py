@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.data.regex import compile_re2
+from opsreg.catalogue.data.strings import compile_re2, utf8
 from opsreg.core.dtypes import Array
+from opsreg.core.limits import require_size, require_text_size
 
 from ..positions import Sizes, output_shape, planned, strings_in
 from ..support import portable
@@ -20,17 +21,22 @@ Pool = dict[Gram, list[tuple[int, float]]]
 
 @portable()
 def string_concat(xp: Any, x: Array, y: Array) -> Array:
-    strings_in(x, "x")
-    strings_in(y, "y")
+    count = np.broadcast(x, y).size
+    totals = [(sum(map(len, strings_in(a, name))), a.size) for a, name in ((x, "x"), (y, "y"))]
+    require_text_size(sum(total * count // size for total, size in totals if size))
     return np.add(x, y)
 
 
 @portable()
 def string_split(xp: Any, x: Array, *, delimiter: str, max_splits: int) -> tuple[Array, Array]:
-    rows = [text.split(delimiter or None, max_splits) for text in strings_in(x, "x")]
-    counts = [len(row) for row in rows]
+    texts = strings_in(x, "x")
+    parts = {text: text.split(delimiter or None, max_splits) for text in dict.fromkeys(texts)}
+    counts = [len(parts[text]) for text in texts]
     width = max(counts, default=0)
-    padded = np.array([row + [""] * (width - len(row)) for row in rows], object)
+    require_size((*x.shape, width), x.dtype)
+    padded = np.full((x.size, width), "", object)
+    for row, text, count in zip(padded, texts, counts, strict=True):
+        row[:count] = parts[text]
     return padded.reshape(*x.shape, width), np.reshape(counts, x.shape)
 
 
@@ -41,13 +47,16 @@ def string_normalize(
     fold = str if case_sensitive else str.lower
     change = {"lower": str.lower, "upper": str.upper}.get(case, str)
     dropped = set(map(fold, stopwords))
-    kept = [change(word) for word in strings_in(x, "x") if fold(word) not in dropped]
+    words = strings_in(x, "x")
+    # Equal words share one string, so that many references to a long one are not each copied.
+    changed = {word: change(word) for word in dict.fromkeys(words) if fold(word) not in dropped}
+    kept = [changed[word] for word in words if word in changed]
     return np.array(kept or [""], object).reshape(*x.shape[:-1], -1)
 
 
 @portable()
 def regex_full_match(xp: Any, x: Array, *, pattern: str) -> Array:
-    matches = map(compile_re2(pattern).fullmatch, strings_in(x, "x"))
+    matches = map(compile_re2(pattern).fullmatch, map(utf8, strings_in(x, "x")))
     return np.reshape([match is not None for match in matches], x.shape)
 
 

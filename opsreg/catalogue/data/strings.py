@@ -1,10 +1,12 @@
 """Ops on text, which is Python's `str` in arrays of objects. They run on the CPU alone."""
 
+import re
+from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.data.regex import compile_re2
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import BOOL, FLOAT32, INT64, INTEGERS, STRINGS, Array
 from opsreg.core.errors import Mismatch
@@ -84,12 +86,34 @@ family.declare(
     ],
 )
 
+_CODE_POINT = re.compile(r"\\Q.*?(?:\\E|\Z)|\\u([0-9A-Fa-f]{4})|\\U([0-9A-Fa-f]{8})|\\.", re.DOTALL)
+
+
+def utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+@lru_cache(maxsize=64)
+def compile_re2(pattern: str) -> Any:
+    """The pattern, for matching against `utf8(text)`."""
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    options.max_mem = 2**26  # the default is too little for a long repeat of a Unicode class
+    spelt = _CODE_POINT.sub(lambda m: rf"\x{{{m[1] or m[2]}}}" if m.lastindex else m[0], pattern)
+    try:
+        return re2.compile(utf8(spelt), options)
+    except re2.error as error:
+        problem = error.args[0].decode(errors="replace")
+        raise Mismatch("pattern", "a regular expression", f"{pattern!r}: {problem}") from None
+
+
 family.declare(
     "regex_full_match",
-    """Whether the whole of each string matches a pattern in RE2's syntax.
+    r"""Whether the whole of each string matches a pattern in RE2's syntax, in linear time.
 
-    Unicode scripts, and flags after the start that no group encloses, are refused. Matching
-    backtracks, so a pattern with nested repeats can take exponential time.
+    A code point may also be written as in Python, such as `\u00e9`.
     """,
     inputs=[_TEXT],
     outputs=[Output("y", ["bool"])],

@@ -82,6 +82,9 @@ SUBJECTS = np.array(
         r"[\]\-]",
         r"a{0,1}",
         r"(?i:a)",
+        r"\p{Latin}",
+        r"a(?i)\.B",
+        r"(?U)a+",
     ],
 )
 def test_patterns_mean_what_they_do_in_re2(pattern):
@@ -96,6 +99,22 @@ def test_patterns_mean_what_they_do_in_re2(pattern):
 def test_a_pattern_outside_re2_is_refused(pattern):
     with pytest.raises(OpError, match="pattern_valid"):
         execute("regex_full_match", SUBJECTS, pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "subject", "matches"),
+    [
+        (r"\u00e9\U0001F600", "é😀", True),
+        (r"\\u00e9\Q\u00e9\E", r"\u00e9\u00e9", True),
+        (r"\pL{1,1000}", "é" * 999, True),
+        (".", "\ud800", True),
+        ("a.b", "a\0b", True),
+        ("(a+)+b", "a" * 200, False),  # backtracking would never end
+    ],
+    ids=["code points", "quoted", "long repeat", "surrogate", "nul", "nested repeats"],
+)
+def test_unusual_patterns_and_text(pattern, subject, matches):
+    assert execute("regex_full_match", np.array([subject], object), pattern=pattern) == [matches]
 
 
 def test_objects_that_are_not_strings_are_refused():
