@@ -11,6 +11,7 @@ import sys
 import tomllib
 import venv
 from pathlib import Path
+from textwrap import indent
 
 import pytest
 
@@ -28,7 +29,7 @@ LAYERS = [
     {"cli"},
     {"__main__"},
 ]
-HEAVY = {"click", "cupy", "dask", "llvmlite", "ml_dtypes", "onnx", "rich", "scipy", "torch"}
+HEAVY = {"click", "cupy", "dask", "llvmlite", "ml_dtypes", "onnx", "re2", "rich", "scipy", "torch"}
 
 
 def modules():
@@ -135,12 +136,34 @@ def repository(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     for name in ("opsreg", "kernels"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "pytest_opsreg.py", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
         run(*git, *arguments, cwd=folder)
     return folder
+
+
+UNRELATED_CONFTEST = """
+import sys
+assert "pytest_opsreg" in sys.modules and not {"numpy", "opsreg"} & set(sys.modules)
+"""
+MARKED_TEST = """
+import pytest
+
+@pytest.mark.opsreg("relu", dtypes=["float32"], effort="light")
+def test_relu(conformance):
+    assert conformance.passed
+"""
+
+
+def test_the_pytest_plugin_imports_nothing_until_its_marker_is_used(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    (module,) = project["entry-points"]["pytest11"].values()
+    (tmp_path / "test_unrelated.py").write_text("def test():\n" + indent(UNRELATED_CONFTEST, " "))
+    variables = {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    printed = run(sys.executable, "-m", "pytest", "-p", module, cwd=tmp_path, **variables)
+    assert "1 passed" in printed
 
 
 MAIN_JOB = """
@@ -175,7 +198,13 @@ def test_an_installed_copy_runs_the_main_job(source, repository, tmp_path):
     checkout_only = {Path("kernels/__init__.py")}
     sources = files(repository / "opsreg") | files(repository, "kernels")
     assert files(installed) == sources - checkout_only
+    assert "The ggml authors" in (installed / "kernels/portable/quantize/LICENSE.ggml").read_text()
     assert not (packages / "kernels").exists()
+    (tmp_path / "conftest.py").write_text(UNRELATED_CONFTEST)
+    (tmp_path / "test_marked.py").write_text(MARKED_TEST)
+    plugin = ["-p", "opsreg.conformance.plugin"]
+    only_ours = {**outside, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "1 passed" in run(python, "-m", "pytest", *plugin, "test_marked.py", **only_ours)
     printed = run(python.with_name("opsreg"), "run", "lrelu", "[-4, 2]", "alpha=0.25", **outside)
     assert "[-1.,  2.]" in printed
 

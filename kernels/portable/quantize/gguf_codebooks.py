@@ -1,4 +1,5 @@
 """The codebooks of GGUF's IQ formats: tables that the formats' authors, the ggml project, chose.
+Their licence is in LICENSE.ggml.
 
 A codebook's rows are drawn from a few levels. Each row is written as four decimal digits: the
 number whose digits in base len(levels), lowest first, say which level each entry is.
