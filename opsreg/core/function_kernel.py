@@ -10,7 +10,7 @@ import numpy as np
 
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.kernel import Call, Device, Kernel, Runner
+from opsreg.core.kernel import Call, Device, Kernel, Runner, missing_library
 from opsreg.core.rules import shapes_differ
 
 # NumPy keeps its error state in a context variable. Running in a copy of this context silences
@@ -67,8 +67,11 @@ def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds
         try:
             results = QUIET.copy().run(compute, inputs, outs) if rounds else quietly(inputs, outs)
         except OpError as error:
-            raise error.within(call.op.name, "data") from None
+            is_size = error.constraint == "max_tensor_bytes"
+            raise error.within(call.op.name, "max_tensor_bytes" if is_size else "data") from None
         except Exception as error:
+            if xp is not np and (missing := missing_library(error)):
+                raise missing.within(call.op.name, "library") from error
             error.add_note(f"in kernel {name!r} of op {call.op.name!r}")
             raise
         return results if outs is None else _fill(xp, call, outs, results)

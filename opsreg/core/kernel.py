@@ -1,7 +1,9 @@
 """What passes between the dispatcher and a kernel."""
 
 import importlib
+import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import attrs
@@ -21,6 +23,10 @@ class Device:
     """"cpu" or "cuda"."""
     index: int = 0
 
+    def __attrs_post_init__(self) -> None:
+        if self.kind == "cuda":
+            require_cupy()
+
     @property
     def xp(self) -> Any:
         """The array module of this device: NumPy or CuPy."""
@@ -32,19 +38,41 @@ class Device:
 
 CPU = Device("cpu")
 
+_INSTALL = (
+    "install opsreg with its extra `cuda12` or `cuda13`, "
+    "whichever matches the CUDA version that nvidia-smi shows"
+)
 
+
+@cache
 def require_cupy() -> Any:
-    """CuPy with a GPU behind it, or an error that says what is missing."""
+    """CuPy with a GPU and a compiler behind it, or an error that says what is missing."""
     try:
         import cupy
     except ImportError as error:
-        raise OpError(
-            "CUDA needs CuPy: install opsreg with its extra `cuda12` or `cuda13`, "
-            "whichever matches the CUDA version that nvidia-smi shows"
-        ) from error
+        raise OpError(f"CUDA needs CuPy: {_INSTALL}") from error
     if not cupy.is_available():
         raise OpError("CUDA needs an NVIDIA GPU and its driver: CuPy is installed but finds none")
+    from cuda import pathfinder
+
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except pathfinder.DynamicLibNotFoundError as error:
+        raise OpError(f"CUDA needs NVRTC, NVIDIA's compiler: {_INSTALL}") from error
+    if pathfinder.find_nvidia_header_directory("cudart") is None:
+        raise OpError(f"CUDA needs the CUDA toolkit's headers: {_INSTALL}")
     return cupy
+
+
+def missing_library(error: Exception) -> OpError | None:
+    """What to say if `error` comes from CuPy's first use of an absent library, such as cuBLAS."""
+    from cuda.pathfinder import DynamicLibNotFoundError
+
+    cause = error.__cause__ or error
+    if not isinstance(cause, DynamicLibNotFoundError):
+        return None
+    name = re.search(r'"(.*?)"', str(cause))
+    return OpError(f"on CUDA it needs NVIDIA's library {name[1] if name else cause}: {_INSTALL}")
 
 
 @attrs.frozen(eq=False)

@@ -1,10 +1,13 @@
 """Where work runs, what is refused, and what `out` may overlap."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
 import opsreg
 from opsreg import OpError
+from opsreg.core.kernel import require_cupy
 
 from .emulation import STATE
 from .support import activity, assert_close, normal, upload
@@ -103,6 +106,33 @@ def test_a_pytorch_tensor_on_the_gpu(cupy):
     y = opsreg.execute("elu", x)
     assert isinstance(y, cupy.ndarray)
     torch.testing.assert_close(torch.from_dlpack(y), torch.nn.functional.elu(x))
+
+
+def not_found(library):
+    from cuda.pathfinder import DynamicLibNotFoundError
+
+    return DynamicLibNotFoundError(f'Failure finding "{library}": No such file')
+
+
+@pytest.mark.parametrize("missing", ["NVRTC", "headers"])
+def test_a_missing_compiler_is_named(cupy, monkeypatch, missing):
+    x = upload(normal(3))
+    if missing == "NVRTC":
+        monkeypatch.setattr(cupy.cuda.nvrtc, "getVersion", Mock(side_effect=not_found("libnvrtc")))
+    else:
+        monkeypatch.setattr("cuda.pathfinder.find_nvidia_header_directory", lambda name: None)
+    require_cupy.cache_clear()
+    with pytest.raises(OpError, match=f"{missing}.*cuda12"):
+        opsreg.execute("elu", x, registry=opsreg.Registry())
+
+
+def test_a_missing_library_is_named(cupy, monkeypatch):
+    error = ImportError()  # as CuPy reports it
+    error.__cause__ = not_found("libcublas.so.13")
+    monkeypatch.setattr(cupy, "matmul", Mock(side_effect=error))
+    x = upload(normal((2, 2)))
+    with pytest.raises(OpError, match=r"matmul: .*libcublas.so.13: install .*cuda13"):
+        opsreg.execute("matmul", x, x)
 
 
 def test_a_numpy_only_kernel_says_so():
