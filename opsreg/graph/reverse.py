@@ -10,6 +10,7 @@ from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import ABSENT, Construct, Identity, Node, Spec, UnrankedSpec, at_node
+from opsreg.graph.straight_through import straight_through
 
 _IGNORING_ELEMENTS = ("zeros_like", "ones_like", "eye_like")
 
@@ -28,6 +29,7 @@ def pull_back(
     construct_gradient: ConstructGradient = lambda *_: None,
 ) -> list[Value]:
     """Add the gradient of each of `wrt`, given the upstream gradients of some values of `nodes`."""
+    nodes = straight_through(nodes, draft.specs)
     sweep = _Sweep(draft, _depending_on(wrt, nodes, draft), construct_gradient)
     sweep.accumulate(seeds)
     steps = list(sweep.steps(nodes))

@@ -1,5 +1,6 @@
 """Linear quantization."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,46 @@ def saturated_codes(
     return converted(xp, xp.clip(steps, int(limits.min), int(limits.max), out=steps), dtype)
 
 
+def _summed(xp: Any, terms: Array, parameter: Array, axis: int, block_size: int) -> Array:
+    """The adjoint of `_spread`."""
+    if parameter.size == 1:
+        return terms.sum(dtype=FLOAT64).reshape(parameter.shape)
+    if not terms.size:
+        return xp.zeros(parameter.shape)
+    lines = xp.moveaxis(terms, axis, -1)
+    if not block_size:
+        return lines.sum(tuple(range(terms.ndim - 1)), FLOAT64)
+    count = lines.shape[-1] // block_size
+    whole = lines[..., : count * block_size].reshape(*lines.shape[:-1], count, block_size)
+    sums = [whole.sum(-1, FLOAT64)]
+    if count < parameter.shape[axis]:
+        sums.append(lines[..., count * block_size :].sum(-1, FLOAT64, keepdims=True))
+    return xp.moveaxis(xp.concatenate(sums, -1), -1, axis)
+
+
+def _steps(xp: Any, x: Array, scale: Array, precision: DType | None, **granularity: int) -> Array:
+    """x / scale."""
+    scale = _spread(xp, scale, x, **granularity)
+    if precision is None:
+        precision = scale.dtype if scale.dtype in FLOATS else FLOAT64
+
+    def rounded(array: Array) -> Array:
+        return widened(converted(xp, array, precision))
+
+    return rounded(xp.asarray(rounded(x) / rounded(scale)))
+
+
+def _centred(
+    xp: Any, codes: Array, zero_point: Array | None, *floats: DType, **granularity: int
+) -> Array:
+    """codes - zero_point, in a dtype that holds it and suits these floats."""
+    wide = FLOAT64 if codes.itemsize == 4 else compute_dtype(*floats)
+    y = xp.asarray(decoded(xp, codes).astype(wide))
+    if zero_point is not None:
+        y -= _spread(xp, zero_point, codes, **granularity).astype(wide)
+    return y
+
+
 @portable()
 def quantize_linear(
     xp: Any,
@@ -54,16 +95,10 @@ def quantize_linear(
 ) -> Array:
     if dtype is None:
         dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
-    scale = _spread(xp, scale, x, **granularity)
     if zero_point is not None:
         zero_point = _spread(xp, zero_point, x, **granularity)
-    if precision is None:
-        precision = scale.dtype if scale.dtype in FLOATS else FLOAT64
-
-    def rounded(array: Array) -> Array:
-        return widened(converted(xp, array, precision))
-
-    return saturated_codes(xp, rounded(rounded(x) / rounded(scale)), zero_point, dtype, saturate)
+    steps = _steps(xp, x, scale, precision, **granularity)
+    return saturated_codes(xp, steps, zero_point, dtype, saturate)
 
 
 @portable()
@@ -78,12 +113,59 @@ def dequantize_linear(
 ) -> Array:
     scale = _spread(xp, scale, x, **granularity)
     dtype = scale.dtype if dtype is None else dtype
-    wide = FLOAT64 if x.itemsize == 4 else compute_dtype(scale.dtype, dtype)
-    y = xp.asarray(decoded(xp, x).astype(wide))
-    if zero_point is not None:
-        y -= _spread(xp, zero_point, x, **granularity).astype(wide)
-    y *= scale.astype(wide)
+    y = _centred(xp, x, zero_point, scale.dtype, dtype, **granularity)
+    y *= scale.astype(y.dtype)
     return converted(xp, y, dtype)
+
+
+@portable()
+def dequantize_linear_bp(
+    xp: Any,
+    x: Array,
+    scale: Array,
+    zero_point: Array | None,
+    g: Array,
+    *,
+    dtype: DType | None,
+    **granularity: int,
+) -> Array:
+    terms = _centred(xp, x, zero_point, g.dtype, **granularity)
+    terms *= widened(g)
+    return _summed(xp, terms, scale, **granularity)
+
+
+@portable()
+def _fake_quantize(xp: Any, *inputs: Array, **attributes: Any) -> Array:
+    x, scale, zero_point, out_scale, out_zero_point = inputs
+    codes = quantize_linear(xp, x, scale, zero_point, **attributes)
+    out = (scale, zero_point) if out_scale is None else (out_scale, out_zero_point)
+    granularity = {name: attributes[name] for name in ("axis", "block_size")}
+    return dequantize_linear(xp, codes, *out, dtype=x.dtype, **granularity)
+
+
+@portable()
+def _fake_quantize_bp(xp: Any, *inputs: Array, **attributes: Any) -> tuple[Array, ...]:
+    x, scale, zero_point, out_scale, out_zero_point, g = inputs
+    granularity = {name: attributes[name] for name in ("axis", "block_size")}
+    codes = quantize_linear(xp, x, scale, zero_point, **attributes)
+    steps = _steps(xp, x, scale, attributes["precision"], **granularity)
+    centred = _centred(xp, codes, zero_point, steps.dtype, **granularity)
+    if codes.dtype in NARROW_FLOATS:
+        offset = 0 if zero_point is None else _spread(xp, zero_point, x, **granularity)
+        inside = abs(steps + offset) <= float(
+            importlib.import_module("ml_dtypes").finfo(codes.dtype).max
+        )
+    else:
+        inside = xp.rint(steps) == centred
+    g, steps = widened(g), xp.where(inside, steps, 0)
+    dx = xp.where(inside, g, 0)
+    if out_scale is None:
+        centred -= steps
+        return dx, _summed(xp, centred * g, scale, **granularity)
+    first, second = (widened(_spread(xp, s, x, **granularity)) for s in (scale, out_scale))
+    dx = dx * (second / first)
+    dout = dequantize_linear_bp(xp, codes, out_scale, out_zero_point, g, dtype=None, **granularity)
+    return dx, -_summed(xp, dx * steps, scale, **granularity), dout
 
 
 @portable()

@@ -25,6 +25,12 @@ _GRANULARITY = [
     Attribute("axis", "int", 1, "The axis along which the scale varies, if it does."),
     Attribute("block_size", "int", 0, "How many neighbours along axis share a scale. 0 is off."),
 ]
+_QUANTIZING = [
+    *_GRANULARITY,
+    Attribute("dtype", "dtype", None, "The codes' dtype."),
+    Attribute("precision", "dtype", None, "The dtype to divide in. By default, scale's."),
+    SATURATE,
+]
 _SCALE_DOC = "One number, a vector along axis, or of x's rank with one number for each block."
 
 
@@ -95,6 +101,10 @@ family.declare(
     """x / scale, rounded to nearest even, plus zero_point, saturated to the codes' dtype.
 
     That dtype is `dtype`, or else zero_point's, or else uint8. NaN gives the integer code 0.
+
+    In a graph or a definition, a gradient passes straight through this op and a
+    `dequantize_linear` of its codes, except where x saturated. The scale's gradient is that of
+    PyTorch's learnable fake quantization. A gradient through any other use of codes is refused.
     """,
     inputs=[
         Input("x", FLOATS + _INT32),
@@ -102,12 +112,7 @@ family.declare(
         Input("zero_point", _CODES, optional=True),
     ],
     outputs=[Output("y", _CODES)],
-    attributes=[
-        *_GRANULARITY,
-        Attribute("dtype", "dtype", None, "The codes' dtype."),
-        Attribute("precision", "dtype", None, "The dtype to divide in. By default, scale's."),
-        SATURATE,
-    ],
+    attributes=_QUANTIZING,
     constraints=[
         scale_fits,
         zero_point_shape,
@@ -148,6 +153,7 @@ family.declare(
     ],
     constraints=[scale_fits, zero_point_shape, zero_point_like_x, dtype_among(FLOATS)],
     infer=_dequantized,
+    gradient=True,
     samples=[
         Sample(_SOME_CODES, _ONE_SCALE, None),
         Sample(_SOME_CODES, _THREE_SCALES, _THREE_ZEROS, axis=-1),
@@ -157,6 +163,23 @@ family.declare(
         Sample(_SOME_CODES, _ONE_SCALE, np.array(1, np.uint8), violates="zero_point_like_x"),
         Sample(_SOME_CODES, _ONE_SCALE, None, dtype="int8", violates="dtype_allowed"),
     ],
+)
+
+family.declare(
+    "_fake_quantize",
+    """quantize_linear and then dequantize_linear, with a gradient that ignores the rounding.
+
+    Without `out_scale`, both use the same scale and zero point.
+    """,
+    inputs=[
+        "x",
+        Input("scale", _SCALES + _INT32),
+        Input("zero_point", _CODES, optional=True),
+        Input("out_scale", _SCALES, optional=True),
+        Input("out_zero_point", _CODES, optional=True),
+    ],
+    attributes=_QUANTIZING,
+    gradient=True,
 )
 
 family.declare(
