@@ -202,6 +202,8 @@ def depth_to_space_bp(x: _Any, g: _Any, *, block_size: _Int, mode: _py.str = 'DC
     """The gradient of `depth_to_space`."""
 def dequantize_linear(x: _Any, scale: _Any, zero_point: _Any = None, *, axis: _Int = 1, block_size: _Int = 0, dtype: _Any | None = None, out: _Any = None) -> _Any:
     """(x - zero_point) * scale."""
+def dequantize_linear_bp(x: _Any, scale: _Any, zero_point: _Any, g: _Any, *, axis: _Int = 1, block_size: _Int = 0, dtype: _Any | None = None, out: _Any = None) -> _Any:
+    """The gradient of `dequantize_linear`."""
 def dequantize_packed(x: _Any, *, format: _py.str, shape: _Sequence[_Int] | _Int, dtype: _Any = ..., out: _Any = None) -> _Any:
     """The numbers in a tensor of GGUF blocks. They are decoded in float32."""
 def dft(x: _Any, length: _Any = None, axis: _Any = None, *, inverse: _py.bool = False, onesided: _py.bool = False, out: _Any = None) -> _Any:
@@ -547,7 +549,11 @@ def prelu_broadcast_bp(x: _Any, slope: _Any, g: _Any, *, out: _Any = None) -> _A
 def quantize_linear(x: _Any, scale: _Any, zero_point: _Any = None, *, axis: _Int = 1, block_size: _Int = 0, dtype: _Any | None = None, precision: _Any | None = None, saturate: _py.bool = True, out: _Any = None) -> _Any:
     """x / scale, rounded to nearest even, plus zero_point, saturated to the codes' dtype.
 
-    That dtype is `dtype`, or else zero_point's, or else uint8. NaN gives the integer code 0."""
+    That dtype is `dtype`, or else zero_point's, or else uint8. NaN gives the integer code 0.
+
+    In a graph or a definition, a gradient passes straight through this op and a
+    `dequantize_linear` of its codes, except where x saturated. The scale's gradient is that of
+    PyTorch's learnable fake quantization. A gradient through any other use of codes is refused."""
 def quantized_conv(x: _Any, x_scale: _Any, x_zero_point: _Any, weights: _Any, weights_scale: _Any, weights_zero_point: _Any, z_scale: _Any, z_zero_point: _Any, bias: _Any = None, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', group: _Int = 1, out: _Any = None) -> _Any:
     """`conv` of what x and weights stand for, quantized by z's scale and zero point."""
 def quantized_matmul(x: _Any, x_scale: _Any, x_zero_point: _Any, y: _Any, y_scale: _Any, y_zero_point: _Any, z_scale: _Any, z_zero_point: _Any, *, out: _Any = None) -> _Any:
@@ -617,10 +623,9 @@ def reduce_sum(x: _Any, axes_input: _Any = None, *, axes: _Sequence[_Int] | _Int
 def reduce_sum_bp(x: _Any, axes_input: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `reduce_sum`."""
 def regex_full_match(x: _Any, *, pattern: _py.str, out: _Any = None) -> _Any:
-    """Whether the whole of each string matches a pattern in RE2's syntax.
+    """Whether the whole of each string matches a pattern in RE2's syntax, in linear time.
 
-    Unicode scripts, and flags after the start that no group encloses, are refused. Matching
-    backtracks, so a pattern with nested repeats can take exponential time."""
+    A code point may also be written as in Python, such as `\\u00e9`."""
 def relu(x: _Any, *, cutoff: _Float = 0.0, out: _Any = None) -> _Any:
     """max(x, cutoff). The slope at the cutoff is 0."""
 def relu6(x: _Any, *, cutoff: _Float = 0.0, out: _Any = None) -> _Any:

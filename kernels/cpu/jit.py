@@ -3,7 +3,6 @@
 import ctypes
 import os
 import platform
-import threading
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 
@@ -11,20 +10,17 @@ import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from opsreg.core.locks import Lock
+
 from ..common.cache import cached
 from .code import I64, POINTER, Code
 
 KERNEL_PARAMETERS = (POINTER, POINTER, I64, I64)
 """A kernel takes its arrays' addresses, its parameters, and the units to start and stop at."""
 
-lock = threading.RLock()
+lock = Lock(fork_waits=True)
+"""A child must not inherit a compiler that another thread was in the middle of."""
 _kernels: dict[Hashable, int] = {}
-
-if os.name == "posix":
-    # A child must not inherit a compiler that another thread was in the middle of.
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
 
 
 @cache

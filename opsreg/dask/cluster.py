@@ -1,7 +1,6 @@
 """A Session on every worker of a Dask cluster."""
 
 import pickle
-import threading
 import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -10,6 +9,7 @@ import distributed
 from dask.delayed import delayed
 
 from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.locks import Lock
 from opsreg.core.opdef import as_names
 from opsreg.graph import Session
 
@@ -70,7 +70,7 @@ class _Resident(distributed.WorkerPlugin):
         self._held: bytes | Session = pickled
 
     def setup(self, worker: distributed.Worker) -> None:
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def session(self) -> Session:
         with self._lock:

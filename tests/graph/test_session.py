@@ -73,7 +73,9 @@ def test_bad_arguments_are_named(arguments, message):
         Session(dense()).run(**arguments)
 
 
-@pytest.mark.parametrize("options", [{"skip": "fold"}, {"device": "gpu"}, {"graph": "model.onnx"}])
+@pytest.mark.parametrize(
+    "options", [{"skip": "fold"}, {"device": "gpu"}, {"graph": 3}, {"max_tensor_bytes": "1"}]
+)
 def test_bad_options_are_named(options):
     with pytest.raises(OpError, match=f"{next(iter(options))}: expected"):
         Session(**{"graph": dense(), **options})
@@ -266,6 +268,17 @@ def test_a_tensor_past_the_limit_is_refused_before_its_kernel_runs():
     assert Session(fed, max_tensor_bytes=24).run({"shape": [2, 3]})["fed"].shape == (2, 3)
     with pytest.raises(OpError, match="limit of 23"):
         Session(fed, max_tensor_bytes=23).run({"shape": [2, 3]})
+
+
+def test_a_session_takes_a_path(tmp_path):
+    path = tmp_path / "dense.onnx"
+    opsreg.onnx.save(dense(), path)
+    for given in (path, str(path)):
+        assert_array_equal(Session(given).run({"x": X})["y"], Y)
+    with pytest.raises(OpError, match=r"'w'.*limit of 8"):
+        Session(path, max_tensor_bytes=8)
+    with pytest.raises(OpError, match="No such file"):
+        Session(tmp_path / "absent.onnx")
 
 
 def test_threads_share_a_session(monkeypatch):

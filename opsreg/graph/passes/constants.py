@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
+
+import attrs
 
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.draft import Draft, rebuilt
+from opsreg.graph.draft import Draft, redrafted
 from opsreg.graph.ir import ABSENT, Graph, Identity, Node
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.placement import reads_only_shapes, stand_in
@@ -18,7 +21,20 @@ _CHEAP_ELEMENTS = 64
 
 def fold_constants(graph: Graph, runtime: Runtime) -> Graph:
     """Folding and inference take turns, since a folded shape can decide a later rank."""
-    return rebuilt(graph, fold=partial(folded, runtime))
+    draft = redrafted(attrs.evolve(graph, nodes=()), fold=partial(folded, runtime))
+    last_use = {name: node for node in graph.nodes for name in node.inputs}
+    kept = set(graph.outputs)
+    for node in graph.nodes:
+        mark = draft.mark()
+        draft.extend([node])
+        for added in draft.nodes[mark.nodes :]:
+            kept.update(added.inputs)
+        # A constant goes after its last use, or a chain would hold every one of its links.
+        new = islice(reversed(draft.specs), len(draft.specs) - mark.values)
+        for name in {*node.inputs, *new} - kept:
+            if name in draft.constants and last_use.get(name, node) is node:
+                del draft.constants[name], draft.specs[name]
+    return draft.graph(graph.outputs)
 
 
 def folded(runtime: Runtime, node: Node, draft: Draft) -> Sequence[Array] | None:

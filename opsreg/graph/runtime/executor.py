@@ -1,13 +1,14 @@
 """Runs one graph: optimised once for its inputs' ranks and dtypes, planned for their shapes."""
 
-import threading
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from opsreg.core import limits
 from opsreg.core.kernel import CPU
+from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.ir import Graph, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
@@ -29,10 +30,15 @@ class Executor:
         self._runtime = runtime
         self._programs: dict[Any, tuple[Graph, list[Task]]] = {}
         self._plans: dict[Any, GraphPlan] = {}
-        self._planning = threading.Lock()
+        self._planning = Lock()
 
     def __call__(self, feeds: Sequence[Any], observer: Observer | None = None) -> list[Any]:
-        return self.plan(feeds).run(feeds, observer)
+        current = limits.current
+        outer, current.limit = current.limit, self._runtime.max_tensor_bytes
+        try:
+            return self.plan(feeds).run(feeds, observer)
+        finally:
+            current.limit = outer
 
     def plan(self, feeds: Sequence[Any]) -> GraphPlan:
         key = tuple([signature(feed) for feed in feeds])

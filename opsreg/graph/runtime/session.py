@@ -1,16 +1,18 @@
 """`Session`, which runs a graph."""
 
+import os
 import re
-import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU, Device, Runner
-from opsreg.core.opdef import as_names
+from opsreg.core.locks import Lock
+from opsreg.core.opdef import as_names, service
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, is_cupy
 from opsreg.graph.ir import Graph, Node, Spec
@@ -22,6 +24,8 @@ from opsreg.graph.runtime.placement import data_inputs, fits_device, moved
 from opsreg.graph.runtime.plan import Observer
 
 CACHED_EXECUTORS = 16
+_LOADER = "opsreg.onnx:load"
+"""What reads a file. It builds on this package, so it is found by name when a path arrives."""
 
 Hook: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any]], object]
 
@@ -35,7 +39,7 @@ class Timing(NamedTuple):
 
 
 class Session:
-    """Runs a graph, from any number of threads.
+    """Runs a graph, or the ONNX model at a path, from any number of threads.
 
     It runs on the device of its feeds, unless `device` ("cpu", "cuda" or "cuda:1") is given; then
     feeds are moved there. `optimize=False` switches off every pass, and `skip` those it names.
@@ -44,15 +48,20 @@ class Session:
 
     def __init__(
         self,
-        graph: Graph,
+        graph: Graph | str | os.PathLike[str],
         *,
         device: str | None = None,
         optimize: bool = True,
         skip: Iterable[str] = (),
         max_tensor_bytes: int = MAX_TENSOR_BYTES,
     ) -> None:
+        if not isinstance(max_tensor_bytes, Real):
+            raise Mismatch("max_tensor_bytes", "a number", type(max_tensor_bytes).__name__)
+        if isinstance(graph, str | os.PathLike):
+            graph = service(_LOADER)(graph, max_tensor_bytes=max_tensor_bytes)
         if not isinstance(graph, Graph):
-            raise Mismatch("graph", "a Graph, as opsreg.onnx.load gives", type(graph).__name__)
+            expected = "a path, or a Graph as opsreg.onnx.load gives"
+            raise Mismatch("graph", expected, type(graph).__name__)
         skipped = as_names(skip)
         for name in set(skipped) - set(PASSES):
             actual = f"{name!r}.{suggestion(name, PASSES)}"
@@ -70,7 +79,7 @@ class Session:
         self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes, sizes_vary)}
         self._executors: dict[Any, Executor] = {}
         self._data_inputs: set[str] | None = None
-        self._lock = threading.Lock()
+        self._lock = Lock()
 
     def run(
         self,
