@@ -61,6 +61,8 @@ def attention(q: _Any, k: _Any, v: _Any, mask: _Any = None, past_key: _Any = Non
     with its number of heads given. For `causal` and the windows, query i stands at key i, plus the
     length of the past, or plus key_lengths less the number of queries. A query that may see no key
     gives zeros."""
+def attention_bp(q: _Any, k: _Any, v: _Any, mask: _Any, past_key: _Any, past_value: _Any, key_lengths: _Any, g: _Any, g_present_key: _Any = None, g_present_value: _Any = None, g_scores: _Any = None, *, causal: _py.bool = False, scale: _Float | None = None, q_heads: _Int | None = None, kv_heads: _Int | None = None, softcap: _Float = 0.0, left_window: _Int | None = None, right_window: _Int | None = None, pad_mask: _py.bool = False, present: _py.bool = False, scores: _py.str | None = None, out: _Any = None) -> _Any:
+    """The gradient of `attention`."""
 def average_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, count_include_pad: _py.bool = False, out: _Any = None) -> _Any:
     """The mean of each window. The stride is 1 unless given."""
 def average_pool_bp(x: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, count_include_pad: _py.bool = False, out: _Any = None) -> _Any:
@@ -126,6 +128,8 @@ def causal_conv(x: _Any, weights: _Any, bias: _Any = None, past_state: _Any = No
     """A depthwise convolution of x, of shape (batch, channels, length), that looks only back.
 
     A state is the last (taps - 1) * dilation samples, and is zeros at first."""
+def causal_conv_bp(x: _Any, weights: _Any, bias: _Any, past_state: _Any, g: _Any, g_present_state: _Any, *, dilation: _Int = 1, activation: _py.str = 'none', out: _Any = None) -> _Any:
+    """The gradient of `causal_conv`."""
 def ceil(x: _Any, *, out: _Any = None) -> _Any:
     """The smallest whole number that is not below x. Its slope is 0."""
 def ceil_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -211,6 +215,8 @@ def dft(x: _Any, length: _Any = None, axis: _Any = None, *, inverse: _py.bool = 
 
     The inverse divides by the length. One-sided, a real signal of n points has n // 2 + 1 bins,
     and the inverse of m bins has 2 * (m - 1) points unless `length` says otherwise."""
+def dft_bp(x: _Any, length: _Any, axis: _Any, g: _Any, *, inverse: _py.bool = False, onesided: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `dft`."""
 def divide(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x / y. A quotient of integers is rounded towards 0, and their divisor must not be 0."""
 div = divide
@@ -226,6 +232,8 @@ def dynamic_quantize_linear(x: _Any, *, out: _Any = None) -> _Any:
     If x holds nothing but 0, the scale is 1."""
 def einsum(*xs: _Any, equation: _py.str, out: _Any = None) -> _Any:
     """A sum of products in Einstein's notation, as NumPy reads it. Integers wrap around."""
+def einsum_bp(*xs: _Any, equation: _py.str, out: _Any = None) -> _Any:
+    """The gradient of `einsum`."""
 def elu(x: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """x above 0, else alpha * (exp(x) - 1). The slope at 0 is alpha."""
 def elu_bp(x: _Any, g: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
@@ -322,6 +330,8 @@ def group_norm_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, *, groups: _Int, eps
     """The gradient of `group_norm`."""
 def grouped_matmul(x: _Any, weights: _Any, groups: _Any, bias: _Any = None, *, transpose_weights: _py.bool = False, out: _Any = None) -> _Any:
     """y[m, s] = x[m] @ weights[groups[m, s]] + bias[groups[m, s]], as in a mixture of experts."""
+def grouped_matmul_bp(x: _Any, weights: _Any, groups: _Any, bias: _Any, g: _Any, *, transpose_weights: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `grouped_matmul`."""
 def gru(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _Any = None, initial_h: _Any = None, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, linear_before_reset: _py.bool = False, out: _Any = None) -> _Any:
     """A layer of gated recurrent units, with gates in the order update, reset, candidate.
 
@@ -330,6 +340,8 @@ def gru(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _A
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
     Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+def gru_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, g: _Any, g_h: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, linear_before_reset: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `gru`."""
 def hamming_window(size: _Any, *, periodic: _py.bool = True, dtype: _Any = ..., alpha: _Float = 0.54, beta: _Float = 0.46, out: _Any = None) -> _Any:
     """alpha - beta cos(t), where t is 2 pi i / size, or 2 pi i / (size - 1) if not periodic.
 
@@ -393,6 +405,8 @@ def linear_attention(q: _Any, k: _Any, v: _Any, past_state: _Any = None, decay: 
     q, k and v are (batch, length, heads * head size). For each token: S *= exp(decay), if decay is
     given; u = beta * (v - S' k) if beta is given, else v; S += k u'; y = scale * S' q.
     Adjacent heads share a head of an input that has fewer."""
+def linear_attention_bp(q: _Any, k: _Any, v: _Any, past_state: _Any, decay: _Any, beta: _Any, g: _Any, g_present_state: _Any, g_states: _Any = None, *, q_heads: _Int, k_heads: _Int, v_heads: _Int | None = None, scale: _Float | None = None, trajectory: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `linear_attention`."""
 def local_response_norm(x: _Any, *, size: _Int, alpha: _Float = 0.0001, beta: _Float = 0.75, bias: _Float = 1.0, out: _Any = None) -> _Any:
     """x / (bias + alpha / size * the sum of squares over `size` channels) ** beta.
 
@@ -428,6 +442,8 @@ def lstm(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
     Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+def lstm_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, initial_c: _Any, peepholes: _Any, g: _Any, g_h: _Any, g_c: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, input_forget: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `lstm`."""
 def matmul(x: _Any, y: _Any, *, transpose_x: _py.bool = False, transpose_y: _py.bool = False, transpose_z: _py.bool = False, alpha: _Float = 1.0, beta: _Float = 0.0, out: _Any = None) -> _Any:
     """alpha * (x @ y) + beta * (what `out` held). Batches broadcast and vectors work as in NumPy.
 
@@ -444,6 +460,8 @@ def matmul_integer(x: _Any, y: _Any, x_zero_point: _Any = None, y_zero_point: _A
     """(x - x_zero_point) @ (y - y_zero_point), in int32."""
 def matrix_determinant(x: _Any, *, out: _Any = None) -> _Any:
     """The determinant of each matrix in the last two axes."""
+def matrix_determinant_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `matrix_determinant`."""
 def max_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, out: _Any = None) -> _Any:
     """The largest element of each window, padding apart. The stride is 1 unless given.
 
@@ -666,6 +684,8 @@ def rnn(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _A
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
     Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+def rnn_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, g: _Any, g_h: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, out: _Any = None) -> _Any:
+    """The gradient of `rnn`."""
 def roi_align(x: _Any, rois: _Any, batch_indices: _Any, *, output_size: _Sequence[_Int] | _Int = (1, 1), spatial_scale: _Float = 1.0, mode: _py.str = 'avg', sampling_ratio: _Int = 0, aligned: _py.bool = True, out: _Any = None) -> _Any:
     """Pools bilinear samples of x, of shape (batch, channels, height, width), over regions' bins.
 
@@ -677,6 +697,8 @@ def rotary_embedding(x: _Any, cos: _Any, sin: _Any, positions: _Any = None, *, h
 
     x is (batch, heads, length, head size), or (batch, length, heads * head size) with `heads`.
     cos and sin are (batch, length, pairs), or tables whose rows `positions` picks."""
+def rotary_embedding_bp(x: _Any, cos: _Any, sin: _Any, positions: _Any, g: _Any, *, heads: _Int | None = None, rotated: _Int | None = None, interleaved: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `rotary_embedding`."""
 def rshift_bits(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x >> y, in the dtype of x. The sign bit is copied in. A negative y, like one of the dtype's width or more, shifts every bit out."""
 def scaled_elu(x: _Any, *, alpha: _Float = 1.6732632423543772, gamma: _Float = 1.0507009873554805, out: _Any = None) -> _Any:
@@ -767,6 +789,8 @@ def stft(x: _Any, frame_step: _Any, window: _Any = None, frame_length: _Any = No
 
     Frames start every `frame_step` samples, with no padding. A frame is `frame_length` long, or as
     long as the window, or else the whole signal."""
+def stft_bp(x: _Any, frame_step: _Any, window: _Any, frame_length: _Any, g: _Any, *, onesided: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `stft`."""
 def strided_slice(x: _Any, starts: _Any, ends: _Any, steps: _Any = None, axes: _Any = None, *, out: _Any = None) -> _Any:
     """`x[start:end:step]` along each of `axes`, or along the first axes.
 
@@ -842,6 +866,8 @@ def unique_all(x: _Any, *, axis: _Int | None = None, sorted: _py.bool = True, ou
 def update_cache(cache: _Any, update: _Any, starts: _Any = None, *, axis: _Int = -2, circular: _py.bool = False, out: _Any = None) -> _Any:
     """The cache, with `update` written along an axis from each sequence's own start."""
 tensor_scatter = update_cache
+def update_cache_bp(cache: _Any, update: _Any, starts: _Any, g: _Any, *, axis: _Int = -2, circular: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `update_cache`."""
 def wrapping_matmul(x: _Any, y: _Any, *, transpose_x: _py.bool = False, transpose_y: _py.bool = False, out: _Any = None) -> _Any:
     """`matmul` for integers, in their own dtype: a sum that overflows wraps around."""
 def zeros_like(x: _Any, *, out: _Any = None) -> _Any:

@@ -1,24 +1,48 @@
 """Einsum, products with chosen matrices, and determinants."""
 
+import math
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 
+from ..pieces import fitting, pieces
 from ..support import in_float64, portable
+from .einsum import Term, contracted, labelled
 from .linalg import in_one_dtype
 
 
 @portable()
 def einsum(xp: Any, *xs: Array, equation: str) -> Array:
-    equation = equation.replace(" ", "")
-    terms, arrow, output = equation.partition("->")
-    operands = in_one_dtype(*xs)
-    # A label that occurs once is summed term by term, with no product for the BLAS to block.
-    summed_alone = any(terms.count(label) == 1 for label in set(terms) - set(output + ","))
-    if arrow and summed_alone and operands[0].dtype.kind == "f":
-        operands = [in_float64(x) for x in operands]
-    return xp.einsum(equation, *operands, optimize="greedy")
+    return contracted(xp, *labelled(xp, in_one_dtype(*xs), equation))
+
+
+@portable()
+def einsum_bp(xp: Any, *arrays: Array, equation: str) -> list[Array]:
+    *xs, g = in_one_dtype(*arrays)
+    terms, output = labelled(xp, xs, equation)
+    upstream = Term.of(xp, g, output)
+    gradients = []
+    for index, (x, term) in enumerate(zip(xs, terms, strict=True)):
+        d = contracted(xp, [upstream, *terms[:index], *terms[index + 1 :]], term.labels)
+        gradients.append(d.reshape(x.shape) if d.size == x.size else xp.zeros(x.shape, g.dtype))
+        if d.size != x.size:  # it goes on a diagonal, or along an axis that x alone was summed over
+            labelled(xp, [*gradients, *xs[index + 1 :]], equation)[0][index].array[...] = d
+    return gradients
+
+
+def _by_group(xp: Any, groups: Array, matrices: Array) -> Iterator[tuple[int, Array]]:
+    """Each matrix in use, with the flat places in `groups` that chose it, some at a time."""
+    choices = groups.ravel()
+    together = fitting(xp, max(matrices.shape[1:]) // 4)
+    for group in xp.unique(choices).tolist():
+        if not 0 <= group < len(matrices):
+            raise Mismatch("groups", f"groups from 0 to {len(matrices) - 1}", group)
+        (places,) = xp.nonzero(choices == group)
+        yield from ((group, places[some]) for some in pieces(len(places), together))
 
 
 @portable()
@@ -27,18 +51,86 @@ def grouped_matmul(
 ) -> Array:
     x, weights, bias = in_one_dtype(x, weights, bias)
     matrices = weights.swapaxes(1, 2) if transpose_weights else weights
-    choices = groups.ravel()
-    y = xp.empty((len(choices), matrices.shape[2]), x.dtype)
-    # One product for each matrix in use, on all the rows that chose it.
-    for group in sorted(set(choices.tolist())):
-        if not 0 <= group < len(matrices):
-            raise Mismatch("groups", f"groups from 0 to {len(matrices) - 1}", group)
-        (places,) = xp.nonzero(choices == group)
+    y = xp.empty((groups.size, matrices.shape[2]), x.dtype)
+    for group, places in _by_group(xp, groups, matrices):
         products = xp.matmul(x[places // groups.shape[1]], matrices[group])
         y[places] = products if bias is None else products + bias[group]
     return y.reshape(*groups.shape, matrices.shape[2])
 
 
 @portable()
+def grouped_matmul_bp(
+    xp: Any,
+    x: Array,
+    weights: Array,
+    groups: Array,
+    bias: Array | None,
+    g: Array,
+    *,
+    transpose_weights: bool,
+) -> tuple[Array, ...]:
+    x, weights, g = in_one_dtype(x, weights, g)
+    matrices = weights.swapaxes(1, 2) if transpose_weights else weights
+    g = g.reshape(groups.size, g.shape[2])
+    dx, dweights = xp.zeros(x.shape, x.dtype), xp.zeros(weights.shape, x.dtype)
+    dbias = xp.zeros((len(weights), g.shape[1]), np.float64)
+    for group, places in _by_group(xp, groups, matrices):
+        rows, d = _once_each(xp, places // groups.shape[1], g[places])
+        dx[rows] += xp.matmul(d, matrices[group].T)
+        dweights[group] += xp.matmul(d.T, x[rows]) if transpose_weights else xp.matmul(x[rows].T, d)
+        if bias is not None:
+            dbias[group] += d.sum(axis=0, dtype=np.float64)
+    return (dx, dweights) if bias is None else (dx, dweights, dbias)
+
+
+def _once_each(xp: Any, rows: Array, d: Array) -> tuple[Array, Array]:
+    """A row of x may choose one matrix several times. Its gradients are then added up first."""
+    distinct, inverse = xp.unique(rows, return_inverse=True)
+    if len(distinct) == len(rows):
+        return rows, d
+    total = xp.zeros((len(distinct), d.shape[1]), d.dtype)
+    xp.add.at(total, inverse, d)
+    return distinct, total
+
+
+def _stacked(xp: Any, x: Array) -> tuple[Array, list[slice]]:
+    """The matrices along one axis, and slices of a few of them."""
+    count, size = math.prod(x.shape[:-2]), x.shape[-1]
+    return x.reshape(count, size, size), pieces(count, fitting(xp, size * size))
+
+
+@portable()
 def matrix_determinant(xp: Any, x: Array) -> Array:
-    return xp.linalg.det(in_float64(x))
+    matrices, parts = _stacked(xp, x)
+    y = xp.empty(len(matrices), np.float64)
+    for some in parts:
+        y[some] = xp.linalg.det(in_float64(matrices[some]))
+    return y.reshape(x.shape[:-2])
+
+
+@portable()
+def matrix_determinant_bp(xp: Any, x: Array, g: Array) -> Array:
+    matrices, parts = _stacked(xp, x)
+    dx, g = xp.empty(matrices.shape, x.dtype), in_float64(g).reshape(len(matrices), 1, 1)
+    for some in parts if x.size else ():
+        dx[some] = g[some] * _cofactors(xp, in_float64(matrices[some]))
+    return dx.reshape(x.shape)
+
+
+def _cofactors(xp: Any, x: Array) -> Array:
+    determinants = xp.linalg.det(x)[:, None, None]
+    is_regular = xp.isfinite(determinants) & (abs(determinants) >= np.finfo(np.float64).tiny)
+    inverses = xp.linalg.inv(xp.where(is_regular, x, xp.eye(x.shape[1])))
+    cofactors = xp.where(is_regular, determinants, np.nan) * inverses.swapaxes(1, 2)
+    failed = xp.isfinite(x).all(axis=(1, 2)) & ~xp.isfinite(cofactors).all(axis=(1, 2))
+    if failed.any():
+        cofactors[failed] = _cofactors_by_svd(xp, x[failed])
+    return cofactors
+
+
+def _cofactors_by_svd(xp: Any, x: Array) -> Array:
+    """Those of a diagonal matrix are the products of its other entries, which needs no inverse."""
+    u, values, vt = xp.linalg.svd(x)
+    others = xp.where(xp.eye(x.shape[1], dtype=bool), 1, values[:, None]).prod(axis=2)
+    signs = xp.sign(xp.linalg.det(u) * xp.linalg.det(vt))
+    return xp.matmul(u * (signs[:, None] * others)[:, None], vt)

@@ -1,11 +1,15 @@
 """Fourier transforms. Windows depend on host inputs alone, so NumPy makes them."""
 
+import itertools
+import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType
+from opsreg.core.dtypes import Array, DType, compute_dtype, promote
 
+from ..pieces import fitting, pieces
 from ..support import portable, widened
 
 
@@ -18,14 +22,19 @@ def _as_numbers(xp: Any, x: Array) -> Array:
 
 
 def _as_parts(xp: Any, z: Array) -> Array:
-    return xp.stack([z.real, z.imag], axis=-1)
+    """With a last axis of 2 for complex numbers, and of 1 for real ones."""
+    return xp.ascontiguousarray(z)[..., None].view(z.real.dtype)
+
+
+def _signal_axis(x: Array, axis: Array | None) -> int:
+    return int(-2 if axis is None else axis.item()) % x.ndim
 
 
 @portable()
 def dft(
     xp: Any, x: Array, length: Array | None, axis: Array | None, *, inverse: bool, onesided: bool
 ) -> Array:
-    along = (-2 if axis is None else axis.item()) % x.ndim
+    along = _signal_axis(x, axis)
     points = None if length is None else length.item()
     z = _as_numbers(xp, x)
     if not z.shape[along]:  # all of the signal is padding
@@ -34,6 +43,73 @@ def dft(
         return xp.fft.irfft(z, points, along)[..., None]
     transform = xp.fft.rfft if onesided else xp.fft.ifft if inverse else xp.fft.fft
     return _as_parts(xp, transform(z, points, along))
+
+
+def _transformed_back(xp: Any, g: Array, points: int, inverse: bool, onesided: bool) -> Array:
+    """The adjoint of a transform along the last axis. g is the function's to overwrite."""
+    if not onesided:
+        return (xp.fft.fft if inverse else xp.fft.ifft)(g, norm="forward")
+    # These bins stand for their mirror images too.
+    mirrored = np.s_[..., 1 : (points + 1) // 2]
+    if inverse:
+        d = xp.fft.rfft(g, norm="forward")
+        d[mirrored] *= 2
+        return d
+    g[mirrored] /= 2
+    return xp.fft.irfft(g, points, norm="forward")
+
+
+def _own_numbers(xp: Any, g: Array, dtype: DType) -> Array:
+    return _as_numbers(xp, g.astype(compute_dtype(g.dtype, dtype), order="C"))
+
+
+@portable()
+def dft_bp(
+    xp: Any,
+    x: Array,
+    length: Array | None,
+    axis: Array | None,
+    g: Array,
+    *,
+    inverse: bool,
+    onesided: bool,
+) -> Array:
+    along = _signal_axis(x, axis)
+    points = x.shape[along] if length is None else length.item()
+    if inverse:
+        points = g.shape[along]
+    dx = xp.zeros(x.shape, x.dtype)
+    # An axis in front, for a lone signal too, lets a few signals go at a time.
+    upstream, target = (xp.moveaxis(each, along, -2) for each in (g, dx))
+    upstream, target = (each[None] if x.ndim == 2 else each for each in (upstream, target))
+    for some in pieces(len(target), fitting(xp, math.prod(upstream.shape[1:]))):
+        z = _own_numbers(xp, upstream[some], x.dtype)
+        d = _as_parts(xp, _transformed_back(xp, z, points, inverse, onesided))
+        kept = min(d.shape[-2], x.shape[along])
+        target[some, ..., :kept, :] = d[..., :kept, : x.shape[-1]]
+    return dx
+
+
+def _framed(xp: Any, z: Array, length: int, step: int) -> Array:
+    """A view of shape (batch, frames, length)."""
+    shape = (len(z), (z.shape[1] - length) // step + 1, length)
+    strides = (z.strides[0], z.strides[1] * step, z.strides[1])
+    return xp.lib.stride_tricks.as_strided(z, shape, strides)
+
+
+def _signal_and_frame(
+    xp: Any, x: Array, step: Array, window: Array | None, length: Array | None
+) -> tuple[Array, int, int]:
+    """The signal as numbers, the length of a frame, and the step between frames."""
+    z = _as_numbers(xp, x) if x.ndim == 3 else widened(x)
+    size = z.shape[1] if length is None else length.item()
+    return z, size if window is None else len(window), min(step.item(), z.shape[1])
+
+
+def _some_frames(xp: Any, frames: Array) -> Iterator[tuple[slice, slice]]:
+    batch, count, length = frames.shape
+    together = fitting(xp, 4 * length)
+    return itertools.product(pieces(batch, together // count), pieces(count, together))
 
 
 @portable()
@@ -46,15 +122,52 @@ def stft(
     *,
     onesided: bool,
 ) -> Array:
-    z = _as_numbers(xp, x) if x.ndim == 3 else widened(x)
-    length = z.shape[1] if frame_length is None else frame_length.item()
-    if window is not None:
-        length = len(window)
-    starts = xp.arange(0, z.shape[1] - length + 1, min(frame_step.item(), z.shape[1]))
-    frames = z.take(starts[:, None] + xp.arange(length), axis=1)
-    if window is not None:
-        frames = frames * widened(window)
-    return _as_parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(frames))
+    z, length, step = _signal_and_frame(xp, x, frame_step, window, frame_length)
+    frames = _framed(xp, z, length, step)
+    dtype = promote(x.dtype, (x if window is None else window).dtype)
+    y = xp.empty((*frames.shape[:2], length // 2 + 1 if onesided else length, 2), dtype)
+    for some in _some_frames(xp, frames):
+        windowed = frames[some] if window is None else frames[some] * widened(window)
+        y[some] = _as_parts(xp, (xp.fft.rfft if onesided else xp.fft.fft)(windowed))
+    return y
+
+
+def _overlap_add(total: Array, frames: Array, step: int) -> None:
+    """Add to a framed view, in as few parts as do not overlap themselves."""
+    count, length = frames.shape[1:]
+    by_frame = count * step < length
+    parts = (
+        [np.s_[:, i] for i in range(count)]
+        if by_frame
+        else [(..., s) for s in pieces(length, step)]
+    )
+    for part in parts:
+        total[part] += frames[part]
+
+
+@portable()
+def stft_bp(
+    xp: Any,
+    x: Array,
+    frame_step: Array,
+    window: Array | None,
+    frame_length: Array | None,
+    g: Array,
+    *,
+    onesided: bool,
+) -> tuple[Array, ...]:
+    z, length, step = _signal_and_frame(xp, x, frame_step, window, frame_length)
+    dz, dwindow = xp.zeros(z.shape, z.dtype), xp.zeros(length, np.float64)
+    frames, dframes = (_framed(xp, each, length, step) for each in (z, dz))
+    for some in _some_frames(xp, frames):
+        d = _transformed_back(xp, _own_numbers(xp, g[some], x.dtype), length, False, onesided)
+        d = d if z.dtype.kind == "c" else d.real
+        if window is not None:
+            dwindow += (d * frames[some].conj()).real.sum(axis=(0, 1), dtype=np.float64)
+            d = d * widened(window)
+        _overlap_add(dframes[some], d, step)
+    dx = _as_parts(xp, dz).reshape(x.shape)
+    return (dx,) if window is None else (dx, dwindow)
 
 
 def _half_angles(size: Array, periodic: bool) -> Array:

@@ -1,14 +1,30 @@
 """Ops that carry a state from one chunk of a sequence to the next."""
 
-from typing import Any
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, compute_dtype
+from opsreg.core.dtypes import Array, DType, compute_dtype
 
-from ..support import portable
+from ..pieces import fitting, pieces
+from ..support import portable, widened
 from ..transfers import checked_on_host
-from .attention import merge_heads, split_heads
+
+KEPT_STATES = 8
+"""How many scratch arrays' worth of states linear attention's gradient keeps at a time."""
+
+
+def _written(xp: Any, cache: Array, length: int, starts: Array | None, circular: bool) -> Any:
+    """The index of what an update covers, in a cache whose second axis is the sequence."""
+    if starts is None or not length:
+        return np.s_[:, :length]
+    room = cache.shape[1]
+    if not circular:
+        checked_on_host(xp, "starts", starts, room - length)
+    slots = (starts.astype(np.int64)[:, None] % room + xp.arange(length)) % room
+    return xp.arange(len(cache))[:, None], slots
 
 
 @portable()
@@ -16,16 +32,73 @@ def update_cache(
     xp: Any, cache: Array, update: Array, starts: Array | None, *, axis: int, circular: bool
 ) -> Array:
     updated = cache.copy()
-    target, update = updated.swapaxes(1, axis), update.swapaxes(1, axis)
-    room, length = target.shape[1], update.shape[1]
-    if starts is None or not length:
-        target[:, :length] = update
-        return updated
-    if not circular:
-        checked_on_host(xp, "starts", starts, room - length)
-    slots = (starts.astype(np.int64)[:, None] % room + xp.arange(length)) % room
-    target[xp.arange(len(cache))[:, None], slots] = update
+    target = updated.swapaxes(1, axis)
+    target[_written(xp, target, update.shape[axis], starts, circular)] = update.swapaxes(1, axis)
     return updated
+
+
+@portable()
+def update_cache_bp(
+    xp: Any,
+    cache: Array,
+    update: Array,
+    starts: Array | None,
+    g: Array,
+    *,
+    axis: int,
+    circular: bool,
+) -> tuple[Array, Array]:
+    dcache = g.copy()
+    target = dcache.swapaxes(1, axis)
+    index = _written(xp, target, update.shape[axis], starts, circular)
+    dupdate = target[index].swapaxes(1, axis).copy()
+    target[index] = 0
+    return dcache, dupdate
+
+
+def _present(*arrays: Array | None) -> list[Array]:
+    return [x for x in arrays if x is not None]
+
+
+def _rows(x: Array | None, rows: Any) -> Array | None:
+    return None if x is None else x[rows]
+
+
+class _Filters(NamedTuple):
+    """Some channels of a causal convolution."""
+
+    samples: Array
+    """The history, and then x."""
+    weights: Array
+    bias: Array | None
+    dilation: int
+
+    def taps(self, samples: Array) -> list[Array]:
+        """The view of an array like `samples` that each tap multiplies."""
+        starts = range(0, self.weights.shape[2] * self.dilation, self.dilation)
+        return [samples[..., start : start + samples.shape[2] - starts[-1]] for start in starts]
+
+    def sums(self) -> Array:
+        first, *others = self.taps(self.samples)
+        y = self.weights[..., 0] * first
+        for tap, samples in enumerate(others, 1):
+            y += self.weights[..., tap] * samples
+        if self.bias is not None:
+            y += self.bias.astype(y.dtype, copy=False)[:, None]
+        return y
+
+
+def _filters(
+    xp: Any, x: Array, weights: Array, bias: Array | None, past: Array | None, dilation: int
+) -> Iterator[tuple[slice, _Filters]]:
+    """A few channels at a time, so that the passes over them stay in cache."""
+    (batch, channels, length), history = x.shape, (weights.shape[2] - 1) * dilation
+    dtype = compute_dtype(x.dtype, weights.dtype)
+    for some in pieces(channels, fitting(xp, 8 * batch * (history + length))):
+        samples = xp.empty((batch, some.stop - some.start, history + length), dtype)
+        samples[..., :history] = 0 if past is None else past[:, some]
+        samples[..., history:] = x[:, some]
+        yield some, _Filters(samples, weights[some].astype(dtype), _rows(bias, some), dilation)
 
 
 @portable()
@@ -39,20 +112,127 @@ def causal_conv(
     dilation: int,
     activation: str,
 ) -> tuple[Array, Array]:
-    length, taps = x.shape[2], weights.shape[2]
-    history, dtype = (taps - 1) * dilation, compute_dtype(x.dtype, weights.dtype)
-    samples = xp.empty((*x.shape[:2], history + length), dtype)
-    samples[..., :history] = 0 if past_state is None else past_state
-    samples[..., history:] = x
-    weights = weights.astype(dtype, copy=False)
-    y = weights[..., 0] * samples[..., :length]
-    for tap in range(1, taps):
-        y += weights[..., tap] * samples[..., tap * dilation :][..., :length]
-    if bias is not None:
-        y += bias.astype(dtype, copy=False)[:, None]
-    if activation == "silu":
-        y = xp.where(y == -np.inf, 0, y / (1 + xp.exp(-y)))
-    return y, samples[..., length:].copy()
+    y = xp.empty(x.shape, x.dtype)
+    state = xp.empty((*x.shape[:2], (weights.shape[2] - 1) * dilation), x.dtype)
+    for some, filters in _filters(xp, x, weights, bias, past_state, dilation):
+        sums = filters.sums()
+        if activation == "silu":
+            sums = xp.where(sums == -np.inf, 0, sums / (1 + xp.exp(-sums)))
+        y[:, some], state[:, some] = sums, filters.samples[..., x.shape[2] :]
+    return y, state
+
+
+def _silu_slope(xp: Any, x: Array) -> Array:
+    sigmoid = 1 / (1 + xp.exp(-x))
+    return xp.where(xp.isinf(x), sigmoid, sigmoid * (1 + x * (1 - sigmoid)))
+
+
+@portable()
+def causal_conv_bp(
+    xp: Any,
+    x: Array,
+    weights: Array,
+    bias: Array | None,
+    past_state: Array | None,
+    g: Array,
+    g_state: Array,
+    *,
+    dilation: int,
+    activation: str,
+) -> list[Array]:
+    dx, dweights, dbias, dpast = gradients = [
+        None if each is None else xp.empty(each.shape, each.dtype)
+        for each in (x, weights, bias, past_state)
+    ]
+    history = g_state.shape[2]
+    for some, filters in _filters(xp, x, weights, bias, past_state, dilation):
+        d = g[:, some].astype(filters.samples.dtype, copy=False)
+        if activation == "silu":
+            d = d * _silu_slope(xp, filters.sums())
+        dsamples = xp.zeros_like(filters.samples)
+        dsamples[..., x.shape[2] :] = g_state[:, some]
+        taps = zip(filters.taps(filters.samples), filters.taps(dsamples), strict=True)
+        for tap, (samples, target) in enumerate(taps):
+            target += filters.weights[..., tap] * d
+            dweights[some, 0, tap] = _channel_sums(d * samples)
+        dx[:, some] = dsamples[..., history:]
+        if dbias is not None:
+            dbias[some] = _channel_sums(d)
+        if dpast is not None:
+            dpast[:, some] = dsamples[..., :history]
+    return _present(*gradients)
+
+
+def _channel_sums(x: Array) -> Array:
+    return x.sum(axis=2).sum(axis=0, dtype=np.float64)
+
+
+class _Tokens(NamedTuple):
+    """Linear attention's operands, each as (length, batch, k_heads, heads to one, rows, columns).
+
+    q and k have a row for each reader of a state, v has one row, and the decay is a column.
+    """
+
+    q: Array
+    k: Array
+    v: Array
+    decay: Array | None
+    beta: Array | None
+
+    def part(self, index: Any) -> "_Tokens":
+        return _Tokens(*(_rows(each, index) for each in self))
+
+
+class _Heads(NamedTuple):
+    k_heads: int
+    values: int
+    """Heads of v to one of k."""
+    readers: int
+    """Heads of q to one of k."""
+
+    @classmethod
+    def of(cls, q_heads: int, k_heads: int, v_heads: int | None) -> "_Heads":
+        return cls(k_heads, (v_heads or k_heads) // k_heads, q_heads // k_heads)
+
+    def view(self, x: Array, values: int, rows: int) -> Array:
+        heads = (self.k_heads, values, rows)
+        return x.reshape(*x.shape[:2], *heads, x.shape[2] // math.prod(heads)).swapaxes(0, 1)
+
+    def tokens(self, q: Array, k: Array, v: Array, decay: Array, beta: Array) -> _Tokens:
+        if decay is not None:
+            decay = self.view(decay, self.values, 1).swapaxes(4, 5)
+        if beta is not None:
+            beta = (self._replace(k_heads=1) if beta.shape[2] == 1 else self).view(
+                beta, 1 if beta.shape[2] == 1 else self.values, 1
+            )
+        views = self.view(q, 1, self.readers), self.view(k, 1, 1), self.view(v, self.values, 1)
+        return _Tokens(*views, decay, beta)
+
+    def states(self, x: Array) -> Array:
+        """With the heads, which are the last axis but two, split like the tokens'."""
+        return x.reshape(*x.shape[:-3], self.k_heads, self.values, *x.shape[-2:])
+
+
+def _in_dtype(dtype: DType, *arrays: Array | None) -> list[Array]:
+    return [None if x is None else x.astype(dtype, copy=False) for x in arrays]
+
+
+def _advanced(xp: Any, state: Array, token: _Tokens) -> Array:
+    value = token.v
+    if token.decay is not None:
+        state = state * xp.exp(token.decay)
+    if token.beta is not None:
+        value = token.beta * (value - xp.matmul(token.k, state))
+    following = token.k.swapaxes(-1, -2) * value
+    following += state
+    return following
+
+
+def _first_state(xp: Any, tokens: _Tokens, past_state: Array | None) -> Array:
+    state = xp.zeros((*tokens.v.shape[1:4], tokens.k.shape[5], tokens.v.shape[5]), tokens.v.dtype)
+    if past_state is not None:
+        state[...] = past_state.reshape(state.shape)
+    return state
 
 
 @portable()
@@ -65,42 +245,115 @@ def linear_attention(
     decay: Array | None,
     beta: Array | None,
     *,
-    q_heads: int,
-    k_heads: int,
-    v_heads: int | None,
     scale: float | None,
     trajectory: bool,
+    **counts: Any,
 ) -> tuple[Array, ...]:
-    dtype = compute_dtype(*(x.dtype for x in (q, k, v, past_state) if x is not None))
-    heads = v_heads or k_heads
-    q, k, v = (
-        split_heads(x.astype(dtype, copy=False), count)
-        for x, count in ((q, q_heads), (k, k_heads), (v, heads))
+    dtype = compute_dtype(*(x.dtype for x in _present(q, k, v, past_state)))
+    heads = _Heads.of(**counts)
+    tokens = heads.tokens(*_in_dtype(dtype, q, k, v, decay, beta))
+    (batch, length), rows, columns = q.shape[:2], tokens.k.shape[5], tokens.v.shape[5]
+    shape, kept = (
+        (heads.k_heads * heads.values, rows, columns),
+        (q if past_state is None else past_state).dtype,
     )
-    if heads != k_heads:
-        q, k = (xp.repeat(x, heads // k_heads, axis=1) for x in (q, k))
-    (batch, readers, length, rows), columns = q.shape, v.shape[3]
-    q = q.reshape(batch, heads, readers // heads, length, rows)
-    state = xp.zeros((batch, heads, rows, columns), dtype)
-    if past_state is not None:
-        state[...] = past_state
-    if decay is not None:
-        decay = xp.exp(split_heads(decay.astype(dtype, copy=False), heads))
-    if beta is not None:
-        beta = beta.astype(dtype, copy=False).swapaxes(1, 2)
-    y = xp.empty((*q.shape[:4], columns), dtype)
-    states = xp.empty((batch, length * trajectory, *state.shape[1:]), dtype)
-    for t in range(length):
-        key, value = k[:, :, t, None], v[:, :, t, None]
-        if decay is not None:
-            state *= decay[:, :, t, :, None]
-        if beta is not None:
-            value = beta[:, :, t, None, None] * (value - xp.matmul(key, state))
-        state += key.swapaxes(2, 3) * value
-        y[:, :, :, t] = xp.matmul(q[:, :, :, t], state)
-        if trajectory:
-            states[:, t] = state
+    y = xp.empty((batch, length, math.prod(heads) * columns), dtype)
+    last, states = (
+        xp.empty((batch, *shape), kept),
+        xp.empty((batch, length * trajectory, *shape), kept),
+    )
+    read = heads.view(y, heads.values, heads.readers)
+    for some in pieces(batch, fitting(xp, 4 * math.prod(shape))):
+        own = tokens.part(np.s_[:, some])
+        state = _first_state(xp, own, _rows(past_state, some))
+        for t in range(length):
+            state = _advanced(xp, state, own.part(t))
+            read[t, some] = xp.matmul(own.q[t], state)
+            if trajectory:
+                heads.states(states)[some, t] = state
+        heads.states(last)[some] = state
     y *= rows**-0.5 if scale is None else scale
-    return (merge_heads(y.reshape(batch, readers, length, columns)), state, states)[
-        : 2 + trajectory
-    ]
+    return (y, last, states)[: 2 + trajectory]
+
+
+def _in_reverse(
+    xp: Any, tokens: _Tokens, state: Array, start: int, stop: int
+) -> Iterator[tuple[int, Array]]:
+    """Each step from the last, with the state before it.
+
+    If the states are too many to keep, the later half goes first, from a state computed for it.
+    """
+    if stop - start > max(2, KEPT_STATES * fitting(xp, 1) // max(1, state.size)):
+        middle, later = (start + stop) // 2, state
+        for t in range(start, middle):
+            later = _advanced(xp, later, tokens.part(t))
+        yield from _in_reverse(xp, tokens, later, middle, stop)
+        yield from _in_reverse(xp, tokens, state, start, middle)
+        return
+    states = [state]
+    for t in range(start, stop - 1):
+        states.append(_advanced(xp, states[-1], tokens.part(t)))
+    for t in reversed(range(start, stop)):
+        yield t, states.pop()
+
+
+def _add_to(total: Array, x: Array) -> None:
+    """Add x, summed over the axes along which `total` broadcasts."""
+    axes = tuple(axis for axis, size in enumerate(total.shape) if size != x.shape[axis])
+    total += x.sum(axis=axes, keepdims=True) if axes else x
+
+
+def _step_back(xp: Any, state: Array, token: _Tokens, g: Array, dstate: Array, d: _Tokens) -> None:
+    """Add to the token's gradients `d`, and take `dstate` from after the token to before it."""
+    factor = None if token.decay is None else xp.exp(token.decay)
+    state = state if factor is None else state * factor
+    key = token.k.swapaxes(-1, -2)
+    error = token.v if token.beta is None else token.v - xp.matmul(token.k, state)
+    update = error if token.beta is None else token.beta * error
+    _add_to(d.q, xp.matmul(g, (state + key * update).swapaxes(-1, -2)))
+    dstate += xp.matmul(token.q.swapaxes(-1, -2), g)
+    _add_to(d.k, xp.matmul(update, dstate.swapaxes(-1, -2)))
+    dvalue = xp.matmul(token.k, dstate)
+    if token.beta is not None:
+        _add_to(d.beta, dvalue * error)
+        dvalue *= token.beta
+        _add_to(d.k, -xp.matmul(dvalue, state.swapaxes(-1, -2)))
+        dstate -= key * dvalue
+    _add_to(d.v, dvalue)
+    if factor is not None:
+        _add_to(d.decay, dstate * state)
+        dstate *= factor
+
+
+@portable()
+def linear_attention_bp(
+    xp: Any,
+    q: Array,
+    k: Array,
+    v: Array,
+    past_state: Array | None,
+    decay: Array | None,
+    beta: Array | None,
+    g: Array,
+    g_state: Array,
+    g_states: Array | None,
+    *,
+    scale: float | None,
+    trajectory: bool,
+    **counts: Any,
+) -> list[Array]:
+    dtype = compute_dtype(*(x.dtype for x in _present(q, k, v, past_state)))
+    heads, operands = _Heads.of(**counts), _in_dtype(dtype, q, k, v, decay, beta)
+    gradients = [None if x is None else xp.zeros(x.shape, dtype) for x in operands]
+    tokens, d = heads.tokens(*operands), heads.tokens(*gradients)
+    scale = tokens.k.shape[5] ** -0.5 if scale is None else scale
+    g = heads.view(g.astype(dtype, copy=False), heads.values, heads.readers)
+    dpast = g_state.astype(dtype, order="C")
+    for some in pieces(len(q), fitting(xp, 4 * math.prod(dpast.shape[1:]))):
+        own, dstate = tokens.part(np.s_[:, some]), heads.states(dpast)[some]
+        first = _first_state(xp, own, _rows(past_state, some))
+        for t, state in _in_reverse(xp, own, first, 0, len(g)):
+            if g_states is not None:
+                dstate += heads.states(widened(g_states[some, t]))
+            _step_back(xp, state, own.part(t), g[t, some] * scale, dstate, d.part((t, some)))
+    return _present(*gradients[:3], None if past_state is None else dpast, *gradients[3:])

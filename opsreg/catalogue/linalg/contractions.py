@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 
 import numpy as np
 
@@ -40,6 +41,22 @@ def _terms(equation: str) -> tuple[list[list[str]], list[str]]:
     # In ASCII, the ellipsis comes before every letter.
     implicit = sorted(label for label, count in counts.items() if count == 1 or label == _ELLIPSIS)
     return operands, _LABEL.findall(right) if arrow else implicit
+
+
+@lru_cache(maxsize=256)
+def axis_labels(
+    equation: str, ranks: tuple[int, ...]
+) -> tuple[tuple[tuple[int, ...], ...], tuple[int, ...]]:
+    """A number for each axis of each operand and of the output. An ellipsis counts up to -1."""
+    operands, output = _terms(equation)
+    spares = [
+        rank - len(term) + (_ELLIPSIS in term) for term, rank in zip(operands, ranks, strict=True)
+    ]
+
+    def numbered(term: list[str], spare: int) -> tuple[int, ...]:
+        return tuple(n for x in term for n in (range(-spare, 0) if x == _ELLIPSIS else [ord(x)]))
+
+    return tuple(map(numbered, operands, spares)), numbered(output, max(spares))
 
 
 def equation_valid(xs: tuple[TensorSpec, ...], equation: str) -> None:
@@ -98,6 +115,7 @@ family.declare(
     attributes=[Attribute("equation", "str")],
     constraints=[equation_valid, sizes_agree],
     infer=_contracted,
+    gradient=True,
     samples=[
         Sample((2, 3, 4), (4, 5), equation="...ij, jk -> ...ik"),
         Sample((3, 3, 2), equation="iij"),
@@ -149,6 +167,7 @@ family.declare(
     attributes=[Attribute("transpose_weights", "bool", False, "Swap the last two axes.")],
     constraints=[rank_is("x", 2), rank_is("weights", 3), rank_is("groups", 2), sizes_match],
     infer=_grouped,
+    gradient=True,
     samples=[
         Sample((3, 4), (4, 4, 5), _GROUPS, (4, 5)),
         Sample((3, 4), (3, 2, 4), _GROUPS, None, transpose_weights=True),
@@ -172,6 +191,7 @@ family.declare(
     inputs=["x"],
     constraints=[rank_at_least("x", 2), matrices_square],
     infer=lambda x: TensorSpec(x.shape[:-2], x.dtype),
+    gradient=True,
     samples=[
         Sample((3, 3)),
         Sample((2, 3, 2, 2)),

@@ -100,6 +100,7 @@ family.declare(
         has_points,
     ],
     infer=_transformed,
+    gradient=True,
     samples=[
         Sample((2, 6, 2), None, None),
         Sample((5, 2, 1), np.array(8), np.array(0), inverse=True),
@@ -175,6 +176,7 @@ family.declare(
         frame_fits,
     ],
     infer=_spectrogram,
+    gradient=True,
     samples=[
         Sample((2, 12, 1), _STEP, (5,), None),
         Sample((1, 9, 2), _STEP, None, np.array(4), onesided=False),

@@ -152,6 +152,8 @@ family.declare(
         not_below("right_window", 0),
     ],
     infer=_attended,
+    gradient=True,
+    differentiable=["y", "present_key", "present_value", "scores"],
     samples=[
         _sample(*_QKV),
         _sample((2, 3, 8), (2, 4, 4), (2, 4, 3), q_heads=2, kv_heads=1, scale=0.3, present=True),
@@ -212,6 +214,7 @@ family.declare(
         Attribute("interleaved", "bool", False, "Pair neighbours, not the two halves."),
     ],
     constraints=[rotates_pairs, angles_fit],
+    gradient=True,
     samples=[
         Sample((2, 2, 3, 4), (5, 2), (5, 2), _POSITIONS),
         Sample((2, 3, 12), (2, 3, 2), (2, 3, 2), None, heads=2, rotated=4, interleaved=True),

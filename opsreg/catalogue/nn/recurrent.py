@@ -157,6 +157,8 @@ def _declare_layer(
             *constraints,
         ],
         infer=_results(len(states)),
+        gradient=True,
+        differentiable=["y", *states],
         samples=[*_samples(gates, len(activations), len(inputs)), *samples],
     )
 

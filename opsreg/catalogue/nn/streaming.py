@@ -52,6 +52,7 @@ family.declare(
         Attribute("circular", "bool", False, "Wrap around at the end of the cache."),
     ],
     constraints=[axis_follows_batch, update_fits],
+    gradient=True,
     samples=[
         Sample((2, 2, 4, 3), (2, 2, 2, 3), None),
         Sample((2, 5, 3), (2, 2, 3), np.array([3, 1])),
@@ -101,6 +102,8 @@ family.declare(
     ],
     constraints=[rank_is("x", 3), not_below("dilation", 1), filters_fit],
     infer=_convolved,
+    gradient=True,
+    differentiable=["y", "present_state"],
     samples=[
         Sample((2, 3, 5), (3, 1, 3), None, None),
         Sample((2, 3, 2), (3, 1, 3), (3,), (2, 3, 4), dilation=2, activation="silu"),
@@ -193,6 +196,8 @@ family.declare(
     ],
     constraints=[rank_is("q", 3), heads_group, state_and_gates_fit],
     infer=_recurred,
+    gradient=True,
+    differentiable=["y", "present_state", "states"],
     samples=[
         _sample(*_QKV),
         _sample(*_QKV, (2, 4, 2, 3), _DECAY, (2, 3, 1), v_heads=4, trajectory=True),

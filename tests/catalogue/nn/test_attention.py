@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from opsreg.kernels.portable.nn import attention as kernels
+from opsreg.kernels.portable import pieces
+from opsreg.kernels.portable.nn import attention_blocks
 
 from opsreg import OpError, execute
 from tests.draws import Draw
@@ -50,8 +51,8 @@ def test_attention_matches_onnxruntime(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_windows_and_padding_follow_the_definition(seed, monkeypatch):
-    monkeypatch.setitem(kernels.SCORES_AT_ONCE, "numpy", 1)
-    monkeypatch.setattr(kernels, "FEWEST_QUERIES", 2)
+    monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", 1)
+    monkeypatch.setattr(attention_blocks, "FEWEST_QUERIES", 2)
     draw = Draw(seed)
     q, k, v = draw.normal(2, 4, 5, 3), draw.normal(2, 2, 6, 3), draw.normal(2, 2, 6, 2)
     lengths, mask = draw.integers(0, 6, 2), draw.normal(5, 6) > -1
