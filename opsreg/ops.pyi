@@ -278,6 +278,8 @@ def fmod_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `fmod`."""
 def fold(x: _Any, image_shape: _Any, block_shape: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
     """Adds the columns of x into an image, each as one sliding block. ONNX calls it Col2Im."""
+def fold_bp(x: _Any, image_shape: _Any, block_shape: _Any, g: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """The gradient of `fold`."""
 def gather(x: _Any, indices: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
     """The slices of x at `indices` along an axis, as `numpy.take` gives them.
 
@@ -428,7 +430,9 @@ def logcumsumexp(x: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
 def lp_normalize(x: _Any, *, axis: _Int = -1, p: _Float = 2.0, out: _Any = None) -> _Any:
     """x divided by its p-norm along an axis, or 0 where that norm is 0."""
 def lp_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
-    """The p-norm of each window. The stride is 1 unless given."""
+    """The p-norm of each window. The stride is 1 unless given. The gradient at 0 is 0."""
+def lp_pool_bp(x: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
+    """The gradient of `lp_pool`."""
 def lrelu(x: _Any, *, alpha: _Float = 0.01, out: _Any = None) -> _Any:
     """Leaky ReLU: alpha * x below 0, else x. The slope at 0 is 1."""
 leakyrelu = lrelu
@@ -479,7 +483,9 @@ def max_roi_pool(x: _Any, rois: _Any, *, output_size: _Sequence[_Int] | _Int = (
 def max_unpool(x: _Any, indices: _Any, shape: _Any = None, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
     """Zeros, with each element of x put back at its index from `max_pool_indices`.
 
-    Where an index is repeated, the last element stays."""
+    Where an index is repeated, the last element stays, and it alone has a gradient."""
+def max_unpool_bp(x: _Any, indices: _Any, shape: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """The gradient of `max_unpool`."""
 def maximum(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """The larger of x and y, or NaN if either is. At a tie the gradient goes to x."""
 def maximum_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:

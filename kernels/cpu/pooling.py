@@ -56,7 +56,7 @@ def _bind(call: Call, device: Device) -> Runner | None:
     unfold = Unfolding(planes, windows, fill=-math.inf if is_maximum else 0)
     extra = []
     if not is_maximum:
-        extra = [divisors(np, windows, call.attributes["count_include_pad"]).astype(FLOAT32)]
+        extra = [divisors(np, windows, call.attributes["count_include_pad"], FLOAT32)]
     work = planes * count * taps
     address = kernel_address(_emit, is_maximum)
     job = Job(address, planes, chunk_units(planes, work), [unfold.plane_bytes, count, taps], work)

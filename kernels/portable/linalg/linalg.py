@@ -1,10 +1,12 @@
 """The matrix product, on the BLAS or cuBLAS."""
 
+from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from opsreg.core.dtypes import Array, compute_dtype
 
-from ..support import portable, sum_to_shape, widened
+from ..support import portable, widened
 
 
 def _transposed(x: Array, flag: bool = True) -> Array:
@@ -24,7 +26,9 @@ def _product(xp: Any, x: Array, y: Array, alpha: float) -> Array:
         z = xp.matmul(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
     else:
         z = xp.matmul(x, y)
-    return z if alpha == 1 else z * alpha
+    if alpha != 1:
+        z *= alpha
+    return z
 
 
 @portable()
@@ -50,6 +54,25 @@ def wrapping_matmul(xp: Any, x: Array, y: Array, *, transpose_x: bool, transpose
     return _product(xp, _transposed(x, transpose_x), _transposed(y, transpose_y), 1)
 
 
+def _summed_product(xp: Any, a: Array, b: Array, batch: Sequence[int], alpha: float) -> Array:
+    """The products of two stacks, summed over the axes that a stack of shape `batch` lacks.
+
+    Those axes join the inner one, so that there is no matrix for each item of the sum.
+    """
+    rank = max(a.ndim, b.ndim) - 2
+    a, b = (each.reshape((1,) * (rank + 2 - each.ndim) + each.shape) for each in (a, b))
+    sizes = (1,) * (rank - len(batch)) + tuple(batch)
+    summed = [axis for axis in range(rank) if sizes[axis] == 1]
+    kept = [axis for axis in range(rank) if sizes[axis] != 1]
+
+    def stacked(x: Array) -> Array:
+        depth = prod(x.shape[axis] for axis in (*summed, rank))
+        shape = (*(x.shape[axis] for axis in kept), depth, x.shape[-1])
+        return x.transpose(*kept, *summed, rank, rank + 1).reshape(shape)
+
+    return _product(xp, _transposed(stacked(_transposed(a))), stacked(b), alpha)
+
+
 @portable()
 def matmul_bp(
     xp: Any,
@@ -69,12 +92,11 @@ def matmul_bp(
     g = _transposed(g, transpose_z and x.ndim > 1 and y.ndim > 1)
     g = g if y.ndim > 1 else g[..., None]
     g = g if x.ndim > 1 else g[..., None, :]
-    da = sum_to_shape(_product(xp, g, _transposed(b), alpha), a.shape)
-    if b.ndim == 2 and a.size and g.size:
-        # Stacking the rows sums over the batch inside one product, with no matrix for each item.
-        a, g = a.reshape(-1, a.shape[-1]), g.reshape(-1, g.shape[-1])
-    db = sum_to_shape(_product(xp, _transposed(a), g, alpha), b.shape)
-    return (
-        _transposed(da, transpose_x).reshape(x.shape),
-        _transposed(db, transpose_y).reshape(y.shape),
-    )
+
+    def gradient(of: Array, left: Array, right: Array, is_transposed: bool) -> Array:
+        """Swapping the factors makes a transposed gradient in C order, with no copy."""
+        if is_transposed:
+            left, right = _transposed(right), _transposed(left)
+        return _summed_product(xp, left, right, of.shape[:-2], alpha).reshape(of.shape)
+
+    return gradient(x, g, _transposed(b), transpose_x), gradient(y, _transposed(a), g, transpose_y)

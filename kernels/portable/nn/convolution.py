@@ -4,7 +4,7 @@ With x for the image and y for the windows' results, three products serve both d
 their gradients: `correlate` makes y, `_spread` makes x and `_weight_gradient` makes the weights.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any
 
@@ -15,11 +15,8 @@ from opsreg.core.dtypes import FLOAT64, Array
 
 from ..linalg.linalg import in_one_dtype
 from ..support import portable, widened
-from .windows import add_taps, blank_image, counts_of, fold, kernel_of, unfold
+from .windows import Piece, add_taps, blank_image, counts_of, fold, kernel_of, pieces, unfold
 
-# How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
-_CPU_PIECE = 1 << 21
-_GPU_PIECE = 1 << 27
 _LONGEST_SUM = 512
 
 
@@ -32,18 +29,11 @@ def _product(xp: Any, a: Array, b: Array) -> Array:
     return sum(a[..., block] @ b[..., block, :] for block in blocks)
 
 
-def _pieces(xp: Any, taps: Array) -> Iterator[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-    """Indices into the taps and into y, which cut both along the batch and the first axis."""
-    if not taps.size:
-        return
-    every, rank = slice(None), (taps.ndim - 2) // 2
-    batch, height = taps.shape[0], taps.shape[2 + rank]
-    rows = max(1, (_CPU_PIECE if xp is np else _GPU_PIECE) * batch * height // taps.size)
-    images = max(1, rows // height)
-    for image in range(0, batch, images):
-        for row in range(0, height, rows):
-            some, band = slice(image, image + images), slice(row, row + rows)
-            yield (some, every, *[every] * rank, band), (some, every, band)
+def _pieces(
+    xp: Any, batch: int, shape: Sequence[int], windows: Windows, group: int
+) -> Iterator[Piece]:
+    """For weights of this shape. A window takes its taps in every channel, or its results."""
+    return pieces(xp, (batch,), windows, max(prod(shape[1:]) * group, shape[0]))
 
 
 def _matrices(array: Array, group: int, rank: int) -> Array:
@@ -58,23 +48,24 @@ def _filters(weights: Array, group: int) -> Array:
 
 def correlate(xp: Any, x: Array, weights: Array, windows: Windows, group: int) -> Array:
     """`conv` without a bias, on arrays of one dtype. The windows of a 1x1 kernel are x itself."""
-    taps, filters = unfold(xp, x, windows), _filters(weights, group)
-    shape = (len(x), len(weights), *counts_of(windows))
-    y = (xp.empty if taps.size else xp.zeros)(shape, x.dtype)
-    for in_taps, in_y in _pieces(xp, taps):
-        part = _product(xp, filters, _matrices(taps[in_taps], group, len(windows)))
+    filters, shape = _filters(weights, group), (len(x), len(weights), *counts_of(windows))
+    y = xp.empty(shape, x.dtype)
+    for piece in _pieces(xp, len(x), weights.shape, windows, group):
+        taps = unfold(xp, x[piece.image], piece.windows)
+        part = _product(xp, filters, _matrices(taps, group, len(windows)))
         if part.size == y.size:
             return part.reshape(shape)
-        y[in_y] = part.reshape(y[in_y].shape)
+        y[piece.results] = part.reshape(y[piece.results].shape)
     return y
 
 
 def _spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> Array:
-    x, taps = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
+    x = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
     filters = _filters(weights, group).swapaxes(1, 2)
-    for in_taps, in_y in _pieces(xp, taps):
-        terms = _product(xp, filters, _matrices(y[in_y], group, len(windows)))
-        add_taps(taps[in_taps], terms.reshape(taps[in_taps].shape))
+    for piece in _pieces(xp, len(y), weights.shape, windows, group):
+        terms = _product(xp, filters, _matrices(y[piece.results], group, len(windows)))
+        shape = (len(terms), x.shape[1], *kernel_of(windows), *counts_of(piece.windows))
+        add_taps(x[piece.image], terms.reshape(shape), piece.windows)
     return x
 
 
@@ -83,11 +74,10 @@ def _weight_gradient(xp: Any, x: Array, y: Array, windows: Windows, group: int) 
         moved = xp.moveaxis(array, 0, -len(windows) - 1)
         return _matrices(moved[None], group, len(windows) + 1)[0]
 
-    taps = unfold(xp, x, windows)
     total = xp.zeros((y.shape[1], x.shape[1] // group, *kernel_of(windows)), FLOAT64)
-    for in_taps, in_y in _pieces(xp, taps):
-        columns = batch_with_windows(taps[in_taps]).swapaxes(1, 2)
-        total += _product(xp, batch_with_windows(y[in_y]), columns).reshape(total.shape)
+    for piece in _pieces(xp, len(x), total.shape, windows, group):
+        columns = batch_with_windows(unfold(xp, x[piece.image], piece.windows)).swapaxes(1, 2)
+        total += _product(xp, batch_with_windows(y[piece.results]), columns).reshape(total.shape)
     return total
 
 
@@ -149,3 +139,11 @@ def fold_columns(
     windows = Sliding(**sliding).over(image_shape.tolist(), block)
     terms = widened(x).reshape(len(x), x.shape[1] // prod(block), *block, *counts_of(windows))
     return fold(xp, terms, windows)
+
+
+@portable()
+def fold_bp(
+    xp: Any, x: Array, image_shape: Array, block_shape: Array, g: Array, **sliding: Any
+) -> Array:
+    windows = Sliding(**sliding).over(image_shape.tolist(), block_shape.tolist())
+    return unfold(xp, g, windows).copy().reshape(x.shape)

@@ -1,17 +1,32 @@
 """Pooling. A maximum or a sum over a box is taken one axis at a time."""
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any
 
 import attrs
 
 from opsreg.catalogue.nn.windows import Sliding, WindowAxis, Windows
-from opsreg.core.dtypes import FLOAT64, INT64, Array
+from opsreg.core.dtypes import INT64, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 
-from ..support import portable, widened
+from ..support import in_float64, portable, widened
 from .moments import mean, p_norm
-from .windows import counts_of, fold, kernel_of, lowest, slide, unfold
+from .windows import (
+    Piece,
+    add_taps,
+    blank_image,
+    counts_of,
+    fold,
+    kernel_of,
+    lowest,
+    pieces,
+    slide,
+    unfold,
+)
+
+_TEMPORARIES = 4
+"""About how many arrays of a piece's taps are alive at once."""
 
 
 def _windows(x: Array, attributes: dict[str, Any]) -> Windows:
@@ -19,9 +34,19 @@ def _windows(x: Array, attributes: dict[str, Any]) -> Windows:
 
 
 def _pooled(xp: Any, x: Array, windows: Windows, *, maximum: bool = False) -> Array:
-    for position, axis in enumerate(windows, 2):
+    def growth(numbered: tuple[int, WindowAxis]) -> float:
+        return numbered[1].count / max(1, numbered[1].size)
+
+    # The axes that shrink go first, so that no array on the way is larger than both x and y.
+    for position, axis in sorted(enumerate(windows, 2), key=growth):
         x = slide(xp, x, position, axis, maximum=maximum)
     return x
+
+
+def _pieces(xp: Any, x: Array, windows: Windows) -> Iterator[Piece]:
+    """A pool ignores padding, so a window far larger than the image need not be unfolded whole."""
+    for piece in pieces(xp, x.shape[:2], windows, _TEMPORARIES * prod(kernel_of(windows))):
+        yield piece._replace(windows=tuple(axis.trimmed() for axis in piece.windows))
 
 
 def _flat_taps(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
@@ -30,12 +55,18 @@ def _flat_taps(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
     return taps.reshape(*x.shape[:2], prod(kernel_of(windows)), *counts_of(windows))
 
 
+def _add_flat_taps(image: Array, terms: Array, windows: Windows) -> None:
+    shape = (*image.shape[:2], *kernel_of(windows), *counts_of(windows))
+    add_taps(image, terms.reshape(shape), windows)
+
+
 def _winning_taps(xp: Any, x: Array, windows: Windows) -> Array:
     """(batch, channels, 1, *counts): the first tap inside the image that holds the maximum."""
-    taps = _flat_taps(xp, x, windows)
-    largest = _pooled(xp, x, windows, maximum=True)[:, :, None]
+    x = widened(x)
+    taps = _flat_taps(xp, x, windows, lowest(xp, x.dtype))
     inside = _flat_taps(xp, xp.ones((1, 1, *x.shape[2:]), bool), windows)
-    return (((taps == largest) | (taps != taps)) & inside).argmax(axis=2, keepdims=True)
+    wins = (taps == taps.max(axis=2, keepdims=True)) | (taps != taps)
+    return (wins & inside).argmax(axis=2, keepdims=True)
 
 
 @portable()
@@ -46,35 +77,47 @@ def max_pool(xp: Any, x: Array, **attributes: Any) -> Array:
 @portable()
 def max_pool_bp(xp: Any, x: Array, g: Array, **attributes: Any) -> Array:
     windows = _windows(x, attributes)
-    kernel = kernel_of(windows)
-    numbers = xp.arange(prod(kernel)).reshape(-1, *[1] * len(windows))
-    terms = xp.where(numbers == _winning_taps(xp, widened(x), windows), widened(g)[:, :, None], 0)
-    return fold(xp, terms.reshape(*x.shape[:2], *kernel, *counts_of(windows)), windows)
+    dx = blank_image(xp, x.shape[:2], windows, compute_dtype(g.dtype))
+    for some, image, results in _pieces(xp, x, windows):
+        numbers = xp.arange(prod(kernel_of(some))).reshape(-1, *[1] * len(some))
+        wins = numbers == _winning_taps(xp, x[image], some)
+        _add_flat_taps(dx[image], xp.where(wins, widened(g[results])[:, :, None], 0), some)
+    return dx
 
 
 @portable()
 def max_pool_indices(xp: Any, x: Array, *, column_major: bool, **attributes: Any) -> Array:
-    windows, image = _windows(x, attributes), x.shape[2:]
-    places = xp.arange(prod(image), dtype=INT64)
-    places = places.reshape(image[::-1]).T if column_major else places.reshape(image)
-    winners = _winning_taps(xp, widened(x), windows)
-    taps = _flat_taps(xp, places[None, None], windows, -1)
-    found = xp.take_along_axis(taps, winners, 2)[:, :, 0]
-    planes = xp.arange(prod(x.shape[:2]), dtype=INT64).reshape(x.shape[:2] + (1,) * len(image))
-    return xp.where(found < 0, -1, found + planes * prod(image))
+    windows, sizes = _windows(x, attributes), x.shape[2:]
+    steps = [prod(sizes[:i] if column_major else sizes[i + 1 :]) for i in range(len(sizes))]
+    indices = xp.empty((*x.shape[:2], *counts_of(windows)), INT64)
+    for some, image, results in _pieces(xp, x, windows):
+        taps = _winning_taps(xp, x[image], some)[:, :, 0]
+        batch, channel, *numbers = xp.ix_(*map(xp.arange, taps.shape))
+        planes = (batch + image[0].start) * x.shape[1] + channel + image[1].start
+        found, inside = planes * prod(sizes), True
+        for i, (axis, part) in reversed(list(enumerate(zip(some, image[3:], strict=True)))):
+            place = numbers[i] * axis.stride + taps % axis.kernel * axis.dilation - axis.before
+            found = found + (place + part.start) * steps[i]
+            inside = inside & (place >= 0) & (place < axis.size)
+            taps = taps // axis.kernel
+        indices[results] = xp.where(inside, found, -1)
+    return indices
 
 
-def _counted(xp: Any, axis: WindowAxis, count_include_pad: bool) -> Array:
+def _counted(xp: Any, axis: WindowAxis, count_include_pad: bool, dtype: DType) -> Array:
     """How many taps of each window along an axis count towards its mean."""
-    if count_include_pad:
-        axis = attrs.evolve(axis, size=axis.before + axis.size + axis.after, before=0, after=0)
-    return slide(xp, xp.ones(axis.size, FLOAT64), 0, axis)
+    if not count_include_pad:
+        return slide(xp, xp.ones(axis.size, dtype), 0, axis).astype(dtype, copy=False)
+    padded = attrs.evolve(axis, size=axis.before + axis.size + axis.after, before=0, after=0)
+    counts = xp.full(axis.count, axis.kernel, dtype)
+    counts[-1:] = padded.window(axis.count - 1)[0].stop  # only the last one can overhang
+    return counts
 
 
-def divisors(xp: Any, windows: Windows, count_include_pad: bool) -> Array:
-    counts = xp.ones((), FLOAT64)
+def divisors(xp: Any, windows: Windows, count_include_pad: bool, dtype: DType) -> Array:
+    counts = xp.ones((), dtype)
     for axis in windows:
-        counts = counts[..., None] * _counted(xp, axis, count_include_pad)
+        counts = counts[..., None] * _counted(xp, axis, count_include_pad, dtype)
     return counts
 
 
@@ -82,7 +125,7 @@ def divisors(xp: Any, windows: Windows, count_include_pad: bool) -> Array:
 def average_pool(xp: Any, x: Array, *, count_include_pad: bool, **attributes: Any) -> Array:
     windows = _windows(x, attributes)
     sums = _pooled(xp, widened(x), windows)
-    sums /= divisors(xp, windows, count_include_pad).astype(sums.dtype)
+    sums /= divisors(xp, windows, count_include_pad, compute_dtype(x.dtype))
     return sums
 
 
@@ -91,7 +134,7 @@ def average_pool_bp(
     xp: Any, x: Array, g: Array, *, count_include_pad: bool, **attributes: Any
 ) -> Array:
     windows, g = _windows(x, attributes), widened(g)
-    shares = g / divisors(xp, windows, count_include_pad).astype(g.dtype)
+    shares = g / divisors(xp, windows, count_include_pad, g.dtype)
     shares = shares.reshape(g.shape[:2] + (1,) * len(windows) + g.shape[2:])
     terms = xp.broadcast_to(shares, g.shape[:2] + kernel_of(windows) + g.shape[2:])
     return fold(xp, terms, windows)
@@ -99,7 +142,23 @@ def average_pool_bp(
 
 @portable()
 def lp_pool(xp: Any, x: Array, *, p: float, **attributes: Any) -> Array:
-    return p_norm(xp, _flat_taps(xp, x, _windows(x, attributes)), (2,), p)[:, :, 0]
+    windows = _windows(x, attributes)
+    y = xp.empty((*x.shape[:2], *counts_of(windows)), x.dtype)
+    for some, image, results in _pieces(xp, x, windows):
+        y[results] = p_norm(xp, _flat_taps(xp, x[image], some), (2,), p)[:, :, 0]
+    return y
+
+
+@portable()
+def lp_pool_bp(xp: Any, x: Array, g: Array, *, p: float, **attributes: Any) -> Array:
+    windows = _windows(x, attributes)
+    dx = blank_image(xp, x.shape[:2], windows, compute_dtype(x.dtype, g.dtype))
+    for some, image, results in _pieces(xp, x, windows):
+        taps, upstream = in_float64(_flat_taps(xp, x[image], some)), g[results][:, :, None]
+        slopes = xp.copysign((abs(taps) / p_norm(xp, taps, (2,), p)) ** (p - 1), taps)
+        terms = xp.where((taps == 0) | (upstream == 0), 0, slopes * in_float64(upstream))
+        _add_flat_taps(dx[image], terms, some)
+    return dx
 
 
 def _planes(x: Array) -> Array:
@@ -160,11 +219,30 @@ def max_unpool(
         sizes = tuple(shape.tolist())
     if not x.size:
         return xp.zeros(sizes, x.dtype)
-    size = prod(sizes)
-    for index in (int(indices.min()), int(indices.max())):
+    places, stays = _unpooled_places(xp, indices, sizes)
+    y = xp.zeros(prod(sizes) + 1, x.dtype)
+    # Assigning through a repeated index keeps an arbitrary element on a GPU.
+    y[xp.where(stays, places, -1)] = x.ravel()
+    return y[:-1].reshape(sizes)
+
+
+@portable()
+def max_unpool_bp(
+    xp: Any, x: Array, indices: Array, shape: Array | None, g: Array, **attributes: Any
+) -> Array:
+    if not x.size:
+        return x
+    places, stays = _unpooled_places(xp, indices, g.shape)
+    return xp.where(stays, widened(g.ravel()[places]), 0).reshape(x.shape)
+
+
+def _unpooled_places(xp: Any, indices: Array, sizes: tuple[int, ...]) -> tuple[Array, Array]:
+    """The indices as a vector, and whether each is the last with its value."""
+    places, size = indices.ravel(), prod(sizes)
+    for index in (int(places.min()), int(places.max())):
         if not 0 <= index < size:
             raise Mismatch("indices", f"indices from 0 to {size - 1}, for shape {sizes}", index)
-    # Assigning through a repeated index keeps an arbitrary element on a GPU.
-    last = xp.zeros(size, "uint64")
-    xp.maximum.at(last, indices.ravel(), xp.arange(1, x.size + 1, dtype="uint64"))
-    return xp.concatenate([xp.zeros(1, x.dtype), x.ravel()])[last.view(INT64)].reshape(sizes)
+    numbers = xp.arange(places.size, dtype="uint32" if places.size < 2**32 else "uint64")
+    last = xp.zeros(size, numbers.dtype)
+    xp.maximum.at(last, places, numbers)
+    return places, last[places] == numbers

@@ -1,15 +1,20 @@
 """Reading and writing the sliding windows of an image laid out (batch, channels, *spatial)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT64, Array, DType
 
 _LONG_SUM = 32
 """More terms than this, added one after another, are added in float64."""
+# How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
+_CPU_PIECE = 1 << 21
+_GPU_PIECE = 1 << 27
 
 
 def counts_of(windows: Windows) -> tuple[int, ...]:
@@ -20,12 +25,31 @@ def kernel_of(windows: Windows) -> tuple[int, ...]:
     return tuple(axis.kernel for axis in windows)
 
 
-def _padded_shape(leading: Sequence[int], windows: Windows) -> tuple[int, ...]:
-    return (*leading, *(max(axis.reach, axis.before + axis.size) for axis in windows))
+class Piece(NamedTuple):
+    """A box of windows."""
+
+    windows: Windows
+    image: tuple[Any, ...]
+    """The index of the part of the image that they slide over."""
+    results: tuple[Any, ...]
+    """The index of their results."""
 
 
-def _image_in(padded: Array, windows: Windows) -> Array:
-    return padded[(..., *(slice(axis.before, axis.before + axis.size) for axis in windows))]
+def pieces(xp: Any, leading: Sequence[int], windows: Windows, cost: int) -> Iterator[Piece]:
+    """Cut the leading axes and the windows into boxes, where a window takes `cost` elements."""
+    sizes = (*leading, *counts_of(windows))
+    if 0 in sizes:
+        return
+    room = (_CPU_PIECE if xp is np else _GPU_PIECE) // max(1, cost)
+    cuts: list[list[slice]] = []
+    for size in reversed(sizes):
+        step = max(1, min(size, room))
+        cuts.insert(0, [slice(start, start + step) for start in range(0, size, step)])
+        room //= size
+    for box in product(*cuts):
+        outer, inner = box[: len(leading)], box[len(leading) :]
+        axes, parts = zip(*map(WindowAxis.cut, windows, inner), strict=True)
+        yield Piece(axes, (*outer, ..., *parts), (*outer, ..., *inner))
 
 
 def _taps_in(xp: Any, padded: Array, windows: Windows) -> Array:
@@ -36,51 +60,71 @@ def _taps_in(xp: Any, padded: Array, windows: Windows) -> Array:
         *(step * axis.stride * (axis.count > 1) for step, axis in steps),
     )
     shape = (*padded.shape[:2], *kernel_of(windows), *counts_of(windows))
-    if 0 in shape:
-        return xp.empty(shape, padded.dtype)
     return xp.lib.stride_tricks.as_strided(padded, shape, strides)
 
 
-def unfold(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
-    """A view (batch, channels, *kernel, *counts) of x's windows. x is copied only to pad it."""
-    shape = _padded_shape(x.shape[:2], windows)
-    if shape == x.shape:
-        return _taps_in(xp, x, windows)
-    padded = xp.full(shape, fill, x.dtype)
-    _image_in(padded, windows)[...] = x
-    return _taps_in(xp, padded, windows)
+def _steps_along(axis: WindowAxis) -> list[tuple[tuple[int | slice, int | slice], slice]]:
+    """Indices (taps, windows) with the positions that they read, none of them twice in a step.
 
-
-def blank_image(
-    xp: Any, leading: Sequence[int], windows: Windows, dtype: DType
-) -> tuple[Array, Array]:
-    """An image of zeros, and the view of its windows that `add_taps` writes through."""
-    overlap = prod(min(axis.count, axis.kernel * axis.dilation // axis.stride) for axis in windows)
-    wide = FLOAT64 if dtype.kind == "f" and overlap > _LONG_SUM else dtype
-    padded = xp.zeros(_padded_shape(leading, windows), wide)
-    return _image_in(padded, windows), _taps_in(xp, padded, windows)
-
-
-def add_taps(taps: Array, terms: Array) -> None:
-    """`taps += terms`, where windows overlap.
-
-    One tap of every window never overlaps itself, nor do the taps of one window. So each axis is
+    One tap of every window never overlaps itself, nor do the taps of one window. So an axis is
     walked tap by tap or window by window, whichever takes fewer steps.
     """
-    rank = (taps.ndim - 2) // 2
-    choices: list[Sequence[int | slice]] = [[slice(None)]] * taps.ndim
-    for axis in range(2, 2 + rank):
-        shorter = min(axis, axis + rank, key=taps.shape.__getitem__)
-        choices[shorter] = range(taps.shape[shorter])
-    for index in product(*choices):
-        part = taps[index]
-        part += terms[index]
+    if axis.kernel <= axis.count:
+        taps = enumerate(map(axis.tap, range(axis.kernel)))
+        return [((tap, some), at) for tap, (some, at) in taps if some.start < some.stop]
+    windows = enumerate(map(axis.window, range(axis.count)))
+    return [((some, window), at) for window, (some, at) in windows if some.start < some.stop]
+
+
+def _matching(image: Array, taps: Array, windows: Windows) -> Iterator[tuple[Array, Array]]:
+    """Pairs of views: elements of the image, and taps that lie on them. Padding is left out."""
+    rank = len(windows)
+    paired = taps.transpose(0, 1, *(axis + i for axis in range(2, 2 + rank) for i in (0, rank)))
+    for step in product(*map(_steps_along, windows)):
+        indices, positions = zip(*step, strict=True)
+        yield image[(..., *positions)], paired[(..., *(i for pair in indices for i in pair))]
+
+
+def unfold(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
+    """x's windows, as (batch, channels, *kernel, *counts). It is a view if there is no padding."""
+    shape = (*x.shape[:2], *kernel_of(windows), *counts_of(windows))
+    if 0 in shape:
+        return xp.empty(shape, x.dtype)
+    sizes = (*x.shape[:2], *(max(axis.reach, axis.before + axis.size) for axis in windows))
+    if min(axis.before for axis in windows) >= 0:
+        if sizes == x.shape:
+            return _taps_in(xp, x, windows)
+        if prod(sizes) <= prod(shape):
+            padded = xp.full(sizes, fill, x.dtype)
+            padded[(..., *(slice(axis.before, axis.before + axis.size) for axis in windows))] = x
+            return _taps_in(xp, padded, windows)
+    # A padded image would be mostly gaps between the taps.
+    taps = xp.full(shape, fill, x.dtype)
+    for elements, some in _matching(x, taps, windows):
+        some[...] = elements
+    return taps
+
+
+def blank_image(xp: Any, leading: Sequence[int], windows: Windows, dtype: DType) -> Array:
+    """An image of zeros, with enough digits for `add_taps` to add terms of this dtype."""
+    overlap = prod(
+        min(axis.count, axis.kernel, -(-axis.kernel * axis.dilation // axis.stride))
+        for axis in windows
+    )
+    wide = FLOAT64 if dtype.kind == "f" and overlap > _LONG_SUM else dtype
+    return xp.zeros((*leading, *(axis.size for axis in windows)), wide)
+
+
+def add_taps(image: Array, terms: Array, windows: Windows) -> None:
+    """The adjoint of `unfold`: add each of (batch, channels, *kernel, *counts) where it lies."""
+    for elements, some in _matching(image, terms, windows):
+        elements += some
 
 
 def fold(xp: Any, terms: Array, windows: Windows) -> Array:
-    """The adjoint of `unfold`: the image in which each element is the sum of the taps on it."""
-    image, taps = blank_image(xp, terms.shape[:2], windows, terms.dtype)
-    add_taps(taps, terms)
+    """The image in which each element is the sum of the taps on it."""
+    image = blank_image(xp, terms.shape[:2], windows, terms.dtype)
+    add_taps(image, terms, windows)
     return image
 
 

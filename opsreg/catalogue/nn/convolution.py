@@ -217,6 +217,7 @@ family.declare(
     attributes=[STRIDES, DILATIONS, PADS],
     constraints=[rank_is("x", 3), blocks_valid, columns_match],
     infer=_image,
+    gradient=True,
     samples=[
         Sample((2, 8, 6), np.array([3, 4]), np.array([2, 2])),
         Sample((1, 3, 3), np.array([7]), np.array([3]), strides=(2,), dilations=(2,), pads=(1, 1)),

@@ -107,11 +107,12 @@ family.declare(
 
 family.declare(
     "lp_pool",
-    "The p-norm of each window. The stride is 1 unless given.",
+    "The p-norm of each window. The stride is 1 unless given. The gradient at 0 is 0.",
     inputs=["x"],
     attributes=[*_ATTRIBUTES, NORM_ORDER],
     constraints=[*_CONSTRAINTS, p_positive],
     infer=_pooled,
+    gradient=True,
     samples=[
         Sample((2, 2, 6), kernel_shape=(3,), p=3),
         *_SAMPLES,
@@ -181,7 +182,7 @@ family.declare(
     "max_unpool",
     """Zeros, with each element of x put back at its index from `max_pool_indices`.
 
-    Where an index is repeated, the last element stays.
+    Where an index is repeated, the last element stays, and it alone has a gradient.
     """,
     inputs=[
         "x",
@@ -191,6 +192,7 @@ family.declare(
     attributes=[_KERNEL_SHAPE, STRIDES, PADS],
     constraints=[rank_at_least("x", 3), window_valid, indices_match, shape_valid],
     infer=_unpooled,
+    gradient=True,
     samples=[
         Sample((1, 2, 2), _PLACES, None, kernel_shape=(2,), strides=(2,)),
         Sample((1, 2, 2), _PLACES, np.array([1, 2, 4]), kernel_shape=(3,)),

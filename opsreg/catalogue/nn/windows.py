@@ -55,6 +55,23 @@ class WindowAxis:
         """The taps of this window that are inside the image, and the positions that they read."""
         return self._inside(window * self.stride - self.before, self.dilation, self.kernel)
 
+    def cut(self, windows: slice) -> tuple["WindowAxis", slice]:
+        """Some neighbouring windows as an axis of their own, and the part of the image under it."""
+        first, stop, _ = windows.indices(self.count)
+        start = first * self.stride - self.before
+        some = attrs.evolve(self, count=stop - first)
+        low, high = (min(max(0, edge), self.size) for edge in (start, start + some.reach))
+        before = low - start if low < high else 0
+        return attrs.evolve(some, size=max(0, high - low), before=before, after=0), slice(low, high)
+
+    def trimmed(self) -> "WindowAxis":
+        """Without the first and the last taps that are padding in every window. One tap stays."""
+        last_start = (self.count - 1) * self.stride - self.before
+        first = min(max(0, _ceil_divide(-last_start, self.dilation)), self.kernel - 1)
+        stop = min(self.kernel, _ceil_divide(self.size + self.before, self.dilation))
+        before = self.before - first * self.dilation
+        return attrs.evolve(self, kernel=max(1, stop - first), before=before)
+
     def _inside(self, start: int, step: int, count: int) -> tuple[slice, slice]:
         first = max(0, _ceil_divide(-start, step))
         stop = max(first, min(count, _ceil_divide(self.size - start, step)))

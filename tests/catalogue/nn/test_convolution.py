@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from opsreg.kernels.portable.nn import convolution
+from opsreg.kernels.portable.nn import windows
 
 import opsreg
 from opsreg import OpError, TensorSpec, execute
@@ -89,7 +89,7 @@ def test_col2im_adds_each_tap_in_its_place(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_gradients_match_pytorch(seed, transposed, monkeypatch):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(convolution, "_CPU_PIECE", int(rng.choice([1, 500, 10**6])))
+    monkeypatch.setattr(windows, "_CPU_PIECE", int(rng.choice([1, 500, 10**6])))
     inputs, attributes = random_layer(rng, transposed)
     x, weights, bias = [*(each.astype("f8") for each in inputs), None][:3]
     pads = [size // 2 for size in weights.shape[2:]]
@@ -183,3 +183,21 @@ def test_a_long_sum_with_few_results_is_blocked():
     terms = 27_000
     x, weights = np.full((1, terms, 12), 0.1, "f4"), np.ones((3, terms, 1), "f4")
     assert_allclose(execute("conv", x, weights, kernel="portable"), terms * 0.1, rtol=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_gradient_of_fold_matches_pytorch(seed):
+    rng = np.random.default_rng(seed)
+    block, strides, dilations, pads = (rng.integers(1, 4, (4, 2)) - [[0], [0], [0], [1]]).tolist()
+    image, sliding = rng.integers(7, 10, 2), (dilations, pads, strides)
+    columns = functional().unfold(pytest.importorskip("torch").ones(2, 3, *image), block, *sliding)
+    assert_matches_pytorch(
+        "fold",
+        lambda x, *_: functional().fold(x, image.tolist(), block, *sliding),
+        tuple(columns.shape),
+        image,
+        np.array(block),
+        strides=strides,
+        dilations=dilations,
+        pads=pads * 2,
+    )

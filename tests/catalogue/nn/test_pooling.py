@@ -87,6 +87,56 @@ def test_gradients_match_pytorch(seed):
     )
 
 
+@pytest.mark.parametrize("p", [0.5, 1, 2, 3])
+def test_the_gradient_of_lp_pool_matches_pytorch(p):
+    """PyTorch leaves out the absolute value."""
+    assert_matches_pytorch(
+        "lp_pool",
+        lambda x: functional().lp_pool2d(x.abs(), p, (3, 2), (2, 1)),
+        (2, 3, 8, 5),
+        kernel_shape=(3, 2),
+        strides=(2, 1),
+        p=p,
+    )
+    dx = execute("lp_pool_bp", line(0, 0, -2), line(1, 1, 1), kernel_shape=2, pads=(1, 0), p=p)
+    assert_array_equal(dx, line(0, 0, -1))
+
+
+def test_the_gradient_of_max_unpool_matches_pytorch():
+    window = {"kernel_shape": (2, 2), "strides": (2, 2)}
+    image = np.random.default_rng(0).normal(size=(2, 3, 4, 6))
+    assert_matches_pytorch(
+        "max_unpool",
+        lambda x, indices, _: functional().max_unpool2d(x, indices % 24, 2),
+        (2, 3, 2, 3),
+        execute("max_pool_indices", image, **window),
+        None,
+        **window,
+    )
+
+
+def test_an_element_that_unpooling_overwrites_has_no_gradient():
+    dx = execute("max_unpool_bp", line(5, 6), [[[1, 1]]], None, line(1, 2, 4), kernel_shape=2)
+    assert_array_equal(dx, line(0, 2))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_results_do_not_depend_on_how_the_windows_are_cut_into_pieces(seed, monkeypatch):
+    rng = np.random.default_rng(seed)
+    x, window = random_pooling(rng, 22, dilated_since=0)
+    x, window = x[:, :2].round(), {name: window[name] for name in window.keys() - {"opset"}}
+    window["ceil_mode"] = bool(window.get("ceil_mode"))
+    if "pads" in window:
+        window["pads"] = [2 * pad for pad in window["pads"]]
+    g = rng.normal(size=execute("max_pool", x, **window).shape)
+    calls = [("max_pool_indices", x), ("lp_pool", x), ("max_pool_bp", x, g), ("lp_pool_bp", x, g)]
+    whole = [execute(*call, kernel="portable", **window) for call in calls]
+    piece = 4 * np.prod(window["kernel_shape"]) * max(1, g.size // 40)
+    monkeypatch.setattr("opsreg.kernels.portable.nn.windows._CPU_PIECE", int(piece))
+    for call, expected in zip(calls, whole, strict=True):
+        assert_allclose(execute(*call, kernel="portable", **window), expected, atol=1e-5)
+
+
 def test_global_and_long_windows_match_pytorch():
     peers, shape = functional(), (2, 3, 4, 5)
     assert_matches_pytorch("global_max_pool", lambda x: peers.adaptive_max_pool2d(x, 1), shape)
