@@ -109,7 +109,8 @@ def _print_summary(model: onnx.ModelProto) -> None:
 
 def named_sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
     specs = (graph.specs[name] for name in graph.inputs)
-    names = {d for s in specs if isinstance(s, TensorSpec) for d in s.shape if isinstance(d, str)}
+    dims_used = (dim for spec in specs if isinstance(spec, TensorSpec) for dim in spec.shape)
+    names = {str(dim) for dim in dims_used if isinstance(dim, str)}
     sizes = {}
     for text in dims:
         name, _, size = text.rpartition("=")

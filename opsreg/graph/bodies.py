@@ -22,6 +22,8 @@ class Body:
     captures: int
     declared: tuple[Spec, ...]
     """What the model says about the outputs, for when no iteration runs to show it."""
+    declared_inputs: tuple[Spec, ...] = ()
+    """What it says about the body's own inputs."""
 
     @property
     def arity(self) -> int:
@@ -47,7 +49,7 @@ class Body:
         inputs = tuple(name for name in graph.inputs if name not in constants)
         graph = attrs.evolve(graph, inputs=inputs, constants={**graph.constants, **constants})
         rest = [value for value in captured if not value.is_constant]
-        return Body(graph, len(rest), self.declared), rest
+        return attrs.evolve(self, graph=graph, captures=len(rest)), rest
 
     def no_steps(self, specs: Sequence[Spec], first: int, axes: Sequence[int]) -> list[Array]:
         """What the outputs from `first` on stack up to when the body never runs."""
@@ -80,6 +82,10 @@ def common_spec(a: Spec, b: Spec) -> Spec:
 
 def any_size(spec: Spec) -> Spec:
     return TensorSpec((None,) * spec.rank, spec.dtype) if isinstance(spec, TensorSpec) else None
+
+
+def any_shape(spec: Spec) -> Spec:
+    return UnrankedSpec(spec.dtype) if isinstance(spec, TensorSpec) else spec
 
 
 def stacked_spec(spec: Spec, axis: int) -> Spec:

@@ -13,9 +13,9 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import CPU
 from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.bodies import Body, any_size, common_spec, specs_of, stacked_spec
+from opsreg.graph.bodies import Body, any_shape, any_size, common_spec, specs_of, stacked_spec
 from opsreg.graph.draft import Draft, Expandable, Value
-from opsreg.graph.ir import Run, SequenceSpec, Spec
+from opsreg.graph.ir import Run, SequenceSpec, Spec, UnrankedSpec
 from opsreg.graph.runtime.context import Runtime, require_size
 from opsreg.graph.runtime.executor import Executor
 from opsreg.graph.runtime.placement import moved
@@ -29,14 +29,14 @@ class If(Expandable):
     then_branch: Body
     else_branch: Body
 
-    def _branches(self, inputs: Sequence[Any]) -> list[tuple[Body, Sequence[Any]]]:
+    def branches(self, inputs: Sequence[Any]) -> list[tuple[Body, Sequence[Any]]]:
         middle = 1 + self.then_branch.captures
         return [(self.then_branch, inputs[1:middle]), (self.else_branch, inputs[middle:])]
 
     def expand(self, draft: Draft, inputs: Sequence[Any]) -> Sequence[Value] | None:
         if not draft.folds or not any(value.is_constant for value in inputs):
             return None
-        condition, branches = inputs[0], self._branches(inputs)
+        condition, branches = inputs[0], self.branches(inputs)
         if condition.is_constant:
             body, captured = branches[not as_scalar("cond", condition.contents, bool)]
             return draft.inline(body.graph, captured)
@@ -47,7 +47,7 @@ class If(Expandable):
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         """A branch that these specs do not suit is an error only if it is taken."""
         possible, errors = [], []
-        for body, captured in self._branches(specs):
+        for body, captured in self.branches(specs):
             try:
                 possible.append(body.output_specs(captured))
             except OpError as error:
@@ -61,13 +61,13 @@ class If(Expandable):
 
         def run(inputs: Sequence[Any]) -> Sequence[Any]:
             taken = not as_scalar("cond", inputs[0], bool)
-            return executors[taken](self._branches(inputs)[taken][1])
+            return executors[taken](self.branches(inputs)[taken][1])
 
         return run
 
 
 @attrs.frozen
-class _Iteration(Expandable):
+class Iteration(Expandable):
     body: Body
 
     def _split(self, inputs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -93,6 +93,15 @@ class _Iteration(Expandable):
     def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
         raise NotImplementedError
 
+    def first_specs(self, specs: Sequence[Spec]) -> list[Spec]:
+        """What is known of the body's inputs in the first iteration, from the node's inputs."""
+        raise NotImplementedError
+
+    def lasting_specs(self, specs: Sequence[Spec]) -> list[Spec]:
+        """The same for every iteration. Where the state may change its rank, only dtypes last."""
+        first, own = self.first_specs(specs), self.body.arity
+        return first if self.infer(specs) else [*map(any_shape, first[:own]), *first[own:]]
+
 
 def _if_settled(before: Sequence[Spec], after: Sequence[Spec], rest: Sequence[Spec]) -> list[Spec]:
     """What was inferred for the first iteration holds for all, if the state keeps its kind."""
@@ -101,17 +110,29 @@ def _if_settled(before: Sequence[Spec], after: Sequence[Spec], rest: Sequence[Sp
 
 
 @attrs.frozen
-class Loop(_Iteration):
+class Loop(Iteration):
     """Inputs: the trip count and the condition, either of which may be absent, then the state."""
 
     @property
     def output_count(self) -> int:
         return len(self.body.graph.outputs) - 1
 
-    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+    def _declared_shape(self, position: int) -> tuple[int, ...] | None:
+        """The shape of the counter or the condition, which some bodies declare as (1,)."""
+        declared = (*self.body.declared_inputs, None, None)[position]
+        return (1,) * declared.rank if isinstance(declared, TensorSpec) else None
+
+    def first_specs(self, specs: Sequence[Spec]) -> list[Spec]:
         own, captured = self._split(specs)
-        state = list(map(any_size, own[2:]))
-        _, *after = self.body.output_specs([TensorSpec((), INT64), None, *state, *captured])
+        counter = TensorSpec(self._declared_shape(0) or (), INT64)
+        shape = self._declared_shape(1)
+        condition = UnrankedSpec(BOOL) if shape is None else TensorSpec(shape, BOOL)
+        return [counter, condition, *map(any_size, own[2:]), *captured]
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        first = self.first_specs(specs)
+        state = first[2 : self.body.arity]
+        _, *after = self.body.output_specs(first)
         return _if_settled(state, after, [stacked_spec(each, 0) for each in after[len(state) :]])
 
     def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
@@ -119,16 +140,24 @@ class Loop(_Iteration):
         steps = itertools.count() if limit is None else range(as_scalar("M", limit, int))
         condition = np.array(True, BOOL) if given is None else given
         columns: list[list[Array]] = [[] for _ in range(self.output_count - len(state))]
+        counter_shape, condition_shape = self._declared_shape(0) or (), self._declared_shape(1)
+
+        def body_inputs(step: int) -> list[Any]:
+            flag = as_tensor("cond", condition)
+            if condition_shape is not None and flag.size == 1:
+                flag = flag.reshape(condition_shape)
+            return [np.full(counter_shape, step, INT64), flag, *state, *captured]
+
         for step in steps:
             # ONNX ignores the body's condition in a loop with a trip count and no condition.
             if (given is not None or limit is None) and not as_scalar("cond", condition, bool):
                 break
-            condition, *results = body([np.array(step, INT64), condition, *state, *captured])
+            condition, *results = body(body_inputs(step))
             state = results[: len(state)]
             _collect(runtime, columns, results[len(state) :])
         if all(columns):
             return state + [joined(runtime, column, 0, new_axis=True) for column in columns]
-        specs = specs_of([np.array(0, INT64), condition, *state, *captured])
+        specs = specs_of(body_inputs(0))
         return state + self.body.no_steps(specs, 1 + len(state), [0] * len(columns))
 
 
@@ -139,7 +168,7 @@ def _collect(runtime: Runtime, columns: Sequence[list[Array]], row: Sequence[Any
 
 
 @attrs.frozen
-class Scan(_Iteration):
+class Scan(Iteration):
     """Inputs: the state, then the arrays to step through. A direction of 1 is backwards."""
 
     scan_input_axes: tuple[int, ...]
@@ -159,13 +188,16 @@ class Scan(_Iteration):
             for s, a in zip(specs, self.scan_input_axes, strict=True)
         ]
 
-    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+    def first_specs(self, specs: Sequence[Spec]) -> list[Spec]:
         own, captured = self._split(specs)
         count = self.state_count
-        state = list(map(any_size, own[:count]))
-        after = self.body.output_specs([*state, *self._step_specs(own[count:]), *captured])
+        return [*map(any_size, own[:count]), *self._step_specs(own[count:]), *captured]
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        first, count = self.first_specs(specs), self.state_count
+        after = self.body.output_specs(first)
         return _if_settled(
-            state, after, list(map(stacked_spec, after[count:], self.scan_output_axes))
+            first[:count], after, list(map(stacked_spec, after[count:], self.scan_output_axes))
         )
 
     def run(self, runtime: Runtime, body: Executor, own: list[Any], captured: list[Any]) -> Any:
@@ -234,8 +266,12 @@ def _padded(runtime: Runtime, steps: Array, length: int) -> Array:
 
 
 @attrs.frozen
-class SequenceMap(_Iteration):
+class SequenceMap(Iteration):
     """Inputs: a sequence, then more of its length, or tensors that each step gets whole."""
+
+    def first_specs(self, specs: Sequence[Spec]) -> list[Spec]:
+        own, captured = self._split(specs)
+        return [*(x.element if isinstance(x, SequenceSpec) else x for x in own), *captured]
 
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         return [SequenceSpec()] * self.output_count

@@ -34,6 +34,8 @@ import numpy as np
 from opsreg.core.dtypes import as_dtype
 from opsreg.core.registry import GLOBAL, lookup
 from opsreg.graph.draft import Draft, Value
+from opsreg.onnx.forms import IMPLIED, Form, same_call
+from opsreg.onnx.standard import OTHER_OPSETS
 from opsreg.onnx.tensors import dtype_of
 
 __all__ = ["OnnxNode", "Value", "converts", "dtype_of", "maps"]
@@ -133,7 +135,12 @@ def maps(
     domain: str = "",
     **attributes: str,
 ) -> None:
-    """The operator is one op on the same inputs. Keywords pair our attributes with ONNX's."""
+    """The operator is one op on the same inputs. Keywords pair our attributes with ONNX's.
+
+    It is also how the op is exported, unless `exports` says otherwise.
+    """
+    if until == _NEWEST and (not domain or domain in OTHER_OPSETS):
+        IMPLIED[op].append(Form(same_call(op_type, domain, **attributes), (op_type,)))
 
     @converts(op_type, since=since, until=until, domain=domain)
     def convert(node: OnnxNode) -> Any:
@@ -144,13 +151,13 @@ def maps(
 
 
 def converter_for(domain: str, op_type: str, opset: int) -> Converter | None:
-    _import_operators()
+    import_operators()
     known = _CONVERTERS.get((domain, op_type), ())
     return next((converter for opsets, converter in known if opset in opsets), None)
 
 
 @cache
-def _import_operators() -> None:
+def import_operators() -> None:
     operators = importlib.import_module(f"{__package__}.operators")
     for module in pkgutil.iter_modules(operators.__path__):
         importlib.import_module(f"{operators.__name__}.{module.name}")

@@ -21,6 +21,8 @@ DEFERRED_DOMAIN = "opsreg.deferred"
 DOMAIN_ATTRIBUTE, OPSET_ATTRIBUTE = "opsreg_domain", "opsreg_opset"
 PINNED_KEY = "opsreg.pinned"
 """In a model's metadata: `Graph.pinned`, as a JSON list."""
+UNRANKED_KEY = "opsreg.unranked"
+"""Likewise the inputs of unknown rank, whose empty shapes are there only for onnx.checker."""
 
 
 def custom_op(domain: str, op_type: str, opset: int, registry: Registry | None) -> bool:
@@ -59,9 +61,9 @@ def unwrapped(node: NodeProto, opsets: Mapping[str, int]) -> tuple[NodeProto, Ma
     return inner, {**opsets, inner.domain: opset}
 
 
-def pinned_names(model: ModelProto) -> set[str]:
-    text = next((each.value for each in model.metadata_props if each.key == PINNED_KEY), "[]")
+def listed_names(model: ModelProto, key: str) -> set[str]:
+    text = next((each.value for each in model.metadata_props if each.key == key), "[]")
     try:
         return set(json.loads(text))
     except (ValueError, TypeError, RecursionError):
-        raise OpError(f"the metadata {PINNED_KEY!r} is not a list of names") from None
+        raise OpError(f"the metadata {key!r} is not a list of names") from None

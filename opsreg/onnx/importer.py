@@ -129,7 +129,8 @@ class Importer:
         importer.nodes(graph.node, scope)
         outputs = [_defined(each.name, scope).name for each in graph.output]
         declared = tuple(spec_of_type(each.type) for each in graph.output)
-        return Body(draft.graph(outputs), len(captured), declared), captured
+        inputs = tuple(spec_of_type(each.type) for each in graph.input)
+        return Body(draft.graph(outputs), len(captured), declared, inputs), captured
 
     def _call(
         self,

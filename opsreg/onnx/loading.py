@@ -1,6 +1,8 @@
 """`load`: from a file or a ModelProto to a graph."""
 
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -10,10 +12,12 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.registry import Registry
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
+from opsreg.graph.bodies import any_shape
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import Graph, Spec, UnrankedSpec, describe, spec_of_array
+from opsreg.graph.labels import filled_in, labelled
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
-from opsreg.onnx.custom import pinned_names
+from opsreg.onnx.custom import PINNED_KEY, UNRANKED_KEY, listed_names
 from opsreg.onnx.importer import Importer, Scope
 from opsreg.onnx.schemas import opsets_of
 from opsreg.onnx.structure import defined_names
@@ -76,14 +80,18 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     opsets = model_opsets(model)
     require_supported(model, opsets, registry)
     draft = Draft(registry, defined_names(model.graph))
-    draft.pinned.update(pinned_names(model))
+    draft.pinned.update(listed_names(model, PINNED_KEY))
     importer = Importer(draft, opsets, tensors, local_functions(model))
     stored = importer.initializers(model.graph)
     scope: Scope = {}
+    unranked = listed_names(model, UNRANKED_KEY)
     for each in model.graph.input:
-        spec, default = spec_of_type(each.type), stored.get(each.name)
+        spec, default = labelled(spec_of_type(each.type), each.name), stored.get(each.name)
+        if each.name in unranked:
+            spec = any_shape(spec)
         if default is not None:
-            _require_agreement(f"input {each.name!r}", spec, spec_of_array(default))
+            for conflict in _conflicts(f"input {each.name!r}", spec, spec_of_array(default)):
+                raise OpError(conflict)
         # Before IR version 4 every weight had to be listed as an input too.
         if default is None or model.ir_version >= 4:
             scope[each.name] = draft.input(each.name, spec, stored.pop(each.name, None))
@@ -92,14 +100,31 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     for each in model.graph.output:
         if each.name not in draft.specs:
             raise OpError(f"nothing defines the output {each.name!r}")
-        _require_agreement(f"output {each.name!r}", spec_of_type(each.type), draft.specs[each.name])
+        declared, inferred = labelled(spec_of_type(each.type), each.name), draft.specs[each.name]
+        for conflict in _conflicts(f"output {each.name!r}", declared, inferred):
+            warnings.warn(conflict, stacklevel=3)
+        if each.name not in draft.inputs:
+            draft.specs[each.name] = filled_in(inferred, _without_sizes(declared))
     return draft.graph([each.name for each in model.graph.output])
 
 
-def _require_agreement(what: str, declared: Spec, actual: Spec) -> None:
+def _conflicts(what: str, declared: Spec, actual: Spec) -> Iterator[str]:
+    """Yields a conflict of shapes, if there is one. One of dtypes is always an error."""
     if not isinstance(declared, TensorSpec | UnrankedSpec) or not isinstance(actual, TensorSpec):
         return
+    conflict = f"{what} is declared as {describe(declared)}, but is {describe(actual)}"
+    if declared.dtype != actual.dtype:
+        raise OpError(conflict)
     # Exporters write an empty shape for one that they do not know.
     shape = declared.shape if isinstance(declared, TensorSpec) else ()
-    if declared.dtype != actual.dtype or (shape and shapes_differ(shape, actual.shape)):
-        raise OpError(f"{what} is declared as {describe(declared)}, but is {describe(actual)}")
+    if shape and shapes_differ(shape, actual.shape):
+        yield conflict
+
+
+def _without_sizes(declared: Spec) -> Spec:
+    """A declared output's sizes are often those of the example that the exporter traced."""
+    if not isinstance(declared, TensorSpec):
+        return declared
+    if not declared.shape:
+        return UnrankedSpec(declared.dtype)
+    return TensorSpec([d if isinstance(d, str) else None for d in declared.shape], declared.dtype)

@@ -1,29 +1,24 @@
 """`save`: from a graph to an ONNX file, with registry ops in the domain `opsreg`."""
 
-import itertools
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-import attrs
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
-import opsreg
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.files import atomic_write
 from opsreg.core.opdef import OpDef
-from opsreg.graph.bodies import Body
-from opsreg.graph.control import BatchedScan, Scan
-from opsreg.graph.ir import Construct, Graph, Node, Spec
+from opsreg.graph.control import BatchedScan
+from opsreg.graph.ir import Graph, Node
 from opsreg.onnx import custom
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.loading import LARGEST_FILE
 from opsreg.onnx.schemas import domain_of
-from opsreg.onnx.structure import copy_of
-from opsreg.onnx.tensors import type_of_spec
+from opsreg.onnx.writing import Writer, complete_types, wired
 
 _IR_VERSION = 10
 _OPSET = 21
@@ -38,90 +33,34 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     size = sum(array.nbytes for array in (*graph.constants.values(), *graph.defaults.values()))
     if size >= LARGEST_FILE:
         raise OpError(f"cannot write {os.fspath(path)}: an ONNX file holds less than 2 GiB")
+    saver = _Saver()
+    proto = saver.main_graph(graph)
+    complete_types(proto.output)
+    unranked = complete_types(proto.input)
     opsets = {"": _OPSET, custom.DOMAIN: custom.VERSION, custom.DEFERRED_DOMAIN: custom.VERSION}
-    model = helper.make_model(
-        _Writer().main_graph(graph),
-        opset_imports=[helper.make_opsetid(*each) for each in opsets.items()],
-        ir_version=_IR_VERSION,
-        producer_name="opsreg",
-        producer_version=opsreg.__version__,
-    )
-    helper.set_model_props(model, {custom.PINNED_KEY: json.dumps(sorted(graph.pinned))})
+    model = saver.model(proto, opsets, _IR_VERSION)
+    lists = {custom.PINNED_KEY: sorted(graph.pinned), custom.UNRANKED_KEY: unranked}
+    helper.set_model_props(model, {key: json.dumps(names) for key, names in lists.items()})
     with atomic_write(path) as file:
         file.write(model.SerializeToString())
 
 
-def _info(name: str, spec: Spec) -> onnx.ValueInfoProto:
-    return helper.make_value_info(name, type_of_spec(spec))
-
-
-def _tensors(arrays: Mapping[str, Any]) -> list[onnx.TensorProto]:
-    return [numpy_helper.from_array(array, name) for name, array in arrays.items()]
-
-
-class _Writer:
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-        self._serial = itertools.count()
-
-    def _fresh(self) -> str:
-        """A subgraph's names must differ from all those around it."""
-        names = (f"inner:{serial}" for serial in self._serial)
-        return next(name for name in names if name not in self._taken)
-
-    def main_graph(self, graph: Graph) -> onnx.GraphProto:
-        self._taken.update(graph.specs)
-        return helper.make_graph(
-            list(map(self._node, graph.nodes)),
-            "graph",
-            [_info(name, graph.specs[name]) for name in graph.inputs],
-            [_info(name, graph.specs[name]) for name in graph.outputs],
-            _tensors({**graph.constants, **graph.defaults}),
-        )
-
-    def _subgraph(self, body: Body, captured: Sequence[str]) -> onnx.GraphProto:
-        graph = body.graph
-        names = {name: self._fresh() for name in graph.specs}
-        names.update(zip(graph.inputs[body.arity :], captured, strict=True))
-        nodes = [self._node(node.rewired(names)) for node in graph.nodes]
-        outputs = [_info(self._fresh(), spec) for spec in body.declared]
-        for name, output in zip(graph.outputs, outputs, strict=True):
-            nodes.append(helper.make_node("Identity", [names[name]], [output.name]))
-        inputs = [_info(names[name], None) for name in graph.inputs[: body.arity]]
-        constants = {names[name]: array for name, array in graph.constants.items()}
-        return helper.make_graph(nodes, "body", inputs, outputs, _tensors(constants))
-
-    def _node(self, node: Node) -> onnx.NodeProto:
+class _Saver(Writer):
+    def node(self, node: Node) -> onnx.NodeProto:
         op = node.op
         if isinstance(op, OnnxOperator):
-            return _deferred(node, op)
+            return _wrapped(wired(op.proto, node), op.opsets[domain_of(op.proto.domain)])
+        if isinstance(op, BatchedScan):
+            fields = {k: v for k, v in self.fields(node).items() if not k.startswith("scan")}
+            fields["directions"] = op.scan_input_directions
+            return _wrapped(self.construct(node, "Scan", fields), 8)
         if not isinstance(op, OpDef):
-            return self._construct(node, op)
+            return super().node(node)
         proto = helper.make_node(
             op.name, node.inputs, node.outputs, node.name, domain=custom.DOMAIN
         )
         proto.attribute.extend(_op_attributes(op, node.attributes))
         return proto
-
-    def _construct(self, node: Node, construct: Construct) -> onnx.NodeProto:
-        fields = attrs.asdict(construct, recurse=False)  # type: ignore[arg-type]
-        inputs = list(node.inputs)
-        for name, value in reversed(fields.items()):
-            if isinstance(value, Body):
-                own = len(inputs) - value.captures
-                fields[name], inputs = self._subgraph(value, inputs[own:]), inputs[:own]
-            elif name == "type" and value is not None:
-                fields[name] = type_of_spec(value)
-            elif isinstance(value, np.dtype):
-                fields[name] = helper.np_dtype_to_tensor_dtype(value)
-        if isinstance(construct, Scan):
-            fields["num_scan_inputs"] = len(construct.scan_input_axes)
-        if isinstance(construct, BatchedScan):
-            fields = {name: value for name, value in fields.items() if not name.startswith("scan")}
-            fields["directions"] = construct.scan_input_directions
-            return _wrapped(helper.make_node("Scan", inputs, node.outputs, node.name, **fields), 8)
-        given = {name: value for name, value in fields.items() if value != ()}
-        return helper.make_node(construct.name, inputs, node.outputs, node.name, **given)
 
 
 def _op_attributes(op: OpDef, values: Mapping[str, Any]) -> Iterator[AttributeProto]:
@@ -143,15 +82,6 @@ def _op_attributes(op: OpDef, values: Mapping[str, Any]) -> Iterator[AttributePr
             )
         else:
             yield helper.make_attribute(name, value)
-
-
-def _deferred(node: Node, operator: OnnxOperator) -> onnx.NodeProto:
-    proto = copy_of(operator.proto)
-    outputs = iter(node.outputs)
-    proto.name = node.name
-    proto.input[:] = node.inputs
-    proto.output[:] = [next(outputs) if name else "" for name in proto.output]
-    return _wrapped(proto, operator.opsets[domain_of(proto.domain)])
 
 
 def _wrapped(proto: onnx.NodeProto, opset: int) -> onnx.NodeProto:

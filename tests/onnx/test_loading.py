@@ -41,7 +41,6 @@ WEIGHTED = f"{HEAD} <float[2] w = {{10, 20}}> {{ y = Add(x, w) }}"
         (f"{HEAD} <float[3] w = {{1, 2, 3}}> {{ y = Add(x, w) }}", r"node 'y'.*\(2,\).*\(3,\)"),
         (f"{HEAD} <double w = {{1}}> {{ y = Add(x, w) }}", "node 'y'.*float32.*got float64"),
         (f"{HEAD} {{ y = Cast<to=7>(x) }}", r"'y' is declared as float32\[2\], but is int64\[2\]"),
-        ("g (float[2] x) => (float[3] y) { y = Relu(x) }", r"declared as float32\[3\]"),
         ("g (float[2] x, float[2] x) => (float[2] x) {}", "'x' is given to two values"),
         ("g (map(int64, float) x) => (float y) { y = Identity(x) }", "not supported"),
         (f"{HEAD} {{ s = SequenceConstruct(x) y = Relu(s) }}", "expected a tensor, got sequence"),

@@ -12,6 +12,7 @@ from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, view_of
 from opsreg.graph.ir import Graph, OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.labels import Label
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, require_size
 
 
@@ -35,7 +36,9 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
         raise Mismatch(f"feed {name!r}", describe(spec), actual)
     dims = spec.shape if isinstance(spec, TensorSpec) else ()
     for dim, size in zip(dims, array.shape, strict=False):
-        if isinstance(dim, str) and sizes.setdefault(dim, (size, name))[0] != size:
+        if not isinstance(dim, str):
+            continue
+        if sizes.setdefault(dim, (size, name))[0] != size and not isinstance(dim, Label):
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
     return array
@@ -108,7 +111,7 @@ def random_feeds(
     A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
     Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
     """
-    known = {dim: size for dim, (size, _) in _named_sizes(given, graph.specs).items()}
+    known = {str(dim): size for dim, (size, _) in _named_sizes(given, graph.specs).items()}
     random = np.random.default_rng(0)
     feeds = dict(given)
     for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
@@ -116,7 +119,9 @@ def random_feeds(
         if not isinstance(spec, TensorSpec):
             raise OpError(f"cannot make up the input {name!r}, which is {describe(spec)}")
         by_name: dict[Any, int] = {**sizes, **known}
-        shape = [dim if isinstance(dim, int) else by_name.get(dim, 1) for dim in spec.shape]
+        shape = [
+            dim if isinstance(dim, int) else by_name.get(dim and str(dim), 1) for dim in spec.shape
+        ]
         require_size(shape, spec.dtype, limit)
         if spec.dtype.kind in "biuO":
             numbers = random.integers(math.prod(shape) == 1, 2, shape)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.onnx.converters import OnnxNode, converts, maps
+from opsreg.onnx.forms import OpNode, exports, exports_as
 
 _DISTRIBUTIONS = {
     "RandomUniform": ("random_uniform", ("low", "high")),
@@ -33,6 +34,24 @@ def distribution(node: OnnxNode) -> Any:
     )
 
 
+@exports("random_uniform", "RandomUniform")
+@exports("random_normal", "RandomNormal")
+def export_distribution(node: OpNode) -> Any:
+    op_type = "RandomUniform" if node.op.name == "random_uniform" else "RandomNormal"
+    like = node.onnx("ConstantOfShape", node.vector(node.inputs[0]))
+    return node.onnx(f"{op_type}Like", like, **node.attributes)
+
+
+exports_as("bernoulli", "Bernoulli", dtype="dtype", seed="seed")
+exports_as("multinomial", "Multinomial", sample_size="sample_size", dtype="dtype", seed="seed")
+
+
+@exports("dropout", "Dropout")
+def export_dropout(node: OpNode) -> Any:
+    x, *switches = node.inputs
+    return node.onnx("Dropout", x, *map(node.scalar, switches), outputs=2, seed=node["seed"])
+
+
 @converts("Bernoulli")
 def bernoulli(node: OnnxNode) -> Any:
     return node.emit("bernoulli", *node.inputs, dtype=node["dtype"], seed=_seed(node))
@@ -59,9 +78,30 @@ maps("StringConcat", "string_concat")
 maps("StringSplit", "string_split", delimiter="delimiter", max_splits="maxsplit")
 
 
+@exports("string_split", "StringSplit")
+def export_string_split(node: OpNode) -> Any:
+    limit = None if node["max_splits"] < 0 else node["max_splits"]
+    options = {"delimiter": node["delimiter"] or None, "maxsplit": limit}
+    return node.onnx("StringSplit", *node.inputs, outputs=2, **options)
+
+
 @converts("RegexFullMatch")
 def regex_full_match(node: OnnxNode) -> Any:
     return node.emit("regex_full_match", *node.inputs, pattern=node.get("pattern", ""))
+
+
+exports_as("regex_full_match", "RegexFullMatch", pattern="pattern")
+
+
+@exports("string_normalize", "StringNormalizer")
+def export_string_normalize(node: OpNode) -> Any:
+    return node.onnx(
+        "StringNormalizer",
+        *node.inputs,
+        stopwords=node["stopwords"],
+        is_case_sensitive=node["case_sensitive"],
+        case_change_action=node["case"].upper(),
+    )
 
 
 @converts("StringNormalizer")
@@ -75,18 +115,25 @@ def string_normalizer(node: OnnxNode) -> Any:
     )
 
 
+_NGRAMS = {
+    "pool_ints": "pool_int64s",
+    "pool_strings": "pool_strings",
+    "ngram_starts": "ngram_counts",
+    "ngram_indexes": "ngram_indexes",
+    "weights": "weights",
+    "min_length": "min_gram_length",
+    "max_length": "max_gram_length",
+    "max_skip": "max_skip_count",
+}
+
+
 @converts("TfIdfVectorizer")
 def tfidf_vectorizer(node: OnnxNode) -> Any:
-    return node.emit(
-        "tfidf_vectorize",
-        *node.inputs,
-        pool_ints=node["pool_int64s"],
-        pool_strings=node["pool_strings"],
-        ngram_starts=node["ngram_counts"],
-        ngram_indexes=node["ngram_indexes"],
-        weights=node["weights"],
-        min_length=node["min_gram_length"],
-        max_length=node["max_gram_length"],
-        max_skip=node["max_skip_count"],
-        mode=node["mode"].lower(),
-    )
+    ngrams = {ours: node[theirs] for ours, theirs in _NGRAMS.items()}
+    return node.emit("tfidf_vectorize", *node.inputs, mode=node["mode"].lower(), **ngrams)
+
+
+@exports("tfidf_vectorize", "TfIdfVectorizer")
+def export_tfidf(node: OpNode) -> Any:
+    ngrams = {theirs: node[ours] for ours, theirs in _NGRAMS.items()}
+    return node.onnx("TfIdfVectorizer", *node.inputs, mode=node["mode"].upper(), **ngrams)

@@ -8,10 +8,13 @@ import ml_dtypes
 import numpy as np
 
 from opsreg.catalogue.elementwise.arithmetic import LARGEST_NUMERATOR
-from opsreg.core.dtypes import FLOAT64, FLOATS, compute_dtype, name_of
+from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, compute_dtype, name_of
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import differ, require_broadcast_to
+from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, dtype_of, maps
+from opsreg.onnx.expressions import aligned
+from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
 
 _BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 
@@ -34,11 +37,32 @@ def binary(node: OnnxNode) -> Any:
     return node.emit(_BINARY[node.op_type], *operands(node))
 
 
+for op_type, op in _BINARY.items():
+    exports_as(op, op_type)
+
+
 @converts("Mod")
 def modulo(node: OnnxNode) -> Any:
     if node["fmod"] not in (0, 1):
         raise Mismatch("fmod", "0 or 1", node["fmod"])
     return node.emit("fmod" if node["fmod"] else "floormod", *node.inputs)
+
+
+@exports("fmod", "Mod")
+def export_fmod(node: OpNode) -> Any:
+    return node.onnx("Mod", *node.inputs, fmod=1)
+
+
+@exports("floormod", "Mod")
+def export_floormod(node: OpNode) -> Any:
+    x, y = node.inputs
+    if node.opset >= 28 or not any(
+        known_dtype(each) is not None and each.dtype in FLOATS for each in node.inputs
+    ):
+        return node.onnx("Mod", x, y)
+    rest = node.onnx("Mod", x, y, fmod=1)
+    y = node.cast(y, rest.dtype)
+    return node.emit("select", (rest < 0) & (y > 0) | (rest > 0) & (y < 0), rest + y, rest)
 
 
 @converts("Pow")
@@ -53,6 +77,19 @@ def power(node: OnnxNode) -> Any:
                     "rational_pow", x, numerator=int(numerator), denominator=denominator
                 )
     return node.emit("pow", x, y)
+
+
+exports_as("pow", "Pow")
+
+
+@exports("rational_pow", "Pow")
+def export_rational_power(node: OpNode) -> Any:
+    (x,) = node.inputs
+    return node.onnx("Pow", x, node.number_like(node["numerator"] / node["denominator"], x))
+
+
+exports_as("maximum", "Max")
+exports_as("minimum", "Min")
 
 
 @converts("Max", "Min")
@@ -82,6 +119,14 @@ def clip(node: OnnxNode) -> Any:
     limits = (ml_dtypes.finfo if x.dtype in FLOATS else np.iinfo)(x.dtype)
     low = _bound(node, "min", node.input(1), limits.min)
     return node.emit("clip", x, low, _bound(node, "max", node.input(2), limits.max))
+
+
+@exports("clip", "Clip")
+def export_clip(node: OpNode) -> Any:
+    x, low, high = node.inputs
+    if all(getattr(bound.spec, "shape", None) == () for bound in (low, high)):
+        return node.onnx("Clip", x, low, high)
+    return node.onnx("Min", node.onnx("Max", x, low), high)
 
 
 def _bound(node: OnnxNode, name: str, given: Value | None, limit: Any) -> Any:
@@ -131,6 +176,12 @@ def gelu(node: OnnxNode) -> Any:
     return node.emit("gelu", *node.inputs, approximate=node["approximate"])
 
 
+@exports("gelu", "Gelu")
+def export_gelu(node: OpNode) -> Any:
+    require(node["approximate"] in ("none", "tanh"), "Gelu lacks this approximation")
+    return node.onnx("Gelu", *node.inputs, approximate=node["approximate"])
+
+
 maps("BitCast", "bitcast", dtype="to")
 
 
@@ -145,6 +196,24 @@ def cast(node: OnnxNode) -> Any:
     return node.emit(
         "cast", x, dtype=dtype, saturate=node["saturate"], round_mode=node["round_mode"]
     )
+
+
+@exports("cast", "Cast")
+def export_cast(node: OpNode) -> Any:
+    (x,), dtype = node.inputs, node["dtype"]
+    if known_dtype(x) == dtype:
+        return x
+    if not name_of(dtype).startswith("float8"):
+        return node.onnx("Cast", x, to=dtype)
+    if node.opset < 24 and name_of(dtype).endswith("fnuz") and node["saturate"]:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        x = node.emit("clip", node.cast(x, FLOAT64), -largest, largest)
+    return node.onnx("Cast", x, to=dtype, saturate=node["saturate"], round_mode=node["round_mode"])
+
+
+@exports("_as_stored")
+def export_as_stored(node: OpNode) -> Any:
+    return node.cast(node.inputs[0], node["dtype"])
 
 
 def _without_infinities(node: OnnxNode, x: Value) -> Any:
@@ -163,7 +232,21 @@ maps("GeGLU", "geglu", approximate="approximate")
 
 @converts("Shrink")
 def shrink(node: OnnxNode) -> Any:
-    return through_floats(node, "shrink", threshold=node["lambd"], bias=node["bias"])
+    (x,), threshold, bias = node.inputs, node["lambd"], node["bias"]
+    if x.dtype in FLOATS or not bias.is_integer() or not math.isfinite(threshold):
+        return through_floats(node, "shrink", threshold=threshold, bias=bias)
+    # In the integers' own dtype, since float64 would round those past 2 ** 53.
+    limits = np.iinfo(x.dtype)
+    shift, zero = np.array(int(bias) % 2**64).astype(x.dtype), np.zeros((), x.dtype)
+    y = node.constant(zero)
+    edge = math.floor(threshold)
+    if edge < limits.max:
+        above = x >= np.array(max(edge + 1, limits.min), x.dtype)
+        y = node.emit("select", above, x - shift, y)
+    if -edge > limits.min:
+        below = x <= np.array(min(-edge - 1, limits.max), x.dtype)
+        y = node.emit("select", below, x + shift, y)
+    return y if not y.is_constant else node.emit("zeros_like", x)
 
 
 _BINARY_LOGIC = {
@@ -193,11 +276,38 @@ def binary_logic(node: OnnxNode) -> Any:
     return node.emit(_BINARY_LOGIC[node.op_type], *operands(node))
 
 
+for op_type, op in _BINARY_LOGIC.items():
+    exports_as(op, op_type)
+
+
+@exports("not_equals")
+def export_not_equals(node: OpNode) -> Any:
+    return node.onnx("Not", node.emit("equals", *node.inputs))
+
+
+@exports("select", "Where")
+def export_select(node: OpNode) -> Any:
+    condition, x, y = node.inputs
+    if known_dtype(x) == BOOL:  # which ONNX Runtime's Where lacks
+        return condition & x | ~condition & y
+    return node.onnx("Where", condition, x, y)
+
+
 @converts("BitShift")
 def shift(node: OnnxNode) -> Any:
     if node["direction"] not in _SHIFTS:
         raise Mismatch("direction", "LEFT or RIGHT", repr(node["direction"]))
     return node.emit(_SHIFTS[node["direction"]], *node.inputs)
+
+
+def _export_shift(direction: str, node: OpNode) -> Any:
+    x, y = node.inputs
+    require(x.dtype == y.dtype, "BitShift takes one dtype")
+    return node.onnx("BitShift", x, y, direction=direction)
+
+
+for direction, op in _SHIFTS.items():
+    exports(op, "BitShift")(partial(_export_shift, direction))
 
 
 maps("LeakyRelu", "lrelu", alpha="alpha")
@@ -212,6 +322,16 @@ def relu(node: OnnxNode) -> Any:
     return node.emit("relu", x) if x.dtype in FLOATS else node.emit("maximum", x, 0)
 
 
+exports_as("relu", "Relu")
+
+
+@exports("prelu", "PRelu")
+@exports("prelu_broadcast", "PRelu")
+def export_prelu(node: OpNode) -> Any:
+    is_ranked = all(isinstance(x.spec, TensorSpec) for x in node.inputs)
+    return node.onnx("PRelu", *(aligned(node) if is_ranked or node.attributes else node.inputs))
+
+
 @converts("PRelu")
 def prelu(node: OnnxNode) -> Any:
     x, slope = node.inputs
@@ -219,6 +339,8 @@ def prelu(node: OnnxNode) -> Any:
         slope = with_trailing_axes(node, slope, x.rank - 2)
     if x.dtype in FLOATS:
         return node.emit("prelu_broadcast", x, slope)
+    if (surplus := slope.rank - x.rank) > 0:  # as for floats, leading axes of size 1 are dropped
+        slope = node.emit("squeeze", slope, list(range(surplus)))
     require_broadcast_to("slope", slope.sizes, x.sizes)
     return node.emit("select", node.emit("less", x, 0), x * slope, x)
 

@@ -2,9 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT32
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import shapes_differ
-from opsreg.onnx.converters import OnnxNode, converts, maps
+from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.forms import OpNode, exports, require
 
 maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape", spatial_scale="spatial_scale")
 
@@ -26,6 +30,33 @@ def roi_align(node: OnnxNode) -> Any:
     )
 
 
+@exports("roi_align", "RoiAlign")
+def export_roi_align(node: OpNode) -> Any:
+    coordinates = "half_pixel" if node["aligned"] else "output_half_pixel"
+    require(node.opset >= 16, "RoiAlign has other coordinates before opset 16")
+    return node.onnx(
+        "RoiAlign",
+        *node.inputs,
+        output_height=node["output_size"][0],
+        output_width=node["output_size"][1],
+        coordinate_transformation_mode=coordinates,
+        **{name: node[name] for name in ("spatial_scale", "mode", "sampling_ratio")},
+    )
+
+
+@exports("non_max_suppression", "NonMaxSuppression")
+def export_non_max_suppression(node: OpNode) -> Any:
+    boxes, scores, limit, *thresholds = node.inputs
+    return node.onnx(
+        "NonMaxSuppression",
+        node.cast(boxes, FLOAT32),
+        node.cast(scores, FLOAT32),
+        [2**31 - 1] if limit is None else node.vector(limit),
+        *(node.cast(node.vector(each), FLOAT32) for each in thresholds),
+        center_point_box=node["centered"],
+    )
+
+
 @converts("NonMaxSuppression")
 def non_max_suppression(node: OnnxNode) -> Any:
     boxes, scores, limit, *thresholds = node.inputs
@@ -44,29 +75,64 @@ def decode_image(node: OnnxNode) -> Any:
     return node.emit("decode_image", *node.inputs, pixel_format=node["pixel_format"].lower())
 
 
+@exports("decode_image", "ImageDecoder")
+def export_decode_image(node: OpNode) -> Any:
+    name = node["pixel_format"]
+    spelt = name.title() if name == "grayscale" else name.upper()
+    return node.onnx("ImageDecoder", *node.inputs, pixel_format=spelt)
+
+
 # Resize, and Upsample before it.
+
+_RESIZING = {
+    "axes": "axes",
+    "mode": "mode",
+    "coordinates": "coordinate_transformation_mode",
+    "nearest_mode": "nearest_mode",
+    "aspect_ratio": "keep_aspect_ratio_policy",
+    "antialias": "antialias",
+    "exclude_outside": "exclude_outside",
+    "cubic_coefficient": "cubic_coeff_a",
+    "extrapolation_value": "extrapolation_value",
+}
 
 
 @converts("Resize", since=11)
 def resize(node: OnnxNode) -> Any:
     x, roi, scales, sizes = node.inputs
-    coordinates = node["coordinate_transformation_mode"]
-    return node.emit(
-        "resize",
-        x,
-        sizes,
-        scales,
-        roi if coordinates == "tf_crop_and_resize" else None,
-        axes=node["axes"],
-        mode=node["mode"],
-        coordinates=coordinates,
-        nearest_mode=node["nearest_mode"],
-        aspect_ratio=node["keep_aspect_ratio_policy"],
-        antialias=node["antialias"],
-        exclude_outside=node["exclude_outside"],
-        cubic_coefficient=node["cubic_coeff_a"],
-        extrapolation_value=node["extrapolation_value"],
-    )
+    options = {ours: node[theirs] for ours, theirs in _RESIZING.items()}
+    is_cropping = options["coordinates"] == "tf_crop_and_resize"
+    return node.emit("resize", x, sizes, scales, roi if is_cropping else None, **options)
+
+
+@exports("resize", "Resize")
+def export_resize(node: OpNode) -> Any:
+    x, *rest = node.inputs
+    sizes, scales, roi = (None if v is None or getattr(v.spec, "size", 1) == 0 else v for v in rest)
+    options = dict(node.attributes)
+    since = {"half_pixel_symmetric": 19, "tf_half_pixel_for_nn": np.inf}.get(node["coordinates"], 0)
+    require(node.opset >= since, f"Resize has no {node['coordinates']}")
+    if node["axes"] == ():
+        return x
+    if node["nearest_mode"] == "legacy":
+        options["nearest_mode"] = _legacy_rounding(node, scales)
+    if node["coordinates"] != "tf_crop_and_resize":
+        roi = None
+    elif roi is None:
+        count = x.rank if node["axes"] is None else len(node["axes"])
+        roi = node.constant([0] * count + [1] * count, FLOAT32)
+    attributes = {theirs: options[ours] for ours, theirs in _RESIZING.items()}
+    roi, scales = (node.cast(each, FLOAT32) for each in (roi, scales))
+    return node.onnx("Resize", x, roi, scales, sizes, **attributes)
+
+
+def _legacy_rounding(node: OpNode, scales: Value | None) -> str:
+    if node["mode"] != "nearest":
+        return "floor"
+    require(scales is not None, "legacy rounding needs scales")
+    factors = scales.contents  # type: ignore[union-attr]
+    require((factors >= 1).all() or (factors <= 1).all(), "Resize rounds every axis alike")
+    return "floor" if (factors >= 1).all() else "ceil"
 
 
 @converts("Resize", until=10)
@@ -99,6 +165,27 @@ def grid_sample(node: OnnxNode) -> Any:
         padding=node["padding_mode"],
         align_corners=node["align_corners"],
     )
+
+
+@exports("grid_sample", "GridSample")
+def export_grid_sample(node: OpNode) -> Any:
+    (x, grid), mode = node.inputs, node["mode"]
+    require(node.opset >= 20 or x.rank == 4, "GridSample is for images alone before opset 20")
+    return node.onnx(
+        "GridSample",
+        x,
+        grid,
+        mode=mode if node.opset >= 20 or mode == "nearest" else f"bi{mode}",
+        padding_mode=node["padding"],
+        align_corners=node["align_corners"],
+    )
+
+
+@exports("deform_conv", "DeformConv")
+def export_deform_conv(node: OpNode) -> Any:
+    window = {name: node[name] for name in ("strides", "dilations", "pads")}
+    groups = {"group": node["groups"], "offset_group": node["offset_groups"]}
+    return node.onnx("DeformConv", *node.inputs, **window, **groups)
 
 
 @converts("DeformConv")

@@ -8,6 +8,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import require_broadcast_to
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.forms import OpNode, exports, require
 from opsreg.onnx.operators.nn import in_dtype
 
 maps("Einsum", "einsum", equation="equation")
@@ -23,6 +24,25 @@ def _product(node: OnnxNode, a: Value, b: Value) -> Any:
 @converts("MatMul")
 def matmul(node: OnnxNode) -> Any:
     return _product(node, *node.inputs)
+
+
+def _swapped(node: OpNode, x: Value, wanted: bool) -> Any:
+    if not wanted or x.rank < 2:
+        return x
+    return node.onnx("Transpose", x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+@exports("matmul", "MatMul")
+@exports("wrapping_matmul", "MatMul")
+def export_matmul(node: OpNode) -> Any:
+    x, y = node.inputs
+    require(not node.attributes.get("beta"), "beta reads an array that a graph does not have")
+    z = node.onnx(
+        "MatMul", _swapped(node, x, node["transpose_x"]), _swapped(node, y, node["transpose_y"])
+    )
+    z = _swapped(node, z, node.attributes.get("transpose_z", False) and min(x.rank, y.rank) > 1)
+    alpha = node.attributes.get("alpha", 1)
+    return z if alpha == 1 else z * node.number_like(alpha, z)
 
 
 def _require_addend_fits(c: Value, y: Value) -> None:
@@ -86,3 +106,25 @@ def hamming_window(node: OnnxNode) -> Any:
         alpha=node.get("alpha", 25 / 46),
         beta=node.get("beta", 21 / 46),
     )
+
+
+@exports("dft", "DFT")
+def export_dft(node: OpNode) -> Any:
+    x, length, axis = node.inputs[0], *map(node.scalar, node.inputs[1:])
+    if node.opset >= 20:
+        return node.onnx("DFT", x, length, axis, **node.attributes)
+    axis = -2 if axis is None else axis.contents.item()
+    return node.onnx("DFT", x, length, axis=axis, **node.attributes)
+
+
+@exports("stft", "STFT")
+def export_stft(node: OpNode) -> Any:
+    x, step, window, length = node.inputs
+    return node.onnx("STFT", x, node.scalar(step), window, node.scalar(length), **node.attributes)
+
+
+@exports("hamming_window", "HammingWindow")
+def export_hamming_window(node: OpNode) -> Any:
+    """As a scaled Hann window, since the coefficients were fixed before opset 29."""
+    hann = node.onnx("HannWindow", *node.inputs, periodic=node["periodic"], output_datatype=FLOAT64)
+    return hann * (2 * node["beta"]) + (node["alpha"] - node["beta"])

@@ -2,9 +2,11 @@
 
 from typing import Any
 
+from opsreg.core.dtypes import INT64
 from opsreg.core.errors import Mismatch
 from opsreg.graph.backward import gradients
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.onnx.forms import OpNode, exports
 
 maps("NegativeLogLikelihoodLoss", "nll_loss", reduction="reduction", ignore_index="ignore_index")
 
@@ -13,6 +15,16 @@ maps("NegativeLogLikelihoodLoss", "nll_loss", reduction="reduction", ignore_inde
 def cross_entropy(node: OnnxNode) -> list[Any]:
     loss = node.emit("softmax_cross_entropy", *node.inputs, **node.attributes)
     return [loss, node.emit("log_softmax", node.inputs[0], axis=1) if node.wants(1) else None]
+
+
+@exports("softmax_cross_entropy", "SoftmaxCrossEntropyLoss")
+@exports("nll_loss", "NegativeLogLikelihoodLoss")
+def export_loss(node: OpNode) -> Any:
+    is_nll = node.op.name == "nll_loss"
+    op_type = "NegativeLogLikelihoodLoss" if is_nll else "SoftmaxCrossEntropyLoss"
+    x, labels, weights = node.inputs
+    # Their function bodies, which ONNX Runtime runs, mean int64 labels.
+    return node.onnx(op_type, x, node.cast(labels, INT64), weights, **node.attributes)
 
 
 _ARRAYS = {"Adagrad": 3, "Adam": 4, "Momentum": 3}

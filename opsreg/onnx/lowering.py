@@ -1,0 +1,226 @@
+"""Turns a graph into one whose nodes are all standard ONNX."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+
+from opsreg.core.dtypes import FLOAT32, FLOATS, compute_dtype
+from opsreg.core.errors import OpError, Undecided
+from opsreg.core.opdef import OpDef, as_tuple
+from opsreg.core.registry import BUILTINS, lookup
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.bodies import Body, any_shape
+from opsreg.graph.control import BatchedScan, If, Iteration
+from opsreg.graph.definitions.tracing import traced
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Node, Spec, at_node
+from opsreg.graph.sequences import Operation
+from opsreg.onnx.converters import converter_for, import_operators
+from opsreg.onnx.expressions import printed_formula
+from opsreg.onnx.forms import IMPLIED, STATED, Form, OpNode, known_dtype, require
+from opsreg.onnx.importer import OnnxOperator
+from opsreg.onnx.schemas import domain_of, schema_for
+from opsreg.onnx.standard import NoFormError, Standard, add_standard, standard_schema
+from opsreg.onnx.structure import copy_of, subgraphs
+
+
+def forms_of(op: OpDef) -> Sequence[Form]:
+    """A user's op has none, even under the name of a built-in one."""
+    import_operators()
+    if op.name not in BUILTINS or lookup(BUILTINS, op.name) is not op:
+        return ()
+    return STATED.get(op.name) or IMPLIED.get(op.name, ())
+
+
+def lowered(graph: Graph, opset: int) -> Graph:
+    """Raises a `NoFormError` that names every op which has no standard form."""
+    refused: dict[str, str] = {}
+    result = _lowered(graph, [graph.specs[name] for name in graph.inputs], opset, refused)
+    if refused:
+        listed = "; ".join(f"{op} ({reason})" for op, reason in refused.items())
+        raise NoFormError(f"no standard form in opset {opset}: {listed}", constraint="export")
+    return result
+
+
+def _lowered(graph: Graph, specs: Sequence[Spec], opset: int, refused: dict[str, str]) -> Graph:
+    needed = graph.between(graph.inputs, graph.outputs)
+    draft = _Lowering(graph, opset, refused)
+    for name, spec in zip(graph.inputs, specs, strict=True):
+        draft.input(name, spec)
+    for name, array in needed.constants.items():
+        draft.constant(array, name)
+    for node in needed.nodes:
+        draft.add_or_note(node)
+    result = draft.graph(graph.outputs).between(graph.inputs, graph.outputs)
+    return attrs.evolve(result, defaults=graph.defaults)
+
+
+class _Lowering(Draft):
+    """A draft in which each op gives way to its standard form as it is added."""
+
+    def __init__(self, graph: Graph, opset: int, refused: dict[str, str]) -> None:
+        super().__init__(graph.registry, graph.specs)
+        self.opset = opset
+        self.refused = refused
+
+    def add_or_note(self, node: Node) -> None:
+        """A node that has no form is kept, so that those after it are tried too."""
+        self.origin = node.name
+        mark = self.mark()
+        try:
+            self.add(node)
+        except NoFormError as error:
+            self.roll_back(mark)
+            self.refused.setdefault(node.op.name, f"node {node.name!r}: {error}")
+            self.specs.update(zip(node.outputs, self._output_specs(node), strict=True))
+        except OpError as error:
+            raise at_node(node.name, error) from None
+
+    def extend(self, nodes: Sequence[Node]) -> None:
+        """Inlined nodes take the name of the node that they come from."""
+        for node in nodes:
+            self.add(attrs.evolve(node, name=self.origin))
+
+    def add(self, node: Node) -> None:
+        op = node.op
+        if isinstance(op, OpDef):
+            self._add_op(node, op)
+        elif isinstance(op, OnnxOperator):
+            self._add_deferred(node, op)
+        elif isinstance(op, Standard | Identity):
+            super().add(node)
+        else:
+            require(isinstance(op, If | Iteration | Operation), "ONNX has no such operator")
+            require(not isinstance(op, BatchedScan), "only opset 8 has a batched Scan")
+            standard_schema("", op.name, self.opset)
+            self.specs.update(zip(node.outputs, self._output_specs(node), strict=True))
+            self.nodes.append(attrs.evolve(node, op=self._with_lowered_bodies(node, op)))
+
+    def _output_specs(self, node: Node) -> list[Spec]:
+        if isinstance(node.op, OpDef):
+            specs = self._infer(node.op, node.inputs, node.attributes)
+        else:
+            specs = node.op.infer([self.specs.get(name) for name in node.inputs])
+        return [*specs, *[None] * len(node.outputs)][: len(node.outputs)]
+
+    def _add_op(self, node: Node, op: OpDef) -> None:
+        inputs = tuple(map(self.value, node.inputs))
+        specs = tuple(self._output_specs(node))
+        call = OpNode(op, inputs, node.attributes, specs, self.opset, self)
+        mark = self.mark()
+        reasons = []
+        for form in _ways(call):
+            try:
+                results = as_tuple(form(call))[: len(specs)]
+                values = [_in_dtype_of(call, *pair) for pair in zip(results, specs, strict=True)]
+            except (NoFormError, Undecided) as error:
+                self.roll_back(mark)
+                reasons.append(str(error))
+                continue
+            self.name(values, node.outputs, mark)
+            self.specs.update({n: s for n, s in zip(node.outputs, specs, strict=True) if s})
+            return
+        raise NoFormError(reasons[0] if reasons else f"ONNX has no operator for {op.name}")
+
+    def _add_deferred(self, node: Node, operator: OnnxOperator) -> None:
+        """If it still cannot be converted, it is written as it came, where that means the same."""
+        inputs = [self.value(name) for name in node.inputs]
+        mark = self.mark()
+        try:
+            values = operator.expand(self, inputs)
+        except NoFormError:
+            self.roll_back(mark)
+            values = None
+        if values is None:
+            proto = copy_of(operator.proto)
+            proto.domain = domain_of(proto.domain)
+            schema = standard_schema(proto.domain, proto.op_type, self.opset)
+            own = operator.opsets[proto.domain]
+            require(
+                _means_the_same(proto, own, schema.source.since_version) and not subgraphs(proto),
+                f"its meaning in opset {own} can be kept only if its inputs' shapes are known",
+            )
+            values = add_standard(self, schema, proto, inputs)
+        self.name(values, node.outputs, mark)
+
+    def _with_lowered_bodies(self, node: Node, construct: Construct) -> Construct:
+        specs = [self.specs.get(name) for name in node.inputs]
+        if isinstance(construct, If):
+            return If(*(self._body(*branch) for branch in construct.branches(specs)))
+        if isinstance(construct, Iteration):
+            body = self._body(construct.body, construct.lasting_specs(specs))
+            return attrs.evolve(construct, body=body)
+        return construct
+
+    def _body(self, body: Body, specs: Sequence[Spec]) -> Body:
+        try:
+            graph = _lowered(body.graph, specs, self.opset, self.refused)
+        except OpError:  # a branch may be invalid for the shapes that skip it
+            graph = _lowered(body.graph, list(map(any_shape, specs)), self.opset, self.refused)
+        return attrs.evolve(body, graph=graph)
+
+
+def _ways(node: OpNode) -> Iterator[Callable[[OpNode], Any]]:
+    yield from (form.function for form in forms_of(node.op))
+    if node.op.formula is not None:
+        yield printed_formula
+    if node.op.definition is not None:
+        yield _expanded_definition
+    if forms_of(node.op) and any(map(_is_half, node.inputs)):
+        yield _in_float32
+
+
+def _expanded_definition(node: OpNode) -> Any:
+    specs: list[Spec] = []
+    for part, x in zip(node.op.input_slots(len(node.inputs)), node.inputs, strict=True):
+        require(x is None or x.spec is not None, f"the dtype of {part.name} is not known")
+        is_read = x is not None and part.host
+        specs.append(
+            attrs.evolve(x.spec, value=x.contents) if is_read else getattr(x, "spec", None)
+        )
+    graph = traced(node.op, specs, node.attributes)
+    return node.draft.inline(graph, [node.inputs[int(name)] for name in graph.inputs])
+
+
+def _is_half(x: Value | None) -> bool:
+    dtype = known_dtype(x)
+    return dtype is not None and dtype in FLOATS and compute_dtype(dtype) != dtype
+
+
+def _in_float32(node: OpNode) -> Any:
+    """Many operators lack bfloat16."""
+    inputs = [node.cast(x, FLOAT32) if _is_half(x) else x for x in node.inputs]
+    names = tuple(ABSENT if x is None else x.name for x in inputs)
+    return node.draft.append(node.op, names, len(node.outputs), node.attributes)
+
+
+def _in_dtype_of(node: OpNode, y: Value, spec: Spec) -> Any:
+    if isinstance(spec, TensorSpec) and known_dtype(y) is not None:
+        return node.cast(y, spec.dtype)
+    return y
+
+
+def _means_the_same(node: Any, opset: int, other: int) -> bool:
+    """Whether two versions of an operator differ only in what this node does not use."""
+    key = node.domain, node.op_type
+    first, second = schema_for(*key, opset), schema_for(*key, other)
+    if first is None or second is None:
+        return False
+    if first.source.since_version == second.source.since_version:
+        return True
+    given = {each.name for each in node.attribute}
+    shared = (first.attribute_types.keys() & second.attribute_types.keys()) - given
+    return (
+        converter_for(*key, opset) is converter_for(*key, other)
+        and node.op_type not in _CHANGED_QUIETLY
+        and given <= second.attribute_types.keys()
+        and all(first.default_values.get(n) == second.default_values.get(n) for n in shared)
+        and [x.name for x in first.inputs[: len(node.input)]]
+        == [x.name for x in second.inputs[: len(node.input)]]
+        and min(opset, other) >= 7  # before it, broadcasting had other rules
+    )
+
+
+_CHANGED_QUIETLY = ("Attention", "BatchNormalization", "Dropout", "GroupNormalization", "OneHot")
+"""Operators whose meaning changed between versions with the same inputs and attributes."""
