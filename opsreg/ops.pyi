@@ -34,6 +34,8 @@ def affine_grid(theta: _Any, size: _Any, *, align_corners: _py.bool = False, out
     """The grid for `grid_sample` that applies each affine matrix of theta to an image's pixels.
 
     The result has shape (batch, *lengths, n). A lone pixel lies at 0, or at -1 with align_corners."""
+def affine_grid_bp(theta: _Any, size: _Any, g: _Any, *, align_corners: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `affine_grid`."""
 def argmax(x: _Any, *, axis: _Int | None = None, keepdims: _py.bool = False, last: _py.bool = False, out: _Any = None) -> _Any:
     """The index of the maximum along an axis, or in the flattened array. NaN always wins."""
 def argmin(x: _Any, *, axis: _Int | None = None, keepdims: _py.bool = False, last: _py.bool = False, out: _Any = None) -> _Any:
@@ -150,6 +152,8 @@ def compress(x: _Any, condition: _Any, *, axis: _Int | None = None, out: _Any = 
     """The slices of x along an axis, or its flattened elements, where `condition` is true.
 
     What lies past the end of a short condition is dropped."""
+def compress_bp(x: _Any, condition: _Any, g: _Any, *, axis: _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `compress`."""
 def concat(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
     """The arrays joined along an axis."""
 def concat_bp(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
@@ -187,6 +191,8 @@ def cube_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `cube`."""
 def cumprod(x: _Any, axis_input: _Any = None, *, exclusive: _py.bool = False, reverse: _py.bool = False, axis: _Int = 0, out: _Any = None) -> _Any:
     """The running product along an axis. Floats accumulate in float64, and integers wrap."""
+def cumprod_bp(x: _Any, axis_input: _Any, g: _Any, *, exclusive: _py.bool = False, reverse: _py.bool = False, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `cumprod`."""
 def cumsum(x: _Any, axis_input: _Any = None, *, exclusive: _py.bool = False, reverse: _py.bool = False, axis: _Int = 0, out: _Any = None) -> _Any:
     """The running sum along an axis. Floats accumulate in float64, and integers wrap."""
 def cumsum_bp(x: _Any, axis_input: _Any, g: _Any, *, exclusive: _py.bool = False, reverse: _py.bool = False, axis: _Int = 0, out: _Any = None) -> _Any:
@@ -200,6 +206,8 @@ def deform_conv(x: _Any, weights: _Any, offsets: _Any, bias: _Any = None, mask: 
     """A convolution whose every tap is moved by `offsets` and scaled by `mask`.
 
     x is (batch, channels, *lengths). It is read by linear interpolation, with zeros outside."""
+def deform_conv_bp(x: _Any, weights: _Any, offsets: _Any, bias: _Any, mask: _Any, g: _Any, *, strides: _Sequence[_Int] | _Int | None = None, dilations: _Sequence[_Int] | _Int | None = None, pads: _Sequence[_Int] | _Int | None = None, groups: _Int = 1, offset_groups: _Int = 1, out: _Any = None) -> _Any:
+    """The gradient of `deform_conv`."""
 def depth_to_space(x: _Any, *, block_size: _Int, mode: _py.str = 'DCR', out: _Any = None) -> _Any:
     """Spreads the channels of NCHW images into square blocks of pixels."""
 def depth_to_space_bp(x: _Any, g: _Any, *, block_size: _Int, mode: _py.str = 'DCR', out: _Any = None) -> _Any:
@@ -260,6 +268,8 @@ def eye_like(x: _Any, *, k: _Int = 0, dtype: _Any | None = None, out: _Any = Non
     """A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere."""
 def fill(shape: _Any, value: _Any, *, out: _Any = None) -> _Any:
     """An array of the given shape with `value` everywhere."""
+def fill_bp(shape: _Any, value: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `fill`."""
 def flatten_2d(x: _Any, *, axis: _Int = 1, out: _Any = None) -> _Any:
     """x as a matrix. The axes before `axis` make its rows, and the others its columns."""
 def flatten_2d_bp(x: _Any, g: _Any, *, axis: _Int = 1, out: _Any = None) -> _Any:
@@ -326,6 +336,8 @@ def grid_sample(x: _Any, grid: _Any, *, mode: _py.str = 'linear', padding: _py.s
 
     A point's coordinates run from -1 to 1 across the image, and the last axis of x comes first.
     nearest rounds a tie to the even index. Interpolated integers are truncated, and saturate."""
+def grid_sample_bp(x: _Any, grid: _Any, g: _Any, *, mode: _py.str = 'linear', padding: _py.str = 'zeros', align_corners: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `grid_sample`."""
 def group_norm(x: _Any, gain: _Any, bias: _Any, *, groups: _Int, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """`instance_norm` with the moments taken over equal groups of neighbouring channels."""
 def group_norm_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, *, groups: _Int, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
@@ -427,6 +439,8 @@ def log_softmax_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _A
     """The gradient of `log_softmax`."""
 def logcumsumexp(x: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
     """log(cumsum(exp(x))) along an axis, with no overflow or underflow in exp."""
+def logcumsumexp_bp(x: _Any, g: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `logcumsumexp`."""
 def lp_normalize(x: _Any, *, axis: _Int = -1, p: _Float = 2.0, out: _Any = None) -> _Any:
     """x divided by its p-norm along an axis, or 0 where that norm is 0."""
 def lp_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
@@ -480,6 +494,8 @@ def max_roi_pool(x: _Any, rois: _Any, *, output_size: _Sequence[_Int] | _Int = (
     """The maximum of x, of shape (batch, channels, height, width), in each bin of each region.
 
     Corners are rounded to whole pixels and belong to the region. A bin outside x gives 0."""
+def max_roi_pool_bp(x: _Any, rois: _Any, g: _Any, *, output_size: _Sequence[_Int] | _Int = (1, 1), spatial_scale: _Float = 1.0, out: _Any = None) -> _Any:
+    """The gradient of `max_roi_pool`."""
 def max_unpool(x: _Any, indices: _Any, shape: _Any = None, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
     """Zeros, with each element of x put back at its index from `max_pool_indices`.
 
@@ -672,8 +688,12 @@ def resize(x: _Any, sizes: _Any = None, scales: _Any = None, roi: _Any = None, *
     i / scale; tf_half_pixel_for_nn at (i + 0.5) / scale; align_corners evenly from 0 to n - 1;
     tf_crop_and_resize evenly between the fractions of n - 1 in `roi`.
     Interpolated integers are rounded to the nearest, and saturate."""
+def resize_bp(x: _Any, sizes: _Any, scales: _Any, roi: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, mode: _py.str = 'nearest', coordinates: _py.str = 'half_pixel', nearest_mode: _py.str = 'round_prefer_floor', aspect_ratio: _py.str = 'stretch', antialias: _py.bool = False, exclude_outside: _py.bool = False, cubic_coefficient: _Float = -0.75, extrapolation_value: _Float = 0.0, out: _Any = None) -> _Any:
+    """The gradient of `resize`."""
 def reverse_sequence(x: _Any, lengths: _Any, *, time_axis: _Int = 0, batch_axis: _Int = 1, out: _Any = None) -> _Any:
     """x with the first `lengths[i]` steps of sequence i reversed."""
+def reverse_sequence_bp(x: _Any, lengths: _Any, g: _Any, *, time_axis: _Int = 0, batch_axis: _Int = 1, out: _Any = None) -> _Any:
+    """The gradient of `reverse_sequence`."""
 def rint(x: _Any, *, out: _Any = None) -> _Any:
     """The nearest whole number, or the even one at a tie. Its slope is 0."""
 def rint_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -698,6 +718,8 @@ def roi_align(x: _Any, rois: _Any, batch_indices: _Any, *, output_size: _Sequenc
     A sample more than a pixel outside x is 0. As in ONNX's own tests and runtimes, \"max\" takes the
     largest of the samples' weighted neighbours, not of their sums.
     Regions must be finite, and have at most 2**24 samples each."""
+def roi_align_bp(x: _Any, rois: _Any, batch_indices: _Any, g: _Any, *, output_size: _Sequence[_Int] | _Int = (1, 1), spatial_scale: _Float = 1.0, mode: _py.str = 'avg', sampling_ratio: _Int = 0, aligned: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `roi_align`."""
 def rotary_embedding(x: _Any, cos: _Any, sin: _Any, positions: _Any = None, *, heads: _Int | None = None, rotated: _Int | None = None, interleaved: _py.bool = False, out: _Any = None) -> _Any:
     """Rotates pairs of elements in each head of x by an angle for each token and pair.
 
@@ -717,8 +739,12 @@ def scaled_swish_bp(x: _Any, g: _Any, *, alpha: _Float = 1.0, out: _Any = None) 
     """The gradient of `scaled_swish`."""
 def scatter_elements(x: _Any, indices: _Any, updates: _Any, *, axis: _Int = 0, reduction: _py.str = 'none', out: _Any = None) -> _Any:
     """A copy of x with `updates` written to the places that `gather_elements` would read."""
+def scatter_elements_bp(x: _Any, indices: _Any, updates: _Any, g: _Any, *, axis: _Int = 0, reduction: _py.str = 'none', out: _Any = None) -> _Any:
+    """The gradient of `scatter_elements`."""
 def scatter_nd_update(x: _Any, indices: _Any, updates: _Any, *, reduction: _py.str = 'none', out: _Any = None) -> _Any:
     """A copy of x with `updates` written to the places that `gather_nd` would read."""
+def scatter_nd_update_bp(x: _Any, indices: _Any, updates: _Any, g: _Any, *, reduction: _py.str = 'none', out: _Any = None) -> _Any:
+    """The gradient of `scatter_nd_update`."""
 def select(condition: _Any, x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x where the condition is true, else y. The other side's NaN or infinity does not leak in."""
 where = select
@@ -853,6 +879,8 @@ def top_k(x: _Any, k: _Any, *, axis: _Int = -1, largest: _py.bool = True, out: _
     """The k largest or smallest elements along an axis, in order, and their indices.
 
     Among equals the lower index comes first. NaN is larger than every number."""
+def top_k_bp(x: _Any, k: _Any, g: _Any, *, axis: _Int = -1, largest: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `top_k`."""
 def transpose(x: _Any, *, perm: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
     """x with its axes in the order `perm`, or reversed."""
 permute = transpose

@@ -1,8 +1,9 @@
 """What the kernels of shape, index and reduction ops share."""
 
 import inspect
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import attrs
@@ -17,6 +18,11 @@ from opsreg.core.spec import Shape, TensorSpec
 
 F = TypeVar("F", bound=Callable[..., Any])
 Sizes = tuple[int, ...]
+Box = tuple[slice, ...]
+"""A start and a stop along each axis."""
+
+SCRATCH_BYTES = 2**25
+"""What a kernel that works a box at a time may use for its temporaries."""
 
 
 def planned(*ops: str, **derived: Callable[..., Any]) -> Callable[[F], F]:
@@ -106,36 +112,47 @@ def positions(xp: Any, indices: Array, size: int) -> Array:
     return xp.where(indices < 0, indices + size, indices)
 
 
-def element_positions(xp: Any, shape: Sizes, indices: Array, axis: int) -> Array:
-    """The flat position in `shape` of each place in `indices`, moved along an axis to its index."""
-    axis %= len(shape)
-    flat = positions(xp, indices, shape[axis]) * math.prod(shape[axis + 1 :])
-    for other, size in enumerate(indices.shape):
-        if other != axis and size > 1:
-            flat += indices_along(xp, size, other, len(shape)) * math.prod(shape[other + 1 :])
-    return flat.reshape(-1)
+def boxes(shape: Sequence[int], scratch: int, room: int | None = None) -> Iterator[Box]:
+    """Cover a shape, in C order, for work that takes `scratch` temporary bytes for each element."""
+    most = max((room or SCRATCH_BYTES) // max(scratch, 1), 1)
+    whole = tuple(slice(0, size) for size in shape)
+    if math.prod(shape) <= most:
+        yield whole
+        return
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in itertools.product(*map(range, shape[:axis])):
+        for start in range(0, shape[axis], step):
+            cut = slice(start, min(start + step, shape[axis]))
+            yield (*(slice(i, i + 1) for i in outer), cut, *whole[axis + 1 :])
 
 
-def tuple_rows(xp: Any, shape: Sizes, indices: Array, batch_dims: int = 0) -> tuple[Sizes, Array]:
-    """`shape` as a matrix with a row for each slice that a tuple can pick, and the rows picked."""
-    depth, batches = indices.shape[-1], math.prod(shape[:batch_dims])
-    tuples = indices.reshape(batches, math.prod(indices.shape[batch_dims:-1]), depth)
-    rows = xp.broadcast_to(indices_along(xp, batches, 0, 2), tuples.shape[:2])
-    for place, size in enumerate(shape[batch_dims : batch_dims + depth]):
-        rows = rows * size + positions(xp, tuples[..., place], size)
-    indexed = batch_dims + depth
-    return (math.prod(shape[:indexed]), math.prod(shape[indexed:])), rows.reshape(-1)
+def box_shape(box: Box) -> Sizes:
+    return tuple(span.stop - span.start for span in box)
 
 
-def sum_into(xp: Any, size: int, index: Array, parts: Array, axis: int = 0) -> Array:
-    """Undo a take: sum the slices of `parts` along an axis into the places that `index` gives."""
-    rows = xp.moveaxis(parts, axis, 0)
-    sums = xp.zeros((size, *rows.shape[1:]), FLOAT64)
-    width = rows[:1].size
-    xp.add.at(sums.reshape(-1), spread(xp, index, width), rows.astype(FLOAT64).reshape(-1))
-    return xp.moveaxis(sums, 0, axis)
+def box_indices(xp: Any, box: Box, axis: int) -> Array:
+    """The box's indices along one axis, in a shape that broadcasts along the others."""
+    return xp.arange(box[axis].start, box[axis].stop).reshape(-1, *[1] * (len(box) - 1 - axis))
 
 
-def spread(xp: Any, rows: Array, width: int) -> Array:
-    """The flat position of each element in these rows. `ufunc.at` is only quick on vectors."""
-    return (rows.reshape(-1, 1) * width + xp.arange(width)).reshape(-1)
+def assembled(
+    xp: Any,
+    shape: Sizes,
+    dtype: DType,
+    scratch: int,
+    part: Callable[[Box], Array],
+    room: int | None = None,
+) -> Array:
+    """The array that holds `part(box)` in each of its boxes."""
+    if math.prod(shape) * scratch <= (room or SCRATCH_BYTES):
+        return xp.asarray(part(tuple(slice(0, size) for size in shape)), dtype, order="C")
+    y = xp.empty(shape, dtype)
+    for box in boxes(shape, scratch, room):
+        y[box] = part(box)
+    return y
+
+
+def times(xp: Any, g: Array, slope: Array) -> Array:
+    """g * slope, which is 0 where g is 0 even if the slope is infinite or NaN."""
+    return xp.where(g == 0, 0.0, g * slope)

@@ -1,21 +1,23 @@
 """Object detection. The regions decide how much work there is, so the host reads them."""
 
 import math
+from collections.abc import Iterator, Sequence
 from functools import reduce
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsreg.core.dtypes import Array, compute_dtype
 from opsreg.core.errors import Mismatch
 
+from ..index.places import combine_at
+from ..positions import Box, box_indices, boxes, indices_along
 from ..support import in_float64, portable, widened
 from ..transfers import checked_on_host, on_host
-from .interpolation import Pixels, Tap, linear_taps
+from .interpolation import LINEAR_SLOPES, Pixels, Tap, linear_taps
 
 MOST_SAMPLES = 2**24
-BLOCK = 2**20
-"""About how many numbers are sampled at once."""
 CANDIDATES = 128
 """How many boxes are compared with each other at once."""
 
@@ -28,104 +30,207 @@ def _scaled_corners(rois: Array, spatial_scale: float) -> Array:
     return corners
 
 
-def _sample_taps(xp: Any, start: Array, extent: Array, count: int, length: int) -> list[Tap]:
-    """Taps, of shape (regions, count), for samples spread evenly along one side of regions."""
-    position = start[:, None] + in_float64(extent)[:, None] * ((np.arange(count) + 0.5) / count)
+class _Samples(NamedTuple):
+    """Some of the samples of some regions, in the shape (regions, *bins, *samples in a bin)."""
+
+    regions: Array
+    """Their numbers, on the host."""
+    bins: Box
+    image: Array
+    taps: list[list[Tap]]
+    slopes: list[list[Array]]
+    """How the weight of each tap changes with its sample's position."""
+    fractions: list[Array]
+    """How much of that position, along each axis, the region's last corner decides."""
+    count: int
+    """How many samples a whole bin has."""
+
+
+def _sample_taps(xp: Any, position: Array, length: int) -> tuple[list[Tap], list[Array]]:
     near = (position >= -1) & (position <= length)
-    return linear_taps(xp, xp.asarray(np.where(near, position.clip(0, length - 1), -2.0)))
+    taps = linear_taps(xp, xp.asarray(np.where(near, position.clip(0, length - 1), -2.0)))
+    moves = xp.asarray((position > 0) & (position < length - 1))
+    return taps, [moves * slope for slope in LINEAR_SLOPES]
 
 
-def _pool_samples(
-    pixels: Pixels,
-    image: Array,
-    start: Array,
-    extent: Array,
-    bins: tuple[int, ...],
-    samples: tuple[int, ...],
-    mode: str,
-) -> Array:
-    """Shape (regions, *bins, channels), for regions with the same number of samples in a bin."""
+class _Regions:
+    """Where `roi_align` takes its samples."""
+
+    def __init__(
+        self, xp: Any, x: Array, rois: Array, batch_indices: Array, attributes: dict[str, Any]
+    ) -> None:
+        self.xp, self.shape, self.bins = xp, x.shape, attributes["output_size"]
+        self.images = checked_on_host(xp, "batch_indices", batch_indices, len(x) - 1)
+        corners = _scaled_corners(on_host(xp, rois), attributes["spatial_scale"])
+        corners = corners - (0.5 if attributes["aligned"] else 0)
+        self.start, self.extent = corners[:, 0], corners[:, 1] - corners[:, 0]
+        self.stretches = (self.extent >= 1) | attributes["aligned"]
+        self.extent = np.where(self.stretches, self.extent, 1)
+        self.counts = np.ceil(self.extent / np.array(self.bins, self.extent.dtype)).clip(0, None)
+        if attributes["sampling_ratio"]:
+            self.counts[:] = attributes["sampling_ratio"]
+        most = in_float64(self.counts).prod(axis=1).max(initial=0) * math.prod(self.bins)
+        if not most <= MOST_SAMPLES:
+            raise Mismatch("rois", f"at most {MOST_SAMPLES} samples in a region", f"{most:.0f}")
+
+    def __iter__(self) -> Iterator[_Samples]:
+        for count in np.unique(self.counts[self.counts.all(axis=1)], axis=0):
+            alike = np.flatnonzero((self.counts == count).all(axis=1))
+            samples = tuple(map(int, count))
+            for box in boxes((len(alike), *self.bins, *samples), 128 + 64 * self.shape[1]):
+                yield self._samples(alike[box[0]], box, samples)
+
+    def _samples(self, regions: Array, box: Box, counts: tuple[int, ...]) -> _Samples:
+        images, start, extent, stretches = (
+            each[regions, None, None, None, None]
+            for each in (self.images, self.start, self.extent, self.stretches)
+        )
+        taps, slopes, fractions = [], [], []
+        for axis, (length, count) in enumerate(zip(self.shape[2:], counts, strict=True)):
+            index = box_indices(np, box, 1 + axis) * count + box_indices(np, box, 3 + axis)
+            fraction = (index + 0.5) / (self.bins[axis] * count)
+            position = start[..., axis] + in_float64(extent[..., axis]) * fraction
+            its_taps, its_slopes = _sample_taps(self.xp, position, length)
+            taps.append(its_taps)
+            slopes.append(its_slopes)
+            fractions.append(fraction * stretches[..., axis])
+        image = self.xp.asarray(images)
+        return _Samples(regions, box[1:3], image, taps, slopes, fractions, math.prod(counts))
+
+
+def _pooled_samples(pixels: Pixels, regions: _Regions, mode: str) -> Array:
+    """Shape (regions, *bins, channels)."""
     xp = pixels.xp
-    down, across = (
-        _sample_taps(xp, start[:, axis], extent[:, axis], bins[axis] * samples[axis], length)
-        for axis, length in enumerate(pixels.lengths)
-    )
-    taps = [
-        [Tap(tap.position[:, :, None], tap.weight[:, :, None]) for tap in down],
-        [Tap(tap.position[:, None], tap.weight[:, None]) for tap in across],
-    ]
-    image = xp.asarray(image)[:, None, None]
-    shape = (len(start), bins[0], samples[0], bins[1], samples[1], pixels.rows.shape[1])
+    y = xp.zeros((len(regions.images), *regions.bins, pixels.channels), pixels.dtype)
     if mode == "max":
-        return reduce(xp.maximum, pixels.weighted(image, taps)).reshape(shape).max(axis=(2, 4))
-    values = pixels.interpolated(image, taps).reshape(shape)
-    return (in_float64(values) if math.prod(samples) > 64 else values).mean(axis=(2, 4))
-
-
-@portable()
-def roi_align(
-    xp: Any,
-    x: Array,
-    rois: Array,
-    batch_indices: Array,
-    *,
-    output_size: tuple[int, ...],
-    spatial_scale: float,
-    mode: str,
-    sampling_ratio: int,
-    aligned: bool,
-) -> Array:
-    images = checked_on_host(xp, "batch_indices", batch_indices, len(x) - 1)
-    corners = _scaled_corners(on_host(xp, rois), spatial_scale) - (0.5 if aligned else 0)
-    start, extent = corners[:, 0], corners[:, 1] - corners[:, 0]
-    if not aligned:
-        extent = np.maximum(extent, 1)
-    counts = np.ceil(extent / np.array(output_size, extent.dtype)).clip(0, None)
-    if sampling_ratio:
-        counts[:] = sampling_ratio
-    most = in_float64(counts).prod(axis=1).max(initial=0) * math.prod(output_size)
-    if not most <= MOST_SAMPLES:
-        raise Mismatch("rois", f"at most {MOST_SAMPLES} samples in a region", f"{most:.0f}")
-    pixels = Pixels(xp, x, compute_dtype(x.dtype))
-    y = xp.zeros((len(rois), x.shape[1], *output_size), pixels.rows.dtype)
-    for count in np.unique(counts[counts.all(axis=1)], axis=0):
-        alike = np.flatnonzero((counts == count).all(axis=1))
-        samples = tuple(map(int, count))
-        step = 1 + BLOCK // max(1, math.prod((*samples, *y.shape[1:])))
-        for block in np.split(alike, range(step, len(alike), step)):
-            regions = images[block], start[block], extent[block]
-            pooled = _pool_samples(pixels, *regions, output_size, samples, mode)
-            y[xp.asarray(block)] = xp.moveaxis(pooled, -1, 1)
+        y[xp.asarray(np.flatnonzero(regions.counts.all(axis=1)))] = -np.inf
+    for block in regions:
+        where = (xp.asarray(block.regions), *block.bins)
+        if mode == "max":
+            largest = reduce(xp.maximum, pixels.weighted(block.image, block.taps))
+            y[where] = xp.maximum(y[where], largest.max(axis=(3, 4)))
+        else:
+            values = pixels.interpolated(block.image, block.taps)
+            y[where] += (in_float64(values) if block.count > 64 else values).sum(
+                axis=(3, 4)
+            ) / block.count
     return y
 
 
-def _bin_maxima(xp: Any, x: Array, axis: int, first: int, last: int, bins: int) -> Array:
-    """The maximum in each bin along an axis, or 0 for a bin that lies outside."""
-    extent, length = max(last - first + 1, 1), x.shape[axis]
-    # Python's integers keep the edges exact: a rounded quotient could let a neighbour in.
-    edges = [(i * extent // bins, -(-(i + 1) * extent // bins)) for i in range(bins)]
-    low, high = np.array([[min(max(first + e, 0), length) for e in pair] for pair in edges]).T
-    members = np.minimum(low + np.arange(max(1, (high - low).max()))[:, None], high - 1).clip(0)
-    maxima = x.take(xp.asarray(members), axis=axis).max(axis=axis)
-    filled = (high > low).reshape(bins, *[1] * (x.ndim - axis - 1))
-    return maxima if filled.all() else xp.where(xp.asarray(filled), maxima, 0)
+@portable()
+def roi_align(xp: Any, x: Array, rois: Array, batch_indices: Array, **attributes: Any) -> Array:
+    regions = _Regions(xp, x, rois, batch_indices, attributes)
+    y = _pooled_samples(Pixels(xp, x, compute_dtype(x.dtype)), regions, attributes["mode"])
+    return xp.moveaxis(y, -1, 1).astype(x.dtype, "C")
+
+
+def _upstream_of_maxima(
+    pixels: Pixels, block: _Samples, y: Array, g: Array, taken: Array
+) -> list[Array]:
+    """g for each corner of each sample: the first that gives a bin its maximum has it all."""
+    xp, where = pixels.xp, (pixels.xp.asarray(block.regions), *block.bins)
+    maxima, free, shares = y[where][:, :, :, None, None], ~taken[where], []
+    for term in pixels.weighted(block.image, block.taps):
+        hits = ((term == maxima) | (term != term)).reshape(*free.shape[:3], -1, pixels.channels)
+        first = hits.argmax(axis=3)[:, :, :, None] == xp.arange(hits.shape[3])[:, None]
+        chosen = hits & first & free[:, :, :, None]
+        free &= ~hits.any(axis=3)
+        shares.append(xp.where(chosen.reshape(term.shape), g, 0.0))
+    taken[where] = ~free
+    return shares
 
 
 @portable()
-def max_roi_pool(
-    xp: Any, x: Array, rois: Array, *, output_size: tuple[int, ...], spatial_scale: float
-) -> Array:
+def roi_align_bp(
+    xp: Any, x: Array, rois: Array, batch_indices: Array, g: Array, **attributes: Any
+) -> list[Array]:
+    regions = _Regions(xp, x, rois, batch_indices, attributes)
+    pixels, is_max = Pixels(xp, x, compute_dtype(x.dtype)), attributes["mode"] == "max"
+    sums, dcorners = xp.zeros(pixels.rows.shape), xp.zeros((len(rois), 2, 2))
+    if is_max:
+        y = _pooled_samples(pixels, regions, "max")
+        taken = xp.zeros(y.shape, bool)
+    for block in regions if g.size else ():
+        upstream = in_float64(xp.moveaxis(g, 1, -1)[xp.asarray(block.regions), *block.bins])
+        upstream = upstream[:, :, :, None, None]
+        if is_max:
+            shares = _upstream_of_maxima(pixels, block, y, upstream, taken)
+        else:
+            shares = [upstream / block.count] * 4
+        corners = product(*map(zip, block.taps, block.slopes))
+        for corner, share in zip(corners, shares, strict=True):
+            taps, slopes = ([[each] for each in part] for part in zip(*corner, strict=True))
+            pixels.spread(sums, block.image, taps, share)
+            moves = pixels.position_gradients(block.image, taps, slopes, share)
+            dcorners[xp.asarray(block.regions)] += _corner_gradients(xp, moves, block.fractions)
+    drois = dcorners[..., ::-1].reshape(-1, 4) * attributes["spatial_scale"]
+    return [pixels.as_images(sums).astype(x.dtype, "C"), drois]
+
+
+def _corner_gradients(xp: Any, moves: Sequence[Array], fractions: Sequence[Array]) -> Array:
+    """Shape (regions, 2, 2), as `_scaled_corners` has, from the samples' gradients."""
+    ends = [
+        (move * xp.asarray(weight)).sum(axis=(1, 2, 3, 4))
+        for weights in ([1 - each for each in fractions], fractions)
+        for move, weight in zip(moves, weights, strict=True)
+    ]
+    return xp.stack(ends, axis=-1).reshape(-1, 2, 2)
+
+
+def _bin_edges(first: int, last: int, bins: int, length: int) -> list[tuple[int, ...]]:
+    """Where each bin starts and stops along an axis. One that lies outside is empty."""
+    extent = max(last - first + 1, 1)
+    # Python's integers keep the edges exact: a rounded quotient could let a neighbour in.
+    edges = [(i * extent // bins, -(-(i + 1) * extent // bins)) for i in range(bins)]
+    return [tuple(min(max(first + edge, 0), length) for edge in pair) for pair in edges]
+
+
+def _members(xp: Any, edges: Sequence[tuple[int, ...]]) -> tuple[Array, Array]:
+    """Each bin's indices, with its last repeated to make all as long, and whether it has any."""
+    low, high = np.array(edges).T
+    members = np.minimum(low[:, None] + np.arange(max(1, (high - low).max())), high[:, None] - 1)
+    return xp.asarray(members.clip(0)), xp.asarray(high > low)
+
+
+def _pooled_bins(
+    xp: Any, x: Array, rois: Array, output_size: tuple[int, ...], spatial_scale: float
+) -> Iterator[tuple[tuple[int, slice], int, Array, Array, Array]]:
+    """For each region and some channels: those two, its image, its pixels' flat places in shape
+    (*bins, members), their values with the channels first, and which bins are inside x."""
     rois = widened(on_host(xp, rois))
     images = checked_on_host(np, "rois", np.nan_to_num(np.trunc(rois[:, 0]), nan=-1), len(x) - 1)
     corners = in_float64(_scaled_corners(rois[:, 1:], spatial_scale))
     corners = np.trunc(corners + np.copysign(0.5, corners))
-    x = widened(x)
-    y = xp.zeros((len(rois), x.shape[1], *output_size), x.dtype)
+    height, width = x.shape[2:]
+    planes = xp.ascontiguousarray(x).reshape(*x.shape[:2], height * width)
     for region in range(len(rois) if x.size else 0):
         top, left, bottom, right = map(int, corners[region].flat)
-        rows = _bin_maxima(xp, x[int(images[region])], 1, top, bottom, output_size[0])
-        y[region] = _bin_maxima(xp, rows, 2, left, right, output_size[1])
+        rows, has_rows = _members(xp, _bin_edges(top, bottom, output_size[0], height))
+        columns, has_columns = _members(xp, _bin_edges(left, right, output_size[1], width))
+        places = (rows[:, None, :, None] * width + columns[:, None]).reshape(*output_size, -1)
+        image = int(images[region])
+        for (channels,) in boxes(x.shape[1:2], 16 * places.size):
+            values = widened(planes[image, channels].take(places, axis=1))
+            yield (region, channels), image, places, values, has_rows[:, None] & has_columns
+
+
+@portable()
+def max_roi_pool(xp: Any, x: Array, rois: Array, **attributes: Any) -> Array:
+    y = xp.zeros((len(rois), x.shape[1], *attributes["output_size"]), x.dtype)
+    for where, _, _, values, inside in _pooled_bins(xp, x, rois, **attributes):
+        y[where] = xp.where(inside, values.max(axis=-1), 0)
     return y
+
+
+@portable()
+def max_roi_pool_bp(xp: Any, x: Array, rois: Array, g: Array, **attributes: Any) -> list[Array]:
+    dx, area = xp.zeros(x.shape), math.prod(x.shape[2:])
+    for where, image, places, values, inside in _pooled_bins(xp, x, rois, **attributes):
+        first = xp.take_along_axis(places[None], values.argmax(axis=-1)[..., None], -1)[..., 0]
+        targets = first + indices_along(xp, len(values), 0, 3) * area
+        upstream = xp.where(inside, widened(g[where]), 0)
+        combine_at(xp, xp.add, dx[image, where[1]].reshape(-1), targets.ravel(), upstream.ravel())
+    return [dx, xp.zeros(rois.shape, rois.dtype)]  # corners are rounded, so they have no slope
 
 
 def _clashes(a: Array, b: Array, iou_threshold: float) -> Array:

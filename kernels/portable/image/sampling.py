@@ -1,16 +1,28 @@
 """Reading images at positions that are themselves data. Positions are worked out in float64."""
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, compute_dtype
+from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType, compute_dtype
 
+from ..positions import Box, Sizes, box_indices, boxes, output_shape, planned, times
 from ..support import in_float64, portable, widened
-from .interpolation import Pixels, Tap, cubic_filter, interpolation_dtype, linear_taps, saturated
+from .interpolation import (
+    LINEAR_SLOPES,
+    Pixels,
+    Tap,
+    cubic_filter,
+    cubic_slope,
+    interpolation_dtype,
+    linear_taps,
+    saturated,
+)
 
 CUBIC_COEFFICIENT = -0.75
+_CUBIC_STEPS = (-1, 0, 1, 2)
 
 
 def _near_image(xp: Any, position: Array, length: int) -> Array:
@@ -35,67 +47,223 @@ def _padded(xp: Any, position: Array, length: int, padding: str, align_corners: 
     return xp.minimum(xp.maximum(position, 0.0), length - 1.0)
 
 
-def _grid_taps(
-    xp: Any, coordinate: Array, length: int, mode: str, padding: str, align_corners: bool
-) -> list[Tap]:
-    position = _in_pixels(in_float64(coordinate), length, align_corners)
-    if padding != "reflection":
-        position = _near_image(xp, position, length)
-    if mode == "linear":
-        return linear_taps(xp, _padded(xp, position, length, padding, align_corners))
-    neighbours = [xp.floor(position) + step for step in (-1, 0, 1, 2)]
-    return [
-        Tap(
-            _padded(xp, neighbour, length, padding, align_corners),
-            cubic_filter(xp, abs(position - neighbour), CUBIC_COEFFICIENT),
-        )
-        for neighbour in neighbours
-    ]
+def _padding_slope(
+    xp: Any, position: Array, length: int, padding: str, align_corners: bool
+) -> Array:
+    """The derivative of `_padded`. At the image's very edge it is 0, as in PyTorch."""
+    if padding == "zeros":
+        return 1.0
+    padded = _padded(xp, position, length, padding, align_corners)
+    slope = xp.where((padded > 0) & (padded < length - 1), 1.0, 0.0)
+    low, span = (0.0, length - 1) if align_corners else (-0.5, length)
+    if padding == "reflection" and span > 0:
+        is_mirrored = xp.fmod(abs(position - low), 2.0 * span) >= span
+        return xp.where(is_mirrored != (position < low), -slope, slope)
+    return slope
+
+
+class _Sampler(NamedTuple):
+    """How `grid_sample` turns coordinates along an axis of some length into taps."""
+
+    xp: Any
+    mode: str
+    padding: str
+    align_corners: bool
+
+    def padded(self, position: Array, length: int) -> Array:
+        return _padded(self.xp, position, length, self.padding, self.align_corners)
+
+    def position(self, coordinate: Array, length: int) -> Array:
+        position = _in_pixels(in_float64(coordinate), length, self.align_corners)
+        return position if self.padding == "reflection" else _near_image(self.xp, position, length)
+
+    def nearest(self, coordinate: Array, length: int) -> Array:
+        # In the grid's own precision, a point that was meant as a tie comes out as one.
+        coordinate = widened(coordinate)
+        if self.padding == "reflection":  # exactly, before a far-off point loses its digits
+            coordinate = self.xp.fmod(coordinate, 4)
+        position = _in_pixels(coordinate, length, self.align_corners)
+        return self.xp.rint(self.padded(position, length))
+
+    def taps(self, coordinate: Array, length: int) -> list[Tap]:
+        xp, position = self.xp, self.position(coordinate, length)
+        if self.mode == "linear":
+            return linear_taps(xp, self.padded(position, length))
+        return [
+            Tap(
+                self.padded(each, length), cubic_filter(xp, abs(position - each), CUBIC_COEFFICIENT)
+            )
+            for each in (xp.floor(position) + step for step in _CUBIC_STEPS)
+        ]
+
+    def slopes(self, coordinate: Array, length: int) -> list[Array]:
+        """How the weight of each tap changes with the coordinate."""
+        xp, position = self.xp, self.position(coordinate, length)
+        scale = (length - self.align_corners) / 2
+        if self.mode == "linear":
+            slope = _padding_slope(xp, position, length, self.padding, self.align_corners)
+            return [slope * (scale * each) for each in LINEAR_SLOPES]
+        fraction = position - xp.floor(position)
+        return [
+            cubic_slope(xp, abs(fraction - step), CUBIC_COEFFICIENT)
+            * (scale if step <= 0 else -scale)
+            for step in _CUBIC_STEPS
+        ]
+
+
+def _points(xp: Any, x: Array, grid: Array) -> Iterator[tuple[Box, Array, list[Array]]]:
+    """Boxes of the grid's points, each with their images and their coordinates along each axis."""
+    for box in boxes(grid.shape[:-1], 256 * grid.shape[-1] + 64 * x.shape[1]):
+        yield box, box_indices(xp, box, 0), list(xp.moveaxis(grid[box], -1, 0)[::-1])
 
 
 @portable()
 def grid_sample(
     xp: Any, x: Array, grid: Array, *, mode: str, padding: str, align_corners: bool
 ) -> Array:
-    image = xp.arange(len(x)).reshape(-1, *[1] * (x.ndim - 2))
-    axes = list(zip(xp.moveaxis(grid, -1, 0)[::-1], x.shape[2:], strict=True))
-    if mode == "nearest":
-        # In the grid's own precision, a point that was meant as a tie comes out as one.
-        positions = [
-            _padded(xp, _in_pixels(widened(each), n, align_corners), n, padding, align_corners)
-            for each, n in axes
-        ]
-        y = Pixels(xp, x, x.dtype).at(image, list(map(xp.rint, positions)))
-        if x.dtype in FLOATS:
-            y = xp.where(xp.isnan(sum(map(abs, positions)))[..., None], np.nan, widened(y))
-    else:
-        taps = [_grid_taps(xp, each, n, mode, padding, align_corners) for each, n in axes]
-        y = Pixels(xp, x, interpolation_dtype(x.dtype)).interpolated(image, taps)
-        if x.dtype in INTEGERS:
-            # Weights that sum to just under 1 must not take a whole unit off a flat region.
-            y = saturated(xp, xp.trunc(y * (1 + 2.0**-48)), x.dtype)
-    return xp.ascontiguousarray(xp.moveaxis(y, -1, 1))
+    sampler, lengths = _Sampler(xp, mode, padding, align_corners), x.shape[2:]
+    pixels = Pixels(xp, x, x.dtype if mode == "nearest" else interpolation_dtype(x.dtype))
+    y = xp.empty(x.shape[:2] + grid.shape[1:-1], x.dtype)
+    for box, image, coordinates in _points(xp, x, grid):
+        if mode == "nearest":
+            positions = list(map(sampler.nearest, coordinates, lengths))
+            values = pixels.at(pixels.row_of(image, positions))
+            if x.dtype in FLOATS:
+                is_nan = xp.isnan(sum(map(abs, positions)))
+                values = xp.where(is_nan[..., None], np.nan, widened(values))
+        else:
+            values = pixels.interpolated(image, list(map(sampler.taps, coordinates, lengths)))
+            if x.dtype in INTEGERS:
+                # Weights that sum to just under 1 must not take a whole unit off a flat region.
+                values = saturated(xp, xp.trunc(values * (1 + 2.0**-48)), x.dtype)
+        xp.moveaxis(y, 1, -1)[box] = values
+    return y
 
 
 @portable()
-def affine_grid(xp: Any, theta: Array, size: Array, *, align_corners: bool) -> Array:
-    lengths = size.tolist()[2:]
-    spatial = len(lengths)
+def grid_sample_bp(
+    xp: Any, x: Array, grid: Array, g: Array, *, mode: str, padding: str, align_corners: bool
+) -> list[Array]:
+    sampler, lengths = _Sampler(xp, mode, padding, align_corners), x.shape[2:]
+    pixels = Pixels(xp, x, FLOAT64)
+    sums, dgrid = xp.zeros(pixels.rows.shape), xp.zeros(grid.shape, grid.dtype)
+    for box, image, coordinates in _points(xp, x, grid):
+        upstream = in_float64(xp.moveaxis(g, 1, -1)[box])
+        if mode == "nearest":
+            positions = list(map(sampler.nearest, coordinates, lengths))
+            pixels.add(sums, pixels.row_of(image, positions), upstream)
+            continue
+        taps = list(map(sampler.taps, coordinates, lengths))
+        pixels.spread(sums, image, taps, upstream)
+        slopes = list(map(sampler.slopes, coordinates, lengths))
+        gradients = pixels.position_gradients(image, taps, slopes, upstream)
+        dgrid[box] = xp.stack(gradients[::-1], axis=-1)
+    return [pixels.as_images(sums).astype(x.dtype if x.dtype in FLOATS else g.dtype, "C"), dgrid]
+
+
+def _pixel_centres(xp: Any, box: Box, lengths: Sizes, align_corners: bool) -> list[Array]:
+    """What each column of theta but the last multiplies, in a box of (batch, *lengths, n)."""
+    centres = []
+    for axis, length in reversed(list(enumerate(lengths, 1))):
+        doubled = 2.0 * box_indices(xp, box, axis)
+        centres.append(
+            (doubled / max(length - 1, 1) if align_corners else (doubled + 1) / length) - 1
+        )
+    return centres
+
+
+@planned(shape=output_shape)
+def affine_grid(xp: Any, theta: Array, size: Array, *, align_corners: bool, shape: Sizes) -> Array:
+    spatial, grid = shape[-1], xp.empty(shape, theta.dtype)
     theta = in_float64(theta).reshape(len(theta), *[1] * spatial, spatial, spatial + 1)
-    grid = theta[..., -1]
-    for column, length in enumerate(reversed(lengths)):
-        doubled = 2 * xp.arange(length, dtype=FLOAT64)
-        centres = doubled / max(length - 1, 1) if align_corners else (doubled + 1) / length
-        grid = grid + theta[..., column] * (centres - 1).reshape(length, *[1] * (column + 1))
+    for box in boxes(shape, 24):
+        rows = theta[box[0], ..., box[-1], :]
+        total = rows[..., -1]
+        for column, centres in enumerate(_pixel_centres(xp, box, shape[1:-1], align_corners)):
+            total = total + rows[..., column] * centres
+        grid[box] = total
     return grid
 
 
-def _undeformed(
-    axis: int, kernel: tuple[int, ...], output: tuple[int, ...], stride: int, dilation: int
-) -> Array:
-    """Where the taps fall along an axis, in the shape (kernel size, output size)."""
-    taps = np.indices(kernel)[axis].reshape(-1, 1)
-    return (taps * dilation + np.indices(output)[axis].ravel() * stride).astype(FLOAT64)
+@portable()
+def affine_grid_bp(xp: Any, theta: Array, size: Array, g: Array, *, align_corners: bool) -> Array:
+    dtheta, spatial = xp.zeros(theta.shape), tuple(range(1, g.ndim - 1))
+    for box in boxes(g.shape, 24):
+        part, rows = in_float64(g[box]), dtheta[box[0], box[-1]]
+        # The sum over the first axis is quick, and leaves little for the later columns to do.
+        *later, first = _pixel_centres(xp, box, g.shape[1:-1], align_corners)
+        summed = part.sum(axis=1, keepdims=True)
+        terms = [*(summed * each for each in later), (part * first).sum(1, keepdims=True), summed]
+        rows += xp.stack([term.sum(axis=spatial) for term in terms], axis=-1)
+    return dtheta
+
+
+class _Deformation:
+    """The taps of a deformable convolution. Each group of offsets has an image to itself."""
+
+    def __init__(
+        self,
+        xp: Any,
+        x: Array,
+        weights: Array,
+        offsets: Array,
+        mask: Array | None,
+        dtype: DType,
+        attributes: dict[str, Any],
+    ) -> None:
+        self.xp, self.attributes = xp, attributes
+        (self.batch, channels, *lengths), sets = x.shape, attributes["offset_groups"]
+        self.kernel, self.output = weights.shape[2:], offsets.shape[2:]
+        size, self.points = math.prod(self.kernel), math.prod(self.output)
+        self.offsets = offsets.reshape(self.batch, sets, size, len(lengths), self.points)
+        self.mask = None if mask is None else mask.reshape(self.batch, sets, size, self.points)
+        self.pixels = Pixels(xp, x.reshape(self.batch * sets, channels // sets, *lengths), dtype)
+        groups, filters = attributes["groups"], len(weights)
+        depth = channels // groups * size
+        self.filters = weights.astype(dtype, copy=False).reshape(groups, filters // groups, depth)
+        self.scratch = size * (128 * len(lengths) * sets + 64 * channels) + 16 * filters
+
+    def blocks(self) -> Iterator[tuple[slice, slice, Array, list[list[Tap]]]]:
+        """Spans of the batch and of the points, their images, and taps like `mask` in shape."""
+        xp, sets = self.xp, self.offsets.shape[1]
+        for batch, points in boxes((self.batch, self.points), self.scratch):
+            taps = []
+            for axis, length in enumerate(self.pixels.lengths):
+                moved = in_float64(self.offsets[batch, :, :, axis, points])
+                position = moved + self._undeformed(axis, points)
+                taps.append(linear_taps(xp, _near_image(xp, position, length)))
+            image = xp.arange(batch.start * sets, batch.stop * sets).reshape(-1, sets, 1, 1)
+            yield batch, points, image, taps
+
+    def _undeformed(self, axis: int, points: slice) -> Array:
+        """Where the taps fall along an axis, in the shape (kernel size, points)."""
+
+        def index(flat: Array, shape: Sizes) -> Array:
+            return flat // math.prod(shape[axis + 1 :]) % shape[axis]
+
+        stride, dilation, pad = (
+            self.attributes[name][axis] if self.attributes[name] else default
+            for name, default in (("strides", 1), ("dilations", 1), ("pads", 0))
+        )
+        taps = index(self.xp.arange(math.prod(self.kernel)), self.kernel)[:, None]
+        outputs = index(self.xp.arange(points.start, points.stop), self.output)
+        return taps * dilation + (outputs * stride - pad)
+
+    def masked(self, patches: Array, batch: slice, points: slice) -> Array:
+        if self.mask is None:
+            return patches
+        return patches * self.mask[batch, :, :, points, None].astype(patches.dtype)
+
+    def columns(self, patches: Array) -> Array:
+        """Patches, shaped like `mask` and then channels, as (batch, groups, depth, points)."""
+        groups, _, depth = self.filters.shape
+        return self.xp.moveaxis(patches, -1, 2).reshape(
+            len(patches), groups, depth, patches.shape[3]
+        )
+
+
+def _dtype_of(*arrays: Array | None) -> DType:
+    return compute_dtype(*(each.dtype for each in arrays if each is not None))
 
 
 @portable()
@@ -106,32 +274,55 @@ def deform_conv(
     offsets: Array,
     bias: Array | None,
     mask: Array | None,
-    *,
-    strides: tuple[int, ...] | None,
-    dilations: tuple[int, ...] | None,
-    pads: tuple[int, ...] | None,
-    groups: int,
-    offset_groups: int,
+    **attributes: Any,
 ) -> Array:
-    batch, channels, *lengths = x.shape
-    filters, kernel, output = len(weights), weights.shape[2:], offsets.shape[2:]
-    images, size, points = batch * offset_groups, math.prod(kernel), math.prod(output)
-    offsets = in_float64(offsets).reshape(images, size, len(lengths), points)
-    taps = []
-    for axis, length in enumerate(lengths):
-        steps = (each[axis] if each else 1 for each in (strides, dilations))
-        regular = _undeformed(axis, kernel, output, *steps) - (pads[axis] if pads else 0)
-        position = offsets[:, :, axis] + xp.asarray(regular)
-        taps.append(linear_taps(xp, _near_image(xp, position, length)))
-    dtype = compute_dtype(*(each.dtype for each in (x, weights, bias) if each is not None))
-    pixels = Pixels(xp, x.reshape(images, channels // offset_groups, *lengths), dtype)
-    patches = pixels.interpolated(xp.arange(images)[:, None, None], taps)
-    if mask is not None:
-        patches *= mask.astype(dtype, copy=False).reshape(images, size, points, 1)
-    depth = channels // groups * size
-    columns = xp.moveaxis(patches, -1, 1).reshape(batch, groups, depth, points)
-    rows = weights.astype(dtype, copy=False).reshape(groups, filters // groups, depth)
-    y = xp.matmul(rows, columns).reshape(batch, filters, points)
+    dtype = _dtype_of(x, weights, bias)
+    conv = _Deformation(xp, x, weights, offsets, mask, dtype, attributes)
+    y = xp.empty((len(x), len(weights), conv.points), dtype)
+    for batch, points, image, taps in conv.blocks():
+        patches = conv.masked(conv.pixels.interpolated(image, taps), batch, points)
+        part = y[batch, :, points]
+        part[...] = xp.matmul(conv.filters, conv.columns(patches)).reshape(part.shape)
     if bias is not None:
         y += bias.astype(dtype, copy=False)[:, None]
-    return y.reshape(batch, filters, *output)
+    return y.reshape(len(x), len(weights), *conv.output)
+
+
+@portable()
+def deform_conv_bp(
+    xp: Any,
+    x: Array,
+    weights: Array,
+    offsets: Array,
+    bias: Array | None,
+    mask: Array | None,
+    g: Array,
+    **attributes: Any,
+) -> list[Array]:
+    dtype = _dtype_of(x, weights, bias)
+    conv = _Deformation(xp, x, weights, offsets, mask, dtype, attributes)
+    pixels, g = conv.pixels, g.reshape(len(x), *conv.filters.shape[:2], conv.points)
+    sums, dweights = xp.zeros(pixels.rows.shape), xp.zeros(conv.filters.shape)
+    doffsets = xp.empty(conv.offsets.shape, offsets.dtype)
+    dmask = None if mask is None else xp.empty(doffsets[:, :, :, 0].shape, mask.dtype)
+    for batch, points, image, taps in conv.blocks():
+        upstream, patches = g[batch, :, :, points].astype(dtype), pixels.interpolated(image, taps)
+        columns = conv.columns(conv.masked(patches, batch, points))
+        for one, its_columns in zip(upstream, columns, strict=True):
+            dweights += xp.matmul(one, its_columns.swapaxes(1, 2))
+        dcolumns = xp.matmul(conv.filters.swapaxes(1, 2), upstream)
+        dpatches = xp.moveaxis(dcolumns.reshape(xp.moveaxis(patches, -1, 2).shape), 2, -1)
+        if dmask is not None:
+            dmask[batch, :, :, points] = times(xp, dpatches, patches).sum(axis=-1, dtype=FLOAT64)
+        dpatches = conv.masked(dpatches, batch, points)
+        pixels.spread(sums, image, taps, dpatches)
+        moves = pixels.position_gradients(image, taps, [LINEAR_SLOPES] * len(taps), dpatches)
+        doffsets[batch, :, :, :, points] = xp.stack(moves, axis=3)
+    dx = pixels.as_images(sums).astype(x.dtype, "C")
+    dbias = None if bias is None else g.sum(axis=(0, 3), dtype=FLOAT64)
+    pairs = zip(
+        (x, weights, offsets, bias, mask), (dx, dweights, doffsets, dbias, dmask), strict=True
+    )
+    return [
+        each.reshape(given.shape) for given, each in pairs if given is not None and each is not None
+    ]

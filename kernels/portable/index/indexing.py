@@ -2,21 +2,12 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.errors import Mismatch
 
-from ..positions import (
-    Sizes,
-    along,
-    element_positions,
-    output_shape,
-    planned,
-    positions,
-    sum_into,
-    tuple_rows,
-    within,
-)
+from ..positions import SCRATCH_BYTES, Sizes, along, boxes, output_shape, planned, positions, within
 from ..support import portable
+from .places import Places, combine_at
 
 
 def _take(x: Array, index: Array, axis: int) -> Array:
@@ -24,50 +15,81 @@ def _take(x: Array, index: Array, axis: int) -> Array:
     return x.take(index, axis=axis) if x.flags.c_contiguous else x[along(axis % x.ndim, index)]
 
 
-@portable()
-def gather(xp: Any, x: Array, indices: Array, *, axis: int) -> Array:
+@planned(shape=output_shape)
+def gather(xp: Any, x: Array, indices: Array, *, axis: int, shape: Sizes) -> Array:
     size = x.shape[axis]
-    return _take(x, within(indices, -size, size - 1, "indices"), axis)
+    if indices.size * 16 <= SCRATCH_BYTES:
+        return _take(x, within(indices, -size, size - 1, "indices"), axis)
+    y = xp.empty(shape, x.dtype)
+    for box in boxes(indices.shape, 16):
+        index = within(indices[box], -size, size - 1, "indices")
+        y[(*[slice(None)] * (axis % x.ndim), *box)] = _take(x, index, axis)
+    return y
 
 
 @portable()
 def gather_bp(xp: Any, x: Array, indices: Array, g: Array, *, axis: int) -> Array:
     axis %= x.ndim
+    indices = indices.reshape(-1)
     parts = g.reshape(*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
-    return sum_into(xp, x.shape[axis], positions(xp, indices, x.shape[axis]), parts, axis)
+    sums = xp.zeros(x.shape, FLOAT64)
+    for (span,) in boxes(indices.shape, 32):
+        index = positions(xp, indices[span], x.shape[axis])
+        combine_at(xp, xp.add, sums, index, parts[along(axis, span)], axis)
+    return sums
 
 
 @portable()
 def gather_elements(xp: Any, x: Array, indices: Array, *, axis: int) -> Array:
-    return x.reshape(-1).take(element_positions(xp, x.shape, indices, axis)).reshape(indices.shape)
+    return Places.of_elements(xp, x.shape, indices, axis).read(x)
 
 
 @portable()
 def gather_elements_bp(xp: Any, x: Array, indices: Array, g: Array, *, axis: int) -> Array:
-    flat = element_positions(xp, x.shape, indices, axis)
-    return sum_into(xp, x.size, flat, g.reshape(-1)).reshape(x.shape)
+    return Places.of_elements(xp, x.shape, indices, axis).sums(g).reshape(x.shape)
 
 
 @planned(shape=output_shape)
 def gather_nd(xp: Any, x: Array, indices: Array, *, batch_dims: int, shape: Sizes) -> Array:
-    matrix, rows = tuple_rows(xp, x.shape, indices, batch_dims)
-    return _take(x.reshape(matrix), rows, 0).reshape(shape)
+    return Places.of_tuples(xp, x.shape, indices, batch_dims).read(x).reshape(shape)
 
 
 @portable()
 def gather_nd_bp(xp: Any, x: Array, indices: Array, g: Array, *, batch_dims: int) -> Array:
-    (height, width), rows = tuple_rows(xp, x.shape, indices, batch_dims)
-    return sum_into(xp, height, rows, g.reshape(rows.size, width)).reshape(x.shape)
+    return Places.of_tuples(xp, x.shape, indices, batch_dims).sums(g).reshape(x.shape)
+
+
+def _checked_condition(condition: Array, size: int) -> Array:
+    if condition.size > size and condition[size:].any():
+        raise Mismatch("condition", f"nothing true after the first {size} places", "a true one")
+    return condition[:size]
 
 
 @portable()
 def compress(xp: Any, x: Array, condition: Array, *, axis: int | None) -> Array:
     if axis is None:
         x, axis = x.reshape(-1), 0
-    size = x.shape[axis]
-    if condition.size > size and condition[size:].any():
-        raise Mismatch("condition", f"nothing true after the first {size} places", "a true one")
-    return _take(x, xp.flatnonzero(condition), axis)
+    condition = _checked_condition(condition, x.shape[axis])
+    parts = [
+        _take(x, xp.flatnonzero(condition[span]) + span.start, axis)
+        for (span,) in boxes(condition.shape, 16)
+    ]
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=axis)
+
+
+@portable()
+def compress_bp(xp: Any, x: Array, condition: Array, g: Array, *, axis: int | None) -> Array:
+    dx = xp.zeros(x.size if axis is None else x.shape, g.dtype)
+    axis = 0 if axis is None else axis % x.ndim
+    condition = _checked_condition(condition, dx.shape[axis])
+    if (count := int(xp.count_nonzero(condition))) != g.shape[axis]:
+        raise Mismatch("g", f"size {count} on axis {axis}, like the output", f"shape {g.shape}")
+    done = 0
+    for (span,) in boxes(condition.shape, 16):
+        index = xp.flatnonzero(condition[span]) + span.start
+        dx[along(axis, index)] = g[along(axis, slice(done, done + index.size))]
+        done += index.size
+    return dx.reshape(x.shape)
 
 
 @portable()

@@ -1,71 +1,154 @@
-"""Running sums and products, accumulated in 64 bits."""
+"""Running sums and products, accumulated in 64 bits, and their gradients.
+
+The helpers take views that have the scanned axis last, and flipped if it is scanned from the end.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opsreg.catalogue.host_inputs import scanned_axis
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT64, Array, DType
 
-from ..positions import along, planned, wide
+from ..positions import Box, boxes, planned, times, wide
 from ..support import in_float64, portable
 
-_BUT_LAST, _BUT_FIRST = slice(-1), slice(1, None)
+
+def _lines(x: Array, axis: int, reverse: bool = False) -> Array:
+    return x.swapaxes(axis, -1)[..., :: -1 if reverse else 1]
+
+
+def _running_logaddexp(xp: Any, terms: Array, axis: int) -> Array:
+    if xp is np:
+        return np.logaddexp.accumulate(terms, axis=axis)
+    # CuPy accumulates only sums and products. Each pass here doubles the length of the prefixes.
+    reach = 1
+    while reach < terms.shape[-1]:
+        terms[..., reach:] = xp.logaddexp(terms[..., reach:], terms[..., :-reach])
+        reach *= 2
+    return terms
 
 
 def _scan(
     xp: Any,
-    accumulate: Callable[..., Array],
-    identity: int,
+    kind: str,
     x: Array,
+    dtype: DType,
     axis: int,
-    exclusive: bool,
-    reverse: bool,
+    exclusive: bool = False,
+    reverse: bool = False,
 ) -> Array:
-    if not x.size:
-        return x
-    x = xp.flip(x, axis) if reverse else x
-    terms = xp.empty(x.shape, wide(x.dtype))
+    """`kind` names the ufunc that is accumulated."""
+    running: Any = {"add": xp.cumsum, "multiply": xp.cumprod}.get(kind)
+    running = running or partial(_running_logaddexp, xp)
+    y = xp.empty(x.shape, dtype)
+    source, target = _lines(x, axis, reverse), _lines(y, axis, reverse)
     if exclusive:  # shifting first, since taking the element out afterwards would lose digits
-        terms[along(axis, 0)] = identity
-        terms[along(axis, _BUT_FIRST)] = x[along(axis, _BUT_LAST)]
-    else:
-        terms[...] = x
-    y = accumulate(terms, axis=axis)
-    return xp.flip(y, axis) if reverse else y
+        target[..., :1] = int(kind == "multiply")
+        source, target = source[..., :-1], target[..., 1:]
+    carried = None
+    for box in boxes(source.shape, 32) if source.size else ():
+        terms = source[box].astype(FLOAT64 if dtype == FLOAT64 else wide(x.dtype))
+        if box[-1].start:
+            terms[..., :1] = getattr(xp, kind)(carried, terms[..., :1])
+        target[box] = totals = running(terms, axis=-1)
+        carried = totals[..., -1:]
+    return y
+
+
+def _weighted_sums(
+    xp: Any, dx: Array, g: Array, factor: Callable[[Box], Array], slope: Callable[[Box], Array]
+) -> None:
+    """dx[i] = slope[i] * s[i], where s[i] = g[i] + factor[i - 1] * s[i - 1] and s[0] = g[0].
+
+    Both gradients below are this, on lines that run against the scan. It divides by nothing.
+    """
+    carried = None
+    for box in boxes(g.shape, 96) if g.size else ():
+        start, stop = box[-1].start, box[-1].stop
+        sums, factors = g[box].astype(FLOAT64), xp.zeros(g[box].shape)
+        factors[..., (0 if start else 1) :] = factor(
+            (*box[:-1], slice(max(start - 1, 0), stop - 1))
+        )
+        if start:
+            sums[..., :1] += times(xp, carried, factors[..., :1])
+        reach = 1
+        while reach < stop - start:  # each pass doubles the number of terms in a sum
+            sums[..., reach:] += _product(xp, sums[..., :-reach], factors[..., reach:])
+            factors[..., reach:] = _product(xp, factors[..., :-reach], factors[..., reach:])
+            reach *= 2
+        dx[box], carried = times(xp, sums, slope(box)), sums[..., -1:]
+
+
+def _product(xp: Any, a: Array, b: Array) -> Array:
+    """0 if either is, so that a product cut short by a zero is not spoilt by an overflow."""
+    return xp.where((a == 0) | (b == 0), 0.0, a * b)
 
 
 @planned(axis=scanned_axis)
 def cumsum(
     xp: Any, x: Array, _: Array | None, *, axis: int, exclusive: bool, reverse: bool
 ) -> Array:
-    return _scan(xp, xp.cumsum, 0, x, axis, exclusive, reverse)
+    return _scan(xp, "add", x, x.dtype, axis, exclusive, reverse)
 
 
-@planned(axis=scanned_axis)
+@planned(axis=scanned_axis, dtype=lambda outputs: outputs[0].dtype)
 def cumsum_bp(
-    xp: Any, x: Array, _: Array | None, g: Array, *, axis: int, exclusive: bool, reverse: bool
+    xp: Any,
+    x: Array,
+    _: Array | None,
+    g: Array,
+    *,
+    axis: int,
+    exclusive: bool,
+    reverse: bool,
+    dtype: DType,
 ) -> Array:
-    return _scan(xp, xp.cumsum, 0, g, axis, exclusive, not reverse)
+    return _scan(xp, "add", g, dtype, axis, exclusive, not reverse)
 
 
 @planned(axis=scanned_axis)
 def cumprod(
     xp: Any, x: Array, _: Array | None, *, axis: int, exclusive: bool, reverse: bool
 ) -> Array:
-    return _scan(xp, xp.cumprod, 1, x, axis, exclusive, reverse)
+    return _scan(xp, "multiply", x, x.dtype, axis, exclusive, reverse)
+
+
+@planned(axis=scanned_axis, dtype=lambda outputs: outputs[0].dtype)
+def cumprod_bp(
+    xp: Any,
+    x: Array,
+    _: Array | None,
+    g: Array,
+    *,
+    axis: int,
+    exclusive: bool,
+    reverse: bool,
+    dtype: DType,
+) -> Array:
+    before = _scan(xp, "multiply", x, FLOAT64, axis, True, reverse)
+    dx = xp.zeros(x.shape, dtype)
+    target, x, g, before = (_lines(each, axis, not reverse) for each in (dx, x, g, before))
+    if exclusive:  # the last element is in no product, and each other is first in the next one
+        target, x, g, before = target[..., 1:], x[..., 1:], g[..., :-1], before[..., 1:]
+    _weighted_sums(xp, target, g, lambda box: in_float64(x[box]), lambda box: before[box])
+    return dx
 
 
 @portable()
 def logcumsumexp(xp: Any, x: Array, *, axis: int) -> Array:
-    if xp is np:
-        return np.logaddexp.accumulate(in_float64(x), axis=axis)
-    # CuPy accumulates only sums and products. Each pass here doubles the length of the prefixes.
-    y = x.astype(xp.float64)
-    lines = y.swapaxes(axis, 0)
-    reach = 1
-    while reach < len(lines):
-        lines[reach:] = xp.logaddexp(lines[reach:], lines[:-reach])
-        reach *= 2
-    return y
+    return _scan(xp, "logaddexp", x, x.dtype, axis)
+
+
+@portable()
+def logcumsumexp_bp(xp: Any, x: Array, g: Array, *, axis: int) -> Array:
+    y, dx = _scan(xp, "logaddexp", x, FLOAT64, axis), xp.empty(x.shape, x.dtype)
+    target, x, g, y = (_lines(each, axis, True) for each in (dx, x, g, y))
+
+    def shrinkage(box: Box) -> Array:
+        return xp.exp(y[..., 1:][box] - y[box])
+
+    _weighted_sums(xp, target, g, shrinkage, lambda box: xp.exp(in_float64(x[box]) - y[box]))
+    return dx

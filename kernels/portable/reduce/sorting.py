@@ -7,8 +7,19 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOATS, Array
 
-from ..positions import Sizes, output_shape, planned, strings_in
+from ..positions import (
+    SCRATCH_BYTES,
+    Sizes,
+    boxes,
+    indices_along,
+    output_shape,
+    planned,
+    strings_in,
+)
 from ..support import portable, widened
+
+_SCRATCH = 48
+"""The temporary bytes that selecting takes for each element."""
 
 
 def _keys(xp: Any, x: Array) -> Array:
@@ -44,17 +55,53 @@ def _smallest(xp: Any, keys: Array, k: int) -> Array:
     return np.take_along_axis(columns, order, 1)
 
 
+def _top_columns(xp: Any, lines: Array, k: int, largest: bool) -> Array:
+    """Where each row's top k lie. A long row is read in pieces, keeping the best so far."""
+    step = max(SCRATCH_BYTES // _SCRATCH, k)
+
+    def keys_of(values: Array) -> Array:
+        return ~_keys(xp, values) if largest else _keys(xp, values)
+
+    best = _smallest(xp, keys_of(lines[:, :step]), k)
+    for start in range(step, lines.shape[1], step):
+        values = [xp.take_along_axis(lines, best, 1), lines[:, start : start + step]]
+        chosen = _smallest(xp, keys_of(xp.concatenate(values, axis=1)), k)
+        earlier = xp.take_along_axis(best, xp.minimum(chosen, k - 1), 1)
+        best = xp.where(chosen < k, earlier, chosen + (start - k))
+    return best
+
+
+def _top_indices(xp: Any, x: Array, shape: Sizes, axis: int, largest: bool) -> Array:
+    indices = xp.empty(shape, xp.int64)
+    lines, columns = x.swapaxes(axis, -1), indices.swapaxes(axis, -1)
+    for box in boxes(lines.shape[:-1], _SCRATCH * x.shape[axis]) if indices.size else ():
+        rows = lines[box].reshape(-1, x.shape[axis])
+        columns[box] = _top_columns(xp, rows, shape[axis], largest).reshape(columns[box].shape)
+    return indices
+
+
 @planned(shape=output_shape)
 def top_k(
     xp: Any, x: Array, _: Array, *, axis: int, largest: bool, shape: Sizes
 ) -> tuple[Array, Array]:
-    if 0 in shape:
-        return xp.empty(shape, x.dtype), xp.empty(shape, xp.int64)
-    lines = x.swapaxes(axis, -1)
-    keys = _keys(xp, lines.reshape(-1, x.shape[axis]))
-    columns = _smallest(xp, ~keys if largest else keys, shape[axis])
-    indices = xp.ascontiguousarray(columns.reshape(*lines.shape[:-1], -1).swapaxes(axis, -1))
-    return xp.take_along_axis(x, indices, axis), indices
+    indices = _top_indices(xp, x, shape, axis, largest)
+    values = xp.take_along_axis(x, indices, axis) if indices.size else xp.empty(shape, x.dtype)
+    return values, indices
+
+
+@portable()
+def top_k_bp(xp: Any, x: Array, k: Array, g: Array, *, axis: int, largest: bool) -> Array:
+    return placed(xp, g, _top_indices(xp, x, g.shape, axis, largest), x.shape, axis)
+
+
+def placed(xp: Any, g: Array, indices: Array, shape: Sizes, axis: int) -> Array:
+    """Zeros, with g at indices along an axis that do not repeat."""
+    dx = xp.zeros(shape, g.dtype)
+    if g.size:
+        lines = [indices_along(xp, size, other, g.ndim) for other, size in enumerate(g.shape)]
+        lines[axis] = indices
+        dx[tuple(lines)] = g
+    return dx
 
 
 def _row_order(xp: Any, rows: Array) -> Array:
@@ -81,7 +128,9 @@ def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Ar
     edges = xp.flatnonzero(is_edge)
     firsts, counts = order[edges[:-1]], edges[1:] - edges[:-1]
     inverse = xp.empty(count, xp.int64)
-    inverse[order] = is_edge[:-1].cumsum() - 1
+    inverse[order] = is_edge[:-1].cumsum()
+    inverse -= 1
+    del order, rows
     if not sorted:
         by_occurrence = xp.argsort(firsts)
         firsts, counts = firsts[by_occurrence], counts[by_occurrence]

@@ -2,9 +2,19 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array
+from opsreg.core.spec import TensorSpec, sizes_of
 
-from ..positions import Sizes, diagonal_columns, indices_along, output_shape, planned, zeros
+from ..positions import (
+    Box,
+    Sizes,
+    assembled,
+    box_indices,
+    diagonal_columns,
+    output_shape,
+    planned,
+    zeros,
+)
 from ..support import in_float64, portable
 
 
@@ -23,13 +33,21 @@ def fill(xp: Any, _: Array, value: Array, *, shape: Sizes) -> Array:
     return xp.broadcast_to(value.reshape(()), shape).copy()
 
 
-@planned("range", shape=output_shape)
-def arange(xp: Any, start: Array, limit: Array, delta: Array, *, shape: Sizes) -> Array:
+@portable()
+def fill_bp(xp: Any, shape: Array, value: Array, g: Array) -> Array:
+    return g.sum(dtype=FLOAT64).reshape(value.shape)
+
+
+@planned("range", y=lambda outputs: outputs[0])
+def arange(xp: Any, start: Array, limit: Array, delta: Array, *, y: TensorSpec) -> Array:
     is_float = any(each.dtype in FLOATS for each in (start, limit, delta))
     dtype = xp.float64 if is_float else xp.int64  # uint64 wraps here, and back when it is rounded
-    return (
-        start.astype(dtype).item() + xp.arange(shape[0], dtype=dtype) * delta.astype(dtype).item()
-    )
+    first, step = start.astype(dtype).item(), delta.astype(dtype).item()
+
+    def part(box: Box) -> Array:
+        return first + xp.arange(box[0].start, box[0].stop, dtype=dtype) * step
+
+    return assembled(xp, sizes_of(y), y.dtype, 24, part)
 
 
 @planned()
@@ -41,10 +59,17 @@ def eye_like(xp: Any, x: Array, *, k: int) -> Array:
 def one_hot(
     xp: Any, indices: Array, _: Array, values: Array, *, axis: int, from_end: bool, shape: Sizes
 ) -> Array:
-    depth = shape[axis]
-    # In float64 a huge index stays outside the axis, and NaN matches no place.
-    places = xp.trunc(in_float64(indices))
-    if from_end:
-        places = xp.where(places < 0, places + depth, places)
-    is_hot = xp.expand_dims(xp.asarray(places), axis) == indices_along(xp, depth, axis, len(shape))
-    return xp.where(is_hot, values[1:], values[:1])
+    axis %= len(shape)
+
+    def part(box: Box) -> Array:
+        # In float64 a huge index stays outside the axis, and NaN matches no place.
+        places = xp.trunc(in_float64(xp.expand_dims(indices, axis)[_whole_along(box, axis)]))
+        if from_end:
+            places = xp.where(places < 0, places + shape[axis], places)
+        return xp.where(places == box_indices(xp, box, axis), values[1:], values[:1])
+
+    return assembled(xp, shape, values.dtype, 8 + 32 // max(shape[axis], 1), part)
+
+
+def _whole_along(box: Box, axis: int) -> Box:
+    return (*box[:axis], slice(None), *box[axis + 1 :])

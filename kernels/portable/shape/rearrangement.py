@@ -4,7 +4,7 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 
-from ..positions import diagonal_columns, indices_along, within, zeros
+from ..positions import box_indices, boxes, diagonal_columns, within, zeros
 from ..support import portable
 
 
@@ -42,10 +42,18 @@ def reverse_sequence(
     xp: Any, x: Array, lengths: Array, *, time_axis: int, batch_axis: int
 ) -> Array:
     lengths = within(lengths, 0, x.shape[time_axis], "lengths")
-    steps = indices_along(xp, x.shape[time_axis], 0, 2)
-    sources = xp.where(steps < lengths, lengths - 1 - steps, steps)
-    y = xp.moveaxis(x, (time_axis, batch_axis), (0, 1))[sources, xp.arange(lengths.size)]
-    return xp.moveaxis(y, (0, 1), (time_axis, batch_axis))
+    sequences = xp.moveaxis(x, (time_axis, batch_axis), (0, 1))
+    y = xp.empty(x.shape, x.dtype)
+    for box in boxes(sequences.shape[:2], 32 + sequences[:1, :1].nbytes):
+        steps, batch, length = box_indices(xp, box, 0), box_indices(xp, box, 1), lengths[box[1]]
+        sources = xp.where(steps < length, length - 1 - steps, steps)
+        xp.moveaxis(y, (time_axis, batch_axis), (0, 1))[box] = sequences[sources, batch]
+    return y
+
+
+@portable()
+def reverse_sequence_bp(xp: Any, x: Array, lengths: Array, g: Array, **axes: int) -> Array:
+    return reverse_sequence(xp, g, lengths, **axes)
 
 
 @portable()

@@ -3,10 +3,10 @@
 from itertools import chain
 from typing import Any
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT64, Array
 
 from ..positions import Sizes, output_shape, planned
-from ..support import portable, sum_to_shape
+from ..support import portable
 
 
 @planned("reshape", "flatten_2d", "squeeze", "expand_dims", shape=output_shape)
@@ -36,9 +36,16 @@ def broadcast_to(xp: Any, x: Array, _: Array, *, shape: Sizes) -> Array:
     return x if x.shape == shape else xp.broadcast_to(x, shape)
 
 
+def _summed(g: Array, shape: Sizes) -> Array:
+    """Undo a broadcast from `shape`. The sum converts as it goes, so g is never copied."""
+    padded = (1,) * (g.ndim - len(shape)) + shape
+    axes = tuple(axis for axis, size in enumerate(padded) if size != g.shape[axis])
+    return (g.sum(axis=axes, dtype=FLOAT64, keepdims=True) if axes else g).reshape(shape)
+
+
 @portable()
 def broadcast_to_bp(xp: Any, x: Array, shape: Array, g: Array) -> Array:
-    return sum_to_shape(g, x.shape)
+    return _summed(g, x.shape)
 
 
 def _paired(x: Array, repeats: Array) -> tuple[Sizes, Sizes]:
@@ -58,7 +65,7 @@ def tile(xp: Any, x: Array, repeats: Array, *, shape: Sizes) -> Array:
 @portable()
 def tile_bp(xp: Any, x: Array, repeats: Array, g: Array) -> Array:
     single, tiled = _paired(x, repeats)
-    return sum_to_shape(g.reshape(tiled), single).reshape(x.shape)
+    return _summed(g.reshape(tiled), single).reshape(x.shape)
 
 
 @portable()

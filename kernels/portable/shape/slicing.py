@@ -6,11 +6,12 @@ from types import EllipsisType
 from typing import Any
 
 from opsreg.catalogue.host_inputs import pad_widths, slice_bounds, sliced_range
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
-from ..positions import Sizes, along, output_shape, planned, sum_into, zeros
-from ..support import in_float64, portable, widened
+from ..index.places import combine_at
+from ..positions import Sizes, along, boxes, output_shape, planned, zeros
+from ..support import portable, widened
 
 Subscript = tuple[slice | EllipsisType, ...]
 """It ends in `...`, so that a 0-d array gives an array."""
@@ -22,24 +23,25 @@ def concat(xp: Any, *xs: Array, axis: int) -> Array:
     return xp.concatenate(xs, axis=axis)
 
 
-def _cuts(outputs: Sequence[TensorSpec], axis: int) -> list[Subscript]:
+def cuts_of(outputs: Sequence[TensorSpec], axis: int) -> list[Subscript]:
     edges = accumulate((sizes_of(spec)[axis] for spec in outputs), initial=0)
     return [along(axis % outputs[0].rank, slice(*pair)) for pair in pairwise(edges)]
 
 
-@planned(cuts=_cuts)
+@planned(cuts=cuts_of)
 def concat_bp(xp: Any, *inputs: Array, cuts: Sequence[Subscript]) -> list[Array]:
     return [inputs[-1][cut] for cut in cuts]
 
 
-@planned(cuts=_cuts)
+@planned(cuts=cuts_of)
 def split(xp: Any, x: Array, _: Array | None, *, cuts: Sequence[Subscript]) -> list[Array]:
     return [x[cut] for cut in cuts]
 
 
 @planned()
 def split_bp(xp: Any, x: Array, _: Array | None, *gs: Array, axis: int) -> Array:
-    return xp.concatenate([widened(g) for g in gs], axis=axis)
+    is_mixed = any(g.dtype != gs[0].dtype for g in gs)
+    return xp.concatenate([widened(g) for g in gs] if is_mixed else gs, axis=axis)
 
 
 def _as_slice(taken: range) -> slice:
@@ -48,7 +50,7 @@ def _as_slice(taken: range) -> slice:
     return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
 
 
-def _subscript(
+def slice_subscript(
     x: TensorSpec,
     starts: TensorSpec,
     ends: TensorSpec,
@@ -61,12 +63,12 @@ def _subscript(
     return (*slices, ...)
 
 
-@planned(subscript=_subscript)
+@planned(subscript=slice_subscript)
 def strided_slice(xp: Any, x: Array, *_: Array | None, subscript: Subscript) -> Array:
     return x[subscript]
 
 
-@planned(subscript=_subscript)
+@planned(subscript=slice_subscript)
 def strided_slice_bp(xp: Any, x: Array, *others: Array, subscript: Subscript) -> Array:
     g = others[-1]
     dx = xp.zeros(x.shape, g.dtype)
@@ -74,7 +76,7 @@ def strided_slice_bp(xp: Any, x: Array, *others: Array, subscript: Subscript) ->
     return dx
 
 
-def _overlap(shape: Sizes, widths: Widths) -> tuple[Subscript, Subscript]:
+def overlap(shape: Sizes, widths: Widths) -> tuple[Subscript, Subscript]:
     """Where the elements that survive cropping lie in an array, and in its padded form."""
     source, target = [], []
     for size, (before, after) in zip(shape, widths, strict=True):
@@ -84,7 +86,7 @@ def _overlap(shape: Sizes, widths: Widths) -> tuple[Subscript, Subscript]:
     return (*source, ...), (*target, ...)
 
 
-def _repeated(xp: Any, start: int, stop: int, size: int, mode: str) -> Array:
+def repeated(xp: Any, start: int, stop: int, size: int, mode: str) -> Array:
     """The elements of an axis that appear from `start` to `stop` when it is continued."""
     places = xp.arange(start, stop)
     if mode == "edge" or size == 1:
@@ -94,7 +96,7 @@ def _repeated(xp: Any, start: int, stop: int, size: int, mode: str) -> Array:
     return size - 1 - abs(places % (2 * size - 2) - (size - 1))
 
 
-def _growing(widths: Widths) -> list[tuple[int, int, int]]:
+def growing(widths: Widths) -> list[tuple[int, int, int]]:
     return [(a, max(pair[0], 0), max(pair[1], 0)) for a, pair in enumerate(widths) if max(pair) > 0]
 
 
@@ -110,7 +112,7 @@ def pad(
     widths: Widths,
     shape: Sizes,
 ) -> Array:
-    source, target = _overlap(x.shape, widths)
+    source, target = overlap(x.shape, widths)
     kept = x[source]
     if kept.shape == shape:
         return kept
@@ -119,15 +121,16 @@ def pad(
     else:
         y = xp.empty(shape, x.dtype)
     y[target] = kept
-    for axis, before, _ in _growing(widths):
+    for axis, before, _ in growing(widths):
         size = kept.shape[axis]
         for start, stop in ((0, before), (before + size, shape[axis])):
-            border = along(axis, slice(start, stop))
             if mode != "constant":
-                index = _repeated(xp, start - before, stop - before, size, mode)
-                y[border] = y[along(axis, index + before)]
+                for (span,) in boxes([stop - start], 32):
+                    first, end = start + span.start, start + span.stop
+                    index = repeated(xp, first - before, end - before, size, mode)
+                    y[along(axis, slice(first, end))] = y[along(axis, index + before)]
             elif value is not None:
-                y[border] = value.reshape(())
+                y[along(axis, slice(start, stop))] = value.reshape(())
     return y
 
 
@@ -143,19 +146,31 @@ def pad_bp(
     mode: str,
     widths: Widths,
 ) -> list[Array]:
-    source, target = _overlap(x.shape, widths)
-    dx = xp.zeros(x.shape, g.dtype if mode == "constant" else xp.float64)
+    source, target = overlap(x.shape, widths)
+    dx = xp.zeros(x.shape, g.dtype if mode == "constant" else x.dtype)
     dx[source] = g[target] if mode == "constant" else _folded(xp, g, widths, mode)
-    if value is None:
-        return [dx]
-    border = in_float64(g).copy()
-    border[target if mode == "constant" else ...] = 0
-    return [dx, border.sum().reshape(value.shape)]
+    return [dx] if value is None else [dx, value_gradient(xp, value, g, target, mode)]
+
+
+def value_gradient(xp: Any, value: Array, g: Array, inside: Subscript, mode: str) -> Array:
+    """The sum of g over the border, if that holds the value."""
+    total = xp.zeros(value.shape)
+    for axis in range(g.ndim if mode == "constant" else 0):
+        span: Any = inside[axis]
+        for side in (slice(span.start), slice(span.stop, None)):
+            total += g[(*inside[:axis], side)].sum(dtype=FLOAT64)
+    return total
 
 
 def _folded(xp: Any, g: Array, widths: Widths, mode: str) -> Array:
     """g with each element of the border added to the one that it repeats."""
-    for axis, before, after in _growing(widths):
+    for axis, before, after in growing(widths):
         size = g.shape[axis] - before - after
-        g = sum_into(xp, size, _repeated(xp, -before, size + after, size, mode), g, axis)
+        sums = g[along(axis, slice(before, before + size))].astype(FLOAT64, order="C")
+        for start, stop in ((0, before), (before + size, g.shape[axis])):
+            for (span,) in boxes([stop - start], 32):
+                first, end = start + span.start, start + span.stop
+                index = repeated(xp, first - before, end - before, size, mode)
+                combine_at(xp, xp.add, sums, index, g[along(axis, slice(first, end))], axis)
+        g = sums
     return g

@@ -61,6 +61,7 @@ family.declare(
     ],
     constraints=[rank_is("x", 4), regions_fit, output_size_valid, not_below("sampling_ratio", 0)],
     infer=_pooled,
+    gradient=True,
     samples=[
         Sample(_IMAGES, _ROIS, _INDICES, output_size=(2, 3)),
         Sample(_IMAGES, _ROIS, _INDICES, mode="max", sampling_ratio=2, aligned=False),
@@ -90,6 +91,7 @@ family.declare(
     attributes=[_OUTPUT_SIZE, _SPATIAL_SCALE],
     constraints=[rank_is("x", 4), regions_have_indices, output_size_valid],
     infer=_pooled,
+    gradient=True,
     samples=[
         Sample(_IMAGES, _INDEXED_ROIS, output_size=(2, 5)),
         Sample(_IMAGES, _INDEXED_ROIS, spatial_scale=0.5),

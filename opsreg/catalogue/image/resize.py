@@ -170,6 +170,7 @@ family.declare(
         interpolates_numbers,
     ],
     infer=_resized,
+    gradient=True,
     samples=[
         Sample((4, 6), _SIZES, None, None),
         Sample((4, 6), _SIZES, None, None, coordinates="tf_half_pixel_for_nn", nearest_mode="ceil"),

@@ -59,6 +59,7 @@ family.declare(
     ],
     constraints=[rank_at_least("x", 3), grid_fits, strings_use_nearest],
     infer=_sampled,
+    gradient=True,
     samples=[
         Sample((2, 3, 4, 5), (2, 3, 2, 2)),
         Sample((1, 2, 5), (1, 7, 1), mode="cubic", padding="border"),
@@ -101,6 +102,7 @@ family.declare(
     attributes=[_ALIGN_CORNERS],
     constraints=[rank_is("theta", 3), size_fits],
     infer=_grid,
+    gradient=True,
     samples=[
         Sample((2, 2, 3), np.array([2, 1, 3, 4])),
         Sample((1, 3, 4), np.array([1, 2, 2, 1, 3]), align_corners=True),
@@ -205,6 +207,7 @@ family.declare(
         offsets_fit,
     ],
     infer=_convolved,
+    gradient=True,
     samples=[
         Sample(_IMAGE, _FILTERS, _OFFSETS, None, None),
         Sample((2, 4, 4), (2, 2, 2), (2, 4, 3), (2,), (2, 4, 3), groups=2, offset_groups=2),

@@ -116,6 +116,7 @@ family.declare(
     attributes=[Attribute("axis", "axis", None)],
     constraints=[rank_is("condition", 1), axis_or_none_in_range],
     infer=_compressed,
+    gradient=True,
     samples=[
         Sample((2, 3), np.array([False, True, True, False, True])),
         Sample((2, 3), np.array([True, False, True]), axis=-1),

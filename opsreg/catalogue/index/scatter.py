@@ -37,7 +37,7 @@ _REDUCTION = Attribute(
     "str",
     "none",
     "How an element of x and all its updates combine. With none, give each at most one update. "
-    "The mean of integers is rounded down.",
+    "The mean of integers is rounded down. Equal maxima or minima share the gradient.",
     choices=_REDUCIBLE,
 )
 _WORDS = np.array(["a"], object)
@@ -72,6 +72,7 @@ family.declare(
         same_dtype("updates"),
         reduction_suits_dtype,
     ],
+    gradient=True,
     samples=[
         Sample((3, 3), np.array([[1, 0], [-1, 2]]), (2, 2)),
         *(
@@ -100,6 +101,7 @@ family.declare(
     outputs=[Y],
     attributes=[_REDUCTION],
     constraints=[an_update_for_each_tuple, same_dtype("updates"), reduction_suits_dtype],
+    gradient=True,
     samples=[
         Sample((3, 4), np.array([[0, 1], [-1, 3]]), (2,)),
         Sample((3, 2), np.array([[2], [0], [-1]]), (3, 2), reduction="add"),

@@ -34,7 +34,7 @@ for _name, _result in {"cumsum": "sum", "cumprod": "product"}.items():
                 scanned_axis,
             )
         ],
-        gradient=_name == "cumsum",
+        gradient=True,
         samples=[
             Sample((5,), None),
             Sample((2, 4), None, axis=1, exclusive=True),
@@ -51,6 +51,7 @@ family.declare(
     attributes=[Attribute("axis", "axis", 0)],
     constraints=[axis_in_range()],
     along="axis",
+    gradient=True,
     samples=[
         Sample((9,)),
         Sample((2, 5, 3), axis=-2),

@@ -39,6 +39,7 @@ family.declare(
     attributes=[Attribute("axis", "axis", -1), Attribute("largest", "bool", True)],
     constraints=[axis_in_range(), k_within_axis],
     infer=_top,
+    gradient=True,
     samples=[
         Sample((3, 5), np.array(2)),
         Sample((300, 2), np.array([3]), axis=0, largest=False),

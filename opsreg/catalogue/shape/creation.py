@@ -64,6 +64,7 @@ family.declare(
     outputs=[Y],
     constraints=[shape_and_value_valid],
     infer=_filled,
+    gradient=True,
     samples=[
         Sample(np.array([2, 3]), ()),
         Sample(np.array([], np.int64), (1,)),

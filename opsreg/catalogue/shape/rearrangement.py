@@ -109,6 +109,7 @@ family.declare(
         Attribute("batch_axis", "axis", 1, position="i1"),
     ],
     constraints=[a_length_for_each_sequence],
+    gradient=True,
     samples=[
         Sample((4, 3), np.array([4, 0, 2])),
         Sample((2, 3, 2), np.array([3, 1]), time_axis=1, batch_axis=0),
