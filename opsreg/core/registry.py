@@ -1,6 +1,5 @@
 """Where ops and their kernels are found by name."""
 
-import threading
 import warnings
 import weakref
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from typing import Any
 
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import Kernel
+from opsreg.core.locks import Lock
 from opsreg.core.opdef import OpDef, service
 
 PLUGIN_GROUP = "opsreg.ops"
@@ -20,7 +20,7 @@ class Registry:
     """
 
     def __init__(self, parent: "Registry | None" = None) -> None:
-        self._start(GLOBAL if parent is None else parent)
+        self._start(as_registry(parent, "parent"))
 
     def _start(self, parent: "Registry | None") -> None:
         self._parent = parent
@@ -72,6 +72,13 @@ class Registry:
         self._plans = {}
         for child in list(self._children):
             child._forget_plans()
+
+
+def as_registry(given: object, argument: str = "registry") -> Registry:
+    """What a caller passed as a registry. None is the global one."""
+    if not isinstance(given, Registry | None):
+        raise Mismatch(argument, "an opsreg.Registry", type(given).__name__)
+    return given or GLOBAL
 
 
 def is_internal(name: str) -> bool:
@@ -147,7 +154,7 @@ def _load_plugins() -> None:
                 warnings.warn(f"plugin {entry_point.name!r} failed: {error!r}", stacklevel=2)
 
 
-_lock = threading.RLock()
+_lock = Lock(fork_waits=True)
 _plugins_loaded = False
 
 BUILTINS = Registry.__new__(Registry)

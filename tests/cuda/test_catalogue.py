@@ -3,19 +3,18 @@
 import re
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import opsreg
-from opsreg.core.dtypes import FLOATS, as_dtype
 from opsreg.core.kernel import Device
 from opsreg.core.registry import GLOBAL
 from opsreg.dispatch.arrays import as_arrays, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
+from tests.sample_calls import calls
 
-from .support import activity, as_tuple, assert_close, normal, upload
+from .support import activity, as_tuple, assert_close, upload
 
 pytestmark = pytest.mark.usefixtures("many_kernels")
 
@@ -23,34 +22,6 @@ OPS = [op for op in opsreg.list_ops() if not op.cpu_only]
 
 MANUAL = (Path(__file__).parents[2] / "docs/devices.md").read_text("utf-8")
 WAIT_FOR_THE_GPU = re.findall(r"`(\w+)`", MANUAL.split("## Waiting")[1].split("##")[0])
-
-
-def _array(part, given, dtype, seed):
-    if given is None or part.host:
-        return given
-    wanted = dtype if dtype in part.dtypes else part.dtypes.names[0]
-    if isinstance(given, np.ndarray):
-        return given.astype(as_dtype(wanted)) if given.dtype in FLOATS else given
-    values = normal(given, "float64", seed)
-    if wanted not in FLOATS:
-        values = np.asarray(values > 0 if wanted == "bool" else np.abs(values) * 2)
-    return values.astype(as_dtype(wanted))
-
-
-def calls(op, dtype):
-    forward = opsreg.get_op(op.gradient_of or op.name)
-    samples = [sample for sample in forward.samples if not sample.violates]
-    for sample in samples or [opsreg.Sample(*[(3, 5)] * len(forward.inputs))]:
-        slots = forward.input_slots(max(len(sample.inputs), len(forward.inputs)))
-        given = [*sample.inputs, *[None] * (len(slots) - len(sample.inputs))]
-        arrays = [
-            _array(*pair, dtype, seed) for seed, pair in enumerate(zip(slots, given, strict=True))
-        ]
-        if op.gradient_of:
-            outputs = as_tuple(opsreg.execute(forward, *arrays, **sample.attributes))
-            wanted = outputs if forward.outputs[0].variadic else outputs[:1]
-            arrays += [normal(output.shape, dtype, 99) for output in wanted]
-        yield arrays, sample.attributes
 
 
 def check(op, dtype):

@@ -17,6 +17,7 @@ from opsreg.graph import Builder
 from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime import context as runtime
 from opsreg.graph.runtime import executor
+from tests.memory import with_peak
 
 WEIGHTS = np.float32([[1, -2], [3, 4], [-5, 6]])
 X = np.float32([[1, 2, 3], [-1, 0, 1]])
@@ -279,6 +280,32 @@ def test_a_session_takes_a_path(tmp_path):
         Session(path, max_tensor_bytes=8)
     with pytest.raises(OpError, match="No such file"):
         Session(tmp_path / "absent.onnx")
+
+
+def chain(length):
+    g = Builder()
+    value = g.constant(np.ones(2**18, "f4"))
+    for _ in range(length):
+        value = value + 1
+    return g.build(y=g.input("x", ()) * value, z=g.input("w", ()) + value)
+
+
+def test_folding_holds_only_the_constants_still_to_be_read():
+    Session(chain(1)).run({"x": 1, "w": 0})  # imports and compiles
+    session = Session(chain(40))
+    results, peak = with_peak(lambda: session.run({"x": 2, "w": 0}))
+    assert (results["y"] == 82).all()
+    assert peak < 8 * 2**20
+
+
+def test_programs_share_the_end_of_a_folded_chain():
+    session = Session(chain(3))
+    session.run({"x": 1}, "y")
+    session.run({"w": 1}, "z")
+    plans = [plan for each in session._executors.values() for plan in each._plans.values()]
+    first, second = (max(plan.constants.values(), key=np.size) for plan in plans)
+    assert first is second
+    assert (first == 4).all()
 
 
 def test_threads_share_a_session(monkeypatch):

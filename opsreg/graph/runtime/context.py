@@ -1,6 +1,5 @@
 """What all the plans of one Session share on one device: kernels, weights and limits."""
 
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,9 +7,11 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType
-from opsreg.core.errors import Mismatch, OpError
+from opsreg.core import limits
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
+from opsreg.core.limits import require_size as require_size
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry
 from opsreg.core.spec import TensorSpec
@@ -22,17 +23,8 @@ from opsreg.graph.runtime.placement import fits_device, host_positions, moved
 
 MAX_TENSOR_BYTES = 2**32
 CACHED_CALLS = 4096
-
-
-def require_size(shape: Sequence[Any], dtype: DType, limit: int) -> None:
-    """Refuse a tensor past the limit. A size that depends on data counts as 1."""
-    size = math.prod(dim for dim in shape if isinstance(dim, int)) * dtype.itemsize
-    if size > limit:
-        raise OpError(
-            f"a {dtype} tensor of shape {tuple(shape)} takes {size:,} bytes, "
-            f"past the limit of {limit:,}: raise max_tensor_bytes to allow it",
-            constraint="max_tensor_bytes",
-        )
+CACHED_DERIVATIONS = 65536
+_SMALL_CONSTANT = 64
 
 
 @attrs.frozen
@@ -62,6 +54,42 @@ class _Attachments:
         self.entries[key] = [weakref.ref(array, forget) for array in watched], value
 
 
+class _Derivations:
+    """Knows derived arrays by how they were made, so it need not keep what they were made from."""
+
+    def __init__(self) -> None:
+        self._steps: dict[Any, list[object]] = {}
+        """A token for each result, by what is computed and from which tokens."""
+        self._arrays: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
+        self._tokens = _Attachments()
+
+    def once(
+        self, what: Any, constants: Sequence[Array], compute: Callable[[], Sequence[Array]]
+    ) -> Sequence[Array]:
+        key = (what, *map(self._token, constants))
+        tokens = self._steps.get(key, [])
+        alive = [self._arrays.get(token) for token in tokens]
+        if alive and all(array is not None for array in alive):
+            return alive
+        results = compute()
+        tokens = tokens or [object() for _ in results]
+        remember(self._steps, key, tokens, CACHED_DERIVATIONS)
+        return [self._shared(*pair) for pair in zip(tokens, results, strict=True)]
+
+    def _token(self, array: Array | None) -> Any:
+        if array is None or array.size <= _SMALL_CONSTANT:
+            return constant_key(array)
+        if id(array) not in self._tokens.entries:
+            self._tokens.add(id(array), [array], object())
+        return self._tokens.entries[id(array)][1]
+
+    def _shared(self, token: object, array: Array) -> Array:
+        array = self._arrays.setdefault(token, array)
+        if id(array) not in self._tokens.entries:  # it has one if an operand came back as it was
+            self._tokens.add(id(array), [array], token)
+        return array
+
+
 @attrs.frozen(eq=False)
 class Runtime:
     """A copy made by `attrs.evolve` shares the weights and their uploads."""
@@ -74,7 +102,7 @@ class Runtime:
     """Whether a later run may have other shapes, for which kernels should then be ready."""
     kernel: str | None = None
     """A backend: the portable one allows no other, and the CPU's takes small calls too."""
-    _derived: _Attachments = attrs.field(factory=_Attachments)
+    _derived: _Derivations = attrs.field(factory=_Derivations)
     _uploads: _Attachments = attrs.field(factory=_Attachments)
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
 
@@ -116,8 +144,11 @@ class Runtime:
                 raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
             specs.append(spec_of(part, operand))
         call = resolve(op, specs, attributes)
+        limit = self.max_tensor_bytes
+        if self.kernel is not None:  # a definition's steps obey the Session that calls it
+            limit = limits.current.limit
         for spec in call.outputs:
-            require_size(spec.shape, spec.dtype, self.max_tensor_bytes)
+            require_size(spec.shape, spec.dtype, limit)
         dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
         if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
             device = CPU
@@ -127,7 +158,8 @@ class Runtime:
             call, device, self.registry or GLOBAL, forced, in_graph=True, may_grow=may_grow
         )
         is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
-        return Bound(plan.launch, device, call.outputs, is_static)
+        launch = plan.launch if is_static else _refusing_past(limit, plan.launch)
+        return Bound(launch, device, call.outputs, is_static)
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""
@@ -140,14 +172,19 @@ class Runtime:
         self, what: Any, constants: Sequence[Array], compute: Callable[[], Sequence[Array]]
     ) -> Sequence[Array]:
         """The arrays that `compute` derives from `constants`, shared while any graph holds them."""
-        key = (what, *map(constant_key, constants))
-        references, _ = self._derived.entries.get(key, ([], None))
-        results: Sequence[Array] = [reference() for reference in references]
-        if not results or any(result is None for result in results):
-            results = compute()
-            if not any(result is constant for result in results for constant in constants):
-                self._derived.add(key, results, constants)  # held, so that no id is used again
+        return self._derived.once(what, constants, compute)
+
+
+def _refusing_past(limit: int, launch: Runner) -> Runner:
+    """For shapes that depend on data, in case the kernel has not asked `require_size` itself."""
+
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        results = launch(inputs, outs)
+        for result in results:
+            require_size(result.shape, result.dtype, limit)
         return results
+
+    return run
 
 
 def operands_key(operands: Sequence[Any], hosts: Sequence[int]) -> Any:
@@ -164,7 +201,7 @@ def operands_key(operands: Sequence[Any], hosts: Sequence[int]) -> Any:
 
 def constant_key(constant: Array | None) -> Any:
     """Equal for equal constants. A large one is known by its identity, to save reading it."""
-    if constant is None or constant.size > 64:
+    if constant is None or constant.size > _SMALL_CONSTANT:
         return id(constant)
     return constant.shape, constant.dtype, contents_key(constant)
 
