@@ -14,7 +14,7 @@ from tests.doc_pages import blocks
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-MARKS = {None: [], "cuda": [], "download": [pytest.mark.download]}
+MARKS = {None: [], "cuda": [], "download": [pytest.mark.download], "torch": [pytest.mark.slow]}
 
 
 def run_page(page, folder, need=None):
@@ -37,6 +37,8 @@ def run_page(page, folder, need=None):
     ],
 )
 def test_the_examples_run(page, need, tmp_path):
+    if need == "torch":
+        pytest.importorskip("torch")
     if need == "cuda":
         try:
             require_cupy()

@@ -1,6 +1,7 @@
 """Other libraries' arrays, viewed without a copy."""
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -58,3 +59,17 @@ def from_dlpack(name: str, value: Any) -> Array:
         actual = f"{type(value).__name__}: {error}"
         raise Mismatch(name, "an array that DLPack can share", actual) from None
     return array.view(as_dtype("bfloat16")) if exporter.was_bfloat else array
+
+
+def announce_write(value: Any) -> None:
+    """Tell PyTorch that one of its tensors was written to, which DLPack has no way to say."""
+    torch = sys.modules.get("torch")  # no tensor exists before someone has imported it
+    if torch is None or not isinstance(value, torch.Tensor):
+        return
+    # A backward pass that saved the old contents must fail, and not use the new ones.
+    torch.autograd.graph.increment_version(value)
+    if value.is_cuda:  # PyTorch's next work must wait for ours, which is on CuPy's stream
+        cuda = require_cupy().cuda
+        with cuda.Device(value.device.index):
+            theirs = cuda.Stream.from_external(torch.cuda.current_stream(value.device))
+            theirs.wait_event(cuda.get_current_stream().record())

@@ -12,6 +12,7 @@ from opsreg.core.kernel import CPU, Call
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, device_of, in_native_order, view_of
+from opsreg.dispatch.dlpack import announce_write
 from opsreg.dispatch.memory import overlap, overlaps_itself, same_view
 from opsreg.dispatch.plan import CallPlan
 
@@ -27,7 +28,11 @@ def run_into(plan: CallPlan, inputs: Sequence[Array], out: Any) -> Any:
     except Mismatch as mismatch:
         raise mismatch.within(plan.call.op.name, "out") from None
     native = [in_native_order(each) for each in outs]
-    plan.run(_safe_from(outs, plan, inputs), native)
+    try:
+        plan.run(_safe_from(outs, plan, inputs), native)
+    finally:  # a kernel that fails may have written some of it
+        for each in given:
+            announce_write(each)
     for each, written in zip(outs, native, strict=True):
         if written is not each:
             each[...] = written

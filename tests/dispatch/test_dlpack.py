@@ -56,3 +56,17 @@ def test_torch_tensors_that_cannot_be_shared(torch):
         execute("relu", torch.ones(2, device="meta"))
     with refused("relu: out", "broadcast"):
         execute("relu", torch.ones(2), out=torch.ones(1).expand(2))
+
+
+def test_autograd_notices_that_out_was_written(torch):
+    weight, x = torch.ones(2, requires_grad=True), torch.tensor([-1.0, 2.0])
+    y = (weight * x).sum()
+    execute("relu", x[:1], out=x[:1])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_out_may_be_an_inference_tensor(torch):
+    with torch.inference_mode():
+        x = torch.tensor([-1.0, 2.0])
+        assert execute("relu", x, out=x).tolist() == [0, 2]

@@ -1,0 +1,65 @@
+"""The fake kernel: an op's shape rule, applied to tensors whose sizes may be symbols."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from opsreg.core.errors import OpError
+from opsreg.core.opdef import Input
+from opsreg.core.spec import Dim, TensorSpec
+from opsreg.dispatch.binding import bind_attributes
+from opsreg.dispatch.validation import resolve
+from opsreg.torch.schemas import Schema, host_array
+from opsreg.torch.tensors import dtype_name, torch_dtype
+
+
+def fake_results(schema: Schema, given: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+    """A symbol goes to the rule as a named dimension. If that leaves a size open, all are fixed."""
+    arranged = schema.arranged(given)
+    tensors = [x for _, x in arranged if torch.is_tensor(x)]
+    symbols = {str(size): size for x in tensors for size in x.shape if not _is_fixed(size)}
+    attributes = bind_attributes(schema.op, schema.attributes(named))
+
+    def inferred(names: Mapping[str, Any]) -> Sequence[TensorSpec]:
+        specs = [_spec(part, x, named, names) for part, x in arranged]
+        return resolve(schema.op, specs, attributes).outputs
+
+    outputs = None
+    if symbols:
+        with contextlib.suppress(OpError):  # the actual sizes decide whether it is an error
+            outputs = inferred(symbols)
+    if outputs is None or any(_is_open(dim, symbols) for spec in outputs for dim in spec.shape):
+        outputs = inferred({})
+    device = tensors[0].device if tensors else "cpu"
+    return [
+        torch.empty([_size(d, symbols) for d in y.shape], dtype=torch_dtype(y.dtype), device=device)
+        for y in outputs
+    ]
+
+
+def _is_fixed(size: Any) -> bool:
+    return str(size).isdecimal()
+
+
+def _is_open(dim: Dim, symbols: Mapping[str, Any]) -> bool:
+    return not isinstance(dim, int) and dim not in symbols
+
+
+def _spec(
+    part: Input, x: Any, named: Mapping[str, Any], symbols: Mapping[str, Any]
+) -> TensorSpec | None:
+    if x is None:
+        return None
+    if part.host:
+        array = host_array(part, x, named)
+        return TensorSpec(array.shape, array.dtype, value=array)
+    shape = [str(size) if str(size) in symbols else int(size) for size in x.shape]
+    return TensorSpec(shape, dtype_name(x.dtype))
+
+
+def _size(dim: Dim, symbols: Mapping[str, Any]) -> Any:
+    if _is_open(dim, symbols):  # even with fixed inputs, so the data decides it
+        return torch.library.get_ctx().new_dynamic_size()
+    return symbols[dim] if isinstance(dim, str) else dim

@@ -1,0 +1,79 @@
+"""Tensors as arrays and arrays as tensors, over the same memory."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from opsreg.core.dtypes import Array, DType, as_dtype, name_of
+from opsreg.core.errors import Mismatch
+from opsreg.core.kernel import require_cupy
+
+_ALIGNMENT = 16
+"""Code that `torch.compile` generates takes every operator's result to be aligned like this."""
+_STAND_INS = {
+    "bfloat16": "int16",
+    **{f"float8_{form}": "uint8" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+}
+"""The two libraries exchange these dtypes only as integers of the same size."""
+_TORCH_STAND_INS = {getattr(torch, a): getattr(torch, b) for a, b in _STAND_INS.items()}
+
+
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def torch_dtype(dtype: DType) -> Any:
+    name = name_of(dtype)
+    if name not in _STAND_INS and (dtype.hasobject or dtype.type.__module__ != "numpy"):
+        raise Mismatch("output", "a dtype that PyTorch has", name)
+    return getattr(torch, name)
+
+
+class _Exported:
+    """Offers a tensor by DLPack's quickest route. `Tensor.numpy` would forbid resizing it."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return torch.utils.dlpack.to_dlpack(self._tensor)
+
+
+def as_array(name: str, tensor: Any) -> Array:
+    if (stand_in := _TORCH_STAND_INS.get(tensor.dtype)) is not None:
+        bits = as_array(name, tensor.detach().view(stand_in))
+        return bits.view(as_dtype(dtype_name(tensor.dtype)))
+    if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+        actual = f"a {dtype_name(tensor.layout)} one on {tensor.device}"
+        raise Mismatch(name, "a strided tensor on the CPU or a CUDA device", actual)
+    if tensor.is_cpu:
+        return np.from_dlpack(_Exported(tensor))
+    return require_cupy().from_dlpack(tensor.detach())
+
+
+def as_tensor(array: Array) -> Any:
+    """A dense tensor, as the fake kernel promises. The usual result is one already."""
+    name = name_of(array.dtype)
+    dtype = torch_dtype(array.dtype)
+    if not array.flags.c_contiguous or min(array.strides, default=0) < 0:
+        array = array.copy(order="C")
+    if name in _STAND_INS:
+        return as_tensor(array.view(_STAND_INS[name])).view(dtype)
+    tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
+
+
+def on_current_stream(tensors: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
+    """Makes CuPy queue its work where PyTorch does, on the device of these tensors."""
+    stack = contextlib.ExitStack()
+    if device := next((each.device for each in tensors if each.is_cuda), None):
+        cuda = require_cupy().cuda
+        stack.enter_context(torch.cuda.device(device))
+        stack.enter_context(cuda.Device(device.index))
+        stack.enter_context(cuda.Stream.from_external(torch.cuda.current_stream(device)))
+    return stack

@@ -1,0 +1,43 @@
+"""Every op that PyTorch's dtypes allow passes `opcheck`, and gives what `execute` gives."""
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg.core.opdef import as_tuple
+from opsreg.core.registry import BUILTINS, all_ops
+from opsreg.dispatch.binding import arrange_inputs
+from tests.helpers import assert_same
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
+
+SAMPLES = {op.name: each for op in all_ops(BUILTINS) for each in op.samples if not each.violates}
+
+
+def arrays_of(op, sample):
+    rng, arranged = np.random.default_rng(0), arrange_inputs(op, sample.inputs)
+    slots = op.input_slots(len(arranged))
+    dtypes = ["float32" if "float32" in part.dtypes else part.dtypes.names[0] for part in slots]
+    return [
+        np.asarray(rng.uniform(0.1, 0.9, x)).astype(dtype) if isinstance(x, tuple) else x
+        for x, dtype in zip(arranged, dtypes, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_a_sample(name):
+    op, sample, operator = opsreg.get_op(name), SAMPLES[name], opsreg.torch.function(name)
+    arrays = arrays_of(op, sample)
+    expected = as_tuple(opsreg.execute(op, *arrays, **sample.attributes))
+    if any(x.dtype.kind not in "biufc" for x in (*arrays, *expected) if x is not None):
+        pytest.skip("PyTorch lacks a dtype")
+    tensors = [
+        x if x is None else torch.tensor(x, requires_grad=bool(op.gradient) and x.dtype.kind == "f")
+        for x in arrays
+    ]
+    results = as_tuple(operator(*tensors, **sample.attributes))
+    for result, array in () if op.random else zip(results, expected, strict=True):
+        assert_same(result.detach().numpy(), array)
+    given, named = operator.schema.arguments(tensors, sample.attributes)
+    torch.library.opcheck(operator, tuple(given), named)

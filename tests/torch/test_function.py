@@ -1,0 +1,237 @@
+"""Ops as PyTorch operators. Expected values come from PyTorch's own functions."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg import ops
+from tests.helpers import refused
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+function = opsreg.torch.function
+
+
+def leaf(*shape, dtype=torch.float64, seed=0):
+    generator = torch.Generator().manual_seed(seed + sum(shape))
+    return torch.nn.Parameter(torch.randn(shape, generator=generator).to(dtype))
+
+
+def assert_same_with_gradients(ours, theirs, *inputs, **tolerances):
+    results = []
+    for compute in (ours, theirs):
+        outputs = compute(*inputs)
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        upstream = [leaf(*y.shape, dtype=y.dtype, seed=i).detach() for i, y in enumerate(outputs)]
+        leaves = [x for x in inputs if x.requires_grad]
+        results.append((outputs, torch.autograd.grad(outputs, leaves, upstream)))
+    torch.testing.assert_close(*results, **tolerances)
+
+
+@pytest.fixture(scope="module")
+def add_rms_norm():
+    @opsreg.define(registry=opsreg.Registry())
+    def add_rms_norm(x, residual, gain, *, epsilon=1e-5):
+        h = x + residual
+        return h / ops.sqrt(ops.reduce_mean(h * h, axes=(-1,), keepdims=True) + epsilon) * gain, h
+
+    return function(add_rms_norm)
+
+
+def eager_add_rms_norm(x, residual, gain, epsilon=1e-5):
+    return F.rms_norm(x + residual, gain.shape, gain, epsilon), x + residual
+
+
+CALLS = {
+    "attribute": (
+        lambda x, alpha: function("prelu")(x, alpha, shared_axes=(2, 3)),
+        F.prelu,
+        [(2, 3, 4, 5), (3,)],
+    ),
+    "absent": (
+        lambda x, w: function("conv")(x, w, strides=[2], pads=(1, 1)),
+        lambda x, w: F.conv1d(x, w, stride=2, padding=1),
+        [(2, 3, 8), (4, 3, 3)],
+    ),
+    "by name": (
+        lambda x, gain, bias: function("layer_norm")(x, bias=bias, gain=gain),
+        lambda x, gain, bias: F.layer_norm(x, (4,), gain, bias),
+        [(3, 4), (4,), (4,)],
+    ),
+    "variadic input": (
+        lambda *xs: function("concat")(*xs, axis=1),
+        lambda *xs: torch.cat(xs, 1),
+        [(2, 3), (2, 4)],
+    ),
+    "variadic output": (
+        lambda x: function("split")(x, [1, 3])[1],
+        lambda x: x[1:],
+        [(4, 2)],
+    ),
+    "host input": (
+        lambda x: function("reshape")(x.T, (x.shape[0], -1, 2)),
+        lambda x: x.T.reshape(x.shape[0], -1, 2),
+        [(3, 4)],
+    ),
+    "numbers": (lambda x: function("clip")(x, 0, 0.1), lambda x: x.clamp(0, 0.1), [(30,)]),
+    "dtype": (lambda x: function("cast")(x, dtype=torch.float32), torch.Tensor.float, [(3,)]),
+    "scalar": (lambda x: function("reduce_sum")(x), torch.sum, [(3, 2)]),
+    "empty": (lambda x: function("tanh")(x), torch.tanh, [(0, 2)]),
+}
+
+
+@pytest.mark.parametrize(("ours", "theirs", "shapes"), CALLS.values(), ids=CALLS)
+def test_results_and_gradients(ours, theirs, shapes):
+    assert_same_with_gradients(ours, theirs, *(leaf(*shape) for shape in shapes))
+
+
+@pytest.mark.parametrize("frozen", [(), (0,), (0, 1), (2,)])
+def test_a_defined_op_with_several_outputs(add_rms_norm, frozen):
+    inputs = [leaf(3, 8), leaf(3, 8, seed=1), leaf(8)]
+    inputs = [x.detach() if position in frozen else x for position, x in enumerate(inputs)]
+    for pick in (slice(1), slice(1 if frozen == (0, 1) else 2)):
+        assert_same_with_gradients(
+            lambda *xs, pick=pick: add_rms_norm(*xs, epsilon=0.5)[pick],
+            lambda *xs, pick=pick: eager_add_rms_norm(*xs, 0.5)[pick],
+            *inputs,
+        )
+
+
+def test_only_the_second_output_may_be_used(add_rms_norm):
+    x, gain = leaf(3, 8), leaf(8)
+    add_rms_norm(x, x, gain)[1].sum().backward()
+    assert (x.grad == 2).all() and (gain.grad == 0).all()
+
+
+def test_bfloat16():
+    x = leaf(4, 5, dtype=torch.bfloat16)
+    assert_same_with_gradients(function("swish"), F.silu, x)
+
+
+def test_nothing_is_copied_and_the_input_can_still_be_resized(registry):
+    seen = []
+
+    def kernel(x):
+        seen.extend([x, -x])
+        return seen[1]
+
+    opsreg.register_kernel("neg", kernel, name="spy", registry=registry)
+    x = torch.ones(4, 64)
+    y = function("neg", registry=registry)(x[1:])
+    assert [array.ctypes.data for array in seen] == [x[1:].data_ptr(), y.data_ptr()]
+    assert x.resize_(1000).shape == (1000,)
+
+
+def test_without_autograd():
+    x = leaf(3)
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert not function("relu")(x).requires_grad
+    assert function("relu")(torch.empty(2, 3, device="meta")).shape == (2, 3)
+    lazily_negated = torch.tensor([1 + 2j, 1 - 3j]).conj().imag
+    assert function("relu")(lazily_negated).tolist() == [0, 3]
+
+
+def test_host_inputs_keep_their_dtype_and_rank():
+    start, limit, delta = torch.tensor([0.0, 2.0, 0.5])
+    torch.testing.assert_close(function("range")(start, limit, delta), torch.arange(0, 2, 0.5))
+    assert function("range")(0, 3, 1).tolist() == [0, 1, 2]
+
+
+def test_a_saved_input_that_changes_is_noticed():
+    x = leaf(3) * 1
+    y = function("sin")(x)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="inplace"):
+        y.sum().backward()
+
+
+def test_a_missing_gradient_is_an_error(registry):
+    op = opsreg.define(lambda x: x + 1, name="flat", gradient=False, registry=registry)
+    with refused("flat has no gradient"):
+        function(op)(leaf(3)).sum().backward()
+    x = leaf(3)
+    (slope,) = torch.autograd.grad(function("sin")(x).sum(), x, create_graph=True)
+    with refused("sin_bp has no gradient"):
+        slope.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "keywords", "words"),
+    [
+        ([torch.ones(2)], {"axsi": 0}, ["unknown attribute", "axis"]),
+        ([torch.ones(2)], {"axis": 1.5}, ["an integer"]),
+        ([torch.ones(2)], {"axis": 3}, ["axis_in_range"]),
+        ([torch.ones(2), torch.ones(2)], {}, ["input_count"]),
+        ([torch.ones(2).long()], {}, ["int64"]),
+        ([torch.ones(2).to_sparse()], {}, ["strided"]),
+        ([np.ones(2)], {}, ["a tensor"]),
+    ],
+)
+def test_bad_calls_are_refused(inputs, keywords, words):
+    with refused("softmax: ", *words):
+        function("softmax")(*inputs, **keywords)
+
+
+def test_an_op_that_is_declared_again_leaves_the_first_in_place(registry):
+    options = {"name": "my op", "registry": registry, "replace": True}
+    first = function(opsreg.define(lambda x: x * 2, **options))
+    second = function(opsreg.define(lambda x: x * 3, **options))
+    assert (first(torch.ones(())), second(torch.ones(()))) == (2, 3)
+
+
+def test_an_operator_can_be_copied_and_pickled():
+    relu = function("relu")
+    assert copy.deepcopy(relu) is pickle.loads(pickle.dumps(relu)) is relu
+
+
+def test_opcheck(add_rms_norm):
+    torch.library.opcheck(add_rms_norm, (leaf(3, 8), leaf(3, 8), leaf(8)), {"epsilon": 0.1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ours", "theirs", "shapes"), CALLS.values(), ids=CALLS)
+def test_whole_graphs_compile(ours, theirs, shapes):
+    compiled = torch.compile(ours, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_with_gradients(compiled, theirs, *(leaf(*shape) for shape in shapes))
+
+
+@pytest.mark.slow
+def test_one_compilation_serves_every_batch_size(add_rms_norm):
+    def block(x, gain):
+        y, h = add_rms_norm(x, x.T.sin().T, gain, epsilon=0.1)
+        return y * h
+
+    def expected(x, gain):
+        y, h = eager_add_rms_norm(x, x.sin(), gain, 0.1)
+        return y * h
+
+    compiled = torch.compile(block, fullgraph=True, dynamic=True, backend="aot_eager")
+    assert_same_with_gradients(compiled, expected, leaf(3, 8).detach(), leaf(8))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_with_gradients(compiled, expected, leaf(5, 8).detach(), leaf(8))
+
+
+@pytest.mark.slow
+def test_an_op_may_be_looked_up_inside_compiled_code(registry):
+    square = opsreg.define(lambda x: x * x, name="squared", registry=registry)
+    double = opsreg.define(lambda x: x + x, name="doubled", registry=registry)
+
+    def both(x, op):
+        return opsreg.torch.function("softsign")(opsreg.torch.function(op)(x))
+
+    compiled = torch.compile(both, fullgraph=True, backend="aot_eager")
+    x = leaf(3)
+    torch.testing.assert_close(compiled(x, square), F.softsign(x * x))
+    torch.testing.assert_close(compiled(x, double), F.softsign(x + x))
+
+
+@pytest.mark.slow
+def test_inductor(add_rms_norm):
+    """No arithmetic is left to PyTorch, so that it need not build C++."""
+    compiled = torch.compile(lambda x, r, gain: add_rms_norm(x.T, r, gain), fullgraph=True)
+    inputs = leaf(8, 3), leaf(3, 8), leaf(8)
+    assert_same_with_gradients(compiled, lambda x, *rest: eager_add_rms_norm(x.T, *rest), *inputs)
