@@ -1,6 +1,7 @@
 """`opsreg model`."""
 
 import time
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,7 @@ from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.graph.runtime.feeds import random_feeds
 from opsreg.graph.runtime.placement import moved
 from opsreg.graph.runtime.session import Session, Timing
-from opsreg.onnx.loading import load, read_model
+from opsreg.onnx.loading import graph_of, read_model
 from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type
 
@@ -58,12 +59,18 @@ def command(
         raise click.UsageError("--out and --profile need --inputs or --random.")
     if dims and not random:
         raise click.UsageError("--dim needs --random.")
-    _print_summary(read_model(path))
+    model = read_model(path)
+    _print_summary(model)
     try:
-        graph = load(path, max_tensor_bytes=limit)
+        with warnings.catch_warnings(record=True) as doubts:
+            warnings.simplefilter("always", UserWarning)
+            graph = graph_of(model, path, max_tensor_bytes=limit)
     except OpError:
         click.echo("Can run: no")
         raise
+    del model
+    for doubt in doubts:
+        click.echo(f"Warning: {shown(doubt.message)}", err=True)
     click.echo("Can run: yes")
     if not (inputs or random):
         return

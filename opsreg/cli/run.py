@@ -73,7 +73,8 @@ def _read_arguments(op: OpDef, words: Sequence[str]) -> tuple[list[Any], dict[st
     for word in words:
         if word.startswith("--"):
             raise click.UsageError(f"No such option {word}. An attribute is written NAME=VALUE.")
-        if match := re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word, re.DOTALL):
+        match = re.fullmatch(r"([A-Za-z_]\w*)=(.*)", word, re.DOTALL)
+        if match and not _is_a_file(op, word):
             name, text = match.groups()
             if name in keywords:
                 raise OpError(f"{op.name}: {name} is given twice")
@@ -81,6 +82,18 @@ def _read_arguments(op: OpDef, words: Sequence[str]) -> tuple[list[Any], dict[st
         else:
             inputs.append(read_input(word))
     return inputs, keywords
+
+
+def _is_a_file(op: OpDef, word: str) -> bool:
+    """Whether NAME=VALUE is a file's name. Where it could be either, it sets the argument."""
+    name, _, text = word.partition("=")
+    is_argument = name in (*op.argument_names, "i_args", "t_args", "b_args")
+    try:
+        if not Path(word).is_file():
+            return False
+        return not is_argument or (text.endswith(".npy") and not Path(text).exists())
+    except OSError:  # a long inline value is too long for a file's name
+        return False
 
 
 def _read_keyword(op: OpDef, name: str, text: str) -> Any:

@@ -1,8 +1,39 @@
-"""ONNX files as graphs, and graphs as ONNX files."""
+"""ONNX files as graphs, graphs as ONNX files, and a stand-in for onnxruntime."""
 
 from opsreg.onnx import backend
 from opsreg.onnx.exporting import export
+from opsreg.onnx.inference.binding import IOBinding, OrtValue
+from opsreg.onnx.inference.descriptions import ModelMetadata, NodeArg
+from opsreg.onnx.inference.options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+    get_available_providers,
+    get_device,
+    set_default_logger_severity,
+)
+from opsreg.onnx.inference.session import InferenceSession
 from opsreg.onnx.loading import load
 from opsreg.onnx.saving import save
 
-__all__ = ["backend", "export", "load", "save"]
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "backend",
+    "export",
+    "get_available_providers",
+    "get_device",
+    "load",
+    "save",
+    "set_default_logger_severity",
+]

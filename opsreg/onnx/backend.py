@@ -8,10 +8,12 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from opsreg.core.errors import OpError
-from opsreg.core.kernel import CPU, require_cupy
+from opsreg.core.kernel import CPU
 from opsreg.graph.runtime.placement import moved
-from opsreg.graph.runtime.session import Session
-from opsreg.onnx.loading import load
+from opsreg.graph.runtime.session import Session, parsed_device
+from opsreg.onnx.loading import load, model_opsets
+from opsreg.onnx.schemas import domain_of, schema_for, usable_opset
+from opsreg.onnx.survey import require_supported
 
 __all__ = ["is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -38,7 +40,7 @@ class _Prepared(BackendRep):
 class _Backend(Backend):
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
-        return _Prepared(Session(load(model), device=device.lower()))
+        return _Prepared(Session(load(model), device=_device_name(device)))
 
     @classmethod
     def run_node(
@@ -58,23 +60,46 @@ class _Backend(Backend):
             [untyped(name) for name in dict.fromkeys(names)],
             [untyped(name) for name in node.output if name],
         )
-        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
-        opset = onnx.helper.make_opsetid(node.domain, 1 if node.domain else version)
-        return cls.prepare(onnx.helper.make_model(graph, opset_imports=[opset]), device).run(feeds)
+        opsets = {"": kwargs.get("opset_version", usable_opset(""))}
+        if domain := domain_of(node.domain):
+            opsets[domain] = _opset_for(node, domain, kwargs.get("opset_version"))
+        imports = [onnx.helper.make_opsetid(*each) for each in opsets.items()]
+        return cls.prepare(onnx.helper.make_model(graph, opset_imports=imports), device).run(feeds)
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        try:
+            require_supported(model, model_opsets(model), None)
+        except OpError:
+            return False
         return cls.supports_device(device)
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
-        if not device.startswith("CUDA"):
-            return device == "CPU"
         try:
-            require_cupy()
+            parsed_device(_device_name(device))
         except OpError:
             return False
         return True
+
+
+def _device_name(device: str) -> str:
+    """onnx's name for a device as a Session's."""
+    name = str(device).lower()
+    return "cpu" if name == "cpu:0" else name
+
+
+def _opset_for(node: onnx.NodeProto, domain: str, asked: int | None) -> int:
+    """Of another domain: the one asked for, or else the newest that has the node's attributes."""
+    newest = usable_opset(domain)
+    if asked is not None and asked <= newest and schema_for(domain, node.op_type, asked):
+        return asked
+    names = {attribute.name for attribute in node.attribute}
+    for opset in range(newest, 1, -1):
+        schema = schema_for(domain, node.op_type, opset)
+        if schema and not schema.source.deprecated and names <= schema.attribute_types.keys():
+            return opset
+    return 1
 
 
 is_compatible = _Backend.is_compatible

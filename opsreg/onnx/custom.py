@@ -21,8 +21,8 @@ DEFERRED_DOMAIN = "opsreg.deferred"
 DOMAIN_ATTRIBUTE, OPSET_ATTRIBUTE = "opsreg_domain", "opsreg_opset"
 PINNED_KEY = "opsreg.pinned"
 """In a model's metadata: `Graph.pinned`, as a JSON list."""
-UNRANKED_KEY = "opsreg.unranked"
-"""Likewise the inputs of unknown rank, whose empty shapes are there only for onnx.checker."""
+UNRANKED_KEY, UNTYPED_KEY = "opsreg.unranked", "opsreg.untyped"
+"""Likewise the inputs and outputs whose shapes, or whole types, are there only for onnx.checker."""
 
 
 def custom_op(domain: str, op_type: str, opset: int, registry: Registry | None) -> bool:

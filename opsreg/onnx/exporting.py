@@ -23,10 +23,11 @@ from opsreg.graph.ir import Graph, Node, spec_of_array
 from opsreg.graph.labels import filled_in
 from opsreg.onnx.loading import LARGEST_FILE
 from opsreg.onnx.lowering import forms_of, lowered
-from opsreg.onnx.schemas import newest_opset
+from opsreg.onnx.schemas import usable_opset
 from opsreg.onnx.standard import OTHER_OPSETS, NoFormError, Standard
 from opsreg.onnx.structure import all_nodes
-from opsreg.onnx.writing import Writer, complete_types, wired
+from opsreg.onnx.tensors import bit_width
+from opsreg.onnx.writing import Writer, give_shapes, wired
 
 OLDEST_OPSET = 13
 DEFAULT_OPSET = 21
@@ -110,7 +111,7 @@ def onnx_operators(op: OpDef) -> tuple[str, ...]:
 def _standard_graph(graph: Graph, opset: int | None) -> tuple[Graph, int]:
     if not isinstance(graph, Graph):
         raise Mismatch("graph", "a Graph", type(graph).__name__)
-    newest = newest_opset("") or DEFAULT_OPSET
+    newest = usable_opset("")
     if opset is None:
         standard, opset = _in_first_opset(graph, range(DEFAULT_OPSET, newest + 1))
     else:
@@ -156,7 +157,7 @@ class _Exporter(Writer):
 
     def whole(self, graph: Graph, opset: int) -> onnx.ModelProto:
         proto = self.main_graph(graph)
-        complete_types(proto.output)
+        give_shapes(proto.output)
         nodes = list(all_nodes(proto.node))
         _name_apart(nodes)
         opsets = {"": opset, **{n.domain: OTHER_OPSETS[n.domain] for n in nodes if n.domain}}
@@ -170,7 +171,7 @@ class _Exporter(Writer):
         if self._data is None or array.nbytes < _SMALLEST_EXTERNAL or array.dtype.hasobject:
             return super().tensor(name, array)
         # onnx packs the types of less than a byte, but could not hold the largest of the others.
-        is_plain = array.dtype.itemsize > 1 or array.dtype.kind in "biu"
+        is_plain = bit_width(array.dtype) >= 8
         raw = np.ravel(array).view(np.uint8) if is_plain else super().tensor(name, array).raw_data
         self._data.write(bytes(-self._data.tell() % _PAGE))  # so that a runtime can map it
         place = {"location": self._location, "offset": self._data.tell(), "length": len(raw)}

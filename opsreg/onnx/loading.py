@@ -1,12 +1,16 @@
 """`load`: from a file or a ModelProto to a graph."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 import onnx
+import onnx.parser
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from onnx import serialization
 
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.registry import Registry
@@ -17,19 +21,21 @@ from opsreg.graph.draft import Draft
 from opsreg.graph.ir import Graph, Spec, UnrankedSpec, describe, spec_of_array
 from opsreg.graph.labels import filled_in, labelled
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
-from opsreg.onnx.custom import PINNED_KEY, UNRANKED_KEY, listed_names
+from opsreg.onnx.custom import PINNED_KEY, UNRANKED_KEY, UNTYPED_KEY, listed_names
 from opsreg.onnx.importer import Importer, Scope
 from opsreg.onnx.schemas import opsets_of
 from opsreg.onnx.structure import defined_names
 from opsreg.onnx.survey import local_functions, require_supported
 from opsreg.onnx.tensors import TensorReader, spec_of_type
 
+Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
 LARGEST_FILE = 2**31
 """Protocol Buffers' limit. A larger model keeps its weights in external data."""
 
 
 def load(
-    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    model: Source,
     *,
     registry: Registry | None = None,
     max_tensor_bytes: int = MAX_TENSOR_BYTES,
@@ -38,16 +44,31 @@ def load(
 
     A stored tensor of more than `max_tensor_bytes` is refused before it is read.
     """
-    if isinstance(model, bytes | onnx.ModelProto):
-        proto = _parsed(model) if isinstance(model, bytes) else model
-        return _imported(proto, TensorReader(None, max_tensor_bytes), registry)
+    return graph_of(*read_source(model), registry, max_tensor_bytes)
+
+
+def read_source(model: Source) -> tuple[onnx.ModelProto, Path | None]:
+    """The model, and the file that it came from."""
+    if isinstance(model, onnx.ModelProto):
+        return model, None
+    if isinstance(model, bytes | bytearray | memoryview):
+        return _parsed(bytes(model)), None
     if not isinstance(model, str | os.PathLike):
         raise Mismatch("model", "a path, bytes or a ModelProto", type(model).__name__)
-    proto = read_model(model)
+    return read_model(model), Path(model)
+
+
+def graph_of(
+    model: onnx.ModelProto,
+    path: Path | None,
+    registry: Registry | None = None,
+    max_tensor_bytes: int = MAX_TENSOR_BYTES,
+) -> Graph:
     try:
-        return _imported(proto, TensorReader(Path(model).parent, max_tensor_bytes), registry)
+        return _imported(model, TensorReader(path, max_tensor_bytes), registry)
     except OpError as error:
-        error.args = (f"{os.fspath(model)}: {error}",)
+        if path is not None:
+            error.args = (f"{path}: {error}",)
         raise
 
 
@@ -55,9 +76,24 @@ def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
     try:
         if Path(path).stat().st_size > LARGEST_FILE:
             raise OpError("not an ONNX model: it is larger than 2 GiB")
-        return _parsed(Path(path).read_bytes())
+        data = Path(path).read_bytes()
+        form = serialization.registry.get_format_from_file_extension(Path(path).suffix)
+        return _parsed(data) if form in (None, "protobuf") else _parsed_text(data, form)
     except (OSError, ValueError) as error:
         raise OpError(f"{os.fspath(path)}: {getattr(error, 'strerror', error)}") from None
+
+
+def _parsed_text(data: bytes, form: str) -> onnx.ModelProto:
+    with contextlib.suppress(OpError):
+        return _parsed(data)  # `save` writes binary under any name
+    try:
+        if form == "onnxtxt":  # whose serializer would warn that it is experimental
+            model = onnx.parser.parse_model(data.decode())
+        else:
+            model = serialization.registry.get(form).deserialize_proto(data, onnx.ModelProto())
+    except Exception as error:  # each format has errors of its own
+        raise OpError(f"not an ONNX model in the format {form}: {str(error)[:300]}") from None
+    return _with_graph(model)
 
 
 def _parsed(data: bytes) -> onnx.ModelProto:
@@ -65,6 +101,10 @@ def _parsed(data: bytes) -> onnx.ModelProto:
         model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         raise OpError("not an ONNX model, or a truncated one") from None
+    return _with_graph(model)
+
+
+def _with_graph(model: onnx.ModelProto) -> onnx.ModelProto:
     if not model.HasField("graph"):
         raise OpError("not an ONNX model, or a truncated one: it has no graph")
     return model
@@ -84,11 +124,9 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     importer = Importer(draft, opsets, tensors, local_functions(model))
     stored = importer.initializers(model.graph)
     scope: Scope = {}
-    unranked = listed_names(model, UNRANKED_KEY)
+    declared_spec = _declarations(model)
     for each in model.graph.input:
-        spec, default = labelled(spec_of_type(each.type), each.name), stored.get(each.name)
-        if each.name in unranked:
-            spec = any_shape(spec)
+        spec, default = labelled(declared_spec(each), each.name), stored.get(each.name)
         if default is not None:
             for conflict in _conflicts(f"input {each.name!r}", spec, spec_of_array(default)):
                 raise OpError(conflict)
@@ -100,12 +138,23 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     for each in model.graph.output:
         if each.name not in draft.specs:
             raise OpError(f"nothing defines the output {each.name!r}")
-        declared, inferred = labelled(spec_of_type(each.type), each.name), draft.specs[each.name]
+        declared, inferred = declared_spec(each), draft.specs[each.name]
         for conflict in _conflicts(f"output {each.name!r}", declared, inferred):
-            warnings.warn(conflict, stacklevel=3)
+            warnings.warn(conflict, stacklevel=4)
         if each.name not in draft.inputs:
             draft.specs[each.name] = filled_in(inferred, _without_sizes(declared))
     return draft.graph([each.name for each in model.graph.output])
+
+
+def _declarations(model: onnx.ModelProto) -> Callable[[onnx.ValueInfoProto], Spec]:
+    """Reads the spec of an input or output, without what `save` had to make up."""
+    unranked, untyped = listed_names(model, UNRANKED_KEY), listed_names(model, UNTYPED_KEY)
+
+    def spec_of(value: onnx.ValueInfoProto) -> Spec:
+        spec = None if value.name in untyped else spec_of_type(value.type)
+        return any_shape(spec) if value.name in unranked else spec
+
+    return spec_of
 
 
 def _conflicts(what: str, declared: Spec, actual: Spec) -> Iterator[str]:

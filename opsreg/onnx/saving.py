@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from opsreg.onnx import custom
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.loading import LARGEST_FILE
 from opsreg.onnx.schemas import domain_of
-from opsreg.onnx.writing import Writer, complete_types, wired
+from opsreg.onnx.writing import Writer, give_shapes, wired
 
 _IR_VERSION = 10
 _OPSET = 21
@@ -35,14 +35,24 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         raise OpError(f"cannot write {os.fspath(path)}: an ONNX file holds less than 2 GiB")
     saver = _Saver()
     proto = saver.main_graph(graph)
-    complete_types(proto.output)
-    unranked = complete_types(proto.input)
+    lists = {
+        custom.PINNED_KEY: sorted(graph.pinned),
+        custom.UNRANKED_KEY: give_shapes([*proto.input, *proto.output]),
+        custom.UNTYPED_KEY: _give_types([*proto.input, *proto.output]),
+    }
     opsets = {"": _OPSET, custom.DOMAIN: custom.VERSION, custom.DEFERRED_DOMAIN: custom.VERSION}
     model = saver.model(proto, opsets, _IR_VERSION)
-    lists = {custom.PINNED_KEY: sorted(graph.pinned), custom.UNRANKED_KEY: unranked}
     helper.set_model_props(model, {key: json.dumps(names) for key, names in lists.items()})
     with atomic_write(path) as file:
         file.write(model.SerializeToString())
+
+
+def _give_types(values: Sequence[onnx.ValueInfoProto]) -> list[str]:
+    """onnx.checker wants a type even where none is known. Gives the names that got one."""
+    untyped = [value for value in values if value.type.WhichOneof("value") is None]
+    for value in untyped:
+        value.type.CopyFrom(helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ()))
+    return [value.name for value in untyped]
 
 
 class _Saver(Writer):

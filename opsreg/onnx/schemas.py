@@ -14,6 +14,18 @@ from opsreg.graph.draft import Value
 from opsreg.graph.ir import Unknown, UnrankedSpec
 from opsreg.onnx.tensors import TensorReader, spec_of_type, type_of_spec
 
+REVIEWED_OPSETS = {
+    "": 29,
+    "ai.onnx.ml": 5,
+    "ai.onnx.preview": 1,
+    "ai.onnx.preview.training": 1,
+    "ai.onnx.training": 1,
+}
+"""The last opsets whose changes the converters were checked against.
+
+A later opset loads, but an operator that changed in it is refused.
+"""
+
 _Option = defs.OpSchema.FormalParameterOption
 
 
@@ -28,6 +40,11 @@ def opsets_of(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
 def newest_opset(domain: str) -> int | None:
     versions = defs.C.schema_version_map().get(domain)
     return versions[1] if versions else None
+
+
+def usable_opset(domain: str) -> int:
+    """The newest that both onnx and the converters know."""
+    return min(newest_opset(domain) or 1, REVIEWED_OPSETS.get(domain, 1))
 
 
 def attribute_value(proto: AttributeProto, tensors: TensorReader) -> Any:
@@ -61,6 +78,10 @@ class Schema:
     defaults: dict[str, AttributeProto]
     default_values: dict[str, Any]
     inputs: tuple[defs.OpSchema.FormalParameter, ...]
+
+    @property
+    def is_reviewed(self) -> bool:
+        return bool(self.source.since_version <= REVIEWED_OPSETS.get(self.source.domain, 0))
 
     @property
     def has_body(self) -> bool:
@@ -138,11 +159,15 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
     return max((version for version in versions if version <= opset), default=min(versions))
 
 
-@lru_cache(maxsize=4096)
 def schema_for(domain: str, op_type: str, opset: int) -> Schema | None:
     """None if the opset has no such operator, or is newer than the installed onnx."""
     if not 0 < opset <= (newest_opset(domain) or 0) or not defs.has(op_type, opset, domain):
         return None
+    return _schema(domain, op_type, opset)
+
+
+@lru_cache(maxsize=4096)
+def _schema(domain: str, op_type: str, opset: int) -> Schema:
     source: Any = defs.get_schema(op_type, opset, domain)
     declared = source.attributes
     defaults = {name: a.default_value for name, a in declared.items() if a.default_value.type}

@@ -8,9 +8,9 @@ import onnx
 from opsreg.core.errors import OpError
 from opsreg.core.registry import Registry
 from opsreg.onnx.converters import converter_for
-from opsreg.onnx.custom import custom_op, unwrapped
+from opsreg.onnx.custom import DEFERRED_DOMAIN, DOMAIN, VERSION, custom_op, unwrapped
 from opsreg.onnx.importer import FunctionKey, function_key
-from opsreg.onnx.schemas import domain_of, newest_opset, opsets_of, schema_for
+from opsreg.onnx.schemas import REVIEWED_OPSETS, domain_of, newest_opset, opsets_of, schema_for
 from opsreg.onnx.structure import all_nodes, label
 
 MAX_CALL_DEPTH = 50
@@ -27,7 +27,7 @@ def is_supported(domain: str, op_type: str, opset: int, registry: Registry | Non
     schema = schema_for(domain, op_type, opset)
     has_converter = converter_for(domain, op_type, opset) is not None
     if schema is not None:
-        return has_converter or schema.has_body
+        return schema.is_reviewed and (has_converter or schema.has_body)
     is_a_vendors = newest_opset(domain) is None
     return (is_a_vendors and has_converter) or custom_op(domain, op_type, opset, registry)
 
@@ -48,12 +48,37 @@ def require_supported(
                 first_use.setdefault((domain, node.op_type, versions.get(domain, 0)), node)
     unsupported = [
         f"{op_type} ({domain or 'ai.onnx'} {f'opset {opset}' if opset else 'is not imported'}, "
-        f"node {label(node)!r})"
+        f"node {label(node)!r}{_unreviewed(domain, op_type, opset)})"
         for (domain, op_type, opset), node in first_use.items()
         if not is_supported(domain, op_type, opset, registry)
     ]
     if unsupported:
-        raise OpError(f"unsupported operators: {'; '.join(unsupported)}", constraint="operator")
+        advice = "".join(dict.fromkeys(_too_new(domain, opset) for domain, _, opset in first_use))
+        message = f"unsupported operators: {'; '.join(unsupported)}{advice}"
+        raise OpError(message, constraint="operator")
+
+
+def _unreviewed(domain: str, op_type: str, opset: int) -> str:
+    is_text = isinstance(domain, str) and isinstance(op_type, str)
+    schema = schema_for(domain, op_type, opset) if is_text else None
+    if schema is None or schema.is_reviewed:
+        return ""
+    return (
+        f": its version {schema.source.since_version} is newer than opsreg knows, so upgrade opsreg"
+    )
+
+
+def _too_new(domain: str, opset: int) -> str:
+    if domain in (DOMAIN, DEFERRED_DOMAIN) and opset > VERSION:
+        return ". The file comes from a later opsreg: upgrade opsreg"
+    newest = newest_opset(domain)
+    if newest is None or opset <= newest:
+        return ""
+    packages = "onnx" if opset <= REVIEWED_OPSETS.get(domain, 0) else "onnx and opsreg"
+    return (
+        f". onnx {onnx.__version__} knows {domain or 'ai.onnx'} up to opset {newest}: "
+        f"upgrade {packages}, or export the model in an older opset"
+    )
 
 
 def _called_functions(
@@ -75,7 +100,7 @@ def _called_functions(
     for key in order:
         depth[key] = 1 + max((depth[callee] for callee in calls[key]), default=0)
         size[key] = len(keys[key]) + sum(size[callee] for callee in calls[key])
-    if depth[main] > MAX_CALL_DEPTH or size[main] - len(keys[main]) > MAX_INLINED_NODES:
+    if depth[main] - 1 > MAX_CALL_DEPTH or size[main] - len(keys[main]) > MAX_INLINED_NODES:
         limits = f"{MAX_CALL_DEPTH} levels or {MAX_INLINED_NODES:,} nodes"
         raise OpError(f"the model's functions expand to more than {limits}")
     called = {main}

@@ -1,5 +1,7 @@
 """ONNX's tensors and types as arrays and specs, and back."""
 
+import math
+import os
 from pathlib import Path
 
 import attrs
@@ -7,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from opsreg.core.dtypes import Array, DType
+from opsreg.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS, Array, DType, name_of
 from opsreg.core.errors import OpError
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, UnrankedSpec
@@ -20,6 +22,13 @@ def dtype_of(element_type: int) -> DType:
         return np.dtype(helper.tensor_dtype_to_np_dtype(element_type))
     except KeyError:
         raise OpError(f"unknown element type {element_type}") from None
+
+
+def bit_width(dtype: DType) -> int:
+    """In a file, where the types of less than a byte are packed."""
+    if dtype in NARROW_FLOATS or dtype in NARROW_INTEGERS:
+        return int(next(filter(str.isdigit, name_of(dtype))))
+    return 8 * dtype.itemsize
 
 
 def spec_of_type(proto: onnx.TypeProto) -> Spec:
@@ -59,8 +68,8 @@ def type_of_spec(spec: Spec) -> onnx.TypeProto:
 
 @attrs.frozen
 class TensorReader:
-    folder: Path | None = None
-    """Where external data is. A model that came from no file can have none."""
+    path: Path | None = None
+    """The model's file, beside which external data is. A model from no file can have none."""
     max_tensor_bytes: int = MAX_TENSOR_BYTES
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
@@ -69,13 +78,15 @@ class TensorReader:
                 raise OpError(f"negative size in shape {tuple(tensor.dims)}")
             require_size(tensor.dims, dtype_of(tensor.data_type), self.max_tensor_bytes)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                data = self._external_data(tensor)
-                inline = onnx.TensorProto(
-                    dims=tensor.dims, data_type=tensor.data_type, raw_data=data
-                )
-                return numpy_helper.to_array(inline)
+                return self._external(tensor)
             return numpy_helper.to_array(tensor)
-        except (ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
+        except (
+            ValueError,
+            TypeError,
+            OSError,
+            RuntimeError,
+            onnx.checker.ValidationError,
+        ) as error:
             raise OpError(f"tensor {tensor.name!r}: {error}") from None
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
@@ -91,22 +102,33 @@ class TensorReader:
             raise OpError(f"sparse tensor {tensor.values.name!r}: {error}") from None
         return array
 
-    def _external_data(self, tensor: onnx.TensorProto) -> bytes:
+    def _external(self, tensor: onnx.TensorProto) -> Array:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location: str = entries.get("location", "")
-        if self.folder is None:
+        path, dtype, shape = self._located(location), dtype_of(tensor.data_type), tuple(tensor.dims)
+        if dtype.hasobject:
+            raise OpError("strings cannot be external data")
+        needed = (math.prod(shape) * bit_width(dtype) + 7) // 8
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
+        if offset < 0 or not 0 <= length <= path.stat().st_size - offset:
+            raise OpError(f"external data {location!r} has no {length} bytes at offset {offset}")
+        if length != needed:
+            raise OpError(f"its shape {shape} takes {needed} bytes, but its length is {length}")
+        if bit_width(dtype) < 8:
+            packed = np.fromfile(path, np.uint8, length, offset=offset).tobytes()
+            inline = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=packed)
+            return numpy_helper.to_array(inline)
+        return np.fromfile(path, np.uint8, length, offset=offset).view(dtype).reshape(shape)
+
+    def _located(self, location: str) -> Path:
+        """A link may also lead to where the model's own does, as in the Hugging Face cache."""
+        if self.path is None:
             raise OpError(f"its data is in {location!r}: load the model from its path")
-        path = (self.folder / location).resolve()
-        if not path.is_relative_to(self.folder.resolve()):
+        named = Path(os.path.normpath(location))
+        path = (self.path.parent / named).resolve()
+        folders = self.path.parent.resolve(), self.path.resolve().parent
+        if named.anchor or named.parts[:1] == ("..",) or not any(map(path.is_relative_to, folders)):
             raise OpError(f"external data {location!r} is outside the model's folder")
         if not path.is_file():
             raise OpError(f"external data {location!r} is missing")
-        offset = int(entries.get("offset", 0))
-        available = path.stat().st_size - offset
-        length = int(entries.get("length", available))
-        if offset < 0 or not 0 <= length <= available:
-            raise OpError(f"external data {location!r} has no {length} bytes at offset {offset}")
-        require_size([length], np.dtype(np.uint8), self.max_tensor_bytes)
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read(length)
+        return path

@@ -45,17 +45,29 @@ def window_attributes(node: OpNode, weights: Value | None = None) -> dict[str, A
         "dilations": node["dilations"] if any(each != 1 for each in node["dilations"]) else None,
     }
     if node["auto_pad"] == "NOTSET":
-        return {
-            **attributes,
-            "pads": node["pads"],
-            "ceil_mode": node.attributes.get("ceil_mode") or None,
-        }
+        rounds_up = node.attributes.get("ceil_mode") or None
+        if rounds_up and node.opset < 22:
+            require(not _may_drop_a_window(node), "ceil_mode has another rule before opset 22")
+        return {**attributes, "pads": node["pads"], "ceil_mode": rounds_up}
     if node["auto_pad"] == "VALID":
         return attributes
     try:
         return {**attributes, "pads": pads_of(over_windows(node, weights))}
     except Undecided:
         return {**attributes, "auto_pad": node["auto_pad"]}
+
+
+def _may_drop_a_window(node: OpNode) -> bool:
+    """Whether rounding up can give a window that starts in the padding."""
+    sliding, kernel = Sliding.of(node.attributes), node["kernel_shape"]
+    image = getattr(node.inputs[0].spec, "shape", (None,) * len(kernel))[-len(kernel) :]
+    sizes = [dim if isinstance(dim, int) else _ANY_SIZE for dim in image]
+    for w in sliding.over(sizes, kernel):
+        span = (w.kernel - 1) * w.dilation + 1
+        is_short = w.size == _ANY_SIZE or w.reach < w.before + w.size + w.after
+        if is_short and w.after + w.stride > span:
+            return True
+    return False
 
 
 def pads_of(windows: Windows) -> list[int]:

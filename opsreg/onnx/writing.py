@@ -12,7 +12,7 @@ import opsreg
 from opsreg.core.dtypes import Array
 from opsreg.graph.bodies import Body
 from opsreg.graph.control import Scan
-from opsreg.graph.ir import Construct, Graph, Node, Spec
+from opsreg.graph.ir import ABSENT, Construct, Graph, Node, Spec
 from opsreg.onnx.structure import copy_of
 from opsreg.onnx.tensors import type_of_spec
 
@@ -120,6 +120,8 @@ class Writer:
                 attributes[name] = type_of_spec(value)  # type: ignore[arg-type]
             elif isinstance(value, np.dtype):
                 attributes[name] = helper.np_dtype_to_tensor_dtype(value)
+        while inputs[-1:] == [ABSENT] and op_type != "Loop":
+            inputs.pop()
         return helper.make_node(
             op_type, inputs, node.outputs, node.name, None, None, None, **attributes
         )
@@ -135,14 +137,13 @@ def wired(template: onnx.NodeProto, node: Node) -> onnx.NodeProto:
     return proto
 
 
-def complete_types(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
+def give_shapes(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
     """onnx.checker wants a shape even where the rank is unknown. Gives the names that got one."""
-    unranked = []
-    for value in values:
-        if value.type.WhichOneof("value") in (None, "tensor_type"):
-            tensor = value.type.tensor_type
-            if not tensor.HasField("shape"):
-                tensor.elem_type = tensor.elem_type  # present, though it may be UNDEFINED
-                tensor.shape.SetInParent()
-                unranked.append(value.name)
-    return unranked
+    unranked = [
+        value
+        for value in values
+        if value.type.HasField("tensor_type") and not value.type.tensor_type.HasField("shape")
+    ]
+    for value in unranked:
+        value.type.tensor_type.shape.SetInParent()
+    return [value.name for value in unranked]

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 import opsreg
 from opsreg import OpError, Registry, Session
 from opsreg.onnx import backend, load
+from opsreg.onnx.schemas import REVIEWED_OPSETS
 from tests.onnx.support import assert_same, one_node, parse, run, without_shapes
 
 X = np.float32([-2, 3])
@@ -222,3 +223,71 @@ def test_old_models_list_weights_as_inputs_but_they_are_constants():
     assert load(model).inputs == ("x", "w")
     model.ir_version = onnx.IR_VERSION_2017_11_3
     assert load(model).inputs == ("x",)
+
+
+def test_external_data_may_omit_its_length_before_the_end_of_the_file(external):
+    assert Session(load(external(offset=0))).run({"x": X})["y"].tolist() == [-2, 13]
+
+
+def test_external_data_may_be_linked_as_in_the_hugging_face_cache(external, tmp_path):
+    model, blobs = external(), tmp_path / "blobs"
+    blobs.mkdir()
+    for name in ("m.onnx", "w.bin"):
+        (model.parent / name).rename(blobs / f"blob of {name}")
+        (model.parent / name).symlink_to(f"../blobs/blob of {name}")
+    assert Session(load(model)).run({"x": X})["y"].tolist() == [8, 23]
+    for location in ("../blobs/blob of w.bin", "link.bin"):
+        with pytest.raises(OpError, match="outside the model's folder"):
+            load(external(location=location))
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize("name", ["m.textproto", "m.pbtxt", "m.json", "m.onnxtxt"])
+def test_text_formats(name, tmp_path):
+    path = tmp_path / name
+    onnx.save(parse(WEIGHTED), path)
+    assert Session(load(path)).run({"x": X})["y"].tolist() == [8, 23]
+    opsreg.onnx.save(load(path), path)
+    assert Session(load(path)).run({"x": X})["y"].tolist() == [8, 23]
+    for contents in (b"{ not a model", b"\xff\xfe", b""):
+        path.write_bytes(contents)
+        with pytest.raises(OpError, match=f"{name}: not an ONNX model"):
+            load(path)
+
+
+def test_functions_may_call_each_other_50_levels_deep():
+    def nested(depth):
+        header = '<domain: "local", opset_import: ["" : 21, "local" : 1]>'
+        calls = ["Neg", *(f"local.F{level}" for level in range(depth))]
+        functions = (f"{header} F{i} (a) => (b) {{ b = {calls[i]}(a) }}" for i in range(depth))
+        return parse(f"{HEAD} {{ y = {calls[-1]}(x) }} {' '.join(functions)}")
+
+    assert_same(run(nested(50), X), [-X])
+    with pytest.raises(OpError, match="more than 50 levels"):
+        load(nested(51))
+
+
+def test_an_operator_that_changed_since_it_was_reviewed_is_refused(monkeypatch):
+    """Relu last changed in opset 14 and Neg in 13, so to an opsreg that knew 13 Relu is new."""
+    monkeypatch.setitem(REVIEWED_OPSETS, "", 13)
+    assert_same(run(one_node("Neg", X), X), [-X])
+    with pytest.raises(OpError, match=r"Relu \(.*version 14 is newer.*upgrade opsreg"):
+        load(one_node("Relu", X))
+    assert not backend.is_compatible(one_node("Relu", X))
+
+
+def test_an_opset_that_onnx_lacks_says_what_to_upgrade():
+    with pytest.raises(OpError, match=r"up to opset \d+: upgrade onnx and opsreg"):
+        load(one_node("Relu", X, opset=999))
+
+
+def test_the_backend_knows_its_devices_its_operators_and_other_domains():
+    assert backend.prepare(parse(WEIGHTED), "CPU:0").run([X])[0].tolist() == [8, 23]
+    assert backend.is_compatible(parse(WEIGHTED), "CPU:0")
+    assert not backend.is_compatible(parse(f"{HEAD} {{ y = Nope(x) }}"))
+    assert not backend.supports_device("CPU:1")
+    old = {"classes_strings": ["a", "b"]}
+    new = {"keys_strings": ["a", "b"], "values_int64s": [0, 1]}
+    for attributes in (old, new):
+        node = helper.make_node("LabelEncoder", ["x"], ["y"], domain="ai.onnx.ml", **attributes)
+        assert backend.run_node(node, [np.array(["b", "c"], object)])[0].tolist() == [1, -1]

@@ -76,3 +76,17 @@ def test_random_inputs_fill_in_what_is_not_given(options, rows):
 )
 def test_bad_input(line, message):
     assert message in model(line, 2)
+
+
+def test_a_wrong_declared_shape_is_reported_and_the_model_runs(tmp_path):
+    path = tmp_path / "loose.onnx"
+    onnx.save(parse("g (float[2] x) => (float[3] y) { y = Relu(x) }"), path)
+    result = CliRunner().invoke(main, ["model", str(path), "--random"])
+    assert result.exit_code == 0 and "Warning: output 'y' is declared as" in result.output
+
+
+def test_run_reads_a_file_with_an_equals_sign_in_its_name():
+    for name in ("lr=0.1.npy", "alpha=0.5.npy"):
+        np.save(name, np.float32([-2]))
+        result = CliRunner().invoke(main, ["run", "lrelu", name, "alpha=0.25"])
+        assert result.exit_code == 0 and "[-0.5]" in result.output

@@ -10,7 +10,7 @@ import opsreg
 from opsreg import Attribute, OpError, Registry, Session
 from opsreg.graph import Builder
 from opsreg.onnx import load, save
-from tests.onnx.support import assert_same
+from tests.onnx.support import assert_same, node_cases, one_node, without_shapes
 
 VERSION_1 = Path(__file__).parents[1] / "data" / "graph_v1.onnx"
 
@@ -68,3 +68,32 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OpError, match=r"g\.onnx: No space"):
         save(load(VERSION_1), path)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
+
+
+def test_what_is_not_known_still_passes_the_checker(tmp_path):
+    x, path = np.float32([[1, -2]]), tmp_path / "g.onnx"
+    save(load(without_shapes(one_node("Squeeze", x), ranks=False)), path)
+    onnx.checker.check_model(path, full_check=True)
+    assert_same(Session(load(path)).run({"x0": x})["y0"], x[0])
+    with pytest.raises(OpError, match="float32"):
+        Session(load(path)).run({"x0": x.astype("f8")})
+
+
+@pytest.mark.parametrize(
+    ("dtype", "version"),
+    [("int4", 10), ("float4_e2m1fn", 11), ("uint2", 13), ("float6_e2m3fn", 14)],
+)
+def test_the_ir_version_has_every_dtype(dtype, version, tmp_path):
+    g = Builder()
+    save(g.build(y=g.cast(g.constant([1, 2], dtype), dtype="float32")), tmp_path / "g.onnx")
+    onnx.checker.check_model(tmp_path / "g.onnx")
+    assert onnx.load(tmp_path / "g.onnx").ir_version == version
+
+
+@pytest.mark.slow
+def test_every_node_case_is_saved_as_a_valid_model(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    for name, case in node_cases().items():
+        if "expanded" not in name:
+            save(load(case.model), tmp_path / "g.onnx")
+            onnx.checker.check_model(tmp_path / "g.onnx")

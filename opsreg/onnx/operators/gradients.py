@@ -93,6 +93,7 @@ def broadcast_gradient(node: OpNode) -> Any:
 
 
 @exports("concat_bp")
+@exports("_loose_concat_bp")
 def concat_gradient(node: OpNode) -> Any:
     *parts, g = node.inputs
     axis = node["axis"] % g.rank

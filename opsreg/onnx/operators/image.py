@@ -138,6 +138,7 @@ def _legacy_rounding(node: OpNode, scales: Value | None) -> str:
 @converts("Resize", until=10)
 @converts("Upsample")
 def resize_from_the_corner(node: OnnxNode) -> Any:
+    """Upsample cannot shrink, so its rounding is known even where its scales are not."""
     scales = node.input(1)
     if scales is None:
         listed = node["scales"] or (1, 1, node["height_scale"], node["width_scale"])
@@ -149,7 +150,7 @@ def resize_from_the_corner(node: OnnxNode) -> Any:
         scales,
         mode="linear" if node["mode"] == "bilinear" else node["mode"],
         coordinates="asymmetric",
-        nearest_mode="legacy",
+        nearest_mode="legacy" if node.op_type == "Resize" or scales.is_constant else "floor",
     )
 
 

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from opsreg.core.dtypes import BOOL, INT64, INTEGERS
 from opsreg.core.rules import normal_axis
 from opsreg.onnx.converters import OnnxNode, converts, maps
@@ -41,8 +43,11 @@ def reduce(node: OnnxNode) -> Any:
 def export_reduction(op_type: str, node: OpNode) -> Any:
     x, axes_input = node.inputs
     axes, dtype = node["axes"], known_dtype(x)
-    if dtype is not None and dtype.itemsize < 4 and (dtype in INTEGERS or dtype == BOOL):
-        x = node.cast(x, INT64)
+    if dtype == BOOL:
+        x = node.cast(x, np.dtype(np.uint8))
+    elif dtype is not None and dtype in INTEGERS and dtype.itemsize < 4:
+        is_allowed = dtype.itemsize == 1 and op_type in ("ReduceMax", "ReduceMin")
+        x = x if is_allowed else node.cast(x, INT64)
     if axes_input is not None and axes_input.is_constant:
         axes, axes_input = tuple(axes_input.contents.ravel().tolist()) or axes, None
     options = {"keepdims": node["keepdims"]}

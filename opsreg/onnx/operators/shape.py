@@ -9,7 +9,7 @@ from opsreg.core.dtypes import INT64
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
-from opsreg.onnx.forms import OpNode, exports, known_dtype, require
+from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
 
 _TO_THE_END = np.iinfo(np.int64).max
 _DTYPES = {"float": np.float32, "int": np.int64, "string": object}
@@ -93,8 +93,35 @@ def with_axes_attribute(node: OnnxNode) -> Any:
 
 # Concat, Split, Slice and Pad. CenterCropPad runs through its function body.
 
-maps("Concat", "concat", since=4, axis="axis")
 maps("Pad", "pad", since=11, mode="mode")
+exports_as("concat", "Concat", axis="axis")
+exports_as("_loose_concat", "Concat", axis="axis")
+
+
+@converts("Concat", since=4)
+def concat(node: OnnxNode) -> Any:
+    op = "_loose_concat" if _may_hold_a_placeholder(node) else "concat"
+    return node.emit(op, *node.inputs, axis=node["axis"])
+
+
+def _may_hold_a_placeholder(node: OnnxNode) -> bool:
+    """Whether an operand may be empty along the axis, with other sizes that are not the rest's.
+
+    It must be a feed, or else be seen to differ: passes know `concat` alone, so that is the rule.
+    """
+    known = [x for x in node.inputs if isinstance(x.spec, TensorSpec)]
+    if len({x.rank for x in known}) > 1:
+        return any(x.spec.size == 0 for x in known)
+    if not known or not -known[0].rank <= node["axis"] < known[0].rank:
+        return False
+    axis = node["axis"] % known[0].rank
+    suspects = [x for x in known if not isinstance(x.shape[axis], int) or x.spec.size == 0]
+    fed = [x for x in suspects if x.name in node.draft.inputs]
+    for other in set(range(known[0].rank)) - {axis}:
+        stated = {str(x.shape[other]) for x in known if x.shape[other] is not None}
+        if (suspects and len(stated) > 1) or any(x.shape[other] is None for x in fed):
+            return True
+    return False
 
 
 @converts("Pad", since=2, until=10)

@@ -1,0 +1,67 @@
+"""Concatenation as PyTorch and ONNX Runtime do it, for models that rely on that."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.parts import Y, with_dim
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import EVERY_DTYPE, Array
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input
+from opsreg.core.rules import normal_axis, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("loose_concat")
+
+
+def _joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
+    """An array that may yet be empty says nothing sure about the other axes."""
+    rank = next((x for x in xs if 0 not in x.shape), xs[0]).rank
+    axis = normal_axis(axis, rank)
+    if any(x.size is None for x in xs):
+        columns = zip(*(x.shape for x in xs if x.rank == rank and x.size != 0), strict=True)
+        shape = tuple(dims[0] if len(set(dims)) == 1 else None for dims in columns)
+        return TensorSpec(with_dim(shape or (None,) * rank, axis, None), xs[0].dtype)
+    kept = [xs[position] for position in _kept(xs, axis)]
+    return TensorSpec(with_dim(kept[0].shape, axis, sum(x.shape[axis] for x in kept)), xs[0].dtype)  # type: ignore[misc]
+
+
+def _kept(xs: Sequence[Any], axis: int) -> list[int]:
+    first = next((x for x in xs if x.size), xs[0])
+    others = with_dim(first.shape, axis, None)
+    kept = []
+    for position, x in enumerate(xs):
+        if x.dtype != first.dtype:
+            raise Mismatch("xs", f"one dtype, {first.dtype}", x.dtype)
+        if not shapes_differ(x.shape, others):
+            kept.append(position)
+        elif x.size:
+            raise Mismatch("xs", f"shape {first.shape} apart from axis {axis}", f"shape {x.shape}")
+    return kept
+
+
+def _kernel(xp: Any, *xs: Array, axis: int) -> Array:
+    return xp.concatenate([xs[position] for position in _kept(xs, axis)], axis)
+
+
+def _gradient(xp: Any, *arrays: Array, axis: int) -> list[Array]:
+    *xs, g = arrays
+    kept = _kept(xs, axis)
+    ends = np.cumsum([xs[position].shape[axis] for position in kept])
+    parts = dict(zip(kept, xp.split(g, ends[:-1].tolist(), axis), strict=True))
+    return [parts.get(position, x).astype(x.dtype) for position, x in enumerate(xs)]
+
+
+family.declare(
+    "_loose_concat",
+    "`concat`, which skips an empty array whose other sizes differ from the rest's.",
+    inputs=[Input("xs", EVERY_DTYPE, variadic=True)],
+    outputs=[Y],
+    attributes=[Attribute("axis", "axis", 0)],
+    infer=_joined,
+    kernel=_kernel,
+    gradient=_gradient,
+)

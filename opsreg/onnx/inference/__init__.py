@@ -1,0 +1,1 @@
+"""onnxruntime's interface, so that a program written for it runs by changing its import."""

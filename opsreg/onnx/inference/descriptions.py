@@ -1,0 +1,79 @@
+"""A model's inputs, outputs and metadata, as onnxruntime describes them."""
+
+import attrs
+import onnx
+
+from opsreg.core.spec import Dim, TensorSpec
+from opsreg.graph.ir import OptionalSpec, Spec
+from opsreg.onnx.tensors import type_of_spec
+
+_NO_VERSION = 2**63 - 1
+
+
+@attrs.frozen
+class NodeArg:
+    name: str
+    type: str
+    """Such as "tensor(float)"."""
+    shape: list[Dim]
+    """Empty for a scalar, and where the rank is not known."""
+
+
+def node_arg(value: onnx.ValueInfoProto, known: Spec) -> NodeArg:
+    """What the model declares, with what is `known` where it leaves something open."""
+    declared = value.type if value.type.WhichOneof("value") else type_of_spec(known)
+    inner = declared.optional_type.elem_type if declared.HasField("optional_type") else declared
+    shape: list[Dim] = [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in inner.tensor_type.shape.dim
+    ]
+    known = known.element if isinstance(known, OptionalSpec) else known
+    if isinstance(known, TensorSpec) and (not shape or len(shape) == known.rank):
+        shape = [
+            found
+            if isinstance(found, int)
+            else stated
+            if stated is not None
+            else found and str(found)
+            for stated, found in zip(shape or [None] * known.rank, known.shape, strict=True)
+        ]
+    return NodeArg(value.name, type_name(declared), shape)
+
+
+def type_name(proto: onnx.TypeProto) -> str:
+    match proto.WhichOneof("value"):
+        case "sequence_type":
+            return f"seq({type_name(proto.sequence_type.elem_type)})"
+        case "optional_type":
+            return f"optional({type_name(proto.optional_type.elem_type)})"
+        case "map_type":
+            key, value = proto.map_type.key_type, proto.map_type.value_type
+            return f"map({_element_name(key)},{type_name(value)})"
+    return f"tensor({_element_name(proto.tensor_type.elem_type)})"
+
+
+def _element_name(number: int) -> str:
+    return str(onnx.TensorProto.DataType.Name(number)).lower()
+
+
+@attrs.frozen
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto) -> "ModelMetadata":
+        return cls(
+            model.producer_name,
+            model.graph.name,
+            model.graph.doc_string,
+            model.domain,
+            model.doc_string,
+            model.model_version if model.HasField("model_version") else _NO_VERSION,
+            {each.key: each.value for each in model.metadata_props},
+        )

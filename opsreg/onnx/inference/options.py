@@ -1,0 +1,167 @@
+"""The options of a session and of a run, and the providers."""
+
+import contextlib
+import enum
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import attrs
+from threadpoolctl import ThreadpoolController
+
+from opsreg.core import threads
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.locks import Lock
+from opsreg.onnx.backend import supports_device
+
+CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
+
+
+class GraphOptimizationLevel(enum.IntEnum):
+    """The first switches off every pass, and any other runs them all."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(enum.IntEnum):
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(enum.IntEnum):
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@attrs.define
+class SessionOptions:
+    """The first two fields take effect. The rest tune ONNX Runtime's insides, and are only kept."""
+
+    intra_op_num_threads: int = 0
+    """0 is `opsreg.get_num_threads()`."""
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    inter_op_num_threads: int = 0
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    free_dimensions: dict[str, int] = attrs.field(factory=dict, init=False)
+    _entries: dict[str, str] = attrs.field(factory=dict, init=False)
+
+    def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
+        self.free_dimensions[name] = size
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+
+@attrs.define
+class RunOptions:
+    terminate: bool = False
+    """A run that is given this does not start. One that has started goes on."""
+    only_execute_path_to_fetches: bool = False
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = attrs.field(factory=dict, init=False)
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return _entry(self._entries, key)
+
+
+def _entry(entries: Mapping[str, str], key: str) -> str:
+    if key not in entries:
+        raise OpError(f"no configuration entry {key!r} was added")
+    return entries[key]
+
+
+def get_available_providers() -> list[str]:
+    return [CUDA_PROVIDER, CPU_PROVIDER] if supports_device("CUDA") else [CPU_PROVIDER]
+
+
+def get_device() -> str:
+    return "GPU" if supports_device("CUDA") else "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """opsreg keeps no log. What it has to say comes as exceptions and Python's warnings."""
+
+
+def chosen_providers(
+    providers: Sequence[Any] | None, options: Sequence[Mapping[str, Any]] | None
+) -> dict[str, dict[str, Any]]:
+    """Those that are available, with their options, and the CPU last unless it was named."""
+    if isinstance(providers, str):
+        raise Mismatch("providers", "a list of names or (name, options) pairs", repr(providers))
+    given = list(providers or ())
+    if options and len(options) != len(given):
+        raise Mismatch("provider_options", f"{len(given)}, one for each provider", len(options))
+    chosen = {}
+    for each, separate in zip(given, options or [{}] * len(given), strict=True):
+        is_pair = isinstance(each, tuple | list) and len(each) == 2
+        name, own = each if is_pair else (each, separate)
+        if not isinstance(name, str) or not isinstance(own, Mapping):
+            raise Mismatch("providers", "names or (name, options) pairs", repr(each))
+        if name == CPU_PROVIDER or (name == CUDA_PROVIDER and supports_device("CUDA")):
+            chosen[name] = dict(own)
+        else:
+            warnings.warn(f"the provider {name!r} is not available, so it is skipped", stacklevel=4)
+    chosen.setdefault(CPU_PROVIDER, {})
+    return chosen
+
+
+class _ThreadCounts:
+    """The count is the whole process's, so among runs that overlap the latest one's holds."""
+
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._running: list[int] = []
+        self._restore = contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def using(self, count: int) -> Iterator[None]:
+        with self._lock:
+            self._running.append(count)
+            self._apply()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._running.remove(count)
+                self._apply()
+
+    def _apply(self) -> None:
+        self._restore.close()
+        if self._running:
+            self._restore.callback(setattr, threads, "count", threads.count)
+            self._restore.enter_context(_blas().limit(limits=self._running[-1]))
+            threads.count = self._running[-1]
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+using_threads = _ThreadCounts().using
