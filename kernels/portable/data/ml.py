@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import Array, DType
 
+from ..pieces import fitting, pieces
 from ..positions import planned, strings_in
 from ..support import in_float64, portable, widened
 
@@ -103,9 +104,19 @@ def _transformed(scores: Array, transform: str) -> Array:
     return special.expit(scores) if transform == "logistic" else special.ndtri(scores)
 
 
-@planned(forest=_Forest)
+@planned(forest=_Forest, dtype=lambda outputs: outputs[0].dtype)
 def tree_ensemble(
-    xp: Any, x: Array, *, forest: _Forest, targets: int, aggregate: str, transform: str
+    xp: Any,
+    x: Array,
+    *,
+    forest: _Forest,
+    dtype: DType,
+    targets: int,
+    aggregate: str,
+    transform: str,
 ) -> Array:
-    scores = _scores(forest, forest.leaves(in_float64(x)), targets, aggregate)
-    return scores if transform == "none" else _transformed(scores, transform)
+    y = np.empty((len(x), targets), dtype)
+    for rows in pieces(len(x), fitting(xp, len(forest.roots) + x.shape[1] + targets)):
+        scores = _scores(forest, forest.leaves(in_float64(x[rows])), targets, aggregate)
+        y[rows] = scores if transform == "none" else _transformed(scores, transform)
+    return y

@@ -102,9 +102,12 @@ def tfidf_vectorize(
     if x.dtype.hasobject:
         strings_in(x, "x")
     lengths = range(min_length, min(max_length, len(ngram_starts)) + 1)
-    y = np.zeros(shape)
-    for row, features in zip(np.atleast_2d(x).tolist(), np.atleast_2d(y), strict=True):
-        for gram, count in Counter(_ngrams(row, lengths, max_skip)).items():
-            for column, weight in pool.get(gram, ()):
-                features[column] += weight if mode == "idf" else weight * count
+    y = np.zeros(shape, np.float32)
+    for row, features in zip(np.atleast_2d(x), np.atleast_2d(y), strict=True):
+        sums: dict[int, float] = defaultdict(float)
+        known = filter(pool.__contains__, _ngrams(row.tolist(), lengths, max_skip))
+        for gram, count in Counter(known).items():
+            for column, weight in pool[gram]:
+                sums[column] += weight if mode == "idf" else weight * count
+        features[list(sums)] = list(sums.values())
     return y

@@ -1,19 +1,27 @@
 """Products of 8-bit codes on the float BLAS, which is exact while no sum passes 2**24."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, Array
+from opsreg.catalogue.nn.windows import Sliding
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
 
 from ..conversion import converted, decoded
-from ..nn.convolution import conv
+from ..nn.convolution import correlate
+from ..nn.windows import counts_of, pieces
 from ..support import portable
 from .quantization import saturated_codes
 
+_INT32 = np.dtype(np.int32)
 _EXACT = 2**24
 """float32 holds every integer up to this."""
+_TILE = {"numpy": 2**21, "cupy": 2**27}
+"""How many bytes become floats at once."""
+
+Arrays: TypeAlias = Sequence[Array]
 
 
 def _centred(xp: Any, codes: Array, zero_point: Array | None) -> Array:
@@ -45,10 +53,9 @@ def _per_row(parameter: Array | None) -> Array:
     return parameter[:, None] if parameter is not None and parameter.ndim == 1 else parameter
 
 
-def _sums(xp: Any, x: Array, y: Array, x_zero: Array | None, y_zero: Array | None) -> Array:
-    """The product, with vectors taken as matrices. Integer sums are done in exact pieces."""
-    x, y = x[None, :] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
-    a, b = _centred(xp, x, _per_row(x_zero)), _centred(xp, y, y_zero)
+def _sums(xp: Any, x: Array, x_zero: Array | None, y: Array, y_zero: Array | None) -> Array:
+    """The product of two matrices. Integer sums are done in exact pieces."""
+    a, b = _centred(xp, x, x_zero), _centred(xp, y, y_zero)
     if x.dtype.kind not in "iu" or y.dtype.kind not in "iu":
         return _product(xp, a.astype(FLOAT64), b.astype(FLOAT64))
     step = _EXACT // (_reach(xp, x, x_zero) * _reach(xp, y, y_zero))
@@ -59,8 +66,35 @@ def _sums(xp: Any, x: Array, y: Array, x_zero: Array | None, y_zero: Array | Non
     return sums
 
 
-def _without_vector_axes(z: Array, x: Array, y: Array) -> Array:
-    return z.squeeze((-2,) * (x.ndim == 1) + (-1,) * (y.ndim == 1))
+def _part(array: Array | None, axis: int, span: slice) -> Array:
+    """A span of an axis counted from the end, unless the array is absent or broadcasts along it."""
+    if array is None or array.ndim < -axis or array.shape[axis] == 1:
+        return array
+    return array[(..., span, *[slice(None)] * (-axis - 1))]
+
+
+def _in_tiles(xp: Any, product: Callable[..., Array], rows: Arrays, columns: Arrays) -> Array:
+    """`product(xp, *rows, *columns)`, each of which is an operand and then its parameters."""
+    x, y = rows[0], columns[0]
+    if x.ndim == 1:
+        return _in_tiles(xp, product, [x[None, :], *rows[1:]], columns).squeeze(-1 - (y.ndim > 1))
+    if y.ndim == 1:
+        return _in_tiles(xp, product, rows, [y[:, None], *columns[1:]]).squeeze(-1)
+    shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
+    if x.size + y.size + math.prod(shape) <= _TILE[xp.__name__] or math.prod(shape) < 2:
+        return product(xp, *rows, *columns)
+    axis = shape.index(max(shape)) - len(shape)
+    parts = [
+        _in_tiles(
+            xp,
+            product,
+            rows if axis == -1 else [_part(each, axis, span) for each in rows],
+            columns if axis == -2 else [_part(each, axis, span) for each in columns],
+        )
+        for span in (slice(shape[axis] // 2), slice(shape[axis] // 2, None))
+    ]
+    bits = [part.view(f"u{part.itemsize}") for part in parts]  # CuPy cannot copy float8
+    return xp.concatenate(bits, axis).view(parts[0].dtype)
 
 
 def _requantized(xp: Any, sums: Array, *scales: Array, zero_point: Array) -> Array:
@@ -74,15 +108,19 @@ def _requantized(xp: Any, sums: Array, *scales: Array, zero_point: Array) -> Arr
 def matmul_integer(
     xp: Any, x: Array, y: Array, x_zero: Array | None, y_zero: Array | None
 ) -> Array:
-    return _without_vector_axes(_sums(xp, x, y, x_zero, y_zero), x, y)
+    return _in_tiles(xp, _sums, [x, _per_row(x_zero)], [y, y_zero])
 
 
 @portable()
 def quantized_matmul(xp: Any, *inputs: Array) -> Array:
     x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero = inputs
-    sums = _sums(xp, x, y, x_zero, y_zero)
-    z = _requantized(xp, sums, _per_row(x_scale), y_scale, z_scale, zero_point=z_zero)
-    return _without_vector_axes(z, x, y)
+
+    def product(xp: Any, *tile: Array) -> Array:
+        x, x_scale, x_zero, y, y_scale, y_zero = tile
+        sums = _sums(xp, x, x_zero, y, y_zero)
+        return _requantized(xp, sums, x_scale, y_scale, z_scale, zero_point=z_zero)
+
+    return _in_tiles(xp, product, [x, _per_row(x_scale), _per_row(x_zero)], [y, y_scale, y_zero])
 
 
 def _leading(parameter: Array | None, rank: int) -> Array:
@@ -90,25 +128,49 @@ def _leading(parameter: Array | None, rank: int) -> Array:
     return None if parameter is None else parameter.reshape(parameter.size, *[1] * (rank - 1))
 
 
-@portable()
-def conv_integer(
-    xp: Any, x: Array, weights: Array, x_zero: Array | None, zero: Array | None, **attributes: Any
+def _convolved(
+    xp: Any,
+    image: Arrays,
+    kernel: Arrays,
+    finish: Callable[[Array], Array],
+    dtype: DType,
+    *,
+    group: int,
+    **sliding: Any,
 ) -> Array:
-    image, filters = _centred(xp, x, x_zero), _centred(xp, weights, _leading(zero, x.ndim))
+    """`finish` of the int32 sums, a piece at a time. An operand comes with its zero point."""
+    (x, x_zero), (weights, zero) = image, kernel
+    filters = _centred(xp, weights, _leading(zero, x.ndim))
     heaviest = math.prod(weights.shape[1:]) * _reach(xp, weights, zero)
     allowed = _EXACT // _reach(xp, x, x_zero)
     if heaviest > allowed and xp is np:  # trained weights are far lighter than the worst
         heaviest = abs(filters).sum(axis=tuple(range(1, x.ndim))).max(initial=0)
-    if heaviest <= allowed:
-        return conv(xp, image, filters, None, **attributes).astype(np.int32)
-    sums = conv(xp, image.astype(FLOAT64), filters.astype(FLOAT64), None, **attributes)
-    return sums.astype(np.int64).astype(np.int32)
+    real, whole = (FLOAT32, np.int32) if heaviest <= allowed else (FLOAT64, np.int64)
+    filters = filters.astype(real, copy=False)
+    windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
+    z = xp.empty((len(x), len(weights), *counts_of(windows)), dtype)
+    for piece in pieces(xp, (len(x),), windows, x.shape[1] + len(weights)):
+        part = _centred(xp, x[piece.image], x_zero).astype(real, copy=False)
+        sums = correlate(xp, part, filters, piece.windows, group)
+        z[piece.results] = finish(sums.astype(whole).astype(np.int32, copy=False))
+    return z
+
+
+@portable()
+def conv_integer(
+    xp: Any, x: Array, weights: Array, x_zero: Array | None, zero: Array | None, **attributes: Any
+) -> Array:
+    return _convolved(xp, (x, x_zero), (weights, zero), xp.asarray, _INT32, **attributes)
 
 
 @portable()
 def quantized_conv(xp: Any, *inputs: Array, **attributes: Any) -> Array:
     x, x_scale, x_zero, weights, scale, zero, z_scale, z_zero, bias = inputs
-    sums = conv_integer(xp, x, weights, x_zero, zero, **attributes)
-    if bias is not None:
-        sums += _leading(bias, x.ndim - 1)
-    return _requantized(xp, sums, x_scale, _leading(scale, x.ndim - 1), z_scale, zero_point=z_zero)
+
+    def codes(sums: Array) -> Array:
+        if bias is not None:
+            sums += _leading(bias, x.ndim - 1)
+        scales = (x_scale, _leading(scale, x.ndim - 1), z_scale)
+        return _requantized(xp, sums, *scales, zero_point=z_zero)
+
+    return _convolved(xp, (x, x_zero), (weights, zero), codes, z_zero.dtype, **attributes)

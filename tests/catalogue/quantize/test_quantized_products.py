@@ -1,8 +1,11 @@
 import numpy as np
 import pytest
+from opsreg.kernels.portable.nn import windows
+from opsreg.kernels.portable.quantize import quantized_products
 
-from opsreg import OpError, execute
+from opsreg import OpError, execute, get_op
 from tests.onnx.support import assert_matches_onnxruntime, one_node, run
+from tests.sample_calls import calls
 from tests.sample_data import assert_identical, random_array
 
 BYTES = ["uint8", "int8"]
@@ -79,3 +82,15 @@ def test_a_kernel_shape_unlike_the_weights_is_refused():
     x = np.ones((1, 1, 3), "u1")
     with pytest.raises(OpError, match="kernel_shape"):
         run(one_node("ConvInteger", x, x, kernel_shape=[2]), x, x)
+
+
+@pytest.mark.parametrize(
+    "op", ["matmul_integer", "quantized_matmul", "conv_integer", "quantized_conv"]
+)
+def test_cutting_the_work_into_pieces_changes_nothing(op, monkeypatch):
+    samples = list(calls(get_op(op), "float32"))
+    whole = [execute(op, *arrays, **attributes) for arrays, attributes in samples]
+    monkeypatch.setitem(quantized_products._TILE, "numpy", 1)
+    monkeypatch.setattr(windows, "_CPU_PIECE", 1)
+    for (arrays, attributes), expected in zip(samples, whole, strict=True):
+        np.testing.assert_array_equal(execute(op, *arrays, **attributes), expected, strict=True)
