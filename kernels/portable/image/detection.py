@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, compute_dtype
+from opsreg.core.dtypes import INT64, Array, compute_dtype
 from opsreg.core.errors import Mismatch
+from opsreg.core.limits import require_size
 
 from ..index.places import combine_at
 from ..positions import Box, box_indices, boxes, indices_along
@@ -283,4 +284,5 @@ def non_max_suppression(
         candidates = np.flatnonzero(eligible[image, label])
         ranked = candidates[np.argsort(-scores[image, label, candidates], kind="stable")]
         rows += [(image, label, box) for box in _survivors(edges[image], ranked, limit, overlap)]
+        require_size((len(rows), 3), INT64)
     return np.array(rows, np.int64).reshape(-1, 3)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.core.dtypes import FLOAT64, INT64, Array
 from opsreg.core.errors import Mismatch
+from opsreg.core.limits import require_size
 
 from ..positions import SCRATCH_BYTES, Sizes, along, boxes, output_shape, planned, positions, within
 from ..support import portable
@@ -70,6 +71,7 @@ def compress(xp: Any, x: Array, condition: Array, *, axis: int | None) -> Array:
     if axis is None:
         x, axis = x.reshape(-1), 0
     condition = _checked_condition(condition, x.shape[axis])
+    require_size((*x.shape[:axis], int(xp.count_nonzero(condition)), *x.shape[axis:][1:]), x.dtype)
     parts = [
         _take(x, xp.flatnonzero(condition[span]) + span.start, axis)
         for (span,) in boxes(condition.shape, 16)
@@ -95,4 +97,5 @@ def compress_bp(xp: Any, x: Array, condition: Array, g: Array, *, axis: int | No
 @portable()
 def nonzero(xp: Any, x: Array) -> Array:
     mask = xp.atleast_1d(x).astype(bool, copy=False)  # NumPy searches booleans much faster
+    require_size((x.ndim, int(xp.count_nonzero(mask))), INT64)
     return xp.stack(xp.nonzero(mask))[: x.ndim]

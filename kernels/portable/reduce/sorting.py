@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.dtypes import FLOATS, INT64, Array
+from opsreg.core.limits import require_size
 
 from ..positions import (
     SCRATCH_BYTES,
@@ -119,6 +120,7 @@ def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Ar
         x, axis = x.reshape(-1), 0
     slices = xp.moveaxis(x, axis, 0)
     count = len(slices)
+    require_size((count,), INT64)
     rows = _keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
     order = _row_order(xp, rows)
     rows = rows[order]
@@ -135,4 +137,5 @@ def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Ar
         by_occurrence = xp.argsort(firsts)
         firsts, counts = firsts[by_occurrence], counts[by_occurrence]
         inverse = xp.argsort(by_occurrence)[inverse]
+    require_size((len(firsts), *slices.shape[1:]), x.dtype)
     return x.take(firsts, axis=axis), firsts, inverse, counts
