@@ -40,9 +40,9 @@ def _cells(
 ) -> Iterator[Any]:
     from opsreg.conformance.api import as_dtype_list, require_dtypes
     from opsreg.conformance.cases.making import declared_dtypes
-    from opsreg.core.registry import GLOBAL, lookup
+    from opsreg.core.registry import as_registry, lookup
 
-    registry = options.get("registry") or GLOBAL
+    registry = as_registry(options.get("registry"))
     chosen = [lookup(registry, op) for op in ops]
     wanted = None if dtypes is None else as_dtype_list(dtypes)
     require_dtypes(chosen, wanted, registry)

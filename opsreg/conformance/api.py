@@ -16,7 +16,7 @@ from opsreg.core.dtypes import Array, DType, as_dtype
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import PORTABLE
 from opsreg.core.opdef import OpDef, as_names
-from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.registry import Registry, as_registry, lookup
 from opsreg.dispatch.binding import bind
 
 __all__ = ["Failure", "Report", "Result", "check", "replay"]
@@ -72,7 +72,7 @@ def replay(
 
     A failure's snippet calls this. `inputs` are NumPy arrays, which are laid out as `layouts` says.
     """
-    settings = Settings(registry or GLOBAL)
+    settings = Settings(as_registry(registry))
     op = lookup(settings.registry, op)
     arranged, bound = bind(op, inputs, attributes or {})
     layouts = tuple(layouts or ["C"] * len(arranged))
@@ -97,7 +97,7 @@ def settings_of(registry: Registry | None, effort: str, seed: int, tails: bool) 
     seed = Attribute("seed", "int").convert(seed)
     if seed < 0:
         raise Mismatch("seed", "0 or more", seed)
-    return Settings(registry or GLOBAL, effort == "light", seed, tails)
+    return Settings(as_registry(registry), effort == "light", seed, tails)
 
 
 def as_dtype_list(dtypes: Any) -> list[DType]:

@@ -25,7 +25,7 @@ from opsreg.core.opdef import (
     as_names,
     service,
 )
-from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops
+from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops, as_registry
 from opsreg.core.rules import broadcast_shapes, inputs_broadcast, like
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.definitions import from_slopes, with_probed_outputs, with_whole_numbers
@@ -270,7 +270,7 @@ class Family:
             synonyms=as_names(options.get("synonyms", ())),
             samples=tuple(options.get("samples", ())),
             reference=options.get("reference"),
-            home=options.get("registry", self.registry),
+            home=as_registry(options.get("registry", self.registry)),
             **fields,
         )
 

@@ -7,7 +7,7 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import PORTABLE, Call
 from opsreg.core.opdef import OpDef, Rule
-from opsreg.core.registry import GLOBAL, Registry, add_kernel, all_ops, lookup
+from opsreg.core.registry import GLOBAL, Registry, add_kernel, all_ops, as_registry, lookup
 from opsreg.declaring.family import Family
 from opsreg.dispatch.arrays import as_specs
 from opsreg.dispatch.binding import bind
@@ -22,12 +22,12 @@ elementwise = _USER.elementwise
 
 def get_op(name: str, *, registry: Registry | None = None) -> OpDef:
     """The declaration of the op with this name or synonym."""
-    return lookup(registry or GLOBAL, name)
+    return lookup(as_registry(registry), name)
 
 
 def list_ops(*, registry: Registry | None = None) -> list[OpDef]:
     """Every op's declaration, once, in order of name."""
-    return all_ops(registry or GLOBAL)
+    return all_ops(as_registry(registry))
 
 
 def infer(
@@ -37,7 +37,7 @@ def infer(
 
     An input is a `TensorSpec` or an array. A check that depends on an unknown size is left open.
     """
-    op = lookup(registry or GLOBAL, op)
+    op = lookup(as_registry(registry), op)
     arranged, bound = bind(op, inputs, attributes)
     outputs = resolve(op, as_specs(op, arranged), bound).outputs
     return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
@@ -60,7 +60,7 @@ def register_kernel(
     and any other the CPU. `usable` asks for specs and attributes by name, like a constraint;
     where it returns False the next kernel runs.
     """
-    registry = registry or GLOBAL
+    registry = as_registry(registry)
     op = lookup(registry, op)
     if device not in (None, "cpu", "cuda"):
         raise Mismatch("device", "'cpu' or 'cuda'", repr(device)).within(op.name, "kernel")

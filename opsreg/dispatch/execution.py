@@ -8,7 +8,7 @@ from numpy import ndarray
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.opdef import OpDef, service, symbolic_among
-from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.registry import GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.outputs import run_into
@@ -36,7 +36,7 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
     to write into; it may be an input. `kernel` forces the kernel of that name.
     Dask arrays give lazy Dask arrays.
     """
-    plans = (registry or GLOBAL)._plans
+    plans = (GLOBAL if registry is None else as_registry(registry))._plans
     # The key is built in line: on a small array, each function call here would be felt.
     key: Any = (op, kernel)
     try:

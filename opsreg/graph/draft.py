@@ -10,7 +10,7 @@ import numpy as np
 from opsreg.core.dtypes import INT64, Array
 from opsreg.core.errors import Mismatch, OpError, Undecided
 from opsreg.core.opdef import Input, OpDef
-from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.registry import GLOBAL, Registry, as_registry, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import as_array, as_specs
 from opsreg.dispatch.binding import bind
@@ -63,7 +63,7 @@ class Draft:
         fold: Fold | None = None,
     ) -> None:
         """Made-up names avoid those in `reserved`."""
-        self.registry = registry
+        self.registry = None if registry is None else as_registry(registry)
         self.inputs: list[str] = []
         self.nodes: list[Node] = []
         self.specs: dict[str, Spec] = {}

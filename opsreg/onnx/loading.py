@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped, 
 from onnx import serialization
 
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.registry import Registry
+from opsreg.core.registry import Registry, as_registry
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.bodies import any_shape
@@ -118,7 +118,7 @@ def model_opsets(model: onnx.ModelProto) -> dict[str, int]:
 
 def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry | None) -> Graph:
     opsets = model_opsets(model)
-    require_supported(model, opsets, registry)
+    require_supported(model, opsets, as_registry(registry))
     draft = Draft(registry, defined_names(model.graph))
     draft.pinned.update(listed_names(model, PINNED_KEY))
     importer = Importer(draft, opsets, tensors, local_functions(model))
