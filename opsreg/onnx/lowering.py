@@ -12,11 +12,11 @@ from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.bodies import Body, any_shape
 from opsreg.graph.control import BatchedScan, If, Iteration
-from opsreg.graph.definitions.tracing import traced
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Node, Spec, at_node
 from opsreg.graph.sequences import Operation
 from opsreg.onnx.converters import converter_for, import_operators
+from opsreg.onnx.definitions import expanded_definition
 from opsreg.onnx.expressions import printed_formula
 from opsreg.onnx.forms import IMPLIED, STATED, Form, OpNode, known_dtype, require
 from opsreg.onnx.importer import OnnxOperator
@@ -166,21 +166,9 @@ def _ways(node: OpNode) -> Iterator[Callable[[OpNode], Any]]:
     if node.op.formula is not None:
         yield printed_formula
     if node.op.definition is not None:
-        yield _expanded_definition
+        yield expanded_definition
     if forms_of(node.op) and any(map(_is_half, node.inputs)):
         yield _in_float32
-
-
-def _expanded_definition(node: OpNode) -> Any:
-    specs: list[Spec] = []
-    for part, x in zip(node.op.input_slots(len(node.inputs)), node.inputs, strict=True):
-        require(x is None or x.spec is not None, f"the dtype of {part.name} is not known")
-        is_read = x is not None and part.host
-        specs.append(
-            attrs.evolve(x.spec, value=x.contents) if is_read else getattr(x, "spec", None)
-        )
-    graph = traced(node.op, specs, node.attributes)
-    return node.draft.inline(graph, [node.inputs[int(name)] for name in graph.inputs])
 
 
 def _is_half(x: Value | None) -> bool:

@@ -20,6 +20,8 @@ __all__ = ["NoFormError", "assert_exports", "sample_calls"]
 def sample_calls(op, dtype="float32"):
     """In this dtype if the op has it, or else in one that it has."""
     declared = declared_dtypes(op, GLOBAL)
+    if not declared:
+        return []
     preferred = (dtype, "int64", "uint8", *declared.names)
     cases = Cases(op, as_dtype(next(name for name in preferred if name in declared)), GLOBAL)
     recipes = starting_points(forward_of(op, GLOBAL))
