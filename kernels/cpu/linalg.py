@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
@@ -19,6 +20,8 @@ from opsreg.formula.expr import attribute_at, input_at
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts, Strided
 from ..common.lines import c_ordered, copied_into
+from ..portable.linalg.linalg import matmul_bp
+from .half import also_in_half, in_float32, is_half
 from .pool import Job
 from .product import NO_TABLE, Epilogue, in_panels, is_tuned, product_job
 from .tiles import ITEM, Source, Tail
@@ -53,6 +56,8 @@ class _Matmul:
             a = a.copy()
         prepare = _panels_of_transpose if self._transpose_y else in_panels
         panels = prepared(b, prepare) if b.ndim == 2 else None
+        if panels is None:
+            b = in_float32(b)
         if self._transpose_y:
             b = b.swapaxes(-1, -2)
         layout = (a.strides, b.strides, panels is None)
@@ -67,7 +72,7 @@ class _Matmul:
     def _job(self, a: Array, b: Array, panels: Any) -> tuple[Job, Array]:
         c = Strided.dense(self.product_shape, ITEM)
         if panels is not None:
-            return product_job(a, b, c, Source.PANELS, self.epilogue), NO_TABLE
+            return product_job(a, b, c, Source.PANELS, self.epilogue, panels.dtype), NO_TABLE
         down, across = (stride == ITEM for stride in b.strides[-2:])
         source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
         table = np.arange(b.shape[-2], dtype=np.int64) * b.strides[-2]
@@ -98,4 +103,17 @@ def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
     return matmul.run if matmul.epilogue else None
 
 
-builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind, bind_fused=_bind_fused, for_graphs=True))
+def _bind_gradient(call: Call, device: Device) -> Runner | None:
+    """The BLAS multiplies, but NumPy would take longer than that to convert 16-bit floats."""
+    if not any(is_half(spec.dtype) for spec in call.inputs):
+        return None
+    blas = function_kernel("cpu", matmul_bp, usable=is_tuned, rounds=True)
+    return also_in_half(blas.bind)(call, device)
+
+
+builtin_kernel("matmul_bp", Kernel("cpu", ("cpu",), _bind_gradient))
+# 16-bit weights stay so in their panels, which halves what a short product has to read.
+_bind_any = also_in_half(_bind, untouched=1)
+builtin_kernel(
+    "matmul", Kernel("cpu", ("cpu",), _bind_any, bind_fused=_bind_fused, for_graphs=True)
+)

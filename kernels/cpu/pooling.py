@@ -1,74 +1,118 @@
-"""Float32 max and average pooling in one or two axes, over the unfolded image."""
+"""Max and average pooling and their gradients, in float32, as depthwise convolutions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
 from opsreg.catalogue.nn.windows import Sliding
 from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
+from opsreg.formula.expr import attribute_at, input_at
 
+from ..common.layout import Strided
 from ..common.lines import c_ordered, copied_into
 from ..portable.nn.pooling import divisors
-from .blocks import Memory, blocks
-from .code import POINTER, Code, Variable
-from .jit import kernel_address
-from .pool import Job, chunk_units
-from .product import is_tuned
-from .tiles import ITEM
-from .unfolding import Unfolding, can_unfold, places
+from .half import also_in_half
+from .max_gradient import max_gradient
+from .product import NO_TABLE, Epilogue, is_tuned
+from .rows import Step
+from .stencil import Layer, stencil
+from .tiles import ITEM, Tail
 
-MOST_TAPS = 32
-"""A larger window is better pooled one axis at a time, and its sum needs more digits."""
+MOST_OVERLAP = 256
+"""With more windows than this on an element, pooling one axis at a time is quicker."""
+LONGEST_SUM = 32
+KEPT_DIVISORS = 4096
+"""A plan keeps no larger array of divisors, since there may be a plan for each size of image."""
+
+Fill = Callable[..., None]
+"""Takes the inputs, and then the result in C order."""
 
 
-def _emit(code: Code, is_maximum: bool) -> None:
-    arrays, parameters, start, stop = code.arguments
-    unfolded, offsets, y = (arrays.word(i, POINTER) for i in range(3))
-    plane_bytes, count, taps = (parameters.word(i) for i in range(3))
-    for plane in code.range(start, stop):
-        image = unfolded.offset(plane * plane_bytes)
-        for block in blocks(code, count, FLOAT32):
-            result = Variable(block.load(Memory(image.offset(offsets.word(0)), FLOAT32)))
-            for tap in code.range(1, taps):
-                x, so_far = (
-                    block.load(Memory(image.offset(offsets.word(tap)), FLOAT32)),
-                    result.value,
-                )
-                result.value = (
-                    x.differs(x).select(x, so_far.at_least(x)) if is_maximum else so_far + x
-                )
-            if not is_maximum:
-                result.value /= block.load(Memory(arrays.word(3, POINTER), FLOAT32))
-            block.store(Memory(y.offset(plane * count * ITEM), FLOAT32), result.value)
+def _divisors(layer: Layer, call: Call) -> Callable[[], Array]:
+    def compute() -> Array:
+        return divisors(np, layer.windows, call.attributes["count_include_pad"], FLOAT32)
+
+    is_small = math.prod(axis.count for axis in layer.windows) <= KEPT_DIVISORS
+    return cache(compute) if is_small else compute
+
+
+def _by_whole_window(layer: Layer, call: Call) -> Epilogue | None:
+    """The division by a window's size, if every tap of every window counts."""
+    for axis in layer.windows:
+        before, after = (
+            (axis.before, axis.after) if call.attributes["count_include_pad"] else (0, 0)
+        )
+        if axis.before > before or axis.reach > axis.before + axis.size + after:
+            return None
+    return Epilogue(Tail(input_at(0) / attribute_at(0), (), 1), (float(layer.taps),), [])
+
+
+def _max_pool(layer: Layer, call: Call) -> Fill | None:
+    pool = stencil(layer, shares_weights=True, is_maximum=True)
+    return None if pool is None else lambda x, y: pool(x, NO_TABLE, y, ())
+
+
+def _max_pool_bp(layer: Layer, call: Call) -> Fill | None:
+    return max_gradient(layer.batch * layer.groups, layer.windows)
+
+
+def _average_pool(layer: Layer, call: Call) -> Fill | None:
+    uniform, counted = _by_whole_window(layer, call), _divisors(layer, call)
+    plane = Strided.dense((1, 1, math.prod(axis.count for axis in layer.windows)), ITEM)
+    epilogue = uniform or Epilogue(
+        Tail(input_at(0) / input_at(1), (Step.ADJACENT,), 0), (), [plane]
+    )
+    pool = stencil(layer, epilogue, shares_weights=True, longest_sum=LONGEST_SUM)
+    if pool is None:
+        return None
+    ones = np.ones(layer.taps, FLOAT32)
+    return lambda x, y: pool(x, ones, y, () if uniform else (counted(),))
+
+
+def _average_pool_bp(layer: Layer, call: Call) -> Fill | None:
+    uniform, counted = _by_whole_window(layer, call), _divisors(layer, call)
+    spread = stencil(layer, uniform, transposed=True, shares_weights=True, longest_sum=LONGEST_SUM)
+    if spread is None:
+        return None
+    ones = np.ones(layer.taps, FLOAT32)
+
+    def fill(x: Array, g: Array, dx: Array) -> None:
+        spread(g if uniform else QUIET.copy().run(np.divide, g, counted()), ones, dx, ())
+
+    return fill
 
 
 def _bind(call: Call, device: Device) -> Runner | None:
     batch, channels, *image = sizes_of(call.inputs[0])
-    kernel, is_maximum = call.attributes["kernel_shape"], call.op.name == "max_pool"
-    windows, taps = Sliding.of(call.attributes).over(image, kernel), math.prod(kernel)
-    if not (is_tuned(call) and can_unfold(windows) and taps <= MOST_TAPS):
+    windows = Sliding.of(call.attributes).over(image, call.attributes["kernel_shape"])
+    overlap = math.prod(min(axis.count, -(-axis.kernel // axis.stride)) for axis in windows)
+    if not is_tuned(call) or overlap > MOST_OVERLAP:
         return None
-    planes, count, shape = batch * channels, places(windows), sizes_of(call.outputs[0])
-    unfold = Unfolding(planes, windows, fill=-math.inf if is_maximum else 0)
-    extra = []
-    if not is_maximum:
-        extra = [divisors(np, windows, call.attributes["count_include_pad"], FLOAT32)]
-    work = planes * count * taps
-    address = kernel_address(_emit, is_maximum)
-    job = Job(address, planes, chunk_units(planes, work), [unfold.plane_bytes, count, taps], work)
+    fill = _FILLS[call.op.name](Layer(batch, channels, 1, 1, windows), call)
+    if fill is None:
+        return None
+    shape = sizes_of(call.outputs[0])
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         out = outs[0] if outs else None
-        y = c_ordered(np, out, shape, FLOAT32)
-        job.run((unfold(inputs[0]), unfold.tap_offsets, y, *extra))
-        return (copied_into(y, out),)
+        result = c_ordered(np, out, shape, FLOAT32)
+        fill(*inputs, result)
+        return (copied_into(result, out),)
 
     return run
 
 
-for _op in ("max_pool", "average_pool"):
-    builtin_kernel(_op, Kernel("cpu", ("cpu",), _bind))
+_FILLS = {
+    "max_pool": _max_pool,
+    "max_pool_bp": _max_pool_bp,
+    "average_pool": _average_pool,
+    "average_pool_bp": _average_pool_bp,
+}
+for _op in _FILLS:
+    builtin_kernel(_op, Kernel("cpu", ("cpu",), also_in_half(_bind)))

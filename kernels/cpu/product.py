@@ -1,4 +1,4 @@
-"""Sets up the float32 product that matmul and convolution share."""
+"""Sets up the float32 matrix product, and the epilogues that it shares with convolution."""
 
 import math
 from collections.abc import Sequence
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.dtypes import FLOAT32, Array, DType
 from opsreg.core.kernel import Call
+from opsreg.formula.expr import input_at
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Loop, Strided, loops_over
@@ -22,7 +23,6 @@ from .tiles import (
     Sizes,
     Source,
     Tail,
-    emit_few_rows,
     emit_product,
 )
 
@@ -41,21 +41,30 @@ def is_tuned(call: Call) -> bool:
     return all(spec.dtype == FLOAT32 and spec.size for spec in specs) and host_is_supported()
 
 
-def _even_share(size: int, most: int) -> int:
+def even_share(size: int, most: int) -> int:
+    """The size of a part, where `size` is cut into the fewest parts of at most `most`."""
     return -(-size // -(-size // most))
 
 
+def rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def vector_lanes() -> int:
+    return register_bytes() // ITEM
+
+
 def _panel_width() -> int:
-    return 2 * register_bytes() // ITEM
+    return 2 * vector_lanes()
 
 
 def in_panels(b: Array) -> Array:
     """A matrix laid out as `Source.PANELS`, padded with zeros."""
-    depth, width = _even_share(len(b), BLOCK_DEPTH), _panel_width()
+    depth, width = even_share(len(b), BLOCK_DEPTH), _panel_width()
     down, across = -(-len(b) // depth), -(-b.shape[1] // BLOCK_COLUMNS)
     b = np.pad(b, [(0, down * depth - len(b)), (0, across * BLOCK_COLUMNS - b.shape[1])])
     room = np.empty(b.nbytes + CACHE_LINE_BYTES, np.uint8)
-    panels = room[-room.ctypes.data % CACHE_LINE_BYTES :][: b.nbytes].view(FLOAT32)
+    panels = room[-room.ctypes.data % CACHE_LINE_BYTES :][: b.nbytes].view(b.dtype)
     ordered = b.reshape(down, depth, across, -1, width).transpose(2, 0, 3, 1, 4)
     panels.reshape(ordered.shape)[...] = ordered
     return panels
@@ -83,6 +92,9 @@ class Epilogue(NamedTuple):
         return cls(Tail(task.expressions[0], steps, len(task.scalars)), task.scalars, views)
 
 
+NO_EPILOGUE = Epilogue(Tail(input_at(0), (), 0), (), [])
+
+
 def _regrouped(
     aligned: Sequence[int], shape: Sequence[int], groups: Sequence[Sequence[int]]
 ) -> list[int] | None:
@@ -106,24 +118,22 @@ def product_job(
     c: Array,
     source: Source,
     epilogue: Epilogue | None = None,
-    *,
-    few_rows: bool = False,
+    dtype: DType = FLOAT32,
 ) -> Job:
     """The job for arrays like these, each (*batch, rows, columns), where batches broadcast.
 
     Run it on A, B, the table of the offsets of B's rows, a C-ordered C, and the epilogue's operands
-    in C order. B's own row stride is not used. `few_rows` takes another kernel for `Source.ROWS`,
-    so it is for products whose rows do not vary with the input: a new size must compile nothing.
+    in C order. B's own row stride is not used. `dtype` is that of `Source.PANELS`.
     """
     *batch, rows, columns = c.shape
     depth, operands = a.shape[-1], epilogue.operands if epilogue else []
-    block_rows = -(-_even_share(rows, BLOCK_ROWS) // TILE_ROWS) * TILE_ROWS
+    block_rows = rounded_up(even_share(rows, BLOCK_ROWS), TILE_ROWS)
     sizes = Sizes(
         rows,
         columns,
         depth,
         block_rows,
-        _even_share(depth, BLOCK_DEPTH),
+        even_share(depth, BLOCK_DEPTH),
         a.strides[-2],
         b.strides[-1],
     )
@@ -138,10 +148,7 @@ def product_job(
         *loop_words(loops),
     ]
     tail = epilogue.tail if epilogue else None
-    if few_rows:
-        address = kernel_address(emit_few_rows, tail)
-    else:
-        address = kernel_address(emit_product, source, TILE_ROWS, _panel_width(), tail)
+    address = kernel_address(emit_product, source, dtype, TILE_ROWS, _panel_width(), tail)
     units = math.prod(batch) * -(-rows // block_rows) * -(-columns // BLOCK_COLUMNS)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     return Job(address, units, chunk_units(units, work), parameters, work)

@@ -5,17 +5,18 @@ while a panel streams past some rows of A. Each element of C is summed in the sa
 the work is divided.
 """
 
+import contextlib
 import enum
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from opsreg.core.dtypes import FLOAT32
+from opsreg.core.dtypes import FLOAT32, DType
 from opsreg.formula.expr import Expr
 
-from .blocks import CACHE_LINE_BYTES, Block, Memory, blocks
-from .code import F32, F64, POINTER, Code, Value, Variable
+from .blocks import CACHE_LINE_BYTES, Block, Memory
+from .code import BIT, F32, F64, I8, POINTER, VOID, Code, Value, Variable
 from .rows import Access, Step, emit_row, row_pointers
 
 BLOCK_COLUMNS = 64
@@ -30,7 +31,7 @@ class Source(enum.Enum):
     """Where B's elements are."""
 
     PANELS = enum.auto()
-    """Already in panels, in the order of their use."""
+    """Already in panels, in the order of their use. They alone may be 16-bit floats."""
     ROWS = enum.auto()
     """In dense rows, whose offsets a table gives."""
     STRIDED = enum.auto()
@@ -58,6 +59,57 @@ class Tail(NamedTuple):
     steps: tuple[Step, ...]
     scalar_count: int
 
+    def scalars(self, words: Value) -> list[Value]:
+        return [words.word(i, F64).to(F32) for i in range(self.scalar_count)]
+
+    def emit(self, scalars: Sequence[Value], pointers: Sequence[Value], count: Value) -> None:
+        """Evaluate it along a run. The pointers are to C, the operands and the result."""
+        steps = Step.ADJACENT, *self.steps, Step.ADJACENT
+        accesses = [Access(FLOAT32, step, False) for step in steps]
+        memories = [Memory(pointer, FLOAT32) for pointer in pointers]
+        emit_row([self.expression], scalars, accesses, memories, count, FLOAT32)
+
+
+def scratch(code: Code, elements: int) -> Value:
+    return code.stack(ir.ArrayType(F32, elements), align=CACHE_LINE_BYTES)
+
+
+def clear(pointer: Value, size: Value) -> None:
+    code = pointer.code
+    zero, is_volatile = code.constant(0, I8), code.constant(0, BIT)
+    code.call("llvm.memset.p0.i64", VOID, pointer, zero, size, is_volatile)
+
+
+def _transposed(vectors: list[Value]) -> list[Value]:
+    """A square, transposed in registers by shuffling three times."""
+    for _ in range(3):
+        pairs = zip(vectors[: SQUARE // 2], vectors[SQUARE // 2 :], strict=True)
+        vectors = [zipped for a, b in pairs for zipped in a.interleaved(b)]
+    return vectors
+
+
+def transpose(
+    source: Value, stride: Value, rows: Value, columns: Value, target: Value, target_stride: Value
+) -> None:
+    """Copy a matrix with dense rows to one with dense columns. The strides are in bytes."""
+    code = source.code
+
+    def copy(row: Value, column: Value, across: Block, down: Block, is_whole: bool) -> None:
+        taken = [row + i if is_whole else (row + i).at_most(rows - 1) for i in range(SQUARE)]
+        vectors = [across.load(Memory(source.offset(i * stride), FLOAT32)) for i in taken]
+        for i, vector in enumerate(_transposed(vectors)):
+            with contextlib.nullcontext() if is_whole else code.when(column + i < columns):
+                down.store(Memory(target.offset((column + i) * target_stride), FLOAT32), vector)
+
+    for row in code.range(0, rows, SQUARE):
+        whole = (row + SQUARE <= rows).select(columns & -SQUARE, 0)
+        for column in code.range(0, whole, SQUARE):
+            across, down = Block(code, column, SQUARE, None), Block(code, row, SQUARE, None)
+            copy(row, column, across, down, True)
+        for column in code.range(whole, columns, SQUARE):
+            across, down = Block.up_to(column, SQUARE, columns), Block.up_to(row, SQUARE, rows)
+            copy(row, column, across, down, False)
+
 
 class _Unit(NamedTuple):
     """One block of C, with every pointer moved to its corner."""
@@ -71,7 +123,9 @@ class _Unit(NamedTuple):
     """C and then the tail's operands: a pointer, a row's stride and the step within it."""
 
 
-def _units(code: Code, sizes: Sizes, tail: Tail | None, source: Source) -> Iterator[_Unit]:
+def _units(
+    code: Code, sizes: Sizes, tail: Tail | None, source: Source, item: int
+) -> Iterator[_Unit]:
     """The arrays are A, B, B's table, C and the tail's operands.
 
     After `Sizes` come the tail's scalars, its operands' row strides, and the batch's loops.
@@ -88,7 +142,7 @@ def _units(code: Code, sizes: Sizes, tail: Tail | None, source: Source) -> Itera
         loops = words.offset((len(steps) - 1) * 8)
         a, b, table, *outputs = row_pointers(code, bases, loops, unit // across // down)
         depths = (sizes.depth + sizes.block_depth - 1) // sizes.block_depth
-        whole_column = depths * sizes.block_depth * ITEM
+        whole_column = depths * sizes.block_depth * item
         yield _Unit(
             a.offset(row * sizes.a_row_stride),
             b.offset(column * (whole_column if source is Source.PANELS else sizes.b_column_stride)),
@@ -106,20 +160,22 @@ def _sizes(code: Code) -> Sizes:
     return Sizes(*(code.arguments[1].word(i) for i in range(len(Sizes._fields))))
 
 
-def emit_product(code: Code, source: Source, height: int, width: int, tail: Tail | None) -> None:
-    """`height` and `width` are a tile's, in elements."""
-    sizes = _sizes(code)
-    scratch = code.stack(ir.ArrayType(F32, BLOCK_DEPTH * BLOCK_COLUMNS), align=CACHE_LINE_BYTES)
-    for unit in _units(code, sizes, tail, source):
+def emit_product(
+    code: Code, source: Source, dtype: DType, height: int, width: int, tail: Tail | None
+) -> None:
+    """`dtype` is that of the panels. `height` and `width` are a tile's, in elements."""
+    sizes, item = _sizes(code), dtype.itemsize
+    room = scratch(code, BLOCK_DEPTH * BLOCK_COLUMNS)
+    for unit in _units(code, sizes, tail, source, item):
         for done in code.range(0, sizes.depth, sizes.block_depth):
             depth = (sizes.depth - done).at_most(sizes.block_depth)
             if source is Source.PANELS:
-                panels = unit.b.offset(done * (BLOCK_COLUMNS * ITEM))
+                panels = unit.b.offset(done * (BLOCK_COLUMNS * item))
             else:
-                panels = scratch
+                panels = room
                 _Packer(unit, sizes, source, panels, width, done).pack(depth)
             for column in code.range(0, unit.columns, width):
-                panel = panels.offset(column * sizes.block_depth * ITEM)
+                panel = Memory(panels, dtype).moved(column * sizes.block_depth)
                 for row, tall in _tile_rows(unit.rows, height, source):
                     tile = _Tile(unit, sizes, row, column, tall, width)
                     tile.prefetch(done, depth)
@@ -135,25 +191,6 @@ def _tile_rows(rows: Value, height: int, source: Source) -> Iterator[tuple[Value
     if has_short_tile:
         with code.when((rows % height).equals(1)):
             yield rows - 1, 1
-
-
-def emit_few_rows(code: Code, tail: Tail | None) -> None:
-    """For so few rows of A that panels would not pay, as in a depthwise convolution."""
-    sizes = _sizes(code)
-    for unit in _units(code, sizes, tail, Source.ROWS):
-        c, c_stride, _ = unit.outputs[0]
-        for row in code.range(0, unit.rows):
-            a = unit.a.offset(row * sizes.a_row_stride)
-            for block in blocks(code, unit.columns, FLOAT32):
-                total = Variable(code.constant(0, F32).splat(block.lanes))
-                for done in code.range(0, sizes.depth, sizes.block_depth):
-                    part = Variable(code.constant(0, F32).splat(block.lanes))
-                    for k in code.range(done, sizes.depth.at_most(done + sizes.block_depth)):
-                        b = block.load(Memory(unit.b.offset(unit.table.word(k)), FLOAT32))
-                        part.value = code.math("fma", a.offset(k * ITEM).load(F32), b, part.value)
-                    total.value += part.value
-                block.store(Memory(c.offset(row * c_stride), FLOAT32), total.value)
-        _apply(code, unit, tail)
 
 
 class _Packer(NamedTuple):
@@ -194,13 +231,9 @@ class _Packer(NamedTuple):
         self._place(k, block.index).store(block.load(self._row(k)))
 
     def _copy_square(self, k: Value, column: Value) -> None:
-        """Reads down the columns, and transposes in registers by shuffling three times."""
-        kind, half = ir.VectorType(F32, SQUARE), SQUARE // 2
+        kind = ir.VectorType(F32, SQUARE)
         vectors = [self._row(k).moved(column + i).pointer.load(kind) for i in range(SQUARE)]
-        for _ in range(3):
-            pairs = zip(vectors[:half], vectors[half:], strict=True)
-            vectors = [zipped for a, b in pairs for zipped in a.interleaved(b)]
-        for i, vector in enumerate(vectors):
+        for i, vector in enumerate(_transposed(vectors)):
             self._place(k + i, column).store(vector)
 
 
@@ -232,20 +265,20 @@ class _Tile(NamedTuple):
                 if step is Step.ADJACENT:
                     here.prefetch(Memory(pointer.offset(row * stride), FLOAT32))
 
-    def product(self, panel: Value, done: Value, depth: Value, streams: bool) -> list[Value]:
+    def product(self, panel: Memory, done: Value, depth: Value, streams: bool) -> list[Value]:
         """With `streams`, the tiles that share this panel bring in the next one between them."""
-        code, kind = done.code, ir.VectorType(F32, self.width)
+        code, row_bytes = done.code, self.width * panel.dtype.itemsize
         a = [self.unit.a.offset(r * self.sizes.a_row_stride + done * ITEM) for r in self._rows()]
         totals = [Variable(code.constant(0, F32).splat(self.width)) for _ in a]
 
         def step(k: Value) -> None:
-            b = panel.offset(k * (self.width * ITEM)).load(kind)
+            b = Block(code, k * self.width, self.width, None).load(panel)
             for row, total in zip(a, totals, strict=True):
                 total.value = code.math("fma", row.offset(k * ITEM).load(F32), b, total.value)
 
         tiles = (self.unit.rows + (self.height - 1)) // self.height
-        pace = (tiles + (self.width * ITEM - 1)) // tiles
-        following = panel.offset(self.sizes.block_depth * (self.width * ITEM))
+        pace = (tiles + (row_bytes - 1)) // tiles
+        following = panel.pointer.offset(self.sizes.block_depth * row_bytes)
         ahead = following.offset(self.row // self.height * depth * pace)
         whole = depth & -DEPTH_UNROLL
         for k in code.range(0, whole, DEPTH_UNROLL):
@@ -278,10 +311,7 @@ def _apply(code: Code, unit: _Unit, tail: Tail | None) -> None:
     """Run the formula over the block in place, while it is in cache."""
     if tail is None:
         return
-    first = len(Sizes._fields)
-    scalars = [code.arguments[1].word(first + i, F64).to(F32) for i in range(tail.scalar_count)]
-    operands = [*unit.outputs, unit.outputs[0]]
-    accesses = [Access(FLOAT32, step, False) for _, _, step in operands]
+    scalars = tail.scalars(code.arguments[1].offset(len(Sizes._fields) * 8))
     for row in code.range(0, unit.rows):
-        memories = [Memory(p.offset(row * stride), FLOAT32) for p, stride, _ in operands]
-        emit_row([tail.expression], scalars, accesses, memories, unit.columns, FLOAT32)
+        pointers = [pointer.offset(row * stride) for pointer, stride, _ in unit.outputs]
+        tail.emit(scalars, [*pointers, pointers[0]], unit.columns)

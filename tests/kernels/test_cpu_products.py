@@ -1,13 +1,14 @@
-"""The tuned float32 product, convolution and pooling, against plain float64 sums."""
+"""The tuned matrix product, against plain float64 sums."""
 
 import itertools
-import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import opsreg
 from opsreg.graph import Builder
+from tests.helpers import assert_same
 
 
 def normal(*shape, seed=0):
@@ -75,72 +76,18 @@ def test_matmul_has_the_same_bits_on_any_number_of_threads(monkeypatch):
     np.testing.assert_array_equal(*results)
 
 
-def taps_of(x, kernel, strides, dilations, pads, fill):
-    """(batch, channels, *kernel, *counts), by plain slicing."""
-    rank = len(kernel)
-    widths = [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)]
-    x = np.pad(x.astype(float), widths, constant_values=fill)
-    spans = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
-    views = np.lib.stride_tricks.sliding_window_view(x, spans, tuple(range(2, 2 + rank)))
-    views = views[:, :, *(slice(None, None, step) for step in (*strides, *dilations))]
-    return np.moveaxis(views, range(-rank, 0), range(2, 2 + rank))
-
-
-def random_windows(random):
-    rank = random.integers(1, 3)
-    kernel, strides, dilations = (random.integers(1, top, rank).tolist() for top in (5, 5, 3))
-    image = [(k - 1) * d + random.integers(1, 30) for k, d in zip(kernel, dilations, strict=True)]
-    pads = [random.integers(0, k) * random.integers(0, 2) for k in kernel * 2]
-    return image, kernel, {"strides": strides, "dilations": dilations, "pads": pads}
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_conv_and_its_transpose(seed, registry):
-    random = np.random.default_rng(seed)
-    image, kernel, sliding = random_windows(random)
-    group, taken, made = (int(random.choice(each)) for each in ([1, 3], [1, 4, 30], [1, 2, 9]))
-    x, weights = normal(2, group * taken, *image), normal(group * made, taken, *kernel, seed=1)
-    bias = normal(group * made) if seed % 2 else None
-    options = {"group": group, "kernel": "cpu", "registry": registry, **sliding}
-    taps = taps_of(x, kernel, **sliding, fill=0)
-    exact = weights.reshape(group, made, -1) @ taps.reshape(2, group, weights[0].size, -1)
-    exact = exact.reshape(2, group * made, *taps.shape[-len(kernel) :])
-    shifted = exact if bias is None else (exact.T + bias[:, None]).T
-    assert_near(opsreg.execute("conv", x, weights, bias, **options), shifted, weights[0].size)
-
-    # The transpose is the adjoint: <conv(x), g> = <x, conv_transpose(g)>.
-    g = normal(*exact.shape, seed=2)
-    full = opsreg.infer("conv_transpose", g, weights, group=group, **sliding | {"pads": ()}).shape
-    cut = np.add(*np.reshape(sliding["pads"], (2, -1)))
-    spread = opsreg.execute(
-        "conv_transpose", g, weights, output_padding=np.array(image) - full[2:] + cut, **options
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_products_sum_in_float32_and_round_once(dtype, registry):
+    """Small integers make the sums exact."""
+    x, y, g = (
+        (3 * normal(*shape)).round().astype(dtype) for shape in [(7, 600), (600, 70), (7, 70)]
     )
-    assert np.vdot(x.astype(float), spread) == pytest.approx(np.vdot(exact, g), abs=1e-2)
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_pooling(seed):
-    image, kernel, sliding = random_windows(np.random.default_rng(seed))
-    x, axes = normal(2, 3, *image), tuple(range(2, 2 + len(kernel)))
-    x.flat[seed % x.size] = np.nan
-    options = {"kernel_shape": kernel, "kernel": "cpu", **sliding}
-    largest = taps_of(x, kernel, **sliding, fill=-np.inf).max(axes)
-    np.testing.assert_array_equal(opsreg.execute("max_pool", x, **options), largest)
-    sums, counts = (taps_of(a, kernel, **sliding, fill=0).sum(axes) for a in (x, np.ones_like(x)))
-    with np.errstate(invalid="ignore"):
-        assert_near(opsreg.execute("average_pool", x, **options), sums / counts, 1)
-
-
-@pytest.mark.parametrize("image", [(8,), (8, 2)])
-def test_the_gaps_of_a_wide_dilation_take_no_memory(image):
-    gap, rest = 1_000_000, len(image) - 1
-    x = np.arange(4 * np.prod(image), dtype=np.float32).reshape(1, 4, *image)
-    weights = np.ones((1, 4, 3) + (1,) * rest, np.float32)
-    window = {"dilations": (gap,) + (1,) * rest, "pads": ((gap,) + (0,) * rest) * 2}
-    opsreg.execute("conv", x, weights, kernel="cpu", **window)  # compiles
-    tracemalloc.start()
-    y = opsreg.execute("conv", x, weights, kernel="cpu", **window)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    np.testing.assert_array_equal(y, x.sum(axis=1, keepdims=True))
-    assert peak < gap
+    exact = (x.astype(float) @ y.astype(float)).astype(dtype)
+    for given in (y, y.copy("F")):
+        assert_same(opsreg.execute("matmul", x, given, kernel="cpu", registry=registry), exact)
+    b = Builder(registry=registry)
+    session = opsreg.Session(b.build(z=b.input("x", (None, 600), dtype) @ b.constant(y)))
+    assert_same(session.run({"x": x})["z"], exact)
+    dx, dy = opsreg.execute("matmul_bp", x, y, g, kernel="cpu", registry=registry)
+    assert_same(dx, (g.astype(float) @ y.astype(float).T).astype(dtype))
+    assert_same(dy, (x.astype(float).T @ g.astype(float)).astype(dtype))

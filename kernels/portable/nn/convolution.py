@@ -1,7 +1,7 @@
 """Convolution as matrix products of the weights and the unfolded windows.
 
 With x for the image and y for the windows' results, three products serve both directions and
-their gradients: `correlate` makes y, `_spread` makes x and `_weight_gradient` makes the weights.
+their gradients: `correlate` makes y, `spread` makes x and `_weight_gradient` makes the weights.
 """
 
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ def correlate(xp: Any, x: Array, weights: Array, windows: Windows, group: int) -
     return y
 
 
-def _spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> Array:
+def spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> Array:
     x = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
     filters = _filters(weights, group).swapaxes(1, 2)
     for piece in _pieces(xp, len(y), weights.shape, windows, group):
@@ -108,7 +108,7 @@ def conv_bp(
 ) -> list[Array]:
     x, weights, g = in_one_dtype(x, weights, g)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
-    dx = _spread(xp, g, weights, windows, group)
+    dx = spread(xp, g, weights, windows, group)
     return [dx, _weight_gradient(xp, x, g, windows, group), *_bias_gradient(bias, g)]
 
 
@@ -118,7 +118,7 @@ def conv_transpose(
 ) -> Array:
     x, weights, bias = in_one_dtype(x, weights, bias)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
-    return _biased(xp, _spread(xp, x, weights, windows, group), bias)
+    return _biased(xp, spread(xp, x, weights, windows, group), bias)
 
 
 @portable()
