@@ -8,8 +8,12 @@ import numpy as np
 from llvmlite import ir
 
 from opsreg.catalogue.nn.windows import Windows
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.core.function_kernel import QUIET
 
+from ..common.lines import copied_into
+from ..portable.nn.windows import LONG_SUM, overlap
+from .blocks import Memory, stored_as
 from .code import F32, I32, I64, POINTER, Code, Value, Variable
 from .jit import kernel_address
 from .patches import Band, Patch, Patches, is_below, three_axes
@@ -35,16 +39,19 @@ def max_gradient(planes: int, windows: Windows) -> Callable[[Array, Array, Array
     pairs = zip(patch.phases[0], corners, strict=True)
     taps = np.array([(start * ITEM, *corner) for (_, start), corner in pairs], np.int64)
     results, layout = math.prod(axis.count for axis in windows), patch.words()
-    work, address = planes * results * len(taps), kernel_address(_emit, lanes)
+    dtype = FLOAT64 if overlap(windows) > LONG_SUM else FLOAT32
+    work, address = planes * results * len(taps), kernel_address(_emit, lanes, dtype)
     job = Job(address, planes, chunk_units(planes, work), [len(taps), results], work)
 
     def run(x: Array, g: Array, dx: Array) -> None:
-        job.run((np.ascontiguousarray(x), np.ascontiguousarray(g), layout, taps, dx))
+        sums = dx if dtype == FLOAT32 else np.empty(dx.shape, dtype)
+        job.run((np.ascontiguousarray(x), np.ascontiguousarray(g), layout, taps, sums))
+        QUIET.copy().run(copied_into, sums, dx)
 
     return run
 
 
-def _emit(code: Code, lanes: int) -> None:
+def _emit(code: Code, lanes: int, dtype: DType) -> None:
     """Windows overlap, so a unit is a whole plane, whose terms are added in one order."""
     arrays, parameters, start, stop = code.arguments
     x, g, layout, table, dx = (arrays.word(i, POINTER) for i in range(5))
@@ -52,8 +59,9 @@ def _emit(code: Code, lanes: int) -> None:
     patches = Patches(layout, lanes, -math.inf)
     winners = scratch(code, (LONE_ROW_VECTORS + VECTORS_AT_ONCE) * lanes)
     for plane in code.range(start, stop):
-        target = dx.offset(plane * patches.plane_bytes)
-        clear(target, patches.plane_bytes)
+        size = patches.plane_bytes // ITEM
+        target = Memory(dx, dtype).moved(plane * size)
+        clear(target.pointer, size * dtype.itemsize)
         for number in code.range(0, patches.layout.bands):
             band = patches.band(number)
             patches.copy(x.offset(plane * patches.plane_bytes), code.constant(1), band)
@@ -89,12 +97,13 @@ def _find(
 
 
 def _scatter(
-    patches: Patches, table: Value, taps: Value, winners: Value, band: Band, g: Value, dx: Value
+    patches: Patches, table: Value, taps: Value, winners: Value, band: Band, g: Value, dx: Memory
 ) -> None:
     code, p = g.code, patches.layout
 
     def add(place: Value, term: Value) -> None:
-        dx.offset(place * ITEM).store(dx.offset(place * ITEM).load(F32) + term)
+        total = dx.moved(place)
+        total.pointer.store(total.first() + term.to(stored_as(dx.dtype)))
 
     for row in code.range(0, band.rows):
         first = (band.layer * p.all_rows + band.row + row) * p.all_columns + band.column

@@ -155,15 +155,13 @@ class Patch:
             longest = longest // 2 // lanes * lanes
         return None
 
-    @property
-    def has_whole_rows(self) -> bool:
-        return self._across == 1
-
-    def _cycles(self, cycles: int) -> int:
+    def _cycles(self, cycles: int) -> float:
+        """For each position. A tile may end with half a vector."""
         copied = self._count * (self.rows + self._copies[1].extra) * -(-self.pitch // self.lanes)
-        runs = 1 if self.has_whole_rows and self.pitch == self.columns else self.rows
-        band = copied * COPY_CYCLES + self.span // self.lanes * cycles + runs * ROW_CYCLES
-        return self.bands * band
+        length = rounded_up((self.rows - 1) * self.pitch + self.columns, self.lanes // 2)
+        runs = 1 if self._across == 1 and self.pitch == self.columns else self.rows
+        band = copied * COPY_CYCLES + length / self.lanes * cycles + runs * ROW_CYCLES
+        return band / (self.rows * self.columns)
 
     @cached_property
     def phases(self) -> list[list[tuple[int, int]]]:

@@ -17,16 +17,16 @@ from opsreg.formula.expr import attribute_at, input_at
 from ..common.layout import Strided
 from ..common.lines import c_ordered, copied_into
 from ..portable.nn.pooling import divisors
+from ..portable.nn.windows import overlap
 from .half import also_in_half
 from .max_gradient import max_gradient
 from .product import NO_TABLE, Epilogue, is_tuned
 from .rows import Step
-from .stencil import Layer, stencil
+from .stencil import MOST_OVERLAP, Layer, stencil
 from .tiles import ITEM, Tail
 
-MOST_OVERLAP = 256
-"""With more windows than this on an element, pooling one axis at a time is quicker."""
-LONGEST_SUM = 32
+MANY_TAPS = 64
+FEW_COLUMNS = 8
 KEPT_DIVISORS = 4096
 """A plan keeps no larger array of divisors, since there may be a plan for each size of image."""
 
@@ -68,7 +68,7 @@ def _average_pool(layer: Layer, call: Call) -> Fill | None:
     epilogue = uniform or Epilogue(
         Tail(input_at(0) / input_at(1), (Step.ADJACENT,), 0), (), [plane]
     )
-    pool = stencil(layer, epilogue, shares_weights=True, longest_sum=LONGEST_SUM)
+    pool = stencil(layer, epilogue, shares_weights=True)
     if pool is None:
         return None
     ones = np.ones(layer.taps, FLOAT32)
@@ -77,7 +77,7 @@ def _average_pool(layer: Layer, call: Call) -> Fill | None:
 
 def _average_pool_bp(layer: Layer, call: Call) -> Fill | None:
     uniform, counted = _by_whole_window(layer, call), _divisors(layer, call)
-    spread = stencil(layer, uniform, transposed=True, shares_weights=True, longest_sum=LONGEST_SUM)
+    spread = stencil(layer, uniform, transposed=True, shares_weights=True)
     if spread is None:
         return None
     ones = np.ones(layer.taps, FLOAT32)
@@ -88,13 +88,18 @@ def _average_pool_bp(layer: Layer, call: Call) -> Fill | None:
     return fill
 
 
+def _suits(layer: Layer, op: str) -> bool:
+    """Windows that overlap a great deal, or are large and few, are better pooled axis by axis."""
+    last = layer.windows[-1]
+    is_sparse = layer.taps > MANY_TAPS and (last.stride > 2 or last.count < FEW_COLUMNS)
+    return overlap(layer.windows) <= MOST_OVERLAP and (op == "max_pool_bp" or not is_sparse)
+
+
 def _bind(call: Call, device: Device) -> Runner | None:
     batch, channels, *image = sizes_of(call.inputs[0])
     windows = Sliding.of(call.attributes).over(image, call.attributes["kernel_shape"])
-    overlap = math.prod(min(axis.count, -(-axis.kernel // axis.stride)) for axis in windows)
-    if not is_tuned(call) or overlap > MOST_OVERLAP:
-        return None
-    fill = _FILLS[call.op.name](Layer(batch, channels, 1, 1, windows), call)
+    layer, op = Layer(batch, channels, 1, 1, windows), call.op.name
+    fill = _FILLS[op](layer, call) if is_tuned(call) and _suits(layer, op) else None
     if fill is None:
         return None
     shape = sizes_of(call.outputs[0])

@@ -19,6 +19,7 @@ from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array
 
 from ..common.layout import broadcast_strides
+from ..portable.nn.windows import LONG_SUM, overlap
 from .blocks import Block, Memory
 from .code import F32, POINTER, Code, Value
 from .jit import kernel_address
@@ -39,6 +40,8 @@ from .tiles import BLOCK_DEPTH, ITEM, SQUARE, Tail, scratch, transpose
 BAND_VECTORS = 18
 LONE_ROW_VECTORS = 96
 """The longest band. With one filter the patch is used once, so it should fit the nearest cache."""
+MOST_OVERLAP = 256
+"""With more windows than this on an element, the portable kernels add them in float64."""
 UNIT_WORK = 4096
 """Small groups share a unit, up to this much work."""
 MOST_ENTRIES = 2048
@@ -95,7 +98,6 @@ def stencil(
     transposed: bool = False,
     shares_weights: bool = False,
     is_maximum: bool = False,
-    longest_sum: int = BLOCK_DEPTH,
 ) -> Convolve | None:
     """None if the windows are too large for the scratch memory.
 
@@ -106,9 +108,9 @@ def stencil(
     axes, lanes = three_axes(layer.windows, transposed), vector_lanes()
     height = tile_height(layer.filters, lanes)
     patch = _patch(axes, layer, lanes, height) if axes else None
-    if patch is None:
+    if patch is None or (transposed and overlap(layer.windows) > MOST_OVERLAP):
         return None
-    sizes = _sizes(layer, patch, height, transposed, longest_sum)
+    sizes = _sizes(layer, patch, height, transposed)
     if shares_weights:
         sizes = sizes._replace(group_stride=0)
     tail, scalars, operands = epilogue or NO_EPILOGUE
@@ -149,7 +151,7 @@ def _group_work(layer: Layer, patch: Patch) -> int:
     return layer.filters * results * max(1, terms // PRODUCTS_PER_ELEMENT)
 
 
-def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool, longest_sum: int) -> _Sizes:
+def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool) -> _Sizes:
     """With the largest blocks that the scratch memory holds."""
     _, groups, channels, filters, _ = layer
     taps, phases = layer.taps, len(patch.phases)
@@ -157,6 +159,7 @@ def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool, longest_su
     block_channels = even_share(channels, min(patch.most_channels, max(1, entries // taps)))
     # Sums that wait for further channels need room for the whole block of filters.
     room = SUM_VECTORS * patch.lanes // (phases * patch.span * height) * height
+    longest_sum = min(BLOCK_DEPTH, LONG_SUM * channels)
     strides = (filters * taps, taps) if transposed else (taps, channels * taps)
     return _Sizes(
         groups,

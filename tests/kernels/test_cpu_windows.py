@@ -116,7 +116,7 @@ def test_convolution_with_any_windows(seed, tuned):
         (Geometry.even((60, 70), 7), 1, 2, 1, 1),
         (Geometry.even((9, 9), 5, stride=2), 2, 90, 1, 1),  # groups share a unit
         (Geometry.even((40, 40), 3, dilation=30), 1, 1, 5, 5),
-        (Geometry.even((2000,), 301), 1, 1, 2, 2),  # one channel has several blocks of terms
+        (Geometry.even((2000,), 201), 1, 1, 2, 2),  # one channel has several blocks of terms
     ],
 )
 def test_convolution_across_bands_and_blocks(geometry, batch, group, channels, filters, tuned):
@@ -215,9 +215,6 @@ def test_gradients_fill_outputs_with_any_strides():
     x, weights, g = normal((2, 6, 9, 9)), normal((6, 6, 3, 3)), normal((2, 6, 7, 7))
     outs = tuple(np.empty_like(each, order="F") for each in (x, weights))
     opsreg.execute("conv_bp", x.copy("F"), weights, None, g.copy("F"), out=outs, kernel="cpu")
-    for out, exact in zip(
-        outs,
-        opsreg.execute("conv_bp", x.astype(float), weights.astype(float), None, g),
-        strict=True,
-    ):
-        assert_near(out, exact)
+    exact = opsreg.execute("conv_bp", x.astype(float), weights.astype(float), None, g)
+    for out, expected in zip(outs, exact, strict=True):
+        assert_near(out, expected)

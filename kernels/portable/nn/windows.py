@@ -10,7 +10,7 @@ import numpy as np
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT64, Array, DType
 
-_LONG_SUM = 32
+LONG_SUM = 32
 """More terms than this, added one after another, are added in float64."""
 # How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
 _CPU_PIECE = 1 << 21
@@ -105,13 +105,17 @@ def unfold(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
     return taps
 
 
-def blank_image(xp: Any, leading: Sequence[int], windows: Windows, dtype: DType) -> Array:
-    """An image of zeros, with enough digits for `add_taps` to add terms of this dtype."""
-    overlap = prod(
+def overlap(windows: Windows) -> int:
+    """A bound on how many windows lie on one element."""
+    return prod(
         min(axis.count, axis.kernel, -(-axis.kernel * axis.dilation // axis.stride))
         for axis in windows
     )
-    wide = FLOAT64 if dtype.kind == "f" and overlap > _LONG_SUM else dtype
+
+
+def blank_image(xp: Any, leading: Sequence[int], windows: Windows, dtype: DType) -> Array:
+    """An image of zeros, with enough digits for `add_taps` to add terms of this dtype."""
+    wide = FLOAT64 if dtype.kind == "f" and overlap(windows) > LONG_SUM else dtype
     return xp.zeros((*leading, *(axis.size for axis in windows)), wide)
 
 
@@ -134,11 +138,11 @@ def lowest(xp: Any, dtype: DType) -> Any:
 
 def slide(xp: Any, x: Array, position: int, axis: WindowAxis, *, maximum: bool = False) -> Array:
     """The sum, or the maximum, of each window along the axis at `position`. Padding is left out."""
-    dtype = FLOAT64 if not maximum and axis.kernel > _LONG_SUM else x.dtype
+    dtype = FLOAT64 if not maximum and axis.kernel > LONG_SUM else x.dtype
     shape = (*x.shape[:position], axis.count, *x.shape[position + 1 :])
     y = xp.full(shape, lowest(xp, dtype) if maximum else 0, dtype)
     leading = (slice(None),) * position
-    if axis.kernel <= max(axis.count, _LONG_SUM):
+    if axis.kernel <= max(axis.count, LONG_SUM):
         for windows, positions in map(axis.tap, range(axis.kernel)):
             part = y[(*leading, windows)]
             (xp.maximum if maximum else xp.add)(part, x[(*leading, positions)], out=part)
