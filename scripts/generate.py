@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opsreg.cli.catalogue import JSON_SCHEMA, document, in_family, to_json
+from opsreg.cli.sources import source_of
 from opsreg.cli.wording import (
     ARGUMENT_COLUMNS,
     DTYPE_GROUPS,
@@ -14,6 +15,7 @@ from opsreg.cli.wording import (
     signature,
 )
 from opsreg.core.opdef import OpDef
+from opsreg.core.other_names import OTHER_NAMES, RECIPES
 from opsreg.core.registry import BUILTINS, all_ops, lookup
 from scripts.stub import stub
 
@@ -85,7 +87,18 @@ def index(families: dict[str, list[OpDef]]) -> str:
         "- `NAME_bp` has the attributes and constraints of `NAME`. It takes the same inputs and "
         "then `g`, the gradient of the first output, and `g_NAME` for any later one.",
         _table(("Type", "Dtypes"), groups),
+        "## Names from NumPy, PyTorch and ONNX",
+        "Errors, `opsreg list` and `opsreg describe` lead from these names to the ops, without "
+        "regard to case or underscores. They do not run them, because the arguments differ.",
+        _table(("Op", "Elsewhere"), _other_names(ops)),
     )
+
+
+def _other_names(ops: Sequence[OpDef]) -> Iterable[tuple[str, str]]:
+    for op in sorted(ops, key=lambda op: op.name):
+        recipes = [f"{name} is `{how}`" for name, (base, how) in RECIPES.items() if base == op.name]
+        if names := [*OTHER_NAMES.get(op.name, "").split(), *recipes]:
+            yield _link(op), ", ".join(names)
 
 
 def family_page(name: str, ops: Sequence[OpDef]) -> str:
@@ -101,6 +114,9 @@ def _entry(op: OpDef) -> Iterable[str]:
     rows = [(f"`{name}`", *map(_prose, cells)) for name, *cells in argument_rows(op)]
     yield _table(ARGUMENT_COLUMNS, rows)
     yield "\n".join(f"- `{each.name}`: {_prose(one_line(each.doc))}" for each in op.constraints)
+    if source := source_of(op):
+        yield f"{source.kind.title()}:"
+        yield f"```text\n{source.text}\n```"
     if op.gradient:
         gradient = lookup(BUILTINS, op.gradient)
         yield " ".join([f"Gradient: `{signature(gradient)}`.", *facts(gradient)])

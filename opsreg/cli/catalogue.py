@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.cli.counterparts import onnx_names
+from opsreg.cli.sources import KINDS_OF_SOURCE, source_of
 from opsreg.core.attributes import KINDS, Attribute
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.opdef import Input, OpDef, Output
@@ -45,6 +47,7 @@ def document(ops: Iterable[OpDef]) -> dict[str, Any]:
 
 
 def entry(op: OpDef) -> dict[str, Any]:
+    source = source_of(op)
     return {
         "name": op.name,
         "family": op.family,
@@ -58,6 +61,11 @@ def entry(op: OpDef) -> dict[str, Any]:
         "gradient_of": op.gradient_of,
         "devices": ["cpu"] if op.cpu_only else ["cpu", "cuda"],
         "random": op.random,
+        "onnx": onnx_names(op),
+        **{
+            kind: source.text if source and source.kind == kind else None
+            for kind in KINDS_OF_SOURCE
+        },
     }
 
 
@@ -143,6 +151,9 @@ JSON_SCHEMA = {
             gradient_of=_field(["string", "null"], "The op whose gradient this one computes."),
             devices=_field("array", "Where it runs.", items={"enum": ["cpu", "cuda"]}),
             random=_field("boolean", "Two identical calls may give different results."),
+            onnx=_strings("The ONNX operators that correspond to it. Their arguments may differ."),
+            formula=_field(["string", "null"], "The Python of an elementwise op's formula."),
+            definition=_field(["string", "null"], "The Python that defines it by other ops."),
         ),
     ),
 }

@@ -1,9 +1,13 @@
 """`opsreg describe`."""
 
+import textwrap
+
 import click
 
 import opsreg
 from opsreg.cli.catalogue import SCHEMA_VERSION, entry, to_json
+from opsreg.cli.counterparts import lead_among_ops
+from opsreg.cli.sources import source_of
 from opsreg.cli.terminal import json_option, print_table
 from opsreg.cli.wording import ARGUMENT_COLUMNS, argument_rows, facts, one_line, signature
 
@@ -12,16 +16,44 @@ from opsreg.cli.wording import ARGUMENT_COLUMNS, argument_rows, facts, one_line,
 @click.argument("name", metavar="OP")
 @json_option
 def command(name: str, as_json: bool) -> None:
-    """Show an op's arguments, constraints and gradient."""
-    op = opsreg.get_op(name)
+    """Show an op's arguments, constraints and gradient.
+
+    OP may also be a name from NumPy, PyTorch or ONNX.
+    """
+    first, *others = _ops_meant(name)
     if as_json:
-        click.echo(to_json({"schema_version": SCHEMA_VERSION, **entry(op)}))
+        click.echo(to_json({"schema_version": SCHEMA_VERSION, **entry(first)}))
         return
+    _print(first)
+    for op in others:
+        click.echo()
+        _print(op)
+
+
+def _ops_meant(name: str) -> list[opsreg.OpDef]:
+    """Says on standard error how they relate to the name, if it is not theirs."""
+    found = lead_among_ops(name)
+    if found.recipe:
+        click.echo(f"As other libraries mean it, {name} is {found.recipe}.\n", err=True)
+    try:
+        return [opsreg.get_op(name)]
+    except opsreg.OpError:
+        if not found.ops:
+            raise
+    if not found.recipe:
+        meant = " or ".join(found.ops)
+        click.echo(f"{name} is {meant} here, whose arguments may differ.\n", err=True)
+    return list(map(opsreg.get_op, found.ops))
+
+
+def _print(op: opsreg.OpDef) -> None:
     about = " ".join([f"Family: {op.family}.", *facts(op)])
     click.echo("\n\n".join(filter(None, [signature(op), op.doc, about])) + "\n")
     print_table(ARGUMENT_COLUMNS, argument_rows(op))
     if op.constraints:
         click.echo()
         print_table(("Constraint", "Requires"), [(c.name, one_line(c.doc)) for c in op.constraints])
+    if source := source_of(op):
+        click.echo(f"\n{source.kind.title()}:\n{textwrap.indent(source.text, '    ')}")
     if op.gradient:
         click.echo(f"\nGradient: {signature(opsreg.get_op(op.gradient))}")

@@ -4,6 +4,7 @@ import click
 
 import opsreg
 from opsreg.cli.catalogue import document, in_family, to_json
+from opsreg.cli.counterparts import lead_among_ops
 from opsreg.cli.terminal import json_option, print_table
 from opsreg.cli.wording import summary
 
@@ -13,12 +14,11 @@ from opsreg.cli.wording import summary
 @click.option("--family", metavar="NAME", help="List only this family.")
 @json_option
 def command(text: str, family: str | None, as_json: bool) -> None:
-    """List the ops, or those with TEXT in a name or synonym."""
-    ops = [
-        op
-        for op in in_family(opsreg.list_ops(), family)
-        if any(text.lower() in name.lower() for name in op.names)
-    ]
+    """List the ops, or those with TEXT in a name, or that NumPy, PyTorch or ONNX calls TEXT."""
+    members, found = in_family(opsreg.list_ops(), family), lead_among_ops(text)
+    meant = [op for op in members if set(found.ops) & set(op.names)]
+    named = [op for op in members if any(text.lower() in name.lower() for name in op.names)]
+    ops = list(dict.fromkeys([*meant, *named]))
     if as_json:
         click.echo(to_json(document(ops)))
     elif not ops:
@@ -32,3 +32,5 @@ def command(text: str, family: str | None, as_json: bool) -> None:
             if op.gradient_of not in names
         ]
         print_table(("Op and gradient", "Family", "Summary"), rows)
+        if meant and found.recipe:
+            click.echo(f"\nAs other libraries mean it, {text} is {found.recipe}.")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsreg.cli.counterparts import onnx_names
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DTypes
 from opsreg.core.opdef import Input, OpDef, Output
@@ -47,6 +48,7 @@ def facts(op: OpDef) -> list[str]:
     """Sentences for what is neither an argument nor a constraint."""
     return _present(
         op.synonyms and f"Also called {', '.join(op.synonyms)}.",
+        (operators := onnx_names(op)) and f"In ONNX: {', '.join(operators)}.",
         op.cpu_only and "Runs on the CPU only.",
         is_blockwise(op) and not op.gradient_of and "Runs on Dask arrays.",
         op.random and "Two identical calls may give different results.",

@@ -5,10 +5,11 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from opsreg.core.errors import Mismatch, OpError, suggestion
+from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Kernel
 from opsreg.core.locks import Lock
 from opsreg.core.opdef import OpDef, service
+from opsreg.core.other_names import hint
 
 PLUGIN_GROUP = "opsreg.ops"
 
@@ -93,7 +94,7 @@ def lookup(registry: Registry, name: str | OpDef) -> OpDef:
     if op is None:
         if not isinstance(name, str):
             raise Mismatch("op", "the name of an op", type(name).__name__)
-        raise OpError(f"unknown op {name!r}.{suggestion(name, registry._names())}", op=name)
+        raise OpError(f"unknown op {name!r}.{hint(name, registry._names())}", op=name)
     return op
 
 

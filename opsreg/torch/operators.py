@@ -1,7 +1,6 @@
 """Registers an op with `torch.library`."""
 
 import itertools
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -9,8 +8,9 @@ from typing import Any
 import torch
 
 from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.locks import Lock
 from opsreg.core.opdef import OpDef, as_tuple
-from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
+from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.execution import execute
 from opsreg.torch.backward import Backward
 from opsreg.torch.fake import fake_results
@@ -21,7 +21,7 @@ NAMESPACE = "opsreg"
 
 _operators: dict[tuple[OpDef, Registry], "Operator"] = {}
 _by_name: dict[str, "Operator"] = {}
-_lock = threading.RLock()
+_lock = Lock()
 
 
 def function(op: str | OpDef, *, registry: Registry | None = None) -> Callable[..., Any]:
@@ -38,7 +38,7 @@ def function(op: str | OpDef, *, registry: Registry | None = None) -> Callable[.
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator, unused-ignore]
 def _registered(op: str | OpDef, registry: Registry | None) -> str:
     home = op.home if isinstance(op, OpDef) and op.home is not BUILTINS else None
-    registry = registry or home or GLOBAL
+    registry = as_registry(home if registry is None else registry)
     return _operator(lookup(registry, op), registry).name
 
 

@@ -1,0 +1,38 @@
+"""The ops that other libraries' names stand for, and ONNX's names for an op."""
+
+from functools import cache
+
+import opsreg
+from opsreg.core.opdef import OpDef
+from opsreg.core.other_names import Lead, lead
+from opsreg.core.registry import BUILTINS
+
+
+def lead_among_ops(name: str) -> Lead:
+    return lead(name, [each for op in opsreg.list_ops() for each in op.names])
+
+
+def onnx_names(op: OpDef) -> tuple[str, ...]:
+    """The operators that it is exported as, or else those of its name that are loaded as it."""
+    from opsreg.onnx.exporting import (
+        onnx_operators,
+    )  # onnx is slow to import, and `list` needs none
+
+    if op.home is not BUILTINS:
+        return ()
+    return onnx_operators(op) or _namesakes().get(op.name, ())
+
+
+@cache
+def _namesakes() -> dict[str, tuple[str, ...]]:
+    from onnx.defs import get_all_schemas
+
+    from opsreg.onnx.converters import converter_for
+
+    known = [op.name for op in opsreg.list_ops(registry=BUILTINS)]
+    found: dict[str, tuple[str, ...]] = {}
+    for schema in sorted(get_all_schemas(), key=lambda schema: schema.name):
+        if converter_for(schema.domain, schema.name, schema.since_version):
+            for name in lead(schema.name, known).ops:
+                found[name] = (*found.get(name, ()), schema.name)
+    return found
