@@ -5,9 +5,9 @@ segment is one large product, and the rest is a loop. A gradient keeps only the 
 segments, and runs each segment again just before it goes back through it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -176,16 +176,19 @@ class Scan:
         return dstates, as_matrix(dinputs), products
 
 
+ScanMaker: TypeAlias = Callable[[Layer, int], Scan]
+
+
 def as_matrix(x: Array) -> Array:
     return x.reshape(x.shape[0] * x.shape[1], x.shape[2])
 
 
-def run_layer(op: str, scan_type: type[Scan], xp: Any, *arrays: Array, **options: Any) -> States:
+def run_layer(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: Any) -> States:
     layer = Layer(op, xp, arrays, **options)
     y = layer.new(xp.empty, layer.steps, layer.directions)
     finals = [layer.new(xp.empty, layer.directions) for _ in layer.initial]
     for index in range(layer.directions if layer.hidden else 0):
-        scan = scan_type(layer, index)
+        scan = scan_of(layer, index)
         for batch in layer.sequences():
             states = tuple(each[index, batch] for each in layer.initial)
             size = fitting(xp, (batch.stop - batch.start) * max(layer.rows, layer.features))
@@ -237,19 +240,20 @@ class _Gradients:
         layer.inside(self.x)[steps, batch] += dx.reshape(x.shape)
         self.weights[index] += xp.matmul(dinputs.T, as_matrix(x))
         ones = xp.ones(len(dinputs), layer.dtype)  # the BLAS sums columns fastest
-        self.bias[index, 0] += xp.matmul(ones, dinputs)
+        dbias = xp.matmul(ones, dinputs)
+        self.bias[index, 0] += dbias
         for rows, gradient, factor in products:
             self.recurrence[index, rows] += xp.matmul(gradient.T, factor)
-            self.bias[index, 1, rows] += xp.matmul(ones, gradient)
+            self.bias[index, 1, rows] += dbias if gradient is dinputs else xp.matmul(ones, gradient)
         return dstates
 
 
-def run_back(op: str, scan_type: type[Scan], xp: Any, *arrays: Array, **options: Any) -> States:
+def run_back(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: Any) -> States:
     count = len(arrays) - (3 if op == "lstm" else 2)
     layer = Layer(op, xp, arrays[:count], **options)
     d = _Gradients(layer, arrays[count], arrays[count + 1 :])
     for index in range(layer.directions if layer.hidden else 0):
-        scan = scan_type(layer, index)
+        scan = scan_of(layer, index)
         for batch in layer.sequences():
             d.add(scan, batch)
     dbias = d.bias.reshape(layer.bias.shape)

@@ -1,0 +1,126 @@
+"""The compiled attention and recurrent kernels, against PyTorch's autograd in float64."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from opsreg.kernels.cpu import attention as fused
+from opsreg.kernels.cpu import recurrent as compiled
+from opsreg.kernels.portable import pieces
+from opsreg.kernels.portable.nn import recurrent
+
+import opsreg
+from opsreg.graph import Builder
+from tests.autograd import assert_matches_autograd
+from tests.catalogue.nn import test_attention_gradients as attention
+from tests.catalogue.nn import test_recurrent_gradients as layers
+from tests.draws import Draw
+
+TUNED = {"dtype": "float32", "kernel": "cpu"}
+
+
+def seeds(quick, every):
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, every))]
+
+
+def plan_for(width, monkeypatch):
+    """Registers of so many bytes, whatever this CPU has."""
+    for module in (fused, compiled):
+        monkeypatch.setattr(module, "register_bytes", lambda: width)
+
+
+@pytest.mark.parametrize("seed", seeds(2, 90))
+def test_attention_across_strips_and_blocks(seed, monkeypatch):
+    draw = Draw(seed)
+    plan_for(32 << seed % 2, monkeypatch)
+    queries, keys = draw.one_of(1, 3, 8, 33, 75), draw.one_of(1, 13, 96, 205)
+    sizes = [draw.one_of(4, 19, 64, 77, 256) for _ in range(2)]
+    inputs, options = attention.random_call(draw, queries, keys, *sizes)
+    options |= {"softcap": 0, "scale": None}
+    peer = partial(attention.spelt_out, options)
+    assert_matches_autograd("attention", peer, *inputs, **TUNED, **options)
+
+
+@pytest.mark.parametrize("queries", [2, 40])
+def test_attention_with_a_soft_cap_and_strided_operands(queries):
+    q, k, v = Draw(0).normal(3, 2, 2, 200, 24)
+    arrays = q[:, :, :queries, ::2], k[::-1, :, ::-1, :12], np.asfortranarray(v)
+    options = {"softcap": 0.5, "left_window": 2**63 - 1, "right_window": 150}
+    exact = opsreg.execute("attention", *(x.astype(float) for x in arrays), **options)
+    y = opsreg.execute("attention", *arrays, kernel="cpu", **options)
+    np.testing.assert_allclose(y, exact, atol=1e-6)
+
+
+@pytest.mark.parametrize("queries", [1, 9])
+def test_attention_never_reads_the_unused_part_of_a_cache(queries):
+    q, k, v = Draw(0).normal(3, 2, 2, 20, 8)
+    run = partial(opsreg.execute, key_lengths=[11, 0], kernel="cpu")
+    q = q[:, :, :queries]
+    expected = [run("attention", q, k, v), *run("attention_bp", q, k, v, q)]
+    k[0, :, 11:] = v[0, :, 11:] = k[1] = v[1] = np.nan
+    actual = [run("attention", q, k, v), *run("attention_bp", q, k, v, q)]
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs)
+        assert not ours[1].any()
+
+
+def test_a_window_reads_no_value_far_outside_it():
+    """A NaN would spoil any query that it was multiplied for, even by a weight of 0."""
+    q, k, v = Draw(0).normal(3, 1, 1, 600, 8)
+    v[:, :, 300] = np.nan
+    options = {"causal": True, "left_window": 10, "kernel": "cpu"}
+    dq, *_ = opsreg.execute("attention_bp", q, k, v, q, **options)
+    for result in (opsreg.execute("attention", q, k, v, **options), dq):
+        assert 11 <= np.isnan(result).any(axis=3).sum() <= 64
+
+
+@pytest.mark.parametrize("op", layers.GATES)
+@pytest.mark.parametrize("seed", seeds(1, 16))
+def test_layers_across_tiles_strips_and_segments(op, seed, monkeypatch):
+    draw = Draw(seed)
+    plan_for(64 >> seed % 2, monkeypatch)
+    monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(2000, 2**19))
+    monkeypatch.setattr(recurrent, "TAPE_BYTES", draw.one_of(0, 2**25))
+    sizes = (
+        draw.one_of(4, 9),
+        draw.one_of(1, 7, 13, 17),
+        draw.one_of(3, 520),
+        draw.one_of(5, 64, 139),
+    )
+    inputs, options = layers.random_call(draw, op, *sizes)
+    if op == "rnn":
+        options["activations"] = [draw.one_of("tanh", "relu")]
+    assert_matches_autograd(op, partial(layers.spelt_out, op, options), *inputs, **TUNED, **options)
+
+
+def test_the_bits_are_the_same_on_any_number_of_threads(restore_threads):
+    draw = Draw(0)
+    q, x, w = draw.normal(3, 4, 100, 32), draw.normal(20, 11, 64), draw.normal(1, 256, 64) / 8
+    y, h, c = opsreg.execute("lstm", x, w, w)
+    calls = [
+        ("attention", q, q, q),
+        ("attention_bp", q, q, q, draw.normal(100, 100), q),
+        ("lstm", x, w, w),
+    ]
+
+    def results(threads):
+        opsreg.set_num_threads(threads)
+        # The weights' gradients are the BLAS's, but the initial state's comes from the loop alone.
+        dh = opsreg.execute("lstm_bp", x, w, w, y, h, c, initial_h=h)[-1]
+        return [dh, *(part for call in calls for part in opsreg.execute(*call, kernel="cpu"))]
+
+    for one, three in zip(results(1), results(3), strict=True):
+        np.testing.assert_array_equal(one, three)
+
+
+def test_a_session_packs_a_layers_weights_once(monkeypatch):
+    x, w, r = Draw(0).normal(1, 1, 32), *Draw(1).normal(2, 1, 128, 32) / 4
+    g = Builder()
+    y, _, _ = g.op("lstm", g.input("x", x.shape), w, r)
+    session = opsreg.Session(g.build(y=y))
+    session.run({"x": x})
+    launched, launch = [], compiled.launch
+    monkeypatch.setattr(compiled, "launch", lambda *a, **k: launched.append(launch(*a, **k)))
+    exact = opsreg.execute("lstm", *(each.astype(float) for each in (x, w, r)))[0]
+    np.testing.assert_allclose(session.run({"x": x})["y"], exact, atol=1e-6)
+    assert len(launched) == 2  # the product with x, and the loop
