@@ -6,20 +6,24 @@ hand it to an op, but whatever would branch on it is refused, so the result hold
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from functools import partial
+from typing import Any, NoReturn, TypeVar
 
 import attrs
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, compute_dtype
 from opsreg.core.errors import Undecided
-from opsreg.core.opdef import OpDef
+from opsreg.core.opdef import Definition, OpDef
+from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.graph.definitions import tracing
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import Graph, Spec
 from opsreg.graph.runtime.placement import reads_only_shapes
-from opsreg.onnx.forms import NoFormError, OpNode, require
+from opsreg.onnx.forms import SPELT_OUT, Form, NoFormError, OpNode, require
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _NEEDS_A_SIZE = "its definition needs a size that is not fixed"
 
@@ -35,6 +39,29 @@ def expanded_definition(node: OpNode) -> Any:
     except Undecided:
         graph = _traced_with_open_sizes(node, specs)
     return node.draft.inline(graph, [node.inputs[int(name)] for name in graph.inputs])
+
+
+def spells_out(op: str) -> Callable[[F], F]:
+    """Export a primitive and its gradient op as if the decorated function were their definition.
+
+    The op's own operator is still preferred, in the opsets that have it.
+    """
+
+    def register(function: F) -> F:
+        forward = attrs.evolve(lookup(BUILTINS, op), definition=Definition(function))
+        standing_in = [forward]
+        if forward.gradient is not None:
+            derived = Definition(None, forward)
+            standing_in.append(attrs.evolve(lookup(BUILTINS, forward.gradient), definition=derived))
+        for each in standing_in:
+            SPELT_OUT[each.name].append(Form(partial(_expanded_as, each), ()))
+        return function
+
+    return register
+
+
+def _expanded_as(op: OpDef, node: OpNode) -> Any:
+    return expanded_definition(attrs.evolve(node, op=op))
 
 
 def _traced_with_open_sizes(node: OpNode, specs: Sequence[Any]) -> Graph:

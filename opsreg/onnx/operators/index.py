@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from opsreg.core.dtypes import FLOATS
 from opsreg.onnx.converters import maps
 from opsreg.onnx.forms import OpNode, exports, require
 
@@ -23,6 +24,13 @@ _REDUCTIONS_SINCE = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18, "me
 @exports("scatter_elements", "ScatterElements")
 @exports("scatter_nd_update", "ScatterND")
 def export_scatter(node: OpNode) -> Any:
+    if node["reduction"] == "mean" and node.opset < 29:
+        x, indices, updates = node.inputs
+        require(x.dtype in FLOATS, "a scatter has no mean of integers before opset 29")
+        adding = {**node.attributes, "reduction": "add"}
+        ones = (node.emit("ones_like", x), indices, node.emit("ones_like", updates))
+        total, count = (node.emit(node.op.name, *each, **adding) for each in (node.inputs, ones))
+        return total / count
     since = _REDUCTIONS_SINCE[node["reduction"]]
     require(node.opset >= since, f"a scatter has no {node['reduction']} before opset {since}")
     op_type = "ScatterElements" if node.op.name == "scatter_elements" else "ScatterND"

@@ -120,6 +120,8 @@ def export_dft(node: OpNode) -> Any:
 @exports("stft", "STFT")
 def export_stft(node: OpNode) -> Any:
     x, step, window, length = node.inputs
+    if getattr(x.spec, "rank", 3) == 2:
+        x = node.emit("expand_dims", x, [-1])
     return node.onnx("STFT", x, node.scalar(step), window, node.scalar(length), **node.attributes)
 
 

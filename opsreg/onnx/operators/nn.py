@@ -46,7 +46,9 @@ def attention(node: OnnxNode) -> Any:
 @exports("attention", "Attention")
 def export_attention(node: OpNode) -> Any:
     q, k, v, mask, *rest = node.inputs
-    require(mask is None or not node["pad_mask"] or node.opset >= 24, "masks are not padded")
+    # Opset 23 does not pad a short mask, and nor does ONNX Runtime in any opset.
+    is_padded = mask is not None and node["pad_mask"]
+    require(not is_padded or (node.opset >= 24 and q.spec is None), "its mask may be short")
     is_flat = getattr(q.spec, "rank", 3) == 3
     if mask is not None and isinstance(mask.spec, TensorSpec) and isinstance(k.spec, TensorSpec):
         mask = _full_mask(node, mask)
