@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import opsreg
@@ -12,8 +13,10 @@ from opsreg.dispatch.arrays import as_arrays, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
+from opsreg.graph.runtime.context import Runtime
 from tests.sample_calls import calls
 
+from .emulation import STATE
 from .support import activity, as_tuple, assert_close, upload
 
 pytestmark = pytest.mark.usefixtures("many_kernels")
@@ -21,7 +24,17 @@ pytestmark = pytest.mark.usefixtures("many_kernels")
 OPS = [op for op in opsreg.list_ops() if not op.cpu_only]
 
 MANUAL = (Path(__file__).parents[2] / "docs/devices.md").read_text("utf-8")
-WAIT_FOR_THE_GPU = re.findall(r"`(\w+)`", MANUAL.split("## Waiting")[1].split("##")[0])
+
+
+def listed(heading):
+    """The ops in each row of the table under a heading of the manual."""
+    section = MANUAL.split(f"## {heading}")[1].split("##")[0]
+    return [re.findall(r"`(\w+)`", row) for row in section.splitlines() if row.startswith("|")]
+
+
+*_WAITING_ROWS, WAITING_FOR_INTEGERS = listed("Waiting for the GPU")
+WAITING = set().union(*_WAITING_ROWS)
+ATOMIC = set().union(*listed("Where bits can vary"))
 
 
 def check(op, dtype):
@@ -55,9 +68,33 @@ def plan_of(op, arrays, attributes):
 
 
 @pytest.mark.parametrize("op", OPS, ids=lambda op: op.name)
-def test_float32_matches_the_cpu_without_waiting(op):
+def test_float32_matches_the_cpu_and_the_manuals_tables(op, monkeypatch):
+    called, bind_step = {op}, Runtime.bind
+
+    def noting(runtime, step, *arguments, **options):  # the steps of a definition
+        called.add(step)
+        return bind_step(runtime, step, *arguments, **options)
+
+    monkeypatch.setattr(Runtime, "bind", noting)
+    before = len(STATE.launches)
     waited = any(each.waited for each in check(op, "float32"))
-    assert not waited or (op.gradient_of or op.name) in WAIT_FOR_THE_GPU
+    names, forwards = {each.name for each in called}, {each.gradient_of for each in called}
+    assert not waited or (names | forwards) & WAITING
+    assert waited or op.name not in WAITING
+    if STATE.installed:
+        is_atomic = any("scatter_add" in name for name, *_ in STATE.launches[before:])
+        assert not is_atomic or names & ATOMIC
+        assert is_atomic or op.name not in ATOMIC
+
+
+@pytest.mark.parametrize("op", [*WAITING_FOR_INTEGERS, "multiply"])
+def test_which_integer_arithmetic_waits(op):
+    x = upload(np.int32([1, 2]))
+    assert activity(lambda: opsreg.execute(op, x, x)).waited == (op in WAITING_FOR_INTEGERS)
+
+
+def test_the_tables_name_real_ops():
+    assert {op.name for op in OPS} >= WAITING | ATOMIC
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])

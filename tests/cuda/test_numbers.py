@@ -7,7 +7,7 @@ import opsreg
 from opsreg import OpError
 from tests.sample_data import SPECIALS, awkward_integers
 
-from .support import upload
+from .support import assert_close, upload
 
 
 def assert_as_on_the_cpu(op, *arrays, rtol=0, **attributes):
@@ -45,3 +45,28 @@ def test_casts_out_of_range(dtype):
 def test_an_index_out_of_range_does_not_wrap(op):
     with pytest.raises(OpError, match="indices"):
         opsreg.execute(op, upload(np.ones(3, np.float32)), upload(np.array([1, 3])))
+
+
+ANY_NAN = pytest.mark.xfail(reason="CuPy's argmax may pick a later NaN", strict=False)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes"),
+    [
+        pytest.param("argmax", {"axis": -1}, marks=ANY_NAN),
+        pytest.param("argmin", {"axis": -1}, marks=ANY_NAN),
+        pytest.param("hardmax", {}, marks=ANY_NAN),
+        ("global_max_pool_bp", {}),
+    ],
+)
+def test_the_first_of_several_nans_wins(op, attributes):
+    x = np.float32([[[1, 2, 3, 4, 5, 6, np.nan, 8, 9, 1, np.nan, 2]]])
+    upstream = [np.ones((1, 1, 1), np.float32)] * op.endswith("_bp")
+    assert_as_on_the_cpu(op, x, *upstream, **attributes)
+
+
+def test_a_gradient_passes_straight_through_quantization():
+    x, scale = np.float32([[-9, -0.3, 0.7, 6.3, 6.4]]), np.float32([[0.05, 0.1]])
+    arrays, options = (x, scale, np.int8([[0, 3]]), None, None, x), {"block_size": 3}
+    on_gpu = opsreg.execute("_fake_quantize_bp", *map(upload, arrays), **options)
+    assert_close(on_gpu, opsreg.execute("_fake_quantize_bp", *arrays, **options))

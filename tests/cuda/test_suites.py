@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import opsreg
+from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.core.registry import GLOBAL
 from tests.onnx.classifiers import classifier
 from tests.onnx.support import check_case, node_cases
 
@@ -11,13 +13,20 @@ from .emulation import STATE
 
 pytestmark = pytest.mark.usefixtures("many_kernels")
 
-OPS = [op.name for op in opsreg.list_ops() if not op.cpu_only and not op.gradient_of]
+# A call with only host inputs runs on the CPU. test_catalogue.py places those as a Session does.
+OPS = [
+    op.name
+    for op in opsreg.list_ops()
+    if not (op.cpu_only or op.gradient_of or all(part.host for part in op.inputs))
+]
 SHARES = 16
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_conformance(op):
-    options = {"effort": "light", "dtypes": ["float32"]} if STATE.installed else {}
+    dtypes = [dtype.name for dtype in declared_dtypes(opsreg.get_op(op), GLOBAL)]
+    one = "float32" if "float32" in dtypes else dtypes[0]
+    options = {"effort": "light", "dtypes": [one]} if STATE.installed else {}
     report = opsreg.conformance.check(op, devices=["cuda"], **options)
     assert report.passed, str(report)
 

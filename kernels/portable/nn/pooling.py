@@ -183,7 +183,9 @@ def global_max_pool_bp(xp: Any, x: Array, g: Array) -> Array:
     if not x.size:
         return x
     planes = _planes(x)
-    wins = xp.arange(planes.shape[2]) == planes.argmax(axis=2, keepdims=True)
+    # CuPy's argmax does not pick the first of several NaNs.
+    largest = (planes == planes.max(axis=2, keepdims=True)) | (planes != planes)
+    wins = xp.arange(planes.shape[2]) == largest.argmax(axis=2, keepdims=True)
     return xp.where(wins, _planes(g), 0).reshape(x.shape)
 
 
