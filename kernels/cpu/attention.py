@@ -86,7 +86,9 @@ class _Fused(Attention):
     def backward(
         self, g: Array, g_scores: Array | None, dq: Array, dk: Array, dv: Array, dmask: Array | None
     ) -> None:
-        if not self._suits() or min(dq.shape[3], dv.shape[3]) < SMALLEST_HEAD:
+        # Copies in float32 of a narrower bias's gradient could outgrow the operands too.
+        is_narrow = dmask is not None and dmask.shape[2] > 1 and self.mask.dtype != FLOAT32
+        if not self._suits() or is_narrow or min(dq.shape[3], dv.shape[3]) < SMALLEST_HEAD:
             super().backward(g, g_scores, dq, dk, dv, dmask)
             return
         form, units = self._form(), len(g) * dk.shape[1]

@@ -72,6 +72,34 @@ def gradient_op(
     )
 
 
+def gradient_from_outputs(forward: OpDef, names: Sequence[str]) -> OpDef:
+    """`_NAME_bp`, which is `NAME_bp` with these outputs of the forward call as further inputs.
+
+    It serves an op whose results cannot be computed again, such as a random mask.
+    """
+    plain = forward.declared_with[str(forward.gradient)]
+    saved = [Input(part.name, part.dtypes) for part in forward.outputs if part.name in names]
+    return attrs.evolve(
+        plain,
+        name=f"_{plain.name}",
+        synonyms=(),
+        inputs=(*forward.inputs, *saved, *plain.inputs[len(forward.inputs) :]),
+        gradient_of=None,
+        random=False,
+    )
+
+
+def gradient_after(forward: OpDef) -> tuple[OpDef, list[int]]:
+    """The gradient op for a caller who has the forward outputs, and which of those it takes.
+
+    They go after the forward inputs, and before the upstream gradients.
+    """
+    name = str(forward.gradient)
+    op = forward.declared_with.get(f"_{name}") or forward.declared_with[name]
+    saved = [part.name for part in op.inputs[len(forward.inputs) : -op.upstream]]
+    return op, [at for at, part in enumerate(forward.outputs) if part.name in saved]
+
+
 def _upstream_inputs(forward: OpDef) -> list[Input]:
     """`g`, and `g_NAME` for each later output: optional, unless that would be ambiguous."""
     first, *later = (forward.outputs[position] for position in forward.differentiable)

@@ -12,7 +12,7 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, as_dtypes, promote
 from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
-from opsreg.core.gradient import differentiable_inputs, gradient_op
+from opsreg.core.gradient import differentiable_inputs, gradient_from_outputs, gradient_op
 from opsreg.core.kernel import PORTABLE
 from opsreg.core.opdef import (
     Constraint,
@@ -259,6 +259,12 @@ class Family:
 
     def _fixed(self, function: Function) -> Function:
         return function if self.is_builtin else snapshot(function)
+
+    def save_for_gradient(self, op: OpDef, *outputs: str) -> None:
+        """Have a backward pass use `_NAME_bp`, which also takes these outputs of the op."""
+        gradient = gradient_from_outputs(op, outputs)
+        op.declared_with[gradient.name] = gradient
+        add_ops(op.home, gradient)
 
     def _op(self, name: str, doc: str, options: Options, **fields: Any) -> OpDef:
         return OpDef(

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import OpError
-from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.gradient import differentiable_inputs, gradient_after
 from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, Value
@@ -127,15 +127,17 @@ class _Sweep:
             for part, name in zip(own, node.inputs, strict=True)
             if part in differentiable_inputs(op) and name != ABSENT
         ]
-        gradient_op = op.declared_with[str(op.gradient)]
+        gradient_op, saved = gradient_after(op)
+        inputs = (*node.inputs, *(node.outputs[at] for at in saved))
         covered = _covered_outputs(node, op)
-        slots = gradient_op.input_slots(len(own) + len(covered))[len(own) :]
+        slots = gradient_op.input_slots(len(inputs) + len(covered))[len(inputs) :]
         upstream = [
             self.gradient(name).name if name in self._found or not part.optional else ABSENT
             for part, name in zip(slots, covered, strict=True)
         ]
-        inputs = (*node.inputs, *upstream)
-        results = self._draft.append(gradient_op, inputs, len(sources), node.attributes)
+        results = self._draft.append(
+            gradient_op, (*inputs, *upstream), len(sources), node.attributes
+        )
         return zip(sources, results, strict=True)
 
 

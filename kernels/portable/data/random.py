@@ -1,13 +1,15 @@
 """Random numbers. They are drawn on the CPU, so that a seed means the same on every device."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, Array, DType
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType
 from opsreg.core.errors import Mismatch
 
 from ..conversion import converted, decoded
+from ..pieces import fitting, pieces
 from ..support import in_float64, portable, widened
 
 
@@ -61,12 +63,58 @@ def multinomial(
     return passed
 
 
+def dropped_share(ratio: Array | None, training: Array | None) -> float:
+    if training is not None and not training.item():
+        return 0.0
+    return 0.5 if ratio is None else float(ratio.astype(FLOAT64).item())
+
+
+def require_seed(dropped: float, seed: int | None) -> None:
+    if dropped and seed is None:
+        raise Mismatch("seed", "the forward call's, to draw the same mask again", None)
+
+
+def _mask(xp: Any, shape: tuple[int, ...], dropped: float, seed: int | None) -> Array:
+    if not dropped:
+        return xp.ones(shape, bool)
+    mask, generator = np.empty(math.prod(shape), bool), _generator(seed)
+    for some in pieces(mask.size, fitting(np, 1)):
+        mask[some] = generator.random(some.stop - some.start) >= dropped
+    return xp.asarray(mask.reshape(shape))
+
+
+def _masked(xp: Any, x: Array, mask: Array, dropped: float, dtype: DType) -> Array:
+    if not dropped and x.dtype == dtype:
+        return x
+    y, flat, kept = xp.empty(x.size, dtype), x.reshape(-1), mask.reshape(-1)
+    for some in pieces(x.size, fitting(xp, 1)):
+        wide = widened(decoded(xp, flat[some]))
+        wide = in_float64(wide) if dtype == FLOAT64 else wide
+        y[some] = converted(xp, wide * kept[some] / (1 - dropped), dtype)
+    return y.reshape(x.shape)
+
+
 @portable()
 def dropout(
     xp: Any, x: Array, ratio: Array | None, training: Array | None, *, seed: int | None
 ) -> tuple[Array, Array]:
-    dropped = 0.5 if ratio is None else ratio.astype(FLOAT64).item()
-    if dropped == 0 or (training is not None and not training.item()):
-        return x, xp.ones(x.shape, bool)
-    mask = xp.asarray(_uniform(np, x.shape, seed) >= dropped)
-    return converted(xp, widened(decoded(xp, x)) * mask / (1 - dropped), x.dtype), mask
+    dropped = dropped_share(ratio, training)
+    mask = _mask(xp, x.shape, dropped, seed)
+    return _masked(xp, x, mask, dropped, x.dtype), mask
+
+
+@portable("_dropout_bp")
+def dropout_bp_by_mask(
+    xp: Any, x: Array, ratio: Array | None, training: Array | None, mask: Array, g: Array, **_: Any
+) -> Array:
+    dtype = x.dtype if x.dtype in FLOATS else g.dtype
+    return _masked(xp, g, mask, dropped_share(ratio, training), dtype)
+
+
+@portable()
+def dropout_bp(
+    xp: Any, x: Array, ratio: Array | None, training: Array | None, g: Array, *, seed: int | None
+) -> Array:
+    dropped = dropped_share(ratio, training)
+    require_seed(dropped, seed)
+    return dropout_bp_by_mask(xp, x, ratio, training, _mask(xp, x.shape, dropped, seed), g)

@@ -108,7 +108,7 @@ class Attention:
         (batch, _, queries, size), keys = self.q.shape, self.k.shape[2]
         self.scale = max(size, 1) ** -0.5 if scale is None else scale
         self.softcap, self.stage = softcap, scores
-        self.mask = None if mask is None else mask[(None,) * (4 - mask.ndim)]
+        self.mask: Array = None if mask is None else mask[(None,) * (4 - mask.ndim)]
         self.covered = (
             min(keys, mask.shape[-1]) if mask is not None and pad_mask and mask.ndim else keys
         )

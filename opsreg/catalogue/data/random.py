@@ -145,11 +145,12 @@ def settings_valid(ratio: TensorSpec | None, training: TensorSpec | None) -> Non
 
 _DROPPABLE = FLOATS + NARROW_FLOATS
 
-family.declare(
+_dropout = family.declare(
     "dropout",
     """x * mask / (1 - ratio), and the mask, which is false with probability ratio.
 
-    The mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`.
+    The mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`. The gradient of a
+    graph uses the mask that was drawn. A call of `dropout_bp` draws it again, so it needs a seed.
     """,
     inputs=[
         Input("x", _DROPPABLE),
@@ -160,6 +161,7 @@ family.declare(
     attributes=[_SEED],
     constraints=[settings_valid],
     infer=lambda x: (TensorSpec(x.shape, x.dtype), TensorSpec(x.shape, BOOL)),
+    gradient=True,
     random=True,
     samples=[
         Sample((3, 4), None, None, seed=1),
@@ -168,3 +170,4 @@ family.declare(
         Sample((3, 4), np.array(1.0), None, violates="settings_valid"),
     ],
 )
+family.save_for_gradient(_dropout, "mask")

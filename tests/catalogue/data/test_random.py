@@ -3,7 +3,10 @@ import pytest
 from onnx import TensorProto
 from scipy import stats
 
-from opsreg import OpError, execute
+from opsreg import OpError, Session, execute
+from opsreg.graph import Builder, gradients
+from opsreg.onnx import load, save
+from tests.helpers import FLOATS, assert_same, normal, on_both_kernels
 from tests.onnx.support import one_node, parse, run
 from tests.sample_data import assert_identical
 
@@ -89,3 +92,59 @@ def test_the_mask_of_old_opsets(opset, dtype):
     x = np.arange(3, dtype="f4")
     _, mask = run(one_node("Dropout", x, outputs=2, opset=opset), x)
     assert_identical(mask, np.ones(3, dtype))
+
+
+@on_both_kernels
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_seeded_dropout_and_its_gradient_use_numpys_stream(kernel, dtype):
+    for seed, (size, ratio) in enumerate([(1, 0.5), (37, 0.1), (1024, 0.9), (70_001, 0.3)], -2):
+        x, options = normal((size, 2), dtype)[:, 0], {"seed": seed, "kernel": kernel}
+        kept = np.random.RandomState(seed % 2**32).uniform(size=size) >= ratio
+        wide = x.astype("f8" if dtype == "float64" else "f4")
+        expected = (wide * kept / (1 - ratio)).astype(dtype)
+        y, mask = execute("dropout", x, np.array(ratio), **options)
+        assert_same(mask, kept)
+        assert_same(y, expected)
+        assert_same(execute("dropout_bp", y, np.array(ratio), x, **options), expected)
+
+
+@on_both_kernels
+def test_the_last_bit_of_a_draw_counts(kernel):
+    draw = np.random.RandomState(3).uniform()
+    for ratio, is_kept in ((draw, True), (np.nextafter(draw, 1), False)):
+        assert (
+            execute("dropout", [1.0], np.array(ratio), seed=3, kernel=kernel)[1].item() is is_kept
+        )
+
+
+@on_both_kernels
+def test_dropout_without_a_seed_never_repeats_itself(kernel):
+    x = np.full((2, 2**17), 3, np.float32)
+    (y, mask), (_, other) = (execute("dropout", x, np.array(0.25), kernel=kernel) for _ in range(2))
+    assert_same(y, np.where(mask, 4, 0).astype("f4"))
+    # Each bound is over ten standard deviations away.
+    assert abs(mask.mean() - 0.75) < 0.01
+    for a, b in ((mask, other), mask, (mask[:, 1:], mask[:, :-1])):
+        assert abs((a == b).mean() - 0.625) < 0.015
+
+
+@pytest.mark.parametrize("size", [50, 5001])
+def test_the_gradient_in_a_graph_uses_the_mask_that_was_drawn(size, tmp_path):
+    g = Builder()
+    x = g.input("x", (size,))
+    y, _ = g.op("dropout", x, np.array(0.5))
+    save(gradients(g.build(y=y, loss=y * y), "loss", ["x"]), tmp_path / "graph.onnx")
+    session, masks = Session(load(tmp_path / "graph.onnx")), set()
+    for _ in range(3):
+        results = session.run({"x": np.ones(size, np.float32)})
+        assert_same(results["x.grad"], 4 * results["y"])
+        masks.add(results["y"].tobytes())
+    assert len(masks) == 3
+
+
+@on_both_kernels
+def test_a_lone_gradient_needs_a_seed_unless_nothing_is_dropped(kernel):
+    x = np.float32([1, 2])
+    with pytest.raises(OpError, match="seed: expected the forward call's"):
+        execute("dropout_bp", x, x, kernel=kernel)
+    assert_same(execute("dropout_bp", x, x, training=np.array(False), kernel=kernel), x)
