@@ -1,19 +1,20 @@
 """`Builder`, which makes a graph from ordinary calls."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opsreg.core.dtypes import EVERY_DTYPE, Array, as_dtype
-from opsreg.core.errors import Mismatch, OpError, UnknownOp
+from opsreg.core.errors import Mismatch, OpError, UnknownOp, suggestion
 from opsreg.core.opdef import Input, OpDef, as_names, as_tuple
 from opsreg.core.registry import GLOBAL, Registry, lookup
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.dispatch.arrays import as_array
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Graph, at_node
+from opsreg.graph.ir import Graph, at_node, conflict, describe
 from opsreg.graph.runtime.feeds import checked_feeds
 
 
@@ -27,6 +28,8 @@ class Builder:
 
     def __init__(self, *, registry: Registry | None = None) -> None:
         self._draft = Draft(registry)
+        self._called: dict[tuple[str, int], str] = {}
+        """The name here of each called graph's constant, by its name there and its identity."""
 
     def input(
         self, name: str, shape: Iterable[Dim], dtype: Any = "float32", *, default: Any = None
@@ -70,6 +73,53 @@ class Builder:
         named = tuple(Value(draft, each) for each in names)
         return named if isinstance(result, tuple) else named[0]
 
+    def call(self, graph: Graph, /, *inputs: Any, prefix: str = "", **named_inputs: Any) -> Any:
+        """Add a whole graph, such as a loaded model. Gives its output, or a tuple for several.
+
+        Its inputs go by position or by name, and one that has a default may be left out. Its
+        weights and values keep their names, after `prefix`; one that is taken gets a suffix.
+        Calls of one graph with one prefix share their weights.
+        """
+        if not isinstance(graph, Graph):
+            raise Mismatch("graph", "a Graph, as opsreg.onnx.load gives", type(graph).__name__)
+        if not isinstance(prefix, str):
+            raise Mismatch("prefix", "a string", type(prefix).__name__)
+        draft, given = self._draft, _by_input_name(graph, inputs, named_inputs)
+        mark = draft.mark()
+        try:
+            names = {name: self._argument(graph, name, x).name for name, x in given.items()}
+            for name, array in {**graph.constants, **graph.defaults}.items():
+                names[name] = names.get(name) or self._shared(prefix + name, array)
+            for node in graph.nodes:
+                names.update({name: self._free(prefix + name) for name in node.outputs if name})
+                draft.extend([attrs.evolve(node.rewired(names), name=prefix + node.name)])
+        except OpError:
+            draft.roll_back(mark)
+            draft.origin = ""
+            raise
+        draft.pinned.update(names[name] for name in graph.pinned if name in names)
+        outputs = tuple(Value(draft, names[name]) for name in graph.outputs)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _argument(self, graph: Graph, name: str, given: Any) -> Value:
+        declared = graph.specs[name]
+        if not isinstance(given, Value):
+            return self.constant(checked_feeds({name: given}, {name: declared})[name])
+        if given.draft is not self._draft:
+            raise Mismatch(f"input {name!r}", "a value of this builder", repr(given))
+        if conflict(declared, given.spec):
+            raise Mismatch(f"input {name!r}", describe(declared), describe(given.spec))
+        return given
+
+    def _shared(self, name: str, array: Array) -> str:
+        key = name, id(array)
+        if self._draft.constants.get(self._called.get(key, "")) is not array:
+            self._called[key] = self._draft.constant(array, self._free(name)).name
+        return self._called[key]
+
+    def _free(self, name: str) -> str:
+        return self._draft.fresh(name) if name in self._draft.specs else name
+
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if op.startswith("_"):
             raise AttributeError(op)
@@ -93,6 +143,22 @@ class Builder:
             return draft.graph([*(value.name for value in outputs), *named_outputs])
         finally:
             draft.roll_back(mark)  # so that it can build again
+
+
+def _by_input_name(graph: Graph, inputs: Sequence[Any], named: Mapping[str, Any]) -> dict[str, Any]:
+    if len(inputs) > len(graph.inputs):
+        raise Mismatch("inputs", f"at most {len(graph.inputs)} {graph.inputs}", len(inputs))
+    given = dict(zip(graph.inputs, inputs, strict=False))
+    for name in named:
+        if name in given:
+            raise Mismatch(f"input {name!r}", "one value", "one by position and one by name")
+        if name not in graph.inputs:
+            raise OpError(f"the graph has no input {name!r}.{suggestion(name, graph.inputs)}")
+    if missing := [
+        name for name in graph.inputs if name not in {**given, **named, **graph.defaults}
+    ]:
+        raise OpError(f"missing input: {', '.join(map(repr, missing))}", argument=missing[0])
+    return {**given, **named}
 
 
 def _copy_of(value: Any) -> Array:

@@ -6,12 +6,14 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType
-from opsreg.core.errors import OpError, Undecided, suggestion
-from opsreg.core.opdef import OpDef
+from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, Array, DType
+from opsreg.core.errors import Mismatch, OpError, Undecided, suggestion
+from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import declare_weight
+from opsreg.dispatch.arrays import as_array
 
 ABSENT = ""
 """In place of a name: an optional input that is left out."""
@@ -50,6 +52,19 @@ def describe(spec: Spec) -> str:
         kind = "sequence" if isinstance(spec, SequenceSpec) else "optional"
         return f"{kind}({describe(spec.element)})"
     return "unknown" if spec is None else f"{spec.dtype}[...]"
+
+
+def conflict(a: Spec, b: Spec) -> bool:
+    """Whether no one value can fit both."""
+    if isinstance(a, TensorSpec) and isinstance(b, TensorSpec):
+        return a.dtype != b.dtype or shapes_differ(a.shape, b.shape)
+    if isinstance(a, TensorSpec | UnrankedSpec) and isinstance(b, TensorSpec | UnrankedSpec):
+        return a.dtype != b.dtype
+    if isinstance(a, OptionalSpec) or isinstance(b, OptionalSpec):
+        return conflict(*(x.element if isinstance(x, OptionalSpec) else x for x in (a, b)))
+    if isinstance(a, SequenceSpec) and isinstance(b, SequenceSpec):
+        return conflict(a.element, b.element)
+    return a is not None and b is not None
 
 
 Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -146,6 +161,55 @@ class Graph:
             if not isinstance(name, str) or name not in self.specs:
                 hint = suggestion(name, list(self.specs)[:5000])
                 raise OpError(f"the graph has no value named {name!r}.{hint}")
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The stored arrays that can be trained: floats with an axis, which nodes read as data."""
+        data = {name for node in self.nodes for name in node.inputs} - self._structural()
+        stored = {**self.constants, **self.defaults}
+        return {n: x for n, x in stored.items() if n in data and x.ndim and x.dtype in FLOATS}
+
+    def _structural(self) -> set[str]:
+        """The constants whose contents decided which nodes there are, or may decide shapes."""
+        names = set(self.pinned)
+        for node in self.nodes:
+            slots = node.op.input_slots(len(node.inputs)) if isinstance(node.op, OpDef) else ()
+            names.update(n for part, n in zip(slots, node.inputs, strict=False) if part.host)
+        return names & self.constants.keys()
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Graph":
+        """The graph with copies of these arrays in place of its constants or defaults.
+
+        An input that has no default becomes a constant.
+        """
+        if not isinstance(weights, Mapping):
+            raise Mismatch("weights", "a dict of arrays by name", type(weights).__name__)
+        self.require(weights)
+        for name in self._structural().intersection(weights):
+            raise OpError(f"cannot replace {name!r}: its contents decided the graph's structure")
+        arrays = {name: frozen(self._replacement(name, x)) for name, x in weights.items()}
+        fixed = {name: x for name, x in arrays.items() if name not in self.defaults}
+        return attrs.evolve(
+            self,
+            inputs=tuple(name for name in self.inputs if name not in fixed),
+            specs={**self.specs, **{name: spec_of_array(x) for name, x in fixed.items()}},
+            constants={**self.constants, **fixed},
+            defaults={name: arrays.get(name, x) for name, x in self.defaults.items()},
+        )
+
+    def _replacement(self, name: str, given: Any) -> Array:
+        if name not in self.constants and name not in self.inputs:
+            raise OpError(f"cannot replace {name!r}: it is computed, and is no weight or input")
+        spec = self.specs[name]
+        part = Input(
+            f"weight {name!r}",
+            [spec.dtype] if isinstance(spec, TensorSpec) else EVERY_DTYPE,
+            host=True,
+        )
+        array = np.array(as_array(part, given), order="C")
+        if conflict(spec, spec_of_array(array)):
+            raise Mismatch(part.name, describe(spec), describe(spec_of_array(array)))
+        return array
 
     def between(self, inputs: Sequence[str], outputs: Sequence[str]) -> "Graph":
         """The part that computes `outputs` from `inputs`, which may be any values.
