@@ -18,8 +18,9 @@ from ..common.elementwise import Elementwise
 from ..common.layout import Strided
 from ..common.lines import c_ordered, copied_into
 from ..portable.nn.convolution import spread
+from ..portable.nn.windows import kernel_of
 from .half import also_in_half
-from .product import NO_EPILOGUE, Epilogue, is_tuned
+from .product import NO_EPILOGUE, Epilogue, is_tuned, vector_lanes
 from .rows import Step
 from .stencil import Convolve, Layer, stencil
 from .tiles import ITEM, Tail
@@ -69,11 +70,42 @@ def _adjoint(layer: Layer, epilogue: Epilogue | None = None) -> Convolve | None:
         if prepared(weights, _is_finite) or _is_finite(weights):
             return convolve(x, weights, y, operands)
         # The kernel multiplies weights by the zeros around x too, which would now make NaN.
-        sums = QUIET.copy().run(spread, np, x, weights, windows, groups).astype(FLOAT32)
+        shaped = weights.reshape(*weights.shape[:2], *kernel_of(windows))
+        sums = QUIET.copy().run(spread, np, x, shaped, windows, groups).astype(FLOAT32)
         each = tuple(WindowAxis(axis.size, 1, axis.size) for axis in windows)
         finish = stencil(Layer(batch, groups * channels, 1, 1, each), epilogue, shares_weights=True)
         assert finish is not None
         return finish(sums, np.ones(1, FLOAT32), y, operands)
+
+    return run
+
+
+def _batch_last(layer: Layer) -> Layer | None:
+    """The layer with its batch as a last spatial axis, if one image would not fill a vector."""
+    batch, _, channels, filters, windows = layer
+    is_tiny = math.prod(axis.count for axis in windows) < vector_lanes()
+    if not (is_tiny and batch >= 4 and len(windows) < 3 and min(channels, filters) >= 16):
+        return None
+    return layer._replace(batch=1, windows=(*windows, WindowAxis(batch, 1, batch)))
+
+
+def _to_last(x: Array) -> Array:
+    return np.ascontiguousarray(np.moveaxis(x, 0, -1)[None])
+
+
+def _convolver(layer: Layer, is_adjoint: bool, epilogue: Epilogue | None = None) -> Convolve | None:
+    make, moved = _adjoint if is_adjoint else stencil, _batch_last(layer)
+    operands = epilogue.operands if epilogue else []
+    if moved is None or any(each.shape[0] * each.shape[2] > 1 for each in operands):
+        return make(layer, epilogue)
+    convolve = make(moved, epilogue)
+    if convolve is None:
+        return None
+
+    def run(x: Array, weights: Array, y: Array, operands: Sequence[Array]) -> None:
+        results = np.empty((1, *y.shape[1:], len(y)), FLOAT32)
+        convolve(_to_last(x), weights, results, operands)
+        y[...] = np.moveaxis(results[0], -1, 0)
 
     return run
 
@@ -88,7 +120,7 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
         return None
     if call.inputs[2]:
         epilogue = _with_bias(epilogue, channels)
-    convolve = (_adjoint if _is_transposed(call) else stencil)(_layer(call), epilogue)
+    convolve = _convolver(_layer(call), _is_transposed(call), epilogue)
     if convolve is None:
         return None
 
@@ -115,7 +147,8 @@ def _bind_gradient(call: Call, device: Device) -> Runner | None:
     if not is_tuned(call):
         return None
     layer, is_transposed = _layer(call), _is_transposed(call)
-    of_x, of_weights = (stencil if is_transposed else _adjoint)(layer), weight_gradient(layer)
+    moved = _batch_last(layer)
+    of_x, of_weights = _convolver(layer, not is_transposed), weight_gradient(moved or layer)
     if of_x is None or of_weights is None:
         return None
 
@@ -124,7 +157,8 @@ def _bind_gradient(call: Call, device: Device) -> Runner | None:
         x, g = np.ascontiguousarray(x), np.ascontiguousarray(g)
         dx = c_ordered(np, outs[0] if outs else None, x.shape, FLOAT32)
         of_x(g, weights, dx, ())
-        dweights = of_weights(g, x) if is_transposed else of_weights(x, g)
+        pair = (g, x) if is_transposed else (x, g)
+        dweights = of_weights(*(map(_to_last, pair) if moved else pair))
         results = (
             dx,
             dweights.reshape(weights.shape),

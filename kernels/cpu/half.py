@@ -65,13 +65,14 @@ def _widened(x: Array) -> Array:
 def also_in_half(bind: Bind, *, untouched: int | None = None) -> Bind:
     """`bind`, for 16-bit floats too. The kernel itself widens the input numbered `untouched`."""
 
-    def wide(spec: TensorSpec | None) -> TensorSpec | None:
-        return TensorSpec(spec.shape, FLOAT32) if spec and is_half(spec.dtype) else spec
+    def wide(spec: TensorSpec) -> TensorSpec:
+        return TensorSpec(spec.shape, FLOAT32) if is_half(spec.dtype) else spec
 
     def bind_any(call: Call, device: Device) -> Runner | None:
         if not any(spec and is_half(spec.dtype) for spec in call.inputs):
             return bind(call, device)
-        inputs, outputs = (tuple(map(wide, specs)) for specs in (call.inputs, call.outputs))
+        inputs = tuple(wide(spec) if spec else None for spec in call.inputs)
+        outputs = tuple(map(wide, call.outputs))
         runner = bind(attrs.evolve(call, inputs=inputs, outputs=outputs), device)
         if runner is None:
             return None

@@ -7,7 +7,7 @@ leaves gaps, whose results are computed and dropped, so there a copy for each ta
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
@@ -36,7 +36,7 @@ _ONE = WindowAxis(size=1, kernel=1, count=1)
 Words = TypeVar("Words", bound=tuple[Any, ...])
 
 
-def read_words(kind: type[Words], pointer: Value) -> Words:
+def read_words(kind: Callable[..., Words], pointer: Value) -> Words:
     """A named tuple of integers, as the values that a kernel finds at `pointer`."""
     return kind(*(pointer.word(i) for i in range(len(kind.__annotations__))))
 
@@ -156,12 +156,14 @@ class Patch:
         return None
 
     def _cycles(self, cycles: int) -> float:
-        """For each position. A tile may end with half a vector."""
+        """For the whole image. A tile may end with half a vector."""
         copied = self._count * (self.rows + self._copies[1].extra) * -(-self.pitch // self.lanes)
         length = rounded_up((self.rows - 1) * self.pitch + self.columns, self.lanes // 2)
         runs = 1 if self._across == 1 and self.pitch == self.columns else self.rows
-        band = copied * COPY_CYCLES + length / self.lanes * cycles + runs * ROW_CYCLES
-        return band / (self.rows * self.columns)
+        computed = length / self.lanes * cycles + runs * ROW_CYCLES
+        whole_bands = math.prod(axis.positions for axis in self.axes) / (self.rows * self.columns)
+        # Each band reads all the weights again, which is counted as a quarter of a vector.
+        return self.bands * (copied * COPY_CYCLES + cycles / 4) + whole_bands * computed
 
     @cached_property
     def phases(self) -> list[list[tuple[int, int]]]:
@@ -178,12 +180,14 @@ class Patch:
 
     def words(self) -> Array:
         """What `Patches` reads."""
-        layout = _Layout(
-            *(axis.size for axis in self.axes),
-            *(axis.step for axis in self.axes),
-            *(axis.positions for axis in self.axes[1:]),
-            *(self.rows, self.columns, self._down, self._across, self.bands),
-            *(self.pitch, self._copies[1].extra, self._area, self._count, self.size),
+        layout = _Layout._make(
+            [
+                *(axis.size for axis in self.axes),
+                *(axis.step for axis in self.axes),
+                *(axis.positions for axis in self.axes[1:]),
+                *(self.rows, self.columns, self._down, self._across, self.bands),
+                *(self.pitch, self._copies[1].extra, self._area, self._count, self.size),
+            ]
         )
         down, words = self.axes[1], list(layout)
         for layer, top, left in itertools.product(*(each.starts for each in self._copies)):

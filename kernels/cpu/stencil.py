@@ -160,20 +160,25 @@ def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool) -> _Sizes:
     # Sums that wait for further channels need room for the whole block of filters.
     room = SUM_VECTORS * patch.lanes // (phases * patch.span * height) * height
     longest_sum = min(BLOCK_DEPTH, LONG_SUM * channels)
-    strides = (filters * taps, taps) if transposed else (taps, channels * taps)
+    layers, rows, columns = patch.axes
     return _Sizes(
-        groups,
-        channels,
-        filters,
-        even_share(groups, max(1, UNIT_WORK // _group_work(layer, patch))),
-        block_channels,
-        room if block_channels < channels else rounded_up(filters, height),
-        even_share(block_channels * max(map(len, patch.phases)), longest_sum),
-        filters * channels * taps * ITEM,
-        *(stride * ITEM for stride in strides),
-        patch.span,
-        *(axis.results for axis in patch.axes),
-        *(len(axis.phases) for axis in patch.axes),
+        groups=groups,
+        channels=channels,
+        filters=filters,
+        block_groups=even_share(groups, max(1, UNIT_WORK // _group_work(layer, patch))),
+        block_channels=block_channels,
+        block_filters=room if block_channels < channels else rounded_up(filters, height),
+        block_terms=even_share(block_channels * max(map(len, patch.phases)), longest_sum),
+        group_stride=filters * channels * taps * ITEM,
+        channel_stride=(filters if transposed else 1) * taps * ITEM,
+        filter_stride=(1 if transposed else channels) * taps * ITEM,
+        span=patch.span,
+        layers=layers.results,
+        rows=rows.results,
+        columns=columns.results,
+        layer_phases=len(layers.phases),
+        row_phases=len(rows.phases),
+        column_phases=len(columns.phases),
     )
 
 

@@ -26,10 +26,10 @@ def tile_height(rows: int, lanes: int) -> int:
 
 
 class Terms(NamedTuple):
-    """`count` entries of a table, summed `block` at a time. `is_first` overwrites C."""
+    """The first entries of a table, summed `block` at a time. `is_first` overwrites C."""
 
     table: Value
-    count: Value
+    entries: Value
     block: Value
     is_first: Value
 
@@ -72,10 +72,10 @@ class Tiles(NamedTuple):
 
     def _tile(self, terms: Terms, offset: Value, count: int, kind: ir.VectorType) -> None:
         code = offset.code
-        for done in code.range(0, terms.count.at_least(1), terms.block):
+        for done in code.range(0, terms.entries.at_least(1), terms.block):
             arguments = (
                 terms.table.offset(done * ENTRY_BYTES),
-                (terms.count - done).at_most(terms.block),
+                (terms.entries - done).at_most(terms.block),
                 terms.is_first & done.equals(0),
                 self.b.offset(offset),
                 self.c.offset(offset),

@@ -115,6 +115,8 @@ def test_convolution_with_any_windows(seed, tuned):
         (Geometry.even((400,), 16, stride=8), 1, 1, 40, 140),
         (Geometry.even((60, 70), 7), 1, 2, 1, 1),
         (Geometry.even((9, 9), 5, stride=2), 2, 90, 1, 1),  # groups share a unit
+        (Geometry.even((3, 4), 3, stride=2), 19, 2, 16, 17),  # the batch fills the vectors
+        (Geometry.even((1, 1), 1), 5, 1, 16, 17),
         (Geometry.even((40, 40), 3, dilation=30), 1, 1, 5, 5),
         (Geometry.even((2000,), 201), 1, 1, 2, 2),  # one channel has several blocks of terms
     ],
