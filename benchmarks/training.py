@@ -72,7 +72,7 @@ def fine_tuning(batch: int, length: int) -> tuple[Step, Step]:
     """All of MiniLM and a head on its first token, trained by Adam from the same weights."""
     g, random = Builder(), np.random.default_rng(0)
     feeds = {**tokens(batch, length), "labels": random.integers(2, size=batch)}
-    inputs = {
+    inputs: dict[str, Any] = {
         name: g.input(name, ("batch", "tokens")[: x.ndim], x.dtype) for name, x in feeds.items()
     }
     labels = inputs.pop("labels")

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ _TYPES = {
     "dtype": "str",
 }
 """Where a schema's name for a type is not that of the attribute's kind."""
-_PYTHON_TYPES = {
+_PYTHON_TYPES: dict[type, Callable[[Any], Any]] = {
     torch.SymInt: int,
     torch.SymFloat: float,
     torch.SymBool: bool,
@@ -99,7 +99,7 @@ class Schema:
 
     def arranged(self, given: Sequence[Any]) -> list[tuple[Input, Any]]:
         """The operator's positional arguments one by one, each with its declaration."""
-        padded = [*given, *[None] * (len(self.op.inputs) - len(given))]
+        padded: list[Any] = [*given, *[None] * (len(self.op.inputs) - len(given))]
         return [
             (part, each)
             for part, value in zip(self.op.inputs, padded, strict=True)
@@ -144,7 +144,9 @@ def _as_numbers(part: Input, value: Any, named: dict[str, Any]) -> list[Any] | N
 def _with_tensors(op: OpDef, arranged: Sequence[Any]) -> list[Any]:
     """Numbers and lists become tensors, in the dtypes that `execute` would give them."""
     slots = op.input_slots(len(arranged))
-    data = [None if part.host else _plain(x) for part, x in zip(slots, arranged, strict=True)]
+    data: list[Any] = [
+        None if part.host else _plain(x) for part, x in zip(slots, arranged, strict=True)
+    ]
     tensors = [x for x in data if torch.is_tensor(x)]
     specs = [TensorSpec((), dtype_name(x.dtype)) if torch.is_tensor(x) else x for x in data]
     results = list(arranged)

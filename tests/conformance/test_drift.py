@@ -135,6 +135,14 @@ def test_unrelated_models_are_refused(other, message):
         diff(scaled(1.0), parse(other))
 
 
+def test_a_dimension_of_two_inputs_is_named_once():
+    model = parse("""g (float[T] x, float[T] u) => (float[5] y) <int64[1] s = {5}> {
+        both = Add(x, u)  y = Reshape(both, s) }""")
+    with pytest.raises(opsreg.OpError, match="sizes with --dim T=SIZE, or give 'x', 'u'"):
+        diff(model)
+    assert diff(model, dims={"T": 5}).passed
+
+
 def test_the_report_in_each_form(tmp_path):
     hostile = "<script>\x1b[2J"
     models = {"a": scaled(1.0), "b": scaled(1.001)}

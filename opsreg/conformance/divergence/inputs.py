@@ -33,13 +33,12 @@ def feeds_for(
     for name in given.keys() - graph.inputs:
         raise OpError(f"the model has no input named {name!r}.{suggestion(name, graph.inputs)}")
     specs = {n: spec for n in graph.inputs if isinstance(spec := graph.specs[n], TensorSpec)}
-    sizes: dict[Any, int] = {
-        d: OPEN_SIZE for s in specs.values() for d in s.shape if isinstance(d, str)
-    }
+    sizes = {str(d): OPEN_SIZE for s in specs.values() for d in s.shape if isinstance(d, str)}
     for name, size in dims.items():
         if name not in sizes or not isinstance(size, numbers.Integral) or int(size) < 0:
             raise Mismatch("dims", f"sizes for names in {sorted(sizes)}", f"{name!r}: {size!r}")
-    sizes.update({spec.shape[0]: 1 for spec in specs.values() if spec.rank > 1})  # the batch
+    batches = (spec.shape[0] for spec in specs.values() if spec.rank > 1)
+    sizes.update({str(dim): 1 for dim in batches if isinstance(dim, str)})
     sizes.update({name: int(size) for name, size in dims.items()})
     made_up = {name: _without_unnamed(spec) for name, spec in specs.items() if name not in given}
     for name in graph.inputs:
@@ -77,7 +76,7 @@ def with_advice(error: OpError, graph: Graph, feeds: Values, suspects: Collectio
         return error
     made_up = ", ".join(f"{name} {describe(spec_of_array(feeds[name]))}" for name in names)
     dims = (getattr(graph.specs[name], "shape", ()) for name in names)
-    named = dict.fromkeys(dim for shape in dims for dim in shape if isinstance(dim, str))
+    named = dict.fromkeys(str(dim) for shape in dims for dim in shape if isinstance(dim, str))
     options = " ".join(f"--dim {shlex.quote(f'{dim}=SIZE')}" for dim in named)
     start = f"Choose their sizes with {options}, or give" if named else "Give"
     message = (
