@@ -4,37 +4,42 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 
-from ..positions import box_indices, boxes, diagonal_columns, within, zeros
+from ..positions import (
+    Sizes,
+    box_indices,
+    boxes,
+    diagonal_columns,
+    output_shape,
+    planned,
+    within,
+    zeros,
+)
 from ..support import portable
 
 
-@portable()
-def depth_to_space(xp: Any, x: Array, *, block_size: int, mode: str) -> Array:
-    (n, channels, h, w), b = x.shape, block_size
-    c = channels // b**2
+def spread_blocks(x: Array, b: int, mode: str) -> Array:
+    """A view of x whose elements are in the order that `depth_to_space` gives them."""
+    n, channels, h, w = x.shape
     if mode == "DCR":
-        blocks = x.reshape(n, b, b, c, h, w).transpose(0, 3, 4, 1, 5, 2)
-    else:
-        blocks = x.reshape(n, c, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
-    return blocks.reshape(n, c, h * b, w * b)
+        return x.reshape(n, b, b, channels // b**2, h, w).transpose(0, 3, 4, 1, 5, 2)
+    return x.reshape(n, channels // b**2, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
 
 
-@portable()
-def space_to_depth(xp: Any, x: Array, *, block_size: int, mode: str) -> Array:
-    (n, c, height, width), b = x.shape, block_size
-    h, w = height // b, width // b
+def stacked_blocks(x: Array, b: int, mode: str) -> Array:
+    """The same for `space_to_depth`."""
+    n, c, height, width = x.shape
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
-    return x.reshape(n, c, h, b, w, b).transpose(order).reshape(n, c * b * b, h, w)
+    return x.reshape(n, c, height // b, b, width // b, b).transpose(order)
 
 
-@portable()
-def depth_to_space_bp(xp: Any, x: Array, g: Array, *, block_size: int, mode: str) -> Array:
-    return space_to_depth(xp, g, block_size=block_size, mode=mode)
+@planned("depth_to_space", "space_to_depth_bp", shape=output_shape)
+def depth_to_space(xp: Any, *inputs: Array, block_size: int, mode: str, shape: Sizes) -> Array:
+    return spread_blocks(inputs[-1], block_size, mode).reshape(shape)
 
 
-@portable()
-def space_to_depth_bp(xp: Any, x: Array, g: Array, *, block_size: int, mode: str) -> Array:
-    return depth_to_space(xp, g, block_size=block_size, mode=mode)
+@planned("space_to_depth", "depth_to_space_bp", shape=output_shape)
+def space_to_depth(xp: Any, *inputs: Array, block_size: int, mode: str, shape: Sizes) -> Array:
+    return stacked_blocks(inputs[-1], block_size, mode).reshape(shape)
 
 
 @portable()

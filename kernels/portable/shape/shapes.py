@@ -48,9 +48,9 @@ def broadcast_to_bp(xp: Any, x: Array, shape: Array, g: Array) -> Array:
     return _summed(g, x.shape)
 
 
-def _paired(x: Array, repeats: Array) -> tuple[Sizes, Sizes]:
+def paired(shape: Sizes, repeats: Array) -> tuple[Sizes, Sizes]:
     """The shapes of x and its tiling, with an axis for the copies before each that has several."""
-    pairs = list(zip(repeats.reshape(-1).tolist(), x.shape, strict=True))
+    pairs = list(zip(repeats.reshape(-1).tolist(), shape, strict=True))
     single = chain.from_iterable((size,) if count == 1 else (1, size) for count, size in pairs)
     tiled = chain.from_iterable((size,) if count == 1 else (count, size) for count, size in pairs)
     return tuple(single), tuple(tiled)
@@ -58,13 +58,13 @@ def _paired(x: Array, repeats: Array) -> tuple[Sizes, Sizes]:
 
 @planned(shape=output_shape)
 def tile(xp: Any, x: Array, repeats: Array, *, shape: Sizes) -> Array:
-    single, tiled = _paired(x, repeats)
+    single, tiled = paired(x.shape, repeats)
     return xp.broadcast_to(x.reshape(single), tiled).reshape(shape)
 
 
 @portable()
 def tile_bp(xp: Any, x: Array, repeats: Array, g: Array) -> Array:
-    single, tiled = _paired(x, repeats)
+    single, tiled = paired(x.shape, repeats)
     return _summed(g.reshape(tiled), single).reshape(x.shape)
 
 

@@ -1,0 +1,158 @@
+"""Multiplies by a sparse matrix along an axis, as resizing and the gradient of padding do."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+
+from ..portable.image.resize import LONG_FILTER, rank_among_equals
+from .blocks import Block, Memory, stored_as
+from .code import I32, Code, Value, Variable
+from .copying import dense
+from .moving import (
+    around,
+    as_vector,
+    bits_of,
+    branches,
+    from_bits,
+    job_for,
+    load,
+    pointers,
+    runs,
+    segments,
+    store,
+    units,
+    words,
+)
+
+LANES = 8
+ROWS = 4
+"""Along the last axis, this many rows share each load from the tables."""
+WINDOWS = (8, 16)
+"""If a vector's taps all lie within one of these lengths, it is loaded whole and shuffled."""
+
+
+class Matrix(NamedTuple):
+    """Each entry adds a weight times an input to an output, along one axis."""
+
+    axis: int
+    length: int
+    """The number of outputs."""
+    outputs: Array
+    inputs: Array
+    weights: Array
+
+
+def filters(
+    shape: Sequence[int], matrices: Sequence[Matrix], source: DType, target: DType
+) -> Callable[[Array], Array]:
+    """Applies the matrices in turn to a float array."""
+    between = FLOAT64 if FLOAT64 in (source, target) else FLOAT32
+    dtypes = [source, *[between] * (len(matrices) - 1), target]
+    passes = []
+    for index, matrix in enumerate(matrices):
+        passes.append(_Pass(shape, matrix, dtypes[index], dtypes[index + 1]))
+        shape = passes[-1].shape
+
+    def apply(x: Array) -> Array:
+        for each in passes:
+            x = each(x)
+        return x
+
+    return apply
+
+
+class _Pass:
+    """The outputs go in groups: a vector along the last axis, or else one alone.
+
+    Each group has as many taps as its busiest output. A tap has an index and a weight for each
+    lane, where a weight of 0 stands for no entry, and the indices count from the tap's base.
+    """
+
+    def __init__(self, shape: Sequence[int], matrix: Matrix, source: DType, target: DType) -> None:
+        outer, size, inner = around(shape, matrix.axis)
+        self.shape = (*shape[: matrix.axis], matrix.length, *shape[matrix.axis + 1 :])
+        self._dtype, lanes = target, LANES if inner == 1 else 1
+        ranks, (groups, lane) = rank_among_equals(matrix.outputs), np.divmod(matrix.outputs, lanes)
+        counts = np.zeros(-(-matrix.length // lanes), np.int64)
+        np.maximum.at(counts, groups, ranks + 1)
+        starts = np.concatenate([[0], counts.cumsum()])
+        is_wide = FLOAT64 in (source, target) or counts.max() > LONG_FILTER
+        compute, taps = FLOAT64 if is_wide else FLOAT32, starts[groups] + ranks
+        bases = np.full(starts[-1], size)
+        np.minimum.at(bases, taps, matrix.inputs)
+        reach = (matrix.inputs - bases[taps]).max(initial=0)
+        window = next((n for n in WINDOWS if reach < n <= size and inner == 1), 0)
+        bases = np.minimum(bases, size - window)
+        index, weight = (np.zeros((starts[-1], lanes), each) for each in (np.int32, compute))
+        index[taps, lane], weight[taps, lane] = matrix.inputs - bases[taps], matrix.weights
+        self._tables = starts, bases, index, weight
+        parameters, work = (outer, size, matrix.length, inner), outer * len(ranks) * inner
+        if inner == 1:
+            variant = (source, target, compute, window)
+            self._job = job_for(_emit_columns, variant, parameters, -(-outer // ROWS), work)
+        else:
+            count = outer * matrix.length
+            self._job = job_for(_emit_rows, (source, target, compute), parameters, count, work)
+
+    def __call__(self, x: Array) -> Array:
+        y = np.empty(self.shape, self._dtype)
+        self._job.run((y, dense(x), *self._tables))
+        return y
+
+
+def _emit_rows(code: Code, source: DType, target: DType, compute: DType) -> None:
+    y, x, starts, bases, _, weights = pointers(code, 6)
+    _, size, length, inner = words(code, 4)
+    precision = stored_as(compute)
+    for plane, first, end in segments(code, length):
+        for row in code.range(first, end):
+            taps = starts.word(row), starts.word(row + 1)
+            for column, lanes in runs(code, inner, (32, 8, 2)):
+                total = Variable(code.constant(0, precision).splat(lanes))
+                for tap in code.range(*taps):
+                    place = (plane * size + bases.word(tap)) * inner + column
+                    weight = load(weights, tap, compute, None, precision)
+                    value = load(x, place, source, lanes, precision)
+                    total.value = code.math("fma", value, weight, total.value)
+                store(y, (plane * length + row) * inner + column, target, total.value)
+
+
+def _emit_columns(code: Code, source: DType, target: DType, compute: DType, window: int) -> None:
+    y, x, starts, bases, indices, weights = pointers(code, 6)
+    outer, size, length = words(code, 3)
+    precision = stored_as(compute)
+    for unit in units(code):
+        rows = [(unit * ROWS + i).at_most(outer - 1) for i in range(ROWS)]
+        for column in code.range(0, length, LANES):
+            totals = [Variable(code.constant(0, precision).splat(LANES)) for _ in rows]
+            for tap in code.range(starts.word(column // LANES), starts.word(column // LANES + 1)):
+                index = indices.offset(tap * (4 * LANES)).load(ir.VectorType(I32, LANES))
+                weight = load(weights, tap * LANES, compute, LANES, precision)
+                for row, total in zip(rows, totals, strict=True):
+                    base = x.offset((row * size + bases.word(tap)) * source.itemsize)
+                    value = _picked(base, index, source, window).to(precision)
+                    added = code.math("fma", value, weight, total.value)
+                    total.value = weight.differs(0).select(added, total.value)
+            for is_whole in branches(code, column + LANES <= length):
+                block = (
+                    Block(code, column, LANES, None)
+                    if is_whole
+                    else Block.up_to(column, LANES, length)
+                )
+                for row, total in zip(rows, totals, strict=True):
+                    block.store(Memory(y, target).moved(row * length), total.value)
+
+
+def _picked(base: Value, index: Value, dtype: DType, window: int) -> Value:
+    code, lanes = base.code, [index.lane(i) for i in range(LANES)]
+    precision = stored_as(FLOAT64 if dtype == FLOAT64 else FLOAT32)
+    if window:  # LLVM makes one permutation of this
+        near = load(base, 0, dtype, window, precision).ir
+        return as_vector([Value(code, code.builder.extract_element(near, i.ir)) for i in lanes])
+    places = [base.offset(i.cast("zext", bits_of(8)) * dtype.itemsize) for i in lanes]
+    bits = as_vector([place.load(bits_of(dtype.itemsize)) for place in places])
+    return from_bits(bits, dtype, precision)
