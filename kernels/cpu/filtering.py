@@ -1,16 +1,17 @@
 """Multiplies by a sparse matrix along an axis, as resizing and the gradient of padding do."""
 
+import platform
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType, compute_dtype
 
 from ..portable.image.resize import LONG_FILTER, rank_among_equals
 from .blocks import Block, Memory, stored_as
-from .code import I32, Code, Value, Variable
+from .code import F32, I32, Code, Value, Variable
 from .copying import dense
 from .moving import (
     around,
@@ -31,7 +32,7 @@ from .moving import (
 LANES = 8
 ROWS = 4
 """Along the last axis, this many rows share each load from the tables."""
-WINDOWS = (8, 16)
+WINDOWS = (8, 16) if platform.machine() == "x86_64" else ()
 """If a vector's taps all lie within one of these lengths, it is loaded whole and shuffled."""
 
 
@@ -85,7 +86,8 @@ class _Pass:
         bases = np.full(starts[-1], size)
         np.minimum.at(bases, taps, matrix.inputs)
         reach = (matrix.inputs - bases[taps]).max(initial=0)
-        window = next((n for n in WINDOWS if reach < n <= size and inner == 1), 0)
+        windows = WINDOWS if inner == 1 and source != FLOAT64 else ()
+        window = next((n for n in windows if reach < n <= size), 0)
         bases = np.minimum(bases, size - window)
         index, weight = (np.zeros((starts[-1], lanes), each) for each in (np.int32, compute))
         index[taps, lane], weight[taps, lane] = matrix.inputs - bases[taps], matrix.weights
@@ -148,11 +150,12 @@ def _emit_columns(code: Code, source: DType, target: DType, compute: DType, wind
 
 
 def _picked(base: Value, index: Value, dtype: DType, window: int) -> Value:
-    code, lanes = base.code, [index.lane(i) for i in range(LANES)]
-    precision = stored_as(FLOAT64 if dtype == FLOAT64 else FLOAT32)
-    if window:  # LLVM makes one permutation of this
-        near = load(base, 0, dtype, window, precision).ir
-        return as_vector([Value(code, code.builder.extract_element(near, i.ir)) for i in lanes])
+    """The elements at a vector of indices."""
+    if window:
+        halves = [load(base, start, dtype, LANES, F32) for start in range(0, window, LANES)]
+        low, *high = (base.code.call("llvm.x86.avx2.permps", h.ir.type, h, index) for h in halves)
+        return (index < LANES).select(low, high[0]) if high else low
+    lanes = [index.lane(i) for i in range(LANES)]
     places = [base.offset(i.cast("zext", bits_of(8)) * dtype.itemsize) for i in lanes]
     bits = as_vector([place.load(bits_of(dtype.itemsize)) for place in places])
-    return from_bits(bits, dtype, precision)
+    return from_bits(bits, dtype, stored_as(compute_dtype(dtype)))
