@@ -110,29 +110,31 @@ def stencil(
     patch = _patch(axes, layer, lanes, height) if axes else None
     if patch is None or (transposed and overlap(layer.windows) > MOST_OVERLAP):
         return None
-    sizes = _sizes(layer, patch, height, transposed)
-    if shares_weights:
-        sizes = sizes._replace(group_stride=0)
     tail, scalars, operands = epilogue or NO_EPILOGUE
-    plane = sizes.layers * sizes.rows * sizes.columns * ITEM
-    words = [*scalars, layer.groups * layer.filters * plane, plane]
-    for operand in operands:
-        words += broadcast_strides(operand.shape, operand.strides, 3)[:2]
-    address = kernel_address(_emit, lanes, height, is_maximum, len(patch.phases) > 1, tail)
-    tables = patch.words(), *_tables(patch, sizes, height)
-    bands = layer.batch * -(-layer.groups // sizes.block_groups) * patch.bands
-    work = layer.batch * layer.groups * _group_work(layer, patch)
 
     @cache
-    def job(thread_count: int) -> Job:
-        """How the filters are divided has no bearing on any sum."""
-        block = _shared_filters(sizes, bands, height, thread_count)
-        units, parameters = bands * -(-layer.filters // block), sizes._replace(block_filters=block)
-        return Job(address, units, chunk_units(units, work), [*parameters, *words], work)
+    def prepare(thread_count: int) -> tuple[Job, tuple[Array, ...]]:
+        """On the first run, since a graph binds a convolution both with and without its epilogue.
 
-    def convolve(x: Array, weights: Array, y: Array, operands: Sequence[Array]) -> None:
-        x, weights, *operands = map(np.ascontiguousarray, (x, weights, *operands))
-        job(threads.count).run((x, weights, *tables, y, *operands))
+        The threads decide how the filters are divided, which has no bearing on any sum.
+        """
+        sizes = _sizes(layer, patch, height, transposed, shares_weights)
+        bands = layer.batch * -(-layer.groups // sizes.block_groups) * patch.bands
+        sizes = sizes._replace(block_filters=_shared_filters(sizes, bands, height, thread_count))
+        plane = sizes.layers * sizes.rows * sizes.columns * ITEM
+        words = [*sizes, *scalars, layer.groups * layer.filters * plane, plane]
+        for operand in operands:
+            words += broadcast_strides(operand.shape, operand.strides, 3)[:2]
+        address = kernel_address(_emit, lanes, height, is_maximum, len(patch.phases) > 1, tail)
+        units = bands * -(-layer.filters // sizes.block_filters)
+        work = layer.batch * layer.groups * _group_work(layer, patch)
+        job = Job(address, units, chunk_units(units, work), words, work)
+        return job, (patch.words(), *_tables(patch, sizes, height))
+
+    def convolve(x: Array, weights: Array, y: Array, others: Sequence[Array]) -> None:
+        job, tables = prepare(threads.count)
+        x, weights, *others = map(np.ascontiguousarray, (x, weights, *others))
+        job.run((x, weights, *tables, y, *others))
 
     return convolve
 
@@ -151,7 +153,7 @@ def _group_work(layer: Layer, patch: Patch) -> int:
     return layer.filters * results * max(1, terms // PRODUCTS_PER_ELEMENT)
 
 
-def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool) -> _Sizes:
+def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool, shared: bool) -> _Sizes:
     """With the largest blocks that the scratch memory holds."""
     _, groups, channels, filters, _ = layer
     taps, phases = layer.taps, len(patch.phases)
@@ -169,7 +171,7 @@ def _sizes(layer: Layer, patch: Patch, height: int, transposed: bool) -> _Sizes:
         block_channels=block_channels,
         block_filters=room if block_channels < channels else rounded_up(filters, height),
         block_terms=even_share(block_channels * max(map(len, patch.phases)), longest_sum),
-        group_stride=filters * channels * taps * ITEM,
+        group_stride=0 if shared else filters * channels * taps * ITEM,
         channel_stride=(filters if transposed else 1) * taps * ITEM,
         filter_stride=(1 if transposed else channels) * taps * ITEM,
         span=patch.span,
