@@ -44,7 +44,7 @@ class _Fused(Attention):
     def _suits(self) -> bool:
         """A mask must not broadcast along the keys."""
         has_keys = self.mask is None or self.mask.shape[3] >= self.covered
-        return has_keys and self.unlimited < MOST_POSITIONS
+        return bool(has_keys and self.unlimited < MOST_POSITIONS)
 
     def _form(self) -> Form:
         lanes, mask = register_bytes() // ITEM, self.mask

@@ -142,7 +142,7 @@ class _Kernel:
             score = score + mask
         elif mask is not None:
             hidden = hidden | mask.differs(0)
-        return hidden.select(-math.inf, score)
+        return Value.select(hidden, -math.inf, score)
 
 
 class _Strip:

@@ -72,12 +72,12 @@ def _packer(index: int, rows: range, transposed: bool, width: int) -> Callable[[
 
 def _kind(op: str, activations: tuple[str, ...], attributes: Any) -> Kind | None:
     gru = Kind.LINEAR_GRU if attributes.get("linear_before_reset") else Kind.GRU
-    usual = {
+    usual: dict[str, dict[tuple[str, ...], Kind]] = {
         "rnn": {("tanh",): Kind.TANH, ("relu",): Kind.RELU},
         "gru": {("sigmoid", "tanh"): gru},
         "lstm": {("sigmoid", "tanh", "tanh"): Kind.LSTM},
-    }[op]
-    return next((usual[names] for names in usual if activations in (names, names * 2)), None)
+    }
+    return next((kind for own, kind in usual[op].items() if activations in (own, own * 2)), None)
 
 
 class _CompiledScan(Scan):
@@ -92,7 +92,7 @@ class _CompiledScan(Scan):
             self._bias[split:] = from_x[split:]
 
     def taped_steps(self, batch: int, room: int) -> int:
-        return room // (batch * (self.layer.rows + 3 * self.layer.hidden))
+        return int(room // (batch * (self.layer.rows + 3 * self.layer.hidden)))
 
     def _strips(self, weights: Array, rows: range, transposed: bool) -> Array:
         if not rows:

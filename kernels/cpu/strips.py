@@ -5,7 +5,7 @@ and each element is summed in the same order whichever tile it falls in.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from opsreg.core.dtypes import FLOAT32, Array
 
@@ -19,7 +19,7 @@ LEADING_AXES = 3
 PRODUCTS_PER_ELEMENT = 8
 """Multiply-adds that take about as long as one element of a cheap formula."""
 
-Fields = TypeVar("Fields", bound=tuple[Any, ...])
+Fields = TypeVar("Fields")
 Reader: TypeAlias = Callable[[Value, int | None], Value]
 """Loads so many adjacent elements, or one for None, as floats."""
 

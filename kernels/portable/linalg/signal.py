@@ -1,7 +1,6 @@
 """Fourier transforms. Windows depend on host inputs alone, so NumPy makes them."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,22 +26,33 @@ def _as_parts(xp: Any, z: Array) -> Array:
 
 
 def _signal_axis(x: Array, axis: Array | None) -> int:
-    return int(-2 if axis is None else axis.item()) % x.ndim
+    return int((-2 if axis is None else axis.item()) % x.ndim)
+
+
+def _some_signals(xp: Any, x: Array, y: Array, along: int) -> Iterator[tuple[Array, Array]]:
+    """Views of a few signals of both arrays at a time, with the points as the last axis but one."""
+    x, y = (xp.moveaxis(z, along, -2)[None] for z in (x, y))
+    longest = x.shape.index(count := max(x.shape[:-2]))
+    for some in pieces(count, fitting(xp, max(x.size, y.size) // count)):
+        index = (*[slice(None)] * longest, some)
+        yield x[index], y[index]
 
 
 @portable()
 def dft(
     xp: Any, x: Array, length: Array | None, axis: Array | None, *, inverse: bool, onesided: bool
 ) -> Array:
-    along = _signal_axis(x, axis)
-    points = None if length is None else length.item()
-    z = _as_numbers(xp, x)
-    if not z.shape[along]:  # all of the signal is padding
-        z = xp.zeros((*z.shape[:along], 1, *z.shape[along + 1 :]), z.dtype)
-    if onesided and inverse:
-        return xp.fft.irfft(z, points, along)[..., None]
-    transform = xp.fft.rfft if onesided else xp.fft.ifft if inverse else xp.fft.fft
-    return _as_parts(xp, transform(z, points, along))
+    along, is_real = _signal_axis(x, axis), onesided and inverse
+    points = 2 * (x.shape[along] - 1) if is_real else x.shape[along]
+    points = points if length is None else length.item()
+    bins = points // 2 + 1 if onesided and not inverse else points
+    shape = (*x.shape[:along], bins, *x.shape[along + 1 : -1], 1 if is_real else 2)
+    if not x.size:  # all of the signal is padding
+        return xp.zeros(shape, x.dtype)
+    y, transform = xp.empty(shape, x.dtype), getattr(xp.fft, "i" * inverse + "r" * onesided + "fft")
+    for signals, target in _some_signals(xp, x, y, along):
+        target[...] = _as_parts(xp, transform(_as_numbers(xp, signals), points))
+    return y
 
 
 def _transformed_back(xp: Any, g: Array, points: int, inverse: bool, onesided: bool) -> Array:
@@ -79,14 +89,11 @@ def dft_bp(
     if inverse:
         points = g.shape[along]
     dx = xp.zeros(x.shape, x.dtype)
-    # An axis in front, for a lone signal too, lets a few signals go at a time.
-    upstream, target = (xp.moveaxis(each, along, -2) for each in (g, dx))
-    upstream, target = (each[None] if x.ndim == 2 else each for each in (upstream, target))
-    for some in pieces(len(target), fitting(xp, math.prod(upstream.shape[1:]))):
-        z = _own_numbers(xp, upstream[some], x.dtype)
+    for upstream, target in _some_signals(xp, g, dx, along) if x.size else ():
+        z = _own_numbers(xp, upstream, x.dtype)
         d = _as_parts(xp, _transformed_back(xp, z, points, inverse, onesided))
         kept = min(d.shape[-2], x.shape[along])
-        target[some, ..., :kept, :] = d[..., :kept, : x.shape[-1]]
+        target[..., :kept, :] = d[..., :kept, : x.shape[-1]]
     return dx
 
 

@@ -43,7 +43,7 @@ def attend_back(kind: type[Attention], xp: Any, *arrays: Array, **options: Any) 
         for x, given in ((call.q, q), (call.k, k), (call.v, v))
     )
     is_bias = mask is not None and mask.dtype.kind != "b"
-    dmask = xp.zeros(mask.shape, call.dtype) if is_bias else None
+    dmask: Array = xp.zeros(mask.shape, call.dtype) if is_bias else None
     g = split_heads(g, call.q.shape[1]).astype(call.dtype, copy=False)
     g_scores = None if g_scores is None else widened(g_scores)
     call.backward(g, g_scores, dq, dk, dv, dmask[(None,) * (4 - mask.ndim)] if is_bias else None)

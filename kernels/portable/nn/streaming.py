@@ -117,14 +117,28 @@ def causal_conv(
     for some, filters in _filters(xp, x, weights, bias, past_state, dilation):
         sums = filters.sums()
         if activation == "silu":
-            sums = xp.where(sums == -np.inf, 0, sums / (1 + xp.exp(-sums)))
+            xp.copyto(sums, 0, where=sums == -np.inf)
+            sums /= _one_plus_exp_of_minus(xp, sums)
         y[:, some], state[:, some] = sums, filters.samples[..., x.shape[2] :]
     return y, state
 
 
-def _silu_slope(xp: Any, x: Array) -> Array:
-    sigmoid = 1 / (1 + xp.exp(-x))
-    return xp.where(xp.isinf(x), sigmoid, sigmoid * (1 + x * (1 - sigmoid)))
+def _one_plus_exp_of_minus(xp: Any, x: Array) -> Array:
+    y = -x
+    xp.exp(y, out=y)
+    y += 1
+    return y
+
+
+def _silu_back(xp: Any, x: Array, g: Array) -> Array:
+    """Overwrites x, since one long channel leaves room for few arrays like it."""
+    divisor = _one_plus_exp_of_minus(xp, x)
+    xp.copyto(x, 0, where=xp.isinf(x))
+    x -= x / divisor
+    x += 1
+    x /= divisor
+    x *= g
+    return x
 
 
 @portable()
@@ -140,15 +154,15 @@ def causal_conv_bp(
     dilation: int,
     activation: str,
 ) -> list[Array]:
-    dx, dweights, dbias, dpast = gradients = [
+    gradients: list[Array] = [
         None if each is None else xp.empty(each.shape, each.dtype)
         for each in (x, weights, bias, past_state)
     ]
-    history = g_state.shape[2]
+    (dx, dweights, dbias, dpast), history = gradients, g_state.shape[2]
     for some, filters in _filters(xp, x, weights, bias, past_state, dilation):
         d = g[:, some].astype(filters.samples.dtype, copy=False)
         if activation == "silu":
-            d = d * _silu_slope(xp, filters.sums())
+            d = _silu_back(xp, filters.sums(), d)
         dsamples = xp.zeros_like(filters.samples)
         dsamples[..., x.shape[2] :] = g_state[:, some]
         taps = zip(filters.taps(filters.samples), filters.taps(dsamples), strict=True)
