@@ -41,7 +41,11 @@ def _with_open_batch(case, opset):
     return exported(g.build(*outputs), opset), feeds
 
 
-def assert_exports(case, opset=None, open_batch=False):
+def run_in_onnxruntime(model, feeds):
+    return onnxruntime_session(model, optimize=True).run(None, feeds)
+
+
+def assert_exports(case, opset=None, open_batch=False, run=run_in_onnxruntime):
     if open_batch:
         model, feeds = _with_open_batch(case, opset)
     else:
@@ -49,7 +53,7 @@ def assert_exports(case, opset=None, open_batch=False):
     onnx.checker.check_model(model, full_check=True)
     assert {node.domain for node in model.graph.node} <= {"", "ai.onnx.ml"}
     expected = as_tuple(opsreg.execute(case.op, *case.inputs, kernel="portable", **case.attributes))
-    actual = onnxruntime_session(model).run(None, feeds)
+    actual = run(model, feeds)
     if case.op.random:
         assert [(y.shape, y.dtype) for y in actual] == [(y.shape, y.dtype) for y in expected]
     else:

@@ -73,13 +73,14 @@ def run(model, *inputs):
     return list(opsreg.onnx.backend.prepare(model).run(_feeds(model, inputs)))
 
 
-def onnxruntime_session(model):
+def onnxruntime_session(model, optimize=False):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 

@@ -24,7 +24,7 @@ def assert_agrees(graph, *runs, opset=None):
     model = exported(graph, opset)
     onnx.checker.check_model(model, full_check=True)
     assert [each.domain for each in model.opset_import] == [""]
-    peer, session = onnxruntime_session(model), Session(graph)
+    peer, session = onnxruntime_session(model, optimize=True), Session(graph)
     for feeds in runs:
         assert_same(peer.run(None, feeds), list(session.run(feeds).values()), 1e-4, 1e-5)
     return model

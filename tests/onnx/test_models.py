@@ -7,8 +7,9 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from benchmarks.model_zoo import MODELS
 from opsreg import Session
-from opsreg.onnx import load
+from opsreg.onnx import export, load
 from tests.onnx.classifiers import CLASSIFIERS, classifier
 from tests.onnx.support import onnxruntime_session
 
@@ -175,3 +176,23 @@ def quantized(name, tmp_path):
     quantize_dynamic(tmp_path / "m.onnx", tmp_path / "q.onnx", weight_type=QuantType.QUInt8)
     assert any("Quantize" in node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node)
     return [{"x": x.numpy()} for x in inputs]
+
+
+def assert_exports(path, feeds, folder, tolerance=1e-4):
+    exported = folder / "exported.onnx"
+    export(load(path), exported)
+    onnx.checker.check_model(exported, full_check=True)
+    before, after = (onnxruntime_session(each) for each in (path, exported))
+    for args in ("get_inputs", "get_outputs"):
+        for old, new in zip(getattr(before, args)(), getattr(after, args)(), strict=True):
+            assert (old.name, old.type) == (new.name, new.type)
+            assert args == "get_outputs" or old.shape == new.shape
+    for actual, wanted in zip(after.run(None, feeds), before.run(None, feeds), strict=True):
+        np.testing.assert_allclose(actual, wanted, 0, tolerance * np.abs(wanted).max(), strict=True)
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", MODELS)
+def test_a_benchmarked_model_is_exported(name, tmp_path):
+    model = MODELS[name]
+    assert_exports(model.path(), model.feeds, tmp_path, model.tolerance)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32
+from opsreg.core.dtypes import FLOAT32, INTEGERS
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import shapes_differ
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
-from opsreg.onnx.forms import OpNode, exports, require
+from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
 maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape", spatial_scale="spatial_scale")
 
@@ -123,7 +123,14 @@ def export_resize(node: OpNode) -> Any:
         roi = node.constant([0] * count + [1] * count, FLOAT32)
     attributes = {theirs: options[ours] for ours, theirs in _RESIZING.items()}
     roi, scales = (node.cast(each, FLOAT32) for each in (roi, scales))
-    return node.onnx("Resize", x, roi, scales, sizes, **attributes)
+    dtype = known_dtype(x)
+    if node["mode"] == "nearest" or dtype is None or dtype not in INTEGERS:
+        return node.onnx("Resize", x, roi, scales, sizes, **attributes)
+    require(dtype.itemsize <= 2, "runtimes truncate interpolated integers")
+    y = node.onnx(
+        "Round", node.onnx("Resize", node.cast(x, FLOAT32), roi, scales, sizes, **attributes)
+    )
+    return node.emit("clip", y, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def _legacy_rounding(node: OpNode, scales: Value | None) -> str:

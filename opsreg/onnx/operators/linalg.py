@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, DType, compute_dtype
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import require_broadcast_to
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
@@ -123,6 +123,21 @@ def export_stft(node: OpNode) -> Any:
     if getattr(x.spec, "rank", 3) == 2:
         x = node.emit("expand_dims", x, [-1])
     return node.onnx("STFT", x, node.scalar(step), window, node.scalar(length), **node.attributes)
+
+
+@exports("hann_window", "HannWindow")
+@exports("blackman_window", "BlackmanWindow")
+@exports("mel_weight_matrix", "MelWeightMatrix")
+def export_table(node: OpNode) -> Any:
+    """It is made in float32 or float64, which is all that runtimes have."""
+    op_type = node.op.name.title().replace("_", "")
+    periodic, wide = (
+        node.attributes.get("periodic"),
+        FLOAT64 if node["dtype"] == FLOAT64 else FLOAT32,
+    )
+    sizes, edges = node.inputs[:3], [node.cast(each, FLOAT32) for each in node.inputs[3:]]
+    inputs = map(node.scalar, (*sizes, *edges))
+    return node.onnx(op_type, *inputs, periodic=periodic, output_datatype=wide)
 
 
 @exports("hamming_window", "HammingWindow")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import BOOL, INT64, INTEGERS
+from opsreg.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS
 from opsreg.core.rules import normal_axis
 from opsreg.onnx.converters import OnnxNode, converts, maps
 from opsreg.onnx.forms import OpNode, exports, known_dtype, require
@@ -45,6 +45,8 @@ def export_reduction(op_type: str, node: OpNode) -> Any:
     axes, dtype = node["axes"], known_dtype(x)
     if dtype == BOOL:
         x = node.cast(x, np.dtype(np.uint8))
+    elif dtype is not None and dtype in INTEGERS and op_type.startswith(("ReduceLog", "ReduceL2")):
+        x = node.cast(x, FLOAT64)
     elif dtype is not None and dtype in INTEGERS and dtype.itemsize < 4:
         is_allowed = dtype.itemsize == 1 and op_type in ("ReduceMax", "ReduceMin")
         x = x if is_allowed else node.cast(x, INT64)
