@@ -10,11 +10,11 @@ from llvmlite import ir
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType, compute_dtype
 
 from ..portable.image.resize import LONG_FILTER, rank_among_equals
+from ..portable.positions import around
 from .blocks import Block, Memory, stored_as
 from .code import F32, I32, Code, Value, Variable
 from .copying import dense
 from .moving import (
-    around,
     as_vector,
     bits_of,
     branches,

@@ -12,8 +12,8 @@ from opsreg.core.spec import TensorSpec, sizes_of
 from ..common.layout import Strided
 from ..portable.index.indexing import gather
 from ..portable.index.places import Places
-from ..portable.positions import assembled
-from .moving import FEWEST_ELEMENTS, Function, around, tuned
+from ..portable.positions import around, assembled
+from .moving import FEWEST_ELEMENTS, Function, tuned
 from .picking import INDEX_DTYPES, Load, combined
 
 

@@ -4,7 +4,6 @@ They take dense arrays of any real dtype. A walk gives `lanes` elements at a tim
 one scalar, so that no access ever passes the end of a run.
 """
 
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -62,12 +61,6 @@ def _is_worthwhile(call: Call) -> bool:
     sizes = [spec.size or 0 for spec in specs if spec.value is None]
     is_plain = not any(spec.dtype.hasobject for spec in specs)
     return is_plain and min(sizes) > 0 and max(sizes) >= FEWEST_ELEMENTS and host_is_supported()
-
-
-def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
-    """The number of elements before an axis, along it, and after it."""
-    axis %= len(shape)
-    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 
 
 def tile_width(outer: int, inner: int) -> int:

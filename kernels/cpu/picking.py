@@ -17,7 +17,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, as_dtypes
 from ..common.layout import Loop, Strided, loops_over
 from ..portable.positions import positions
 from .code import Code, Value, Variable
-from .copying import copied, dense
+from .copying import copied, copy_into, dense
 from .moving import (
     bits_of,
     copy_bytes,
@@ -138,10 +138,11 @@ def combined(
     is_by_rows = indices.ndim == 1 and inner >= WIDE_ROW and size * count < 2**60
     rounds = dtype in FLOATS and dtype != FLOAT64 and reduction in ("add", "mul")
     needs_scratch = rounds and count > 1
-    if needs_scratch and 8 * count >= size and not is_by_rows:
+    is_like_y = start is None or start.dtype == dtype
+    if needs_scratch and 8 * count >= size and is_like_y and not is_by_rows:
         y, form = np.empty(shape, dtype), "whole"
     else:
-        y = np.zeros(shape, dtype) if start is None else copied(start)
+        y = np.zeros(shape, dtype) if start is None else copy_into(np.empty(shape, dtype), start)
         form = "touched" if needs_scratch else "direct"
     variant = (reduction, dtype, updates.dtype, start is None)
     if is_by_rows:
@@ -150,7 +151,14 @@ def combined(
         job = job_for(_emit_rows, variant, (size, count, inner, shift), outer * count, updates.size)
         job.run((keys, y, updates))
     else:
-        _by_elements(y, y if start is None else dense(start), indices, updates, form, variant)
+        _by_elements(
+            y,
+            dense(start) if start is not None and form == "whole" else y,
+            indices,
+            updates,
+            form,
+            variant,
+        )
     return y
 
 

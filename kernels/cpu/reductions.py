@@ -7,13 +7,13 @@ import numpy as np
 from opsreg.core.dtypes import INT64, Array, DType
 from opsreg.core.spec import TensorSpec, sizes_of
 
+from ..portable.positions import around
 from .blocks import lane_numbers
 from .code import Code, Value, Variable, vector_of
 from .copying import dense
 from .moving import (
     WIDEST_TILE,
     Function,
-    around,
     job_for,
     pointers,
     resized,

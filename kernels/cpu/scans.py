@@ -11,13 +11,13 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType
 from opsreg.core.spec import TensorSpec
 from opsreg.formula import functions
 
+from ..portable.positions import around
 from .arithmetic import applied
 from .code import F64, I64, Code, Value, Variable, vector_of
 from .copying import dense
 from .moving import (
     WIDEST_TILE,
     Function,
-    around,
     as_vector,
     bits_of,
     from_bits,

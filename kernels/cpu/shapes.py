@@ -1,14 +1,16 @@
-"""Tiling, as a strided copy. The family's other ops give views."""
+"""Tiling, and reshaping what no view can, as strided copies."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from opsreg.core.dtypes import Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ..portable.shape.shapes import paired
-from .copying import copy_into
+from .copying import copied, copy_into
 from .moving import Function, tuned
+from .pool import WAKE_ELEMENTS
 
 
 @tuned("tile")
@@ -17,3 +19,16 @@ def _tile(x: TensorSpec, repeats: TensorSpec, outputs: Sequence[TensorSpec]) -> 
     if single == tiled:
         return None
     return lambda x, _: copy_into(np.empty(tiled, x.dtype), x.reshape(single)).reshape(shape)
+
+
+@tuned("reshape", "flatten_2d", "reshape_bp", "flatten_2d_bp")
+def _reshape(op: str, x: TensorSpec, outputs: Sequence[TensorSpec]) -> Function | None:
+    shape, position = sizes_of(outputs[0]), -1 if op.endswith("_bp") else 0
+
+    def run(*inputs: Array) -> Array:
+        try:
+            return inputs[position].reshape(shape, copy=False)
+        except ValueError:
+            return copied(inputs[position]).reshape(shape)
+
+    return run if (x.size or 0) >= WAKE_ELEMENTS else None

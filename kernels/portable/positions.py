@@ -59,6 +59,12 @@ def zeros(xp: Any, shape: Sizes, dtype: DType) -> Array:
     return xp.full(shape, "", dtype) if dtype.hasobject else xp.zeros(shape, dtype)
 
 
+def around(shape: Sequence[int], axis: int) -> tuple[int, int, int]:
+    """The number of elements before an axis, along it, and after it."""
+    axis %= len(shape)
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
 def along(axis: int, index: Any) -> tuple[Any, ...]:
     """The subscript that applies `index` to one axis, counted from 0."""
     return (*[slice(None)] * axis, index)

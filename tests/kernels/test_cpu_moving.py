@@ -10,7 +10,7 @@ import mmap
 
 import numpy as np
 import pytest
-from opsreg.kernels.cpu import copying, indexing, jit, moving, pool, slicing
+from opsreg.kernels.cpu import copying, indexing, jit, moving, pool, shapes, slicing
 
 import opsreg
 from opsreg import OpError, execute
@@ -59,7 +59,8 @@ def fenced_kernels(monkeypatch):
     monkeypatch.setattr(pool.Job, "run", run_fenced)
     for module in (moving, copying, indexing):
         monkeypatch.setattr(module, "FEWEST_ELEMENTS", 1)
-    monkeypatch.setattr(slicing, "WAKE_ELEMENTS", 1)
+    for module in (shapes, slicing):
+        monkeypatch.setattr(module, "WAKE_ELEMENTS", 1)
 
 
 class Case(Draw):
@@ -106,6 +107,8 @@ def scatters(case):
         case.data(case.sizes(), wild=True),
         case.choice("none", "add", "mul", "max", "min"),
     )
+    if case.dtype.name in ("float32", "float16", "bfloat16") and case.between(0, 3) == 0:
+        reduction = "mean"
     axis, shape = case.axis(x.ndim), list(x.shape)
     shape[axis] = case.choice(1, 1, 9, 33)
     inputs = [x, case.index(x.shape[axis], shape), case.data(shape, wild=True)]
@@ -143,6 +146,9 @@ def copies(case):
     yield "tile", [x, ints([2, 1, 3][: x.ndim])], {}
     yield "split", [x.repeat(2, axis), None], {"parts": 2, "axis": axis}
     yield "strided_slice", [x, ints([-1]), ints([-99]), ints([-2]), ints([axis])], {}
+    yield "reshape", [x, ints([-1])], {}
+    k = ints(case.choice(0, 1, -2, 9, 99, -(2**63)))
+    yield "trilu", [case.data(case.sizes(2, 3)), k], {"upper": case.flag()}
     block = case.between(1, 3)
     options = {"block_size": block, "mode": case.choice("DCR", "CRD")}
     yield "depth_to_space", [case.data([2, 2 * block**2, *case.sizes(2, 2)])], options
@@ -204,7 +210,7 @@ def _check(calls, case):
             outputs = as_tuple(execute(op, *inputs, **attributes))
         else:
             outputs = _compare(op, inputs, attributes)
-        is_tuned = op != "tile" and attributes.get("reduction", "add") in ("add", "none")
+        is_tuned = op != "tile" and attributes.get("reduction") != "mul"
         if case.dtype.name in FLOATS and is_tuned and op not in ("argmax", "argmin", "concat"):
             upstream = [case.data(y.shape) for y in (outputs if op == "split" else outputs[:1])]
             _compare(f"{op}_bp", [*inputs, *upstream], attributes)

@@ -162,7 +162,7 @@ def grid_sample_bp(
 
 
 def _pixel_centres(xp: Any, box: Box, lengths: Sizes, align_corners: bool) -> list[Array]:
-    """What each column of theta but the last multiplies, in a box of (batch, *lengths, n)."""
+    """What each column of theta but the last multiplies, in a box of (batch, *lengths)."""
     centres = []
     for axis, length in reversed(list(enumerate(lengths, 1))):
         doubled = 2.0 * box_indices(xp, box, axis)
@@ -176,25 +176,29 @@ def _pixel_centres(xp: Any, box: Box, lengths: Sizes, align_corners: bool) -> li
 def affine_grid(xp: Any, theta: Array, size: Array, *, align_corners: bool, shape: Sizes) -> Array:
     spatial, grid = shape[-1], xp.empty(shape, theta.dtype)
     theta = in_float64(theta).reshape(len(theta), *[1] * spatial, spatial, spatial + 1)
-    for box in boxes(shape, 24):
-        rows = theta[box[0], ..., box[-1], :]
-        total = rows[..., -1]
-        for column, centres in enumerate(_pixel_centres(xp, box, shape[1:-1], align_corners)):
-            total = total + rows[..., column] * centres
-        grid[box] = total
+    for box in boxes(shape[:-1], 24):
+        centres = _pixel_centres(xp, box, shape[1:-1], align_corners)
+        for coordinate in range(spatial):  # one at a time, as a loop over so short an axis is slow
+            row = theta[box[0], ..., coordinate, :]
+            grid[(*box, coordinate)] = sum(
+                (row[..., i] * each for i, each in enumerate(centres)), row[..., -1]
+            )
     return grid
 
 
 @portable()
 def affine_grid_bp(xp: Any, theta: Array, size: Array, g: Array, *, align_corners: bool) -> Array:
     dtheta, spatial = xp.zeros(theta.shape), tuple(range(1, g.ndim - 1))
-    for box in boxes(g.shape, 24):
-        part, rows = in_float64(g[box]), dtheta[box[0], box[-1]]
-        # The sum over the first axis is quick, and leaves little for the later columns to do.
+    for box in boxes(g.shape[:-1], 24):
         *later, first = _pixel_centres(xp, box, g.shape[1:-1], align_corners)
-        summed = part.sum(axis=1, keepdims=True)
-        terms = [*(summed * each for each in later), (part * first).sum(1, keepdims=True), summed]
-        rows += xp.stack([term.sum(axis=spatial) for term in terms], axis=-1)
+        for coordinate in range(g.shape[-1]):
+            part = g[(*box, coordinate)].astype(FLOAT64)
+            # The sum over the first axis leaves little for the later columns to do.
+            summed = part.sum(axis=1, keepdims=True)
+            terms = [*(summed * each for each in later), part * first, summed]
+            dtheta[box[0], coordinate] += xp.stack(
+                [term.sum(axis=spatial) for term in terms], axis=-1
+            )
     return dtheta
 
 

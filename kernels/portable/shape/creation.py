@@ -8,8 +8,10 @@ from opsreg.core.spec import TensorSpec, sizes_of
 from ..positions import (
     Box,
     Sizes,
+    around,
     assembled,
     box_indices,
+    boxes,
     diagonal_columns,
     output_shape,
     planned,
@@ -59,17 +61,18 @@ def eye_like(xp: Any, x: Array, *, k: int) -> Array:
 def one_hot(
     xp: Any, indices: Array, _: Array, values: Array, *, axis: int, from_end: bool, shape: Sizes
 ) -> Array:
-    axis %= len(shape)
-
-    def part(box: Box) -> Array:
+    (outer, depth, inner), y = around(shape, axis), xp.empty(shape, values.dtype)
+    y[...], indices = values[:1].reshape(()), indices.reshape(outer, inner)
+    for box in boxes((outer, inner), 64) if y.size else ():
         # In float64 a huge index stays outside the axis, and NaN matches no place.
-        places = xp.trunc(in_float64(xp.expand_dims(indices, axis)[_whole_along(box, axis)]))
+        places = xp.trunc(in_float64(indices[box]))
         if from_end:
-            places = xp.where(places < 0, places + shape[axis], places)
-        return xp.where(places == box_indices(xp, box, axis), values[1:], values[:1])
-
-    return assembled(xp, shape, values.dtype, 8 + 32 // max(shape[axis], 1), part)
-
-
-def _whole_along(box: Box, axis: int) -> Box:
-    return (*box[:axis], slice(None), *box[axis + 1 :])
+            places = xp.where(places < 0, places + depth, places)
+        is_hot = (places >= 0) & (places < depth)
+        where = (
+            box_indices(xp, box, 0),
+            xp.where(is_hot, places, 0).astype(xp.int64),
+            box_indices(xp, box, 1),
+        )
+        y.reshape(outer, depth, inner)[where] = xp.where(is_hot, values[1:], values[:1])
+    return y
