@@ -47,19 +47,20 @@ def test_values_match_by_name_across_dtypes_orders_and_extra_nodes():
     expected = np.linalg.norm(X.astype(np.float16) - X) / np.linalg.norm(X)
     result = diff(full, half, inputs={"x": X})
     assert [each.error for each in result.drift] == pytest.approx([expected] * 3, 1e-3)
-    assert nodes(result.amplifiers) == ["a", "b"]
+    assert result.first.value == "a" and not result.amplifiers
     assert [each.value for each in diff(half, full).drift] == ["b", "a", "y"]
 
 
 def test_an_attention_mask_neither_hides_an_error_nor_is_one():
     def attention(factor, lowest):
         return parse(f"""g (float[8] x) => (float[8] y)
-            <float w = {{{factor}}}, float[8] m = {{0, 0, 0, 0, 0, 0, 0, {lowest}}}> {{
+            <float w = {{{factor}}}, float[8] padding = {{0, 0, 0, 0, 0, 0, 0, 1}}> {{
+            low = Constant<value = float {{{lowest}}}>()  m = Mul(padding, low)
             s = Mul(x, w)  masked = Add(s, m)  y = Softmax(masked) }}""")
 
     result = diff(attention(1.0, -3e38), attention(1.01, -1e4), inputs={"x": X})
-    assert result.drift[1].error == pytest.approx(1 / 101, 1e-3)
-    assert nodes(result.amplifiers) == ["s"]
+    assert result.drift[3].error == pytest.approx(1 / 101, 1e-3)
+    assert nodes([result.first, *result.amplifiers]) == ["s", "s"]
 
 
 def test_an_error_that_reaches_no_output_is_no_amplifier():

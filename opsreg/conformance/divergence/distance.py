@@ -11,6 +11,7 @@ from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array
 
 _BLOCK = 2**16
 """How many elements are widened at a time."""
+_FLOAT32_EPSILON = (precision_of(FLOAT32).eps,)
 _MASKED = -9000
 """Models mask attention scores by adding -10000, or the lowest number that their dtype has."""
 
@@ -20,8 +21,8 @@ class Distance(NamedTuple):
     """The norm of the difference, over the larger of the two norms."""
     largest: float
     """The largest difference between two elements."""
-    epsilon: float = precision_of(FLOAT32).eps
-    """One rounding in the finer of the two dtypes."""
+    epsilons: tuple[float, ...] = _FLOAT32_EPSILON
+    """One rounding in each of the two dtypes."""
     note: str = ""
 
 
@@ -57,10 +58,10 @@ def _of_arrays(a: Array, b: Array) -> Distance:
     if a.dtype.hasobject or b.dtype.hasobject:
         count = np.count_nonzero(a.astype(object) != b.astype(object))
         return incomparable(f"{count} of {a.size} strings differ") if count else Distance(0, 0)
-    epsilons = [precision_of(x.dtype).eps for x in (a, b) if x.dtype in FLOATS]
-    epsilon = min(epsilons, default=precision_of(FLOAT32).eps)
+    floats = [x.dtype for x in (a, b) if x.dtype in FLOATS]
+    epsilons = tuple(precision_of(dtype).eps for dtype in floats) or _FLOAT32_EPSILON
     if a.dtype == b.dtype and same_values(a, b).all():
-        return Distance(0, 0, epsilon)
+        return Distance(0, 0, epsilons)
     wide = np.complex128 if "c" in (a.dtype.kind, b.dtype.kind) else FLOAT64
     a, b = a.reshape(-1), b.reshape(-1)
     norms, largest = np.zeros(3), 0.0
@@ -74,7 +75,7 @@ def _of_arrays(a: Array, b: Array) -> Distance:
         gap = abs(x - y)
         norms = np.hypot(norms, [_norm(gap), _norm(abs(x)), _norm(abs(y))])
         largest = max(largest, float(gap.max(initial=0)))
-    return Distance(float(norms[0] / max(norms[1:])) if largest else 0, largest, epsilon)
+    return Distance(float(norms[0] / max(norms[1:])) if largest else 0, largest, epsilons)
 
 
 def _norm(sizes: Array) -> float:

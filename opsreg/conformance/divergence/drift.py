@@ -49,19 +49,18 @@ def follow(ours: Side, theirs: Side, outputs: Sequence[str]) -> dict[str, Any]:
     for name in (ours.names & theirs.names & set(outputs)) - distances.keys():
         distances[name] = incomparable("a node before it failed")
     drift = {each.value: each for each in _along(ours.steps, distances)}
-    beyond_rounding = {n for n, d in distances.items() if d.relative > ROUNDINGS * d.epsilon}
     lasting = _lasting(ours.steps, distances, outputs)
-    growth = {
-        name: lasting.get(name, 0) / max(each.incoming, distances[name].epsilon)
-        for name, each in drift.items()
-        if name in beyond_rounding
-    }
+    rounding = {name: ROUNDINGS * min(each.epsilons) for name, each in distances.items()}
+    off = [name for name, each in drift.items() if each.error > rounding[name]]
+    felt = [name for name in off if lasting.get(name, 0) > rounding[name]]
+    # To round a value to float16 is not to amplify its error.
+    growth = {n: lasting[n] / max(drift[n].incoming, *distances[n].epsilons) for n in felt}
     grown = [name for name, factor in growth.items() if factor >= LEAST_GROWTH]
     worst = set(sorted(grown, key=growth.__getitem__, reverse=True)[:MOST_AMPLIFIERS])
     return {
         "drift": tuple(drift.values()),
         "outputs": tuple(drift[name] for name in outputs if name in drift),
-        "first": next((drift[name] for name in growth), None),
+        "first": next((drift[name] for name in felt or off), None),
         "amplifiers": tuple(drift[name] for name in grown if name in worst),
     }
 
