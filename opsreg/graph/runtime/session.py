@@ -4,10 +4,10 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
+import numpy as np
 
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU, Device, Runner
@@ -55,7 +55,7 @@ class Session:
         skip: Iterable[str] = (),
         max_tensor_bytes: int = MAX_TENSOR_BYTES,
     ) -> None:
-        if not isinstance(max_tensor_bytes, Real):
+        if not isinstance(max_tensor_bytes, int | float | np.number):
             raise Mismatch("max_tensor_bytes", "a number", type(max_tensor_bytes).__name__)
         if isinstance(graph, str | os.PathLike):
             graph = service(_LOADER)(graph, max_tensor_bytes=max_tensor_bytes)
