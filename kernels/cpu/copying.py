@@ -8,7 +8,7 @@ from opsreg.core.dtypes import Array
 
 from ..common.layout import Loop, Strided, loops_over
 from .code import Code, Value
-from .jit import register_bytes
+from .jit import host_is_supported, register_bytes
 from .moving import (
     FEWEST_ELEMENTS,
     bits_of,
@@ -31,7 +31,8 @@ SHORT_ROW = 8
 
 def copy_into(target: Array, source: Array) -> Array:
     """`target[...] = source`, for arrays that do not overlap. It gives the target."""
-    if target.size < FEWEST_ELEMENTS or source.dtype != target.dtype:
+    is_plain = source.dtype == target.dtype and not source.dtype.hasobject
+    if target.size < FEWEST_ELEMENTS or not (is_plain and host_is_supported()):
         target[...] = source
     else:
         layout = (target.shape, target.strides, source.shape, source.strides, source.itemsize)
@@ -94,10 +95,8 @@ def _emit(code: Code, form: str, item: int, lanes: int) -> None:
         target, source = map(Value.offset, pointers(code, 2), outer)
         for row in code.range(top, bottom, lanes or 1):
             if form != "transposed":
-                starts = (row * down[i] + left * across[i] for i in range(2))
-                _emit_row(
-                    form, item, *map(Value.offset, (target, source), starts), right - left, across
-                )
+                to, at = (row * down[i] + left * across[i] for i in range(2))
+                _emit_row(form, item, target.offset(to), source.offset(at), right - left, across)
                 continue
             # A square at the edge moves back to fit, and so copies some elements again.
             y = row.at_most(rows - lanes)

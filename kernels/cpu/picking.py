@@ -281,11 +281,14 @@ def _emit_elements(
         for target, slot, lanes in tile.totals(form):
             store(scratch, slot, FLOAT64, _initial(start, target, dtype, lanes, from_zero))
         for place, target, slot in tile.updates(backwards=form == "undo"):
-            total = (y, target, dtype) if form in ("direct", "undo") else (scratch, slot, FLOAT64)
+            in_y = form in ("direct", "undo")
+            totals, index, held = (y, target, dtype) if in_y else (scratch, slot, FLOAT64)
+            total = load(totals, index, held)
             if form == "undo":
-                store(updates, place, source, load(*total))
-                store(*total, _initial(y, target, dtype, None, True))
+                store(updates, place, source, total)
+                total = _initial(y, target, dtype, None, True)
             else:
-                store(*total, COMBINATIONS[reduction](load(*total), load(updates, place, source)))
+                total = COMBINATIONS[reduction](total, load(updates, place, source))
+            store(totals, index, held, total)
         for target, slot, lanes in tile.totals(form):
             store(y, target, dtype, load(scratch, slot, FLOAT64, lanes))

@@ -43,7 +43,7 @@ class _Samples(NamedTuple):
     """How the weight of each tap changes with its sample's position."""
     fractions: list[Array]
     """How much of that position, along each axis, the region's last corner decides."""
-    count: int
+    per_bin: int
     """How many samples a whole bin has."""
 
 
@@ -112,9 +112,9 @@ def _pooled_samples(pixels: Pixels, regions: _Regions, mode: str) -> Array:
             y[where] = xp.maximum(y[where], largest.max(axis=(3, 4)))
         else:
             values = pixels.interpolated(block.image, block.taps)
-            y[where] += (in_float64(values) if block.count > 64 else values).sum(
+            y[where] += (in_float64(values) if block.per_bin > 64 else values).sum(
                 axis=(3, 4)
-            ) / block.count
+            ) / block.per_bin
     return y
 
 
@@ -157,7 +157,7 @@ def roi_align_bp(
         if is_max:
             shares = _upstream_of_maxima(pixels, block, y, upstream, taken)
         else:
-            shares = [upstream / block.count] * 4
+            shares = [upstream / block.per_bin] * 4
         corners = product(*map(zip, block.taps, block.slopes))
         for corner, share in zip(corners, shares, strict=True):
             taps, slopes = ([[each] for each in part] for part in zip(*corner, strict=True))

@@ -158,7 +158,7 @@ class Resizing:
         self.stretches = [
             each
             for each in sorted(stretches, key=_cost_order)
-            if (each.scale, each.start, each.end) != (1, 0, 1)
+            if each.scale != 1 or (each.start, each.end) != (0, 1)
         ]
 
     def fill_value(self, dtype: DType) -> Any:
