@@ -73,3 +73,8 @@ def _within_bound(op, arrays, named, attributes):
     operands = sum(x.nbytes for x in (*arrays, *named.values(), *results) if x is not None)
     assert peak <= 4 * operands + 2**26
     return results
+
+
+def seeds(quick, every):
+    """Parameters of which the later ones are for the slow suite."""
+    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, every))]

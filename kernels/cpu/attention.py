@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.nn.heads import by_head
-from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import Call
@@ -27,7 +26,7 @@ from .attention_loops import (
 from .blocks import CACHE_LINE_BYTES
 from .jit import host_is_supported, kernel_address, register_bytes
 from .pool import chunk_units
-from .strips import ITEM, PRODUCTS_PER_ELEMENT, launch, with_dense_rows
+from .strips import ITEM, PRODUCTS_PER_ELEMENT, launch, scratch_chunk, with_dense_rows
 
 FEWEST_QUERIES = 8
 """With fewer, most of a strip would be padding."""
@@ -92,7 +91,7 @@ class _Fused(Attention):
             super().backward(g, g_scores, dq, dk, dv, dmask)
             return
         form, units = self._form(), len(g) * dk.shape[1]
-        chunk, copies = -(-units // (2 * threads.count - 1)), _UNUSED[None]
+        chunk, copies = scratch_chunk(units), _UNUSED[None]
         if dmask is not None:
             chunk, copies = self._copies_of(dmask, units, chunk)
         room = self.covered * form.width + CACHE_LINE_BYTES // ITEM

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array, compute_dtype
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import Call
@@ -17,7 +16,7 @@ from ..portable.linalg import signal
 from .blocks import CACHE_LINE_BYTES
 from .fourier import LANES, RADICES, Kind, Sizes, emit_transforms
 from .jit import host_is_supported, kernel_address
-from .strips import ITEM, launch
+from .strips import ITEM, launch, scratch_chunk
 
 MOST_POINTS = 8192
 """The strips of a longer transform would not stay in cache."""
@@ -48,7 +47,7 @@ def _transform(kind: Kind, z: Array, n: int | None = None, norm: str | None = No
     divides = (kind in (Kind.IFFT, Kind.IRFFT)) != (norm == "forward")
     scale = (0.5 if kind is Kind.RFFT else 1.0) / (n if divides else 1)
     units = -(-signals // LANES)
-    chunk = -(-units // (2 * threads.count - 1))
+    chunk = scratch_chunk(units)
     room = 2 * (points + 1) * LANES + CACHE_LINE_BYTES // ITEM
     launch(
         kernel_address(emit_transforms, kind),

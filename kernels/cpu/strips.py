@@ -7,6 +7,7 @@ and each element is summed in the same order whichever tile it falls in.
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias, TypeVar
 
+from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array
 
 from .blocks import CACHE_LINE_BYTES, Block, Memory
@@ -57,6 +58,11 @@ class Operand(NamedTuple):
 
 def with_dense_rows(x: Array) -> Array:
     return x if x.strides[-1] == x.itemsize or x.shape[-1] == 1 else x.copy()
+
+
+def scratch_chunk(units: int) -> int:
+    """The units in a chunk with its own scratch memory: just enough chunks to balance the load."""
+    return -(-units // (4 * threads.count)) if threads.count > 1 else units
 
 
 def launch(

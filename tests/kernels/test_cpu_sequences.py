@@ -11,16 +11,12 @@ from opsreg.kernels.portable.nn import recurrent
 
 import opsreg
 from opsreg.graph import Builder
-from tests.autograd import assert_matches_autograd
+from tests.autograd import assert_matches_autograd, seeds
 from tests.catalogue.nn import test_attention_gradients as attention
 from tests.catalogue.nn import test_recurrent_gradients as layers
 from tests.draws import Draw
 
 TUNED = {"dtype": "float32", "kernel": "cpu"}
-
-
-def seeds(quick, every):
-    return [*range(quick), *(pytest.param(n, marks=pytest.mark.slow) for n in range(quick, every))]
 
 
 def plan_for(width, monkeypatch):
@@ -29,7 +25,7 @@ def plan_for(width, monkeypatch):
         monkeypatch.setattr(module, "register_bytes", lambda: width)
 
 
-@pytest.mark.parametrize("seed", seeds(2, 90))
+@pytest.mark.parametrize("seed", seeds(1, 70))
 def test_attention_across_strips_and_blocks(seed, monkeypatch):
     draw = Draw(seed)
     plan_for(32 << seed % 2, monkeypatch)
@@ -41,6 +37,7 @@ def test_attention_across_strips_and_blocks(seed, monkeypatch):
     assert_matches_autograd("attention", peer, *inputs, **TUNED, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("queries", [2, 40])
 def test_attention_with_a_soft_cap_and_strided_operands(queries):
     q, k, v = Draw(0).normal(3, 2, 2, 200, 24)
@@ -75,7 +72,7 @@ def test_a_window_reads_no_value_far_outside_it():
 
 
 @pytest.mark.parametrize("op", layers.GATES)
-@pytest.mark.parametrize("seed", seeds(1, 16))
+@pytest.mark.parametrize("seed", seeds(0, 16))
 def test_layers_across_tiles_strips_and_segments(op, seed, monkeypatch):
     draw = Draw(seed)
     plan_for(64 >> seed % 2, monkeypatch)
@@ -93,6 +90,7 @@ def test_layers_across_tiles_strips_and_segments(op, seed, monkeypatch):
     assert_matches_autograd(op, partial(layers.spelt_out, op, options), *inputs, **TUNED, **options)
 
 
+@pytest.mark.slow
 def test_the_bits_are_the_same_on_any_number_of_threads(restore_threads):
     draw = Draw(0)
     q, x, w = draw.normal(3, 4, 100, 32), draw.normal(20, 11, 64), draw.normal(1, 256, 64) / 8

@@ -6,7 +6,7 @@ import pytest
 from opsreg.kernels.portable import pieces
 
 from opsreg import execute
-from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, torch
+from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
 
 
@@ -28,7 +28,7 @@ def random_einsum(draw):
     return equation + draw.one_of("", output, output), shapes
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", seeds(40, 150))
 def test_einsum(seed):
     equation, shapes = random_einsum(Draw(seed))
     assert_matches_autograd("einsum", partial(torch().einsum, equation), *shapes, equation=equation)

@@ -6,7 +6,7 @@ import pytest
 from opsreg.kernels.portable import pieces
 
 from opsreg import execute
-from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, torch
+from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
 
 TUNED = {"dtype": "float32", "kernel": "cpu"}
@@ -36,6 +36,7 @@ def test_dft(name, parts, monkeypatch):
         assert_matches_autograd("dft", partial(transformed, name), *inputs, **options)
 
 
+@pytest.mark.slow
 @every_transform
 def test_the_compiled_dft_for_every_radix(name, parts):
     options = {"inverse": name[0] == "i", "onesided": "r" in name, **TUNED}
@@ -54,7 +55,7 @@ def test_the_compiled_dft_keeps_signals_apart():
     assert (np.delete(y, [3, 4], 0).reshape(7, 18) == [16, *[0] * 17]).all()
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", seeds(8, 24))
 def test_stft(seed, monkeypatch):
     draw = Draw(seed)
     monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(60, 2**19))

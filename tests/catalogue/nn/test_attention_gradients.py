@@ -8,7 +8,7 @@ from opsreg.kernels.portable import pieces
 from opsreg.kernels.portable.nn import attention_blocks
 
 from opsreg import execute
-from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, torch
+from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
 
 
@@ -73,7 +73,7 @@ def random_call(draw, queries, keys, size, value_size):
     return [*shapes, draw.one_of(None, bias, bias > -1), *cache, lengths], options
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", seeds(25, 80))
 def test_every_option_in_blocks_of_any_size(seed, monkeypatch):
     draw = Draw(seed)
     monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(1, 60, 2**19))

@@ -6,7 +6,7 @@ from opsreg.kernels.portable import pieces
 from opsreg.kernels.portable.nn import recurrent
 
 from opsreg import execute
-from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, torch
+from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
 
 GATES = {"rnn": 1, "gru": 3, "lstm": 4}
@@ -90,7 +90,7 @@ def random_call(draw, op, steps, batch, features, hidden):
 
 
 @pytest.mark.parametrize("op", GATES)
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(8, 30))
 def test_every_option_in_segments_of_any_size(op, seed, monkeypatch):
     draw = Draw(seed)
     monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(1, 2**19))
