@@ -190,3 +190,18 @@ def test_small_results_keep_their_relative_accuracy():
 def test_an_op_says_what_onnx_calls_it():
     names = {"lrelu": ("LeakyRelu",), "conv": ("Conv",), "gather": ("Gather",), "cube": ()}
     assert {name: onnx_operators(opsreg.get_op(name)) for name in names} == names
+
+
+def test_a_quantized_product():
+    codes = RANDOM.integers(0, 256, (2, 3, 3)).astype("u1")
+    scale, zero = np.float32(0.01), np.uint8(120)
+    g = Builder()
+    x = g.input("x", (3, 3), "uint8")
+    graph = g.build(y=g.quantized_matmul(x, scale, zero, codes[0], scale, zero, 4 * scale, zero))
+    assert_agrees(graph, {"x": codes[1]})
+
+
+def test_a_loaded_gemm_is_one_operator_again():
+    model = one_node("Gemm", X, X, X[0, :2], transB=1, constants=[1, 2])
+    again = assert_agrees(load(model), {"x0": X})
+    assert [node.op_type for node in again.graph.node] == ["Gemm"]

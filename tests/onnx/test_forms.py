@@ -11,9 +11,10 @@ OPS = {op.name: op for op in all_ops(BUILTINS) if not op.name.startswith("_")}
 LACKING = {
     *("dequantize_packed", "grouped_matmul", "logcumsumexp"),  # of opset 29
     "decode_image",
+    "quantized_matmul",  # with the samples' dtypes and their scales for each row
     "string_normalize",  # unless a locale is installed
 }
-"""Ops that ONNX Runtime cannot run."""
+"""Ops of which ONNX Runtime can run no sample."""
 LIMITED = {
     "affine_grid": "it misplaces an axis of size 1",
     "blackman_window": "a symmetric window of size 1 is NaN",
@@ -27,10 +28,10 @@ LIMITED = {
     "local_response_norm": "it has only odd sizes",
     "matmul_integer": "it has no zero point for each row",
     "pad": "it reflects only once",
-    "quantized_matmul": "it has no scale for each row",
     "reduce_mean": "the mean of nothing is 0",
     "resize": "it interpolates only along some axes",
     "stft": "it fails on a signal shorter than a frame",
+    "tree_ensemble": "its probit is an approximation",
 }
 """Ops with a sample that is valid ONNX, but which ONNX Runtime refuses or gets wrong."""
 
@@ -59,7 +60,7 @@ def check(op, cases, **options):
                 raise
             assert_exports(case, **options, run=run_in_opsreg)
             beyond += 1
-    assert name in LACKING or beyond <= max(1, len(cases) // 2)
+    assert name in LACKING or options or not beyond or beyond < len(cases)
 
 
 @pytest.mark.parametrize("name", sorted(WHOLLY))

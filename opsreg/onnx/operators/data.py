@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.core.dtypes import Array, DType, compute_dtype
 from opsreg.onnx.converters import OnnxNode, converts, maps
-from opsreg.onnx.forms import OpNode, exports, exports_as
+from opsreg.onnx.forms import OpNode, exports, exports_as, require
 
 _DISTRIBUTIONS = {
     "RandomUniform": ("random_uniform", ("low", "high")),
@@ -137,3 +138,65 @@ def tfidf_vectorizer(node: OnnxNode) -> Any:
 def export_tfidf(node: OpNode) -> Any:
     ngrams = {theirs: node[ours] for ours, theirs in _NGRAMS.items()}
     return node.onnx("TfIdfVectorizer", *node.inputs, mode=node["mode"].upper(), **ngrams)
+
+
+# The ops of ai.onnx.ml.
+
+_TESTS = ("<=", "<", ">=", ">", "==", "!=", "in")
+
+
+@exports("label_encode", "LabelEncoder")
+def export_label_encode(node: OpNode) -> Any:
+    x, keys, values, default = node.inputs
+    tables = {"keys_tensor": keys.contents, "values_tensor": values.contents}
+    default = default.contents.reshape(1)
+    return node.onnx("LabelEncoder", x, domain="ai.onnx.ml", default_tensor=default, **tables)
+
+
+@exports("tree_ensemble", "TreeEnsemble")
+def export_tree_ensemble(node: OpNode) -> Any:
+    (x,), transform = node.inputs, node["transform"]
+    x = node.cast(x, compute_dtype(x.dtype))
+    # A tree that is a lone leaf needs a node, both of whose branches are that leaf.
+    lone, count = [root for root in node["roots"] if root < 0], len(node["tests"])
+    added = iter(range(count, count + len(lone)))
+    branches = {}
+    for side in ("true", "false"):
+        children = [*node[f"if_{side}"], *lone]
+        branches[f"nodes_{side}nodeids"] = [max(child, ~child) for child in children]
+        branches[f"nodes_{side}leafs"] = [int(child < 0) for child in children]
+    nan_is_true = np.isin(np.arange(count + len(lone)), node["nan_is_true"])
+    scores = node.onnx(
+        "TreeEnsemble",
+        x,
+        domain="ai.onnx.ml",
+        tree_roots=[root if root >= 0 else next(added) for root in node["roots"]],
+        nodes_featureids=[*node["features"], *[0] * len(lone)],
+        nodes_modes=np.uint8([*map(_TESTS.index, node["tests"]), *[0] * len(lone)]),
+        nodes_splits=_held_in(x.dtype, [*node["thresholds"], *[0] * len(lone)]),
+        nodes_missing_value_tracks_true=nan_is_true.astype(int).tolist(),
+        membership_values=_held_in(x.dtype, sets) if (sets := _member_sets(node)) else None,
+        leaf_targetids=node["leaf_targets"],
+        leaf_weights=np.array(node["leaf_weights"], x.dtype),
+        n_targets=node["targets"],
+        aggregate_function=("mean", "sum", "min", "max").index(node["aggregate"]),
+        post_transform={"softmax_zero": 3, "probit": 4}.get(transform, 0),
+        **branches,
+    )
+    # ONNX Runtime swaps the codes of these two.
+    after = {"softmax": "Softmax", "logistic": "Sigmoid"}.get(transform)
+    return node.onnx(after, scores) if after else scores
+
+
+def _held_in(dtype: DType, numbers: list[float]) -> Array:
+    array = np.array(numbers, dtype)
+    require(np.array_equal(array, numbers, equal_nan=True), f"{dtype} would round a threshold")
+    return array
+
+
+def _member_sets(node: OpNode) -> list[float]:
+    """A run that ends in NaN for each node that tests membership."""
+    sets: dict[int, list[float]] = {i: [] for i, test in enumerate(node["tests"]) if test == "in"}
+    for member, owner in zip(node["members"], node["member_nodes"], strict=True):
+        sets.get(owner, []).append(member)
+    return [value for members in sets.values() for value in (*members, np.nan)]

@@ -15,6 +15,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, dtype_of, maps
 from opsreg.onnx.expressions import aligned
 from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
+from opsreg.onnx.operators.linalg import as_gemm
 
 _BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 
@@ -37,8 +38,14 @@ def binary(node: OnnxNode) -> Any:
     return node.emit(_BINARY[node.op_type], *operands(node))
 
 
-for op_type, op in _BINARY.items():
-    exports_as(op, op_type)
+exports_as("subtract", "Sub")
+exports_as("multiply", "Mul")
+exports_as("divide", "Div")
+
+
+@exports("add", "Add")
+def export_add(node: OpNode) -> Any:
+    return as_gemm(node) or node.onnx("Add", *node.inputs)
 
 
 @converts("Mod")

@@ -3,13 +3,16 @@
 from typing import Any
 
 import numpy as np
+from onnx.helper import get_attribute_value
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import require_broadcast_to
+from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
 from opsreg.onnx.forms import OpNode, exports, require
 from opsreg.onnx.operators.nn import in_dtype
+from opsreg.onnx.standard import Standard
 
 maps("Einsum", "einsum", equation="equation")
 maps("Det", "matrix_determinant")
@@ -37,12 +40,33 @@ def _swapped(node: OpNode, x: Value, wanted: bool) -> Any:
 def export_matmul(node: OpNode) -> Any:
     x, y = node.inputs
     require(not node.attributes.get("beta"), "beta reads an array that a graph does not have")
+    flips = {"transA": node["transpose_x"], "transB": node["transpose_y"]}
+    is_matrix = all(getattr(v.spec, "rank", 0) == 2 and v.dtype in FLOATS for v in node.inputs)
+    if is_matrix and any(flips.values()) and not node["transpose_z"]:
+        return node.onnx("Gemm", x, y, alpha=node["alpha"], **flips)
     z = node.onnx(
         "MatMul", _swapped(node, x, node["transpose_x"]), _swapped(node, y, node["transpose_y"])
     )
     z = _swapped(node, z, node.attributes.get("transpose_z", False) and min(x.rank, y.rank) > 1)
     alpha = node.attributes.get("alpha", 1)
     return z if alpha == 1 else z * node.number_like(alpha, z)
+
+
+def as_gemm(node: OpNode) -> Any:
+    """The sum that a loaded Gemm ends in joins its product again, to round as the original did."""
+    product, bias = node.inputs
+    last = node.draft.nodes[-1] if node.draft.nodes else None
+    if last is None or not isinstance(last.op, Standard) or last.op.name != "Gemm":
+        return None
+    is_own = (last.name, last.outputs, len(last.inputs)) == (node.draft.origin, (product.name,), 2)
+    if (
+        not is_own
+        or not bias.is_constant
+        or bias.spec != TensorSpec(product.shape[1:], product.dtype)
+    ):
+        return None
+    attributes = {each.name: get_attribute_value(each) for each in last.op.proto.attribute}
+    return node.onnx("Gemm", *map(node.draft.value, last.inputs), bias, **attributes)
 
 
 def _require_addend_fits(c: Value, y: Value) -> None:
