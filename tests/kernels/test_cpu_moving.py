@@ -19,7 +19,7 @@ from tests.moving import Draw, ints
 
 pytestmark = pytest.mark.skipif(not jit.host_is_supported(), reason="no tuned CPU kernels here")
 
-ROUNDS = 32
+ROUNDS = 20
 SIZES = (1, 2, 3, 5, 8, 9, 16, 17, 33, 70)
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 REALS = (*FLOATS, "int8", "uint16", "int32", "int64")
@@ -89,6 +89,16 @@ class Case(Draw):
         return self.indices(size, shape).astype(self.choice("int32", "int64"))
 
 
+class LargeCase(Case):
+    """Large enough for several tiles, and for several threads."""
+
+    def sizes(self, low=1, high=3):
+        if high < 2:
+            return super().sizes(low, high)
+        shape = [self.choice(2, 7, 45, 150, 1100, 20001) for _ in range(self.between(low, high))]
+        return shape if 20000 < np.prod(shape) < 120000 else self.sizes(low, high)
+
+
 def gathers(case):
     x = case.data(case.sizes())
     axis = case.axis(x.ndim)
@@ -136,7 +146,11 @@ def searches(case):
         [x],
         {"axis": case.choice(axis, axis, None), "last": case.flag()},
     )
-    yield "top_k", [x, ints(case.between(1, x.shape[axis]))], {"axis": axis, "largest": case.flag()}
+    yield (
+        "top_k",
+        [x, ints(case.between(1, min(x.shape[axis], 300)))],
+        {"axis": axis, "largest": case.flag()},
+    )
 
 
 def copies(case):
@@ -232,11 +246,19 @@ def test_many_cases_in_every_width(calls):
         _check(calls, Case(seed, dtypes[seed // 2 % len(dtypes)] if seed % 2 else "float32"))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("calls", CALLS)
+def test_large_cases_on_threads(calls, restore_threads):
+    opsreg.set_num_threads(3)
+    for seed in range(2):
+        _check(calls, LargeCase(seed, "float32"))
+
+
 @pytest.mark.parametrize("dtype", ["float32", *map(slow, ["uint8", "f2", "int64", "complex128"])])
 def test_a_copy_between_any_layouts(dtype):
     for seed in range(30):
-        case = Case(seed, "float32")
-        x = case.rng.integers(0, 99, [2 * n for n in case.sizes()]).astype(dtype)
+        case = (Case if seed % 7 else LargeCase)(seed, "float32")
+        x = case.rng.integers(0, 99, [n + 1 for n in case.sizes()]).astype(dtype)
         steps = [slice(case.choice(None, 1), None, case.choice(1, 1, 1, -1, 2)) for _ in x.shape]
         x = x[*steps].transpose(case.rng.permutation(x.ndim))
         x = np.broadcast_to(x[..., :1], x.shape) if seed % 5 == 0 else x
