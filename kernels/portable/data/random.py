@@ -1,11 +1,12 @@
 """Random numbers. They are drawn on the CPU, so that a seed means the same on every device."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType
+from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType
 from opsreg.core.errors import Mismatch
 
 from ..conversion import converted, decoded
@@ -18,49 +19,74 @@ def _generator(seed: int | None) -> Any:
     return np.random.default_rng() if seed is None else np.random.RandomState(seed % 2**32)
 
 
-def _uniform(xp: Any, shape: tuple[int, ...], seed: int | None) -> Array:
-    return xp.asarray(_generator(seed).random(shape))
+def _drawn(
+    shape: Sequence[int], dtype: DType, seed: int | None, draw: Callable[[Any, int], Array]
+) -> Array:
+    """Filled by `draw(generator, count)` a piece at a time, since draws are float64."""
+    y, generator = np.empty(math.prod(shape), dtype), _generator(seed)
+    for some in pieces(y.size, fitting(np, 1)):
+        y[some] = draw(generator, some.stop - some.start)
+    return y.reshape(shape)
 
 
 @portable()
 def random_uniform(
     xp: Any, shape: Array, *, low: float, high: float, dtype: DType, seed: int | None
 ) -> Array:
-    u = _uniform(np, tuple(shape.tolist()), seed)
-    y = converted(np, np.asarray(low * (1 - u) + high * u), dtype)
-    # A number that was rounded up to high goes round to low, which keeps the spread even.
-    return np.where(in_float64(y) < high, y, np.asarray(low).astype(dtype))
+    def draw(generator: Any, count: int) -> Array:
+        u = generator.random(count)
+        y = converted(np, low * (1 - u) + high * u, dtype)
+        # A number that was rounded up to high goes round to low, which keeps the spread even.
+        return np.where(in_float64(y) < high, y, np.asarray(low).astype(dtype))
+
+    return _drawn(shape.tolist(), dtype, seed, draw)
 
 
 @portable()
 def random_normal(
     xp: Any, shape: Array, *, mean: float, scale: float, dtype: DType, seed: int | None
 ) -> Array:
-    return np.asarray(_generator(seed).normal(mean, scale, tuple(shape.tolist()))).astype(dtype)
+    return _drawn(shape.tolist(), dtype, seed, lambda rng, count: rng.normal(mean, scale, count))
 
 
 @portable()
 def bernoulli(xp: Any, p: Array, *, dtype: DType | None, seed: int | None) -> Array:
-    return _uniform(xp, p.shape, seed) < in_float64(p)
+    y, flat, generator = xp.empty(p.size, bool), p.reshape(-1), _generator(seed)
+    for some in pieces(p.size, fitting(xp, 1)):
+        y[some] = xp.asarray(generator.random(some.stop - some.start)) < in_float64(flat[some])
+    return y.reshape(p.shape)
+
+
+def _running_odds(xp: Any, logits: Array) -> Array:
+    odds = logits.astype(FLOAT64)
+    peaks = odds.max(axis=1, keepdims=True)
+    if not xp.isfinite(peaks).all():
+        raise Mismatch("logits", "a finite largest number in each row", "NaN or infinity")
+    odds -= peaks
+    return xp.cumsum(xp.exp(odds, out=odds), axis=1, out=odds)
+
+
+def _passed(xp: Any, totals: Array, targets: Array) -> Array:
+    """A binary search in all rows at once, for how many of the totals each target has passed."""
+    last, passed = totals.shape[1] - 1, xp.zeros(targets.shape, np.int64)
+    for bit in reversed(range(last.bit_length())):
+        trial = xp.minimum(passed + (1 << bit), last)
+        passed = xp.where(xp.take_along_axis(totals, trial - 1, axis=1) <= targets, trial, passed)
+    return passed
 
 
 @portable()
 def multinomial(
     xp: Any, logits: Array, *, sample_size: int, dtype: DType, seed: int | None
 ) -> Array:
-    logits = in_float64(logits)
-    peaks = logits.max(axis=1, keepdims=True)
-    if not xp.isfinite(peaks).all():
-        raise Mismatch("logits", "a finite largest number in each row", "NaN or infinity")
-    totals = xp.cumsum(xp.exp(logits - peaks), axis=1)
-    targets = _uniform(xp, (len(logits), sample_size), seed) * totals[:, -1:]
-    # A binary search in all rows at once, for how many of the totals each target has passed.
-    last = logits.shape[1] - 1
-    passed = xp.zeros(targets.shape, np.int64)
-    for bit in reversed(range(last.bit_length())):
-        trial = xp.minimum(passed + (1 << bit), last)
-        passed = xp.where(xp.take_along_axis(totals, trial - 1, axis=1) <= targets, trial, passed)
-    return passed
+    y, generator = xp.empty((len(logits), sample_size), dtype), _generator(seed)
+    for rows in pieces(len(logits), fitting(xp, logits.shape[1] + sample_size)):
+        totals = _running_odds(xp, logits[rows])
+        # Only a lone row is cut further, so the draws come in the order of y's elements.
+        for some in pieces(sample_size, fitting(xp, 1)):
+            draws = xp.asarray(generator.random(y[rows, some].shape))
+            y[rows, some] = _passed(xp, totals, draws * totals[:, -1:])
+    return y
 
 
 def dropped_share(ratio: Array | None, training: Array | None) -> float:
@@ -77,10 +103,7 @@ def require_seed(dropped: float, seed: int | None) -> None:
 def _mask(xp: Any, shape: tuple[int, ...], dropped: float, seed: int | None) -> Array:
     if not dropped:
         return xp.ones(shape, bool)
-    mask, generator = np.empty(math.prod(shape), bool), _generator(seed)
-    for some in pieces(mask.size, fitting(np, 1)):
-        mask[some] = generator.random(some.stop - some.start) >= dropped
-    return xp.asarray(mask.reshape(shape))
+    return xp.asarray(_drawn(shape, BOOL, seed, lambda rng, count: rng.random(count) >= dropped))
 
 
 def _masked(xp: Any, x: Array, mask: Array, dropped: float, dtype: DType) -> Array:

@@ -1,12 +1,14 @@
 import numpy as np
 import pytest
 from onnx import TensorProto
+from opsreg.kernels.portable import pieces
 from scipy import stats
 
 from opsreg import OpError, Session, execute
 from opsreg.graph import Builder, gradients
 from opsreg.onnx import load, save
 from tests.helpers import FLOATS, assert_same, normal, on_both_kernels
+from tests.memory import with_peak
 from tests.onnx.support import one_node, parse, run
 from tests.sample_data import assert_identical
 
@@ -148,3 +150,31 @@ def test_a_lone_gradient_needs_a_seed_unless_nothing_is_dropped(kernel):
     with pytest.raises(OpError, match="seed: expected the forward call's"):
         execute("dropout_bp", x, x, kernel=kernel)
     assert_same(execute("dropout_bp", x, x, training=np.array(False), kernel=kernel), x)
+
+
+@pytest.mark.parametrize("scratch", [3, 25, 2**19])
+def test_drawing_in_pieces_follows_one_stream(scratch, monkeypatch):
+    monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", scratch)
+    shape, u = np.array([5, 7]), np.random.RandomState(4).uniform(size=(5, 7))
+    normals = np.random.RandomState(4).normal(size=(5, 7))
+    assert_same(execute("random_uniform", shape, dtype="float64", seed=4), u)
+    assert_same(execute("random_normal", shape, seed=4), normals.astype("f4"))
+    assert_same(execute("bernoulli", np.full((5, 7), 0.5), dtype="bool", seed=4), u < 0.5)
+    classes = execute("multinomial", np.zeros((5, 4)), sample_size=7, seed=4)
+    assert_same(classes, (4 * u).astype("i4"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("op", "x", "options"),
+    [
+        ("random_uniform", np.array([2**24]), {"dtype": "float16"}),
+        ("random_normal", np.array([2**25]), {"dtype": "float16"}),
+        ("bernoulli", np.broadcast_to(np.float16(0), 2**24), {"dtype": "bool"}),
+        ("multinomial", np.broadcast_to(np.float16(0), (1, 2**24)), {}),
+        ("multinomial", np.zeros((1, 2)), {"sample_size": 2**23}),
+    ],
+)
+def test_draws_keep_the_memory_bound(op, x, options):
+    y, peak = with_peak(lambda: execute(op, x, **options))
+    assert peak <= 4 * (x.nbytes + y.nbytes) + 2**26
