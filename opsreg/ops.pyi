@@ -560,6 +560,8 @@ def one_hot(indices: _Any, depth: _Any, values: _Any, *, axis: _Int = -1, from_e
     """A new axis of size `depth`, with `values[1]` at each index and `values[0]` elsewhere.
 
     An index outside the axis marks no place. Floats are truncated."""
+def one_hot_bp(indices: _Any, depth: _Any, values: _Any, g: _Any, *, axis: _Int = -1, from_end: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `one_hot`."""
 def ones_like(x: _Any, *, out: _Any = None) -> _Any:
     """Ones in the shape and dtype of x."""
 ones_as = ones_like

@@ -76,3 +76,15 @@ def one_hot(
         )
         y.reshape(outer, depth, inner)[where] = xp.where(is_hot, values[1:], values[:1])
     return y
+
+
+@planned()
+def one_hot_bp(
+    xp: Any, indices: Array, depth: Array, values: Array, g: Array, *, axis: int, from_end: bool
+) -> list[Array]:
+    flags = xp.arange(2).astype(bool)
+    is_hot = one_hot(xp, indices, depth, flags, axis=axis, from_end=from_end, shape=g.shape)
+    sums = [
+        xp.where(is_hot == flag, g, zeros(xp, (), g.dtype)).sum(dtype=FLOAT64) for flag in (0, 1)
+    ]
+    return [xp.zeros(indices.shape, g.dtype), xp.stack(sums)]  # an index is truncated: no slope

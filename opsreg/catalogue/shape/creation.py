@@ -180,6 +180,7 @@ family.declare(
     ],
     constraints=[values_are_two, new_axis_valid],
     infer=_one_hot,
+    gradient=True,
     samples=[
         Sample(np.array([[0, 2], [-1, 7]]), np.array(3), (2,)),
         Sample(np.array([1, -2, 0]), np.array([4]), (2,), axis=0, from_end=False),

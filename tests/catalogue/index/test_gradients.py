@@ -74,6 +74,12 @@ def test_reverse_sequence():
     assert_matches_pytorch("reverse_sequence", peer, (3, 4, 2), lengths, time_axis=1, batch_axis=0)
 
 
+def test_one_hot_sums_the_gradient_for_each_of_its_two_values():
+    g = np.array([[1.0, 2, 4], [8, 16, 32], [64, 128, 256]])
+    dindices, dvalues = execute("one_hot_bp", [1, -1, 7], 3, np.zeros(2), g)
+    assert dvalues.tolist() == [511 - 34, 34] and not dindices.any()
+
+
 def test_fill():
     assert_matches_pytorch("fill", lambda shape, value: value.expand(2, 3), ints([2, 3]), (1,))
 
