@@ -10,7 +10,7 @@ import opsreg
 
 __all__ = ["main"]
 
-COMMANDS = ("list", "describe", "run", "check", "schema", "model", "diff")
+COMMANDS = ("list", "describe", "run", "check", "cases", "schema", "model", "diff")
 """Each is the `command` of the module of its name, which is imported only when it is needed."""
 
 

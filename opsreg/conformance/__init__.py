@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from opsreg.conformance.api import Failure, Report, Result, check, replay
     from opsreg.conformance.divergence import diff
+    from opsreg.conformance.examples import Example, iter_cases
 
-__all__ = ["Failure", "Report", "Result", "check", "diff", "replay"]
+__all__ = ["Example", "Failure", "Report", "Result", "check", "diff", "iter_cases", "replay"]
+
+_MODULES = {"diff": "divergence", "Example": "examples", "iter_cases": "examples"}
 
 
 def __getattr__(name: str) -> Any:
     """Every pytest run imports this package for its plugin, so the kit loads on first use."""
     if name in __all__:
-        module = "divergence" if name == "diff" else "api"
+        module = _MODULES.get(name, "api")
         return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,17 +6,20 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import LAYOUTS, Case
-from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of
+from opsreg.conformance.cases.choosing import Selection
+from opsreg.conformance.cases.making import Cases, declared_dtypes
+from opsreg.conformance.cases.recipes import Recipe
+from opsreg.conformance.references.evaluation import Evaluator
 from opsreg.conformance.reports.results import Failure, Report, Result
 from opsreg.conformance.runner import Settings, run_cases, run_declaration, run_dtype
 from opsreg.conformance.subjects import Subject, callable_subjects, chosen_devices, kernel_subjects
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import Array, DType, as_dtype
+from opsreg.core.dtypes import FLOAT32, Array, DType, as_dtype
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import OpDef, as_names
-from opsreg.core.registry import Registry, as_registry, lookup
+from opsreg.core.opdef import OpDef, Sample, as_names
+from opsreg.core.registry import GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.binding import bind
 
 __all__ = ["Failure", "Report", "Result", "check", "replay"]
@@ -34,15 +37,27 @@ def check(
     seed: int = 0,
     tails: bool = True,
     registry: Registry | None = None,
+    reference: Callable[..., Any] | None = None,
+    samples: Iterable[Sample | Sequence[Any]] = (),
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    where: Callable[..., Any] | None = None,
 ) -> Report:
     """Test `implementation(*arrays, **attributes)`, or else every kernel of the op and its `_bp`.
 
     `dtypes` defaults to all that the op declares. `devices` holds "cpu" or "cuda"; by default
     kernels run on every device there is, and an implementation gets NumPy arrays. An `effort` of
     "light" runs a few small cases. `tails=False` accepts a tail that is lost to cancellation.
+
+    `reference` is called like an implementation, on float64, and is trusted. `samples` are more
+    calls to try. `ranges` keeps inputs, by name, within (low, high), and a case runs only if
+    `where(*arrays, **attributes)` is true.
     """
-    settings = settings_of(registry, effort, seed, tails)
-    op = lookup(settings.registry, op)
+    op = lookup(as_registry(registry), op)
+    settings = attrs.evolve(
+        settings_of(registry, effort, seed, tails),
+        evaluator=evaluator_of(registry, op, reference),
+        selection=selection_of([op], samples, ranges, where),
+    )
     wanted = None if dtypes is None else as_dtype_list(dtypes)
     require_dtypes([op], wanted, settings.registry)
     names = None if devices is None else as_names(devices)
@@ -67,13 +82,14 @@ def replay(
     layouts: Sequence[str] | None = None,
     device: str = "cpu",
     registry: Registry | None = None,
+    reference: Callable[..., Any] | None = None,
 ) -> None:
     """Apply every check to one call, and raise AssertionError unless it passes.
 
     A failure's snippet calls this. `inputs` are NumPy arrays, which are laid out as `layouts` says.
     """
-    settings = Settings(as_registry(registry))
-    op = lookup(settings.registry, op)
+    op = lookup(as_registry(registry), op)
+    settings = Settings(evaluator_of(registry, op, reference))
     arranged, bound = bind(op, inputs, attributes or {})
     layouts = tuple(layouts or ["C"] * len(arranged))
     if len(layouts) != len(arranged) or not set(layouts) <= set(LAYOUTS):
@@ -97,7 +113,51 @@ def settings_of(registry: Registry | None, effort: str, seed: int, tails: bool) 
     seed = Attribute("seed", "int").convert(seed)
     if seed < 0:
         raise Mismatch("seed", "0 or more", seed)
-    return Settings(as_registry(registry), effort == "light", seed, tails)
+    return Settings(Evaluator(as_registry(registry)), effort == "light", seed, tails)
+
+
+def evaluator_of(registry: Registry | None, op: OpDef, reference: Any) -> Evaluator:
+    if not (reference is None or callable(reference)):
+        raise Mismatch("reference", "a callable", type(reference).__name__)
+    return Evaluator(as_registry(registry), {} if reference is None else {op: reference})
+
+
+def selection_of(
+    ops: Sequence[OpDef], samples: Iterable[Any], ranges: Mapping[str, Any] | None, where: Any
+) -> Selection:
+    if not (where is None or callable(where)):
+        raise Mismatch("where", "a callable", type(where).__name__)
+    names = sorted({part.name for op in ops for part in op.inputs})
+    limits = {}
+    for name, given in (ranges or {}).items():
+        if name not in names:
+            raise Mismatch("ranges", f"the name of an input ({', '.join(names)})", repr(name))
+        ends = Attribute("ranges", "floats").convert(given)
+        if len(ends) != 2 or ends[0] > ends[1]:
+            raise Mismatch("ranges", f"(low, high) for {name}", given)
+        limits[name] = ends
+    given_samples = [samples] if isinstance(samples, Sample) else samples
+    return Selection([_usable(ops[0], each) for each in given_samples], limits, where)
+
+
+def _usable(op: OpDef, given: Any) -> Sample:
+    """A sample that the op refuses would never run, and so must not look like a pass."""
+    if not isinstance(given, Sample | tuple | list):
+        raise Mismatch("samples", "a Sample, or a tuple of inputs", type(given).__name__)
+    sample = given if isinstance(given, Sample) else Sample(*given)
+    forward = forward_of(op)
+    if op.gradient_of and len(sample.inputs) == len(op.inputs):  # the kit makes its own g
+        sample = Sample(*sample.inputs[: -op.upstream], **sample.attributes)
+    errors = []
+    for dtype in sorted(declared_dtypes(op), key=lambda each: each.name != "float32"):
+        cases = Cases(forward, dtype, Evaluator(GLOBAL))
+        try:
+            _ = cases.forward(Recipe.of(forward, sample), np.random.default_rng(0)).outputs
+        except OpError as error:
+            errors.append(error)
+        else:
+            return sample
+    raise OpError(f"a sample is refused: {errors[0]}", op=op.name)
 
 
 def as_dtype_list(dtypes: Any) -> list[DType]:
@@ -126,10 +186,21 @@ def results_of(
     dtypes = [dtype for dtype in (declared if wanted is None else wanted) if dtype in declared]
     if dtypes and all(subject.function is None for subject in subjects):
         yield from run_declaration(op, settings.registry)
+    chief = dtypes if wanted is not None else [FLOAT32] if FLOAT32 in dtypes else dtypes[:1]
+    # One of opsreg's kernels may serve only some dtypes, or only calls that are not small.
+    is_whole = wanted is None and not settings.light and settings.selection == Selection()
     for dtype in dtypes:
-        results = run_dtype(op, dtype, subjects, settings) if subjects else []
+        found = (
+            run_dtype(op, dtype, subjects, settings, is_chief=dtype in chief) if subjects else []
+        )
+        results = [
+            attrs.evolve(
+                result, must_run=subject.function is None and (is_whole or not subject.is_own)
+            )
+            for result, subject in zip(found, subjects, strict=True)
+        ]
         results = results or [Result(op.name, dtype.name, "no kernel", "cpu", 0, (), ())]
-        if wanted is not None and not any(result.cases for result in results):
+        if wanted is not None and not any(each.cases or each.unsupported for each in results):
             failure = Failure("cases", f"{dtype.name} was asked for, but no case ran in it")
-            results[-1] = attrs.evolve(results[-1], failures=(failure,))
+            results[-1] = attrs.evolve(results[-1], failures=(*results[-1].failures, failure))
         yield from results

@@ -7,11 +7,21 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import Placed, download, identical, place
+from opsreg.conformance.cases.case import PERIOD_OF_LARGE, Placed, download, identical, place
 from opsreg.conformance.gradients import FiniteDifferences
-from opsreg.conformance.references.comparison import Accuracy, Finding, compare, compare_zeros
-from opsreg.conformance.references.reference import Reference, previous_contents
-from opsreg.conformance.subjects import Subject
+from opsreg.conformance.references.choices import is_open_to_others, with_our_choices
+from opsreg.conformance.references.comparison import (
+    MOST_MEASURED,
+    Accuracy,
+    Finding,
+    compare,
+    compare_zeros,
+)
+from opsreg.conformance.references.evaluation import is_builtin, previous_contents
+from opsreg.conformance.references.reference import Reference
+from opsreg.conformance.references.table import Refused, Unspecified
+from opsreg.conformance.reports.results import DIFFERENCES, INDEPENDENT, SELF_CONSISTENT
+from opsreg.conformance.subjects import Crash, Subject
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.rules import shapes_differ
@@ -23,6 +33,10 @@ class Outcome:
     checks: set[str] = attrs.field(factory=set)
     """Those that were applied. None were if the case is not one for this subject."""
     findings: list[Finding] = attrs.field(factory=list)
+    reference: str | None = None
+    """What the values were compared with, if they were."""
+    unsupported: str | None = None
+    """The subject's reason, if it raised NotImplementedError."""
 
 
 def examine(subject: Subject, reference: Reference, accuracy: Accuracy | None = None) -> Outcome:
@@ -30,8 +44,11 @@ def examine(subject: Subject, reference: Reference, accuracy: Accuracy | None = 
     try:
         examination.outcome.findings.extend(examination.findings())
     except _Raised as raised:
-        examination.outcome.checks.add("exception")
-        examination.outcome.findings.append(Finding("exception", str(raised)))
+        if isinstance(raised.__cause__, NotImplementedError) and not examination.outcome.checks:
+            return Outcome(unsupported=str(raised.__cause__))
+        check = "crash" if isinstance(raised.__cause__, Crash) else "exception"
+        examination.outcome.checks.add(check)
+        examination.outcome.findings.append(Finding(check, str(raised)))
     return examination.outcome
 
 
@@ -53,11 +70,11 @@ class _Examination:
         self._xp = subject.device.xp
 
     def findings(self) -> Iterator[Finding]:
-        error = self._reference.error
+        if not self._subject.can_hold(self._case):
+            return
+        error = None if self._is_periodic else self._reference.error
         if error is not None:
             yield from self._without_reference(error)
-            return
-        if not self._subject.can_hold(self._case):
             return
         inputs = self._placed_inputs()
         before = [each and download(each.block).copy() for each in inputs]
@@ -78,26 +95,41 @@ class _Examination:
             yield from self._values(first, self._accuracy)
             yield from self._gradients(first)
             yield from self._repeatable(inputs, results, first)
-            if self._subject.takes_out and not self._case.reads_out:
+            is_small = self._case.size <= MOST_MEASURED
+            if self._subject.takes_out and is_small and not self._case.reads_out:
                 yield from self._into_strided_out(inputs, first)
                 yield from self._in_place(first)
 
     def _without_reference(self, error: Exception) -> Iterator[Finding]:
-        """Data that the reference refuses, every kernel must refuse. No kernel may crash."""
-        if self._subject.function is not None:
+        """Data that the reference refuses, the subject must refuse. No kernel may crash."""
+        if isinstance(error, Unspecified):
             return
-        is_refusal = isinstance(error, OpError) and error.constraint != "kernel_result"
-        if is_refusal and not self._subject.can_hold(self._case):
+        is_refusal = isinstance(error, IndexError | Refused) or _is_about_data(error)
+        is_refusal |= self._case.may_be_invalid and not isinstance(error, OpError)
+        is_kernel = self._subject.function is None
+        # A result that is empty whatever the data reads none of them.
+        is_read = all(x.size for x in self._case.arrays) and not isinstance(error, Refused)
+        if not is_kernel and not (is_refusal and is_read):
             return
         try:
             self._run(self._placed_inputs())
         except _Raised as raised:
-            if raised.constraint in (None, "kernel_result"):
+            is_clean = raised.constraint not in (None, "kernel_result")
+            is_unruly = isinstance(raised.__cause__, Crash | NotImplementedError)
+            if not is_clean and (self._subject.is_own or is_unruly or not is_refusal):
                 raise
-        else:
-            if isinstance(error, OpError) and error.constraint == "data":
+            if is_refusal and raised.constraint != "kernel":
                 self.outcome.checks.add("refusal")
-                yield Finding("refusal", f"expected an OpError, as from the reference: {error}")
+        else:
+            if is_refusal and (is_read or self._subject.is_own) and self._has_results:
+                self.outcome.checks.add("refusal")
+                yield Finding("refusal", f"expected an error, as from the reference: {error}")
+            elif not is_refusal and not isinstance(error, OpError) and is_builtin(self._case.op):
+                yield Finding("reference", f"the reference raised {type(error).__name__}: {error}")
+
+    @property
+    def _has_results(self) -> bool:
+        return any(spec.size != 0 for spec in self._case.outputs)
 
     def _placed_inputs(self) -> list[Any]:
         case = self._case
@@ -153,15 +185,40 @@ class _Examination:
 
     def _values(self, results: Sequence[Array], accuracy: Accuracy | None) -> Iterator[Finding]:
         case, is_own = self._case, self._subject.is_own
-        if case.op.gradient_of and not (is_own or case.op.formula) and self._has_no_one_gradient():
+        if not is_own and is_open_to_others(case):
             return
         self.outcome.checks.update(("values", "special_values", *["tails"] * bool(case.op.formula)))
-        for index, expected in enumerate(self._reference.expectations):
+        if self._is_periodic and self._each_period_is_right(results):
+            return
+        reference = self._reference
+        self.outcome.reference = INDEPENDENT if reference.is_independent else SELF_CONSISTENT
+        expectations = reference.expectations
+        if not is_own:
+            results = with_our_choices(case, results, [each.value for each in expectations])
+        for index, expected in enumerate(expectations):
             name = case.output_name(index)
             result = results[index] if is_own else self._excused(results[index], expected.value)
-            yield from compare(name, result, expected, is_own, accuracy)
+            measure = accuracy if reference.is_independent else None
+            for finding in compare(name, result, expected, is_own, measure):
+                overflows = not reference.is_formula and case.has_overflowing_squares
+                yield finding._replace(check="overflow") if overflows else finding
             if is_own and not case.op.gradient_of:
                 yield from compare_zeros(name, results[index], expected)
+
+    @property
+    def _is_periodic(self) -> bool:
+        return self._reference.one_period is not None
+
+    def _each_period_is_right(self, results: Sequence[Array]) -> bool:
+        """Right answers form a range, so the least and the greatest at each phase speak for all."""
+        period = self._reference.one_period
+        assert period is not None
+        for result, expected in zip(results, period.expectations, strict=True):
+            rows = result.reshape(-1, PERIOD_OF_LARGE).astype(np.float64)
+            for ends in (np.fmin.reduce(rows), np.fmax.reduce(rows), rows.max(axis=0)):
+                if any(compare("", ends.astype(result.dtype), expected, self._subject.is_own)):
+                    return False
+        return True
 
     def _excused(self, result: Array, expected: Array) -> Array:
         """Only opsreg promises that a g of 0 cancels a slope that is infinite or NaN."""
@@ -171,16 +228,13 @@ class _Examination:
             return np.where(np.isnan(result), expected, result).astype(result.dtype)
         return result
 
-    def _has_no_one_gradient(self) -> bool:
-        """At a tie it is a matter of convention, and at NaN or infinity it does not exist."""
-        case = self._case
-        return case.is_coarse or not all(np.isfinite(x).all() for x in case.operands)
-
     def _gradients(self, results: Sequence[Array]) -> Iterator[Finding]:
         differences = FiniteDifferences.of(self._reference)
         if differences is not None:
             self.outcome.checks.add("gradient")
-            yield from differences.compare(results)
+            if differences.is_independent and self.outcome.reference != INDEPENDENT:
+                self.outcome.reference = DIFFERENCES
+            yield from differences.compare(results, self._subject.is_own)
 
     def _repeatable(
         self, inputs: Sequence[Any], results: Sequence[Array], first: Sequence[Array]
@@ -232,6 +286,10 @@ class _Examination:
             new = (each for each in self._values(results, None) if each.check not in known)
             for finding in itertools.islice(new, 1):
                 yield finding._replace(check=check, message=f"{how}, {finding.message}")
+
+
+def _is_about_data(error: Exception) -> bool:
+    return isinstance(error, OpError) and error.constraint in ("data", None)
 
 
 def _unlike(result: Array) -> Array:

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from opsreg.conformance.cases.case import Case
-from opsreg.conformance.cases.making import Cases, declared_dtypes, forward_of
+from opsreg.conformance.cases.case import Case, forward_of
+from opsreg.conformance.cases.making import Cases, declared_dtypes
 from opsreg.conformance.cases.recipes import Recipe, attribute_values, starting_points
 from opsreg.conformance.references.comparison import Finding
-from opsreg.conformance.references.reference import run_reference
+from opsreg.conformance.references.evaluation import Evaluator, run_kernel
 from opsreg.core.dtypes import FLOAT32, Array, as_dtype
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef, Sample
@@ -23,7 +23,7 @@ class DeclarationCheck:
         """How many calls have been tried."""
         self._op = op
         self._registry = registry
-        self._forward = forward_of(op, registry)
+        self._forward = forward_of(op)
         names = declared_dtypes(op, registry).names
         self._dtypes = sorted(names, key=lambda name: name != "float32")
 
@@ -49,7 +49,7 @@ class DeclarationCheck:
         """The wanted verdict if any dtype gets it, or else that of the first dtype."""
         verdicts = []
         for name in self._dtypes:
-            cases = Cases(self._op, as_dtype(name), self._registry)
+            cases = Cases(self._op, as_dtype(name), Evaluator(self._registry))
             try:
                 case = cases.forward(Recipe.of(self._forward, sample), np.random.default_rng(0))
             except OpError as error:
@@ -66,7 +66,7 @@ class DeclarationCheck:
         """The name of the constraint that refuses the case."""
         self.count += 1
         try:
-            _ = run_reference(case, self._registry) if run else case.outputs
+            _ = run_kernel(case, self._registry) if run else case.outputs
         except OpError as error:
             return _ACCEPTED if error.constraint == "kernel" else error.constraint or str(error)
         except Exception as error:
@@ -76,14 +76,14 @@ class DeclarationCheck:
     def _mutants(self) -> Iterator[Case]:
         """Valid calls with one thing changed."""
         for name in self._dtypes[:3]:
-            cases = Cases(self._op, as_dtype(name), self._registry)
+            cases = Cases(self._op, as_dtype(name), Evaluator(self._registry))
             for case in filter(None, (cases.valid(x, 0) for x in starting_points(self._forward))):
                 for index in reversed(range(len(case.inputs))):
                     for array in _mutated(case.inputs[index]):
                         yield case.with_inputs({index: array})
                 for attribute in case.op.attributes:
                     rank = max((x.ndim for x in case.arrays), default=0)
-                    for value in attribute_values(attribute, rank + 1):
+                    for value in attribute_values(attribute, Recipe(((1,) * (rank + 1),), {})):
                         attributes = {**case.attributes, attribute.name: value}
                         yield Case(case.op, case.inputs, attributes, case.layouts)
 

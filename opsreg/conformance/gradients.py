@@ -1,46 +1,54 @@
-"""Compares a gradient op with finite differences of its forward op."""
+"""Compares a gradient op with finite differences of its forward op's reference.
 
+Each input moves along a random direction. Rounding errors then add up only as their root sum of
+squares, so one wrong element shows even among a million.
+"""
+
+import itertools
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from opsreg.conformance.cases.case import Case
 from opsreg.conformance.references.comparison import Finding
+from opsreg.conformance.references.evaluation import BrokenReference, widened
 from opsreg.conformance.references.precision import coarsest, precision_of
-from opsreg.conformance.references.reference import Reference, run_reference, widened
+from opsreg.conformance.references.reference import Reference
+from opsreg.conformance.references.table import Refused, Unspecified
 from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import differentiable_inputs
-from opsreg.core.registry import Registry, lookup
 
 _STEP = 1e-6
-_DIRECTIONS = 2
-_MOST_ELEMENTS = 4096
-_LARGEST_VALUE = 64
+_MOST_IN_A_FORMULA = 1024
+"""Larger cases of a formula have nothing to add, as its text gives each element's gradient."""
+_MOST_TO_MOVE_ALONE = 100
+_LARGEST_VALUE = 1e4
 _SMALLEST_VALUE = 2.0**-60
 """Apart from 0. Below this a square underflows in float32, and a step may underflow too."""
+_SIGMAS = 6
 
 
 class _Probe(NamedTuple):
-    """Along `direction`, the slope of sum(g * forward) is from `low` to `high`."""
+    """Along the directions, each term of sum(g * forward) has a slope within `doubt` of `slope`."""
 
-    output: int
-    direction: Array
-    low: float
-    high: float
-    size: float
-    """What the slope would be with no cancellation, for an input of ordinary influence."""
+    directions: dict[int, Array]
+    """By the position of the gradient that belongs to each moved input."""
+    slope: Array
+    doubt: Array
 
 
 class FiniteDifferences:
-    def __init__(self, case: Case, forward: Case, registry: Registry) -> None:
-        self._case = case
+    def __init__(self, reference: Reference, forward: Case) -> None:
+        self._reference = reference
+        self._case = reference.case
         self._forward = forward
-        self._registry = registry
-        self._upstream = {at: g.astype(FLOAT64) for at, g in case.upstream.items()}
+        self._upstream = {at: g.astype(FLOAT64) for at, g in self._case.upstream.items()}
+        self.is_independent = True
+        """Whether the forward op's reference is."""
 
     @staticmethod
     @lru_cache(maxsize=1)
@@ -49,31 +57,57 @@ class FiniteDifferences:
         case = reference.case
         if not case.op.gradient_of or not _suits_differences(case):
             return None
-        forward = widened(case.forward(lookup(reference.registry, case.op.gradient_of)))
-        if forward is None or forward.reads_out:
+        forward = widened(case.forward())
+        if forward is None or forward.reads_out or forward.op.random:
             return None
         if any(forward.outputs[at].dtype != FLOAT64 for at in case.upstream):
             return None
-        differences = FiniteDifferences(case, forward, reference.registry)
+        differences = FiniteDifferences(reference, forward)
         return differences if differences._probes else None
 
-    def compare(self, gradients: Sequence[Array]) -> Iterator[Finding]:
+    def compare(self, gradients: Sequence[Array], is_own: bool) -> Iterator[Finding]:
         for probe in self._probes:
-            terms = gradients[probe.output].astype(FLOAT64) * probe.direction
-            eps = coarsest(*(x.dtype for x in self._case.floats.values())).eps
-            tolerance = max(_STEP, eps ** (2 / 3)) * (abs(terms).sum() + probe.size)
-            slope = float(terms.sum())
-            if math.isinf(slope) or not probe.low - tolerance <= slope <= probe.high + tolerance:
-                yield Finding("gradient", self._describe(probe, slope))
-                return
+            chosen = {at: gradients[at].astype(FLOAT64) for at in probe.directions}
+            if self._disagreement(probe, chosen, self._rounding):
+                measured = partial(self._measured_error, is_own)
+                if message := self._disagreement(probe, chosen, measured):
+                    yield Finding("gradient", message)
+                    return
 
-    def _describe(self, probe: _Probe, slope: float) -> str:
-        name, direction = self._case.output_name(probe.output), probe.direction
-        unit = direction.item() if direction.size == 1 else 1
-        low, high = (f"{end:.6g}" for end in sorted([probe.low / unit, probe.high / unit]))
-        along = "" if direction.size == 1 else " along a random direction"
-        expected = low if low == high else f"between {low} and {high}"
-        return f"{name}{along}: finite differences give {expected}, got {slope / unit:.6g}"
+    def _rounding(self, output: int, gradient: Array) -> Array:
+        eps = coarsest(*(x.dtype for x in self._case.floats.values())).eps
+        scale = 1.0 if self._reference.is_formula else self._reference.expectations[output].scale
+        return max(_STEP, 2 * eps) * (abs(gradient) + scale)
+
+    def _measured_error(self, is_own: bool, output: int, gradient: Array) -> Array:
+        """It is wider where the op is ill-conditioned, and slow to work out."""
+        bounds = self._reference.expectations[output].bounds(is_own)
+        width = np.asarray(abs(bounds.high - bounds.low), FLOAT64)
+        return self._rounding(output, gradient) + width + bounds.tail
+
+    def _disagreement(
+        self, probe: _Probe, gradients: dict[int, Array], error: Callable[[int, Array], Array]
+    ) -> str | None:
+        names = " and ".join(map(self._case.output_name, gradients))
+        direction = _joined(probe.directions.values())
+        actual = _joined(gradients.values()) * direction
+        allowed = _joined(itertools.starmap(error, gradients.items())) * abs(direction)
+        if self._is_elementwise and len(gradients) == 1 and probe.slope.size == actual.size:
+            wrong = (abs(actual - probe.slope) > probe.doubt + allowed) & np.isfinite(actual)
+            at = wrong.argmax()
+            expected, got = probe.slope[at] / direction[at], actual[at] / direction[at]
+            place = f"{names}.flat[{at}]" if actual.size > 1 else names
+        else:
+            expected, got = probe.slope.sum(), actual.sum()
+            wrong = abs(got - expected) > _total(probe.doubt) + _total(allowed)
+            place = f"{names} along a random direction"
+        message = f"{place}: finite differences give {expected:.6g}, got {got:.6g}"
+        return message if wrong.any() else None
+
+    @cached_property
+    def _is_elementwise(self) -> bool:
+        op = self._forward.op
+        return op.formula is not None or op.along == ()
 
     @cached_property
     def _probes(self) -> list[_Probe]:
@@ -83,48 +117,70 @@ class FiniteDifferences:
         positions = [index for index in present if forward.slots[index] in wanted]
         if len(positions) > 1 and _may_tie(self._case):
             return []  # where several kinks meet, no slope need lie between the two sides
+        movable = {output: at for output, at in enumerate(positions) if at in forward.floats}
+        alone = [{output: at} for output, at in movable.items()]
+        together = self._case.size > _MOST_TO_MOVE_ALONE and not self._is_elementwise
         try:
-            probes = [
-                self._probe(output, position, rng)
-                for output, position in enumerate(positions)
-                if position in forward.floats
-                for _ in range(_DIRECTIONS)
-            ]
-        except OpError:  # a step left the op's domain
-            return []
-        return [probe for probe in probes if math.isfinite(probe.high - probe.low)]
+            probes = [self._probe(each, rng) for each in ([movable] if together else alone)]
+        except (OpError, IndexError, Refused, Unspecified, BrokenReference):
+            return []  # a step left the op's domain
+        return [each for each in probes if self._is_elementwise or np.isfinite(each.doubt).all()]
 
-    def _probe(self, output: int, position: int, rng: np.random.Generator) -> _Probe:
-        x = self._forward.inputs[position]
-        direction = np.asarray(rng.standard_normal(x.shape) * np.where(x == 0, 1, abs(x)))
+    def _probe(self, positions: dict[int, int], rng: np.random.Generator) -> _Probe:
+        inputs = self._forward.inputs
+        steps = {at: _step_from(inputs[at], rng) for at in positions.values()}
         before, after = (
-            self._terms(self._forward.with_inputs({position: np.asarray(x + step * direction)}))
-            for step in (-_STEP, _STEP)
+            self._terms({at: np.asarray(inputs[at] + way * step) for at, step in steps.items()})
+            for way in (-1, 1)
         )
         # Each term has two one-sided slopes, and at a kink anything between them is right.
-        slopes = np.stack([self._centre - before, after - self._centre]) / _STEP
-        upstream = sum(float(abs(g).sum()) for g in self._upstream.values())
-        noise = 16 * precision_of(FLOAT64).eps / _STEP * (abs(self._centre).sum() + upstream)
-        if (abs(slopes) * math.sqrt(_STEP) > abs(self._centre) + 1).any():
-            noise = math.inf  # a jump, which has no slope
-        size = float(abs(direction).sum())
-        low, high = slopes.min(axis=0).sum() - noise, slopes.max(axis=0).sum() + noise
-        return _Probe(output, direction, float(low), float(high), size)
+        left, right = (self._centre - before) / _STEP, (after - self._centre) / _STEP
+        doubt = abs(right - left) / 2 + self._noise
+        is_jump = np.maximum(abs(left), abs(right)) * math.sqrt(_STEP) > abs(self._centre) + 1
+        directions = {output: steps[at] / _STEP for output, at in positions.items()}
+        return _Probe(directions, (left + right) / 2, np.where(is_jump, np.inf, doubt))
+
+    @cached_property
+    def _noise(self) -> Array:
+        largest = max(float(abs(x).max()) for x in self._forward.floats.values())
+        weights = np.concatenate([abs(g).ravel() for g in self._upstream.values()])
+        sizes = abs(self._centre) + weights * max(1, largest)
+        return 16 * precision_of(FLOAT64).eps / _STEP * sizes
 
     @cached_property
     def _centre(self) -> Array:
-        return self._terms(self._forward)
+        return self._terms({})
 
-    def _terms(self, forward: Case) -> Array:
-        results = run_reference(forward, self._registry)
-        return np.concatenate([np.ravel(g * results[at]) for at, g in self._upstream.items()])
+    def _terms(self, moved: dict[int, Array]) -> Array:
+        found = self._reference.evaluator.evaluate(self._forward, moved)
+        self.is_independent &= found.is_independent
+        terms = [np.ravel(g * found.outputs[at]) for at, g in self._upstream.items()]
+        return np.concatenate(terms).astype(FLOAT64, copy=False)
+
+
+def _step_from(x: Array, rng: np.random.Generator) -> Array:
+    """Taken from x and back, so that the step is one that float64 makes exactly."""
+    random = rng.uniform(-1, 1, x.shape)
+    sizes = np.where(x == 0, 1, np.minimum(abs(x), 1))
+    return (x + _STEP * sizes * (random + np.copysign(0.5, random))) - x
+
+
+def _joined(arrays: Iterable[Array]) -> Array:
+    return np.concatenate(list(map(np.ravel, arrays)))
+
+
+def _total(errors: Array) -> float:
+    """How large the sum of these can be, when their signs are random."""
+    return min(float(np.sum(errors)), _SIGMAS * math.sqrt(np.sum(np.square(errors))))
 
 
 def _suits_differences(case: Case) -> bool:
-    return bool(case.floats) and all(
-        x.itemsize >= 4 and 0 < x.size <= _MOST_ELEMENTS and _is_moderate(abs(x))
-        for x in case.floats.values()
-    )
+    most = _MOST_IN_A_FORMULA if case.op.formula else math.inf
+    if case.op.formula and any(x.itemsize < 4 for x in case.floats.values()):
+        return False
+    sizes = (abs(x.astype(FLOAT64)) for x in case.floats.values())
+    has_floats = any(index < case.forward_count for index in case.floats)
+    return has_floats and all(0 < x.size <= most and _is_moderate(x) for x in sizes)
 
 
 def _is_moderate(sizes: Array) -> bool:
@@ -132,6 +188,8 @@ def _is_moderate(sizes: Array) -> bool:
 
 
 def _may_tie(case: Case) -> bool:
-    """Whether an input is 0, or shares a value with another."""
+    """Whether an input is 0, or shares a value with another, where that can be a kink."""
+    if not (case.op.formula or case.op.along == () or case.is_coarse):
+        return False
     values = np.concatenate([[0], *map(np.unique, case.operands)])
     return np.unique(values).size < values.size

@@ -1,34 +1,50 @@
 """Runs an op's cases on its subjects, and gathers the results."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import Case
+from opsreg.conformance.cases.case import Case, forward_of
+from opsreg.conformance.cases.choosing import Selection, chosen_cases
 from opsreg.conformance.cases.making import Cases
 from opsreg.conformance.cases.shrinking import shrink
 from opsreg.conformance.checks import examine
 from opsreg.conformance.constraints import DeclarationCheck
 from opsreg.conformance.references.comparison import Accuracy, Finding
+from opsreg.conformance.references.evaluation import Evaluator
 from opsreg.conformance.references.reference import Reference
-from opsreg.conformance.reports.results import DECLARATION, Failure, Result
+from opsreg.conformance.reports.results import (
+    DECLARATION,
+    DIFFERENCES,
+    INDEPENDENT,
+    SELF_CONSISTENT,
+    Failure,
+    Result,
+)
 from opsreg.conformance.reports.snippets import snippet
 from opsreg.conformance.subjects import Subject
 from opsreg.core.dtypes import FLOATS, DType, as_dtypes
-from opsreg.core.kernel import PORTABLE
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import Registry
 
 _MAJOR_DTYPES = FLOATS + as_dtypes(["int32", "uint8", "bool", "object"])
+_LARGEST_AFTER_A_FAILURE = 2**12
+_MOST_CRASHES = 3
 
 
 @attrs.frozen
 class Settings:
-    registry: Registry
+    evaluator: Evaluator
     light: bool = False
     seed: int = 0
     tails: bool = True
+    selection: Selection = attrs.field(factory=Selection)
+
+    @property
+    def registry(self) -> Registry:
+        return self.evaluator.registry
 
 
 @attrs.define
@@ -36,22 +52,42 @@ class Tally:
     """What one subject has done so far, in one op and dtype."""
 
     subject: Subject
-    tails: bool
+    settings: Settings
     cases: int = 0
+    unsupported: int = 0
+    references: Counter[str | None] = attrs.field(factory=Counter)
     checks: set[str] = attrs.field(factory=set)
     accuracy: Accuracy = attrs.field(factory=Accuracy)
     first_findings: dict[str, tuple[Case, Finding]] = attrs.field(factory=dict)
+    reference_fault: str | None = None
+    crashes: int = 0
 
     def add(self, reference: Reference) -> None:
+        if self._has_seen_enough(reference.case):
+            return
         outcome = examine(self.subject, reference, self.accuracy)
         self.cases += bool(outcome.checks)
-        self.checks |= outcome.checks - (set() if self.tails else {"tails"})
+        self.unsupported += outcome.unsupported is not None
+        self.crashes += "crash" in outcome.checks
+        self.references[outcome.reference] += 1
+        self.reference_fault = self.reference_fault or reference.fault
+        self.checks |= outcome.checks - (set() if self.settings.tails else {"tails"})
         for finding in outcome.findings:
-            if self.tails or finding.check != "tails":
+            if self.settings.tails or finding.check != "tails":
                 self.first_findings.setdefault(finding.check, (reference.case, finding))
+
+    def _has_seen_enough(self, case: Case) -> bool:
+        """A wrong result takes long to judge, and so does a process that must start again."""
+        is_wrong = "values" in self.first_findings and case.size > _LARGEST_AFTER_A_FAILURE
+        return is_wrong or self.crashes >= _MOST_CRASHES
 
     def result(self, op: OpDef, dtype: str) -> Result:
         accuracy = self.accuracy
+        failures = [self._failure(*pair) for pair in self.first_findings.values()]
+        if self.reference_fault and not self.references[INDEPENDENT]:
+            message = f"the reference worked on no case. It raised {self.reference_fault}"
+            failures.append(Failure("reference", message))
+        kinds = (INDEPENDENT, DIFFERENCES, SELF_CONSISTENT)
         return Result(
             op.name,
             dtype,
@@ -59,20 +95,26 @@ class Tally:
             self.subject.device.kind,
             self.cases,
             tuple(sorted(self.checks)),
-            tuple(self._failure(*pair) for pair in self.first_findings.values()),
+            tuple(failures),
             max_ulp=float(accuracy.profile.max()) if accuracy.count else None,
             within_one_ulp=accuracy.within_one_ulp / accuracy.count if accuracy.count else None,
             profile=tuple(accuracy.profile.tolist()) if accuracy.count else (),
+            reference=next((each for each in kinds if self.references[each]), None),
+            unreferenced=self.references[SELF_CONSISTENT],
+            unsupported=self.unsupported,
         )
 
     def _failure(self, case: Case, finding: Finding) -> Failure:
         check = finding.check
 
         def fails(candidate: Case) -> Finding | None:
-            findings = examine(self.subject, Reference(candidate, self.subject.registry)).findings
+            if not self.settings.selection.admits(candidate):
+                return None
+            findings = examine(self.subject, Reference(candidate, self.settings.evaluator)).findings
             return next((each for each in findings if each.check == check), None)
 
-        case, finding = shrink(case, finding, fails)
+        if check != "crash":
+            case, finding = shrink(case, finding, fails)
         return Failure(
             check,
             finding.message,
@@ -80,7 +122,12 @@ class Tally:
             case.attributes,
             finding.expected,
             finding.actual,
-            snippet(case, self.subject),
+            snippet(
+                case,
+                self.subject,
+                self.settings.evaluator.given.get(forward_of(case.op))
+                or self.settings.evaluator.given.get(case.op),
+            ),
         )
 
 
@@ -88,27 +135,32 @@ class Tally:
 def run_cases(
     op: OpDef, dtype: str, cases: Iterable[Case], subjects: Sequence[Subject], settings: Settings
 ) -> list[Result]:
-    tallies = [Tally(subject, settings.tails) for subject in subjects]
+    tallies = [Tally(subject, settings) for subject in subjects]
     for case in cases:
-        reference = Reference(case, settings.registry)
+        reference = Reference(case, settings.evaluator)
         for tally in tallies:
             tally.add(reference)
     return [tally.result(op, dtype) for tally in tallies]
 
 
 def run_dtype(
-    op: OpDef, dtype: DType, subjects: Sequence[Subject], settings: Settings
+    op: OpDef, dtype: DType, subjects: Sequence[Subject], settings: Settings, *, is_chief: bool
 ) -> list[Result]:
-    # opsreg's portable kernels are array expressions. They have no chunks or vector loops to get
-    # wrong, and treat one integer or narrow float much like another.
-    are_portable = all(subject.is_own and subject.name == PORTABLE for subject in subjects)
-    is_minor = dtype not in _MAJOR_DTYPES
-    cases = Cases(op, dtype, settings.registry, settings.seed).generate(
-        light=settings.light or (is_minor and all(subject.is_own for subject in subjects)),
-        large=not are_portable,
-        mixed_dtypes=all(subject.is_own for subject in subjects),
-    )
-    return run_cases(op, dtype.name, cases, subjects, settings)
+    """In opsreg's kernels, and in a whole runtime, only a chief dtype gets every case."""
+    are_own = all(subject.is_own for subject in subjects)
+    is_runtime = all(subject.is_runtime for subject in subjects)
+    lesser = "thin" if dtype in _MAJOR_DTYPES or is_runtime else "light"
+    depth = "full" if is_chief or not (are_own or is_runtime) else lesser
+
+    def run(depth: str) -> list[Result]:
+        made = Cases(op, dtype, settings.evaluator, settings.seed)
+        cases = chosen_cases(made, settings.selection, depth, mixed_dtypes=are_own)
+        return run_cases(op, dtype.name, cases, subjects, settings)
+
+    if not (settings.light or is_runtime):
+        return run(depth)
+    results = run("light")  # a runtime that declines all of these lacks the dtype
+    return run(depth) if not settings.light and any(x.cases for x in results) else results
 
 
 @np.errstate(all="ignore")

@@ -21,6 +21,10 @@ from opsreg.dispatch.plan import kernels_of
 from opsreg.graph.runtime.placement import fits_device
 
 
+class Crash(Exception):
+    """The process that runs an implementation died, or gave no answer in time."""
+
+
 @attrs.frozen(eq=False)
 class Subject:
     name: str
@@ -30,6 +34,8 @@ class Subject:
     """None for the registered kernel called `name`."""
     is_own: bool = False
     """Whether it is one of opsreg's kernels, which promise more than is asked of others."""
+    is_runtime: bool = False
+    """Whether `function` stands for a whole ONNX runtime."""
 
     @cached_property
     def takes_out(self) -> bool:

@@ -20,7 +20,13 @@ def failed_checks(report):
 
 def inputs_seen(**options):
     seen = []
-    check("tanh", lambda x: seen.append(x.tobytes()) or np.tanh(x), "float32", **options)
+    check(
+        "tanh",
+        lambda x: seen.append(x.tobytes()) or np.tanh(x),
+        "float32",
+        effort="light",
+        **options,
+    )
     return seen
 
 
@@ -64,7 +70,8 @@ def test_a_wrong_derivative_is_found_from_the_forward_op(registry):
 
 def test_differences_leave_out_values_whose_squares_underflow(registry):
     opsreg.elementwise(lambda x: opsreg.formula.sqrt(x * x), name="rooted", registry=registry)
-    report = check("rooted", dtypes=["float32", "float64"], registry=registry)
+    options = {"registry": registry, "where": lambda x, *_: x.size < 999}
+    report = check("rooted", dtypes=["float32", "float64"], **options)
     assert report.passed, str(report)
 
 

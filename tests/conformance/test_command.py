@@ -85,7 +85,7 @@ def test_against_torch():
     result = run("lrelu", "prelu", "--against", "torch", "--dtype", "float32")
     assert result.exit_code == 0, result.output
     assert "torch" in result.output.splitlines()[0]
-    assert run("matmul", "--against", "torch").exit_code == 2
+    assert run("tree_ensemble", "--against", "torch").exit_code == 2
 
 
 DOWNSTREAM = """

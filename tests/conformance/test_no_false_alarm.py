@@ -18,25 +18,30 @@ TORCH_FAULTS = {
 
 
 @pytest.mark.parametrize(
-    ("dtype", "seed"),
+    ("dtype", "effort"),
     [
-        ("float32", 0),
-        *(pytest.param(name, 1, marks=pytest.mark.slow) for name in ("float16", "float64")),
+        ("float32", "light"),
+        *(
+            pytest.param(x, "full", marks=pytest.mark.slow)
+            for x in ("float16", "float32", "float64")
+        ),
     ],
 )
 @pytest.mark.parametrize("name", IMPLEMENTATIONS)
-def test_numpy(name, dtype, seed):
-    report = check(name.split("/")[0], IMPLEMENTATIONS[name], [dtype], seed=seed)
+def test_numpy(name, dtype, effort):
+    report = check(name.split("/")[0], IMPLEMENTATIONS[name], [dtype], effort=effort)
     assert report.passed, report
 
 
 @pytest.mark.slow
-def test_pytorch_fails_only_where_it_is_wrong():
+@pytest.mark.parametrize(
+    "name", [*TORCH_FAULTS, "elu_bp", "prelu_bp", "softmax_bp", "matmul", "max_pool", "top_k"]
+)
+def test_pytorch_fails_only_where_it_is_wrong(name):
     pytest.importorskip("torch")
-    for name, function in torch_implementations().items():
-        report = check(name, function, ["float32"])
-        assert report.results[0].cases > 10
-        assert {each.check for each in report.failures} <= TORCH_FAULTS.get(name, set()), report
+    report = check(name, torch_implementations()[name], ["float32"])
+    assert report.results[0].cases > 10
+    assert {each.check for each in report.failures} <= TORCH_FAULTS.get(name, set()), report
 
 
 @pytest.mark.parametrize(

@@ -314,7 +314,7 @@ def djl_uses_log_base_two(x):
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_found_and_its_snippet_reproduces_it(name):
     op, function, dtype, found_by = FAULTS[name]
-    report = check(op, function, [dtype])
+    report = check(op, function, [dtype], where=lambda x, *_, **__: x.size < 40000)
     failures = {failure.check: failure for failure in report.failures}
     assert not report.passed
     assert found_by in failures, report

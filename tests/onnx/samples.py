@@ -4,8 +4,10 @@ import numpy as np
 import onnx
 
 import opsreg
-from opsreg.conformance.cases.making import Cases, declared_dtypes, forward_of
+from opsreg.conformance.cases.case import forward_of
+from opsreg.conformance.cases.making import Cases, declared_dtypes
 from opsreg.conformance.cases.recipes import starting_points
+from opsreg.conformance.references.evaluation import Evaluator
 from opsreg.core.dtypes import as_dtype
 from opsreg.core.opdef import as_tuple
 from opsreg.core.registry import GLOBAL
@@ -23,8 +25,10 @@ def sample_calls(op, dtype="float32"):
     if not declared:
         return []
     preferred = (dtype, "int64", "uint8", *declared.names)
-    cases = Cases(op, as_dtype(next(name for name in preferred if name in declared)), GLOBAL)
-    recipes = starting_points(forward_of(op, GLOBAL))
+    cases = Cases(
+        op, as_dtype(next(name for name in preferred if name in declared)), Evaluator(GLOBAL)
+    )
+    recipes = starting_points(forward_of(op))
     return [case for i, recipe in enumerate(recipes) if (case := cases.valid(recipe, i))]
 
 

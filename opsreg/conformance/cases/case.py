@@ -8,14 +8,26 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.dtypes import FLOATS, Array, compute_dtype
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import Input, OpDef, as_tuple
+from opsreg.core.registry import BUILTINS
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.api import infer
 
 LAYOUTS = ("C", "fortran", "stepped", "reversed", "permuted", "broadcast")
 COARSE_STEP, COARSE_LIMIT = 0.5, 4
+PERIOD_OF_LARGE = 4099
+"""A prime. A formula's largest case repeats this many values, to keep its reference quick."""
+
+
+def forward_of(op: OpDef) -> OpDef:
+    return op.declared_with[op.gradient_of] if op.gradient_of else op
+
+
+def zero_cancels(op: OpDef) -> bool:
+    """Whether an upstream gradient of 0 gives 0 even where the slope is infinite or NaN."""
+    return op.formula is not None or (op.home is BUILTINS and op.family == "reductions")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -25,6 +37,8 @@ class Case:
     """NumPy arrays in declared order, with None for an absent one."""
     attributes: Mapping[str, Any]
     layouts: tuple[str, ...]
+    may_be_invalid: bool = False
+    """Whether an index was put out of range on purpose, so that any error is a refusal."""
 
     @cached_property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -59,9 +73,9 @@ class Case:
         upstream = self.op.inputs[len(self.op.inputs) - self.op.upstream :]
         return sum(part not in upstream for part in self.slots)
 
-    def forward(self, op: OpDef) -> "Case":
-        """The call of `op` that this is the gradient of."""
-        count = self.forward_count
+    def forward(self) -> "Case":
+        """The call that this is the gradient of."""
+        count, op = self.forward_count, forward_of(self.op)
         return Case(op, self.inputs[:count], self.attributes, self.layouts[:count])
 
     @cached_property
@@ -73,10 +87,23 @@ class Case:
         positions = itertools.count(first) if is_variadic else self.op.differentiable
         return {at: g for at, g in zip(positions, given, strict=False) if g is not None}
 
-    @property
+    @cached_property
+    def size(self) -> int:
+        """That of the largest input."""
+        return max((x.size for x in self.arrays), default=0)
+
+    @cached_property
+    def has_overflowing_squares(self) -> bool:
+        """Whether the square of a finite operand is too large even for the dtype it computes in."""
+        limits = (np.finfo(compute_dtype(x.dtype)).max for x in self.floats.values())
+        pairs = zip(self.operands, limits, strict=False)
+        return any((np.isfinite(x) & (abs(x) > np.sqrt(limit))).any() for x, limit in pairs)
+
+    @cached_property
     def is_coarse(self) -> bool:
         """Whether the data are small halves, on which ties are exact and not a matter of luck."""
-        return all(((x % COARSE_STEP == 0) & (abs(x) <= COARSE_LIMIT)).all() for x in self.operands)
+        heads = (x.ravel()[:1024] for x in self.operands)
+        return all(((x % COARSE_STEP == 0) & (abs(x) <= COARSE_LIMIT)).all() for x in heads)
 
     @property
     def reads_out(self) -> bool:

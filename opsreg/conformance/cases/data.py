@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.random import Generator
 
-from opsreg.conformance.cases.case import COARSE_LIMIT, COARSE_STEP
+from opsreg.conformance.cases.case import COARSE_LIMIT, COARSE_STEP, PERIOD_OF_LARGE
 from opsreg.conformance.references.precision import Precision, precision_of
 from opsreg.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, Array, DType
 
@@ -61,7 +61,15 @@ _FLOAT_DATA: dict[str, Maker] = {
     "ordinary": _ordinary,
     "upstream": lambda rng, size, _: rng.uniform(0.25, 2, size) * _signs(rng, size),
     "sparse": lambda rng, size, p: _ordinary(rng, size, p) * rng.integers(0, 2, size),
+    "zero": lambda rng, size, _: np.zeros(size),
+    "shifted": lambda rng, size, _: 40 + 8 * rng.standard_normal(size),
     "coarse": _coarse,
+    "negative": lambda rng, size, _: -rng.uniform(0.5, 6, size),
+    "near_one": lambda rng, size, _: (
+        _signs(rng, size) * np.exp(rng.normal(0, 1 / (1 + size**0.5), size))
+    ),
+    "periodic": lambda rng, size, p: np.resize(_ordinary(rng, PERIOD_OF_LARGE, p), size),
+    "overflowing": lambda rng, size, p: rng.standard_normal(size) * math.sqrt(p.largest) * 4,
     "sweep": _sweep,
     "extreme": _extreme,
     "nan": _sprinkled(math.nan),
@@ -88,6 +96,11 @@ def around(points: Sequence[float], dtype: DType) -> Array:
 
 
 def filled(rng: Generator, shape: Sequence[int], dtype: DType, kind: str) -> Array:
+    if kind == "half_masked":  # as a padded sequence is, so that whole tiles hold nothing else
+        array = filled(rng, shape, dtype, "ordinary")
+        if dtype in FLOATS and shape:
+            array[..., : shape[-1] * 3 // 4] = -np.inf
+        return array
     return np.asarray(_values(rng, math.prod(shape), dtype, kind)).astype(dtype).reshape(shape)
 
 
@@ -112,7 +125,22 @@ def _integers(rng: Generator, size: int, dtype: DType, kind: str) -> Array:
         return drawn_from(rng, size, np.array(ends, dtype))
     # Ordinary integers leave out 0, so that a division is not refused.
     magnitudes = rng.integers(0, 3, size) if kind == "coarse" else rng.integers(1, 8, size)
+    if kind == "large":
+        magnitudes = rng.integers(1, min(info.max, 30000), size)
     return magnitudes * _signs(rng, size) if info.min else magnitudes
+
+
+def limited(array: Array, low: float, high: float) -> Array:
+    """With each value outside the range, NaN included, replaced by one inside it."""
+    values = array.astype(np.float64)
+    start = low if math.isfinite(low) else min(high, 0) - 8
+    end = high if math.isfinite(high) else max(low, 0) + 8
+    drawn = np.random.default_rng(array.size).uniform(start, end, array.shape)
+    drawn = np.asarray(drawn if array.dtype in FLOATS else np.rint(drawn)).astype(array.dtype)
+    rounded = drawn.astype(np.float64)
+    middle = np.array((start + end) / 2).astype(array.dtype)
+    drawn = np.where((low <= rounded) & (rounded <= high), drawn, middle)
+    return np.where((low <= values) & (values <= high), array, drawn)
 
 
 def converted(array: Array, dtype: DType) -> Array:

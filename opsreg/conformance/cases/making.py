@@ -1,33 +1,39 @@
-"""Makes an op's cases in one dtype from its recipes. The same seed gives the same cases."""
+"""Makes a recipe into a call in one dtype."""
 
 import itertools
 import zlib
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import LAYOUTS, Case
+from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of
 from opsreg.conformance.cases.data import around, converted, drawn_from, filled
-from opsreg.conformance.cases.recipes import LARGE, Recipe, starting_points, variations
+from opsreg.conformance.cases.recipes import Recipe, leading_input
+from opsreg.conformance.references.evaluation import (
+    MOST_IN_LONGDOUBLE,
+    Evaluator,
+    builtin_reference,
+    is_builtin,
+)
 from opsreg.conformance.references.intervals import kinks
-from opsreg.conformance.references.reference import run_reference
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType, DTypes, as_dtype
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import Input, OpDef
-from opsreg.core.registry import Registry, lookup
+from opsreg.core.opdef import Input, OpDef, as_tuple
+from opsreg.core.registry import Registry
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.dispatch.api import infer
 from opsreg.dispatch.binding import bind_attributes
 
-_MOST_OUTPUT_ELEMENTS = 16 * LARGE
-_FOR_THE_FIRST_INPUT = ("infinite", "masked", "offset")
+_MOST_ELEMENTS = 2**21
+_FOR_THE_FIRST_INPUT = ("infinite", "masked", "half_masked", "offset", "overflowing", "negative")
 """An infinite weight or gain means nothing."""
-
-
-def forward_of(op: OpDef, registry: Registry) -> OpDef:
-    return lookup(registry, op.gradient_of) if op.gradient_of else op
+_NOT_FINITE = ("nan", "infinite", "masked", "half_masked")
+_PRODUCTS = ("reduce_prod", "cumprod")
+_LONGEST_PRODUCT = 64
+"""More factors of ordinary size overflow, or not, with the order in which they are taken."""
+_HAS_WIDER_FLOAT = np.finfo(np.longdouble).max > np.finfo(np.float64).max
 
 
 def _dtype_attribute(op: OpDef) -> str | None:
@@ -36,16 +42,12 @@ def _dtype_attribute(op: OpDef) -> str | None:
     return names[0] if names and all(part.host for part in op.inputs) else None
 
 
-def _leading_input(op: OpDef) -> Input:
-    return max(op.inputs, key=lambda part: (not part.host, not part.optional, len(part.dtypes)))
-
-
-def declared_dtypes(op: OpDef, registry: Registry) -> DTypes:
+def declared_dtypes(op: OpDef, registry: Registry | None = None) -> DTypes:
     """The dtypes to test an op in: those of the most permissive input that it requires."""
-    forward = forward_of(op, registry)
+    forward = forward_of(op)
     if not forward.inputs or _dtype_attribute(forward):
         return forward.outputs[0].dtypes
-    dtypes = _leading_input(forward).dtypes
+    dtypes = leading_input(forward).dtypes
     has_integer_gradient = op.formula is not None and op.align is not None
     if op.gradient_of and not has_integer_gradient:
         return DTypes(tuple(name for name in dtypes.names if name in FLOATS))
@@ -56,19 +58,30 @@ def declared_dtypes(op: OpDef, registry: Registry) -> DTypes:
 class Cases:
     op: OpDef
     dtype: DType
-    registry: Registry
+    evaluator: Evaluator
     seed: int = 0
 
-    def generate(self, *, light: bool, large: bool, mixed_dtypes: bool) -> Iterator[Case]:
-        forward = forward_of(self.op, self.registry)
-        starts = [each for each in starting_points(forward) if self.valid(each, 0)]
-        recipes = variations(forward, starts, light=light, large=large) if starts else ()
-        for number, recipe in enumerate(recipes):
-            if recipe.upstream != "upstream" and not self.op.gradient_of:
-                continue
-            case = self.valid(recipe, number) if mixed_dtypes or not recipe.mixed_dtypes else None
-            if case is not None:
-                yield case
+    def is_valid(self, recipe: Recipe) -> bool:
+        """Whether the declaration accepts the forward call, and it is not too large."""
+        op, recipe = forward_of(self.op), self._with_codes_converted(recipe)
+        given = [
+            TensorSpec(x, self._dtype_of(part)) if isinstance(x, tuple) else self._given(part, x)
+            for part, x in zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True)
+        ]
+        try:
+            outputs = as_tuple(infer(op, *given, **recipe.attributes))
+        except Exception:  # a rule that crashes is reported by the cases that need no guessing
+            return False
+        return max(recipe.size, *(spec.size or 0 for spec in outputs)) <= _MOST_ELEMENTS
+
+    def runs(self, recipe: Recipe) -> bool:
+        """Whether the forward op accepts the data too."""
+        case = self.forward(recipe, np.random.default_rng(0))
+        try:
+            self.evaluator.evaluate(attrs.evolve(case, may_be_invalid=True))
+        except Exception:
+            return False
+        return True
 
     def valid(self, recipe: Recipe, number: int) -> Case | None:
         """The case, unless it is refused, too large, or has nothing in the dtype under test."""
@@ -76,12 +89,16 @@ class Cases:
         if name := _dtype_attribute(self.op):
             recipe = recipe.with_attribute(name, self.dtype)
         recipe = self._with_codes_converted(recipe)
+        if recipe.data == "overflowing" and not self._can_judge_overflow(recipe):
+            return None
+        if self.op.gradient_of and _hides_terms(self.op) and recipe.data in _NOT_FINITE:
+            return None
         try:
             case = self.forward(recipe, rng)
             sizes = [spec.size or 0 for spec in case.outputs]
             has_data = any(not part.host for part in case.slots)
             typed = case.arrays if has_data else [*case.arrays, *case.outputs]
-            if max(sizes) > _MOST_OUTPUT_ELEMENTS or all(x.dtype != self.dtype for x in typed):
+            if max(sizes) > _MOST_ELEMENTS or all(x.dtype != self.dtype for x in typed):
                 return None
             if self.op.gradient_of:
                 case = self._with_upstream(case, recipe, rng)
@@ -91,24 +108,32 @@ class Cases:
             return None if self.op.gradient_of else self.forward(recipe, rng)
         return None if case.is_refused() else case
 
+    def _can_judge_overflow(self, recipe: Recipe) -> bool:
+        """The reference needs a wider range, and a definition's own steps may overflow."""
+        op = forward_of(self.op)
+        if self.dtype == FLOAT64:
+            is_in_longdouble = builtin_reference(op) and recipe.size <= MOST_IN_LONGDOUBLE // 4
+            return bool(_HAS_WIDER_FLOAT and is_in_longdouble and op is self.op)
+        return self.dtype == np.float16 or not op.definition or bool(builtin_reference(op))
+
     def _with_codes_converted(self, recipe: Recipe) -> Recipe:
         """Integers given for the leading input are data, not indices, so they change dtype too."""
-        op = forward_of(self.op, self.registry)
+        op = forward_of(self.op)
         pairs = list(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
-        given = next((x for part, x in pairs if part is _leading_input(op)), None)
+        given = next((x for part, x in pairs if part is leading_input(op)), None)
         if not isinstance(given, np.ndarray) or given.dtype not in INTEGERS:
             return recipe
 
         def follows(part: Input, x: Any) -> bool:
             is_like_given = isinstance(x, np.ndarray) and x.dtype == given.dtype
-            return is_like_given and not part.host and part.dtypes == _leading_input(op).dtypes
+            return is_like_given and not part.host and part.dtypes == leading_input(op).dtypes
 
         inputs = (converted(x, self.dtype) if follows(part, x) else x for part, x in pairs)
         return attrs.evolve(recipe, inputs=tuple(inputs))
 
     def forward(self, recipe: Recipe, rng: np.random.Generator) -> Case:
         """The call of the forward op, valid or not."""
-        op = forward_of(self.op, self.registry)
+        op = forward_of(self.op)
         attributes = bind_attributes(op, recipe.attributes)
         layouts = _layouts(recipe, len(recipe.inputs))
         inputs: list[Array] = []
@@ -117,16 +142,20 @@ class Cases:
         ):
             dtype = self._dtype_of(part, other=recipe.mixed_dtypes and index > 0)
             if isinstance(x, tuple):
-                is_first = not any(isinstance(each, tuple) for each in recipe.inputs[:index])
-                is_plain = not (op.formula or is_first) and recipe.data in _FOR_THE_FIRST_INPUT
-                data = "ordinary" if is_plain else recipe.data
+                data = _data_of(op, recipe, index)
                 x = _fill(op, attributes, rng, x, dtype, data, layouts[index])
-            elif x is not None and x.dtype in FLOATS and dtype in (self.dtype, *FLOATS):
-                x = converted(x, dtype)
+            else:
+                x = self._given(part, x, dtype)
             inputs.append(x)
-        return Case(op, tuple(inputs), attributes, layouts)
+        return Case(op, tuple(inputs), attributes, layouts, recipe.may_be_invalid)
 
-    def _dtype_of(self, part: Input, *, other: bool) -> DType:
+    def _given(self, part: Input, x: Array, dtype: DType | None = None) -> Array:
+        """A sample's array of floats takes the dtype under test."""
+        dtype = self._dtype_of(part) if dtype is None else dtype
+        follows = x is not None and x.dtype in FLOATS and (dtype == self.dtype or dtype in FLOATS)
+        return converted(x, dtype) if follows else x
+
+    def _dtype_of(self, part: Input, *, other: bool = False) -> DType:
         preferred = [self.dtype, FLOAT32, as_dtype("int64"), as_dtype(part.dtypes.names[0])]
         if other and self.dtype in FLOATS:
             preferred.insert(0, FLOAT64 if self.dtype == FLOAT32 else FLOAT32)
@@ -136,9 +165,8 @@ class Cases:
         """A random g, because a constant one hides both wrong indexing and softmax's gradient."""
         specs = forward.outputs
         if any(spec.size is None for spec in specs):
-            specs = tuple(
-                TensorSpec(y.shape, y.dtype) for y in run_reference(forward, self.registry)
-            )
+            found = self.evaluator.evaluate(forward).outputs
+            specs = tuple(TensorSpec(y.shape, x.dtype) for y, x in zip(found, specs, strict=True))
         parts = self.op.inputs[-self.op.upstream :]
         first = forward.op.differentiable[0]
         positions = range(first, len(specs)) if parts[0].variadic else forward.op.differentiable
@@ -151,7 +179,23 @@ class Cases:
             dtype = next(x for x in (specs[at].dtype, self.dtype, FLOAT32) if x in FLOATS)
             data = "upstream" if recipe.upstream == "first" else recipe.upstream
             upstream.append(_fill(self.op, {}, rng, sizes_of(specs[at]), dtype, data, layouts[-1]))
-        return Case(self.op, (*forward.inputs, *upstream), forward.attributes, layouts)
+        return attrs.evolve(
+            forward, op=self.op, inputs=(*forward.inputs, *upstream), layouts=layouts
+        )
+
+
+def _hides_terms(op: OpDef) -> bool:
+    """Whether a NaN counts where it meets padding or a mask is left to each kernel."""
+    return is_builtin(op) and op.family in ("convolution", "attention", "recurrent", "streaming")
+
+
+def _data_of(op: OpDef, recipe: Recipe, index: int) -> str:
+    if is_builtin(op) and op.name in _PRODUCTS and recipe.size > _LONGEST_PRODUCT:
+        return "near_one"
+    if op.formula or not any(isinstance(each, tuple) for each in recipe.inputs[:index]):
+        return recipe.data
+    hides_nan = recipe.data == "nan" and _hides_terms(op)
+    return "ordinary" if hides_nan or recipe.data in _FOR_THE_FIRST_INPUT else recipe.data
 
 
 def _layouts(recipe: Recipe, count: int) -> tuple[str, ...]:

@@ -11,9 +11,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import LAYOUTS
+from opsreg.conformance.cases.case import LAYOUTS, zero_cancels
+from opsreg.conformance.references.evaluation import builtin_reference
 from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import OpDef, Sample
+from opsreg.core.opdef import Input, OpDef, Sample
 from opsreg.dispatch.binding import arrange_inputs
 
 LARGE = 2 * 16384 + 2311
@@ -34,7 +35,17 @@ _SHAPES = (
 )
 _BROADCASTS = (((3, 37), (37,)), ((5, 1), (1, 9)), ((2, 3, 9), (3, 1)), ((), (35,)), ((0, 3), (1,)))
 _FORMULA_DATA = ("kinks", "extreme", "nan", "infinite", "coarse", "sweep")
-_OTHER_DATA = ("coarse", "nan", "large", "infinite", "masked", "tiny", "huge", "offset")
+_OTHER_DATA: tuple[str, ...] = (
+    "coarse",
+    "nan",
+    "large",
+    "infinite",
+    "masked",
+    "tiny",
+    "huge",
+    "offset",
+)
+_OTHER_DATA += ("negative", "overflowing")
 _VALUES: dict[str, tuple[Any, ...]] = {
     "float": (0.3, 0.0, -0.7, 1.7, 2.5),
     "int": (2, 0, -1, 1, 3),
@@ -54,6 +65,7 @@ class Recipe:
     mixed_dtypes: bool = False
     upstream: str = "upstream"
     """The kind of data in a gradient op's g, or "first" to leave out every optional one."""
+    may_be_invalid: bool = False
 
     @classmethod
     def of(cls, op: OpDef, sample: Sample) -> "Recipe":
@@ -67,7 +79,8 @@ class Recipe:
 
     @property
     def size(self) -> int:
-        return max(map(math.prod, self.shapes), default=0)
+        given = (math.prod(x) if isinstance(x, tuple) else np.size(x) for x in self.inputs)
+        return max(given, default=0)
 
     @property
     def rank(self) -> int:
@@ -98,6 +111,9 @@ class Recipe:
     def lengths(self) -> list[int]:
         return list(dict.fromkeys(n for shape in self.shapes for n in shape if n))
 
+    def with_input(self, index: int, x: Any) -> "Recipe":
+        return attrs.evolve(self, inputs=(*self.inputs[:index], x, *self.inputs[index + 1 :]))
+
     def with_attribute(self, name: str, value: Any) -> "Recipe":
         return attrs.evolve(self, attributes={**self.attributes, name: value})
 
@@ -117,12 +133,19 @@ def starting_points(op: OpDef) -> list[Recipe]:
 
 
 def _any_value(attribute: Attribute) -> Any:
-    return next(iter(attribute_values(attribute, 1)), ())
+    return next(iter(attribute_values(attribute, Recipe(((1,),), {}))), ())
 
 
-def attribute_values(attribute: Attribute, rank: int) -> Sequence[Any]:
+def attribute_values(attribute: Attribute, recipe: Recipe) -> Sequence[Any]:
+    rank = recipe.rank
     if attribute.choices:
         return attribute.choices
+    if attribute.kind == "ints":  # such as a window, its strides or its padding
+        given = recipe.attributes.get(
+            attribute.name, None if attribute.required else attribute.default
+        )
+        counts = [np.size(given)] if np.any(given) else [rank - 2, 2 * (rank - 2)]
+        return [(n,) * count for count in counts if 0 < count <= 6 for n in (1, 2, 3)]
     if attribute.kind == "axis":
         return range(-rank, rank)
     if attribute.kind == "axes":
@@ -130,16 +153,33 @@ def attribute_values(attribute: Attribute, rank: int) -> Sequence[Any]:
     return _VALUES.get(attribute.kind, ())
 
 
-def variations(
-    op: OpDef, starts: Sequence[Recipe], *, light: bool, large: bool
-) -> Iterator[Recipe]:
-    """`starts` are known to be valid. `large` adds sizes that only a tuned kernel cares about."""
-    by_richness = sorted(starts, key=lambda each: (-min(each.rank, 2), -min(each.size, 24)))
-    if light:
-        yield from _light(op, starts, by_richness[0])
-        return
+def leading_input(op: OpDef) -> Input:
+    return max(op.inputs, key=lambda part: (not part.host, not part.optional, len(part.dtypes)))
+
+
+def index_arrays(op: OpDef, recipe: Recipe) -> list[int]:
+    """The positions of the given arrays that may hold indices, labels or lengths."""
+    pairs = enumerate(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
+    return [
+        index
+        for index, (part, x) in pairs
+        if isinstance(x, np.ndarray) and x.size and x.dtype in (np.int32, np.int64)
+        if not (part.host or op.formula or op.along == () or part is leading_input(op))
+    ]
+
+
+def richest_first(starts: Sequence[Recipe]) -> list[Recipe]:
+    def richness(recipe: Recipe) -> tuple[int, int]:
+        return min(recipe.rank, 2), min(max(map(math.prod, recipe.shapes), default=0), 24)
+
+    ordered = sorted(starts, key=richness, reverse=True)
+    return [each for each in ordered if each.size > 1] or ordered
+
+
+def variations(op: OpDef, starts: Sequence[Recipe]) -> Iterator[Recipe]:
+    """`starts` are known to be valid."""
     yield from starts
-    rich = [each for each in by_richness if each.size > 1] or by_richness
+    rich = richest_first(starts)
     highest = max(rich, key=lambda each: each.rank)
     rotation = itertools.cycle(rich)
     for layout in (*LAYOUTS[1:], "mixed"):
@@ -152,11 +192,13 @@ def variations(
     yield from _other_upstreams(op, rich[0])
     for start in starts[:3] if op.formula is None or op.align else ():
         yield from _other_shapes(start)
-    if large:
+        yield from _stray_indices(op, start)
+    if op.formula:
         yield from _large(op, rich[0], highest)
 
 
-def _light(op: OpDef, starts: Sequence[Recipe], richest: Recipe) -> Iterator[Recipe]:
+def light_variations(op: OpDef, starts: Sequence[Recipe]) -> Iterator[Recipe]:
+    richest = richest_first(starts)[0]
     yield from (
         starts if op.formula is None or op.align else [*starts[:3], *starts[len(_SHAPES) :][:2]]
     )
@@ -174,8 +216,26 @@ def _light(op: OpDef, starts: Sequence[Recipe], richest: Recipe) -> Iterator[Rec
 def _other_upstreams(op: OpDef, start: Recipe) -> Iterator[Recipe]:
     if len(op.differentiable) > 1:
         yield attrs.evolve(start, upstream="first")
-    for data in ("ordinary", "coarse", "nan", "infinite"):
-        yield attrs.evolve(start, data=data, upstream="sparse")
+    yield attrs.evolve(start, upstream="shifted")
+    yield attrs.evolve(start, upstream="sparse")
+    for data in ("coarse", "nan", "infinite") if zero_cancels(op) else ():
+        yield from (attrs.evolve(start, data=data, upstream=g) for g in ("sparse", "zero"))
+
+
+def _stray_indices(op: OpDef, start: Recipe) -> Iterator[Recipe]:
+    """With one index just outside an axis, or so far outside that its low bits are valid."""
+    for index in index_arrays(op, start):
+        given = start.inputs[index]
+        beyond = sorted(n for n in start.lengths if n > given.max())
+        is_far_harmless = builtin_reference(op) and given.dtype == np.int64
+        for value in (
+            *beyond[:3],
+            -max(start.lengths, default=0) - 1,
+            *[2**32] * bool(is_far_harmless),
+        ):
+            stray = given.copy()
+            stray.flat[-1] = value
+            yield attrs.evolve(start.with_input(index, stray), may_be_invalid=True)
 
 
 def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> Iterator[Recipe]:
@@ -192,7 +252,7 @@ def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> 
             yield from (attrs.evolve(each, data=data) for each in (first, roomy))
     for attribute in op.attributes:
         start = highest if attribute.kind in ("axis", "axes") else first
-        for value in attribute_values(attribute, start.rank):
+        for value in attribute_values(attribute, start):
             varied = start.with_attribute(attribute.name, value)
             for data in ("ordinary", "kinks", "extreme", "sweep") if op.formula else ("ordinary",):
                 yield attrs.evolve(varied, data=data)
@@ -208,13 +268,11 @@ def _other_shapes(start: Recipe) -> Iterator[Recipe]:
 
 
 def _large(op: OpDef, first: Recipe, highest: Recipe) -> Iterator[Recipe]:
-    data = "sweep" if op.formula else "ordinary"
     for length, layout in zip(first.lengths[::-1], ("C", "fortran"), strict=False):
-        yield attrs.evolve(first.grown(length, LARGE), data=data, layout=layout)
-    if op.formula is None or op.align or len(op.inputs) > 1:
-        for length in highest.lengths[:1]:
-            yield highest.grown(length, LARGE)
-    if op.formula and len(first.shapes) > 1 and not op.align:
+        yield attrs.evolve(first.grown(length, LARGE), data="sweep", layout=layout)
+    for length in highest.lengths[:1] if op.align or len(op.inputs) > 1 else ():
+        yield highest.grown(length, LARGE)
+    if len(first.shapes) > 1 and not op.align:
         rest = len(first.shapes) - 1
         yield first.reshaped([(LARGE // 37, 37), *[(37,)] * rest])
         yield first.reshaped([(3, LARGE // 3), *[(3, 1)] * rest])

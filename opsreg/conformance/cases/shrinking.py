@@ -11,20 +11,22 @@ from opsreg.conformance.reports.snippets import MOST_LISTED, PERIOD
 from opsreg.core.dtypes import Array
 
 _MOST_TRIES = 200
+_MOST_ELEMENTS = 3 * 2**20
+"""In all the tries together."""
 
 
 def shrink(
     case: Case, finding: Finding, fails: Callable[[Case], Finding | None]
 ) -> tuple[Case, Finding]:
-    tries = 0
+    tries = elements = 0
     for simpler in (_plainer, _smaller, _plainer, _periodic):
         candidates = simpler(case)
         while (candidate := next(candidates, None)) and (
-            tries < _MOST_TRIES or simpler is not _smaller
+            (tries < _MOST_TRIES and elements < _MOST_ELEMENTS) or simpler is not _smaller
         ):
             if candidate.is_refused():
                 continue
-            tries += 1
+            tries, elements = tries + 1, elements + candidate.size
             if (found := fails(candidate)) is not None:
                 case, finding = candidate, found
                 candidates = simpler(case)
@@ -79,7 +81,9 @@ def _sliced(case: Case, data: dict[int, Array], length: int, kept: slice) -> Ite
 
 def _periodic(case: Case) -> Iterator[Case]:
     """A fault of size alone survives this, and the large array can then be written in a line."""
-    for index, x in _data(case).items():
-        repeated = np.resize(x.ravel()[:PERIOD], x.shape)
-        if x.size > MOST_LISTED and not identical(repeated, x):
-            yield case.with_inputs({index: repeated})
+    large = {index: x for index, x in _data(case).items() if x.size > MOST_LISTED}
+    repeated = {index: np.resize(x.ravel()[:PERIOD], x.shape) for index, x in large.items()}
+    changed = {index: x for index, x in repeated.items() if not identical(x, large[index])}
+    if len(changed) > 1:
+        yield case.with_inputs(changed)
+    yield from (case.with_inputs({index: x}) for index, x in changed.items())

@@ -14,6 +14,8 @@ from opsreg.core.dtypes import FLOATS, Array
 SMALLEST_OCTAVE, LARGEST_OCTAVE = -12, 10
 _OCTAVES = LARGEST_OCTAVE - SMALLEST_OCTAVE
 PROFILE_LENGTH = 2 * _OCTAVES + 1
+MOST_MEASURED = 36000
+"""Larger outputs are judged, but add nothing to the figures in ULP."""
 
 
 class Finding(NamedTuple):
@@ -47,9 +49,20 @@ def compare(
     if actual.shape != expected.value.shape:
         yield Finding("shape", f"{name}: expected shape {expected.value.shape}, got {actual.shape}")
     elif actual.dtype in FLOATS:
-        yield from _compare_floats(name, actual, expected, is_own, accuracy)
+        accuracy = accuracy if actual.size <= MOST_MEASURED else None
+        is_right = _is_plainly_right(actual, expected, is_own)
+        if accuracy is not None or not is_right:
+            yield from _compare_floats(name, actual, expected, is_own, accuracy, is_right)
     else:
         yield from _compare_exactly(name, actual, expected, is_own)
+
+
+def _is_plainly_right(actual: Array, expected: Expectation, is_own: bool) -> bool:
+    got = actual.astype(np.float64)
+    distance, is_same = abs(got - expected.value), same_values(got, expected.value)
+    if is_same.all():
+        return True
+    return any((is_same | (distance <= each)).all() for each in expected.tolerances(is_own))
 
 
 def _compare_exactly(
@@ -66,7 +79,12 @@ def _compare_exactly(
 
 
 def _compare_floats(
-    name: str, actual: Array, expected: Expectation, is_own: bool, accuracy: Accuracy | None
+    name: str,
+    actual: Array,
+    expected: Expectation,
+    is_own: bool,
+    accuracy: Accuracy | None,
+    is_right: bool,
 ) -> Iterator[Finding]:
     precision = precision_of(actual.dtype)
     got, nearest = actual.astype(np.float64), rounded(expected.value, actual.dtype)
@@ -80,7 +98,7 @@ def _compare_floats(
         abs(nearest) >= 1024 * precision.tiny if precision.tiny < 1e-9 else True
     )
     wrong = ~(same_values(got, nearest) | (is_finite & (distance <= ulp)))
-    if wrong.any():
+    if not is_right and wrong.any():
         bounds = expected.bounds(is_own)
 
         def is_within(margin: Array) -> Array:

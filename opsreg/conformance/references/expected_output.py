@@ -1,13 +1,13 @@
 """What an output should be, and how far from that an implementation may land."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import attrs
 
 from opsreg.conformance.cases.case import Case
 from opsreg.conformance.references.precision import Precision, coarsest
-from opsreg.core.dtypes import FLOATS, Array, compute_dtype
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array, compute_dtype
 
 
 class Bounds(NamedTuple):
@@ -34,9 +34,11 @@ class Expectation:
     """For an elementwise op, the first input."""
     also: Array = None
     """Another right answer for a discrete output: the one found without widening the inputs."""
+    tolerances: Callable[[bool], Iterable[Array]] = lambda _: ()
+    """Errors that pass without the bounds being worked out, the quickest to find first."""
 
 
 def working_precision(case: Case, is_own: bool) -> Precision:
     """What intermediate results may be rounded to. opsreg's 16-bit floats compute in float32."""
     dtypes = [each.dtype for each in (*case.floats.values(), *case.outputs) if each.dtype in FLOATS]
-    return coarsest(*(map(compute_dtype, dtypes) if is_own else dtypes))
+    return coarsest(FLOAT64, *(map(compute_dtype, dtypes) if is_own else dtypes))

@@ -1,82 +1,58 @@
-"""The expected outputs of any op: its portable kernel, on dense float64 copies of the inputs.
+"""The expected outputs of a case, and their tolerances.
 
-The tolerance is measured, not declared. It is how far the outputs move when each input moves by
-a rounding error, so it is wide exactly where the op is ill-conditioned.
+Outside formulas the tolerance is measured, not declared. It is how far the outputs move when each
+input moves by a rounding error, so it is wide exactly where the op is ill-conditioned.
 """
 
 import math
-from collections.abc import Callable
-from functools import cache, cached_property, partial
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property, partial
 
+import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import Case
+from opsreg.conformance.cases.case import PERIOD_OF_LARGE, Case
+from opsreg.conformance.references.choices import cancelling_terms
+from opsreg.conformance.references.comparison import MOST_MEASURED
+from opsreg.conformance.references.evaluation import (
+    BrokenReference,
+    Evaluation,
+    Evaluator,
+    is_builtin,
+    is_float_formula,
+    run_kernel,
+)
 from opsreg.conformance.references.expected_output import Bounds, Expectation, working_precision
 from opsreg.conformance.references.formula_reference import FormulaReference
-from opsreg.core.dtypes import FLOAT64, FLOATS, REALS, Array
+from opsreg.conformance.references.precision import coarsest, precision_of
+from opsreg.conformance.references.table import Refused, Unspecified
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef, as_tuple
-from opsreg.core.registry import BUILTINS, Registry
-from opsreg.core.spec import sizes_of
-from opsreg.dispatch.execution import execute
-from opsreg.dispatch.plan import kernels_of
 
 _TRIALS = 10
 _LONG_STEPS = [4.0**-power for power in range(2, 14)]
 """A result can be insensitive to tiny changes yet not to larger ones, as the norm of two close
 numbers is. These steps find that kind of ill-conditioning."""
 _MARGIN = 4
-
-
-def previous_contents(case: Case) -> list[Array]:
-    """What `out` holds before the call, for an op that reads it."""
-    pattern = np.array([1.5, -2, 0.25, 3, -1])
-    return [np.resize(pattern, sizes_of(spec)).astype(spec.dtype) for spec in case.outputs]
-
-
-@cache
-def _reference_kernel(op: OpDef) -> str | None:
-    own = kernels_of(op, "cpu", BUILTINS, tuned=False)
-    return own[-1].name if own else None
-
-
-def run_reference(case: Case, registry: Registry) -> tuple[Array, ...]:
-    """The outputs of the op's last kernel. A user's kernel never stands in for opsreg's own."""
-    name = _reference_kernel(case.op)
-    if name is None:
-        kernels = kernels_of(case.op, "cpu", registry)
-        options: dict[str, Any] = {"kernel": kernels[-1].name if kernels else None}
-    else:
-        options, registry = {"kernel": name}, BUILTINS
-    if case.reads_out:
-        options["out"] = previous_contents(case)
-    inputs = [x if x is None else x.copy() for x in case.inputs]
-    return as_tuple(execute(case.op, *inputs, registry=registry, **options, **case.attributes))
-
-
-def widened(case: Case) -> Case | None:
-    """The case in float64, or None if the op has no such form."""
-    floats = {i: x for i, x in enumerate(case.inputs) if x is not None and x.dtype in FLOATS}
-    for chosen in (case.floats, floats):
-        wide = case.with_inputs({index: x.astype(FLOAT64) for index, x in chosen.items()})
-        if not wide.is_refused():
-            same = [spec.shape for spec in wide.outputs] == [spec.shape for spec in case.outputs]
-            return wide if same else None
-    return None
+_LARGE_FOR_OUR_FORMULAS = 1024
+_FEW_TERMS = 32
+_SATURATING = 8
+"""Beyond this, one term of a softmax outweighs the others."""
 
 
 class Reference:
     """All that the subjects of one case are compared with. Each part is made when first needed."""
 
-    def __init__(self, case: Case, registry: Registry) -> None:
+    def __init__(self, case: Case, evaluator: Evaluator) -> None:
         self.case = case
-        self.registry = registry
-        self._spreads: Callable[[bool], list[tuple[Array, Array]]] = cache(self._measure_spreads)
+        self.evaluator = evaluator
+        self.fault: str | None = None
+        """What went wrong in a user's reference, which the case then does without."""
+        self._trials: dict[tuple[float, int], tuple[Array, ...]] = {}
 
     @cached_property
     def error(self) -> Exception | None:
-        """What the reference raises. An OpError is its refusal of the data."""
+        """What the reference raises, as it does for data that the op refuses."""
         try:
             _ = self.expectations
         except Exception as error:
@@ -84,119 +60,204 @@ class Reference:
         return None
 
     @cached_property
-    def expectations(self) -> list[Expectation]:
+    def is_formula(self) -> bool:
+        return is_float_formula(self.case) and not self.evaluator.function_for(self.case.op)
+
+    @cached_property
+    def one_period(self) -> "Reference | None":
+        """That of the values which a formula's large inputs repeat, if they do."""
         case = self.case
-        if _is_float_formula(case):
-            return FormulaReference(case).expectations()
+        if case.size < 16 * PERIOD_OF_LARGE or case.size % PERIOD_OF_LARGE or not self.is_formula:
+            return None
+        if case.op.align or len({x.shape for x in case.inputs}) > 1:
+            return None
+        rows = [x.reshape(-1, PERIOD_OF_LARGE) for x in case.inputs]
+        period = case.with_inputs({index: x[0] for index, x in enumerate(rows)})
+        if period.is_refused() or not all((x == x[0]).all() for x in rows):
+            return None
+        return Reference(period, self.evaluator)
+
+    @property
+    def is_independent(self) -> bool:
+        return self.is_formula or self._evaluation.is_independent
+
+    @cached_property
+    def expectations(self) -> list[Expectation]:
+        if self.is_formula:
+            found = FormulaReference(self.case).expectations()
+            return [
+                attrs.evolve(
+                    each,
+                    bounds=partial(self._with_tail_scaled, each),
+                    tolerances=partial(self._if_large, each),
+                )
+                for each in found
+            ]
         return [
-            Expectation(value, partial(self._bounds, index), scale=self._typical(value), also=plain)
-            for index, (value, plain) in enumerate(zip(self._values, self._plain, strict=True))
+            Expectation(
+                value,
+                partial(self._bounds, index),
+                scale=self._scales[index],
+                also=value if value.dtype.kind == "f" else self._unwidened[index],
+                tolerances=partial(self._tolerances, index),
+            )
+            for index, value in enumerate(self._values)
         ]
 
-    @cached_property
-    def _plain(self) -> tuple[Array, ...]:
-        return run_reference(self.case, self.registry)
+    def _with_tail_scaled(self, expected: Expectation, is_own: bool) -> Bounds:
+        """What a slope loses in its tail grows with the upstream gradient."""
+        bounds = expected.bounds(is_own)
+        factor = max([1, *(_median_magnitude(g) / 2 for g in self.case.upstream.values())])
+        return bounds._replace(tail=bounds.tail * factor)
+
+    def _if_large(self, expected: Expectation, is_own: bool) -> Iterator[Array]:
+        """Intervals are slow. A large case looks for lost elements, and small ones for digits."""
+        if self.case.size > (_LARGE_FOR_OUR_FORMULAS if is_own else MOST_MEASURED):
+            value, eps = expected.value, coarsest(*(y.dtype for y in self.case.outputs)).eps
+            size = np.fmax(abs(value), expected.scale) + min(1, _median_magnitude(value))
+            few = _MARGIN * working_precision(self.case, is_own).eps
+            yield np.nan_to_num((eps / 2 + 2 * few) * size, posinf=0)
 
     @cached_property
-    def _wide(self) -> Case | None:
-        if all(x.dtype == FLOAT64 for x in self.case.floats.values()):
-            return self.case
-        return widened(self.case)
+    def _evaluation(self) -> Evaluation:
+        try:
+            return self.evaluator.evaluate(self.case)
+        except BrokenReference as error:
+            self.fault = str(error)
+        self.evaluator = self.evaluator.without_reference(self.case.op)
+        return self.evaluator.evaluate(self.case)
 
     @cached_property
     def _values(self) -> tuple[Array, ...]:
-        plain = self._plain
-        if self._wide is None or self._wide is self.case:
-            return plain
-        return self._run_like(self._wide, plain)
-
-    def _run_like(self, case: Case, others: tuple[Array, ...]) -> tuple[Array, ...]:
-        """The outputs of a nearby case, or `others` if its data make it a different problem."""
-        try:
-            results = run_reference(case, self.registry)
-        except OpError:
-            return others
-        return results if [x.shape for x in results] == [x.shape for x in others] else others
-
-    def _typical(self, value: Array) -> float:
-        """The size of the terms that an element is made of, whatever they add up to."""
-        if value.dtype not in FLOATS:
-            return 0.0
-        return max(_median_magnitude(value), self._smallest_operand)
+        wide = self._evaluation.outputs
+        if any(spec.size is None for spec in self.case.outputs):
+            wide = _if_alike(wide, self._unwidened)
+        return tuple(y.astype(FLOAT64, copy=False) if y.dtype in FLOATS else y for y in wide)
 
     @cached_property
-    def _smallest_operand(self) -> float:
-        return min([1.0, *filter(None, map(_median_magnitude, self.case.floats.values()))])
+    def _unwidened(self) -> tuple[Array, ...]:
+        """A kernel that stands in for a reference may choose otherwise in the case's own dtype."""
+        if self._evaluation.is_independent or self.case.op.definition:
+            return self._evaluation.outputs
+        return run_kernel(self.case, self.evaluator.registry)
 
-    def _measure_spreads(self, is_own: bool) -> list[tuple[Array, Array]]:
-        """The least and the greatest of each output, as the inputs move by rounding errors."""
-        trials = [self._values]
-        if self._wide is not None and self._wide.floats:
-            rounding = 2 * working_precision(self.case, is_own).eps
-            rng = np.random.default_rng(0)
-            for step in [rounding] * _TRIALS + [each for each in _LONG_STEPS if each > rounding]:
-                moved = {
-                    index: np.asarray(x * (1 + rng.uniform(-step, step, x.shape)))
-                    for index, x in self._wide.floats.items()
-                }
-                results = self._run_like(self._wide.with_inputs(moved), self._values)
-                shortened = partial(_scaled_back, factor=rounding / step)
-                trials.append(tuple(map(shortened, results, self._values)))
-        stacks = (np.stack(each) for each in zip(*trials, strict=True))
-        return [(x.min(axis=0), x.max(axis=0)) if _is_real(x) else (x[0], x[0]) for x in stacks]
+    @cached_property
+    def _scales(self) -> list[float]:
+        """For each output, the size of the terms that an element is made of."""
+        if self._evaluation.is_exact:
+            return [0.0] * len(self._values)
+        sizes = list(filter(None, map(_median_magnitude, self.case.floats.values())))
+        is_moderate = max(sizes, default=0) < _SATURATING
 
-    def _bounds(self, index: int, is_own: bool) -> Bounds:
-        value = self._values[index]
-        if value.dtype not in FLOATS:
-            least, most = (value, value) if self.case.is_coarse else self._spreads(is_own)[index]
-            return Bounds(least, most)
-        value = value.astype(FLOAT64)
-        error = np.where(np.isfinite(value), self._error(index, value, is_own), 0)
-        is_nan = np.isnan(value)
-        low = np.where(is_nan, np.inf if is_own or self._owes_nan else np.nan, value - error)
-        return Bounds(low, np.where(is_nan, -np.inf, value + error), may_be_nan=is_nan)
+        def scale(value: Array) -> float:
+            # Terms may cancel in every element, so operands count too: less where many share them.
+            sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
+            return max(_median_magnitude(value), min([1.0, *sizes]) / max(1, sharing))
 
-    def _error(self, index: int, value: Array, is_own: bool) -> Array:
-        working, accumulator = (working_precision(self.case, own) for own in (is_own, True))
-        least, most = (end.astype(FLOAT64) for end in self._spreads(is_own)[index])
-        spread, size = (most - least) / 2, abs(value) + self._typical(value)
-        if self.case.is_coarse:  # a jump at an exact tie is no rounding error
-            spread = np.fmin(spread, math.sqrt(working.eps) * size / (4 * _MARGIN))
-        summing = accumulator.eps * math.sqrt(self._longest_sum(value)) * size
-        return _MARGIN * (spread + working.eps * size) + summing + accumulator.tiny
+        first, *others = (scale(y) if y.dtype.kind == "f" else 0.0 for y in self._values)
+        return [max(first, cancelling_terms(self.case)), *others]
+
+    def _mixed(self, value: Array) -> int:
+        """How many elements surely go into each result, or are made from each of g."""
+        case = self.case
+        if case.op.along and case.arrays[0].ndim:
+            axes = np.ravel(case.attributes[str(case.op.along)] or 0)
+            return math.prod(case.arrays[0].shape[axis] for axis in axes)
+        if case.upstream:
+            return int(value.size // max(1, *(g.size for g in case.upstream.values())))
+        return int(max((x.size for x in case.arrays), default=0) // max(1, value.size))
 
     def _longest_sum(self, value: Array) -> int:
-        lengths = (max(*x.shape, 1, x.size // max(1, value.size)) for x in self.case.arrays)
+        """A generous guess at how many terms are added up for one result."""
+        case = self.case
+        if case.op.along is not None and not case.op.gradient_of:
+            return self._mixed(value)
+        lengths = [max(*x.shape, 1, x.size // max(1, value.size)) for x in case.arrays]
+        lengths += [x.size // len(x) for x in case.floats.values() if x.ndim > 2 and len(x)]
         return max(lengths, default=1)
 
-    @property
-    def _owes_nan(self) -> bool:
-        """Whether a foreign implementation must give the NaNs that the reference gives."""
-        return not any(np.isinf(x).any() for x in self.case.operands)
+    def _trial(self, step: float, number: int) -> tuple[Array, ...]:
+        """The outputs with each input moved by up to `step` of itself."""
+        if (step, number) not in self._trials:
+            rng = np.random.default_rng(number)
+            moved = {
+                index: np.asarray(x.astype(FLOAT64) * (1 + rng.uniform(-step, step, x.shape)))
+                for index, x in self.case.floats.items()
+            }
+            if number < 2 and not all(y.dtype.kind == "f" for y in self._values):
+                # A discrete result changes on one side only, so each side is sure to be tried.
+                index, x = next(iter(self.case.floats.items()))
+                moved = {index: np.asarray(x.astype(FLOAT64) * (1 + step * (-1) ** number))}
+            try:
+                results = self.evaluator.evaluate(self.case, moved).outputs
+            except (OpError, IndexError, Refused, Unspecified, BrokenReference):
+                results = self._values
+            self._trials[step, number] = _if_alike(results, self._values)
+        return self._trials[step, number]
+
+    def _spread(self, index: int, is_own: bool, count: int = _TRIALS) -> tuple[Array, Array]:
+        """The least and the greatest of an output, as the inputs move by rounding errors."""
+        value = least = most = self._values[index]
+        if self._evaluation.is_exact or not self.case.floats or value.dtype.kind not in "fiub":
+            return value, value
+        rounding = 2 * working_precision(self.case, is_own).eps
+        is_whole = count == _TRIALS and value.dtype.kind == "f"
+        long_steps = [each for each in _LONG_STEPS if each > rounding and is_whole]
+        for number, step in enumerate([rounding] * count + long_steps):
+            result = self._trial(step, number)[index].astype(value.dtype, copy=False)
+            if step != rounding:  # what a rounding error would do, were the op linear
+                result = value + np.nan_to_num(result - value, posinf=0, neginf=0) * rounding / step
+            least, most = np.minimum(least, result), np.maximum(most, result)
+        return least, most
+
+    def _tolerances(self, index: int, is_own: bool) -> Iterator[Array]:
+        """Errors that lie within the bounds, from the quickest to work out."""
+        value, stored = self._values[index], precision_of(self.case.outputs[index].dtype)
+        rounding = stored.eps * (abs(value) / 2 + stored.tiny)
+        for count in (0, 2) if not self._evaluation.is_exact else (0,):
+            yield np.nan_to_num(self._error(index, is_own, count) + rounding, posinf=0)
+
+    def _bounds(self, index: int, is_own: bool) -> Bounds:
+        case, value = self.case, self._values[index]
+        if value.dtype.kind != "f":
+            ties_are_exact = case.is_coarse and not case.op.definition
+            return Bounds(*((value, value) if ties_are_exact else self._spread(index, is_own)))
+        error = np.where(np.isfinite(value), self._error(index, is_own, _TRIALS), 0)
+        is_nan = np.isnan(value)
+        low = np.where(is_nan, np.inf if self._owes_nan(is_own) else np.nan, value - error)
+        # Terms that overflow on the way to such a result may do so with both signs.
+        overflows = np.isfinite(value) & (abs(value) > working_precision(case, is_own).largest)
+        return Bounds(low, np.where(is_nan, -np.inf, value + error), may_be_nan=is_nan | overflows)
+
+    def _error(self, index: int, is_own: bool, trials: int) -> Array:
+        if self._evaluation.is_exact:
+            return 0.0
+        working, accumulator = (working_precision(self.case, own) for own in (is_own, True))
+        value = self._values[index]
+        size, terms = abs(value) + self._scales[index], self._longest_sum(value)
+        # In one unblocked sum, the terms get small beside the total and round the same way.
+        drift = 0 if is_own else terms * min(terms * accumulator.eps, 1 / 4)
+        error = (_MARGIN * working.eps + accumulator.eps * (math.sqrt(terms) + drift)) * size
+        if trials:
+            least, most = self._spread(index, is_own, trials)
+            spread = (most - least) / 2
+            if self.case.is_coarse:  # a jump at an exact tie is no rounding error
+                spread = np.fmin(spread, math.sqrt(working.eps) * size / (4 * _MARGIN))
+            error = error + _MARGIN * spread
+        return error + accumulator.tiny
+
+    def _owes_nan(self, is_own: bool) -> bool:
+        """A NaN that comes of an infinity depends on how the arithmetic is arranged."""
+        is_the_rule = is_own and is_builtin(self.case.op) and not self._evaluation.is_independent
+        return is_the_rule or not any(np.isinf(x).any() for x in self.case.operands)
 
 
-def _is_float_formula(case: Case) -> bool:
-    """Whether interval arithmetic applies."""
-    is_real = all(x is not None and x.dtype in REALS + "bool" for x in case.inputs)
-    is_single = len(case.outputs) == 1 or case.op.gradient_of is not None
-    is_float = all(spec.dtype in FLOATS for spec in case.outputs)
-    return bool(case.op.formula) and is_real and is_single and is_float and case.op.upstream < 2
-
-
-def _scaled_back(result: Array, value: Array, factor: float) -> Array:
-    """The result of a step that is shorter by `factor`, were the op linear."""
-    if factor == 1:
-        return result
-    if value.dtype != FLOAT64:
-        return value
-    return value + np.nan_to_num(result - value, posinf=0, neginf=0) * factor
-
-
-def _is_real(array: Array) -> bool:
-    return array.dtype in FLOATS or array.dtype.kind in "iub"
+def _if_alike(results: tuple[Array, ...], others: tuple[Array, ...]) -> tuple[Array, ...]:
+    """The outputs of a nearby case, or `others` if its data make it a different problem."""
+    return results if [x.shape for x in results] == [x.shape for x in others] else others
 
 
 def _median_magnitude(array: Array) -> float:
-    magnitudes = abs(array.astype(FLOAT64)).ravel()
+    magnitudes = abs(array.ravel()[:: array.size // 4096 | 1].astype(FLOAT64))
     magnitudes = np.sort(magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)])
     return float(magnitudes[magnitudes.size // 2]) if magnitudes.size else 0.0

@@ -27,7 +27,17 @@ def as_json(report: Report) -> str:
 
 
 def _result(result: Result) -> dict[str, Any]:
-    fields = ("op", "dtype", "kernel", "device", "status", "cases", "checks")
+    fields: tuple[str, ...] = (
+        "op",
+        "dtype",
+        "kernel",
+        "device",
+        "status",
+        "cases",
+        "unsupported",
+        "checks",
+    )
+    fields += ("reference", "unreferenced")
     return {
         **{name: getattr(result, name) for name in (*fields, "max_ulp", "within_one_ulp")},
         "failures": [_failure(failure) for failure in result.failures],
@@ -63,6 +73,8 @@ def as_junit(report: Report) -> str:
             ElementTree.SubElement(case, "failure", message=checks).text = printable(str(result))
         elif result.op in report.untested and not result.cases:
             ElementTree.SubElement(case, "failure", message="no case ran for this op")
+        elif {result.label, f"{result.label} of {result.op}"} & set(report.unreached):
+            ElementTree.SubElement(case, "failure", message="no case ran on this kernel")
         elif not result.cases:
             ElementTree.SubElement(case, "skipped", message="the kernel runs none of the cases")
     for total, tag in (("tests", "testcase"), ("failures", "failure"), ("skipped", "skipped")):

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opsreg.conformance.references.comparison import LARGEST_OCTAVE, PROFILE_LENGTH, SMALLEST_OCTAVE
-from opsreg.conformance.reports.formats import printable
+from opsreg.conformance.reports.markup import tag
 from opsreg.conformance.reports.results import DECLARATION, Report, Result, grouped
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 300, 150, 38, 16, 8, 20
@@ -15,23 +15,16 @@ _LEAST_ULP, _MOST_ULP = 0.25, 4.0**10
 _COLOURS = ("#2563eb", "#d97706", "#0d9488", "#a21caf", "#64748b", "#be123c")
 
 
-def _tag(name: str, /, *children: Element | str, **attributes: object) -> Element:
-    element = Element(name, {key.rstrip("_"): printable(str(x)) for key, x in attributes.items()})
-    element.text = "".join(printable(child) for child in children if isinstance(child, str))
-    element.extend(child for child in children if not isinstance(child, str))
-    return element
-
-
 def as_html(report: Report) -> str:
     anchors = {result: f"failure{number}" for number, result in enumerate(report.results)}
     failed = [_failures(result, anchors[result]) for result in report.results if result.failures]
-    body = _tag(
+    body = tag(
         "main",
-        _tag("p", report.summary, class_="verdict " + ("passed" if report.passed else "failed")),
-        _tag("h2", "Ops, dtypes and kernels"),
-        _tag("p", "A figure is the largest error in ULP. Hover for the checks that were applied."),
-        _tag("div", _matrix(report, anchors), class_="scroll"),
-        *([_tag("h2", "Failures"), *failed] if failed else []),
+        tag("p", report.summary, class_="verdict " + ("passed" if report.passed else "failed")),
+        tag("h2", "Ops, dtypes and kernels"),
+        tag("p", "A figure is the largest error in ULP. Hover for the checks that were applied."),
+        tag("div", _matrix(report, anchors), class_="scroll"),
+        *([tag("h2", "Failures"), *failed] if failed else []),
         *_plots(report),
     )
     frame = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
@@ -39,36 +32,36 @@ def as_html(report: Report) -> str:
 
 
 def _matrix(report: Report, anchors: dict[Result, str]) -> Element:
-    header = _tag("tr", *(_tag("th", name) for name in ("op", "kernel", *report.dtypes)))
+    header = tag("tr", *(tag("th", name) for name in ("op", "kernel", *report.dtypes)))
     rows = []
     for op, results in grouped(report.results, lambda result: result.op).items():
         by_kernel = grouped(results, lambda result: result.label)
         for position, (label, row) in enumerate(by_kernel.items()):
-            name = [] if position else [_tag("th", op, rowspan=len(by_kernel))]
+            name = [] if position else [tag("th", op, rowspan=len(by_kernel))]
             by_dtype = {result.dtype: result for result in row}
             columns = [""] if label == DECLARATION else report.dtypes
             cells = [_cell(by_dtype.get(dtype), anchors) for dtype in columns]
             cells[0].set("colspan", str(len(report.dtypes) // len(columns)))
-            rows.append(_tag("tr", *name, _tag("td", label, class_="kernel"), *cells))
-    return _tag("table", _tag("thead", header), _tag("tbody", *rows))
+            rows.append(tag("tr", *name, tag("td", label, class_="kernel"), *cells))
+    return tag("table", tag("thead", header), tag("tbody", *rows))
 
 
 def _cell(result: Result | None, anchors: dict[Result, str]) -> Element:
     if result is None:
-        return _tag("td")
+        return tag("td")
     content = (
-        _tag("a", result.brief, href=f"#{anchors[result]}") if result.failures else result.brief
+        tag("a", result.brief, href=f"#{anchors[result]}") if result.failures else result.brief
     )
     title = f"{result.cases} cases: {', '.join(result.checks)}"
-    return _tag("td", content, class_=result.status, title=title)
+    return tag("td", content, class_=result.status, title=title)
 
 
 def _failures(result: Result, anchor: str) -> Element:
-    parts = [_tag("h3", result.name)]
+    parts = [tag("h3", result.name)]
     for failure in result.failures:
-        parts.append(_tag("p", _tag("b", failure.check), _tag("span", failure.message)))
-        parts.extend([_tag("pre", failure.snippet)] if failure.snippet else [])
-    return _tag("section", *parts, id=anchor, class_="failure")
+        parts.append(tag("p", tag("b", failure.check), tag("span", failure.message)))
+        parts.extend([tag("pre", failure.snippet)] if failure.snippet else [])
+    return tag("section", *parts, id=anchor, class_="failure")
 
 
 def _plots(report: Report) -> Iterator[Element]:
@@ -77,22 +70,22 @@ def _plots(report: Report) -> Iterator[Element]:
         return
     labels = list(grouped(measured, lambda result: result.label))
     colours = {label: _COLOURS[index % len(_COLOURS)] for index, label in enumerate(labels)}
-    yield _tag("h2", "Error plots")
-    yield _tag(
+    yield tag("h2", "Error plots")
+    yield tag(
         "p",
         "The largest error in ULP, against x for an elementwise formula and against the result "
         "for any other op. Both scales are logarithmic. Exact results are left out.",
     )
     for op, results in grouped(measured, lambda result: result.op).items():
         keys = (
-            _tag("span", f"● {label}", style=f"color: {colours[label]}")
+            tag("span", f"● {label}", style=f"color: {colours[label]}")
             for label in grouped(results, lambda result: result.label)
         )
         figures = (
-            _tag("figure", _plot(row, colours), _tag("figcaption", dtype))
+            tag("figure", _plot(row, colours), tag("figcaption", dtype))
             for dtype, row in grouped(results, lambda result: result.dtype).items()
         )
-        yield _tag("section", _tag("h3", op, *keys), _tag("div", *figures, class_="plots"))
+        yield tag("section", tag("h3", op, *keys), tag("div", *figures, class_="plots"))
 
 
 def _plot(results: Sequence[Result], colours: dict[str, str]) -> Element:
@@ -109,13 +102,13 @@ def _plot(results: Sequence[Result], colours: dict[str, str]) -> Element:
     parts = []
     for power in range(-1, powers + 1) if powers < 4 else range(0, powers + 1, 2):
         y, label = y_of(4.0**power), f"{4.0**power:g}" if power < 6 else f"2^{2 * power}"
-        parts.append(_tag("path", d=f"M{_LEFT} {y}H{_WIDTH - _RIGHT}", class_="grid"))
-        parts.append(_tag("text", label, x=_LEFT - 4, y=y + 3, class_="ulp"))
+        parts.append(tag("path", d=f"M{_LEFT} {y}H{_WIDTH - _RIGHT}", class_="grid"))
+        parts.append(tag("text", label, x=_LEFT - 4, y=y + 3, class_="ulp"))
     middle = PROFILE_LENGTH // 2
     for value in (-(2 ** (LARGEST_OCTAVE - 1)), -1, 0, 1, 2 ** (LARGEST_OCTAVE - 1)):
         steps = math.copysign(math.frexp(value)[1] - SMALLEST_OCTAVE, value) if value else 0
-        parts.append(_tag("text", str(value), x=x_of(middle + int(steps)), y=_HEIGHT - 5))
+        parts.append(tag("text", str(value), x=x_of(middle + int(steps)), y=_HEIGHT - 5))
     for result in results:
         points = [f"{x_of(i)},{y_of(ulp)}" for i, ulp in enumerate(result._profile) if ulp >= 0]
-        parts.append(_tag("polyline", points=" ".join(points), stroke=colours[result.label]))
-    return _tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")
+        parts.append(tag("polyline", points=" ".join(points), stroke=colours[result.label]))
+    return tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img")

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from opsreg.conformance.cases.case import Case, identical
-from opsreg.conformance.peers import TorchVersion
 from opsreg.conformance.subjects import Subject
 from opsreg.core.dtypes import FLOATS, NARROW_FLOATS, NARROW_INTEGERS, Array
 from opsreg.core.registry import GLOBAL
@@ -19,7 +18,7 @@ MOST_LISTED = 64
 PERIOD = 7
 
 
-def snippet(case: Case, subject: Subject) -> str:
+def snippet(case: Case, subject: Subject, reference: Callable[..., Any] | None = None) -> str:
     lines = ["import numpy as np", "from opsreg.conformance import replay"]
     if any(x.dtype.type.__module__ == "ml_dtypes" for x in case.arrays):
         lines.insert(0, "import ml_dtypes")
@@ -27,8 +26,11 @@ def snippet(case: Case, subject: Subject) -> str:
     if subject.function is None:
         options.append(f"kernel={subject.name!r}")
     else:
-        lines.append(_import_of(subject.function))
+        lines.append(_import_of(subject.function, "implementation"))
         options.append("implementation=implementation")
+    if reference is not None:
+        lines.append(_import_of(reference, "reference"))
+        options.append("reference=reference")
     if any(layout != "C" for layout in case.layouts):
         options.append(f"layouts={list(case.layouts)!r}")
     if subject.device.kind != "cpu":
@@ -42,15 +44,15 @@ def snippet(case: Case, subject: Subject) -> str:
     return "\n".join(lines)
 
 
-def _import_of(function: Callable[..., Any]) -> str:
-    if isinstance(function, TorchVersion):
-        return f"from {TorchVersion.__module__} import TorchVersion\nimplementation = {function!r}"
+def _import_of(function: Callable[..., Any], role: str) -> str:
+    if (kind := type(function)).__module__.startswith("opsreg.conformance.peers."):
+        return f"from {kind.__module__} import {kind.__name__}\n{role} = {function!r}"
     module, name = getattr(function, "__module__", None), getattr(function, "__name__", "")
     words = f"{module}.{name}".split(".")
     is_code = all(word.isidentifier() and not keyword.iskeyword(word) for word in words)
     if is_code and getattr(sys.modules.get(module or ""), name, None) is function:
-        return f"from {module} import {name} as implementation"
-    return "# `implementation` is the function that was checked"
+        return f"from {module} import {name} as {role}"
+    return f"# `{role}` is the function that was given to `check`"
 
 
 def _array(x: Array) -> str:

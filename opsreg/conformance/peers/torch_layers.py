@@ -1,0 +1,195 @@
+"""PyTorch's layers and losses, by opsreg's names and arguments."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+from opsreg.conformance.peers.torch_arrays import need
+
+F = torch.nn.functional
+Function = Callable[..., Any]
+
+
+def _window(x: Any, strides: Any, pads: Any, dilations: Any = ()) -> tuple[int, dict[str, Any]]:
+    rank = x.ndim - 2
+    need(rank <= 3, "more than three spatial axes")
+    need(pads[:rank] == pads[rank:], "uneven padding")
+    dilation = {"dilation": dilations} if set(dilations) - {1} else {}
+    return rank, {"stride": strides or 1, "padding": pads[:rank] or 0, **dilation}
+
+
+def _conv(x: Any, w: Any, b: Any, strides: Any, dilations: Any, pads: Any, group: int) -> Any:
+    need(x.shape[1], "convolution of no channels")
+    rank, window = _window(x, strides, pads, dilations)
+    return getattr(F, f"conv{rank}d")(x, w, b, groups=group, **window)
+
+
+def _conv_transpose(
+    x: Any, w: Any, b: Any, strides: Any, dilations: Any, pads: Any, group: int, output_padding: Any
+) -> Any:
+    rank, window = _window(x, strides, pads, dilations)
+    convolve = getattr(F, f"conv_transpose{rank}d")
+    return convolve(x, w, b, groups=group, output_padding=output_padding or 0, **window)
+
+
+def _max_pool(
+    x: Any, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, ceil_mode: bool
+) -> Any:
+    rank, window = _window(x, strides, pads, dilations)
+    return getattr(F, f"max_pool{rank}d")(x, kernel_shape, ceil_mode=ceil_mode, **window)
+
+
+def _max_pool_indices(
+    x: Any, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, ceil_mode: bool
+) -> Any:
+    """PyTorch counts within each channel."""
+    rank, window = _window(x, strides, pads, dilations)
+    pool = getattr(F, f"max_pool{rank}d")
+    indices = pool(x, kernel_shape, ceil_mode=ceil_mode, return_indices=True, **window)[1]
+    channels = torch.arange(x.shape[:2].numel()).reshape(*x.shape[:2], *[1] * rank)
+    return indices + channels * x.shape[2:].numel()
+
+
+def _average_pool(
+    x: Any, kernel_shape: Any, strides: Any, pads: Any, ceil_mode: bool, count_include_pad: bool
+) -> Any:
+    rank, window = _window(x, strides, pads)
+    options = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    return getattr(F, f"avg_pool{rank}d")(x, kernel_shape, **options, **window)
+
+
+def _lp_pool(x: Any, kernel_shape: Any, strides: Any, p: float) -> Any:
+    """PyTorch documents a sum of powers, and not of the magnitudes' powers."""
+    rank, window = _window(x, strides, ())
+    kernel = kernel_shape[0] if rank == 1 else kernel_shape
+    return getattr(F, f"lp_pool{rank}d")(x.abs(), p, kernel, window["stride"])
+
+
+def _global_pool(kind: str, x: Any) -> Any:
+    need(3 <= x.ndim <= 5 and x.numel(), "such image")
+    return getattr(F, f"adaptive_{kind}_pool{x.ndim - 2}d")(x, 1)
+
+
+def _fold(x: Any, image: Any, block: Any, strides: Any, dilations: Any, pads: Any) -> Any:
+    need(len(image) == 2 and pads[:2] == pads[2:], "such blocks")
+    return F.fold(x, image, block, dilations or 1, pads[:2] or 0, strides or 1)
+
+
+def _trailing(x: Any, axes: Any) -> Any:
+    need(sorted(each % x.ndim for each in axes) == [*range(x.ndim)][-len(axes) :], "such axes")
+    return x.shape[-len(axes) :]
+
+
+def _batch_norm(x: Any, gain: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> Any:
+    need(x.ndim > 1 and gain.ndim == 1, "such parameters")
+    if not mean.requires_grad:
+        return F.batch_norm(x, mean, variance, gain, bias, eps=epsilon)
+    raise NotImplementedError("PyTorch has no gradient for the running statistics")
+
+
+def _batch_norm_training(x: Any, gain: Any, bias: Any, epsilon: float) -> Any:
+    need(x.ndim > 1 and gain.ndim == 1 and x.numel(), "such parameters")
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    variance, mean = torch.var_mean(wide, [0, *range(2, x.ndim)], correction=0)
+    return F.batch_norm(x, None, None, gain, bias, training=True, eps=epsilon), mean, variance
+
+
+def _loss(loss: Function) -> Function:
+    def apply(x: Any, labels: Any, weights: Any, reduction: str, ignore_index: Any) -> Any:
+        ignored = -(2**62) if ignore_index is None else ignore_index
+        return loss(x, labels.long(), weights, reduction=reduction, ignore_index=ignored)
+
+    return apply
+
+
+def _attention(q: Any, k: Any, v: Any, mask: Any, *cache: Any, causal: bool, scale: Any) -> Any:
+    need(q.ndim == 4 and all(each is None for each in cache), "cache")
+    need(mask is None or not causal, "mask beside is_causal")
+    need(q.shape[1] and k.shape[1], "attention without heads")
+    options = {"is_causal": causal, "scale": scale, "enable_gqa": q.shape[1] != k.shape[1]}
+    return F.scaled_dot_product_attention(q, k, v, mask, **options)
+
+
+# Where each of PyTorch's gates is among ONNX's.
+_GATES = {"rnn_tanh": [0], "gru": [1, 0, 2], "lstm": [0, 2, 3, 1]}
+
+
+def _recurrent(name: str, *inputs: Any, direction: str, linear_before_reset: bool = False) -> Any:
+    x, w, r, bias, lengths, h, c, peepholes = (*inputs, None, None)[:8]
+    need(lengths is None and peepholes is None and direction != "reverse", "such layer")
+    need(linear_before_reset == (name == "gru") and x.numel() and r.numel(), "such cell")
+    parts = (w, r) if bias is None else (w, r, *bias.chunk(2, dim=1))
+    order = _GATES[name]
+    weights = [
+        part[way].unflatten(0, (len(order), -1))[order].flatten(0, 1)
+        for way in range(len(w))
+        for part in parts
+    ]
+    h, c = (x.new_zeros(len(w), x.shape[1], r.shape[2]) if s is None else s for s in (h, c))
+    flags = bias is not None, 1, 0.0, x.requires_grad, len(w) == 2, False
+    y, *states = getattr(torch, name)(x, (h, c) if name == "lstm" else h, weights, *flags)
+    return y.unflatten(2, (len(w), -1)).transpose(1, 2), *states
+
+
+def _resize(
+    x: Any, sizes: Any, *_: Any, mode: str, coordinates: str, nearest_mode: str, like: Any
+) -> Any:
+    need(sizes and 3 <= x.ndim <= 5 and x.shape[:2] == like.shape[:2], "such resizing")
+    need(x.is_floating_point(), "such rounding of integers")
+    if mode == "nearest":
+        need((coordinates, nearest_mode) == ("asymmetric", "floor"), "such rounding")
+        return F.interpolate(x, like.shape[2:])
+    need(coordinates in ("half_pixel", "align_corners"), "such coordinates")
+    theirs = ["", "bi", "tri"][x.ndim - 3] + mode
+    return F.interpolate(x, like.shape[2:], mode=theirs, align_corners=coordinates[0] == "a")
+
+
+def _grid_sample(x: Any, grid: Any, mode: str, padding: str, align_corners: bool) -> Any:
+    need(grid.isfinite().all(), "rule for a point that is not finite")
+    return F.grid_sample(
+        x, grid, mode if mode == "nearest" else f"bi{mode}", padding, align_corners
+    )
+
+
+def _affine_grid(theta: Any, size: Any, align_corners: bool) -> Any:
+    need(not align_corners or 1 not in size[2:], "corners of a lone pixel")
+    return F.affine_grid(theta, size, align_corners)
+
+
+FUNCTIONS: dict[str, Function] = {
+    "conv": _conv,
+    "conv_transpose": _conv_transpose,
+    "fold": _fold,
+    "max_pool": _max_pool,
+    "max_pool_indices": _max_pool_indices,
+    "average_pool": _average_pool,
+    "lp_pool": _lp_pool,
+    "global_average_pool": partial(_global_pool, "avg"),
+    "global_max_pool": partial(_global_pool, "max"),
+    "softmax": lambda x, axis: F.softmax(x, axis),
+    "log_softmax": lambda x, axis: F.log_softmax(x, axis),
+    "layer_norm": lambda x, w, b, axes, epsilon: F.layer_norm(x, _trailing(x, axes), w, b, epsilon),
+    "rms_norm": lambda x, gain, axes, epsilon: F.rms_norm(x, _trailing(x, axes), gain, epsilon),
+    "lp_normalize": lambda x, axis, p: F.normalize(x, p, axis, torch.finfo(x.dtype).tiny),
+    "batch_norm": _batch_norm,
+    "batch_norm_training": _batch_norm_training,
+    "instance_norm": lambda x, w, b, epsilon: F.instance_norm(x, weight=w, bias=b, eps=epsilon),
+    "group_norm": lambda x, gain, bias, groups, epsilon: F.group_norm(
+        x, groups, gain, bias, epsilon
+    ),
+    "local_response_norm": lambda x, size, alpha, beta, bias: (
+        # It puts the extra channel of an even size before, and not after.
+        F.local_response_norm(x.flip(1), size, alpha, beta, bias).flip(1)
+    ),
+    "nll_loss": _loss(F.nll_loss),
+    "softmax_cross_entropy": _loss(F.cross_entropy),
+    "attention": _attention,
+    "rnn": partial(_recurrent, "rnn_tanh"),
+    "gru": partial(_recurrent, "gru"),
+    "lstm": partial(_recurrent, "lstm"),
+    "resize": _resize,
+    "grid_sample": _grid_sample,
+    "affine_grid": _affine_grid,
+}

@@ -1,0 +1,102 @@
+"""What an op leaves to each library, such as which of several equal elements to choose."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from opsreg.conformance.cases.case import Case, same_values
+from opsreg.conformance.references.evaluation import is_builtin
+from opsreg.conformance.references.table import WINDOW
+from opsreg.conformance.references.windows import window_contents
+from opsreg.core.dtypes import Array
+
+_FOLLOW_A_CHOICE = ("max_pool", "global_max_pool", "reduce_max", "reduce_min", "top_k")
+_NORMS = ("normalization", "channel_norms", "axis_norms")
+_WITHOUT_A_VARIANCE = ("rms_norm", "lp_normalize")
+
+
+def is_open_to_others(case: Case) -> bool:
+    """Whether the case asks for more than another library's version of the op promises."""
+    op = case.op
+    if op.formula:
+        return False
+    has_a_variance = is_builtin(op) and op.family in _NORMS and op.name not in _WITHOUT_A_VARIANCE
+    if has_a_variance and case.has_overflowing_squares:
+        return True  # the variance itself is too large for its dtype
+    if not op.gradient_of:
+        return False
+    # At a tie a gradient is a matter of convention, and at NaN or infinity there is none.
+    is_finite = all(np.isfinite(x).all() for x in case.operands)
+    return case.is_coarse or not is_finite or _gradient_has_a_choice(case)
+
+
+def cancelling_terms(case: Case) -> float:
+    """How large the terms may be, in a gradient of a norm whose result x can hardly change.
+
+    That is a norm of two elements, or of one if it has no variance. Otherwise it is 0.
+    """
+    op, given = case.op, case.attributes
+    is_norm = is_builtin(op) and op.family in _NORMS and op.gradient_of != "local_response_norm"
+    if not (is_norm and op.gradient_of and case.size) or op.formula:
+        return 0.0
+    x, *others = case.arrays
+    if "axes" in given or "axis" in given:
+        count = math.prod(x.shape[axis] for axis in given.get("axes", [given.get("axis")]))
+    elif op.gradient_of == "batch_norm_training":
+        count = x.size // max(1, others[0].size)
+    else:
+        count = x.size // max(1, len(x) * given.get("groups", math.prod(x.shape[1:2])))
+    if count > (1 if op.gradient_of in _WITHOUT_A_VARIANCE else 2):
+        return 0.0
+    factors = (float(abs(each.astype(np.float64)).max(initial=1)) for each in others)
+    return math.prod(factors) / math.sqrt(given.get("epsilon") or 1e-5)
+
+
+def has_a_choice(case: Case) -> bool:
+    """Whether more than one index may be right."""
+    return is_builtin(case.op) and case.op.name in _VALID and _has_ties(case.inputs[0])
+
+
+def _has_ties(x: Array) -> bool:
+    return bool(np.unique(x.astype(np.float64)).size < x.size)
+
+
+def _gradient_has_a_choice(case: Case) -> bool:
+    """Whether it goes to the largest of some elements, and two of them may be equal."""
+    if not (is_builtin(case.op) and case.op.gradient_of in _FOLLOW_A_CHOICE):
+        return False
+    return _has_ties(case.inputs[0])
+
+
+def with_our_choices(case: Case, results: Sequence[Array], ours: Sequence[Array]) -> list[Array]:
+    """The results, with each index that is as good as the expected one changed to it."""
+    valid = _VALID.get(case.op.name) if is_builtin(case.op) else None
+    if valid is None:
+        return list(results)
+    return [*results[:-1], np.where(valid(case, results[-1], ours[-1]), ours[-1], results[-1])]
+
+
+def _top_k(case: Case, indices: Array, ours: Array) -> Array:
+    x, axis = case.inputs[0], case.attributes["axis"]
+    inside = (indices >= 0) & (indices < x.shape[axis])
+    picked, wanted = (np.take_along_axis(x, each * inside, axis) for each in (indices, ours))
+    are_distinct = np.diff(np.sort(indices, axis), axis=axis).all(axis, keepdims=True)
+    return inside & are_distinct & same_values(picked, wanted)
+
+
+def _max_pool_indices(case: Case, indices: Array, ours: Array) -> Array:
+    given = case.attributes
+    window = {name: value for name, value in given.items() if name in WINDOW}
+    picked = wanted = np.zeros(ours.shape, case.inputs[0].dtype)
+    inside = np.zeros(ours.shape, bool)
+    for values, positions in window_contents(
+        case.inputs[0], given["kernel_shape"], given["column_major"], window, case.outputs[0]
+    ):
+        inside |= (positions == indices) & (positions >= 0)
+        picked = np.where(positions == indices, values, picked)
+        wanted = np.where(positions == ours, values, wanted)
+    return inside & same_values(picked, wanted)
+
+
+_VALID = {"top_k": _top_k, "max_pool_indices": _max_pool_indices}

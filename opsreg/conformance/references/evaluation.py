@@ -1,0 +1,216 @@
+"""Computes what a call should give, from the most independent source that its op has."""
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from opsreg.conformance.cases.case import Case
+from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
+    data,
+    elementwise,
+    image,
+    index,
+    linalg,
+    nn,
+    quantize,
+    reduce,
+    sequences,
+    shape,
+    windows,
+)
+from opsreg.conformance.references.formula_reference import FormulaReference
+from opsreg.conformance.references.table import REFERENCES, WINDOW, Entry
+from opsreg.core.dtypes import FLOAT64, FLOATS, REALS, Array
+from opsreg.core.errors import OpError
+from opsreg.core.opdef import OpDef, as_tuple
+from opsreg.core.registry import BUILTINS, Registry
+from opsreg.core.rules import shapes_differ
+from opsreg.core.spec import sizes_of
+from opsreg.dispatch.arrays import spec_of
+from opsreg.dispatch.execution import execute
+from opsreg.dispatch.plan import kernels_of
+from opsreg.graph.definitions.tracing import traced
+
+MOST_IN_LONGDOUBLE = 4096
+"""NumPy's widest float is slow, so larger float64 cases have their reference in float64."""
+
+
+class Evaluation(NamedTuple):
+    outputs: tuple[Array, ...]
+    is_independent: bool = True
+    """False if one of the op's own kernels had a part in it."""
+    is_exact: bool = False
+
+
+class BrokenReference(Exception):
+    """A user's reference raised something other than a refusal, or gave the wrong shapes."""
+
+
+def is_builtin(op: OpDef) -> bool:
+    return op.home is BUILTINS
+
+
+def builtin_reference(op: OpDef) -> Entry | None:
+    return REFERENCES.get(op.name) if is_builtin(op) else None
+
+
+def is_float_formula(case: Case) -> bool:
+    """Whether interval arithmetic applies."""
+    is_real = all(x is not None and x.dtype in REALS + "bool" for x in case.inputs)
+    is_single = len(case.outputs) == 1 or case.op.gradient_of is not None
+    is_float = all(spec.dtype in FLOATS for spec in case.outputs)
+    return bool(case.op.formula) and is_real and is_single and is_float and case.op.upstream < 2
+
+
+@attrs.frozen
+class Evaluator:
+    registry: Registry
+    given: Mapping[OpDef, Callable[..., Any] | None] = attrs.field(factory=dict)
+    """References that take the place of declared ones. None takes a declared one away."""
+
+    def function_for(self, op: OpDef) -> Callable[..., Any] | None:
+        return self.given.get(op, op.reference)
+
+    def without_reference(self, op: OpDef) -> "Evaluator":
+        return attrs.evolve(self, given={**self.given, op: None})
+
+    def evaluate(self, case: Case, moved: Mapping[int, Array] | None = None) -> Evaluation:
+        """The outputs, with floats in float64 or wider. `moved` replaces some of the inputs."""
+        inputs = [(moved or {}).get(at, x) for at, x in enumerate(case.inputs)]
+        if function := self.function_for(case.op):
+            with contextlib.suppress(NotImplementedError):
+                return _from_function(function, case, inputs)
+        if case.op.formula and is_float_formula(case):
+            formula = FormulaReference(case.with_inputs(moved) if moved else case)
+            return Evaluation(tuple(each.value for each in formula.expectations()))
+        if entry := builtin_reference(case.op):
+            with contextlib.suppress(NotImplementedError):
+                return _from_table(entry, case, inputs)
+        wide = widened(case.with_inputs(moved) if moved else case)
+        if wide is not None and case.op.definition and not case.op.gradient_of:
+            with contextlib.suppress(NotImplementedError):
+                return self._from_definition(wide)
+        if wide is not None and wide is not case:
+            with contextlib.suppress(OpError):  # its kernel may give way in float64
+                return Evaluation(run_kernel(wide, self.registry), is_independent=False)
+        return Evaluation(run_kernel(case, self.registry), is_independent=False)
+
+    def _from_definition(self, case: Case) -> Evaluation:
+        """Its own text, an op at a time."""
+        graph = traced(case.op, tuple(map(spec_of, case.slots, case.inputs)), case.attributes)
+        values = {**graph.constants, **{name: case.inputs[int(name)] for name in graph.inputs}}
+        is_independent = True
+        for node in graph.nodes:
+            if not isinstance(node.op, OpDef):
+                raise NotImplementedError
+            inputs = tuple(values.get(name) for name in node.inputs)
+            step = Case(node.op, inputs, node.attributes, ("C",) * len(inputs))
+            found = self.evaluate(step)
+            is_independent &= found.is_independent or node.op.random
+            for name, value, spec in zip(node.outputs, found.outputs, step.outputs, strict=True):
+                values[name] = np.asarray(value, spec.dtype)
+        return Evaluation(tuple(values[name] for name in graph.outputs), is_independent)
+
+
+def _in(dtype: Any, inputs: Sequence[Array]) -> list[Array]:
+    def widen(x: Array) -> Array:
+        if x is None or (x.dtype not in FLOATS and x.dtype.kind != "c"):
+            return x
+        return x.astype(np.complex128) if x.dtype.kind == "c" else x.astype(float).astype(dtype)
+
+    return list(map(widen, inputs))
+
+
+def _as_declared(case: Case, returned: Any) -> tuple[Array, ...]:
+    """With the declared dtypes, except that floats stay wide."""
+    outputs = [np.asarray(each) for each in as_tuple(returned)]
+    shapes, declared = [y.shape for y in outputs], [spec.shape for spec in case.outputs]
+    if len(shapes) != len(declared) or any(map(shapes_differ, shapes, declared)):
+        raise ValueError(f"expected outputs of shapes {declared}, got {shapes}")
+    return tuple(
+        y.astype(spec.dtype, copy=False)
+        if spec.dtype not in FLOATS
+        else y.astype(y.dtype if y.dtype == np.longdouble else FLOAT64, copy=False)
+        for y, spec in zip(outputs, case.outputs, strict=True)
+    )
+
+
+def _from_function(function: Callable[..., Any], case: Case, inputs: list[Array]) -> Evaluation:
+    if case.reads_out:
+        raise NotImplementedError
+    copies = [x if x is None else x.copy() for x in _in(FLOAT64, inputs)]
+    try:
+        return Evaluation(_as_declared(case, function(*copies, **case.attributes)))
+    except (NotImplementedError, IndexError, OpError):
+        raise
+    except Exception as error:
+        if case.may_be_invalid:
+            raise IndexError(error) from error
+        raise BrokenReference(f"{type(error).__name__}: {error}") from error
+
+
+def _from_table(entry: Entry, case: Case, inputs: list[Array]) -> Evaluation:
+    """A reference covers no call that uses an input or an attribute which it does not know."""
+    known = [*entry.keywords, *WINDOW * ("window" in entry.keywords)]
+    used = [a.name for a in case.op.attributes if case.attributes[a.name] != a.default]
+    count = entry.most_inputs or len(inputs)
+    if set(used) - set(known) or any(x is not None for x in inputs[count:]):
+        raise NotImplementedError
+    is_small = all((each.size or 0) <= MOST_IN_LONGDOUBLE for each in (*case.arrays, *case.outputs))
+    needs_more = is_small and not entry.exact and any(y.dtype == FLOAT64 for y in case.outputs)
+    offered = {
+        **case.attributes,
+        "like": case.outputs[0],
+        "window": {name: value for name, value in case.attributes.items() if name in WINDOW},
+        "previous": previous_contents(case)[0].astype(FLOAT64) if case.reads_out else None,
+    }
+    returned = entry.function(
+        *(inputs if entry.native else _in(np.longdouble if needs_more else FLOAT64, inputs))[
+            :count
+        ],
+        **{name: offered[name] for name in entry.keywords if name in offered},
+    )
+    return Evaluation(_as_declared(case, returned), is_exact=entry.exact)
+
+
+def previous_contents(case: Case) -> list[Array]:
+    """What `out` holds before the call, for an op that reads it."""
+    pattern = np.array([1.5, -2, 0.25, 3, -1])
+    return [np.resize(pattern, sizes_of(spec)).astype(spec.dtype) for spec in case.outputs]
+
+
+@cache
+def _own_portable_kernel(op: OpDef) -> str | None:
+    own = kernels_of(op, "cpu", BUILTINS, tuned=False) if is_builtin(op) else []
+    return own[-1].name if own else None
+
+
+def run_kernel(case: Case, registry: Registry) -> tuple[Array, ...]:
+    """The outputs of the op's last kernel. A user's kernel never stands in for opsreg's own."""
+    name = _own_portable_kernel(case.op)
+    if name is None:
+        kernels = kernels_of(case.op, "cpu", registry)
+        options: dict[str, Any] = {"kernel": kernels[-1].name if kernels else None}
+    else:
+        options, registry = {"kernel": name}, BUILTINS
+    if case.reads_out:
+        options["out"] = previous_contents(case)
+    inputs = [x if x is None else x.copy() for x in case.inputs]
+    return as_tuple(execute(case.op, *inputs, registry=registry, **options, **case.attributes))
+
+
+def widened(case: Case) -> Case | None:
+    """The case in float64, or None if the op has no such form."""
+    if all(x.dtype == FLOAT64 for x in case.floats.values()):
+        return case
+    floats = {i: x for i, x in enumerate(case.inputs) if x is not None and x.dtype in FLOATS}
+    for chosen in (case.floats, floats):
+        wide = case.with_inputs({at: x.astype(FLOAT64) for at, x in chosen.items()})
+        if not wide.is_refused():
+            same = [spec.shape for spec in wide.outputs] == [spec.shape for spec in case.outputs]
+            return wide if same else None
+    return None

@@ -1,0 +1,100 @@
+"""References for gathers and scatters. Each works out the flat position that an index names."""
+
+import numpy as np
+
+from opsreg.conformance.references.table import (
+    Refused,
+    Unspecified,
+    moving,
+    reference,
+    require_within,
+)
+from opsreg.core.dtypes import Array
+
+
+def _counted_from_zero(indices: Array, length: int) -> Array:
+    require_within(indices, -length, length - 1, IndexError)
+    signed = indices.astype(np.int64)
+    return np.where(signed < 0, signed + length, signed)
+
+
+def _elements(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The coordinates of the element that each index names."""
+    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = _counted_from_zero(indices, x.shape[axis])
+    return tuple(coordinates)
+
+
+def _tuples(x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
+    """The coordinates of each named slice, in x with a new first axis, so that there are some."""
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    named = [
+        _counted_from_zero(indices[..., each], x.shape[batch_dims + each])
+        for each in range(indices.shape[-1])
+    ]
+    return np.zeros(indices.shape[:-1], int), *batch, *named
+
+
+@moving()
+def gather(x: Array, indices: Array, *, axis: int) -> Array:
+    before = [slice(None)] * (axis % x.ndim)
+    return x[(*before, _counted_from_zero(indices, x.shape[axis]), ...)]
+
+
+@moving()
+def gather_elements(x: Array, indices: Array, *, axis: int) -> Array:
+    return x[_elements(x, indices, axis)]
+
+
+@moving()
+def gather_nd(x: Array, indices: Array, *, batch_dims: int) -> Array:
+    return x[None][(*_tuples(x, indices, batch_dims), ...)]
+
+
+@moving()
+def compress(x: Array, condition: Array, *, axis: int | None) -> Array:
+    x, axis = (x.ravel(), 0) if axis is None else (x, axis)
+    places = np.arange(condition.size)[condition]
+    require_within(places, 0, x.shape[axis] - 1, Refused)
+    return gather(x, places, axis=axis)
+
+
+@reference(exact=True)
+def nonzero(x: Array) -> Array:
+    is_set = np.asarray(x != ("" if x.dtype.hasobject else 0)).ravel()
+    return np.indices(x.shape).reshape(x.ndim, x.size)[:, is_set]
+
+
+def _scattered(x: Array, places: Array, updates: Array, reduction: str) -> Array:
+    """`places` has the flat position of each update."""
+    y, places, updates = x.flatten(), np.ravel(places), updates.ravel()
+    counts = np.bincount(places, minlength=y.size)
+    if reduction == "none":
+        if counts.max(initial=0) > 1:
+            raise Unspecified("an element has several updates")
+        y[places] = updates
+    elif reduction == "mean" and y.dtype.kind != "f":
+        totals = y.astype(object)
+        np.add.at(totals, places, updates.astype(object))
+        y = (totals // (counts + 1).astype(object)).astype(y.dtype)
+    else:
+        others = {"mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        others.get(reduction, np.add).at(y, places, updates)
+        y = y / (counts + 1) if reduction == "mean" else y
+    return y.reshape(x.shape)
+
+
+def _positions(x: Array) -> Array:
+    return np.arange(x.size).reshape(x.shape)
+
+
+@reference()
+def scatter_elements(
+    x: Array, indices: Array, updates: Array, *, axis: int, reduction: str
+) -> Array:
+    return _scattered(x, gather_elements(_positions(x), indices, axis=axis), updates, reduction)
+
+
+@reference()
+def scatter_nd_update(x: Array, indices: Array, updates: Array, *, reduction: str) -> Array:
+    return _scattered(x, gather_nd(_positions(x), indices, batch_dims=0), updates, reduction)

@@ -1,0 +1,134 @@
+"""References for matrix products, determinants and Fourier transforms."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.conformance.references.table import reference, require_within
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.spec import TensorSpec
+
+_LONGEST_TRANSFORM = 1100
+"""The reference sums every term, so its work grows as the square."""
+
+
+def _turned(x: Array, flag: bool) -> Array:
+    return x.swapaxes(-1, -2) if flag and x.ndim > 1 else x
+
+
+@reference("matmul", "wrapping_matmul")
+def matmul(
+    x: Array,
+    y: Array,
+    *,
+    transpose_x: bool,
+    transpose_y: bool,
+    transpose_z: bool = False,
+    alpha: float = 1,
+    beta: float = 0,
+    previous: Array = None,
+) -> Array:
+    z = _turned(x, transpose_x) @ _turned(y, transpose_y)
+    z = alpha * _turned(z, transpose_z and x.ndim > 1 and y.ndim > 1)
+    return z + beta * previous if beta else z
+
+
+@reference()
+def einsum(*xs: Array, equation: str) -> Array:
+    """The op is defined as NumPy's, which this runs in its plainest form: one nest of loops."""
+    return np.einsum(equation, *xs, optimize=False)
+
+
+@reference()
+def grouped_matmul(
+    x: Array, weights: Array, groups: Array, bias: Array, *, transpose_weights: bool
+) -> Array:
+    require_within(groups, 0, len(weights) - 1, IndexError)
+    weights = _turned(weights, transpose_weights)
+    y = np.zeros((*groups.shape, weights.shape[2]), x.dtype)
+    for group in np.unique(groups):
+        rows, slots = np.nonzero(groups == group)
+        y[rows, slots] = x[rows] @ weights[group] + (0 if bias is None else bias[group])
+    return y
+
+
+@reference()
+def matrix_determinant(x: Array) -> Array:
+    """By elimination, with the largest element of each column as its pivot."""
+    size = x.shape[-1]
+    if size > 64 or not np.isfinite(x).all():
+        raise NotImplementedError
+    result = np.ones(x.shape[:-2], x.dtype).ravel()
+    a, each = x.reshape(len(result), size, size).copy(), np.arange(len(result))
+    for column in range(size):
+        row = column + abs(a[:, column:, column]).argmax(axis=1)
+        a[each, row], a[each, column] = a[each, column], a[each, row]
+        pivot = a[:, column, column].copy()
+        result *= np.where(row == column, pivot, -pivot)
+        factors = a[:, column + 1 :, column] / np.where(pivot == 0, 1, pivot)[:, None]
+        a[:, column + 1 :] -= factors[:, :, None] * a[:, None, column]
+    return result.reshape(x.shape[:-2])
+
+
+def _transform(x: Array, points: int, sign: int) -> Array:
+    """Of the axis before the last, which holds the real part and perhaps the imaginary one."""
+    if points > _LONGEST_TRANSFORM or not np.isfinite(x).all():
+        raise NotImplementedError
+    signal = x[..., :points, 0] + (1j * x[..., :points, 1] if x.shape[-1] == 2 else 0j)
+    angles = 8 * np.arctan(x.dtype.type(1)) * np.arange(points) / points
+    turns = np.outer(np.arange(signal.shape[-1]), np.arange(points)) % points
+    spectrum = signal @ np.exp(sign * 1j * angles)[turns]
+    return np.stack([spectrum.real, spectrum.imag], axis=-1)
+
+
+@reference()
+def dft(x: Array, length: Array, axis: Array, *, inverse: bool, onesided: bool) -> Array:
+    along = (-2 if axis is None else axis.item()) % x.ndim
+    x = np.moveaxis(x, along, -2)
+    given = x.shape[-2]
+    points = length.item() if length is not None else 2 * given - 2 if onesided * inverse else given
+    if onesided and inverse:  # every bin but the first and the middle one stands for two
+        bins = np.arange(given)[:, None]
+        x = x * np.select([2 * bins > points, 2 * bins % points == 0], [0, 1], 2)
+    y = _transform(x, points, 1) / points if inverse else _transform(x, points, -1)
+    if onesided:
+        y = y[..., :1] if inverse else y[..., : points // 2 + 1, :]
+    return np.moveaxis(y, -2, along)
+
+
+@reference()
+def stft(x: Array, step: Array, window: Array, frame_length: Array, *, onesided: bool) -> Array:
+    x = x[..., None] if x.ndim == 2 else x
+    if window is None:
+        window = np.ones(x.shape[1] if frame_length is None else frame_length.item())
+    length = len(window)
+    starts = np.arange(0, x.shape[1] - length + 1, step.item())
+    y = _transform(x[:, starts[:, None] + np.arange(length)] * window[:, None], length, -1)
+    return y[:, :, : length // 2 + 1] if onesided else y
+
+
+def _cosines(size: Array, periodic: bool, like: TensorSpec, *weights: Any) -> Array:
+    if like.dtype.kind in "iu":  # the truncation of a value near 1 is a matter of rounding
+        raise NotImplementedError
+    count = size.item()
+    turns = (
+        np.arange(count) / (count - (not periodic)) if count > 1 or periodic else np.ones(count) / 2
+    )
+    return sum(weight * np.cos(2 * np.pi * n * turns) for n, weight in enumerate(weights))
+
+
+@reference()
+def hann_window(size: Array, *, periodic: bool, dtype: DType, like: TensorSpec) -> Array:
+    return _cosines(size, periodic, like, 0.5, -0.5)
+
+
+@reference()
+def blackman_window(size: Array, *, periodic: bool, dtype: DType, like: TensorSpec) -> Array:
+    return _cosines(size, periodic, like, 0.42, -0.5, 0.08)
+
+
+@reference()
+def hamming_window(
+    size: Array, *, periodic: bool, dtype: DType, alpha: float, beta: float, like: TensorSpec
+) -> Array:
+    return _cosines(size, periodic, like, alpha, -beta)

@@ -1,0 +1,180 @@
+"""References for the ops that make, reshape, cut and join arrays."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from opsreg.conformance.references.table import Refused, moving, reference, require_within
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.spec import TensorSpec, sizes_of
+
+
+def blank(shape: tuple[int, ...], dtype: DType) -> Array:
+    return np.full(shape, "", dtype) if dtype.hasobject else np.zeros(shape, dtype)
+
+
+@moving("reshape", "squeeze", "expand_dims", "flatten_2d")
+def reshaped(
+    x: Array, _: Array = None, *, like: TensorSpec, copy_zeros: bool = False, axis: int = 0
+) -> Array:
+    return x.reshape(sizes_of(like))
+
+
+@moving()
+def transpose(x: Array, *, perm: tuple[int, ...] | None) -> Array:
+    return x.transpose(perm)
+
+
+@moving()
+def broadcast_to(x: Array, shape: Array) -> Array:
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel())))
+
+
+@moving()
+def tile(x: Array, repeats: Array) -> Array:
+    for axis, count in enumerate(repeats.ravel().tolist()):
+        x = x.take(np.arange(x.shape[axis] * count) % max(x.shape[axis], 1), axis)
+    return x
+
+
+@moving()
+def shape_of(x: Array, *, start: int, end: int | None) -> Array:
+    return np.array(x.shape[start:end])
+
+
+@moving()
+def size(x: Array) -> Array:
+    return np.array(x.size)
+
+
+@moving()
+def concat(*xs: Array, axis: int) -> Array:
+    return np.concatenate(xs, axis)
+
+
+@moving()
+def split(x: Array, sizes: Array, *, parts: int, axis: int, uneven: bool) -> list[Array]:
+    length = x.shape[axis]
+    given = [-(-length // parts)] * parts if sizes is None else sizes.ravel().tolist()
+    edges = np.minimum(np.cumsum([0, *given]), length)
+    return [x.take(np.arange(start, end), axis) for start, end in itertools.pairwise(edges)]
+
+
+def _listed(array: Array, default: Any) -> list[int]:
+    return list(default if array is None else array.ravel().tolist())
+
+
+@moving()
+def strided_slice(x: Array, starts: Array, ends: Array, steps: Array, axes: Array) -> Array:
+    bounds = _listed(starts, ()), _listed(ends, ()), _listed(steps, [1] * starts.size)
+    for axis, start, end, step in zip(_listed(axes, range(starts.size)), *bounds, strict=True):
+        length = x.shape[axis]
+        start, end = (each + length if each < 0 else each for each in (start, end))
+        last = length if step > 0 else length - 1
+        start, end = min(max(start, 0), last), min(max(end, -(step < 0)), last)
+        x = x.take(np.array(range(start, end, step), int), axis)
+    return x
+
+
+def _source(places: Array, length: int, mode: str) -> Array:
+    """The element that a border repeats at each place."""
+    if mode == "reflect":
+        turned = places % max(2 * length - 2, 1)
+        return np.minimum(turned, 2 * length - 2 - turned)
+    return {"edge": places.clip(0, length - 1), "wrap": places % max(length, 1)}[mode]
+
+
+@moving()
+def pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: str) -> Array:
+    pairs = pads if pads.ndim == 2 else pads.reshape(2, -1).T
+    for axis, (before, after) in zip(_listed(axes, range(x.ndim)), pairs.tolist(), strict=True):
+        lines = np.moveaxis(x, axis, 0)
+        total = before + len(lines) + after
+        lines = lines[max(-before, 0) : max(len(lines) + min(after, 0), 0)]
+        places = np.arange(total) - max(before, 0)
+        if mode == "constant":
+            padded = blank((total, *lines.shape[1:]), x.dtype)
+            if value is not None:
+                padded[...] = value.reshape(())
+            padded[(places >= 0) & (places < len(lines))] = lines
+        else:
+            padded = lines[_source(places, len(lines), mode)]
+        x = np.moveaxis(padded, 0, axis)
+    return x
+
+
+def _channels_of(row: int, column: int, block: int, count: int, mode: str) -> Array:
+    """The deep channels that hold one place of the block."""
+    place, channels = row * block + column, np.arange(count)
+    return place * count + channels if mode == "DCR" else channels * block**2 + place
+
+
+@moving()
+def depth_to_space(x: Array, *, block_size: int, mode: str, like: TensorSpec) -> Array:
+    y = blank(sizes_of(like), x.dtype)
+    for i, j in np.ndindex(block_size, block_size):
+        channels = _channels_of(i, j, block_size, y.shape[1], mode)
+        y[:, :, i::block_size, j::block_size] = x[:, channels]
+    return y
+
+
+@moving()
+def space_to_depth(x: Array, *, block_size: int, mode: str, like: TensorSpec) -> Array:
+    y = blank(sizes_of(like), x.dtype)
+    for i, j in np.ndindex(block_size, block_size):
+        channels = _channels_of(i, j, block_size, x.shape[1], mode)
+        y[:, channels] = x[:, :, i::block_size, j::block_size]
+    return y
+
+
+@moving()
+def reverse_sequence(x: Array, lengths: Array, *, time_axis: int, batch_axis: int) -> Array:
+    require_within(lengths, 0, x.shape[time_axis], Refused)
+    y = x.copy()
+    sequences = np.moveaxis(y, (batch_axis, time_axis), (0, 1))
+    for sequence, length in zip(sequences, lengths.tolist(), strict=True):
+        sequence[:length] = sequence[:length][::-1].copy()
+    return y
+
+
+@moving()
+def trilu(x: Array, k: Array, *, upper: bool) -> Array:
+    rows, columns = np.indices(x.shape[-2:])
+    diagonal = 0 if k is None else k.item()
+    kept = columns - rows >= diagonal if upper else columns - rows <= diagonal
+    return np.where(kept, x, blank((), x.dtype))
+
+
+@moving()
+def zeros_like(x: Array) -> Array:
+    return blank(x.shape, x.dtype)
+
+
+@moving()
+def ones_like(x: Array) -> Array:
+    return np.ones(x.shape)
+
+
+@moving()
+def fill(shape: Array, value: Array) -> Array:
+    return np.broadcast_to(value.reshape(()), shape.ravel().tolist())
+
+
+@moving()
+def eye_like(x: Array, *, k: int, dtype: DType | None) -> Array:
+    rows, columns = np.indices(x.shape)
+    return columns - rows == k
+
+
+@reference("range")
+def steps(start: Array, limit: Array, delta: Array, *, like: TensorSpec) -> Array:
+    return start.item() + np.arange(like.size or 0) * delta.item()
+
+
+@moving()
+def one_hot(indices: Array, depth: Array, values: Array, *, axis: int, from_end: bool) -> Array:
+    count, wanted = int(depth.item()), np.trunc(indices.astype(np.float64))
+    wanted = np.where((wanted < 0) & from_end, wanted + count, wanted)
+    is_on = np.moveaxis(wanted[..., None] == np.arange(count), -1, axis)
+    return values[is_on.astype(int)]

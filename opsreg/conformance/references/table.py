@@ -1,0 +1,81 @@
+"""The references of opsreg's own ops, by name. Each area's module fills the table.
+
+A reference takes the inputs by position and the attributes that it names after `*`. Floats come
+in float64 or wider, and results are rounded for it. It may also name
+
+- `like`, the declared spec of the first output;
+- `window`, a dict of the attributes that place sliding windows;
+- `previous`, what `out` held, for an op that reads it.
+
+It raises IndexError for data that any implementation must refuse, `Refused` for data that only
+opsreg promises to refuse, `Unspecified` where any result will do, and NotImplementedError for a
+call that it does not cover. No reference may use opsreg's kernels or their helpers.
+"""
+
+import inspect
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+import attrs
+
+from opsreg.core.dtypes import Array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+WINDOW = (
+    *("strides", "dilations", "pads", "auto_pad"),
+    *("ceil_mode", "output_padding", "output_shape"),
+)
+
+
+class Refused(Exception):
+    """The data are an error in opsreg. Other libraries leave the result undefined."""
+
+
+class Unspecified(Exception):
+    """The op does not say what these data give."""
+
+
+@attrs.frozen(slots=False)
+class Entry:
+    function: Callable[..., Any]
+    exact: bool = False
+    """Whether the op rounds nothing, or only once, so that there is no tolerance."""
+    native: bool = False
+    """Whether the inputs come in their own dtypes."""
+
+    @cached_property
+    def keywords(self) -> list[str]:
+        return inspect.getfullargspec(self.function).kwonlyargs
+
+    @cached_property
+    def most_inputs(self) -> int | None:
+        parameters = inspect.getfullargspec(self.function)
+        return None if parameters.varargs else len(parameters.args)
+
+
+REFERENCES: dict[str, Entry] = {}
+
+
+def reference(
+    *names: str, exact: bool = False, native: bool = False
+) -> Callable[[Function], Function]:
+    """Make a function the reference of these ops, or of the op that has its name."""
+
+    def add(function: Function) -> Function:
+        for name in names or [function.__name__]:
+            REFERENCES[name] = Entry(function, exact, native)
+        return function
+
+    return add
+
+
+def moving(*names: str) -> Callable[[Function], Function]:
+    """The same, for an op that only moves elements, whatever their dtype."""
+    return reference(*names, exact=True, native=True)
+
+
+def require_within(values: Array, least: int, most: int, error: type[Exception]) -> None:
+    if values.size and not least <= int(values.min()) <= int(values.max()) <= most:
+        raise error(f"expected values from {least} to {most}, got {values.min()} to {values.max()}")
