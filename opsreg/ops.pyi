@@ -17,15 +17,23 @@ def acosh(x: _Any, *, out: _Any = None) -> _Any:
     """The inverse hyperbolic cosine, for x of 1 or more."""
 def acosh_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `acosh`."""
+def adadelta_step(g: _Any, s: _Any, d: _Any, *, decay: _Float = 0.95, epsilon: _Float = 1e-06, out: _Any = None) -> _Any:
+    """g * √(d + epsilon) / √(s + epsilon), where s averages g², and d the squared updates."""
 def adagrad(rate: _Any, step: _Any, x: _Any, g: _Any, h: _Any, *, decay_factor: _Float = 0.0, epsilon: _Float = 1e-06, norm_coefficient: _Float = 0.0, out: _Any = None) -> _Any:
     """h gains g**2. Then x loses rate / (1 + step * decay_factor) * g / (sqrt(h) + epsilon).
 
     First, norm_coefficient * x is added to g. The results have the dtype of x."""
+def adagrad_step(g: _Any, s: _Any, rate: _Any, *, epsilon: _Float = 1e-06, out: _Any = None) -> _Any:
+    """rate * g / (√s + epsilon), where s is the sum of all g²."""
 def adam(rate: _Any, step: _Any, x: _Any, g: _Any, v: _Any, h: _Any, *, alpha: _Float = 0.9, beta: _Float = 0.999, epsilon: _Float = 1e-06, norm_coefficient_post: _Float = 0.0, norm_coefficient: _Float = 0.0, out: _Any = None) -> _Any:
     """v and h move towards g and g**2, keeping alpha and beta of themselves. Then x loses
     rate * v / (sqrt(h) + epsilon), times sqrt(1 - beta**step) / (1 - alpha**step) after step 0.
 
     First, norm_coefficient * x is added to g. The results have the dtype of x."""
+def adam_step(g: _Any, v: _Any, m: _Any, rate: _Any, step: _Any, *, beta1: _Float = 0.9, beta2: _Float = 0.999, epsilon: _Float = 1e-08, out: _Any = None) -> _Any:
+    """Adam, with both corrections folded into the rate. v averages g², and m averages g."""
+def adamax_step(g: _Any, u: _Any, m: _Any, rate: _Any, step: _Any, *, beta1: _Float = 0.9, beta2: _Float = 0.999, epsilon: _Float = 1e-32, out: _Any = None) -> _Any:
+    """Adam, dividing by u, a decaying maximum of |g| to which epsilon is added."""
 def add(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x + y."""
 def add_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -36,6 +44,8 @@ def affine_grid(theta: _Any, size: _Any, *, align_corners: _py.bool = False, out
     The result has shape (batch, *lengths, n). A lone pixel lies at 0, or at -1 with align_corners."""
 def affine_grid_bp(theta: _Any, size: _Any, g: _Any, *, align_corners: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `affine_grid`."""
+def amsgrad_step(g: _Any, v: _Any, m: _Any, h: _Any, rate: _Any, step: _Any, *, beta1: _Float = 0.9, beta2: _Float = 0.999, epsilon: _Float = 1e-08, out: _Any = None) -> _Any:
+    """`adam_step`, dividing by h, the largest v so far."""
 def argmax(x: _Any, *, axis: _Int | None = None, keepdims: _py.bool = False, last: _py.bool = False, out: _Any = None) -> _Any:
     """The index of the maximum along an axis, or in the flattened array. NaN always wins."""
 def argmin(x: _Any, *, axis: _Int | None = None, keepdims: _py.bool = False, last: _py.bool = False, out: _Any = None) -> _Any:
@@ -50,6 +60,10 @@ def asinh_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `asinh`."""
 def atan(x: _Any, *, out: _Any = None) -> _Any:
     """The inverse tangent, from -pi/2 to pi/2."""
+def atan2(y: _Any, x: _Any, *, out: _Any = None) -> _Any:
+    """The angle of the point (x, y), from -π to π."""
+def atan2_bp(y: _Any, x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `atan2`."""
 def atan_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `atan`."""
 def atanh(x: _Any, *, out: _Any = None) -> _Any:
@@ -69,6 +83,8 @@ def average_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Seq
     """The mean of each window. The stride is 1 unless given."""
 def average_pool_bp(x: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, count_include_pad: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `average_pool`."""
+def band_mask(shape: _Any, *, lowest: _Int | None = None, highest: _Int | None = None, dtype: _Any = ..., out: _Any = None) -> _Any:
+    """Matrices with ones where column - row is from `lowest` to `highest`, and zeros elsewhere."""
 def batch_norm(x: _Any, gain: _Any, bias: _Any, mean: _Any, variance: _Any, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """(x - mean) / sqrt(variance + epsilon) * gain + bias, with statistics known beforehand.
 
@@ -82,8 +98,16 @@ def batch_norm_training(x: _Any, gain: _Any, bias: _Any, *, epsilon: _Float = 1e
     They are in float32 or wider, since a variance easily overflows 16 bits."""
 def batch_norm_training_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """The gradient of `batch_norm_training`."""
+def batch_to_space_nd(x: _Any, blocks: _Any, margins: _Any, *, out: _Any = None) -> _Any:
+    """The inverse of `space_to_batch_nd`. It crops the margins."""
+def batch_to_space_nd_bp(x: _Any, blocks: _Any, margins: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `batch_to_space_nd`."""
 def bernoulli(p: _Any, *, dtype: _Any | None = None, seed: _Int | None = None, out: _Any = None) -> _Any:
     """1 with probability p, else 0. A p below 0 or NaN counts as 0, and one above 1 as 1."""
+def betainc(a: _Any, b: _Any, x: _Any, *, out: _Any = None) -> _Any:
+    """The regularised incomplete beta function. Its slope in a and b is a difference quotient, good to about 9 digits."""
+def betainc_bp(a: _Any, b: _Any, x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `betainc`."""
 def biasadd(x: _Any, bias: _Any, *, channels_first: _py.bool = False, out: _Any = None) -> _Any:
     """x plus a vector along its last axis, or along axis 1."""
 bias_add = biasadd
@@ -92,6 +116,10 @@ def biasadd_bp(x: _Any, bias: _Any, g: _Any, *, channels_first: _py.bool = False
 BiasAddGrad = biasadd_bp
 def binarize(x: _Any, *, threshold: _Float = 0.0, out: _Any = None) -> _Any:
     """1 where x is above a threshold, and 0 elsewhere."""
+def binary_cross_entropy(predictions: _Any, labels: _Any, weights: _Any = None, *, epsilon: _Float = 1e-07, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The cross-entropy of probabilities. epsilon is added inside each logarithm."""
+def binary_cross_entropy_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, epsilon: _Float = 1e-07, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `binary_cross_entropy`."""
 def bitcast(x: _Any, *, dtype: _Any, out: _Any = None) -> _Any:
     """The bits of x, read as another dtype of the same width."""
 def bitwise_and(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
@@ -140,10 +168,20 @@ def celu(x: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """Continuously differentiable ELU: x above 0, else alpha * (exp(x / alpha) - 1)."""
 def celu_bp(x: _Any, g: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """The gradient of `celu`."""
+def cholesky(a: _Any, *, precise: _py.bool = True, out: _Any = None) -> _Any:
+    """The lower triangle y with y @ y.T = a. a must be positive definite, and nearly symmetric."""
+def cholesky_bp(a: _Any, g: _Any, *, precise: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `cholesky`."""
 def clip(x: _Any, low: _Any, high: _Any, *, out: _Any = None) -> _Any:
     """min(max(x, low), high), so `high` wins where the bounds cross. The slope at a bound is 1."""
 def clip_bp(x: _Any, low: _Any, high: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `clip`."""
+def clip_by_global_norm(*xs: _Any, limit: _Float = 1.0, out: _Any = None) -> _Any:
+    """The arrays, all scaled down alike if their joint Euclidean norm is above the limit."""
+def clip_by_norm(x: _Any, *, limit: _Float = 1.0, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """x, scaled down where its Euclidean norm over the axes is above the limit."""
+def clip_by_norm_bp(x: _Any, g: _Any, *, limit: _Float = 1.0, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `clip_by_norm`."""
 def clipped_linear(x: _Any, *, alpha: _Float = 0.2, beta: _Float = 0.5, out: _Any = None) -> _Any:
     """alpha * x + beta, clipped to [0, 1]: `hardsigmoid` with any constants."""
 def clipped_linear_bp(x: _Any, g: _Any, *, alpha: _Float = 0.2, beta: _Float = 0.5, out: _Any = None) -> _Any:
@@ -158,6 +196,10 @@ def concat(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
     """The arrays joined along an axis."""
 def concat_bp(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
     """The gradient of `concat`."""
+def contract(a: _Any, b: _Any, *, a_axes: _Sequence[_Int] | _Int = (), b_axes: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """NumPy's tensordot: products summed over pairs of axes. The other axes of a come first."""
+def contract_bp(a: _Any, b: _Any, g: _Any, *, a_axes: _Sequence[_Int] | _Int = (), b_axes: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """The gradient of `contract`."""
 def conv(x: _Any, weights: _Any, bias: _Any = None, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', group: _Int = 1, out: _Any = None) -> _Any:
     """Convolution as neural networks mean it: a cross-correlation, padded with zeros.
 
@@ -181,10 +223,30 @@ def cosh(x: _Any, *, out: _Any = None) -> _Any:
     """The hyperbolic cosine."""
 def cosh_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `cosh`."""
+def cosine_loss(predictions: _Any, labels: _Any, weights: _Any = None, *, axis: _Int = -1, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """1 - the dot product along an axis, which is kept. The vectors should have length 1."""
+def cosine_loss_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, axis: _Int = -1, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `cosine_loss`."""
+def count_in_bins(x: _Any, bounds: _Any = None, *, bins: _Int = 10, out: _Any = None) -> _Any:
+    """A histogram of equal bins between the bounds, or between the extremes of x.
+
+    A bin holds its lower edge. Values outside the bounds count in the end bins. NaN is refused."""
+def count_values(x: _Any, weights: _Any = None, *, shortest: _Int = 0, longest: _Int | None = None, out: _Any = None) -> _Any:
+    """How often 0, 1, 2 and so on occur in x, in int64, or else the sums of their weights.
+
+    The length is the largest value plus 1, held between `shortest` and `longest`."""
+def count_values_bp(x: _Any, weights: _Any, g: _Any, *, shortest: _Int = 0, longest: _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `count_values`."""
 def crelu(x: _Any, *, out: _Any = None) -> _Any:
     """Concatenated ReLU: relu(x) and relu(-x), joined on the last axis."""
 def crelu_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `crelu`."""
+def crop_at_random(x: _Any, shape: _Any, *, seed: _Int | None = None, out: _Any = None) -> _Any:
+    """A box of x with this shape. Every place is as likely."""
+def cross(a: _Any, b: _Any, *, out: _Any = None) -> _Any:
+    """The cross product along the last axis."""
+def cross_bp(a: _Any, b: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `cross`."""
 def cube(x: _Any, *, out: _Any = None) -> _Any:
     """x * x * x."""
 def cube_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -225,11 +287,27 @@ def dft(x: _Any, length: _Any = None, axis: _Any = None, *, inverse: _py.bool = 
     and the inverse of m bins has 2 * (m - 1) points unless `length` says otherwise."""
 def dft_bp(x: _Any, length: _Any, axis: _Any, g: _Any, *, inverse: _py.bool = False, onesided: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `dft`."""
+def digamma(x: _Any, *, out: _Any = None) -> _Any:
+    """The derivative of `lgamma`."""
+def digamma_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `digamma`."""
+def dilate(x: _Any, weights: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """Greyscale dilation: the maximum of x + weights over each window. The pads never win."""
+def dilate_bp(x: _Any, weights: _Any, g: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
+    """The gradient of `dilate`."""
 def divide(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x / y. A quotient of integers is rounded towards 0, and their divisor must not be 0."""
 div = divide
 def divide_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `divide`."""
+def draw_boxes(x: _Any, boxes: _Any, colours: _Any, *, out: _Any = None) -> _Any:
+    """NHWC images with outlines one pixel wide. Box k has colour k, and the colours repeat."""
+def draw_gamma(alpha: _Any, rate: _Any, *, seed: _Int | None = None, out: _Any = None) -> _Any:
+    """For each positive shape alpha and rate, a number from that gamma distribution."""
+def draw_integers(shape: _Any, *, low: _Int = 0, high: _Int, dtype: _Any = ..., seed: _Int | None = None, out: _Any = None) -> _Any:
+    """Integers drawn evenly from low up to, but not including, high."""
+def draw_poisson(mean: _Any, *, seed: _Int | None = None, out: _Any = None) -> _Any:
+    """For each mean of 0 or more, a count from that Poisson distribution, in the dtype of the mean."""
 def dropout(x: _Any, ratio: _Any = None, training: _Any = None, *, seed: _Int | None = None, out: _Any = None) -> _Any:
     """x * mask / (1 - ratio), and the mask, which is false with probability ratio.
 
@@ -249,6 +327,10 @@ def elu(x: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """x above 0, else alpha * (exp(x) - 1). The slope at 0 is alpha."""
 def elu_bp(x: _Any, g: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """The gradient of `elu`."""
+def ensure(x: _Any, condition: _Any, *, argument: _py.str = 'x', expected: _py.str = 'values that meet the condition', out: _Any = None) -> _Any:
+    """x, if the condition holds everywhere. Otherwise the call fails with an OpError."""
+def ensure_bp(x: _Any, condition: _Any, g: _Any, *, argument: _py.str = 'x', expected: _py.str = 'values that meet the condition', out: _Any = None) -> _Any:
+    """The gradient of `ensure`."""
 def equals(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x == y. NaN equals nothing."""
 def erf(x: _Any, *, out: _Any = None) -> _Any:
@@ -267,8 +349,18 @@ def expm1(x: _Any, *, out: _Any = None) -> _Any:
     """exp(x) - 1, accurate near 0. A zero keeps its sign."""
 def expm1_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `expm1`."""
+def extract_patches(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), value: _Float = 0.0, out: _Any = None) -> _Any:
+    """Every window of x, in shape (batch, channels, *kernel_shape, *windows)."""
+def extract_patches_bp(x: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), value: _Float = 0.0, out: _Any = None) -> _Any:
+    """The gradient of `extract_patches`."""
 def eye_like(x: _Any, *, k: _Int = 0, dtype: _Any | None = None, out: _Any = None) -> _Any:
     """A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere."""
+def fake_quantize(x: _Any, low: _Any, high: _Any, *, bits: _Int = 8, narrow: _py.bool = False, out: _Any = None) -> _Any:
+    """x rounded, half up, to one of 2 ** bits even levels from about low to about high.
+
+    The range is shifted so that 0 is a level. For training, see `fake_quantize_grad`."""
+def fake_quantize_grad(x: _Any, low: _Any, high: _Any, g: _Any, *, bits: _Int = 8, narrow: _py.bool = False, out: _Any = None) -> _Any:
+    """The straight-through estimate for `fake_quantize`: the gradient of its clipping alone."""
 def fill(shape: _Any, value: _Any, *, out: _Any = None) -> _Any:
     """An array of the given shape with `value` everywhere."""
 def fill_bp(shape: _Any, value: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -277,6 +369,10 @@ def flatten_2d(x: _Any, *, axis: _Int = 1, out: _Any = None) -> _Any:
     """x as a matrix. The axes before `axis` make its rows, and the others its columns."""
 def flatten_2d_bp(x: _Any, g: _Any, *, axis: _Int = 1, out: _Any = None) -> _Any:
     """The gradient of `flatten_2d`."""
+def flip(x: _Any, *, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """x with its elements in reverse order along some axes, or along all."""
+def flip_bp(x: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `flip`."""
 def floor(x: _Any, *, out: _Any = None) -> _Any:
     """The largest whole number that is not above x. Its slope is 0."""
 def floor_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -359,6 +455,10 @@ def gru(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _A
     Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
 def gru_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, g: _Any, g_h: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, linear_before_reset: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `gru`."""
+def gru_cell(x: _Any, h: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, *, out: _Any = None) -> _Any:
+    """A GRU's step. The blocks are reset, update and candidate. h is reset before its product."""
+def gru_cell_bp(x: _Any, h: _Any, weights: _Any, recurrence: _Any, bias: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `gru_cell`."""
 def hamming_window(size: _Any, *, periodic: _py.bool = True, dtype: _Any = ..., alpha: _Float = 0.54, beta: _Float = 0.46, out: _Any = None) -> _Any:
     """alpha - beta cos(t), where t is 2 pi i / size, or 2 pi i / (size - 1) if not periodic.
 
@@ -382,12 +482,32 @@ def hardtanh(x: _Any, *, out: _Any = None) -> _Any:
     """x clipped to [-1, 1]. The slope at both kinks is 1."""
 def hardtanh_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `hardtanh`."""
+def hinge(predictions: _Any, labels: _Any, weights: _Any = None, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """max(0, 1 - (2 * labels - 1) * predictions), for labels of 0 and 1."""
+def hinge_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `hinge`."""
+def hsv_to_rgb(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The inverse of `rgb_to_hsv`. The hue wraps."""
+def hsv_to_rgb_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `hsv_to_rgb`."""
+def huber(predictions: _Any, labels: _Any, weights: _Any = None, *, delta: _Float = 1.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """Half the squared error up to an error of delta, and linear beyond."""
+def huber_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, delta: _Float = 1.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `huber`."""
 def identity(x: _Any, *, out: _Any = None) -> _Any:
     """A copy of x."""
 linear = identity
 def identity_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `identity`."""
 LinearGrad = identity_bp
+def igamma(a: _Any, x: _Any, *, out: _Any = None) -> _Any:
+    """The regularised lower incomplete gamma function. Its slope in a is a difference quotient, good to about 9 digits."""
+def igamma_bp(a: _Any, x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `igamma`."""
+def igammac(a: _Any, x: _Any, *, out: _Any = None) -> _Any:
+    """1 - `igamma`, accurate in the tail."""
+def igammac_bp(a: _Any, x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `igammac`."""
 def instance_norm(x: _Any, gain: _Any, bias: _Any, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """(x - mean) / sqrt(variance + epsilon) * gain + bias, over each channel of each image."""
 def instance_norm_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
@@ -396,6 +516,10 @@ def isinf(x: _Any, *, negative: _py.bool = True, positive: _py.bool = True, out:
     """True where x is infinite."""
 def isnan(x: _Any, *, out: _Any = None) -> _Any:
     """True where x is NaN."""
+def l1_loss(predictions: _Any, labels: _Any, weights: _Any = None, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """|predictions - labels|."""
+def l1_loss_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `l1_loss`."""
 def label_encode(x: _Any, keys: _Any, values: _Any, default: _Any, *, out: _Any = None) -> _Any:
     """The value of the key that each element equals, or the default.
 
@@ -412,10 +536,18 @@ def layer_norm_statistics(x: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsi
     The axes stay, with size 1."""
 def leakyreluderivative(x: _Any, *, alpha: _Float = 0.01, out: _Any = None) -> _Any:
     """The slope of `lrelu` itself: alpha below 0, else 1."""
+def least_squares(a: _Any, b: _Any, *, ridge: _Float = 0.0, out: _Any = None) -> _Any:
+    """The x that minimises |a @ x - b|² + ridge * |x|². Among several, it is the shortest."""
+def least_squares_bp(a: _Any, b: _Any, g: _Any, *, ridge: _Float = 0.0, out: _Any = None) -> _Any:
+    """The gradient of `least_squares`."""
 def less(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x < y. False where either is NaN."""
 def less_equal(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x <= y. False where either is NaN."""
+def lgamma(x: _Any, *, out: _Any = None) -> _Any:
+    """The logarithm of the magnitude of the gamma function."""
+def lgamma_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `lgamma`."""
 def linear_attention(q: _Any, k: _Any, v: _Any, past_state: _Any = None, decay: _Any = None, beta: _Any = None, *, q_heads: _Int, k_heads: _Int, v_heads: _Int | None = None, scale: _Float | None = None, trajectory: _py.bool = False, out: _Any = None) -> _Any:
     """Attention through a matrix S for each head of v, which each token updates and then reads.
 
@@ -424,6 +556,8 @@ def linear_attention(q: _Any, k: _Any, v: _Any, past_state: _Any = None, decay: 
     Adjacent heads share a head of an input that has fewer."""
 def linear_attention_bp(q: _Any, k: _Any, v: _Any, past_state: _Any, decay: _Any, beta: _Any, g: _Any, g_present_state: _Any, g_states: _Any = None, *, q_heads: _Int, k_heads: _Int, v_heads: _Int | None = None, scale: _Float | None = None, trajectory: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `linear_attention`."""
+def linspace(*, start: _Float, stop: _Float, count: _Int, dtype: _Any = ..., out: _Any = None) -> _Any:
+    """`count` evenly spaced numbers from `start` to `stop`, both included."""
 def local_response_norm(x: _Any, *, size: _Int, alpha: _Float = 0.0001, beta: _Float = 0.75, bias: _Float = 1.0, out: _Any = None) -> _Any:
     """x / (bias + alpha / size * the sum of squares over `size` channels) ** beta.
 
@@ -436,6 +570,10 @@ def log1p_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `log1p`."""
 def log_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `log`."""
+def log_matrix_determinant(a: _Any, *, out: _Any = None) -> _Any:
+    """The logarithm of the determinant's magnitude."""
+def log_matrix_determinant_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `log_matrix_determinant`."""
 def log_softmax(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
     """x - log(sum(exp(x))) along an axis. It stays finite where softmax underflows."""
 def log_softmax_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
@@ -444,6 +582,10 @@ def logcumsumexp(x: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
     """log(cumsum(exp(x))) along an axis, with no overflow or underflow in exp."""
 def logcumsumexp_bp(x: _Any, g: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
     """The gradient of `logcumsumexp`."""
+def logdet(a: _Any, *, out: _Any = None) -> _Any:
+    """The logarithm of the determinant of a symmetric, positive definite matrix."""
+def logdet_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `logdet`."""
 def lp_normalize(x: _Any, *, axis: _Int = -1, p: _Float = 2.0, out: _Any = None) -> _Any:
     """x divided by its p-norm along an axis, or 0 where that norm is 0."""
 def lp_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
@@ -465,6 +607,14 @@ def lstm(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _
     Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
 def lstm_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, initial_c: _Any, peepholes: _Any, g: _Any, g_h: _Any, g_c: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, input_forget: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `lstm`."""
+def lstm_cell(x: _Any, h: _Any, c: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, peepholes: _Any = None, *, forget_bias: _Float = 0.0, cell_clip: _Float = 0.0, out: _Any = None) -> _Any:
+    """An LSTM's step. The weights' blocks are input, forget, candidate and output."""
+def lstm_cell_bp(x: _Any, h: _Any, c: _Any, weights: _Any, recurrence: _Any, bias: _Any, peepholes: _Any, g: _Any, g_new_c: _Any, *, forget_bias: _Float = 0.0, cell_clip: _Float = 0.0, out: _Any = None) -> _Any:
+    """The gradient of `lstm_cell`."""
+def lu_factors(a: _Any, *, out: _Any = None) -> _Any:
+    """L below the diagonal and U from it, in one matrix, and the rows with a[rows] = L @ U. L has ones on its diagonal. A pivot of 0 is refused."""
+def lu_factors_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `lu_factors`."""
 def matmul(x: _Any, y: _Any, *, transpose_x: _py.bool = False, transpose_y: _py.bool = False, transpose_z: _py.bool = False, alpha: _Float = 1.0, beta: _Float = 0.0, out: _Any = None) -> _Any:
     """alpha * (x @ y) + beta * (what `out` held). Batches broadcast and vectors work as in NumPy.
 
@@ -479,10 +629,30 @@ def matmul_bp(x: _Any, y: _Any, g: _Any, *, transpose_x: _py.bool = False, trans
     """The gradient of `matmul`."""
 def matmul_integer(x: _Any, y: _Any, x_zero_point: _Any = None, y_zero_point: _Any = None, *, out: _Any = None) -> _Any:
     """(x - x_zero_point) @ (y - y_zero_point), in int32."""
+def matrix_band(x: _Any, *, lowest: _Int | None = None, highest: _Int | None = None, out: _Any = None) -> _Any:
+    """x where column - row is from `lowest` to `highest`, and 0 elsewhere."""
+def matrix_band_bp(x: _Any, g: _Any, *, lowest: _Int | None = None, highest: _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `matrix_band`."""
 def matrix_determinant(x: _Any, *, out: _Any = None) -> _Any:
     """The determinant of each matrix in the last two axes."""
 def matrix_determinant_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `matrix_determinant`."""
+def matrix_diag(x: _Any, *, out: _Any = None) -> _Any:
+    """Square matrices with the last axis of x as their diagonal."""
+def matrix_diag_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `matrix_diag`."""
+def matrix_diag_part(x: _Any, *, out: _Any = None) -> _Any:
+    """The diagonal of each matrix."""
+def matrix_diag_part_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `matrix_diag_part`."""
+def matrix_inverse(a: _Any, *, out: _Any = None) -> _Any:
+    """The inverse. A matrix that is singular in float64 is refused."""
+def matrix_inverse_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `matrix_inverse`."""
+def matrix_set_diag(x: _Any, diagonal: _Any, *, out: _Any = None) -> _Any:
+    """x with new diagonals."""
+def matrix_set_diag_bp(x: _Any, diagonal: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `matrix_set_diag`."""
 def max_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, out: _Any = None) -> _Any:
     """The largest element of each window, padding apart. The stride is 1 unless given.
 
@@ -509,6 +679,10 @@ def maximum(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """The larger of x and y, or NaN if either is. At a tie the gradient goes to x."""
 def maximum_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `maximum`."""
+def mean_and_variance(x: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, out: _Any = None) -> _Any:
+    """The first two moments. The variance is the population's."""
+def mean_and_variance_bp(x: _Any, g: _Any, g_variance: _Any = None, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `mean_and_variance`."""
 def mean_variance_norm(x: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsilon: _Float = 1e-09, out: _Any = None) -> _Any:
     """(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`."""
 def mel_weight_matrix(bands: _Any, dft_length: _Any, sample_rate: _Any, lower_edge_hertz: _Any, upper_edge_hertz: _Any, *, dtype: _Any = ..., out: _Any = None) -> _Any:
@@ -529,6 +703,10 @@ def momentum(rate: _Any, step: _Any, x: _Any, g: _Any, v: _Any, *, alpha: _Float
     Nesterov's mode rate * (g + alpha * v).
 
     First, norm_coefficient * x is added to g. The results have the dtype of x."""
+def mse_loss(predictions: _Any, labels: _Any, weights: _Any = None, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """(predictions - labels)²."""
+def mse_loss_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `mse_loss`."""
 def multinomial(logits: _Any, *, sample_size: _Int = 1, dtype: _Any = ..., seed: _Int | None = None, out: _Any = None) -> _Any:
     """For each row of logits, classes drawn with replacement from the row's softmax."""
 def multiply(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
@@ -536,10 +714,14 @@ def multiply(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
 mul = multiply
 def multiply_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `multiply`."""
+def nadam_step(g: _Any, v: _Any, m: _Any, rate: _Any, step: _Any, *, beta1: _Float = 0.9, beta2: _Float = 0.999, epsilon: _Float = 1e-08, out: _Any = None) -> _Any:
+    """Adam with Nesterov's look ahead. v is not corrected for its start at 0."""
 def neg(x: _Any, *, out: _Any = None) -> _Any:
     """-x."""
 def neg_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `neg`."""
+def nesterov_step(g: _Any, v: _Any, rate: _Any, *, momentum: _Float = 0.9, out: _Any = None) -> _Any:
+    """Nesterov's momentum. v is the velocity, which has the rate in it."""
 def nll_loss(x: _Any, labels: _Any, weights: _Any = None, *, reduction: _py.str = 'mean', ignore_index: _Int | None = None, out: _Any = None) -> _Any:
     """Minus the element of x at each label, where x holds log-probabilities.
 
@@ -572,6 +754,26 @@ def pad(x: _Any, pads: _Any, value: _Any = None, axes: _Any = None, *, mode: _py
     the befores and then all the afters. A negative amount crops, before anything is added."""
 def pad_bp(x: _Any, pads: _Any, value: _Any, axes: _Any, g: _Any, *, mode: _py.str = 'constant', out: _Any = None) -> _Any:
     """The gradient of `pad`."""
+def pad_symmetric(x: _Any, pads: _Any, *, out: _Any = None) -> _Any:
+    """x padded with its mirror image, which repeats the edge."""
+def pad_symmetric_bp(x: _Any, pads: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `pad_symmetric`."""
+def pairwise_mse_loss(predictions: _Any, labels: _Any, weights: _Any = None, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """For each item of a batch, the mean of (a - b)² over pairs of its errors. Axes are kept."""
+def pairwise_mse_loss_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `pairwise_mse_loss`."""
+def partition(x: _Any, ids: _Any, *, parts: _Int, out: _Any = None) -> _Any:
+    """For each k below `parts`, the slices of x whose id is k, in their order."""
+def partition_bp(x: _Any, ids: _Any, *g: _Any, parts: _Int, out: _Any = None) -> _Any:
+    """The gradient of `partition`."""
+def poisson_nll_loss(predictions: _Any, labels: _Any, weights: _Any = None, *, full: _py.bool = False, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """exp(predictions) - labels * predictions. `full` adds Stirling's ln(labels!) above 0."""
+def poisson_nll_loss_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, full: _py.bool = False, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `poisson_nll_loss`."""
+def polygamma(n: _Any, x: _Any, *, out: _Any = None) -> _Any:
+    """Derivative n of `digamma`. n is a whole number, 0 or more, and has a gradient of 0."""
+def polygamma_bp(n: _Any, x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `polygamma`."""
 def pow(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x to the power y, in the dtype of x.
 
@@ -591,6 +793,14 @@ def prelu_broadcast(x: _Any, slope: _Any, *, out: _Any = None) -> _Any:
     """Parametric ReLU whose slope broadcasts to x from the right, as in ONNX and DJL."""
 def prelu_broadcast_bp(x: _Any, slope: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `prelu_broadcast`."""
+def qr(a: _Any, *, full: _py.bool = False, out: _Any = None) -> _Any:
+    """q with orthonormal columns and upper triangular r, with q @ r = a."""
+def qr_bp(a: _Any, g: _Any, g_r: _Any = None, *, full: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `qr`."""
+def quantile(x: _Any, *, q: _Float = 0.5, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, method: _py.str = 'linear', out: _Any = None) -> _Any:
+    """The value that a share q of the elements lie below. It is NaN if one of them is."""
+def quantile_bp(x: _Any, g: _Any, *, q: _Float = 0.5, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, method: _py.str = 'linear', out: _Any = None) -> _Any:
+    """The gradient of `quantile`."""
 def quantize_linear(x: _Any, scale: _Any, zero_point: _Any = None, *, axis: _Int = 1, block_size: _Int = 0, dtype: _Any | None = None, precision: _Any | None = None, saturate: _py.bool = True, out: _Any = None) -> _Any:
     """x / scale, rounded to nearest even, plus zero_point, saturated to the codes' dtype.
 
@@ -680,6 +890,14 @@ def relu6_bp(x: _Any, g: _Any, *, cutoff: _Float = 0.0, out: _Any = None) -> _An
 def relu_bp(x: _Any, g: _Any, *, cutoff: _Float = 0.0, out: _Any = None) -> _Any:
     """The gradient of `relu`."""
 ReluGrad = relu_bp
+def repeat_elements(x: _Any, *, counts: _Sequence[_Int] | _Int, axis: _Int = 0, out: _Any = None) -> _Any:
+    """x with each element along an axis repeated in place."""
+def repeat_elements_bp(x: _Any, g: _Any, *, counts: _Sequence[_Int] | _Int, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `repeat_elements`."""
+def resample(x: _Any, *, sizes: _Sequence[_Int] | _Int, axes: _Sequence[_Int] | _Int = (-2, -1), filter: _py.str = 'triangle', antialias: _py.bool = True, out: _Any = None) -> _Any:
+    """x resized, with pixels as unit squares. Taps outside are dropped, and the rest rescaled."""
+def resample_bp(x: _Any, g: _Any, *, sizes: _Sequence[_Int] | _Int, axes: _Sequence[_Int] | _Int = (-2, -1), filter: _py.str = 'triangle', antialias: _py.bool = True, out: _Any = None) -> _Any:
+    """The gradient of `resample`."""
 def reshape(x: _Any, shape: _Any, *, copy_zeros: _py.bool = False, out: _Any = None) -> _Any:
     """The elements of x, in C order, in another shape. A size of -1 takes what is left."""
 def reshape_bp(x: _Any, shape: _Any, g: _Any, *, copy_zeros: _py.bool = False, out: _Any = None) -> _Any:
@@ -695,10 +913,30 @@ def resize(x: _Any, sizes: _Any = None, scales: _Any = None, roi: _Any = None, *
     Interpolated integers are rounded to the nearest, and saturate."""
 def resize_bp(x: _Any, sizes: _Any, scales: _Any, roi: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, mode: _py.str = 'nearest', coordinates: _py.str = 'half_pixel', nearest_mode: _py.str = 'round_prefer_floor', aspect_ratio: _py.str = 'stretch', antialias: _py.bool = False, exclude_outside: _py.bool = False, cubic_coefficient: _Float = -0.75, extrapolation_value: _Float = 0.0, out: _Any = None) -> _Any:
     """The gradient of `resize`."""
+def resize_crops(x: _Any, boxes: _Any, images: _Any, *, height: _Int, width: _Int, nearest: _py.bool = False, outside: _Float = 0.0, out: _Any = None) -> _Any:
+    """Boxes of NHWC images, each sampled bilinearly or by the nearest pixel to one size."""
+def resize_crops_bp(x: _Any, boxes: _Any, images: _Any, g: _Any, *, height: _Int, width: _Int, nearest: _py.bool = False, outside: _Float = 0.0, out: _Any = None) -> _Any:
+    """The gradient of `resize_crops`."""
 def reverse_sequence(x: _Any, lengths: _Any, *, time_axis: _Int = 0, batch_axis: _Int = 1, out: _Any = None) -> _Any:
     """x with the first `lengths[i]` steps of sequence i reversed."""
 def reverse_sequence_bp(x: _Any, lengths: _Any, g: _Any, *, time_axis: _Int = 0, batch_axis: _Int = 1, out: _Any = None) -> _Any:
     """The gradient of `reverse_sequence`."""
+def rgb_to_gray(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The luma. The axis stays, with size 1."""
+def rgb_to_gray_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `rgb_to_gray`."""
+def rgb_to_hsv(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """Hue from 0 to 1, saturation and value."""
+def rgb_to_hsv_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `rgb_to_hsv`."""
+def rgb_to_yiq(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """Luma and two colour differences, as in NTSC."""
+def rgb_to_yiq_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `rgb_to_yiq`."""
+def rgb_to_yuv(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """Luma and two colour differences, as in PAL."""
+def rgb_to_yuv_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `rgb_to_yuv`."""
 def rint(x: _Any, *, out: _Any = None) -> _Any:
     """The nearest whole number, or the even one at a tie. Its slope is 0."""
 def rint_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -709,6 +947,8 @@ def rms_norm(x: _Any, gain: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsil
     Where it and epsilon are both 0, the result is 0."""
 def rms_norm_bp(x: _Any, gain: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """The gradient of `rms_norm`."""
+def rmsprop_step(g: _Any, s: _Any, rate: _Any, *, decay: _Float = 0.95, epsilon: _Float = 1e-08, out: _Any = None) -> _Any:
+    """rate * g / (√s + epsilon), where s is a moving average of g²."""
 def rnn(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _Any = None, initial_h: _Any = None, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, out: _Any = None) -> _Any:
     """An Elman layer: h = f(W x + R h + bias) at each step. y holds every h.
 
@@ -725,6 +965,10 @@ def roi_align(x: _Any, rois: _Any, batch_indices: _Any, *, output_size: _Sequenc
     Regions must be finite, and have at most 2**24 samples each."""
 def roi_align_bp(x: _Any, rois: _Any, batch_indices: _Any, g: _Any, *, output_size: _Sequence[_Int] | _Int = (1, 1), spatial_scale: _Float = 1.0, mode: _py.str = 'avg', sampling_ratio: _Int = 0, aligned: _py.bool = True, out: _Any = None) -> _Any:
     """The gradient of `roi_align`."""
+def roll_axes(x: _Any, *, shifts: _Sequence[_Int] | _Int, axes: _Sequence[_Int] | _Int, out: _Any = None) -> _Any:
+    """x with its elements moved forward along axes. Those that leave the end enter the start."""
+def roll_axes_bp(x: _Any, g: _Any, *, shifts: _Sequence[_Int] | _Int, axes: _Sequence[_Int] | _Int, out: _Any = None) -> _Any:
+    """The gradient of `roll_axes`."""
 def rotary_embedding(x: _Any, cos: _Any, sin: _Any, positions: _Any = None, *, heads: _Int | None = None, rotated: _Int | None = None, interleaved: _py.bool = False, out: _Any = None) -> _Any:
     """Rotates pairs of elements in each head of x by an angle for each token and pair.
 
@@ -734,6 +978,14 @@ def rotary_embedding_bp(x: _Any, cos: _Any, sin: _Any, positions: _Any, g: _Any,
     """The gradient of `rotary_embedding`."""
 def rshift_bits(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x >> y, in the dtype of x. The sign bit is copied in. A negative y, like one of the dtype's width or more, shifts every bit out."""
+def scale_contrast(x: _Any, *, factor: _Float = 1.0, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """x with its distance from the mean over some axes multiplied."""
+def scale_contrast_bp(x: _Any, g: _Any, *, factor: _Float = 1.0, axes: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
+    """The gradient of `scale_contrast`."""
+def scale_saturation(x: _Any, *, factor: _Float = 1.0, axis: _Int = -1, out: _Any = None) -> _Any:
+    """RGB colours with their saturation multiplied, and held from 0 to 1."""
+def scale_saturation_bp(x: _Any, g: _Any, *, factor: _Float = 1.0, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `scale_saturation`."""
 def scaled_elu(x: _Any, *, alpha: _Float = 1.6732632423543772, gamma: _Float = 1.0507009873554805, out: _Any = None) -> _Any:
     """gamma * alpha * (exp(x) - 1) below 0, else gamma * x: `selu` with any constants."""
 def scaled_elu_bp(x: _Any, g: _Any, *, alpha: _Float = 1.6732632423543772, gamma: _Float = 1.0507009873554805, out: _Any = None) -> _Any:
@@ -750,6 +1002,14 @@ def scatter_nd_update(x: _Any, indices: _Any, updates: _Any, *, reduction: _py.s
     """A copy of x with `updates` written to the places that `gather_nd` would read."""
 def scatter_nd_update_bp(x: _Any, indices: _Any, updates: _Any, g: _Any, *, reduction: _py.str = 'none', out: _Any = None) -> _Any:
     """The gradient of `scatter_nd_update`."""
+def scatter_rows(x: _Any, ids: _Any, updates: _Any, *, reduction: _py.str = 'none', out: _Any = None) -> _Any:
+    """A copy of x, with each row of updates combined into the row that its id names."""
+def scatter_rows_bp(x: _Any, ids: _Any, updates: _Any, g: _Any, *, reduction: _py.str = 'none', out: _Any = None) -> _Any:
+    """The gradient of `scatter_rows`."""
+def segment_reduce(x: _Any, ids: _Any, *, reduction: _py.str = 'sum', count: _Int | None = None, empty: _Float | None = None, out: _Any = None) -> _Any:
+    """Row k combines the slices of x whose id is k. The ids need not be sorted."""
+def segment_reduce_bp(x: _Any, ids: _Any, g: _Any, *, reduction: _py.str = 'sum', count: _Int | None = None, empty: _Float | None = None, out: _Any = None) -> _Any:
+    """The gradient of `segment_reduce`."""
 def select(condition: _Any, x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x where the condition is true, else y. The other side's NaN or infinity does not leak in."""
 where = select
@@ -763,14 +1023,24 @@ def shape_of(x: _Any, *, start: _Int = 0, end: _Int | None = None, out: _Any = N
     """`x.shape[start:end]`, as a vector."""
 def shift_bits(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
     """x << y, in the dtype of x. Bits that leave it are lost. A negative y, like one of the dtype's width or more, shifts every bit out."""
+def shift_hue(x: _Any, *, turns: _Float = 0.0, axis: _Int = -1, out: _Any = None) -> _Any:
+    """RGB colours moved round the colour wheel."""
+def shift_hue_bp(x: _Any, g: _Any, *, turns: _Float = 0.0, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `shift_hue`."""
 def shrink(x: _Any, *, threshold: _Float = 0.5, bias: _Float = 0.0, out: _Any = None) -> _Any:
     """x + bias below -threshold, x - bias above threshold, and otherwise 0, even for NaN."""
 def shrink_bp(x: _Any, g: _Any, *, threshold: _Float = 0.5, bias: _Float = 0.0, out: _Any = None) -> _Any:
     """The gradient of `shrink`."""
+def shuffle(x: _Any, *, axis: _Int = 0, seed: _Int | None = None, out: _Any = None) -> _Any:
+    """x with its slices along an axis in a random order."""
 def sigmoid(x: _Any, *, out: _Any = None) -> _Any:
     """The logistic function, 1 / (1 + exp(-x))."""
 def sigmoid_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `sigmoid`."""
+def sigmoid_cross_entropy(predictions: _Any, labels: _Any, weights: _Any = None, *, smoothing: _Float = 0.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The cross-entropy of sigmoid(predictions). Smoothing moves the labels towards a half."""
+def sigmoid_cross_entropy_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, smoothing: _Float = 0.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `sigmoid_cross_entropy`."""
 def sign(x: _Any, *, out: _Any = None) -> _Any:
     """1 above 0, -1 below it, and otherwise x itself: 0 or NaN."""
 def sign_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -779,12 +1049,20 @@ def sin(x: _Any, *, out: _Any = None) -> _Any:
     """The sine of an angle in radians."""
 def sin_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `sin`."""
+def singular_values(a: _Any, *, out: _Any = None) -> _Any:
+    """The singular values, largest first."""
+def singular_values_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `singular_values`."""
 def sinh(x: _Any, *, out: _Any = None) -> _Any:
     """The hyperbolic sine."""
 def sinh_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `sinh`."""
 def size(x: _Any, *, out: _Any = None) -> _Any:
     """The number of elements in x."""
+def soft_cross_entropy(predictions: _Any, labels: _Any, weights: _Any = None, *, axis: _Int = -1, smoothing: _Float = 0.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The cross-entropy of softmax(predictions) against probabilities. The axis is kept."""
+def soft_cross_entropy_bp(predictions: _Any, labels: _Any, weights: _Any, g: _Any, *, axis: _Int = -1, smoothing: _Float = 0.0, reduction: _py.str = 'mean', out: _Any = None) -> _Any:
+    """The gradient of `soft_cross_entropy`."""
 def softmax(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
     """exp(x) / sum(exp(x)) along an axis."""
 def softmax_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
@@ -805,6 +1083,14 @@ def softsign(x: _Any, *, out: _Any = None) -> _Any:
 def softsign_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `softsign`."""
 SoftsignGrad = softsign_bp
+def solve(a: _Any, b: _Any, *, transpose: _py.bool = False, out: _Any = None) -> _Any:
+    """The x with a @ x = b. A matrix that is singular in float64 is refused."""
+def solve_bp(a: _Any, b: _Any, g: _Any, *, transpose: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `solve`."""
+def space_to_batch_nd(x: _Any, blocks: _Any, margins: _Any, *, out: _Any = None) -> _Any:
+    """Pads with zeros, and makes the offset within each block the slow part of the batch index."""
+def space_to_batch_nd_bp(x: _Any, blocks: _Any, margins: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `space_to_batch_nd`."""
 def space_to_depth(x: _Any, *, block_size: _Int, mode: _py.str = 'DCR', out: _Any = None) -> _Any:
     """Stacks square blocks of pixels of NCHW images into channels. It undoes `depth_to_space`."""
 def space_to_depth_bp(x: _Any, g: _Any, *, block_size: _Int, mode: _py.str = 'DCR', out: _Any = None) -> _Any:
@@ -817,10 +1103,26 @@ def sqrt(x: _Any, *, out: _Any = None) -> _Any:
     """The square root."""
 def sqrt_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `sqrt`."""
+def sqrtm(a: _Any, *, out: _Any = None) -> _Any:
+    """The principal square root. A matrix that has no real one is refused."""
+def sqrtm_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `sqrtm`."""
 def squeeze(x: _Any, axes: _Any = None, *, out: _Any = None) -> _Any:
     """x without the given axes of size 1, or without any."""
 def squeeze_bp(x: _Any, axes: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `squeeze`."""
+def sru_cell(x: _Any, c: _Any, weights: _Any, bias: _Any, *, out: _Any = None) -> _Any:
+    """A simple recurrent unit's step. The blocks are candidate, forget and reset."""
+def sru_cell_bp(x: _Any, c: _Any, weights: _Any, bias: _Any, g: _Any, g_new_c: _Any = None, *, out: _Any = None) -> _Any:
+    """The gradient of `sru_cell`."""
+def stack(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The arrays joined along a new axis."""
+def stack_bp(*xs: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `stack`."""
+def standard_deviation(x: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, correction: _Int = 0, out: _Any = None) -> _Any:
+    """The square root of `variance`."""
+def standard_deviation_bp(x: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, correction: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `standard_deviation`."""
 def stft(x: _Any, frame_step: _Any, window: _Any = None, frame_length: _Any = None, *, onesided: _py.bool = True, out: _Any = None) -> _Any:
     """The transform of each windowed frame of x, in the shape (batch, frames, bins, 2).
 
@@ -828,6 +1130,10 @@ def stft(x: _Any, frame_step: _Any, window: _Any = None, frame_length: _Any = No
     long as the window, or else the whole signal."""
 def stft_bp(x: _Any, frame_step: _Any, window: _Any, frame_length: _Any, g: _Any, *, onesided: _py.bool = True, out: _Any = None) -> _Any:
     """The gradient of `stft`."""
+def stitch(x: _Any, ids: _Any, *, out: _Any = None) -> _Any:
+    """Row k is the last slice of x whose id is k, or 0 if there is none."""
+def stitch_bp(x: _Any, ids: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `stitch`."""
 def strided_slice(x: _Any, starts: _Any, ends: _Any, steps: _Any = None, axes: _Any = None, *, out: _Any = None) -> _Any:
     """`x[start:end:step]` along each of `axes`, or along the first axes.
 
@@ -847,6 +1153,12 @@ def subtract(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
 sub = subtract
 def subtract_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `subtract`."""
+def suppress_overlapping(overlaps: _Any, scores: _Any, *, limit: _Int | None = None, threshold: _Float = 0.5, least_score: _Float = ..., out: _Any = None) -> _Any:
+    """The boxes, best first, whose overlap with no better chosen box is above the threshold."""
+def svd_factors(a: _Any, *, full: _py.bool = False, out: _Any = None) -> _Any:
+    """The singular values s, and u and v with orthonormal columns, with u * s @ v.T = a."""
+def svd_factors_bp(a: _Any, g: _Any, g_u: _Any = None, g_v: _Any = None, *, full: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `svd_factors`."""
 def swiglu(x: _Any, value: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
     """x * sigmoid(alpha * x) * value."""
 def swiglu_bp(x: _Any, value: _Any, g: _Any, *, alpha: _Float = 1.0, out: _Any = None) -> _Any:
@@ -886,6 +1198,10 @@ def top_k(x: _Any, k: _Any, *, axis: _Int = -1, largest: _py.bool = True, out: _
     Among equals the lower index comes first. NaN is larger than every number."""
 def top_k_bp(x: _Any, k: _Any, g: _Any, *, axis: _Int = -1, largest: _py.bool = True, out: _Any = None) -> _Any:
     """The gradient of `top_k`."""
+def trace(x: _Any, *, out: _Any = None) -> _Any:
+    """The sum of each matrix's diagonal."""
+def trace_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `trace`."""
 def transpose(x: _Any, *, perm: _Sequence[_Int] | _Int | None = None, out: _Any = None) -> _Any:
     """x with its axes in the order `perm`, or reversed."""
 permute = transpose
@@ -896,19 +1212,43 @@ def tree_ensemble(x: _Any, *, roots: _Sequence[_Int] | _Int, features: _Sequence
 
     A node tests one feature and goes on to a child: node i for i >= 0, otherwise leaf -1 - i.
     Each leaf that is reached gives its weight to one target. A target that gets none scores 0."""
+def triangular_solve(a: _Any, b: _Any, *, lower: _py.bool = True, transpose: _py.bool = False, out: _Any = None) -> _Any:
+    """`solve` for a triangular a. The other triangle is ignored. A 0 on the diagonal is refused."""
+def triangular_solve_bp(a: _Any, b: _Any, g: _Any, *, lower: _py.bool = True, transpose: _py.bool = False, out: _Any = None) -> _Any:
+    """The gradient of `triangular_solve`."""
 def trilu(x: _Any, k: _Any = None, *, upper: _py.bool = True, out: _Any = None) -> _Any:
     """The upper or lower triangle of each matrix, up to and with [i, i + k]. The rest is 0."""
 def trilu_bp(x: _Any, k: _Any, g: _Any, *, upper: _py.bool = True, out: _Any = None) -> _Any:
     """The gradient of `trilu`."""
 def unique_all(x: _Any, *, axis: _Int | None = None, sorted: _py.bool = True, out: _Any = None) -> _Any:
     """The distinct elements of x, or its distinct slices along an axis. All NaNs are one value."""
+def unstack(x: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
+    """One array for each position along an axis, without that axis."""
+def unstack_bp(x: _Any, *g: _Any, axis: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `unstack`."""
 def update_cache(cache: _Any, update: _Any, starts: _Any = None, *, axis: _Int = -2, circular: _py.bool = False, out: _Any = None) -> _Any:
     """The cache, with `update` written along an axis from each sequence's own start."""
 tensor_scatter = update_cache
 def update_cache_bp(cache: _Any, update: _Any, starts: _Any, g: _Any, *, axis: _Int = -2, circular: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `update_cache`."""
+def variance(x: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, correction: _Int = 0, out: _Any = None) -> _Any:
+    """The mean square of the distance from the mean."""
+def variance_bp(x: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int | None = None, keepdims: _py.bool = False, correction: _Int = 0, out: _Any = None) -> _Any:
+    """The gradient of `variance`."""
 def wrapping_matmul(x: _Any, y: _Any, *, transpose_x: _py.bool = False, transpose_y: _py.bool = False, out: _Any = None) -> _Any:
     """`matmul` for integers, in their own dtype: a sum that overflows wraps around."""
+def yiq_to_rgb(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The inverse of `rgb_to_yiq`."""
+def yiq_to_rgb_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `yiq_to_rgb`."""
+def yuv_to_rgb(x: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The inverse of `rgb_to_yuv`."""
+def yuv_to_rgb_bp(x: _Any, g: _Any, *, axis: _Int = -1, out: _Any = None) -> _Any:
+    """The gradient of `yuv_to_rgb`."""
 def zeros_like(x: _Any, *, out: _Any = None) -> _Any:
     """Zeros, or empty strings, in the shape and dtype of x."""
 zeros_as = zeros_like
+def zeta(x: _Any, q: _Any, *, out: _Any = None) -> _Any:
+    """Hurwitz's zeta function: the sum of (k + q) ** -x for k from 0. Its slope in x is a difference quotient, good to about 9 digits."""
+def zeta_bp(x: _Any, q: _Any, g: _Any, *, out: _Any = None) -> _Any:
+    """The gradient of `zeta`."""

@@ -94,6 +94,9 @@ def lookup(registry: Registry, name: str | OpDef) -> OpDef:
     if op is None:
         if not isinstance(name, str):
             raise Mismatch("op", "the name of an op", type(name).__name__)
+        # Last of all, so that libnd4j's names stay free for users' and plugins' ops.
+        op = service("opsreg.nd4j.loading:only_in_libnd4j")(name)
+    if op is None:
         raise OpError(f"unknown op {name!r}.{hint(name, registry._names())}", op=name)
     return op
 

@@ -1,0 +1,20 @@
+"""A check on the data. On a GPU it waits for the condition."""
+
+from typing import Any
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
+
+from ..support import portable
+
+
+@portable()
+def ensure(xp: Any, x: Array, condition: Array, *, argument: str, expected: str) -> Array:
+    if not condition.all():
+        raise Mismatch(argument, expected, "others")
+    return x
+
+
+@portable()
+def ensure_bp(xp: Any, x: Array, condition: Array, g: Array, **wording: str) -> Array:
+    return ensure(xp, g, condition, **wording)

@@ -1,0 +1,54 @@
+"""Random numbers. They are drawn on the CPU, so that a seed means the same on every device."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+from opsreg.core.errors import Mismatch
+
+from ..support import in_float64, portable
+from .random import _generator
+
+_LARGEST_MEAN = 2.0**62
+
+
+def _on_host(xp: Any, x: Array) -> Array:
+    return in_float64(x) if xp is np else in_float64(x).get()
+
+
+@portable()
+def draw_gamma(xp: Any, alpha: Array, rate: Array, *, seed: int | None) -> Array:
+    alpha, rate = np.broadcast_arrays(_on_host(xp, alpha), _on_host(xp, rate))
+    if not ((alpha > 0) & (rate > 0)).all():
+        raise Mismatch("alpha, rate", "positive numbers", np.minimum(alpha, rate).min())
+    return _generator(seed).standard_gamma(alpha, alpha.shape) / rate
+
+
+@portable()
+def draw_poisson(xp: Any, mean: Array, *, seed: int | None) -> Array:
+    mean = _on_host(xp, mean)
+    if not (is_valid := (mean >= 0) & (mean < _LARGEST_MEAN)).all():
+        raise Mismatch("mean", "numbers from 0 to 2**62", mean[~is_valid][0])
+    return _generator(seed).poisson(mean, mean.shape)
+
+
+@portable()
+def draw_integers(
+    xp: Any, shape: Array, *, low: int, high: int, dtype: DType, seed: int | None
+) -> Array:
+    generator = _generator(seed)
+    draw = generator.integers if seed is None else generator.randint
+    return draw(low, high, tuple(shape.reshape(-1).tolist()), dtype)
+
+
+@portable()
+def shuffle(xp: Any, x: Array, *, axis: int, seed: int | None) -> Array:
+    return x.take(xp.asarray(_generator(seed).permutation(x.shape[axis])), axis)
+
+
+@portable()
+def crop_at_random(xp: Any, x: Array, shape: Array, *, seed: int | None) -> Array:
+    sizes = shape.reshape(-1).astype(np.int64)
+    starts = (_generator(seed).random(x.ndim) * (x.shape - sizes + 1)).astype(np.int64)
+    return x[(*map(slice, starts.tolist(), (starts + sizes).tolist()), ...)]

@@ -1,0 +1,306 @@
+"""Solvers and factorizations on LAPACK or cuSOLVER, in float64, with their gradients."""
+
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
+
+from ..support import in_float64, portable
+
+_SINGULAR_GROWTH = 2.0**48
+"""A solution that is this much larger than its right-hand side is mostly rounding error."""
+
+
+def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Registers a function that gets its inputs in float64."""
+
+    @portable(function.__name__)
+    def kernel(xp: Any, *inputs: Array | None, **attributes: Any) -> Any:
+        return function(xp, *(x if x is None else in_float64(x) for x in inputs), **attributes)
+
+    return function
+
+
+def _scipy(xp: Any) -> Any:
+    return importlib.import_module("scipy.linalg" if xp is np else "cupyx.scipy.linalg")
+
+
+def _t(a: Array) -> Array:
+    return a.swapaxes(-1, -2)
+
+
+def _each(xp: Any, function: Callable[..., Array], like: Array, *stacks: Array) -> Array:
+    """A function of single matrices over a batch. The results have the shape of `like`."""
+    y = xp.empty(like.shape)
+    for index in np.ndindex(like.shape[:-2]) if like.size else ():
+        y[index] = function(*(stack[index] for stack in stacks))
+    return y
+
+
+def _require_finite(xp: Any, a: Array) -> None:
+    if not xp.isfinite(a).all():
+        raise Mismatch("a", "finite numbers", "NaN or infinity")
+
+
+def _singular() -> Mismatch:
+    return Mismatch("a", "invertible matrices", "a singular one")
+
+
+@_kernel
+def solve(xp: Any, a: Array, b: Array, *, transpose: bool = False) -> Array:
+    a = _t(a) if transpose else a
+    if a.size == 0:
+        return b
+    # Rounding seldom leaves a pivot of exactly 0, so one more column measures the conditioning.
+    # Scaling a row or a column of a does not change the verdict.
+    magnitudes = abs(a) / abs(a).max(axis=-1, keepdims=True)
+    scales = magnitudes.max(axis=-2, keepdims=True)
+    uneven = xp.sin(xp.arange(1.0, a.shape[-1] + 1) ** 2)[:, None]
+    probe = (abs(a) / scales).max(axis=-1, keepdims=True) * uneven
+    try:
+        x = xp.linalg.solve(a, xp.concatenate([b, probe], axis=-1))
+    except np.linalg.LinAlgError:
+        raise _singular() from None
+    is_sound = abs(x[..., -1] * scales[..., 0, :]).max(axis=-1) < _SINGULAR_GROWTH
+    if not (is_sound | ~xp.isfinite(a).all(axis=(-2, -1))).all():
+        raise _singular()
+    return x[..., :-1]
+
+
+@_kernel
+def solve_bp(xp: Any, a: Array, b: Array, g: Array, *, transpose: bool) -> tuple[Array, Array]:
+    db = solve(xp, a, g, transpose=not transpose)
+    da = -db @ _t(solve(xp, a, b, transpose=transpose))
+    return _t(da) if transpose else da, db
+
+
+@_kernel
+def triangular_solve(xp: Any, a: Array, b: Array, *, lower: bool, transpose: bool = False) -> Array:
+    if (a.diagonal(0, -2, -1) == 0).any():
+        raise _singular()
+    options = {"lower": lower, "trans": int(transpose), "check_finite": False}
+    return _each(xp, lambda m, y: _scipy(xp).solve_triangular(m, y, **options), b, a, b)
+
+
+@_kernel
+def triangular_solve_bp(
+    xp: Any, a: Array, b: Array, g: Array, *, lower: bool, transpose: bool
+) -> tuple[Array, Array]:
+    db = triangular_solve(xp, a, g, lower=lower, transpose=not transpose)
+    da = -db @ _t(triangular_solve(xp, a, b, lower=lower, transpose=transpose))
+    return (xp.tril if lower else xp.triu)(_t(da) if transpose else da), db
+
+
+@_kernel
+def matrix_inverse(xp: Any, a: Array) -> Array:
+    return solve(xp, a, xp.broadcast_to(xp.eye(a.shape[-1]), a.shape))
+
+
+@_kernel
+def matrix_inverse_bp(xp: Any, a: Array, g: Array) -> Array:
+    y = _t(matrix_inverse(xp, a))
+    return -y @ g @ y
+
+
+@_kernel
+def log_matrix_determinant(xp: Any, a: Array) -> Array:
+    return xp.linalg.slogdet(a)[1]
+
+
+@_kernel
+def log_matrix_determinant_bp(xp: Any, a: Array, g: Array) -> Array:
+    return g[..., None, None] * _t(matrix_inverse(xp, a))
+
+
+def _indefinite() -> Mismatch:
+    return Mismatch("a", "positive definite matrices", "a singular or indefinite one")
+
+
+def _cholesky_factor(xp: Any, a: Array) -> Array:
+    _require_finite(xp, a)
+    roots = xp.sqrt(abs(a.diagonal(0, -2, -1)))
+    if (abs(a - _t(a)) > 2.0**-8 * roots[..., None] * roots[..., None, :]).any():
+        raise Mismatch("a", "symmetric matrices", "one that is not")
+    try:
+        y = xp.linalg.cholesky(a / 2 + _t(a) / 2)
+    except np.linalg.LinAlgError:
+        raise _indefinite() from None
+    # What is left of a pivot after cancellation must be more than rounding error.
+    if not (y.diagonal(0, -2, -1) > roots * _SINGULAR_GROWTH**-0.5).all():
+        raise _indefinite()
+    return y
+
+
+@portable()
+def cholesky(xp: Any, a: Array, *, precise: bool) -> Array:
+    y = _cholesky_factor(xp, in_float64(a))
+    if precise or a.dtype != np.float32:
+        return y
+    a, y = a / 2 + _t(a) / 2, xp.zeros_like(a)
+    for j in range(a.shape[-1]):
+        column = a[..., j:, j] - (y[..., j:, :j] @ y[..., j, :j, None])[..., 0]
+        y[..., j, j] = xp.sqrt(column[..., 0])
+        y[..., j + 1 :, j] = column[..., 1:] / y[..., j, j, None]
+    if not (y.diagonal(0, -2, -1) > 0).all():
+        raise _indefinite()
+    return y
+
+
+@_kernel
+def cholesky_bp(xp: Any, a: Array, g: Array, *, precise: bool) -> Array:
+    y = _cholesky_factor(xp, a)
+    inner = _t(y) @ xp.tril(g)
+    inner = (xp.tril(inner) + _t(xp.tril(inner, -1))) / 2
+    half = triangular_solve(xp, y, inner, lower=True, transpose=True)
+    return triangular_solve(xp, y, _t(half), lower=True, transpose=True)
+
+
+def _real_root(a: Array) -> Array:
+    # Asked first, because SciPy only warns about a singular matrix, and then may return nonsense.
+    values = np.linalg.eigvals(a)
+    tiny = abs(values).max() / _SINGULAR_GROWTH
+    if ((values.real < -tiny) & (abs(values.imag) <= tiny)).any():
+        raise Mismatch("a", "matrices with a real square root", "a negative eigenvalue")
+    if (a == a.T).all():
+        values, vectors = np.linalg.eigh(a)
+        return vectors * np.sqrt(values.clip(0)) @ vectors.T
+    if (abs(values) <= tiny).any():
+        raise Mismatch("a", "invertible or symmetric matrices", "a singular one")
+    return _scipy(np).sqrtm(a).real
+
+
+@_kernel
+def sqrtm(xp: Any, a: Array) -> Array:
+    _require_finite(xp, a)
+    return _each(xp, _real_root, a, a)
+
+
+@_kernel
+def sqrtm_bp(xp: Any, a: Array, g: Array) -> Array:
+    def of_one(y: Array, g: Array) -> Array:
+        return _scipy(np).solve_sylvester(y.T, y.T, g) if np.isfinite(g).all() else g * np.nan
+
+    return _each(xp, of_one, a, sqrtm(xp, a), g)
+
+
+@_kernel
+def lu_factors(xp: Any, a: Array) -> tuple[Array, Array]:
+    lu, rows = xp.empty(a.shape), np.empty(a.shape[:-1], np.int64)
+    # LAPACK's own routine, because `lu_factor` warns about a pivot of 0.
+    factor = _scipy(xp).lapack.dgetrf if xp is np else _scipy(xp).lu_factor
+    for index in np.ndindex(a.shape[:-2]) if a.size else ():
+        lu[index], swaps, *_ = factor(a[index])
+        order = list(range(len(swaps)))
+        for row, other in enumerate(swaps.tolist()):
+            order[row], order[other] = order[other], order[row]
+        rows[index] = order
+    if (lu.diagonal(0, -2, -1) == 0).any():
+        raise _singular()
+    return lu, xp.asarray(rows)
+
+
+@_kernel
+def lu_factors_bp(xp: Any, a: Array, g: Array) -> Array:
+    lu, rows = lu_factors(xp, a)
+    lower, upper = xp.tril(lu, -1) + xp.eye(a.shape[-1]), xp.triu(lu)
+    inner = xp.tril(_t(lower) @ xp.tril(g, -1), -1) + xp.triu(xp.triu(g) @ _t(upper))
+    inner = triangular_solve(xp, lower, inner, lower=True, transpose=True)
+    permuted = _t(triangular_solve(xp, upper, _t(inner), lower=False))
+    return xp.take_along_axis(permuted, xp.argsort(rows, axis=-1)[..., None], axis=-2)
+
+
+def _leading_columns(xp: Any, g: Array | None, like: Array) -> Array:
+    """The upstream gradient of a factor, without the columns that `full` adds."""
+    if g is None:
+        return xp.zeros_like(like)
+    if g[..., like.shape[-1] :].any():
+        raise Mismatch("g", "0 for the columns that full adds, which are arbitrary", "others")
+    return g[..., : like.shape[-1]]
+
+
+@_kernel
+def qr(xp: Any, a: Array, *, full: bool) -> tuple[Array, Array]:
+    return tuple(xp.linalg.qr(a, mode="complete" if full else "reduced"))
+
+
+@_kernel
+def qr_bp(xp: Any, a: Array, g: Array, g_r: Array | None, *, full: bool) -> Array:
+    q, r = qr(xp, a, full=False)
+    count = q.shape[-1]
+    g_r = xp.zeros_like(r) if g_r is None else xp.triu(g_r[..., :count, :])
+    # The columns of a wide matrix past the square ones only pass through q.
+    g_q = _leading_columns(xp, g, q) + a[..., count:] @ _t(g_r[..., count:])
+    inner = r[..., :count] @ _t(g_r[..., :count]) - _t(g_q) @ q
+    outer = g_q + q @ (xp.tril(inner) + _t(xp.tril(inner, -1)))
+    square = _t(triangular_solve(xp, r[..., :count], _t(outer), lower=False))
+    return xp.concatenate([square, q @ g_r[..., count:]], axis=-1)
+
+
+@_kernel
+def singular_values(xp: Any, a: Array) -> Array:
+    _require_finite(xp, a)
+    return xp.linalg.svd(a, compute_uv=False)
+
+
+@_kernel
+def svd_factors(xp: Any, a: Array, *, full: bool = False) -> tuple[Array, Array, Array]:
+    _require_finite(xp, a)
+    u, s, vt = xp.linalg.svd(a, full_matrices=full)
+    return s, u, _t(vt)
+
+
+@_kernel
+def singular_values_bp(xp: Any, a: Array, g: Array) -> Array:
+    _, u, v = svd_factors(xp, a)
+    return u * g[..., None, :] @ _t(v)
+
+
+def _quotient(xp: Any, x: Array, y: Array) -> Array:
+    """An upstream gradient of 0 gives 0, even where singular values are equal or 0."""
+    return xp.where(x == 0, 0, x / y)
+
+
+@_kernel
+def svd_factors_bp(
+    xp: Any, a: Array, g: Array, g_u: Array | None, g_v: Array | None, *, full: bool
+) -> Array:
+    s, u, v = svd_factors(xp, a)
+    g_u, g_v = _leading_columns(xp, g_u, u), _leading_columns(xp, g_v, v)
+    across, down = s[..., None, :], s[..., None]
+    on_u, on_v = _t(u) @ g_u, _t(v) @ g_v
+    turns = (on_u - _t(on_u)) * across + down * (on_v - _t(on_v))
+    inner = _quotient(xp, turns, across**2 - down**2) + g[..., None] * xp.eye(s.shape[-1])
+    da = u @ inner @ _t(v)
+    if a.shape[-2] > a.shape[-1]:
+        return da + _quotient(xp, g_u - u @ on_u, across) @ _t(v)
+    if a.shape[-2] < a.shape[-1]:
+        return da + u @ _t(_quotient(xp, g_v - v @ on_v, across))
+    return da
+
+
+def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array]:
+    """u, v and s / (s² + ridge) as a column, without the directions that a maps to 0."""
+    s, u, v = svd_factors(xp, a)
+    counts = s > s[..., :1] * max(a.shape[-2:]) * np.finfo(float).eps
+    kept = counts[..., None, :]
+    return u * kept, v * kept, xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
+
+
+@_kernel
+def least_squares(xp: Any, a: Array, b: Array, *, ridge: float) -> Array:
+    u, v, gains = _ridge_factors(xp, a, ridge)
+    return v @ (gains * (_t(u) @ b))
+
+
+@_kernel
+def least_squares_bp(xp: Any, a: Array, b: Array, g: Array, *, ridge: float) -> tuple[Array, Array]:
+    u, v, gains = _ridge_factors(xp, a, ridge)
+    s = (u * (a @ v)).sum(axis=-2)[..., None]
+    on_u, on_v, inverses = _t(u) @ b, _t(v) @ g, _quotient(xp, gains, s)
+    x, db = v @ (gains * on_u), u @ (gains * on_v)
+    da = (b - a @ x) @ _t(v @ (inverses * on_v)) - db @ _t(x)
+    return da + u @ (inverses * on_u) @ _t(g - v @ on_v), db

@@ -1,0 +1,122 @@
+"""Small steps that many definitions share."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.core.dtypes import FLOATS, compute_dtype, promote
+from opsreg.core.opdef import Symbolic
+from opsreg.core.rules import normal_axes
+from opsreg.core.spec import TensorSpec
+
+Tensor: TypeAlias = Any
+"""A value inside a definition."""
+Axes: TypeAlias = tuple[int, ...] | None
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _is_float(x: Any) -> bool:
+    return isinstance(x, Symbolic) and cast(Any, x).dtype in FLOATS
+
+
+def as_dtype_of(x: Tensor, dtype: Any) -> Tensor:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def rounded_once(function: F) -> F:
+    """The function computes in one float dtype of 32 bits or more, and its results are rounded."""
+
+    @functools.wraps(function)
+    def wide(*inputs: Any, **attributes: Any) -> Any:
+        dtypes = [x.dtype for x in inputs if _is_float(x)]
+        if not dtypes:
+            return function(*inputs, **attributes)
+        widened = [as_dtype_of(x, compute_dtype(*dtypes)) if _is_float(x) else x for x in inputs]
+        returned = function(*widened, **attributes)
+
+        def rounded(y: Any) -> Any:
+            return as_dtype_of(y, promote(*dtypes)) if _is_float(y) else y
+
+        return tuple(map(rounded, returned)) if isinstance(returned, tuple) else rounded(returned)
+
+    return cast(F, wide)
+
+
+def recorded(beside: Tensor, op: str, *inputs: Any, **attributes: Any) -> Tensor:
+    """A call in the definition that `beside` is in. On arrays alone, `ops` would run it now."""
+    return beside.record(op, inputs, attributes)
+
+
+def filled(like: Tensor, shape: Any, value: Any, dtype: Any = None) -> Tensor:
+    """An array of one value, in the dtype of `like` unless another is given."""
+    return recorded(like, "broadcast_to", np.array(value).astype(dtype or like.dtype), shape)
+
+
+def positions(beside: Tensor, count: int) -> Tensor:
+    return recorded(beside, "range", 0, count, 1)
+
+
+def move_axis(x: Tensor, source: int, target: int) -> Tensor:
+    (source,), (target,) = normal_axes([source], x.ndim, "axis"), normal_axes([target], x.ndim)
+    perm = [axis for axis in range(x.ndim) if axis != source]
+    perm.insert(target, source)
+    return x if source == target else ops.transpose(x, perm=perm)
+
+
+def along(vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector in the shape that broadcasts along one axis of an array of this rank."""
+    shape = [1] * rank
+    shape[axis] = math.prod(vector.shape)
+    return ops.reshape(vector, shape)
+
+
+def flat(x: Tensor) -> Tensor:
+    return x if x.ndim == 1 else ops.reshape(x, [math.prod(x.shape)])
+
+
+def chosen_axes(x: Any, axes: Axes) -> tuple[int, ...]:
+    """Counted from 0. None is every axis."""
+    return tuple(range(len(x.shape))) if axes is None else normal_axes(axes, len(x.shape))
+
+
+def axes_in_range(x: TensorSpec, axes: Axes) -> None:
+    """axes are distinct axes of x."""
+    chosen_axes(x, axes)
+
+
+def count_along(x: Tensor, axes: Sequence[int]) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def kept_shape(x: Tensor, axes: Sequence[int]) -> list[int]:
+    """The shape of x, with 1 for each of these axes, which are counted from 0."""
+    return [1 if axis in axes else size for axis, size in enumerate(x.shape)]
+
+
+def merged_last(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """x with these axes, counted from 0, flattened into a last one."""
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = [*(x.shape[axis] for axis in others), count_along(x, axes)]
+    return ops.reshape(ops.transpose(x, perm=[*others, *axes]), shape)
+
+
+def unmerged(y: Tensor, like: Tensor, axes: Sequence[int]) -> Tensor:
+    """Undoes `merged_last(like, axes)`."""
+    perm = [*(axis for axis in range(like.ndim) if axis not in axes), *axes]
+    spread = ops.reshape(y, [like.shape[axis] for axis in perm])
+    return ops.transpose(spread, perm=np.argsort(perm).tolist())
+
+
+def subscript(x: Tensor, axis: int, item: Any) -> Tensor:
+    """`x[..., item, ...]`, with the item at one axis."""
+    return x[(slice(None),) * (axis % x.ndim) + (item,)]
+
+
+def widened(*xs: Tensor) -> list[Tensor]:
+    """Values in the one dtype that they compute in."""
+    dtype = compute_dtype(*(x.dtype for x in xs))
+    return [as_dtype_of(x, dtype) for x in xs]

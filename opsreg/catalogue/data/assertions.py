@@ -1,0 +1,23 @@
+"""A check on the data, for definitions whose constraints cannot see it."""
+
+import numpy as np
+
+from opsreg.catalogue.parts import X, Y
+from opsreg.core.attributes import Attribute
+from opsreg.core.opdef import Input, Sample
+from opsreg.declaring.family import Family
+
+family = Family("assertions")
+
+family.declare(
+    "ensure",
+    "x, if the condition holds everywhere. Otherwise the call fails with an OpError.",
+    inputs=[X, Input("condition", "bool", "Of any shape.")],
+    outputs=[Y],
+    attributes=[
+        Attribute("argument", "str", "x", "What the error blames."),
+        Attribute("expected", "str", "values that meet the condition", "What it says was due."),
+    ],
+    gradient=True,
+    samples=[Sample((2, 3), np.array([True, True]))],
+)

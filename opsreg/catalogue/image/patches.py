@@ -1,0 +1,112 @@
+"""Sliding windows over images whose axes are (batch, channels, *spatial)."""
+
+import functools
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.checks import expect_shape
+from opsreg.catalogue.composing import Tensor
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import REALS
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Sample
+from opsreg.core.rules import rank_at_least
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("patches")
+
+Ints = tuple[int, ...]
+_GEOMETRY = [
+    Attribute("strides", "ints", (), "1 for each spatial axis if it is empty."),
+    Attribute("dilations", "ints", (), "1 for each spatial axis if it is empty."),
+    Attribute("pads", "ints", (), "Before each spatial axis, and then after each."),
+]
+
+
+def geometry_valid(x: TensorSpec, strides: Ints, dilations: Ints, pads: Ints) -> None:
+    """Each spatial axis has a stride and a dilation of 1 or more, and two pads of 0 or more."""
+    given = {"strides": (strides, 1, 1), "dilations": (dilations, 1, 1), "pads": (pads, 2, 0)}
+    for name, (values, each, least) in given.items():
+        count = each * (x.rank - 2)
+        if values and (len(values) != count or min(values) < least):
+            raise Mismatch(name, f"{count} values of {least} or more", values)
+
+
+def _windows(
+    x: Tensor, value: Any, sizes: Ints, strides: Ints, dilations: Ints, pads: Ints
+) -> tuple[Tensor, list[Any]]:
+    """x padded, and for each spatial axis the positions in it, in shape (taps, windows)."""
+    count = x.ndim - 2
+    if len(sizes) != count or min(sizes) < 1:
+        raise Mismatch("kernel_shape", f"{count} sizes of 1 or more", sizes)
+    if any(pads):
+        x = ops.pad(x, pads, np.array(value).astype(x.dtype), list(range(2, x.ndim)))
+    places = []
+    for axis, taps in enumerate(sizes):
+        stride, dilation = (each[axis] if each else 1 for each in (strides, dilations))
+        starts = np.arange(0, x.shape[axis + 2] - (taps - 1) * dilation, stride)
+        if starts.size == 0:
+            raise Mismatch("x", f"room for a window of {taps} on axis {axis + 2}", x.shape)
+        places.append(np.arange(taps)[:, None] * dilation + starts)
+    return x, places
+
+
+@family.define(
+    dtypes=REALS,
+    attributes=[*_GEOMETRY, Attribute("value", "float", 0.0, "What the pads hold.")],
+    constraints=[rank_at_least("x", 3), geometry_valid],
+    samples=[
+        Sample((2, 2, 4, 5), kernel_shape=(2, 3), strides=(2, 1), pads=(1, 0, 0, 1), value=2),
+        Sample((2, 3), kernel_shape=(1,), violates="x_rank"),
+        Sample((1, 1, 3), kernel_shape=(1,), strides=(0,), violates="geometry_valid"),
+    ],
+)
+def extract_patches(
+    x: Tensor,
+    *,
+    kernel_shape: tuple[int, ...],
+    strides: Ints,
+    dilations: Ints,
+    pads: Ints,
+    value: float,
+) -> Tensor:
+    """Every window of x, in shape (batch, channels, *kernel_shape, *windows)."""
+    x, places = _windows(x, value, kernel_shape, strides, dilations, pads)
+    for axis, indices in enumerate(places):
+        x = ops.gather(x, indices, axis=2 + 2 * axis)
+    return ops.transpose(x, perm=(0, 1, *range(2, x.ndim, 2), *range(3, x.ndim, 2)))
+
+
+def a_kernel_for_each_channel(x: TensorSpec, weights: TensorSpec) -> None:
+    """weights has shape (channels, *kernel_shape)."""
+    expect_shape("weights", weights, (x.shape[1], *[None] * (x.rank - 2)), "channels, *kernel")
+
+
+@family.define(
+    attributes=_GEOMETRY,
+    constraints=[rank_at_least("x", 3), a_kernel_for_each_channel, geometry_valid],
+    samples=[
+        Sample((2, 3, 4, 5), (3, 2, 2), strides=(2, 1), dilations=(1, 2), pads=(1, 0, 0, 1)),
+        Sample((2, 3), (3,), violates="x_rank"),
+        Sample((1, 2, 3), (1, 2), violates="a_kernel_for_each_channel"),
+        Sample((1, 1, 3), (1, 1), strides=(0,), violates="geometry_valid"),
+    ],
+)
+def dilate(x: Tensor, weights: Tensor, *, strides: Ints, dilations: Ints, pads: Ints) -> Tensor:
+    """Greyscale dilation: the maximum of x + weights over each window. The pads never win."""
+    sizes = weights.shape[1:]
+    x, places = _windows(x, -math.inf, sizes, strides, dilations, pads)
+    weights = ops.expand_dims(weights, list(range(-len(sizes), 0)))
+
+    def term(tap: Ints) -> Tensor:
+        rows = (each[k].tolist() for each, k in zip(places, tap, strict=True))
+        steps = strides or [1] * len(sizes)
+        cuts = (slice(row[0], row[-1] + 1, step) for row, step in zip(rows, steps, strict=True))
+        return x[(..., *cuts)] + weights[(slice(None), *tap)]
+
+    return functools.reduce(ops.maximum, map(term, itertools.product(*map(range, sizes))))

@@ -1,0 +1,212 @@
+"""Ops that group slices by an id: segment reductions, scatters, partitions and counts."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.checks import expect_shape, not_below
+from opsreg.catalogue.composing import Tensor, as_dtype_of, filled, flat, positions, rounded_once
+from opsreg.catalogue.parts import same_dtype
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import EVERY_DTYPE, FLOAT64, FLOATS, INT64, INTEGERS, REALS, DType
+from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.rules import rank_at_least
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("segments")
+
+_IDS = Input("ids", INTEGERS, "One for each position on the leading axes of x.")
+_SOME_IDS = np.array([2, 0, 2, 3])
+_COMBINED_BY = {"sum": "add", "mean": "add", "sqrt_n": "add", "prod": "mul"}
+_COMBINED_BY |= {"max": "max", "min": "min"}
+
+
+def ids_lead_x(x: TensorSpec, ids: TensorSpec) -> None:
+    """The shape of x starts with that of ids."""
+    expect_shape("ids", ids, x.shape[: ids.rank], "the leading axes of x")
+
+
+def _as_rows(x: Tensor, ids: Tensor, count: int | None) -> tuple[Tensor, Tensor]:
+    """x with one leading axis, and the ids as a vector that is known to be in range."""
+    rows = ops.reshape(x, (math.prod(ids.shape), *x.shape[ids.ndim :]))
+    ids = as_dtype_of(flat(ids), INT64)
+    valid = ids >= 0 if count is None else (ids >= 0) & (ids < count)
+    expected = "ids of 0 or more" if count is None else f"ids from 0 to {count - 1}"
+    return rows, ops.ensure(ids, valid, argument="ids", expected=expected)
+
+
+def _past_largest(ids: Tensor) -> Tensor:
+    return ops.reduce_max(ops.concat(ids + 1, np.zeros(1, INT64)), keepdims=True)
+
+
+def _blank(like: Tensor, count: Any, value: Any, dtype: DType | None = None) -> Tensor:
+    """`count` rows like those of `like`. The count is a number, or a computed vector of one."""
+    rest = np.array(like.shape[1:], INT64)
+    shape = [count, *like.shape[1:]] if isinstance(count, int) else ops.concat(count, rest)
+    return filled(like, shape, value, dtype)
+
+
+def _combined(rows: Tensor, ids: Tensor, count: Any, start: Any, reduction: str) -> Tensor:
+    blank = _blank(rows, count, start)
+    return ops.scatter_nd_update(blank, ids[:, None], rows, reduction=reduction)
+
+
+def _neutral(dtype: DType, reduction: str) -> Any:
+    if reduction in ("add", "mul"):
+        return int(reduction == "mul")
+    limits = (-np.inf, np.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return limits[reduction == "min"]
+
+
+def _by_segment(x: TensorSpec, ids: TensorSpec, count: int | None) -> TensorSpec:
+    return TensorSpec((count, *x.shape[ids.rank :]), x.dtype)
+
+
+@family.define(
+    dtypes=REALS,
+    inputs=[_IDS],
+    attributes=[
+        Attribute("reduction", "str", "sum", "sqrt_n is the sum over √n.", choices=_COMBINED_BY),
+        Attribute("count", "int", None, "How many segments. None is the largest id plus 1."),
+        Attribute(
+            "empty", "float", None, "For an empty segment. None is the reduction's identity."
+        ),
+    ],
+    constraints=[ids_lead_x, not_below("count", 0)],
+    infer=_by_segment,
+    samples=[
+        Sample((4, 3), _SOME_IDS),
+        *(Sample((4, 2), _SOME_IDS, reduction=r, count=5, empty=0) for r in list(_COMBINED_BY)[1:]),
+        Sample((3,), _SOME_IDS, violates="ids_lead_x"),
+        Sample((4,), _SOME_IDS, count=-1, violates="count_valid"),
+    ],
+)
+@rounded_once
+def segment_reduce(
+    x: Tensor, ids: Tensor, *, reduction: str, count: int | None, empty: float | None
+) -> Tensor:
+    """Row k combines the slices of x whose id is k. The ids need not be sorted."""
+    rows, ids = _as_rows(x, ids, count)
+    length = _past_largest(ids) if count is None else count
+    combine = _COMBINED_BY[reduction]
+    y = _combined(rows, ids, length, _neutral(x.dtype, combine), combine)
+    ones = filled(ids, (len(ids), *[1] * (rows.ndim - 1)), 1)
+    sizes = _combined(ones, ids, length, 0, "add")
+    if reduction in ("mean", "sqrt_n"):
+        divisors = ops.maximum(sizes, 1).astype(x.dtype if x.dtype in FLOATS else FLOAT64)
+        y = as_dtype_of(y / (divisors if reduction == "mean" else ops.sqrt(divisors)), x.dtype)
+    return y if empty is None else ops.select(sizes > 0, y, np.array(empty).astype(x.dtype))
+
+
+def _written(blank: Tensor, rows: Tensor, ids: Tensor, count: Any) -> Tensor:
+    """`blank` with rows written at their ids. The last one wins, on every device."""
+    if len(ids) == 0:
+        return blank
+    last = _combined(positions(ids, len(ids)), ids, count, -1, "max")
+    was_written = ops.expand_dims(last >= 0, list(range(1, rows.ndim)))
+    return ops.select(was_written, ops.gather(rows, last), blank)
+
+
+def an_update_for_each_id(x: TensorSpec, ids: TensorSpec, updates: TensorSpec) -> None:
+    """updates has a row of x for each id."""
+    expect_shape("updates", updates, (*ids.shape, *x.shape[1:]), "*ids.shape, *x.shape[1:]")
+
+
+@family.define(
+    dtypes=REALS,
+    inputs=[Input("ids", INTEGERS, "Rows of x, in any shape.")],
+    attributes=[
+        Attribute(
+            "reduction",
+            "str",
+            "none",
+            "With none, the last update of a row wins.",
+            choices=["none", "add", "sub", "mul", "div", "max", "min"],
+        )
+    ],
+    constraints=[rank_at_least("x", 1), an_update_for_each_id, same_dtype("updates")],
+    samples=[
+        *(Sample((5, 2), _SOME_IDS, (4, 2), reduction=r) for r in ("none", "sub", "max")),
+        Sample((), _SOME_IDS, (4,), violates="x_rank"),
+        Sample((5, 2), _SOME_IDS, (4,), violates="an_update_for_each_id"),
+        Sample((5,), _SOME_IDS, _SOME_IDS.astype("uint8"), violates="updates_dtype"),
+    ],
+)
+@rounded_once
+def scatter_rows(x: Tensor, ids: Tensor, updates: Tensor, *, reduction: str) -> Tensor:
+    """A copy of x, with each row of updates combined into the row that its id names."""
+    rows, ids = _as_rows(updates, ids, len(x))
+    if reduction == "none":
+        return _written(x, rows, ids, len(x))
+    if reduction == "sub":
+        return x - _combined(rows, ids, len(x), 0, "add")
+    if reduction == "div":
+        return x / _combined(rows, ids, len(x), 1, "mul")
+    return ops.scatter_nd_update(x, ids[:, None], rows, reduction=reduction)
+
+
+@family.define(
+    dtypes=EVERY_DTYPE,
+    inputs=[_IDS],
+    outputs=[Output("ys", EVERY_DTYPE, variadic=True)],
+    constraints=[ids_lead_x, not_below("parts", 1)],
+    samples=[
+        Sample((4, 2), _SOME_IDS, parts=4),
+        Sample((3,), _SOME_IDS, parts=4, violates="ids_lead_x"),
+        Sample((4,), _SOME_IDS, parts=0, violates="parts_valid"),
+    ],
+)
+def partition(x: Tensor, ids: Tensor, *, parts: int) -> Tensor:
+    """For each k below `parts`, the slices of x whose id is k, in their order."""
+    rows, ids = _as_rows(x, ids, parts)
+    places = positions(ids, len(ids))
+    return tuple(ops.gather(rows, ops.compress(places, ids == k)) for k in range(parts))
+
+
+@family.define(
+    dtypes=REALS,
+    inputs=[_IDS],
+    constraints=[ids_lead_x],
+    infer=lambda x, ids: _by_segment(x, ids, None),
+    samples=[Sample((4, 2), _SOME_IDS), Sample((3,), _SOME_IDS, violates="ids_lead_x")],
+)
+def stitch(x: Tensor, ids: Tensor) -> Tensor:
+    """Row k is the last slice of x whose id is k, or 0 if there is none."""
+    rows, ids = _as_rows(x, ids, None)
+    count = _past_largest(ids)
+    return _written(_blank(rows, count, 0), rows, ids, count)
+
+
+def a_weight_for_each_value(x: TensorSpec, weights: TensorSpec | None) -> None:
+    """weights has the shape of x."""
+    expect_shape("weights", weights, x.shape, "*x.shape")
+
+
+@family.define(
+    dtypes=REALS,
+    inputs=[Input("x", INTEGERS)],
+    constraints=[a_weight_for_each_value, not_below("shortest", 0), not_below("longest", 0)],
+    samples=[
+        Sample(_SOME_IDS, (4,), shortest=6),
+        Sample(_SOME_IDS, (4,), longest=3),
+        Sample(_SOME_IDS, (3,), violates="a_weight_for_each_value"),
+        Sample(_SOME_IDS, shortest=-1, violates="shortest_valid"),
+        Sample(_SOME_IDS, longest=-1, violates="longest_valid"),
+    ],
+)
+@rounded_once
+def count_values(
+    x: Tensor, weights: Tensor = None, *, shortest: int = 0, longest: int | None = None
+) -> Tensor:
+    """How often 0, 1, 2 and so on occur in x, in int64, or else the sums of their weights.
+
+    The length is the largest value plus 1, held between `shortest` and `longest`.
+    """
+    weights, ids = _as_rows(filled(x, x.shape, 1, INT64) if weights is None else weights, x, None)
+    length = ops.maximum(_past_largest(ids), shortest)
+    length = length if longest is None else ops.minimum(length, longest)
+    # Values past the end are counted in one more bin, which is dropped.
+    return _combined(weights, ops.minimum(ids, length), length + 1, 0, "add")[:-1]

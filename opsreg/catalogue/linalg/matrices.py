@@ -1,0 +1,147 @@
+"""Diagonals and bands of matrices, which are the last two axes, and products over chosen axes."""
+
+import math
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.checks import expect_shape
+from opsreg.catalogue.composing import (
+    Tensor,
+    merged_last,
+    positions,
+    recorded,
+    rounded_once,
+)
+from opsreg.catalogue.parts import ORDERED, same_dtype
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import BOOL, FLOATS, REALS, promote
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Sample
+from opsreg.core.rules import normal_axes, rank_at_least, shapes_differ
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("matrices")
+
+_MATRICES = rank_at_least("x", 2)
+_SAMPLES = [Sample((2, 3, 4)), Sample((3,), violates="x_rank")]
+
+
+def _in_band(x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
+    return recorded(x, "band_mask", x.shape[-2:], lowest=lowest, highest=highest, dtype=BOOL)
+
+
+@family.define(
+    dtypes=ORDERED,
+    attributes=[
+        Attribute("lowest", "int", None, "The diagonal is 0. None is no limit."),
+        Attribute("highest", "int", None, "The diagonal is 0. None is no limit."),
+    ],
+    constraints=[_MATRICES],
+    samples=[Sample((2, 3, 4), lowest=-1, highest=1), *_SAMPLES[1:]],
+)
+def matrix_band(x: Tensor, *, lowest: int | None, highest: int | None) -> Tensor:
+    """x where column - row is from `lowest` to `highest`, and 0 elsewhere."""
+    return ops.select(_in_band(x, lowest, highest), x, np.zeros((), x.dtype))
+
+
+@family.define(
+    dtypes=ORDERED,
+    constraints=[rank_at_least("x", 1)],
+    samples=[Sample((2, 3)), Sample((), violates="x_rank")],
+)
+def matrix_diag(x: Tensor) -> Tensor:
+    """Square matrices with the last axis of x as their diagonal."""
+    rows = ops.broadcast_to(x[..., None], (*x.shape, x.shape[-1]))
+    return ops.matrix_band(rows, lowest=0, highest=0)
+
+
+@family.define(dtypes=ORDERED, constraints=[_MATRICES], samples=_SAMPLES)
+def matrix_diag_part(x: Tensor) -> Tensor:
+    """The diagonal of each matrix."""
+    *batch, rows, columns = x.shape
+    places = positions(x, min(rows, columns)) * (columns + 1)
+    return ops.gather(ops.reshape(x, (*batch, rows * columns)), places, axis=-1)
+
+
+def diagonal_fits(x: TensorSpec, diagonal: TensorSpec) -> None:
+    """diagonal has the shape of the diagonals of x."""
+    rows, columns = x.shape[-2:]
+    length = min(rows, columns) if isinstance(rows, int) and isinstance(columns, int) else None
+    expect_shape("diagonal", diagonal, (*x.shape[:-2], length), "*batch, the shorter side")
+
+
+@family.define(
+    dtypes=ORDERED,
+    constraints=[_MATRICES, diagonal_fits, same_dtype("diagonal")],
+    samples=[
+        Sample((2, 3, 4), (2, 3)),
+        Sample((3, 2), (2,)),
+        Sample((3,), (3,), violates="x_rank"),
+        Sample((3, 2), (3,), violates="diagonal_fits"),
+        Sample((2, 2), np.array([1, 2], np.uint8), violates="diagonal_dtype"),
+    ],
+)
+def matrix_set_diag(x: Tensor, diagonal: Tensor) -> Tensor:
+    """x with new diagonals."""
+    rows, columns = x.shape[-2:]
+    lines = diagonal[..., None] if rows <= columns else diagonal[..., None, :]
+    return ops.select(_in_band(x, 0, 0), lines, x)
+
+
+@family.define(dtypes=REALS, constraints=[_MATRICES], samples=_SAMPLES)
+def trace(x: Tensor) -> Tensor:
+    """The sum of each matrix's diagonal."""
+    return ops.reduce_sum(ops.matrix_diag_part(x), axes=-1)
+
+
+def triples(a: TensorSpec, b: TensorSpec) -> None:
+    """a and b have one shape, with a last axis of 3."""
+    expect_shape("a", a, (*a.shape[:-1], 3), "..., 3")
+    expect_shape("b", b, a.shape, "*a.shape")
+
+
+@family.define(
+    dtypes=REALS,
+    constraints=[triples],
+    samples=[Sample((2, 3), (2, 3)), Sample((2,), (2,), violates="triples")],
+)
+@rounded_once
+def cross(a: Tensor, b: Tensor) -> Tensor:
+    """The cross product along the last axis."""
+    following, preceding = [1, 2, 0], [2, 0, 1]
+    return a[..., following] * b[..., preceding] - a[..., preceding] * b[..., following]
+
+
+def sizes_pair_up(
+    a: TensorSpec, b: TensorSpec, a_axes: tuple[int, ...], b_axes: tuple[int, ...]
+) -> None:
+    """a_axes and b_axes are distinct axes of a and of b, of the same sizes in turn."""
+    of_a = tuple(a.shape[axis] for axis in normal_axes(a_axes, a.rank, "a_axes"))
+    of_b = tuple(b.shape[axis] for axis in normal_axes(b_axes, b.rank, "b_axes"))
+    if shapes_differ(of_a, of_b):
+        raise Mismatch("b_axes", f"axes of the sizes {of_a}", f"sizes {of_b}")
+
+
+@family.define(
+    dtypes=REALS,
+    constraints=[sizes_pair_up],
+    samples=[
+        Sample((2, 3, 4), (4, 5, 2), a_axes=(0, -1), b_axes=(2, 0)),
+        Sample((2,), (3,)),
+        Sample((2,), (3,), a_axes=(0,), b_axes=(0,), violates="sizes_pair_up"),
+    ],
+)
+def contract(
+    a: Tensor, b: Tensor, *, a_axes: tuple[int, ...] = (), b_axes: tuple[int, ...] = ()
+) -> Tensor:
+    """NumPy's tensordot: products summed over pairs of axes. The other axes of a come first."""
+    dtype = promote(a.dtype, b.dtype)
+    sides = [merged_last(x, normal_axes(axes, x.ndim)) for x, axes in ((a, a_axes), (b, b_axes))]
+    left, right = (ops.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in sides)
+    left, right = (x if x.dtype == dtype else x.astype(dtype) for x in (left, right))
+    product = ops.matmul if dtype in FLOATS else ops.wrapping_matmul
+    return ops.reshape(
+        product(left, right, transpose_y=True), sides[0].shape[:-1] + sides[1].shape[:-1]
+    )

@@ -1,0 +1,174 @@
+"""Losses of predictions against labels of the same shape, with optional weights."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.checks import expect_shape, not_below
+from opsreg.catalogue.composing import Tensor, rounded_once
+from opsreg.core.attributes import Attribute
+from opsreg.core.opdef import Input, OpDef, Sample
+from opsreg.core.rules import axis_in_range, rank_at_least, require_broadcast_to
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("weighted_losses")
+
+_WEIGHTS = Input("weights", doc="They broadcast to the unreduced loss.", optional=True)
+_REDUCTION = Attribute(
+    "reduction",
+    "str",
+    "mean",
+    "mean divides by the sum of the weights, and mean_nonzero by how many are not 0. "
+    "A divisor of 0 gives 0.",
+    choices=["none", "sum", "mean", "mean_nonzero"],
+)
+_SHARES = np.array([[0.25, 0.5, 0.875], [0.625, 0.125, 0.75]])
+_SOME_WEIGHTS = np.array([[0.5], [2.0]])
+
+
+def labels_like_predictions(predictions: TensorSpec, labels: TensorSpec) -> None:
+    """labels has the shape of predictions."""
+    expect_shape("labels", labels, predictions.shape, "*predictions.shape")
+
+
+def _loss(
+    *constraints: Any, pair: Any = ((2, 3), (2, 3)), refused: Any = (), **sample: Any
+) -> Callable[[Callable[..., Any]], OpDef]:
+    define = family.define(
+        inputs=[_WEIGHTS],
+        outputs=["loss"],
+        attributes=[_REDUCTION],
+        constraints=[labels_like_predictions, *constraints],
+        samples=[
+            Sample(*pair, reduction="none"),
+            Sample(*pair, _SOME_WEIGHTS, **sample),
+            Sample((2, 3), (2, 2), violates="labels_like_predictions"),
+            *refused,
+        ],
+    )
+    return lambda function: define(rounded_once(function))
+
+
+def reduced(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
+    if weights is not None:
+        require_broadcast_to("weights", weights.shape, losses.shape)
+        losses = losses * weights
+    if reduction == "none":
+        return losses
+    total, count = ops.reduce_sum(losses), math.prod(losses.shape)
+    if reduction == "sum" or count == 0:
+        return total
+    if weights is None:
+        return total / count
+    shares = weights if reduction == "mean" else (weights != 0).astype(weights.dtype)
+    divisor = ops.reduce_sum(shares) * (count // math.prod(weights.shape))
+    return ops.select(divisor == 0, 0, total / ops.select(divisor == 0, 1, divisor))
+
+
+@_loss()
+def l1_loss(predictions: Tensor, labels: Tensor, weights: Tensor, *, reduction: str) -> Tensor:
+    """|predictions - labels|."""
+    return reduced(abs(predictions - labels), weights, reduction)
+
+
+@_loss()
+def mse_loss(predictions: Tensor, labels: Tensor, weights: Tensor, *, reduction: str) -> Tensor:
+    """(predictions - labels)²."""
+    return reduced((predictions - labels) ** 2, weights, reduction)
+
+
+@_loss(not_below("delta", 0), refused=[Sample((2,), (2,), delta=-1, violates="delta_valid")])
+def huber(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, delta: float = 1.0, reduction: str
+) -> Tensor:
+    """Half the squared error up to an error of delta, and linear beyond."""
+    error = predictions - labels
+    losses = ops.select(abs(error) <= delta, error * error / 2, delta * (abs(error) - delta / 2))
+    return reduced(losses, weights, reduction)
+
+
+@_loss()
+def hinge(predictions: Tensor, labels: Tensor, weights: Tensor, *, reduction: str) -> Tensor:
+    """max(0, 1 - (2 * labels - 1) * predictions), for labels of 0 and 1."""
+    return reduced(ops.relu(1 - (2 * labels - 1) * predictions), weights, reduction)
+
+
+@_loss(pair=(_SHARES, _SHARES[::-1]))
+def binary_cross_entropy(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, epsilon: float = 1e-7, reduction: str
+) -> Tensor:
+    """The cross-entropy of probabilities. epsilon is added inside each logarithm."""
+    hits, misses = ops.log(predictions + epsilon), ops.log(1 - predictions + epsilon)
+    return reduced(-labels * hits - (1 - labels) * misses, weights, reduction)
+
+
+@_loss(pair=((2, 3), _SHARES), smoothing=0.2)
+def sigmoid_cross_entropy(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, smoothing: float = 0.0, reduction: str
+) -> Tensor:
+    """The cross-entropy of sigmoid(predictions). Smoothing moves the labels towards a half."""
+    labels = labels * (1 - smoothing) + smoothing / 2
+    losses = labels * ops.softplus(-predictions) + (1 - labels) * ops.softplus(predictions)
+    return reduced(losses, weights, reduction)
+
+
+@_loss(pair=((2, 3), _SHARES * 8), full=True)
+def poisson_nll_loss(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, full: bool = False, reduction: str
+) -> Tensor:
+    """exp(predictions) - labels * predictions. `full` adds Stirling's ln(labels!) above 0."""
+    losses = ops.exp(predictions) - labels * predictions
+    if full:
+        counts = ops.select(labels > 0, labels, 1)
+        stirling = counts * ops.log(counts) - counts + ops.log(2 * math.pi * counts) / 2
+        losses = losses + ops.select(labels > 0, stirling, 0)
+    return reduced(losses, weights, reduction)
+
+
+_ON_AN_AXIS: Any = {"refused": [Sample((2,), (2,), axis=1, violates="axis_in_range")]}
+
+
+@_loss(axis_in_range(of="predictions"), **_ON_AN_AXIS)
+def cosine_loss(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, axis: int = -1, reduction: str
+) -> Tensor:
+    """1 - the dot product along an axis, which is kept. The vectors should have length 1."""
+    products = ops.reduce_sum(predictions * labels, axes=axis, keepdims=True)
+    return reduced(1 - products, weights, reduction)
+
+
+@_loss(axis_in_range(of="predictions"), pair=((2, 3), _SHARES), smoothing=0.2, **_ON_AN_AXIS)
+def soft_cross_entropy(
+    predictions: Tensor,
+    labels: Tensor,
+    weights: Tensor,
+    *,
+    axis: int = -1,
+    smoothing: float = 0.0,
+    reduction: str,
+) -> Tensor:
+    """The cross-entropy of softmax(predictions) against probabilities. The axis is kept."""
+    if smoothing:
+        labels = labels * (1 - smoothing) + smoothing / max(labels.size(axis), 1)
+    logarithms = ops.log_softmax(predictions, axis=axis)
+    # A class that is ruled out by both adds 0, and not 0 * ∞.
+    logarithms = ops.select((labels == 0) & (logarithms == -math.inf), 0, logarithms)
+    losses = -ops.reduce_sum(labels * logarithms, axes=axis, keepdims=True)
+    return reduced(losses, weights, reduction)
+
+
+@_loss(rank_at_least("predictions", 1), refused=[Sample((), (), violates="predictions_rank")])
+def pairwise_mse_loss(
+    predictions: Tensor, labels: Tensor, weights: Tensor, *, reduction: str
+) -> Tensor:
+    """For each item of a batch, the mean of (a - b)² over pairs of its errors. Axes are kept."""
+    errors, axes = predictions - labels, tuple(range(1, predictions.ndim))
+    if math.prod(errors.shape[1:]) < 2:
+        return reduced(ops.reduce_sum(errors * 0, axes=axes, keepdims=True), weights, reduction)
+    return reduced(
+        2 * ops.variance(errors, axes=axes, keepdims=True, correction=1), weights, reduction
+    )

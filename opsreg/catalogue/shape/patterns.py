@@ -1,0 +1,65 @@
+"""Arrays made from a few numbers: evenly spaced values, and bands of ones."""
+
+import numpy as np
+
+from opsreg.catalogue.checks import not_below
+from opsreg.catalogue.elementwise.casts import dtype_among
+from opsreg.catalogue.host_inputs import sizes_in
+from opsreg.catalogue.parts import ORDERED, host_integers
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import REALS
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Output, Sample
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("patterns")
+
+_DTYPE = Attribute("dtype", "dtype", "float32")
+_SHAPE = np.array([2, 3, 4])
+
+
+def shape_of_matrices(shape: TensorSpec) -> None:
+    """shape holds two sizes or more."""
+    if len(sizes_in(shape, "shape")) < 2:
+        raise Mismatch("shape", "two sizes or more", shape.contents.tolist())
+
+
+family.declare(
+    "band_mask",
+    "Matrices with ones where column - row is from `lowest` to `highest`, and zeros elsewhere.",
+    inputs=[host_integers("shape")],
+    outputs=[Output("y", ORDERED)],
+    attributes=[
+        Attribute("lowest", "int", None, "None is no limit."),
+        Attribute("highest", "int", None, "None is no limit."),
+        _DTYPE,
+    ],
+    constraints=[shape_of_matrices, dtype_among(ORDERED)],
+    infer=lambda shape, dtype: TensorSpec(sizes_in(shape, "shape"), dtype),
+    samples=[
+        Sample(_SHAPE, lowest=-1, highest=0),
+        Sample(_SHAPE[:1], violates="shape_of_matrices"),
+        Sample(_SHAPE, dtype="complex64", violates="dtype_allowed"),
+    ],
+)
+
+family.declare(
+    "linspace",
+    "`count` evenly spaced numbers from `start` to `stop`, both included.",
+    inputs=[],
+    outputs=[Output("y", REALS)],
+    attributes=[
+        Attribute("start", "float"),
+        Attribute("stop", "float"),
+        Attribute("count", "int"),
+        _DTYPE,
+    ],
+    constraints=[not_below("count", 0), dtype_among(REALS)],
+    infer=lambda count, dtype: TensorSpec((count,), dtype),
+    samples=[
+        Sample(start=1, stop=-2, count=5),
+        Sample(start=0, stop=1, count=-1, violates="count_valid"),
+        Sample(start=0, stop=1, count=2, dtype="bool", violates="dtype_allowed"),
+    ],
+)

@@ -1,0 +1,93 @@
+"""libnd4j's arguments: where they lie in its lists, and how it spells flags, dtypes and axes."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import Array
+from opsreg.core.errors import Mismatch
+from opsreg.core.rules import normal_axis
+
+DTYPE_CODES = {
+    1: "bool",
+    3: "float16",
+    5: "float32",
+    6: "float64",
+    17: "bfloat16",
+    **{7 + power: f"int{8 << power}" for power in range(4)},
+    **{11 + power: f"uint{8 << power}" for power in range(4)},
+}
+C_ORDER, F_ORDER = 99, 102
+_EVERY_AXIS = 2**31 - 1
+"""What ND4J's Java side passes as the axis of a whole reduction."""
+
+
+@attrs.frozen
+class Argument(Attribute):
+    """An attribute that takes libnd4j's spellings too, and may lie in several lists."""
+
+    places: tuple[str, ...] = attrs.field(default=(), kw_only=True)
+    """Positions, in `d_args` too. The first whose list is not empty counts."""
+
+    def convert(self, value: Any) -> Any:
+        return Attribute.convert(self, plain(self, value))
+
+
+def plain(attribute: Attribute, value: Any) -> Any:
+    """A flag as a bool, a dtype's code as its name, and a whole float as an int."""
+    if attribute.kind in ("ints", "axes") and isinstance(value, list | tuple):
+        return [_whole(each) for each in value]
+    if not isinstance(value, numbers.Real):
+        return value
+    if attribute.kind == "bool":
+        return bool(value)
+    if attribute.kind == "dtype":
+        if value not in DTYPE_CODES:
+            raise Mismatch(attribute.name, f"a dtype code among {sorted(DTYPE_CODES)}", value)
+        return DTYPE_CODES[_whole(value)]
+    return value if attribute.kind == "float" else _whole(value)
+
+
+def _whole(value: Any) -> Any:
+    is_whole = isinstance(value, bool | float | np.floating) and float(value).is_integer()
+    return int(value) if is_whole else value
+
+
+def ints(host: Array | None, otherwise: Sequence[int] = ()) -> tuple[int, ...]:
+    """The numbers in a host input, flattened and truncated, or `otherwise` if it is absent."""
+    if host is None:
+        return tuple(otherwise)
+    values = host.reshape(-1).tolist()
+    if not all(map(math.isfinite, values)):
+        raise Mismatch("inputs", "finite sizes, axes and counts", values)
+    return tuple(map(int, values))
+
+
+def number(name: str, host: Array | None, otherwise: float | None = None) -> Any:
+    """The first number in a host input, or `otherwise` if it is absent or empty."""
+    value = otherwise if host is None or not host.size else host.reshape(-1)[:1].tolist()[0]
+    if value is None:
+        raise Mismatch(name, "a value, as an input or as an argument", "none")
+    return value
+
+
+def whole(name: str, host: Array | None, otherwise: int | None = None) -> int:
+    return ints(np.array(number(name, host, otherwise)))[0]
+
+
+def reduced_axes(x: Any, host: Array | None, axes: Sequence[int]) -> tuple[int, ...]:
+    """The axes in a host input or else in a list, counted from 0 and sorted. None means all."""
+    given = ints(host, axes)
+    if not given or _EVERY_AXIS in given or (x.ndim == 0 and {*given} <= {0, -1}):
+        return tuple(range(x.ndim))
+    return tuple(sorted({normal_axis(axis, x.ndim, "axes") for axis in given}))
+
+
+def expect(holds: bool, argument: str, expected: object, actual: object) -> None:
+    if not holds:
+        raise Mismatch(argument, expected, actual)

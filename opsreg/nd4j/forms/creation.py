@@ -1,0 +1,304 @@
+"""Ops that make arrays, random ones included."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, positions
+from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
+from opsreg.core.opdef import Sample
+from opsreg.core.rules import normal_axis
+from opsreg.nd4j.arguments import C_ORDER, DTYPE_CODES, F_ORDER, expect, ints, number, whole
+from opsreg.nd4j.declaring import Data, Float, Floats, Host, Index, Ints, Relay, Text, form
+
+_X = Sample((2, 3))
+_SHAPE = np.array([2, 3])
+
+
+def _sizes(shape: Any) -> Any:
+    sizes = np.array(ints(shape), INT64)
+    expect(sizes.min(initial=0) >= 0, "shape", "sizes of 0 or more", sizes.tolist())
+    return sizes
+
+
+def _narrowest_integers(values: Ints) -> DType:
+    return np.dtype(np.int32) if max(map(abs, values)) < 2**31 else INT64
+
+
+@form(Sample(integers=(1, 7, 2)), name="range", i="*integers", t="*floats", d="dtype", relays=True)
+def _range(
+    *maybe_bounds: Host, integers: Ints = (), floats: Floats = (), dtype: DType | None = None
+) -> Any:
+    """From (limit) or (start, limit, delta=1): as inputs, as integers or as floats."""
+    given = [number("bounds", each) for each in maybe_bounds] or [*(integers or floats)]
+    expect(bool(given), "bounds", "a limit", "none")
+    if dtype is None and maybe_bounds:
+        dtype = maybe_bounds[0].dtype
+    dtype = dtype or (_narrowest_integers(integers) if integers else FLOAT32)
+    bounds = [0, *given, 1] if len(given) == 1 else [*given, 1][:3]
+    return Relay("range", *(np.array(each).astype(dtype) for each in bounds))
+
+
+@form(Sample(start=1, stop=2, count=5), i="count", t="start stop", d="dtype", relays=True)
+def lin_space(
+    start_input: Host = None,
+    stop_input: Host = None,
+    count_input: Host = None,
+    *,
+    start: float | None = None,
+    stop: float | None = None,
+    count: int | None = None,
+    dtype: DType = FLOAT32,
+) -> Any:
+    """Evenly spaced numbers, with the stop included."""
+    start, stop = number("start", start_input, start), number("stop", stop_input, stop)
+    count = whole("count", count_input, count)
+    return Relay("linspace", start=start, stop=stop, count=count, dtype=dtype)
+
+
+@form(Sample(_SHAPE, value=1.5), i="integer", t="value", relays=True)
+def fill(
+    shape: Host, value_input: Host = None, *, value: float | None = None, integer: int | None = None
+) -> Any:
+    """An array of one value: an input, a float32 or an int32."""
+    if value_input is not None:
+        filling = np.array(number("value", value_input), value_input.dtype)
+    elif value is None and integer is not None:
+        filling = np.array(integer, _narrowest_integers((integer,)))
+    else:
+        filling = np.array(number("value", None, value), FLOAT32)
+    return Relay("fill", _sizes(shape), filling)
+
+
+@form(Sample((2, 3), value=2), synonyms="filllike fill_like", i="integer", t="value", outputs="y!")
+def fill_as(
+    x: Data, value_input: Host = None, *, value: float | None = None, integer: int | None = None
+) -> Any:
+    """An array like x, of one value."""
+    return filled(x, x.shape, number("value", value_input, integer if value is None else value))
+
+
+@form(_X, d="dtype", outputs="y!")
+def ones_as(x: Data, *, dtype: DType | None = None) -> Any:
+    """Ones in the shape of x."""
+    return filled(x, x.shape, 1, dtype)
+
+
+@form(_X, synonyms="zeroslike zeros_like", d="dtype", outputs="y!")
+def zeros_as(x: Data, *, dtype: DType | None = None) -> Any:
+    """Zeros in the shape of x."""
+    return filled(x, x.shape, 0, dtype)
+
+
+@form(Sample(sizes=(-99, 2, 3, 2)), i="*sizes", t="dtype", d="dtype", relays=True)
+def eye(*maybe_sizes_inputs: Host, sizes: Ints = (), dtype: DType = FLOAT32) -> Any:
+    """Identity matrices. The sizes are an optional order, rows, columns and then the batch."""
+    sizes = sum(map(ints, maybe_sizes_inputs), ()) or sizes
+    sizes = sizes[1:] if sizes[:1] in ((-C_ORDER,), (-F_ORDER,)) else sizes
+    expect(bool(sizes), "sizes", "a number of rows", "none")
+    return Relay("band_mask", sizes[2:] + (sizes * 2)[:2], lowest=0, highest=0, dtype=dtype)
+
+
+@form(Sample(rows=3, columns=4, diagonal=1), i="rows columns diagonal", d="dtype", relays=True)
+def tri(*, rows: int, columns: int | None = None, diagonal: int = 0, dtype: DType = FLOAT32) -> Any:
+    """Ones on and below a diagonal."""
+    shape = [rows, rows if columns is None else columns]
+    return Relay("band_mask", shape, highest=diagonal, dtype=dtype)
+
+
+@form(Sample(np.array([[0, 2, -1]]), depth=3), i="axis depth", t="on off", d="dtype")
+def onehot(
+    indices: Index,
+    depth_input: Host = None,
+    on_input: Host = None,
+    off_input: Host = None,
+    *,
+    axis: int = -1,
+    depth: int | None = None,
+    on: float = 1,
+    off: float = 0,
+    dtype: DType = FLOAT32,
+) -> Any:
+    """`on` at each index along a new axis, and `off` elsewhere. An index may be out of range."""
+    count, axis = whole("depth", depth_input, depth), normal_axis(axis, indices.ndim + 1)
+    expect(count >= 0, "depth", "0 or more", count)
+    classes = along(positions(indices, count), axis, indices.ndim + 1)
+    values = np.array([number("on", on_input, on), number("off", off_input, off)]).astype(dtype)
+    return ops.select(ops.expand_dims(indices.astype(INT64), [axis]) == classes, *values)
+
+
+@form(Sample(np.array([[1, 3]]), width=4), i="width dtype", d="dtype")
+def sequence_mask(
+    lengths: Index, width_input: Host = None, *, width: int | None = None, dtype: DType = BOOL
+) -> Any:
+    """True before each length, along a new last axis that is at least as long as all of them.
+
+    When the width is an input, i0 is the dtype's code.
+    """
+    if width_input is not None and width is not None:
+        expect(width in DTYPE_CODES, "width", "a dtype's code, beside a width input", width)
+        dtype = as_dtype(DTYPE_CODES[width])
+    lengths = as_dtype_of(lengths, INT64)
+    least = np.array([whole("width", width_input, width or 0), 0], INT64)
+    steps = ops.range(0, ops.reduce_max(ops.concat(flat(lengths), least)), 1)
+    return as_dtype_of(steps < lengths[..., None], dtype)
+
+
+@form(Sample(np.array([[0, 1], [1, 2]]), _SHAPE, (2,)), ranks={"indices": 2})
+def compat_sparse_to_dense(indices: Index, shape: Host, values: Data, default: Data = None) -> Any:
+    """The array that holds these values at these coordinates, and a default elsewhere."""
+    if default is None:
+        blank = filled(values, ints(shape), "" if values.dtype.hasobject else 0)
+    else:
+        blank = ops.broadcast_to(flat(default)[0], ints(shape))
+    return ops.scatter_nd_update(blank, indices, flat(values))
+
+
+@form(
+    Sample(np.array(["a b", "c"], object), np.array(" ", object)),
+    outputs="coordinates! pieces!",
+    cpu_only=True,
+)
+def compat_string_split(strings: Data, delimiter: Text) -> Any:
+    """The pieces of each string, and their flattened coordinates: the string's, then a number."""
+    parts, counts = ops.string_split(strings, delimiter=number("delimiter", delimiter))
+    is_piece = sequence_mask(counts)
+    coordinates = ops.reshape(ops.nonzero(is_piece).T, [-1])
+    return coordinates, ops.compress(ops.reshape(parts, [-1]), ops.reshape(is_piece, [-1]))
+
+
+# A seed of 0 is no seed, as in libnd4j. Forms without a place for one take it by name.
+_DRAWN: Any = {"random": True, "relays": True}
+
+
+@form(Sample(_SHAPE, low=-1, high=2, seed=1), i="dtype", t="low high", **_DRAWN)
+def randomuniform(
+    shape: Host,
+    low_input: Host = None,
+    high_input: Host = None,
+    *,
+    low: float = 0,
+    high: float = 1,
+    dtype: DType = FLOAT32,
+    seed: int = 0,
+) -> Any:
+    """Numbers drawn evenly from low up to, but not including, high."""
+    bounds = {"low": number("low", low_input, low), "high": number("high", high_input, high)}
+    if dtype not in FLOATS:
+        bounds = {name: whole(name, None, value) for name, value in bounds.items()}
+    op = "random_uniform" if dtype in FLOATS else "draw_integers"
+    return Relay(op, _sizes(shape), dtype=dtype, seed=seed or None, **bounds)
+
+
+@form(Sample(_SHAPE, seed=1), synonyms="randomnormal", t="mean deviation", d="dtype", **_DRAWN)
+def random_normal(
+    shape: Host, *, mean: float = 0, deviation: float = 1, dtype: DType = FLOAT32, seed: int = 0
+) -> Any:
+    """Normally distributed numbers."""
+    options = {"mean": mean, "scale": deviation, "dtype": dtype, "seed": seed or None}
+    return Relay("random_normal", _sizes(shape), **options)
+
+
+@form(Sample(_SHAPE, p=0.3, seed=1), t="p", d="dtype", **_DRAWN)
+def random_bernoulli(shape: Host, *, p: float = 0.5, dtype: DType = FLOAT32, seed: int = 0) -> Any:
+    """1 with probability p, and otherwise 0."""
+    expect(0 <= p <= 1, "p", "a probability", p)
+    return Relay("bernoulli", np.broadcast_to(p, _sizes(shape)), dtype=dtype, seed=seed or None)
+
+
+@form(Sample(_SHAPE, rate=2, seed=1), t="rate", d="dtype", **_DRAWN)
+def random_exponential(
+    shape: Host, *, rate: float = 1, dtype: DType = FLOAT32, seed: int = 0
+) -> Any:
+    """Exponentially distributed numbers, whose mean is 1 / rate."""
+    ones = np.broadcast_to(np.ones((), dtype), _sizes(shape))
+    return Relay("draw_gamma", ones, np.array(rate), seed=seed or None)
+
+
+_PARAMETERS = np.array([0.5, 3.0], np.float32)
+_SEEDED: Any = {"random": True, "i": "seed", "outputs": "y!"}
+
+
+@form(Sample(_SHAPE, _PARAMETERS, seed=1), d="dtype", **_SEEDED)
+def random_gamma(
+    shape: Host, alpha: Float, rate: Float = None, *, seed: int = 0, dtype: DType | None = None
+) -> Any:
+    """Numbers from gamma distributions. The shape of the parameters is appended to the shape."""
+    each = np.broadcast_shapes(alpha.shape, () if rate is None else rate.shape)
+    alphas = ops.broadcast_to(alpha.astype(FLOAT64), ints(shape) + each)
+    drawn = ops.draw_gamma(alphas, 1.0 if rate is None else rate, seed=seed or None)
+    return as_dtype_of(drawn, dtype or alpha.dtype)
+
+
+@form(Sample(_SHAPE, _PARAMETERS, seed=1), d="dtype", **_SEEDED)
+def random_poisson(shape: Host, mean: Float, *, seed: int = 0, dtype: DType | None = None) -> Any:
+    """Counts from Poisson distributions. The shape of the means is appended to the shape."""
+    means = ops.broadcast_to(mean.astype(FLOAT64), ints(shape) + mean.shape)
+    return as_dtype_of(ops.draw_poisson(means, seed=seed or None), dtype or mean.dtype)
+
+
+@form(
+    Sample((2, 3), np.array(4), seed=1),
+    i="batch_axis dtype",
+    ranks={"logits": 2},
+    outputs="classes!",
+    random=True,
+)
+def random_multinomial(
+    logits: Float, count: Host, *, batch_axis: int = -1, dtype: DType = INT64, seed: int = 0
+) -> Any:
+    """Classes drawn by their logits. The draws replace the classes on the other axis."""
+    is_transposed = normal_axis(batch_axis, 2, "batch_axis") == 1
+    rows, size = logits.T if is_transposed else logits, whole("count", count)
+    drawn = ops.multinomial(rows, sample_size=size, dtype=INT64, seed=seed or None)
+    return as_dtype_of(drawn.T if is_transposed else drawn, dtype)
+
+
+@form(Sample((5, 2), seed=1), random=True, outputs="y!")
+def random_shuffle(x: Data, *, seed: int = 0) -> Any:
+    """x with its rows in a random order."""
+    return ops.shuffle(x, seed=seed or None) if x.ndim else x
+
+
+@form(Sample((4, 5), _SHAPE, seed=1), **_SEEDED)
+def random_crop(x: Data, shape: Host, *, seed: int = 0) -> Any:
+    """A box of x with this shape, at a random place."""
+    return ops.crop_at_random(x, ints(shape), seed=seed or None)
+
+
+def _is_kept(x: Any, noise_shape: Any, keep: float, seed: int | None) -> Any:
+    expect(0 < keep <= 1, "keep", "a probability above 0", keep)
+    shape = ints(noise_shape, x.shape)
+    fits = np.broadcast_shapes(shape, x.shape) == x.shape
+    expect(fits, "noise_shape", f"a shape that broadcasts to {x.shape}", shape)
+    return ops.bernoulli(filled(x, shape, keep, FLOAT64), dtype=BOOL, seed=seed)
+
+
+_DROPPED: Any = {"i": "seed", "random": True}
+
+
+@form(Sample((2, 3), keep=0.5, seed=1), t="keep", own_bp=True, **_DROPPED)
+def dropout(x: Float, noise_shape: Host = None, *, seed: int = 0, keep: float) -> Any:
+    """x / keep with probability keep, and otherwise 0. Without a seed each call differs."""
+    return ops.select(_is_kept(x, noise_shape, keep, seed or None), x / keep, 0)
+
+
+def _was_kept(x: Any, g: Any, noise_shape: Any, keep: float, seed: int) -> Any:
+    expect(g.shape == x.shape, "g", f"shape {x.shape}, like x", f"shape {g.shape}")
+    expect(seed != 0 or keep == 1, "seed", "the forward call's seed, which cannot be 0", seed)
+    return _is_kept(x, noise_shape, keep, seed)
+
+
+@form(Sample((2, 3), (2, 3), keep=0.5, seed=1), t="keep", outputs="dx", **_DROPPED)
+def dropout_bp(x: Float, g: Float, noise_shape: Host = None, *, seed: int, keep: float) -> Any:
+    """g / keep where `dropout` with the same seed keeps x, and otherwise 0."""
+    return ops.select(_was_kept(x, g, noise_shape, keep, seed), g / keep, 0)
+
+
+@form(Sample((2, 3), (2, 3), keep=0.5, a=2, seed=1), t="keep a", outputs="dx", **_DROPPED)
+def alpha_dropout_bp(
+    x: Float, g: Float, noise_shape: Host = None, *, seed: int, keep: float, a: float
+) -> Any:
+    """The gradient of a * x + b where x is kept, and of a constant elsewhere."""
+    return ops.select(_was_kept(x, g, noise_shape, keep, seed), g * a, 0)

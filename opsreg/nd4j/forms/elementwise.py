@@ -1,0 +1,340 @@
+"""Arithmetic, bits, casts, special functions and activations."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.composing import as_dtype_of, filled, flat, rounded_once
+from opsreg.core.dtypes import BOOL, FLOAT32, FLOATS, INT64, DType, promote
+from opsreg.core.opdef import Sample
+from opsreg.core.rules import inputs_broadcast
+from opsreg.nd4j.arguments import expect, number
+from opsreg.nd4j.declaring import Data, Float, Host, Index, Number, Real, Text, form, respell, vjp
+
+for _builtin, _names in {
+    "subtract": "subtract Sub",
+    "multiply": "multiply Mul",
+    "divide": "divide Div",
+    "equals": "equals equal",
+    "floormod": "mod",
+    "floor": "Floor floor",
+    "log1p": "Log1p log1p",
+    "atan2": "tf_atan2",
+    "betainc": "betainc BetaInc betaInc",
+    "polygamma": "polygamma polyGamma PolyGamma",
+    "zeta": "zeta Zeta",
+}.items():
+    respell(__name__, _builtin, _names)
+respell(__name__, "divide", "realdiv RealDiv")
+for _builtin, _gradient in {
+    "identity": "LinearGrad",
+    "relu": "ReluGrad",
+    "softplus": "SoftplusGrad",
+    "softsign": "SoftsignGrad",
+    "tanh": "TanhGrad",
+    "biasadd": "BiasAddGrad",
+}.items():
+    respell(__name__, _builtin, _builtin, _gradient)
+
+_X = Sample((2, 3))
+_PAIRS = Sample((2, 3), (3,)), Sample((2,), (3,), violates="inputs_broadcast")
+_BROADCAST = [inputs_broadcast("x", "y")]
+_INTEGERS = np.array([[5, -3, 96]], np.int32), np.array([1, 7, 30], np.int32)
+
+
+def _binary(names: str, doc: str, function: Callable[..., Any], **options: Any) -> None:
+    name, *synonyms = names.split()
+    options = {"name": name, "doc": doc, "synonyms": " ".join(synonyms), **options}
+
+    @form(*_PAIRS, constraints=_BROADCAST, **options)
+    def binary(x: Real, y: Real) -> Any:
+        return rounded_once(function)(x, y)
+
+
+def _truncated(x: Any) -> Any:
+    return ops.select(x < 0, ops.ceil(x), ops.floor(x)) if x.dtype in FLOATS else x
+
+
+def _floor_divided(x: Any, y: Any) -> Any:
+    return ops.floor(x / y) if promote(x.dtype, y.dtype) in FLOATS else x // y
+
+
+def _divided_or_zero(x: Any, y: Any) -> Any:
+    return ops.select(y == 0, 0, x / ops.select(y == 0, 1, y))
+
+
+def _assigned(x: Any, y: Any) -> Any:
+    return ops.broadcast_to(as_dtype_of(y, x.dtype), np.broadcast_shapes(x.shape, y.shape))
+
+
+_binary("reversedivide RDiv", "y / x.", lambda x, y: y / x)
+_binary("reversesubtract RSub", "y - x.", lambda x, y: y - x)
+_binary("squaredsubtract squareddifference", "(x - y)².", lambda x, y: (x - y) * (x - y))
+_binary("divide_no_nan", "x / y, or 0 where y is 0.", _divided_or_zero)
+_binary("floordiv", "x / y, rounded down.", _floor_divided)
+_binary(
+    "truncatediv",
+    "x / y, with both operands and the quotient truncated.",
+    lambda x, y: _truncated(_truncated(x) / _truncated(y)),
+)
+_binary(
+    "reversemod",
+    "C's y % x, on the truncated operands.",
+    lambda x, y: ops.fmod(_truncated(y), _truncated(x)),
+)
+_binary("assign set copy", "y, broadcast against x and in its dtype.", _assigned)
+_binary("Pow", "x to the power y.", ops.pow, own_bp=True)
+_binary("maximum", "The larger of x and y.", ops.maximum, own_bp=True)
+_binary("minimum", "The smaller of x and y.", ops.minimum, own_bp=True)
+_TRIPLE = Sample((2, 3), (3,), (2, 3))
+
+
+@form(_TRIPLE, name="Pow_bp", outputs="dx dy")
+def _pow_bp(x: Float, y: Float, g: Float) -> Any:
+    """The gradient of `Pow`, in which the logarithm of a negative x counts as 0."""
+    return ops.pow_bp(x, y, g)[0], ops.pow_bp(ops.select(x < 0, 1, x), y, g)[1]
+
+
+@form(_TRIPLE, outputs="dx dy")
+def maximum_bp(x: Float, y: Float, g: Float) -> Any:
+    """The gradient of `maximum`. At a tie both inputs take g."""
+    return ops.maximum_bp(x, y, g)[0], ops.maximum_bp(y, x, g)[0]
+
+
+@form(_TRIPLE, outputs="dx dy")
+def minimum_bp(x: Float, y: Float, g: Float) -> Any:
+    """The gradient of `minimum`. At a tie both inputs take g."""
+    return ops.minimum_bp(x, y, g)[0], ops.minimum_bp(y, x, g)[0]
+
+
+@form(_X, t="alpha", own_bp=True)
+def elu(x: Float, *, alpha: float = 1) -> Any:
+    """alpha * (exp(x) - 1) below 0, and x elsewhere."""
+    return ops.elu(x, alpha=alpha)
+
+
+@form(Sample((2, 3), (2, 3)), t="alpha", outputs="dx")
+def elu_bp(x: Float, g: Float, *, alpha: float = 1) -> Any:
+    """The gradient of `elu`, whose slope at 0 is 1."""
+    return ops.select(x == 0, as_dtype_of(g, x.dtype), vjp(elu)(x, g, alpha=alpha))
+
+
+@form(_X)
+def square(x: Real) -> Any:
+    """x * x."""
+    return x * x
+
+
+@form(Sample(np.array([0.5, 3.0])))
+def digamma(x: Float) -> Any:
+    """The derivative of `lgamma`. It is +∞ at 0 and at the negative integers."""
+    return ops.select((x <= 0) & (x == ops.floor(x)), math.inf, ops.digamma(x))
+
+
+@form(*_PAIRS, t="a", constraints=_BROADCAST)
+@rounded_once
+def axpy(x: Float, y: Float, a_input: Float = None, *, a: float = 1) -> Any:
+    """a * y + x."""
+    return (a if a_input is None else flat(a_input)[0]) * y + x
+
+
+@form(Sample((2, 3), low=-0.5, high=0.25), synonyms="ClipByValue", t="low high")
+def clipbyvalue(x: Real, *, low: float, high: float) -> Any:
+    """x held between two bounds."""
+    expect(low <= high, "high", f"{low} or more", high)
+    if x.dtype not in FLOATS:
+        limits = np.iinfo(x.dtype)
+        low, high = (int(min(max(each, limits.min), limits.max)) for each in (low, high))
+    return ops.clip(x, low, high)
+
+
+def _of_one_shape(xs: tuple[Any, ...]) -> tuple[Any, ...]:
+    shapes = [x.shape for x in xs]
+    expect(len(set(shapes)) == 1, "xs", "one shape", shapes)
+    return xs
+
+
+_THREE = Sample((2, 3), (2, 3), (2, 3))
+
+
+@form(_THREE, synonyms="mergesum add_n addn accumulaten accumulate_n")
+@rounded_once
+def mergeadd(*xs: Real) -> Any:
+    """The sum of arrays of one shape."""
+    return functools.reduce(ops.add, _of_one_shape(xs))
+
+
+@form(_THREE)
+@rounded_once
+def mergeavg(*xs: Float) -> Any:
+    """The mean of arrays of one shape."""
+    return mergeadd(*xs) / len(xs)
+
+
+@form(_THREE, synonyms="MergeMax")
+def mergemax(*xs: Real) -> Any:
+    """The maximum of arrays of one shape. The first to hold it takes the gradient."""
+    return functools.reduce(ops.maximum, _of_one_shape(xs))
+
+
+@form(_THREE, synonyms="MergeMaxIndex", i="dtype", outputs="indices!")
+def mergemaxindex(*xs: Real, dtype: DType = np.dtype(np.int32)) -> Any:  # noqa: B008
+    """Which input is the first to hold the maximum."""
+    return as_dtype_of(ops.argmax(ops.stack(*xs), axis=0), dtype)
+
+
+@form(Sample((2, 3), (4,)), outputs="*ys", gradient=False)
+def identity_n(*xs: Data) -> Any:
+    """A copy of each input."""
+    return xs
+
+
+@form(_X, synonyms="StopGradient", gradient=lambda x, g: filled(g, x.shape, 0))
+def stop_gradient(x: Data) -> Any:
+    """A copy, with a gradient of 0."""
+    return x
+
+
+@form(_X)
+def check_numerics(x: Float, message: Text = None) -> Any:
+    """A copy, or an error if an element is not finite."""
+    said = "" if message is None else f" ({' '.join(map(str, message.flat))})"
+    return ops.ensure(x, abs(x) < math.inf, expected=f"finite numbers{said}")
+
+
+@form(Sample((2, 3), dtype="float64"), synonyms="Cast", i="dtype", d="dtype")
+def cast(x: Data, *, dtype: DType) -> Any:
+    """x in another dtype."""
+    return x.astype(dtype)
+
+
+def _declare_conversion(name: str, dtype: str) -> None:
+    @form(_X, name=f"to_{name}", doc=f"x in {dtype}.", outputs="y" if dtype in FLOATS else "y!")
+    def convert(x: Number) -> Any:
+        return x.astype(dtype)
+
+
+for _name in ("double", "float32", "float16", "int32", "int64", "uint32", "uint64"):
+    _declare_conversion(_name, _name.replace("double", "float64"))
+
+
+def _unsigned(size: int) -> DType:
+    return np.dtype(f"u{size}")
+
+
+def _bits(x: Any) -> Any:
+    return ops.bitcast(x, dtype=_unsigned(x.dtype.itemsize))
+
+
+@form(Sample(_INTEGERS[0], dtype="uint8"), synonyms="BitCast", i="dtype", outputs="y!")
+def bitcast(x: Real, *, dtype: DType) -> Any:
+    """The same bytes as another dtype. A narrower one adds a last axis, a wider one takes it."""
+    old, new = x.dtype.itemsize, dtype.itemsize
+    narrow, wide = sorted((old, new))
+    shifts = np.arange(0, 8 * wide, 8 * narrow, dtype=_unsigned(wide))
+    bits = _bits(x)
+    if new < old:
+        bits = (ops.rshift_bits(bits[..., None], shifts) & 256**new - 1).astype(_unsigned(new))
+    elif new > old:
+        expect(x.shape[-1:] == shifts.shape, "x", f"a last axis of {len(shifts)}", x.shape)
+        bits = ops.reduce_sum(ops.shift_bits(bits.astype(shifts.dtype), shifts), axes=-1)
+    return ops.bitcast(bits, dtype=dtype)
+
+
+def _rotated_left(x: Any, count: Any) -> Any:
+    width, bits = 8 * x.dtype.itemsize, _bits(x)
+    left, right = ((each % width).astype(bits.dtype) for each in (count, -count))
+    return ops.bitcast(ops.shift_bits(bits, left) | ops.rshift_bits(bits, right), dtype=x.dtype)
+
+
+@form(Sample(*_INTEGERS))
+def cyclic_shift_bits(x: Index, count: Index) -> Any:
+    """The bits of x rotated left."""
+    return _rotated_left(x, count.astype(INT64))
+
+
+@form(Sample(*_INTEGERS))
+def cyclic_rshift_bits(x: Index, count: Index) -> Any:
+    """The bits of x rotated right."""
+    return _rotated_left(x, -count.astype(INT64))
+
+
+@form(Sample(*_INTEGERS))
+def bits_hamming_distance(x: Index, y: Index) -> Any:
+    """How many bits differ between two arrays of one dtype and size."""
+    expect((x.dtype, flat(x).shape) == (y.dtype, flat(y).shape), "y", f"{x.spec}", y.spec)
+    ones_in_byte = np.array([byte.bit_count() for byte in range(256)], INT64)
+    return ops.reduce_sum(ops.gather(ones_in_byte, bitcast(flat(x) ^ flat(y), dtype="uint8")))
+
+
+@form(Sample(*_INTEGERS), outputs="*ys")
+def toggle_bits(*xs: Index) -> Any:
+    """Each input with every bit flipped."""
+    return tuple(~x for x in xs)
+
+
+def _declare_logic(name: str) -> None:
+    doc = f"The {name} of bools, or of the bits of truncated numbers, which keep their dtype."
+
+    @form(Sample(*_INTEGERS), name=f"boolean_{name}", doc=doc, outputs="z!")
+    def logic(x: Number, y: Number) -> Any:
+        dtype = promote(x.dtype, y.dtype)
+        if dtype == BOOL:
+            return getattr(ops, f"boolean_{name}")(x, y)
+        return getattr(ops, f"bitwise_{name}")(x.astype(INT64), y.astype(INT64)).astype(dtype)
+
+
+for _name in ("and", "or", "xor"):
+    _declare_logic(_name)
+
+
+@form(_X, outputs="y!")
+def boolean_not(x: Number) -> Any:
+    """Where x is 0 or false."""
+    return ~x if x.dtype == BOOL else x == 0
+
+
+@form(Sample((2, 3), ()), outputs="y!")
+def compare_and_bitpack(x: Real, threshold: Real) -> Any:
+    """x > threshold, as uint8. Unlike TensorFlow's op, it packs nothing."""
+    return (x > threshold).astype("uint8")
+
+
+_QUANTIZED: Any = {"i": "bits", "b": "narrow", "defaults": {"bits": 8, "narrow": False}}
+_QUANTIZED["gradient"] = False
+
+
+@form(
+    Sample((2, 3), low=-1, high=2),
+    synonyms="fake_quant_with_min_max_args",
+    t="low high",
+    **_QUANTIZED,
+)
+def fake_quant_with_min_max_vars(
+    x: Float,
+    low_input: Host = None,
+    high_input: Host = None,
+    *,
+    low: float | None = None,
+    high: float | None = None,
+    **grid: Any,
+) -> Any:
+    """`fake_quantize` with one range."""
+    bounds = number("low", low_input, low), number("high", high_input, high)
+    dtype = promote(x.dtype, FLOAT32)
+    return as_dtype_of(ops.fake_quantize(x, *np.array(bounds, dtype), **grid), x.dtype)
+
+
+@form(
+    Sample((3, 2), np.float32([-1, 0]), np.float32([2, 1])),
+    synonyms="fake_quant_with_min_max_args_per_channel",
+    **_QUANTIZED,
+)
+def fake_quant_with_min_max_vars_per_channel(x: Float, low: Float, high: Float, **grid: Any) -> Any:
+    """`fake_quantize` with a range for each position on the last axis."""
+    low, high = (as_dtype_of(flat(each), x.dtype) for each in (low, high))
+    return ops.fake_quantize(x, low, high, **grid)

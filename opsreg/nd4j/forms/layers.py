@@ -1,0 +1,228 @@
+"""Normalisation, dense layers and attention."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, rounded_once
+from opsreg.core.opdef import Sample
+from opsreg.core.rules import normal_axes
+from opsreg.nd4j.arguments import expect, reduced_axes
+from opsreg.nd4j.declaring import Float, Host, Ints, Number, form, vjp
+
+
+@form(
+    Sample((2, 1, 2, 5), radius=1, bias=1, alpha=0.5, beta=0.75),
+    synonyms="local_response_normalization",
+    i="radius",
+    t="bias alpha beta",
+    ranks={"x": 4},
+)
+@rounded_once
+def lrn(x: Float, *, radius: int, bias: float, alpha: float, beta: float) -> Any:
+    """x / (bias + alpha * Σx²) ** beta, over the channels of NHWC within the radius."""
+    expect(radius >= 0, "radius", "0 or more", radius)
+    channels = x.shape[-1]
+    radius = min(radius, channels)
+    squares = ops.pad(x * x, [radius, radius], axes=[3])
+    near = (squares[..., start : start + channels] for start in range(2 * radius + 1))
+    return x * (bias + alpha * functools.reduce(ops.add, near)) ** -beta
+
+
+def _standardized(x: Any, axes: Ints) -> Any:
+    centred = x - ops.reduce_mean(x, axes=axes, keepdims=True)
+    deviation = ops.standard_deviation(x, axes=axes, keepdims=True)
+    is_flat = ~(deviation > 0)
+    return ops.select(is_flat, 0, centred / ops.select(is_flat, 1, deviation))
+
+
+@form(Sample((2, 5), axes=(1,)), i="*axes")
+@rounded_once
+def standardize(x: Float, axes_input: Host = None, *, axes: Ints = ()) -> Any:
+    """(x - mean) / the population's deviation, and 0 where that would be NaN."""
+    return _standardized(x, reduced_axes(x, axes_input, axes))
+
+
+@form(Sample((2, 5), (5,), (5,), axes=(1,)), i="*axes", b="channels_first")
+@rounded_once
+def layer_norm(
+    x: Float, gain: Float, bias: Float = None, *, axes: Ints = (), channels_first: bool = True
+) -> Any:
+    """`standardize`, with no epsilon, and then a gain and a bias for each channel."""
+    axis = 1 if channels_first and x.ndim > 1 else -1
+    for name, each in (("gain", gain), ("bias", bias)):
+        fits = each is None or flat(each).shape == (x.shape[axis],)
+        expect(fits, name, f"{x.shape[axis]} elements", getattr(each, "shape", None))
+    y = _standardized(x, reduced_axes(x, None, axes)) * along(gain, axis, x.ndim)
+    return y if bias is None else y + along(bias, axis, x.ndim)
+
+
+_BATCH_NORM: Any = {"i": "has_gain has_bias *axes", "t": "epsilon"}
+_BATCH_NORM["defaults"] = {"has_gain": True, "has_bias": True, "epsilon": 1e-5}
+_STATISTICS = (2, 3, 4), (3,), np.array([0.5, 2.0, 1.25]), (3,), (3,)
+
+
+def _spread_parameters(x: Any, given: Any, axes: Ints, **flags: Any) -> tuple[Any, ...]:
+    """The mean, variance, gain and bias in a shape that broadcasts, and then the other axes."""
+    spanned = normal_axes(axes or [-1], x.ndim)
+    shape = [size if axis in spanned else 1 for axis, size in enumerate(x.shape)]
+    is_given = [True, True, flags["has_gain"], flags["has_bias"]]
+    expect(len(given) >= sum(is_given), "inputs", f"{sum(is_given)} parameters", len(given))
+    remaining = iter(given)
+    parameters = [ops.reshape(next(remaining), shape) if each else None for each in is_given]
+    return *parameters, [axis for axis in range(x.ndim) if axis not in spanned]
+
+
+@form(Sample(*_STATISTICS, axes=(1,)), own_bp=True, **_BATCH_NORM)
+@rounded_once
+def batchnorm(x: Float, *parameters: Float, axes: Ints = (), **given: Any) -> Any:
+    """x normalised by a mean and a variance, then any gain and bias. They span these axes."""
+    mean, variance, gain, bias, _ = _spread_parameters(x, parameters, axes, **given)
+    scale = 1 / ops.sqrt(variance + given["epsilon"])
+    y = (x - mean) * (scale if gain is None else scale * gain)
+    return y if bias is None else y + bias
+
+
+@form(Sample(*_STATISTICS, (2, 3, 4), axes=(1,)), outputs="dx *dparameters", **_BATCH_NORM)
+@rounded_once
+def batchnorm_bp(x: Float, *parameters_and_g: Float, axes: Ints = (), **given: Any) -> Any:
+    """The gradient in training, where the given statistics count as x's own and so get 0."""
+    *parameters, g = parameters_and_g
+    expect(g.shape == x.shape, "g", f"shape {x.shape}, like x", f"shape {g.shape}")
+    mean, variance, gain, bias, others = _spread_parameters(x, parameters, axes, **given)
+    average = functools.partial(ops.reduce_mean, axes=others, keepdims=True)
+    d, scale = x - mean, 1 / ops.sqrt(variance + given["epsilon"])
+    dx = scale * (g - average(g)) - scale**3 * average(g * d) * (d - average(d))
+    terms = [term for term, each in ((g * d * scale, gain), (g, bias)) if each is not None]
+    sums = [ops.zeros_like(mean)] * 2 + [ops.reduce_sum(term, axes=others) for term in terms]
+    shaped = (ops.reshape(y, like.shape) for y, like in zip(sums, parameters, strict=False))
+    return dx if gain is None else dx * gain, *shaped
+
+
+@form(
+    Sample((2, 2, 3, 4), (4,), (4,)),
+    i="channels_first training",
+    t="epsilon",
+    ranks={"x": 4},
+    outputs="y batch_mean! batch_variance!",
+)
+@rounded_once
+def fused_batch_norm(
+    x: Float,
+    gain: Float,
+    bias: Float,
+    mean: Float = None,
+    variance: Float = None,
+    *,
+    channels_first: bool = False,
+    training: bool = True,
+    epsilon: float = 0.001,
+) -> Any:
+    """Batch normalisation, and in training the batch's mean and unbiased variance, or else 0."""
+    axis = 1 if channels_first else 3
+    others = [each for each in range(4) if each != axis]
+    found = [filled(x, [x.shape[axis]], 0)] * 2
+    if training:
+        mean, variance = ops.mean_and_variance(x, axes=others)
+        count = math.prod(x.shape[each] for each in others)
+        found = [mean, variance * (count / max(count - 1, 1))]
+    expect(variance is not None, "mean, variance", "both, unless it is training", "none")
+    options = {"axes": [axis], "epsilon": max(epsilon, 1.001e-5)}
+    return batchnorm(x, mean, variance, gain, bias, **options), *found
+
+
+_DENSE = Sample((2, 3), (3, 4), (4,))
+
+
+@form(_DENSE, i="transposed", ranks={"x": 2, "weights": 2})
+@rounded_once
+def xw_plus_b(x: Float, weights: Float, bias: Float, *, transposed: bool = False) -> Any:
+    """x @ weights + bias. If `transposed`, the weights are (out, in)."""
+    return ops.biasadd(ops.matmul(x, weights, transpose_y=transposed), flat(bias))
+
+
+@form(_DENSE, t="cutoff")
+def relu_layer(x: Float, weights: Float, bias: Float, *, cutoff: float = 0) -> Any:
+    """The larger of `xw_plus_b` and a cutoff."""
+    return ops.relu(xw_plus_b(x, weights, bias), cutoff=cutoff)
+
+
+_ATTENTION: Any = {"i": "scaled with_weights", "outputs": "y weights?!", "own_bp": True}
+_QKV = (2, 3, 4), (2, 3, 5), (2, 2, 5)
+
+
+@form(Sample(*_QKV), **_ATTENTION)
+@rounded_once
+def dot_product_attention(
+    q: Float,
+    k: Float,
+    v: Float,
+    mask: Number = None,
+    *,
+    scaled: bool = True,
+    with_weights: bool = False,
+) -> Any:
+    """Attention on (batch, heads?, features, time). The mask is (batch, keys), and 0 hides one."""
+    expect(q.ndim == k.ndim == v.ndim in (3, 4), "q, k, v", "one rank, 3 or 4", q.shape)
+    scores = ops.matmul(k, q, transpose_x=True)
+    scores = scores / math.sqrt(q.shape[-2]) if scaled else scores
+    if mask is not None:
+        shape = (len(k), *[1] * (k.ndim - 3), k.shape[-1], 1)
+        scores = scores + (ops.reshape(as_dtype_of(mask, scores.dtype), shape) - 1) * 1e9
+    weights = ops.softmax(scores, axis=-2)
+    return v @ weights, weights if with_weights else None
+
+
+@form(Sample(*_QKV, (2, 2, 4)), i="scaled", outputs="dq dk dv")
+def dot_product_attention_bp(
+    q: Float, k: Float, v: Float, g: Float, mask: Number = None, *, scaled: bool = True
+) -> Any:
+    """The gradient of `dot_product_attention`."""
+    return vjp(dot_product_attention)(q, k, v, mask, g, scaled=scaled)[:3]
+
+
+_PROJECTED = *_QKV, (2, 3, 3), (2, 3, 3), (2, 3, 2), (6, 4)
+
+
+@form(Sample(*_PROJECTED), ranks={"q": 3, "wq": 3}, **_ATTENTION)
+@rounded_once
+def multi_head_dot_product_attention(
+    q: Float,
+    k: Float,
+    v: Float,
+    wq: Float,
+    wk: Float,
+    wv: Float,
+    wo: Float,
+    mask: Number = None,
+    *,
+    scaled: bool = True,
+    with_weights: bool = False,
+) -> Any:
+    """`dot_product_attention` after projections (heads, size, features), and before wo."""
+    heads = (w @ x[:, None] for w, x in ((wq, q), (wk, k), (wv, v)))
+    y, weights = dot_product_attention(*heads, mask, scaled=scaled, with_weights=True)
+    joined = ops.reshape(y, (len(y), y.shape[1] * y.shape[2], y.shape[3]))
+    return ops.matmul(wo, joined, transpose_x=True), weights if with_weights else None
+
+
+@form(Sample(*_PROJECTED, (2, 4, 4)), i="scaled", outputs="dq dk dv dwq dwk dwv dwo")
+def multi_head_dot_product_attention_bp(
+    q: Float,
+    k: Float,
+    v: Float,
+    wq: Float,
+    wk: Float,
+    wv: Float,
+    wo: Float,
+    g: Float,
+    mask: Number = None,
+    *,
+    scaled: bool = True,
+) -> Any:
+    """The gradient of `multi_head_dot_product_attention`."""
+    inputs = q, k, v, wq, wk, wv, wo, mask
+    return vjp(multi_head_dot_product_attention)(*inputs, g, scaled=scaled)[:7]

@@ -1,0 +1,399 @@
+"""LSTM cells and layers. N is the batch, T time, I the input size and U the units."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.composing import as_dtype_of, filled, flat, positions, rounded_once
+from opsreg.catalogue.nn.recurrent_cells import LstmStep, blocks, clipped, lstm_step
+from opsreg.core.dtypes import FLOATS, INT64
+from opsreg.core.opdef import Sample
+from opsreg.nd4j.arguments import expect
+from opsreg.nd4j.declaring import Float, Floats, Host, Index, Real, form, vjp
+
+_CELL: Any = {
+    "i": "use_peepholes project",
+    "t": "cell_clip projection_clip forget_bias",
+    "defaults": {
+        **dict.fromkeys(["use_peepholes", "project"], False),
+        **dict.fromkeys(["cell_clip", "projection_clip", "forget_bias"], 0.0),
+    },
+    "outputs": "new_h new_c",
+}
+_STATES_AND_WEIGHTS = (2, 2), (2, 3), (4, 12), (2, 12), (9,), (3, 2), (12,)
+
+
+@form(
+    Sample((2, 4), *_STATES_AND_WEIGHTS, use_peepholes=True, project=True), name="lstmCell", **_CELL
+)
+@rounded_once
+def _cell(
+    x: Float,
+    h: Float,
+    c: Float,
+    weights: Float,
+    recurrence: Float,
+    peepholes: Float,
+    projection: Float,
+    bias: Float,
+    **given: Any,
+) -> Any:
+    """`lstm_cell`, with h then projected and clipped if asked."""
+    peepholes = flat(peepholes) if given["use_peepholes"] else None
+    options = {"forget_bias": given["forget_bias"], "cell_clip": max(given["cell_clip"], 0)}
+    h, c = ops.lstm_cell(x, h, c, weights, recurrence, flat(bias), peepholes, **options)
+    return clipped(h @ projection, given["projection_clip"]) if given["project"] else h, c
+
+
+def _stacked(steps: Sequence[Sequence[Any]], axis: int = 0) -> tuple[Any, ...]:
+    return tuple(ops.stack(*each, axis=axis) for each in zip(*steps, strict=True))
+
+
+@form(Sample((3, 2, 4), *_STATES_AND_WEIGHTS, project=True), ranks={"x": 3}, **_CELL)
+@rounded_once
+def lstm(
+    x: Float,
+    h: Float,
+    c: Float,
+    weights: Float,
+    recurrence: Float,
+    peepholes: Float,
+    projection: Float,
+    bias: Float,
+    **given: Any,
+) -> Any:
+    """`lstmCell` over x of shape (T, N, I). It gives every step's h and c."""
+    steps = []
+    for row in ops.unstack(x):
+        h, c = _cell(row, h, c, weights, recurrence, peepholes, projection, bias, **given)
+        steps.append((h, c))
+    return _stacked(steps)
+
+
+_BLOCK: Any = {"t": "forget_bias cell_clip"}
+_BLOCK["outputs"] = "input_gate new_c forget_gate output_gate candidate squashed_c new_h"
+_BLOCK["defaults"] = {"use_peepholes": False, "forget_bias": 0.0, "cell_clip": 0.0}
+_BLOCK_INPUTS = (2, 3), (2, 3), (7, 12), (3,), (3,), (3,), (12,)
+
+
+@form(
+    Sample((2, 4), *_BLOCK_INPUTS, use_peepholes=True),
+    name="lstmBlockCell",
+    i="use_peepholes",
+    **_BLOCK,
+)
+@rounded_once
+def _block_cell(
+    x: Float,
+    c: Float,
+    h: Float,
+    weights: Float,
+    input_peephole: Float,
+    forget_peephole: Float,
+    output_peephole: Float,
+    bias: Float,
+    **given: Any,
+) -> Any:
+    """A step with weights (I + U, 4U), whose blocks are input, candidate, forget and output."""
+    i, z, f, o = blocks(ops.concat(x, h, axis=1) @ weights + flat(bias), 4)
+    expect(c.shape == i.shape, "c", f"shape {i.shape}", f"shape {c.shape}")
+    holes = (input_peephole, forget_peephole, output_peephole) if given["use_peepholes"] else None
+    return tuple(lstm_step((i, f, z, o), c, holes, given["forget_bias"], given["cell_clip"]))
+
+
+@form(
+    Sample(np.array(3), (3, 2, 4), *_BLOCK_INPUTS),
+    name="lstmBlock",
+    i="use_peepholes layout",
+    choices={"layout": range(3)},
+    ranks={"x": 3},
+    **_BLOCK,
+)
+@rounded_once
+def _block(
+    length: Host,
+    x: Float,
+    c: Float,
+    h: Float,
+    weights: Float,
+    input_peephole: Float,
+    forget_peephole: Float,
+    output_peephole: Float,
+    bias: Float,
+    *,
+    layout: int = 0,
+    **given: Any,
+) -> Any:
+    """`lstmBlockCell` for every step, in layout 0 TNI, 1 NIT or 2 NTI. The length is unused."""
+    time, steps = (0, 2, 1)[layout], []
+    parameters = weights, input_peephole, forget_peephole, output_peephole, bias
+    for row in ops.unstack(x, axis=time):
+        steps.append(LstmStep(*_block_cell(row, c, h, *parameters, **given)))
+        c, h = steps[-1].c, steps[-1].h
+    return _stacked(steps, time)
+
+
+_ACTIVATIONS: list[tuple[str, int, Callable[..., Any]]] = [
+    ("tanh", 0, ops.tanh),
+    ("relu", 0, ops.relu),
+    ("sigmoid", 0, ops.sigmoid),
+    ("affine", 2, lambda x, alpha, beta: alpha * x + beta),
+    ("leakyrelu", 1, lambda x, alpha: ops.lrelu(x, alpha=alpha)),
+    ("thresholdedrelu", 1, lambda x, alpha: ops.thresholdedrelu(x, theta=alpha)),
+    ("scaledtanh", 2, lambda x, alpha, beta: alpha * ops.tanh(beta * x)),
+    ("hardsigmoid", 0, ops.hardsigmoid),
+    ("elu", 1, lambda x, alpha: ops.elu(x, alpha=alpha)),
+    ("softsign", 0, ops.softsign),
+    ("softplus", 0, ops.softplus),
+]
+"""By code: the name that `lstm` knows, how many constants it takes, and the function."""
+_ROLES = {"gate_activation": 2, "cell_activation": 0, "output_activation": 0}
+
+
+def _activations(given: dict[str, Any]) -> Iterator[tuple[str, Floats, Callable[..., Any]]]:
+    constants = given["constants"]
+    for role in _ROLES:
+        name, count, function = _ACTIVATIONS[given[role]]
+        own, constants = constants[:count], constants[count:]
+        expect(len(own) == count, "constants", f"{count} more for {name}", given["constants"])
+        yield name, own, lambda x, function=function, own=own: function(x, *own)
+
+
+def _layer_step(x: Any, h: Any, c: Any, parameters: Sequence[Any], given: dict[str, Any]) -> Any:
+    weights, recurrence, bias, peepholes = parameters
+    sums = x @ weights + h @ recurrence
+    sums = blocks(sums if bias is None else sums + bias, 4)
+    expect(c.shape == sums[0].shape, "c", f"shape {sums[0].shape}", f"shape {c.shape}")
+    holes = None if peepholes is None else blocks(peepholes, 3)
+    functions = [function for *_, function in _activations(given)]
+    step = lstm_step(sums, c, holes, 0, given["cell_clip"], functions)
+    return step.h, step.c
+
+
+def _options(i: str, flags: Sequence[str], **own: Any) -> Any:
+    return {
+        "i": f"{i} {' '.join(_ROLES)}",
+        "t": "cell_clip *constants",
+        "b": " ".join(flags),
+        "defaults": {**own, **_ROLES, "cell_clip": 0.0, **dict.fromkeys(flags, False)},
+        "choices": {"layout": range(4), "direction": range(5)}
+        | dict.fromkeys(_ROLES, range(len(_ACTIVATIONS))),
+    }
+
+
+def _in_slots(arrays: Sequence[Any], is_given: Sequence[bool]) -> list[Any]:
+    """An array for each true flag in turn, and None for each false one."""
+    expect(len(arrays) >= sum(is_given), "inputs", f"{sum(is_given)} by the flags", len(arrays))
+    remaining = iter(arrays)
+    return [next(remaining) if each else None for each in is_given]
+
+
+_STEP = _options("", ["has_bias", "has_peepholes"])
+_STEP_SAMPLE = (2, 4), (4, 12), (3, 12), (12,), (2, 3), (2, 3)
+
+
+@form(Sample(*_STEP_SAMPLE, has_bias=True), name="lstmLayerCell", outputs="new_h new_c", **_STEP)
+@rounded_once
+def _layer_cell(
+    x: Float,
+    weights: Float,
+    recurrence: Float,
+    *others: Float,
+    constants: Floats = (),
+    **given: Any,
+) -> Any:
+    """One step of `lstmLayer`. The others are any bias, h, c and any peepholes."""
+    bias, h, c, peepholes = _in_slots(
+        others, [given["has_bias"], True, True, given["has_peepholes"]]
+    )
+    parameters = weights, recurrence, bias, peepholes
+    return _layer_step(x, h, c, parameters, {**given, "constants": constants})
+
+
+@form(
+    Sample(*_STEP_SAMPLE, (2, 3), has_bias=True),
+    name="lstmLayerCellBp",
+    outputs="dx dweights drecurrence *dothers",
+    **_STEP,
+)
+def _layer_cell_bp(
+    x: Float,
+    weights: Float,
+    recurrence: Float,
+    *others: Float,
+    constants: Floats = (),
+    **given: Any,
+) -> Any:
+    """The gradient of `lstmLayerCell`. The last input is the upstream gradient of h."""
+    g = others[-1]
+    return vjp(_layer_cell)(
+        x, weights, recurrence, *others, ops.zeros_like(g), constants=constants, **given
+    )
+
+
+def _compiled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: Any) -> Any:
+    """Through the built-in `lstm`, whose blocks are input, output, forget and candidate."""
+
+    def reordered(each: Any, order: Sequence[int]) -> Any:
+        parts = blocks(each, len(order))
+        return ops.concat(*(parts[k] for k in order), axis=-1).T[None]
+
+    weights, recurrence, bias, peepholes = parameters
+    if bias is not None:
+        bias = reordered(bias, (0, 3, 1, 2))
+        bias = ops.concat(bias, ops.zeros_like(bias), axis=1)
+    names, constants, _ = zip(*_activations(given), strict=True)
+    constants = [
+        (0.2, 0.5) if n == "hardsigmoid" else c for n, c in zip(names, constants, strict=True)
+    ]
+    y, h, c = ops.lstm(
+        x,
+        *(reordered(each, (0, 3, 1, 2)) for each in (weights, recurrence)),
+        *(bias, lengths, h[None], c[None]),
+        None if peepholes is None else reordered(peepholes, (0, 2, 1)),
+        activations=names,
+        alphas=[own[0] for own in constants if own],
+        betas=[own[1] for own in constants if len(own) > 1],
+    )
+    return y[:, 0], h[0], c[0]
+
+
+def _unrolled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: Any) -> Any:
+    """Step by step, because the built-in `lstm` cannot clip c."""
+    is_live = (positions(x, len(x))[:, None] < lengths)[..., None]
+    ys = []
+    for row, live in zip(ops.unstack(x), ops.unstack(is_live), strict=True):
+        new_h, new_c = _layer_step(row, h, c, parameters, given)
+        h, c = ops.select(live, new_h, h), ops.select(live, new_c, c)
+        ys.append(ops.select(live, new_h, 0))
+    return ops.stack(*ys), *(ops.select(is_live[0], state, 0) for state in (h, c))
+
+
+_INPUT_FLAGS = [f"has_{name}" for name in ("bias", "lengths", "h", "c", "peepholes")]
+_OUTPUT_FLAGS = [f"gives_{name}" for name in ("sequence", "h", "c")]
+_LAYER = _options("layout direction", _INPUT_FLAGS + _OUTPUT_FLAGS, layout=0, direction=0)
+_TIME_FIRST = ((0, 1, 2), (1, 0, 2), (2, 0, 1), (0, 1, 2))
+
+
+@form(outputs="sequence last_h last_c", listed=False, name="lstmLayer", **_LAYER)
+@rounded_once
+def _whole_layer(
+    x: Float,
+    weights: Float,
+    recurrence: Float,
+    bias: Float = None,
+    lengths: Index = None,
+    h: Float = None,
+    c: Float = None,
+    peepholes: Float = None,
+    *,
+    constants: Floats = (),
+    **given: Any,
+) -> Any:
+    layout, direction, given["constants"] = given["layout"], given["direction"], constants
+    x = ops.transpose(x, perm=_TIME_FIRST[layout])
+    steps, batch, _ = x.shape
+    lengths = filled(x, [batch], steps, INT64) if lengths is None else flat(lengths)
+    valid = (lengths >= 0) & (lengths <= steps)
+    lengths = ops.ensure(lengths, valid, argument="lengths", expected=f"0 to {steps} steps")
+    blank = filled(x, (*weights.shape[:-2], batch, recurrence.shape[-2]), 0)
+    own = [
+        blank if h is None else h,
+        blank if c is None else c,
+        weights,
+        recurrence,
+        bias,
+        peepholes,
+    ]
+    run = _unrolled_run if given["cell_clip"] > 0 else _compiled_run
+
+    def one_way(arrays: Sequence[Any], turned: Callable[[Any], Any]) -> Any:
+        y, h, c = run(turned(x), lengths, *arrays[:2], arrays[2:], given)
+        return turned(y), h, c
+
+    expect(
+        weights.shape[:-2] == (2,) * (direction > 1),
+        "weights",
+        "a matrix a direction",
+        weights.shape,
+    )
+    if direction < 2:
+        y, h, c = one_way(own, lambda each: each[::-1] if direction else each)
+        return ops.transpose(y, perm=np.argsort(_TIME_FIRST[layout]).tolist()), h, c
+    ahead, back = ([each if each is None else each[way] for each in own] for way in range(2))
+    both = (
+        one_way(ahead, lambda each: each),
+        one_way(back, lambda each: ops.reverse_sequence(each, lengths)),
+    )
+    ys = [y for y, _, _ in both]
+    states = _stacked([each[1:] for each in both])
+    if direction == 4:
+        return ops.stack(*ys, axis=1), *states
+    y = ys[0] + ys[1] if direction == 2 else ops.concat(*ys, axis=2)
+    return ops.transpose(y, perm=np.argsort(_TIME_FIRST[layout]).tolist()), *states
+
+
+def _layer_inputs(others: Sequence[Any], like: Any, given: dict[str, Any]) -> list[Any]:
+    expect(any(given[flag] for flag in _OUTPUT_FLAGS), "b_args", "an output to give", "none")
+    slots = zip(
+        _INPUT_FLAGS, _in_slots(others, [given[flag] for flag in _INPUT_FLAGS]), strict=True
+    )
+    dtypes = {"has_lengths": INT64}
+    return [x if x is None else as_dtype_of(x, dtypes.get(flag, like.dtype)) for flag, x in slots]
+
+
+_LAYER_SAMPLE = (3, 2, 4), (4, 8), (2, 8), (8,)
+_ASKED: Any = {"has_bias": True, "gives_sequence": True}
+
+
+@form(
+    Sample(*_LAYER_SAMPLE, **_ASKED),
+    Sample(*_LAYER_SAMPLE, cell_clip=0.5, direction=1, **_ASKED),
+    name="lstmLayer",
+    outputs="*asked",
+    ranks={"x": 3},
+    gradient=False,
+    **_LAYER,
+)
+def _layer(
+    x: Float,
+    weights: Float,
+    recurrence: Float,
+    *maybe_others: Real,
+    constants: Floats = (),
+    **given: Any,
+) -> Any:
+    """An LSTM. The flags say which inputs follow, and which of the sequence, h and c it gives.
+
+    The layouts are 0 TNI, 1 NTI, 2 NIT and 3 TNI. The directions are 0 forward, 1 backward, and
+    both: 2 summed, 3 joined, 4 on axis 1. The activations are 0 tanh, 1 relu, 2 sigmoid, 3 affine,
+    4 leaky, 5 thresholded, 6 scaled tanh, 7 hard sigmoid, 8 elu, 9 softsign and 10 softplus.
+    """
+    others = _layer_inputs(maybe_others, x, given)
+    outputs = _whole_layer(x, weights, recurrence, *others, constants=constants, **given)
+    return tuple(y for y, flag in zip(outputs, _OUTPUT_FLAGS, strict=True) if given[flag])
+
+
+@form(
+    Sample(*_LAYER_SAMPLE, (3, 2, 2), **_ASKED),
+    name="lstmLayer_bp",
+    outputs="dx dweights drecurrence *dothers?",
+    **_LAYER,
+)
+def _layer_bp(
+    x: Float, weights: Float, recurrence: Float, *others: Real, constants: Floats = (), **given: Any
+) -> Any:
+    """The gradient of `lstmLayer`, from one for each output asked for. That of lengths is 0."""
+    inputs = [x, weights, recurrence, *_layer_inputs(others, x, given)]
+    count = sum(given[flag] for flag in _INPUT_FLAGS)
+    upstream = _in_slots(others[count:], [given[flag] for flag in _OUTPUT_FLAGS])
+    outputs = _whole_layer(*inputs, constants=constants, **given)
+    gs = [
+        filled(y, y.shape, 0) if g is None else as_dtype_of(g, y.dtype)
+        for g, y in zip(upstream, outputs, strict=True)
+    ]
+    found = iter(vjp(_whole_layer)(*inputs, *gs, constants=constants, **given))
+    present = [each for each in inputs if each is not None]
+    return tuple(next(found) if a.dtype in FLOATS else filled(x, a.shape, 0) for a in present)

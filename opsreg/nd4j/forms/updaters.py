@@ -1,0 +1,81 @@
+"""Optimizers. Their hyperparameters are in `t_args`, or are scalar inputs after the states."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from opsreg import ops
+from opsreg.catalogue.composing import flat, rounded_once
+from opsreg.core.opdef import Sample
+from opsreg.nd4j.arguments import number
+from opsreg.nd4j.declaring import Float, Host, form
+
+_STATE = np.array([0.25, 1.5, 0.0625])
+_USUAL = {
+    "rate": 0.125,
+    "momentum": 0.9,
+    "decay": 0.95,
+    "beta1": 0.9,
+    "beta2": 0.99,
+    "epsilon": 1e-6,
+}
+_Parameter = inspect.Parameter
+
+
+def _declare(name: str, builtin: str, states: str, hyperparameters: str, unused: str = "") -> None:
+    arrays, names = ["g", *states.split()], hyperparameters.split()
+    counts_steps = "beta1" in names
+
+    def updater(*inputs: Any, iteration: int = 0, **listed: float | None) -> Any:
+        hosts = zip(names, inputs[len(arrays) :], strict=True)
+        given = {each: number(each, host, listed[each]) for each, host in hosts if each != unused}
+        scalars = [np.array(given.pop("rate"), float)] if "rate" in given else []
+        scalars += [np.array(iteration + 1)] * counts_steps
+        return getattr(ops, builtin)(*inputs[: len(arrays)], *scalars, **given)
+
+    positional, keyword = _Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY
+    updater.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+        [
+            *(_Parameter(each, positional, annotation=Float) for each in arrays),
+            *(
+                _Parameter(f"{each}_input", positional, default=None, annotation=Host)
+                for each in names
+            ),
+            *(_Parameter(each, keyword, default=None, annotation=float) for each in names),
+        ]
+    )
+    form(
+        Sample(*[_STATE] * len(arrays), **{each: _USUAL[each] for each in names}),  # type: ignore[arg-type]
+        name=f"{name}_updater",
+        doc=f"`{builtin}`." + " Its step is the iteration plus 1." * counts_steps,
+        t=hyperparameters,
+        i="iteration" * counts_steps,
+        defaults={"iteration": 0} if counts_steps else {},
+        outputs=" ".join(["update", *(f"new_{each}" for each in arrays[1:])]),
+        gradient=False,
+    )(updater)
+
+
+_ADAM = "rate beta1 beta2 epsilon"
+_declare("nesterovs", "nesterov_step", "v", "rate momentum")
+_declare("ada_grad", "adagrad_step", "s", "rate epsilon")
+_declare("rms_prop", "rmsprop_step", "s", "rate decay epsilon")
+_declare("ada_delta", "adadelta_step", "s d", "decay epsilon")
+_declare("adam", "adam_step", "v m", _ADAM)
+_declare("ams_grad", "amsgrad_step", "v m h", _ADAM)
+_declare("ada_max", "adamax_step", "u m", _ADAM, unused="epsilon")
+_declare("nadam", "nadam_step", "v m", _ADAM)
+
+
+@form(Sample((3,), rate=0.125), t="rate", outputs="update", gradient=False)
+def sgd_updater(g: Float, rate_input: Host = None, *, rate: float | None = None) -> Any:
+    """rate * g."""
+    return g * float(number("rate", rate_input, rate))
+
+
+@form(Sample((3,), (3,), rate=0.125), synonyms="ApplyGradientDescent", t="rate", gradient=False)
+@rounded_once
+def apply_sgd(x: Float, g: Float, rate_input: Host = None, *, rate: float | None = None) -> Any:
+    """x - rate * g."""
+    return x - ops.reshape(flat(g), x.shape) * float(number("rate", rate_input, rate))
