@@ -25,7 +25,7 @@ def adagrad(rate: _Any, step: _Any, x: _Any, g: _Any, h: _Any, *, decay_factor: 
     First, norm_coefficient * x is added to g. The results have the dtype of x."""
 def adagrad_step(g: _Any, s: _Any, rate: _Any, *, epsilon: _Float = 1e-06, out: _Any = None) -> _Any:
     """rate * g / (√s + epsilon), where s is the sum of all g²."""
-def adam(rate: _Any, step: _Any, x: _Any, g: _Any, v: _Any, h: _Any, *, alpha: _Float = 0.9, beta: _Float = 0.999, epsilon: _Float = 1e-06, norm_coefficient_post: _Float = 0.0, norm_coefficient: _Float = 0.0, out: _Any = None) -> _Any:
+def adam(rate: _Any, step: _Any, x: _Any, g: _Any, v: _Any, h: _Any, *, alpha: _Float = 0.9, beta: _Float = 0.999, epsilon: _Float = 1e-06, norm_coefficient: _Float = 0.0, norm_coefficient_post: _Float = 0.0, out: _Any = None) -> _Any:
     """v and h move towards g and g**2, keeping alpha and beta of themselves. Then x loses
     rate * v / (sqrt(h) + epsilon), times sqrt(1 - beta**step) / (1 - alpha**step) after step 0.
 
@@ -96,7 +96,7 @@ def batch_norm_training(x: _Any, gain: _Any, bias: _Any, *, epsilon: _Float = 1e
     """`batch_norm` with the batch's own mean and population variance, which it also returns.
 
     They are in float32 or wider, since a variance easily overflows 16 bits."""
-def batch_norm_training_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
+def batch_norm_training_bp(x: _Any, gain: _Any, bias: _Any, g: _Any, g_mean: _Any = None, g_variance: _Any = None, *, epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
     """The gradient of `batch_norm_training`."""
 def batch_to_space_nd(x: _Any, blocks: _Any, margins: _Any, *, out: _Any = None) -> _Any:
     """The inverse of `space_to_batch_nd`. It crops the margins."""
@@ -378,11 +378,15 @@ def floor(x: _Any, *, out: _Any = None) -> _Any:
 def floor_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `floor`."""
 def floormod(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
-    """x - floor(x / y) * y, exactly: it has the sign of y, as with Python's %. An integer divisor of 0 is an error."""
+    """x - floor(x / y) * y, exactly: it has the sign of y, as with Python's %.
+
+    An integer divisor of 0 is an error."""
 def floormod_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `floormod`."""
 def fmod(x: _Any, y: _Any, *, out: _Any = None) -> _Any:
-    """x - trunc(x / y) * y, exactly: it has the sign of x, as in C. An integer divisor of 0 is an error."""
+    """x - trunc(x / y) * y, exactly: it has the sign of x, as in C.
+
+    An integer divisor of 0 is an error."""
 def fmod_bp(x: _Any, y: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `fmod`."""
 def fold(x: _Any, image_shape: _Any, block_shape: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
@@ -534,6 +538,8 @@ def layer_norm_statistics(x: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsi
     """The mean and 1 / sqrt(variance + epsilon) that `layer_norm` uses, in float32 or wider.
 
     The axes stay, with size 1."""
+def layer_norm_statistics_bp(x: _Any, g: _Any, g_scale: _Any = None, *, axes: _Sequence[_Int] | _Int = (-1,), epsilon: _Float = 1e-05, out: _Any = None) -> _Any:
+    """The gradient of `layer_norm_statistics`."""
 def leakyreluderivative(x: _Any, *, alpha: _Float = 0.01, out: _Any = None) -> _Any:
     """The slope of `lrelu` itself: alpha below 0, else 1."""
 def least_squares(a: _Any, b: _Any, *, ridge: _Float = 0.0, out: _Any = None) -> _Any:
@@ -562,6 +568,8 @@ def local_response_norm(x: _Any, *, size: _Int, alpha: _Float = 0.0001, beta: _F
     """x / (bias + alpha / size * the sum of squares over `size` channels) ** beta.
 
     The channels are those around each element's own, with one more after it if size is even."""
+def local_response_norm_bp(x: _Any, g: _Any, *, size: _Int, alpha: _Float = 0.0001, beta: _Float = 0.75, bias: _Float = 1.0, out: _Any = None) -> _Any:
+    """The gradient of `local_response_norm`."""
 def log(x: _Any, *, out: _Any = None) -> _Any:
     """The natural logarithm."""
 def log1p(x: _Any, *, out: _Any = None) -> _Any:
@@ -588,6 +596,8 @@ def logdet_bp(a: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `logdet`."""
 def lp_normalize(x: _Any, *, axis: _Int = -1, p: _Float = 2.0, out: _Any = None) -> _Any:
     """x divided by its p-norm along an axis, or 0 where that norm is 0."""
+def lp_normalize_bp(x: _Any, g: _Any, *, axis: _Int = -1, p: _Float = 2.0, out: _Any = None) -> _Any:
+    """The gradient of `lp_normalize`."""
 def lp_pool(x: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
     """The p-norm of each window. The stride is 1 unless given. The gradient at 0 is 0."""
 def lp_pool_bp(x: _Any, g: _Any, *, kernel_shape: _Sequence[_Int] | _Int, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), auto_pad: _py.str = 'NOTSET', ceil_mode: _py.bool = False, p: _Float = 2.0, out: _Any = None) -> _Any:
@@ -685,6 +695,8 @@ def mean_and_variance_bp(x: _Any, g: _Any, g_variance: _Any = None, *, axes: _Se
     """The gradient of `mean_and_variance`."""
 def mean_variance_norm(x: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsilon: _Float = 1e-09, out: _Any = None) -> _Any:
     """(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`."""
+def mean_variance_norm_bp(x: _Any, g: _Any, *, axes: _Sequence[_Int] | _Int = (-1,), epsilon: _Float = 1e-09, out: _Any = None) -> _Any:
+    """The gradient of `mean_variance_norm`."""
 def mel_weight_matrix(bands: _Any, dft_length: _Any, sample_rate: _Any, lower_edge_hertz: _Any, upper_edge_hertz: _Any, *, dtype: _Any = ..., out: _Any = None) -> _Any:
     """Triangular filters with peak 1, of shape (dft_length // 2 + 1, bands), on the mel scale.
 

@@ -120,7 +120,7 @@ opsreg.nn.PReLU().forward(x)
 print(*sys.modules)
 """
     loaded = set(run(sys.executable, "-c", script).split())
-    assert "opsreg.kernels.portable.nn.softmax" in loaded
+    assert "opsreg.kernels.portable.formula" in loaded
     assert not loaded & HEAVY
 
 

@@ -8,7 +8,8 @@ primitives of a formula, the results use:
     to_exponent(a)    the float whose exponent field is the lowest bits of a
     exponent(a)       the whole k for which a / 2**k is in [sqrt(1/2), sqrt(2))
     mantissa(a)       that a / 2**k
-    erf(a), erfc(a)   the maths library's, in float64 only
+    erfc(a)           the maths library's, as are erf and some others in float64
+    or_library(c, x, y)  y, or where the rare condition c holds the maths library's function of x
 """
 
 import math
@@ -18,27 +19,21 @@ from functools import cache
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, DType
-from opsreg.formula.expr import Expr, Operand, apply, as_number, evaluate
+from opsreg.formula.expr import Expr, Operand, apply, as_number
 from opsreg.formula.functions import clip, maximum, minimum, where
 
-from .bounds import Bounds, bounds_of
+from .bounds import Bounds
 
 LN2 = math.log(2)
 # ln 2 in two parts. The first is so short that its product with any exponent is exact.
 LN2_HIGH, LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
-_FUNCTIONS = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "normal_cdf")
-
-
-def lower(expressions: Sequence[Expr], dtype: DType) -> tuple[Expr, ...]:
-    """The same expressions without transcendental functions, and with products fused into sums."""
-    return Approximations(dtype).lower(expressions)
 
 
 def fma(a: Operand, b: Operand, c: Operand) -> Expr:
     return apply("fma", a, b, c)
 
 
-def _signed_like(x: Expr, magnitude: Expr) -> Expr:
+def signed_like(x: Expr, magnitude: Expr) -> Expr:
     """Also how -0 is kept, since a sum of zeros of both signs is +0."""
     return apply("copysign", magnitude, x)
 
@@ -111,17 +106,6 @@ class Approximations:
         self.overflow = (self.bias + 1.25) * LN2
         self.underflow = -(self.bias + self.digits + 1) * LN2
 
-    def lower(self, expressions: Sequence[Expr]) -> tuple[Expr, ...]:
-        def step(expr: Expr, args: list[Expr]) -> Expr:
-            if expr.kind in _FUNCTIONS:
-                lowered: Expr = getattr(self, expr.kind)(args[0], bounds_of(expr.args[0]))
-                return lowered
-            if expr.kind in ("add", "subtract"):
-                return _fused(expr.kind, *args)
-            return apply(expr.kind, *args) if args else expr
-
-        return evaluate(expressions, step)
-
     def divide(self, a: Expr, b: Expr) -> Expr:
         """A quotient whose divisor is of moderate size, which a GPU has a quicker way to."""
         return a / b
@@ -168,7 +152,7 @@ class Approximations:
         )
         small = fma(r * r, horner(r, self._exp_series()), r)
         result = 2 * fma(power, small, power - 0.5) if halved else fma(power, small, power - 1)
-        return _signed_like(x, result)
+        return signed_like(x, result)
 
     def sigmoid(self, x: Expr, bounds: Bounds) -> Expr:
         # Both sides of the fraction are scaled down, so exp(-x) cannot overflow while the result
@@ -180,7 +164,7 @@ class Approximations:
     def tanh(self, x: Expr, bounds: Bounds) -> Expr:
         if not self.single:
             e = self.expm1(-2 * abs(x), Bounds(high=0))
-            return _signed_like(x, e / (e + 2))
+            return signed_like(x, e / (e + 2))
         # x = a + r, where tanh(a) = (2**n - 1) / (2**n + 1). Then add the angles.
         x = clip(x, -10, 10)
         n, power = self._nearest(x, 2 / LN2)
@@ -188,7 +172,7 @@ class Approximations:
         series = fitted(_tanh_remainder, 0, (LN2 / 4) ** 2, 1, abs)
         t = fma(r * (r * r), horner(r * r, series), r)
         numerator, denominator = fma(t, power + 1, power - 1), fma(t, power - 1, power + 1)
-        return _signed_like(x, self.divide(numerator, denominator))
+        return signed_like(x, self.divide(numerator, denominator))
 
     def _log1p_near_zero(self, f: Expr, largest: float) -> Expr:
         """log(1 + f) = 2 atanh(s), where s = f / (2 + f) and |s| <= `largest`."""
@@ -214,7 +198,7 @@ class Approximations:
         if bounds.low >= 0 and bounds.high <= 1:
             return self._log1p_near_zero(x, 1 / 3)
         rounded = 1 + x
-        return _signed_like(x, self._log(rounded, 0, (x - (rounded - 1)) / rounded))
+        return signed_like(x, self._log(rounded, 0, (x - (rounded - 1)) / rounded))
 
     def _normal_tail(self, a: Expr) -> Expr:
         """The normal distribution's mass above a >= 0: exp(-a**2 / 2) times a slow factor."""
@@ -234,14 +218,4 @@ class Approximations:
             return apply("erf", x)
         near = fma(x, horner(x * x, fitted(_erf_remainder, 0, 1, 6, math.exp)), x)
         far = fma(self._normal_tail(abs(x) * math.sqrt(2)), -2, 1)
-        return where(abs(x) < 1, near, _signed_like(x, far))
-
-
-def _fused(kind: str, a: Expr, b: Expr) -> Expr:
-    """Fusing here, not in the compiler, rounds alike in every loop and on every device."""
-    if b.kind == "multiply":
-        factor, other = b.args
-        return fma(factor if kind == "add" else -factor, other, a)
-    if a.kind == "multiply":
-        return fma(a.args[0], a.args[1], b if kind == "add" else -b)
-    return apply(kind, a, b)
+        return where(abs(x) < 1, near, signed_like(x, far))

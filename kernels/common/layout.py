@@ -59,3 +59,17 @@ def loops_over(shape: Sequence[int], arrays: Sequence[Array], leader: int) -> li
         else:
             loops.append(axis)
     return loops or [Loop(1, tuple(array.itemsize for array in arrays))]
+
+
+def axis_order(shape: Sequence[int], arrays: Sequence[Array], first_output: int) -> list[int]:
+    """The axes, innermost first, as they lie in the largest array: an output, if they tie."""
+    leader = max((*arrays[first_output:], *arrays[:first_output]), key=lambda x: math.prod(x.shape))
+    strides = broadcast_strides(leader.shape, leader.strides, len(shape))
+    return sorted(range(-1, -len(shape) - 1, -1), key=lambda axis: abs(strides[axis]) or math.inf)
+
+
+def dense_in_order(shape: Sequence[int], order: Sequence[int], itemsize: int) -> Strided:
+    strides, stride = [0] * len(shape), itemsize
+    for axis in order:
+        strides[axis], stride = stride, stride * shape[axis]
+    return Strided(shape, strides, itemsize)

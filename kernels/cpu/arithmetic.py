@@ -8,14 +8,18 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, DType
-from opsreg.formula.expr import Expr, evaluate, input_at
+from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, UNSIGNED, DType, as_dtype
+from opsreg.formula.dtypes import is_typed
+from opsreg.formula.expr import CASTS, COMPARISONS, Expr, evaluate, input_at, rewrite
+from opsreg.formula.functions import cast
 
-from ..common.approximations import lower
-from .blocks import stored_as
-from .code import F32, I32, Value
+from ..common.lowering import lowered
+from ..common.numbers import number_in
+from .blocks import decoded, encoded, held_as
+from .code import F32, F64, I32, Code, Value, Variable
 
 _DIGITS = {FLOAT32: 23, FLOAT64: 52}
+_SYMBOLS = dict(zip(COMPARISONS, ("<", "<=", "==", "!="), strict=True))
 
 
 def _dtype_of(x: Value) -> DType:
@@ -43,58 +47,163 @@ def _intrinsic(name: str, *args: Value) -> Value:
     return args[0].code.math(name, *args)
 
 
-def _from_c_library(name: str, x: Value) -> Value:
-    if not x.lanes:
-        return x.code.call(name, x.element, x)
-    result = ir.Constant(x.ir.type, None)
-    for lane in range(x.lanes):
-        one = x.code.call(name, x.element, x.lane(lane))
-        result = x.code.builder.insert_element(result, one.ir, I32(lane))
-    return Value(x.code, result)
+def _instruction(name: str, *args: Value) -> Value:
+    code = args[0].code
+    return Value(code, getattr(code.builder, name)(*(x.ir for x in code.alike(*args))))
 
 
-_PRIMITIVES: dict[str, Callable[..., Value]] = {
+def _from_c_library(name: str, *args: Value) -> Value:
+    """One call for each lane."""
+    code, element = args[0].code, args[0].element
+    name, values = f"{name}f" if element == F32 else name, code.alike(*args)
+    if not (lanes := values[0].lanes):
+        return code.call(name, element, *values)
+    spilled = [code.stack(value.ir.type) for value in values]
+    for slot, value in zip(spilled, values, strict=True):
+        slot.store(value)
+    for lane in code.range(0, code.constant(lanes)):
+        places = [slot.offset(lane * _dtype_of(args[0]).itemsize) for slot in spilled]
+        places[0].store(code.call(name, element, *(place.load(element) for place in places)))
+    return spilled[0].load(values[0].ir.type)
+
+
+def _or_library(name: str, is_rare: Value, x: Value, usual: Value) -> Value:
+    result = Variable(usual)
+    lanes = is_rare.lanes
+    any_is = Value(x.code, x.code.builder.bitcast(is_rare.ir, ir.IntType(lanes or 1))).differs(0)
+    with x.code.builder.if_then(any_is.ir, likely=False):
+        result.value = is_rare.select(_from_c_library(name, x), usual)
+    return result.value
+
+
+_FOR_ANY: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": operator.invert,
+    "where": Value.select,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": partial(_instruction, "xor"),
+}
+_FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "divide": operator.truediv,
     "negative": operator.neg,
     "less": operator.lt,
     "less_equal": operator.le,
     "equal": Value.equals,
     "not_equal": Value.differs,
-    "logical_and": operator.and_,
-    "logical_or": operator.or_,
-    "logical_not": operator.invert,
-    "where": Value.select,
     "absolute": partial(_intrinsic, "fabs"),
-    "sqrt": partial(_intrinsic, "sqrt"),
-    "fma": partial(_intrinsic, "fma"),
-    "copysign": partial(_intrinsic, "copysign"),
     "to_exponent": _to_exponent,
     "exponent": lambda x: _exponent_bits(x).cast("trunc", I32).cast("sitofp", x.element),
     "mantissa": _mantissa,
-    "erf": partial(_from_c_library, "erf"),
-    "erfc": partial(_from_c_library, "erfc"),
+    "power": partial(_from_c_library, "pow"),
+    **{
+        name: partial(_intrinsic, name)
+        for name in ("sqrt", "fma", "copysign", "floor", "ceil", "trunc", "rint")
+    },
+    **{
+        name: partial(_from_c_library, name.replace("arc", "a"))
+        for name in ("erf", "erfc", "fmod", "tan", "arcsin", "arccos", "arctan")
+    },
 }
+
+
+def _for_integers(kind: str, is_unsigned: bool, *args: Value) -> Value:
+    code, x = args[0].code, args[0]
+    if kind in COMPARISONS:
+        compare = code.builder.icmp_unsigned if is_unsigned else code.builder.icmp_signed
+        return Value(code, compare(_SYMBOLS[kind], *(each.ir for each in code.alike(*args))))
+    if kind in ("negative", "absolute"):
+        negated: Value = 0 - x
+        return negated if kind == "negative" else x if is_unsigned else (x < 0).select(negated, x)
+    quotient, remainder = _divided(x, args[1], is_unsigned)
+    return args[1].equals(0).select(0, quotient if kind == "floor_divide" else remainder)
+
+
+def _divided(x: Value, y: Value, is_unsigned: bool) -> tuple[Value, Value]:
+    """Python's // and %. The hardware traps on a divisor of 0, and on the lowest number over -1."""
+    if is_unsigned:
+        safe = y.equals(0).select(1, y)
+        return x // safe, x % safe
+    safe = (y.equals(0) | y.equals(-1)).select(1, y)
+    quotient = y.equals(-1).select(0 - x, _instruction("sdiv", x, safe))
+    rest = x - quotient * y
+    is_off = rest.differs(0) & (_instruction("xor", rest, y) < 0)
+    return is_off.select(quotient - 1, quotient), is_off.select(rest + y, rest)
+
+
+def converted(x: Value, source: DType, dtype: DType) -> Value:
+    """As the op `cast` converts. The result is never a bool: that is a comparison."""
+    is_signed = source != BOOL and source not in UNSIGNED
+    if dtype in FLOATS:
+        if source not in FLOATS:
+            via = F64 if dtype.itemsize == 2 and source.itemsize > 2 else held_as(dtype)
+            x = x.cast("sitofp" if is_signed else "uitofp", via)
+        return decoded(encoded(x, dtype), dtype)
+    if source in FLOATS:
+        source = dtype if dtype.itemsize >= 4 else as_dtype("int32")
+        x = _truncated(x, source)
+    if source != BOOL and dtype.itemsize <= source.itemsize:
+        return x.cast("trunc", held_as(dtype))
+    return x.cast("sext" if is_signed else "zext", held_as(dtype))
+
+
+def _truncated(x: Value, dtype: DType) -> Value:
+    """Out of range it gives the nearest integer, and for NaN 0."""
+    limits = np.iinfo(dtype)
+    fits = x < float(limits.max + 1)
+    inside = fits.select(x.at_least(float(limits.min)), 0)
+    whole = inside.cast("fptoui" if dtype in UNSIGNED else "fptosi", held_as(dtype))
+    return (x >= float(limits.max + 1)).select(constant_in(x.code, limits.max, dtype), whole)
+
+
+def constant_in(code: Code, number: float, dtype: DType) -> Value:
+    return code.constant(number_in(number, dtype).item(), held_as(dtype))
 
 
 def computed(
     expressions: Sequence[Expr], inputs: Sequence[Value], scalars: Sequence[Value] = ()
 ) -> tuple[Value, ...]:
-    """The expressions' values. The inputs and scalars are all of the precision to compute in."""
-    code, dtype = inputs[0].code, _dtype_of(inputs[0])
+    """The expressions' values. Those without dtypes take floats, all of one precision."""
+    code = (*inputs, *scalars)[0].code
+    if not is_typed(expressions):
+        dtype = _dtype_of(inputs[0])
+        in_dtype = rewrite(expressions, partial(_typed_leaf, dtype))
+        expressions = [cast(root, dtype) for root in in_dtype]
+    return evaluated(code, expressions, inputs, scalars)
+
+
+def _typed_leaf(dtype: DType, expr: Expr) -> Expr | None:
+    if expr.kind == "attribute":
+        return cast(expr, dtype)
+    return input_at(expr.value, dtype) if expr.kind == "input" else None
+
+
+def evaluated(
+    code: Code, expressions: Sequence[Expr], inputs: Sequence[Value], scalars: Sequence[Value] = ()
+) -> tuple[Value, ...]:
+    """The values of expressions whose inputs have dtypes."""
 
     def step(expr: Expr, args: list[Value]) -> Value:
         if expr.kind == "constant":
-            with np.errstate(over="ignore"):
-                return code.constant(float(dtype.type(expr.value)), stored_as(dtype))
+            return constant_in(code, expr.value, expr.dtype)
         if not args:
-            value: Value = (inputs if expr.kind == "input" else scalars)[expr.value]
-            return value
-        return _PRIMITIVES[expr.kind](*args)
+            return inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
+        source = expr.args[-1].dtype
+        if expr.kind in CASTS:
+            return converted(args[0], source, expr.dtype)
+        if expr.kind == "or_library":
+            return _or_library(expr.value, *args)
+        if expr.kind in _FOR_ANY:
+            return _FOR_ANY[expr.kind](*args)
+        if source in FLOATS:
+            return _FOR_FLOATS[expr.kind](*args)
+        return _for_integers(expr.kind, source in UNSIGNED, *args)
 
-    return evaluate(lower(expressions, dtype), step)
+    return evaluate(lowered(tuple(expressions)), step)
 
 
 def applied(function: Callable[[Expr], Expr], x: Value) -> Value:

@@ -1,13 +1,28 @@
-"""Walks a run of elements a vector at a time, and moves floats of any width in and out."""
+"""Walks a run of elements a vector at a time, and moves numbers of any dtype in and out."""
 
 from collections.abc import Iterator
 
 import attrs
 from llvmlite import ir
 
-from opsreg.core.dtypes import FLOAT16, DType, is_bfloat16
+from opsreg.core.dtypes import BOOL, FLOAT16, FLOATS, DType, is_bfloat16
 
-from .code import BIT, F16, F32, F64, I16, I32, I64, POINTER, VOID, Code, Number, Value, type_suffix
+from .code import (
+    BIT,
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    POINTER,
+    VOID,
+    Code,
+    Number,
+    Value,
+    type_suffix,
+)
 
 REGISTER_BYTES = 32
 CACHE_LINE_BYTES = 64
@@ -16,7 +31,16 @@ UNROLL = 4
 
 
 def stored_as(dtype: DType) -> ir.Type:
-    return {2: I16, 4: F32, 8: F64}[dtype.itemsize]
+    if dtype in FLOATS and dtype.itemsize > 2:
+        return F32 if dtype.itemsize == 4 else F64
+    return {1: I8, 2: I16, 4: I32, 8: I64}[dtype.itemsize]
+
+
+def held_as(dtype: DType) -> ir.Type:
+    """The type of a decoded element."""
+    if dtype == BOOL:
+        return BIT
+    return F32 if dtype in FLOATS and dtype.itemsize == 2 else stored_as(dtype)
 
 
 def narrow_lanes(dtype: DType) -> int:
@@ -29,19 +53,32 @@ def decoded(stored: Value, dtype: DType) -> Value:
     if dtype == FLOAT16:
         # Without the fence LLVM moves a minimum back to float16, and loses the sign of a zero.
         return stored.code.math("arithmetic.fence", stored.cast("bitcast", F16).to(F32))
-    return stored
+    return stored.differs(0) if dtype == BOOL else stored
 
 
 def encoded(value: Value, dtype: DType) -> Value:
     """`value` rounded to the nearest `dtype`, as it is stored."""
+    if dtype not in FLOATS:
+        return value.cast("zext", I8) if dtype == BOOL else value
     if dtype == FLOAT16:
-        return value.to(F32).to(F16).bits()
+        return _ready_to_round(value).to(F16).bits()
     if is_bfloat16(dtype):
-        single = value.to(F32)
+        single = _ready_to_round(value)
         bits = single.bits()
         rounded: Value = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return single.differs(single).select(0x7FC0, rounded).cast("trunc", I16)
     return value.to(stored_as(dtype))
+
+
+def _ready_to_round(value: Value) -> Value:
+    """The value in float32. If that is inexact it is made odd, so that it is no false tie."""
+    nearest = value.to(F32)
+    if value.element == F32:
+        return nearest
+    size, rounded = (value.code.math("fabs", x) for x in (value, nearest.to(F64)))
+    too_far, too_near = ((c).cast("zext", I32) for c in (rounded > size, rounded < size))
+    odd: Value = (nearest.bits() - too_far) | too_far | too_near
+    return odd.cast("bitcast", F32)
 
 
 @attrs.frozen

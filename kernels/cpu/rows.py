@@ -1,17 +1,19 @@
 """The loop that evaluates a formula along one row of its operands."""
 
 import enum
-import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
-from opsreg.core.dtypes import DType
-from opsreg.formula.expr import Expr
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
+from opsreg.formula.dtypes import is_typed
+from opsreg.formula.expr import CASTS, Expr, input_at
+from opsreg.formula.reducing import COMBINED, neutral
 
 from ..common.layout import Loop
-from .arithmetic import computed
-from .blocks import UNROLL, Memory, blocks, narrow_lanes, stored_as
-from .code import F64, Code, Value, Variable
+from .arithmetic import computed, constant_in, evaluated
+from .blocks import UNROLL, Block, Memory, blocks, held_as, narrow_lanes
+from .code import F32, F64, Code, Value, Variable
 
 
 class Step(enum.Enum):
@@ -25,7 +27,8 @@ class Step(enum.Enum):
 class Access(NamedTuple):
     dtype: DType
     step: Step
-    is_sum: bool
+    reduction: str | bool | None = None
+    """How an output accumulates, if it is not simply stored."""
 
 
 def loop_words(loops: Sequence[Loop]) -> list[int]:
@@ -52,23 +55,69 @@ def emit_row(
     memories: Sequence[Memory],
     count: Value,
     dtype: DType,
+    ahead: Sequence[Memory] = (),
 ) -> None:
+    """The outputs follow the inputs. A register of `dtype` sets the width of a vector.
+
+    The same places in `ahead` are asked for, so that memory is busy while this row is computed.
+    """
     code, first_output = count.code, len(accesses) - len(expressions)
     inputs, outputs = range(first_output), range(first_output, len(accesses))
     broadcast = [i for i, access in enumerate(accesses) if access.step is Step.BROADCAST]
     constants = {i: memories[i].first() for i in broadcast if i in inputs}
-    lanes = narrow_lanes(dtype)
-    totals = {i: Variable(code.constant(0, F64).splat(lanes)) for i in broadcast if i in outputs}
+    totals = {
+        i: _Total(code, accesses[i], narrow_lanes(dtype))
+        for i in broadcast
+        if i in outputs and accesses[i].reduction
+    }
+    roots = list(map(_unrounded, expressions))
     is_strided = any(access.step is Step.STRIDED for access in accesses)
     for block in blocks(code, count, dtype, unroll=1 if is_strided else UNROLL):
+        for memory in ahead if block.mask is None else ():
+            block.prefetch(memory)
         values = [constants[i] if i in constants else block.load(memories[i]) for i in inputs]
-        results = computed(expressions, [value.to(stored_as(dtype)) for value in values], scalars)
+        if is_typed(roots):
+            results = evaluated(code, roots, values, scalars)
+        else:
+            results = computed(roots, [value.to(held_as(dtype)) for value in values], scalars)
         for i, result in zip(outputs, results, strict=True):
             if i in totals:
-                totals[i].value += block.inside(result, 0).fold(operator.add, lanes).to(F64)
-            elif accesses[i].is_sum:
-                block.add_to(memories[i], result)
+                totals[i].add(block, result)
+            elif accesses[i].reduction:
+                block.store(memories[i], _combined(accesses[i], block.load(memories[i]), result))
             else:
                 block.store(memories[i], result)
     for i, total in totals.items():
-        memories[i].pointer.store(memories[i].first() + total.value.fold(operator.add, 1).lane(0))
+        memories[i].pointer.store(_combined(accesses[i], memories[i].first(), total.result()))
+
+
+def _unrounded(root: Expr) -> Expr:
+    """Storing a float rounds it anyway."""
+    is_rounding = root.kind in CASTS and root.dtype in FLOATS and root.args[0].dtype in FLOATS
+    return root.args[0] if is_rounding and root.dtype.itemsize == 2 else root
+
+
+def _combined(access: Access, total: Value, term: Value) -> Value:
+    """Terms in float32 may be added to each other as they are."""
+    dtype = FLOAT32 if total.element == F32 else access.dtype
+    both = COMBINED[str(access.reduction)](input_at(0, dtype), input_at(1, dtype))
+    return evaluated(total.code, [both], [total, term.to(F64) if dtype == FLOAT64 else term])[0]
+
+
+class _Total:
+    """A reduction along the row, in the lanes of one register."""
+
+    def __init__(self, code: Code, access: Access, lanes: int) -> None:
+        self._combine = partial(_combined, access)
+        self._neutral = neutral(str(access.reduction), access.dtype)
+        self._start = constant_in(code, self._neutral, access.dtype)
+        self._lanes = lanes
+        self._partial = Variable(self._start.splat(lanes))
+
+    def add(self, block: Block, terms: Value) -> None:
+        inside = block.inside(terms, self._neutral if terms.is_float else self._start)
+        few = inside.fold(self._combine, self._lanes)
+        self._partial.value = self._combine(self._partial.value, few)
+
+    def result(self) -> Value:
+        return self._partial.value.fold(self._combine, 1).lane(0)

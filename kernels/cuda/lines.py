@@ -1,87 +1,174 @@
-"""Launches the kernels that are built on lines.cuh."""
+"""Stages that reduce over the same axes, as one launch, or one for each sum if lines are few."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, MutableMapping, Sequence
+from typing import Any, NamedTuple
 
+import attrs
 import cupy
+import numpy as np
 
-from opsreg.core.dtypes import Array, DType, compute_dtype
-from opsreg.core.kernel import Device
+from opsreg.core.dtypes import Array
+from opsreg.formula.expr import Extent
 
-from ..common.lines import Lines, c_ordered, copied_into
-from .nvrtc import c_type, function, program, struct
-from .walks import PACK_BYTES, is_aligned
+from ..common.stages import Stage
+from .launches import Launch, Setting
+from .line_source import LineSource
+from .walks import USUAL_LOOPS, walk_argument
 
-TILE_BYTES = 64
-"""How much of its line each thread holds at a time."""
 WARP, SMALL_BLOCK, LARGEST_BLOCK = 32, 128, 512
+ENOUGH_BLOCKS = 4096
+"""Enough to fill any GPU. It is the same on all of them, so that they round a sum alike."""
+FEW_BLOCKS = 32
+"""With fewer, several sums in turn are worth a launch each."""
+TILES_A_SHARE = 4
 
 
-def _block(lines: Lines, held: int) -> tuple[tuple[int, int], int]:
-    """A block's shape, and how many lines it takes."""
-    needed = -(-lines.length // held)
-    team = 1 << (needed - 1).bit_length()
-    if lines.inner > 1:
-        team = min(team, LARGEST_BLOCK // WARP)
-        across = max(WARP, SMALL_BLOCK // team)
-        return (across, team), across
-    if team <= WARP:
-        return (team, SMALL_BLOCK // team), SMALL_BLOCK // team
-    return (min(-(-needed // WARP) * WARP, LARGEST_BLOCK), 1), 1
+def _power_of_two(at_least: int, most: int) -> int:
+    return min(most, 1 << (at_least - 1).bit_length())
 
 
-class LineKernel:
-    """A kernel whose one output has the shape of its first input.
+class _Grid(NamedTuple):
+    is_adjacent: bool
+    """Whether the innermost loop is along the line."""
+    team: int
+    """The threads that work on one line."""
+    lines: int
+    shares: int = 1
 
-    Its parameters are the inputs in C order, the output, the geometry, a pointer and a stride for
-    each vector that all lines share, and the scalars. T0, T1 ... are those arrays' types.
-    """
+    @classmethod
+    def of(cls, is_adjacent: bool, threads: int, lines: int) -> "_Grid":
+        most = LARGEST_BLOCK if is_adjacent else LARGEST_BLOCK // _power_of_two(lines, WARP)
+        return cls(is_adjacent, _power_of_two(threads, most), lines)
 
-    def __init__(
-        self,
-        op: str,
-        file: str,
-        lines: Lines,
-        dtypes: Sequence[DType],
-        result: DType,
-        device: Device,
-        macros: Mapping[str, object],
-    ) -> None:
-        pack = PACK_BYTES // max(each.itemsize for each in dtypes)
-        held = pack * TILE_BYTES // PACK_BYTES
-        defined = {
-            **{f"T{position}": c_type(each) for position, each in enumerate(dtypes)},
-            "REAL": c_type(compute_dtype(*dtypes)),
-            "ROUNDS_TO_16_BITS": int(result.itemsize == 2),
-            "ADJACENT": int(lines.inner == 1),
-            "HELD": held,
-            "LARGEST_BLOCK": LARGEST_BLOCK,
-            "PACK": pack,
-            "KERNEL_NAME": f"opsreg_{op}",
-            **macros,
-        }
-        source = program(["lines.cuh", file], dtypes, defined)
-        self._kernel = function(source, f"opsreg_{op}", device.index)
-        self._block, lines_per_block = _block(lines, held)
-        count = lines.outer * lines.inner
-        self._grid = (-(-count // lines_per_block),)
-        self._result = result
-        self._unpacked, self._packed = (
-            struct([count, lines.length, lines.inner, packed])
-            for packed in (False, lines.length % pack == 0)
+    @property
+    def teams(self) -> int:
+        """In one block."""
+        if self.is_adjacent:
+            return 1 if self.team > WARP else SMALL_BLOCK // self.team
+        return max(_power_of_two(self.lines, WARP), SMALL_BLOCK // self.team)
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return (self.team, self.teams) if self.is_adjacent else (self.teams, self.team)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.lines // self.teams)
+
+
+def line_launches(
+    stages: Sequence[Stage], kept: Extent, read_later: Collection[int], setting: Setting
+) -> Iterator[Launch]:
+    """Every stage sweeps the same axes, or else has one value for each line."""
+    lines = _Lines.of(stages, kept, setting)
+    sums = [stage for stage in stages if _accumulated(stage, setting)]
+    grid = lines.grid
+    tiles = setting.size(stages[0].extent - kept) // (grid.team * lines.pack * lines.batches)
+    shares = min(ENOUGH_BLOCKS // grid.blocks, tiles // TILES_A_SHARE)
+    if shares <= 1 or (len(sums) > 1 and (grid.blocks >= FEW_BLOCKS or shares < TILES_A_SHARE)):
+        yield lines.launch(stages, grid, [], read_later)
+        return
+    partial: list[int] = []
+    rest = list(stages)
+    while rest or partial:
+        count = next((i + 1 for i, s in enumerate(rest) if _accumulated(s, setting)), len(rest))
+        piece, rest = rest[:count], rest[count:]
+        sweeps = any(stage.extent != kept for stage in piece)
+        own = (
+            grid._replace(shares=shares)
+            if sweeps
+            else _Grid.of(grid.is_adjacent, shares, grid.lines)
         )
+        later = {*read_later, *(slot for stage in rest for slot in stage.reads)}
+        yield lines.launch(piece, own, partial, later, shares)
+        partial = _accumulated(piece[-1], setting) if piece else []
 
-    def run(
+
+def _accumulated(stage: Stage, setting: Setting) -> list[int]:
+    return [slot for slot in stage.writes if setting.slots[slot].reduction]
+
+
+@attrs.frozen
+class _Lines:
+    setting: Setting
+    swept: Extent
+    kept: Extent
+    pack: int
+    batches: int
+    grid: _Grid
+
+    @classmethod
+    def of(cls, stages: Sequence[Stage], kept: Extent, setting: Setting) -> "_Lines":
+        swept = stages[0].extent
+        touched = sorted({slot for stage in stages for slot in stage.reads + stage.writes})
+        walks, is_kept = setting.walks(swept, touched, kept)
+        pack = setting.pack(swept, touched)
+        is_packed = any(walks.has_packed_rows(position, pack) for position in range(len(touched)))
+        if is_kept[0] or walks.loops[0].size % pack or not is_packed:
+            pack = 1
+        held = sum(not setting.slots[slot].extent <= kept for slot in touched)
+        batches = (4 if held <= 4 else 2) * (2 if pack == 1 else 1)
+        threads = -(-setting.size(swept - kept) // (pack * batches))
+        grid = _Grid.of(not is_kept[0], threads, setting.size(kept))
+        return cls(setting, swept, kept, pack, batches, grid)
+
+    def launch(
         self,
-        inputs: Sequence[Array],
-        outs: Sequence[Array] | None,
-        vectors: Sequence[Array] = (),
-        scalars: Sequence[object] = (),
-    ) -> tuple[Array]:
-        out = outs[0] if outs else None
-        result = c_ordered(cupy, out, inputs[0].shape, self._result)
-        arrays = [*map(cupy.ascontiguousarray, inputs), result]
-        can_pack = all(is_aligned(a) and a.flags.c_contiguous for a in (*arrays, *vectors))
-        shared = [word for v in vectors for word in (v, v.strides[0] // v.itemsize)]
-        geometry = self._packed if can_pack else self._unpacked
-        self._kernel(self._grid, self._block, (*arrays, geometry, *shared, *scalars))
-        return (copied_into(result, out),)
+        stages: Sequence[Stage],
+        grid: _Grid,
+        partial_in: Sequence[int],
+        read_later: Collection[int],
+        shares: int = 1,
+    ) -> Launch:
+        setting = self.setting
+        made = [*partial_in, *(slot for stage in stages for slot in stage.writes)]
+        partial_out = _accumulated(stages[-1], setting) if grid.shares > 1 else []
+        new = [s for s in made if setting.is_temporary(s) and (s in read_later or s in partial_out)]
+        touched = {*made, *(slot for stage in stages for slot in stage.reads)}
+        used = sorted(
+            s for s in touched if s in new or s not in made or not setting.is_temporary(s)
+        )
+        source = LineSource(
+            setting.slots,
+            self.kept,
+            stages,
+            used,
+            partial_in,
+            partial_out,
+            setting.rounds_to_16_bits,
+        )
+        kernel, fixed = self._compiled(source, grid)
+        keys = [(s, "shares") if s in partial_out else s for s in used]
+        allocated = {
+            key: (grid.lines * (shares if s in partial_out else 1), setting.slots[s].dtype)
+            for s, key in zip(used, keys, strict=True)
+            if s in new
+        }
+        keys += [(slot, "shares") for slot in partial_in]
+        blocks, block, last = (grid.blocks, grid.shares), grid.block, np.int64(shares)
+
+        def launch(arrays: MutableMapping[Hashable, Array]) -> None:
+            for key, (size, dtype) in allocated.items():
+                arrays[key] = cupy.ndarray(size, dtype)
+            kernel(blocks, block, (*[arrays[key] for key in keys], *fixed, last))
+
+        return launch
+
+    def _compiled(self, source: LineSource, grid: _Grid) -> tuple[Any, tuple[Array, ...]]:
+        """The kernel, and its arguments after the arrays."""
+        arrays = [*source.arrays, *source.partial_in]
+        walks, is_kept = self.setting.walks(self.swept, arrays, self.kept)
+        kept, along = (
+            [x for x, k in zip(walks.loops, is_kept, strict=True) if k is each]
+            for each in (True, False)
+        )
+        most_loops = max(USUAL_LOOPS, len(walks.loops))
+        packed = [walks.has_packed_rows(position, self.pack) for position in range(len(arrays))]
+        # The last tile's index may pass the end by a whole tile.
+        tile = grid.shares * grid.team * self.pack * self.batches
+        macros = walks.macros(len(arrays), packed, most_loops, walks.reach + tile)
+        macros |= {"PACK": self.pack, "BATCHES": self.batches, "LARGEST_BLOCK": LARGEST_BLOCK}
+        macros |= {"ADJACENT": int(grid.is_adjacent)}
+        kernel = self.setting.kernel("lines", source.stages, walks, macros, source.text())
+        loops = (walk_argument(each, len(arrays), most_loops) for each in (kept, along))
+        return kernel, (self.setting.scalars, *loops)

@@ -1,6 +1,8 @@
 // A formula at every index. A thread takes BATCHES batches, and loads them all before it computes.
 // Here an array is packed only if it is dense, so that its offset is the index itself.
 
+template <int N> INLINE void formula(Batch<N>& batch, int n, const Scalars& scalars);  // generated
+
 template <int N>
 INLINE void fetch(Batch<N>& batch, Index first, const Arrays& arrays, const Walk& walk) {
   const Loop& row = walk.loops[0];
@@ -22,8 +24,9 @@ INLINE void fetch(Batch<N>& batch, Index first, const Arrays& arrays, const Walk
     UNROLLED for (int n = 0; n < N; ++n) walk.locate(first + n, batch.offsets[n]);
   }
 #define SKIP_THE_WALK(i, T, packed) if (packed) batch.offsets[0][i] = first;
-  EACH_INPUT(SKIP_THE_WALK) EACH_OUTPUT(SKIP_THE_WALK)
-  batch.load_inputs(arrays);
+  EACH_ARRAY(SKIP_THE_WALK)
+#define LOAD(i, T, packed) batch.load##i(arrays);
+  EACH_INPUT(LOAD)
 }
 
 template <int N, int COUNT>
@@ -31,14 +34,15 @@ INLINE void process(Index first, const Arrays& arrays, const Scalars& scalars, c
   Batch<N> batches[COUNT];
   UNROLLED for (int b = 0; b < COUNT; ++b) fetch(batches[b], first + b * THREADS * N, arrays, walk);
   UNROLLED for (int b = 0; b < COUNT; ++b) {
-    batches[b].compute(scalars);
-    batches[b].store_outputs(arrays);
+    UNROLLED for (int n = 0; n < N; ++n) formula(batches[b], n, scalars);
+#define STORE(i, T, packed) batches[b].store##i(arrays);
+    EACH_OUTPUT(STORE)
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-opsreg_map(EACH_INPUT(PARAMETER) EACH_OUTPUT(PARAMETER) const Scalars scalars, const Walk walk) {
-  const Arrays arrays = {EACH_INPUT(ARGUMENT) EACH_OUTPUT(ARGUMENT)};
+opsreg_map(EACH_ARRAY(PARAMETER) const Scalars scalars, const Walk walk) {
+  const Arrays arrays = {EACH_ARRAY(ARGUMENT)};
   constexpr Index per_block = THREADS * BATCHES * PACK;
   const Index start = Index(blockIdx.x) * per_block, size = walk.size;
   if (start + per_block <= size) {

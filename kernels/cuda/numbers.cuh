@@ -1,4 +1,4 @@
-// Element types, and the primitives of formulas that C++ lacks. REAL is the type to compute in.
+// Element types, and the primitives of formulas that C++ lacks.
 
 #if USES_FLOAT16
 #include <cuda_fp16.h>
@@ -10,27 +10,26 @@
 #define INLINE __device__ __forceinline__
 #define UNROLLED _Pragma("unroll")
 
-using Real = REAL;
-
-template <class T> INLINE Real widen(T stored) { return Real(stored); }
-template <class T, class From> INLINE T narrow(From value) { return T(value); }
-
 // N adjacent elements, which move in one instruction.
-template <class T, int N> struct alignas(sizeof(T) * N) Pack { T items[N]; };
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T items[N]; };
 
-template <int N, class T> INLINE void load_pack(Real* values, const T* from) {
-  const Pack<T, N> pack = *reinterpret_cast<const Pack<T, N>*>(from);
-  UNROLLED for (int i = 0; i < N; ++i) values[i] = widen(pack.items[i]);
+INLINE float infinity() { return __int_as_float(0x7f800000); }
+INLINE float not_a_number() { return __int_as_float(0x7fc00000); }
+
+// Towards 0. Out of range it gives the nearest integer, and for NaN 0.
+template <class T, class Float> INLINE T truncated(Float x, T lowest, T highest) {
+  return x >= Float(highest) ? highest : x > Float(lowest) ? T(x) : x == x ? lowest : T(0);
 }
 
-template <int N, class T> INLINE void store_pack(T* to, const Real* values) {
-  Pack<T, N> pack;
-  UNROLLED for (int i = 0; i < N; ++i) pack.items[i] = narrow<T>(values[i]);
-  *reinterpret_cast<Pack<T, N>*>(to) = pack;
+// Python's // and %, but 0 for a divisor of 0. The lowest integer over -1 wraps around.
+template <class T> INLINE T floor_quotient(T x, T y) {
+  if (y == 0) return 0;
+  if (T(-1) < 0 && y == T(-1)) return T(0ull - (unsigned long long)x);
+  return T(x / y - (x % y != 0 && (x < 0) != (y < 0)));
 }
-
-INLINE Real infinity() { return __int_as_float(0x7f800000); }
-INLINE Real not_a_number() { return __int_as_float(0x7fc00000); }
+template <class T> INLINE T floor_remainder(T x, T y) {
+  return y == 0 ? 0 : T(x - (unsigned long long)floor_quotient(x, y) * y);
+}
 
 INLINE float to_exponent(float x) { return __uint_as_float(__float_as_uint(x) << 23); }
 INLINE double to_exponent(double x) {

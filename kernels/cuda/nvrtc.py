@@ -19,6 +19,15 @@ C_TYPES = {
     "bfloat16": "__nv_bfloat16",
     "float32": "float",
     "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
 }
 
 
@@ -29,10 +38,10 @@ def c_type(dtype: DType) -> str:
 def program(
     files: Sequence[str], dtypes: Iterable[DType], macros: Mapping[str, object], body: str = ""
 ) -> str:
-    """A kernel's whole source: macros, numbers.cuh, generated code, then `files` from here."""
+    """A kernel's whole source: macros, numbers.cuh, `files` from here, then generated code."""
     used = {f"USES_{name_of(dtype).upper()}": 1 for dtype in sorted(dtypes, key=name_of)}
     lines = [f"#define {name} {value}" for name, value in {**used, **macros}.items()]
-    return "\n".join([*lines, _text("numbers.cuh"), body, *map(_text, files)])
+    return "\n".join([*lines, _text("numbers.cuh"), *map(_text, files), body])
 
 
 @cache

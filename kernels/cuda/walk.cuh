@@ -39,16 +39,18 @@ struct Walk {
 
 // EACH_INPUT(F) and EACH_OUTPUT(F) apply F(position, type, packed) to the arrays, inputs first.
 // A packed array is aligned, and PACK neighbouring indices are neighbours in its memory.
+#define EACH_ARRAY(F) EACH_INPUT(F) EACH_OUTPUT(F)
 #define FIELD(i, T, packed) T* at##i;
 #define PARAMETER(i, T, packed) T* array##i,
 #define ARGUMENT(i, T, packed) array##i,
-struct Arrays { EACH_INPUT(FIELD) EACH_OUTPUT(FIELD) };
+struct Arrays { EACH_ARRAY(FIELD) };
 
-struct Scalars { Real values[SCALARS]; };
+struct Scalars { double values[SCALARS]; };
 
-// The values and offsets of N neighbouring indices, for every array.
+// The elements and offsets of N neighbouring indices, for every array.
 template <int N> struct Batch {
-  Real values[ARRAYS][N];
+#define ELEMENTS(i, T, packed) Pack<T, N> of##i;
+  EACH_ARRAY(ELEMENTS)
   Offset offsets[N][ARRAYS] = {};
 
   // For a batch that lies within the innermost loop, once the first index is located.
@@ -58,32 +60,14 @@ template <int N> struct Batch {
         offsets[n][i] = offsets[0][i] + n * Offset(innermost.strides[i]);
   }
 
-  template <bool PACKED, class T> INLINE void load(int i, const T* array) {
-    if constexpr (PACKED) load_pack<N>(values[i], array + offsets[0][i]);
-    else UNROLLED for (int n = 0; n < N; ++n) values[i][n] = widen(array[offsets[n][i]]);
+#define MOVES(i, T, packed)                                                                  \
+  INLINE void load##i(const Arrays& arrays) {                                                \
+    if (packed) of##i = *reinterpret_cast<const Pack<T, N>*>(arrays.at##i + offsets[0][i]);  \
+    else UNROLLED for (int n = 0; n < N; ++n) of##i.items[n] = arrays.at##i[offsets[n][i]];  \
+  }                                                                                          \
+  INLINE void store##i(const Arrays& arrays) const {                                         \
+    if (packed) *reinterpret_cast<Pack<T, N>*>(arrays.at##i + offsets[0][i]) = of##i;        \
+    else UNROLLED for (int n = 0; n < N; ++n) arrays.at##i[offsets[n][i]] = of##i.items[n];  \
   }
-
-  template <bool PACKED, class T> INLINE void store(int i, T* array) const {
-    if constexpr (PACKED) store_pack<N>(array + offsets[0][i], values[i]);
-    else UNROLLED for (int n = 0; n < N; ++n) array[offsets[n][i]] = narrow<T>(values[i][n]);
-  }
-
-  INLINE void load_inputs(const Arrays& arrays) {
-#define LOAD(i, T, packed) load<packed>(i, arrays.at##i);
-    EACH_INPUT(LOAD)
-  }
-
-  INLINE void compute(const Scalars& scalars) {
-    UNROLLED for (int n = 0; n < N; ++n) {
-      Real element[ARRAYS];
-      UNROLLED for (int i = 0; i < INPUTS; ++i) element[i] = values[i][n];
-      formula(element, scalars.values, element + INPUTS);
-      UNROLLED for (int i = INPUTS; i < ARRAYS; ++i) values[i][n] = element[i];
-    }
-  }
-
-  INLINE void store_outputs(const Arrays& arrays) const {
-#define STORE(i, T, packed) store<packed>(i, arrays.at##i);
-    EACH_OUTPUT(STORE)
-  }
+  EACH_ARRAY(MOVES)
 };

@@ -68,7 +68,6 @@ class Walks:
         ]
         return {
             "ARRAYS": len(self.dtypes),
-            "INPUTS": inputs,
             "EACH_INPUT(F)": " ".join(entries[:inputs]),
             "EACH_OUTPUT(F)": " ".join(entries[inputs:]),
             "MOST_LOOPS": most_loops,

@@ -2,63 +2,62 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, INTEGERS, Array, DType, promote
+from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, Array, DType, promote
 from opsreg.core.errors import Mismatch
 from opsreg.core.function_kernel import QUIET, fill
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
-from opsreg.formula.expr import Expr, evaluate, rewrite, walk
+from opsreg.formula.dtypes import typed
+from opsreg.formula.expr import CASTS, REDUCTIONS, TRANSCENDENTAL, Expr, evaluate, rewrite, walk
 from opsreg.formula.functions import exp, where
+from opsreg.formula.reducing import neutral
+from opsreg.formula.specialising import integer_obstacle
 
-from ..common.elementwise import Elementwise, Operand
-from .support import sum_to_shape
+from ..common.elementwise import Elementwise, Operand, within
+from ..common.numbers import number_in
+from ..common.stages import UFUNCS
+from .conversion import converted
 
 _SPECIAL = {"erf": "erf", "normal_cdf": "ndtr"}
 _ROUNDED_ONCE = ("add", "subtract", "multiply", "divide", "sqrt")
-_TRANSCENDENTAL = ("exp", "expm1", "log", "log1p", "tanh", "sigmoid", *_SPECIAL)
 
 
 def bind(call: Call, device: Device) -> Runner:
-    dtype = promote(*(spec.dtype for spec in call.inputs))
-    if dtype in INTEGERS and (obstacle := _not_integral(call, dtype)):
+    if obstacle := integer_obstacle(call):
+        dtype = promote(*(spec.dtype for spec in call.inputs))
         mismatch = Mismatch("inputs", f"floats, since the formula uses {obstacle}", dtype)
         raise mismatch.within(call.op.name, "dtype")
-    return formula_runner(Elementwise.of(call), device.xp)
-
-
-def _not_integral(call: Call, dtype: DType) -> str | None:
-    """A step or a number of the formula that arithmetic in this integer dtype would get wrong."""
-    assert call.op.formula is not None
-    steps = walk(call.op.formula.trace(call.attributes))
-    for step in steps:
-        if step.kind in ("divide", "sqrt", *_TRANSCENDENTAL):
-            return step.kind
-    # A constant may wrap around like any other integer, so that -1 serves unsigned dtypes too.
-    constants = [step.value for step in steps if step.kind == "constant"]
-    scalars = [call.attributes[name] for name in call.op.formula.scalars]
-    unfit = [number for number in (*constants, *scalars) if number is None or number % 1]
-    unfit = unfit or [n for n in scalars if not np.iinfo(dtype).min <= n <= np.iinfo(dtype).max]
-    return repr(unfit[0]) if unfit else None
+    task = Elementwise.of(call)
+    if _errors_add_up(task.expressions):
+        task = Elementwise.of(call, in_float64=True)
+    return _runner(task, device.xp)
 
 
 KERNEL = Kernel(PORTABLE, ("cpu", "cuda"), bind)
 
 
-def formula_runner(task: Elementwise, xp: Any, dtype: DType | None = None) -> Runner:
-    """Evaluates in `dtype`, or else in one wide enough for the result to be rounded about once."""
-    dtype = dtype or (FLOAT64 if task.dtype == FLOAT32 and _needs_float64(task) else task.dtype)
-    make, constants = _printed(task.expressions, len(task.inputs), len(task.scalars), xp)
-    # NumPy is quickest with 0-d arrays. CuPy would have to upload them, but takes scalars.
-    with np.errstate(all="ignore"):
-        numbers = [np.array(value, task.dtype).astype(dtype) for value in task.scalars]
-        numbers += [np.array(value).astype(dtype) for value in constants]
-    compute: Callable[..., tuple[Array, ...]] = make(*(n if xp is np else n[()] for n in numbers))
-    if not _is_direct(task, dtype):
-        compute = _adapted(compute, task, xp, dtype)
+@lru_cache(maxsize=1024)
+def _errors_add_up(expressions: tuple[Expr, ...]) -> bool:
+    """Whether some result passes through two roundings to float32, or through a sum of them."""
+
+    def roundings(expr: Expr, before: list[int]) -> int:
+        if expr.kind == "sum" and expr.args[0].dtype == FLOAT32:
+            return 2
+        own = 2 if expr.kind in TRANSCENDENTAL else int(expr.kind in _ROUNDED_ONCE)
+        return own * (expr.dtype == FLOAT32) + max(before, default=0)
+
+    return max(evaluate(expressions, roundings)) > 1
+
+
+def _runner(task: Elementwise, xp: Any) -> Runner:
+    printed = _printed(task.expressions, len(task.inputs))
+    compute = printed.make(*QUIET.copy().run(_parameters, printed, task, xp))
+    if not _is_direct(task):
+        compute = _adapted(compute, task, xp)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         results = QUIET.copy().run(compute, *inputs)
@@ -67,52 +66,57 @@ def formula_runner(task: Elementwise, xp: Any, dtype: DType | None = None) -> Ru
     return run
 
 
-def _needs_float64(task: Elementwise) -> bool:
-    """Whether errors could add up: some result passes through two roundings, or through a sum."""
-
-    def roundings(expr: Expr, before: list[int]) -> int:
-        own = 2 if expr.kind in _TRANSCENDENTAL else int(expr.kind in _ROUNDED_ONCE)
-        return own + max(before, default=0)
-
-    return max(evaluate(task.expressions, roundings)) > 1 or any(map(task.is_summed, task.outputs))
-
-
-def _is_direct(task: Elementwise, dtype: DType) -> bool:
+def _is_direct(task: Elementwise) -> bool:
     """Whether the printed function, given the inputs as they come, returns the finished outputs."""
-    whole = Operand(dtype, task.shape, task.shape)
-    reads_data = (any(step.kind == "input" for step in walk([e])) for e in task.expressions)
     return (
-        task.shape != ()
-        and all(operand == whole for operand in (*task.inputs, *task.outputs))
-        and all(expr.args for expr in task.expressions)
-        and len(set(task.expressions)) == len(task.expressions)
-        and all(reads_data)
+        not any(map(_needs_reshaping, task.inputs))
+        and all(
+            output.shape == task.shape != () and expr.extent == output.extent
+            for expr, output in zip(task.expressions, task.outputs, strict=True)
+        )
+        and all(len(each.shape) == len(task.shape) or each.size == 1 for each in task.inputs)
+        and all(_are_new(task.expressions))
+        and all(output.extent for output in task.outputs)
     )
 
 
+def _needs_reshaping(operand: Operand) -> bool:
+    return operand.aligned[len(operand.aligned) - len(operand.shape) :] != operand.shape
+
+
+def _are_new(expressions: Sequence[Expr]) -> list[bool]:
+    """A leaf is an input, a number is shared between calls, and a repeat is another output."""
+    return [
+        bool(expr.args)
+        and "input" in expr.kinds
+        and not any(expr is other for other in expressions[:position])
+        for position, expr in enumerate(expressions)
+    ]
+
+
 def _adapted(
-    compute: Callable[..., tuple[Array, ...]], task: Elementwise, xp: Any, dtype: DType
+    compute: Callable[..., tuple[Array, ...]], task: Elementwise, xp: Any
 ) -> Callable[..., tuple[Array, ...]]:
     def finished(result: Array, output: Operand, is_new: bool) -> Array:
         if not isinstance(result, xp.ndarray):
-            result = xp.full((), result, dtype)
-        if result.shape != task.shape:
-            result, is_new = xp.broadcast_to(result, task.shape), False
-        if task.is_summed(output):
-            result = sum_to_shape(result, output.aligned).reshape(output.shape)
-        return result.astype(output.dtype, copy=not is_new)
+            result, is_new = xp.full((), result, output.dtype), True
+        if result.size != output.size:
+            result, is_new = xp.broadcast_to(result, output.aligned), False
+        return (result if is_new else result.copy()).reshape(output.shape)
 
-    # A leaf is an input or a constant, and a repeated expression is another output.
-    are_new = [
-        bool(expr.args) and not any(expr is other for other in task.expressions[:position])
-        for position, expr in enumerate(task.expressions)
-    ]
+    are_new = _are_new(task.expressions)
 
     def adapted(*inputs: Array) -> tuple[Array, ...]:
-        results = compute(*[array.astype(dtype, copy=False) for array in task.align(inputs)])
-        return tuple(map(finished, results, task.outputs, are_new))
+        return tuple(map(finished, compute(*task.align(inputs)), task.outputs, are_new))
 
     return adapted
+
+
+class _Printed(NamedTuple):
+    make: Callable[..., Callable[..., tuple[Array, ...]]]
+    """Takes a value for each of `parameters`, and gives the function of the inputs."""
+    parameters: list[Expr]
+    """A step that reads no input stands for its number, and any other for its function."""
 
 
 def _spell_out_sigmoid(expr: Expr) -> Expr | None:
@@ -124,41 +128,91 @@ def _spell_out_sigmoid(expr: Expr) -> Expr | None:
     return where(x < 0, e, 1) / (1 + e)
 
 
+def _is_number(expr: Expr) -> bool:
+    return "input" not in expr.kinds and not expr.reduces
+
+
 @lru_cache(maxsize=1024)
-def _printed(
-    expressions: tuple[Expr, ...], inputs: int, scalars: int, xp: Any
-) -> tuple[Callable[..., Any], list[float]]:
-    """`make(*scalars, *constants)`, which gives the function of the inputs, and the constants."""
-    constants: list[float] = []
-    lines: list[str] = []
-    functions: dict[str, Any] = {}
-
-    def print_step(expr: Expr, args: list[str]) -> str:
-        if expr.kind == "constant":
-            constants.append(expr.value)
-            return f"constant{len(constants) - 1}"
-        if not args:
-            return f"{expr.kind}{expr.value}"
-        functions[expr.kind] = _function(expr.kind, xp)
-        lines.append(f"v{len(lines)} = {expr.kind}({', '.join(args)})")
-        return f"v{len(lines) - 1}"
-
-    results = evaluate(rewrite(expressions, _spell_out_sigmoid), print_step)
-    numbers = [f"attribute{i}" for i in range(scalars)]
-    numbers += [f"constant{i}" for i in range(len(constants))]
+def _printed(expressions: tuple[Expr, ...], inputs: int) -> _Printed:
+    roots = typed(rewrite(expressions, _spell_out_sigmoid))
+    steps = walk(roots, _is_number)
+    parameters = [step for step in steps if step.kind != "input"]
+    names = {step: f"p{position}" for position, step in enumerate(parameters)}
+    names |= {step: f"input{step.value}" for step in steps if step.kind == "input"}
+    computed = [step for step in parameters if not _is_number(step)]
+    last_reader = {arg: step for step in computed for arg in step.args} | dict.fromkeys(roots)
+    lines, free = [], list[str]()
+    for step in computed:
+        call = f"{names[step]}({', '.join(names[arg] for arg in step.args)})"
+        # Taking a dead value's name frees it, so a long formula needs no more memory than a short.
+        free += {names[a] for a in step.args if last_reader[a] is step and names[a][0] == "v"}
+        names[step] = free.pop() if free else f"v{len(lines)}"
+        lines.append(f"{names[step]} = {call}")
     source = [
-        f"def make({', '.join(numbers)}):",
+        f"def make({', '.join(f'p{i}' for i in range(len(parameters)))}):",
         f"    def formula({', '.join(f'input{i}' for i in range(inputs))}):",
         *(f"        {line}" for line in lines),
-        f"        return ({', '.join(results)},)",
+        f"        return ({', '.join(names[root] for root in roots)},)",
         "    return formula",
     ]
-    exec("\n".join(source), functions)
-    return functions["make"], constants
+    scope: dict[str, Any] = {}
+    exec("\n".join(source), scope)
+    return _Printed(scope["make"], parameters)
 
 
-def _function(kind: str, xp: Any) -> Any:
-    if kind in _SPECIAL:
+def _parameters(printed: _Printed, task: Elementwise, xp: Any) -> list[Any]:
+    def number(expr: Expr, args: list[Array]) -> Array:
+        if args:
+            return np.asarray(_function(expr, task, np)(*args))
+        return number_in(
+            task.scalars[expr.value] if expr.kind == "attribute" else expr.value, expr.dtype
+        )
+
+    def parameter(step: Expr) -> Any:
+        if not _is_number(step):
+            return _function(step, task, xp)
+        # NumPy is quickest with 0-d arrays. CuPy would have to upload them, but takes scalars.
+        value = evaluate([step], number)[0]
+        return value if xp is np else value[()]
+
+    return list(map(parameter, printed.parameters))
+
+
+def _function(step: Expr, task: Elementwise, xp: Any) -> Any:
+    if step.kind in CASTS:
+        return _cast(step.args[0].dtype, step.dtype, xp)
+    if step.kind in REDUCTIONS:
+        return _reduction(step, task, xp)
+    if step.kind in _SPECIAL:
         special = importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
-        return getattr(special, _SPECIAL[kind])
-    return getattr(xp, kind)
+        return getattr(special, _SPECIAL[step.kind])
+    return partial(_power, xp) if step.kind == "power" else getattr(xp, step.kind)
+
+
+def _cast(source: DType, dtype: DType, xp: Any) -> Callable[[Array], Array]:
+    is_plain = source in (BOOL, FLOAT32, FLOAT64) and dtype in (FLOAT32, FLOAT64)
+    if is_plain or (source not in FLOATS and dtype not in FLOATS):
+        return lambda x: x.astype(dtype)
+    return lambda x: converted(xp, xp.asarray(x), dtype)
+
+
+def _reduction(step: Expr, task: Elementwise, xp: Any) -> Callable[[Array], Array]:
+    swept = step.extent.union(step.value)
+    shape, start = within(task.shape, swept), neutral(step.kind, step.dtype)
+    if 0 in shape:
+        return lambda x: xp.full(within(task.shape, step.extent), start, step.dtype)
+    if xp is np:
+        function = getattr(np, UFUNCS[step.kind]).reduce
+    else:
+        function = getattr(xp, "max" if step.kind == "fmax" else step.kind)
+    reduce = partial(function, axis=step.value, keepdims=True)
+    if step.args[0].extent == swept:
+        return reduce
+    return lambda x: reduce(xp.broadcast_to(xp.asarray(x), shape))
+
+
+def _power(xp: Any, x: Array, y: Array) -> Array:
+    power = xp.power(x, y)
+    if xp is np and (y == 0.5).any():  # NumPy may take a square root, which differs at -infinity
+        return np.where(y == 0.5, np.where(x == -np.inf, np.inf, abs(power)), power)
+    return power

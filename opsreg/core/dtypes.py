@@ -90,6 +90,8 @@ SIGNED = as_dtypes(["int8", "int16", "int32", "int64"])
 UNSIGNED = as_dtypes(["uint8", "uint16", "uint32", "uint64"])
 INTEGERS = SIGNED + UNSIGNED
 REALS = FLOATS + INTEGERS
+NUMBERS = REALS + as_dtypes("bool")
+"""What a formula can compute with."""
 NARROW_FLOATS = as_dtypes(
     [f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")]
     + ["float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"]

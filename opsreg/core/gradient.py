@@ -112,7 +112,7 @@ def _upstream_inputs(forward: OpDef) -> list[Input]:
                 f"g_{part.name}",
                 FLOATS,
                 f"The upstream gradient of {part.name}.",
-                optional=is_plain or part.optional,
+                optional=(is_plain and forward.formula is None) or part.optional,
             )
             for part in later
         ),

@@ -120,6 +120,9 @@ class Traceable(Protocol):
     def trace(self, attributes: Mapping[str, Any]) -> tuple[Any, ...]:
         """An expression for each output."""
 
+    def inlined(self, op: "OpDef", inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """The result of calling its op inside another formula."""
+
 
 @attrs.frozen(eq=False)
 class Definition:

@@ -141,6 +141,11 @@ def registered_kernels(registry: Registry, op: OpDef) -> list[Kernel]:
     return [kernel for kernels in scopes for kernel in reversed(kernels)]
 
 
+def has_added_kernels(registry: Registry, op: OpDef) -> bool:
+    """Whether a user has given the op a kernel, which an optimisation must then not bypass."""
+    return registered_kernels(registry, op) != registered_kernels(BUILTINS, op)
+
+
 def _load_plugins() -> None:
     """Import each entry point once. The search is slow, so only a miss or a listing makes it."""
     global _plugins_loaded

@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +11,8 @@ import attrs
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import OpDef, Output, as_tuple, call_op, service
+from opsreg.declaring.options import Function
 from opsreg.declaring.parameters import kind_of
-
-Function = Callable[..., Any]
 
 
 def with_whole_numbers(function: Function, signed: Function) -> Function:

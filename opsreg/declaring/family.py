@@ -4,12 +4,12 @@ import contextlib
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias, TypedDict, TypeVar, Unpack, overload
+from typing import Any, TypeVar, Unpack, overload
 
 import attrs
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOATS, as_dtypes, promote
+from opsreg.core.dtypes import FLOATS, as_dtypes
 from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_from_outputs, gradient_op
@@ -21,57 +21,25 @@ from opsreg.core.opdef import (
     OpDef,
     Output,
     Rule,
-    Sample,
     as_names,
     service,
 )
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops, as_registry
-from opsreg.core.rules import broadcast_shapes, inputs_broadcast, like
-from opsreg.core.spec import TensorSpec
+from opsreg.core.rules import inputs_broadcast, like
+from opsreg.declaring import formulas
 from opsreg.declaring.definitions import from_slopes, with_probed_outputs, with_whole_numbers
+from opsreg.declaring.options import (
+    BuiltinFormulaOptions,
+    DefinitionOptions,
+    FormulaOptions,
+    Function,
+    Options,
+)
 from opsreg.declaring.parameters import of_definition, of_formula, read_parameters
 from opsreg.declaring.snapshot import snapshot
 from opsreg.formula.tracing import Formula
 
-Function: TypeAlias = Callable[..., Any]
 Part = TypeVar("Part", Input, Output)
-
-
-class Options(TypedDict, total=False):
-    """What every kind of declaration accepts."""
-
-    attributes: Sequence[Attribute]
-    constraints: Sequence[Constraint | Callable[..., bool | None]]
-    synonyms: Sequence[str]
-    gradient_synonyms: Sequence[str]
-    samples: Sequence[Sample]
-    reference: Function
-    registry: Registry
-    replace: bool
-
-
-class FormulaOptions(Options, total=False):
-    name: str
-    derivative: Function | bool
-    dtypes: Iterable[Any]
-    inputs: Sequence[Input]
-    align: Function
-
-
-class DefinitionOptions(Options, total=False):
-    name: str
-    doc: str
-    dtypes: Iterable[Any]
-    inputs: Sequence[Input | str]
-    outputs: Sequence[Output | str]
-    infer: Rule | Function
-    gradient: Function | bool
-    derivative: Function | bool
-    differentiable: Sequence[str]
-    kernel: Function
-    along: str | tuple[()]
-    cpu_only: bool
-    random: bool
 
 
 @attrs.frozen
@@ -136,24 +104,28 @@ class Family:
         return op
 
     @overload
-    def elementwise(self, function: Function, /, **options: Unpack[FormulaOptions]) -> OpDef: ...
+    def elementwise(
+        self, function: Function, /, **options: Unpack[BuiltinFormulaOptions]
+    ) -> OpDef: ...
 
     @overload
-    def elementwise(self, /, **options: Unpack[FormulaOptions]) -> Callable[[Function], OpDef]: ...
+    def elementwise(
+        self, /, **options: Unpack[BuiltinFormulaOptions]
+    ) -> Callable[[Function], OpDef]: ...
 
     def elementwise(
-        self, function: Function | None = None, /, **options: Unpack[FormulaOptions]
+        self, function: Function | None = None, /, **options: Unpack[BuiltinFormulaOptions]
     ) -> OpDef | Callable[[Function], OpDef]:
         """Declare a function written with `opsreg.formula` as an op, with its `_bp` and kernels.
 
         Positional parameters are inputs, which broadcast. Parameters with a default, or after
-        `*`, are attributes: floats, unless annotated as int, bool or str. The derivative is
-        automatic, unless `derivative` is a function of the same parameters that gives the slope
-        for each input, or False for no gradient.
+        `*`, are attributes: floats, unless annotated as int, bool or str. It returns a value, or a
+        tuple for several outputs. The derivative is automatic, unless `derivative` is a function of
+        the same parameters that gives the slope for each input, or False for no gradient.
         """
         if function is None:
             return partial(self.elementwise, **options)
-        _refuse_unknown(options, FormulaOptions)
+        _refuse_unknown(options, BuiltinFormulaOptions if self.is_builtin else FormulaOptions)
         name = options.get("name") or function.__name__
         spelt_out: list[Input | Attribute] = [
             *options.get("inputs", ()),
@@ -162,35 +134,90 @@ class Family:
         with _declaring(name):
             dtypes = as_dtypes(options.get("dtypes", FLOATS))
             inputs, attributes = read_parameters(function, spelt_out, dtypes, of_formula)
-            _require_plain(inputs)
+            formulas.require_plain(inputs)
+            formula = self._formula(function, inputs, attributes, options)
+            outputs = formulas.outputs(formula, inputs, attributes, dtypes, options.get("outputs"))
         names = [part.name for part in inputs]
         align = Rule(options["align"]) if "align" in options else None
         broadcasts = [inputs_broadcast(*names)] if len(names) > 1 and align is None else []
-        scalars = tuple(each.name for each in attributes if each.kind == "float")
-        formula = Formula(self._fixed(function), len(inputs), scalars)
-        slopes = options.get("derivative", True)
         op = self._op(
             name,
-            function.__doc__ or "",
+            options.get("doc") or function.__doc__ or "",
             {
                 **options,  # type: ignore[typeddict-unknown-key]
                 "attributes": attributes,
                 "constraints": [*broadcasts, *options.get("constraints", ())],
             },
             inputs=inputs,
-            outputs=(Output("y", dtypes, overwrites=names),),
-            infer=_broadcast_rule(names, align),
-            gradient=f"{name}_bp" if slopes else None,
+            outputs=outputs,
+            infer=_as_rule(
+                options.get("infer") or formulas.shape_rule(formula, names, align, len(outputs))
+            ),
             formula=formula,
             align=align,
         )
+        if options.get("derivative", True):
+            op = _with_gradient(op)
+        if options.get("derivative") and not op.gradient:
+            raise OpError(f"cannot declare {name!r}: a derivative needs floats in and out", op=name)
+        if not op.gradient:
+            return self._add(op, options)[0]
         wanted = [inputs.index(part) for part in differentiable_inputs(op)]
-        gradient = formula.gradient(self._fixed(slopes) if callable(slopes) else None, wanted)
-        _try_tracing(op, formula)
-        if callable(slopes):
-            _try_tracing(op, gradient)
-        self._add(op, options, formula=gradient)
-        return op
+        gradient = formula.gradient(wanted, op.differentiable)
+        if not self.is_builtin:
+            with _declaring(name):
+                formulas.traced_as_declared(gradient, attributes)
+        return self._add(op, options, formula=gradient)[0]
+
+    def _formula(
+        self,
+        function: Function,
+        inputs: Sequence[Input],
+        attributes: Sequence[Attribute],
+        options: BuiltinFormulaOptions,
+    ) -> Formula:
+        slopes = options.get("derivative")
+        return Formula(
+            self._fixed(function),
+            len(inputs),
+            tuple(each.name for each in attributes if each.kind == "float"),
+            slopes=self._fixed(slopes) if callable(slopes) else None,
+            covers=options.get("covers"),
+            precision=options.get("precision"),
+        )
+
+    def reducing(
+        self,
+        *,
+        gradient: Function | None,
+        name: str | None = None,
+        inputs: Sequence[Input] = (),
+        dtypes: Iterable[Any] = FLOATS,
+        has_cpu_kernel: bool = False,
+    ) -> Callable[[Function], OpDef]:
+        """Declare a building block of definitions, written with `opsreg.formula.reducing`.
+
+        It has one output, in the dtype of its first input, and an attribute `axes` that counts
+        from the right. `gradient` takes the inputs and then g, and gives each float input's terms.
+        """
+
+        def declare(function: Function) -> OpDef:
+            parts, attributes = read_parameters(function, inputs, as_dtypes(dtypes), of_definition)
+            formula = self._formula(function, parts, attributes, {})
+            op = self._op(
+                name or function.__name__,
+                function.__doc__ or "",
+                {"attributes": attributes},
+                inputs=parts,
+                outputs=(Output("y", dtypes),),
+                infer=formulas.reducing_shape_rule(formula, [part.name for part in parts]),
+                formula=attrs.evolve(formula, has_cpu_kernel=has_cpu_kernel),
+                gradient=f"{name or function.__name__}_bp" if gradient else None,
+            )
+            backward = gradient and Formula(gradient, len(parts) + 1, formula.scalars)
+            return self._add(op, {}, formula=backward)[0]
+
+        return declare
 
     @overload
     def define(self, function: Function, /, **options: Unpack[DefinitionOptions]) -> OpDef: ...
@@ -215,12 +242,8 @@ class Family:
         op = self._defined_op(function, options)
         if not self.is_builtin:
             op = with_probed_outputs(op, function, keep="outputs" in options)
-        floats = [part.name for part in op.outputs if "float32" in part.dtypes]
-        names = as_names(options.get("differentiable", floats))
-        own = options.get("gradient", options.get("derivative", True))
-        if own and names and differentiable_inputs(op):
-            positions = _positions(op.name, op.outputs, names)
-            op = attrs.evolve(op, gradient=f"{op.name}_bp", differentiable=positions)
+        if own := options.get("gradient", options.get("derivative", True)):
+            op = _with_gradient(op, as_names(options.get("differentiable", ())))
         gradient = with_whole_numbers(self._fixed(own), function) if callable(own) else None
         if gradient and "gradient" not in options:
             gradient = from_slopes(gradient, op)
@@ -294,14 +317,13 @@ def _as_parts(kind: type[Part], parts: Sequence[Part | str]) -> tuple[Part, ...]
     return tuple(kind(part) if isinstance(part, str) else part for part in given)
 
 
-def _require_plain(inputs: Sequence[Input]) -> None:
-    if not inputs:
-        raise OpError("a formula takes one or more inputs")
-    for part in inputs:
-        if part.optional or part.variadic or part.host:
-            raise OpError(
-                f"the input {part.name!r} of a formula cannot be optional, variadic or host"
-            )
+def _with_gradient(op: OpDef, names: Sequence[str] = ()) -> OpDef:
+    """It takes the upstream gradients of the named outputs, or else of all that can be floats."""
+    names = names or [part.name for part in op.outputs if {*part.dtypes.names} & {*FLOATS.names}]
+    if not names or not differentiable_inputs(op):
+        return op
+    positions = _positions(op.name, op.outputs, names)
+    return attrs.evolve(op, gradient=f"{op.name}_bp", differentiable=positions)
 
 
 def _positions(op: str, outputs: Sequence[Output], names: Sequence[str]) -> tuple[int, ...]:
@@ -318,24 +340,6 @@ def _as_rule(rule: Rule | Function) -> Rule:
 def _refuse_unknown(options: Options, known: Any) -> None:
     for name in options.keys() - known.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {name!r}")
-
-
-def _broadcast_rule(names: Sequence[str], align: Rule | None) -> Rule:
-    def infer(**arguments: Any) -> TensorSpec:
-        specs = [arguments[name] for name in names]
-        # With an alignment the other inputs are fitted to the first, which keeps its shape.
-        shape = specs[0].shape if align else broadcast_shapes(*(spec.shape for spec in specs))
-        return TensorSpec(shape, promote(*(spec.dtype for spec in specs)))
-
-    return Rule(infer, tuple(names))
-
-
-def _try_tracing(op: OpDef, formula: Formula) -> None:
-    """Find a faulty formula where it is declared, not where it is first called."""
-    if any(each.required and each.kind != "float" for each in op.attributes):
-        return
-    with _declaring(op.name):
-        formula.trace({each.name: each.default for each in op.attributes})
 
 
 @contextlib.contextmanager

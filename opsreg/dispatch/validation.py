@@ -8,6 +8,7 @@ import numpy as np
 from opsreg.core.errors import Mismatch, OpError, Undecided
 from opsreg.core.kernel import Call
 from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
+from opsreg.core.rules import differ, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 
 
@@ -28,6 +29,8 @@ def resolve(op: OpDef, specs: Sequence[TensorSpec | None], attributes: Mapping[s
             continue
         if verdict is False or verdict is np.False_:
             raise _refusal(constraint, arguments).within(op.name, constraint.name)
+    if op.align is not None and op.home is not None:
+        _check_alignment(op, op.align, arguments)
     return Call(op, tuple(specs), attributes, _infer(op, arguments))
 
 
@@ -48,6 +51,28 @@ def _refusal(constraint: Constraint, arguments: Mapping[str, Any]) -> Mismatch:
     names = constraint.check.needs or tuple(arguments)
     expected = f"that {constraint.doc.rstrip('.') or f'{constraint.name} holds'}"
     return Mismatch(", ".join(names), expected, ", ".join(repr(arguments[name]) for name in names))
+
+
+def _check_alignment(op: OpDef, align: Rule, arguments: Mapping[str, Any]) -> None:
+    """The rule must give other views of the inputs' own elements, which broadcast to the first."""
+    try:
+        views = _apply(op, "align", align, arguments)
+    except Undecided:
+        return
+    first, *others = (part.name for part in op.inputs[: len(op.inputs) - op.upstream])
+    try:
+        if not isinstance(views, Mapping) or not views.keys() <= {first, *others}:
+            raise OpError(
+                f"expected a dict of shapes for some of {', '.join(others)}, got {views!r}"
+            )
+        for name in (first, *others):
+            spec = arguments[name]
+            view = TensorSpec(views.get(name, spec.shape), spec.dtype)
+            if differ(view.size, spec.size):
+                raise Mismatch(name, f"a shape of its {spec.size} elements", view.shape)
+            require_broadcast_to(name, view.shape, arguments[first].shape)
+    except OpError as error:
+        raise OpError(f"align: {error}", argument=error.argument).within(op.name, "align") from None
 
 
 def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:

@@ -6,11 +6,15 @@ selected by 0, which gives NaN wherever that side overflows.
 
 import math
 from collections.abc import Callable
+from functools import reduce
 
+from opsreg.core.dtypes import FLOATS
 from opsreg.formula.expr import Expr, constant, evaluate
-from opsreg.formula.functions import exp, sigmoid, where
+from opsreg.formula.functions import cos, exp, log, pow, rint, sigmoid, sin, sqrt, where
 
 _ZERO, _ONE = constant(0), constant(1)
+_SQUARE_ALONE = 1e17
+"""Above this, 1 is lost beside x. Below it, the square of x fits float32."""
 
 # The slope of y = f(x), in a form that does not cancel in the tails.
 _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -25,14 +29,42 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "sigmoid": lambda x, y: y * sigmoid(-x),
     "erf": lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)),
     "normal_cdf": lambda x, y: exp(-0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi)),
+    "sin": lambda x, y: cos(x),
+    "cos": lambda x, y: -sin(x),
+    "tan": lambda x, y: 1 + y * y,
+    "arcsin": lambda x, y: 1 / sqrt((1 - x) * (1 + x)),
+    "arccos": lambda x, y: -1 / sqrt((1 - x) * (1 + x)),
+    "arctan": lambda x, y: where(abs(x) > _SQUARE_ALONE, 1 / x / x, 1 / (1 + x * x)),
 }
+# The slopes of y = f(a, b) in a and in b.
+_PAIRS: dict[str, Callable[[Expr, Expr, Expr], tuple[Expr, Expr]]] = {
+    "multiply": lambda a, b, y: (b, a),
+    # a**0 and 0**b are flat, though the formulas give 0 times infinity there.
+    "power": lambda a, b, y: (
+        where(b == 0, 0, b * pow(a, b - 1)),
+        where((a == 0) & (b >= 0), 0, y * log(a)),
+    ),
+    # Rounding a / b itself could land on the wrong side of a whole number.
+    "fmod": lambda a, b, y: (_ONE, -rint((a - y) / b)),
+    "remainder": lambda a, b, y: (_ONE, -rint((a - y) / b)),
+}
+_FLAT = (
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "floor_divide",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+)
 
 
 def derivative(expr: Expr, variable: Expr) -> Expr:
     def step(y: Expr, slopes: list[Expr]) -> Expr:
         if y is variable:
             return _ONE
-        if y.is_condition or all(slope is _ZERO for slope in slopes):
+        if y.is_condition or y.kind in _FLAT or all(slope is _ZERO for slope in slopes):
             return _ZERO
         return _chain(y, slopes)
 
@@ -47,8 +79,12 @@ def _chain(y: Expr, slopes: list[Expr]) -> Expr:
             return _plus(da, db)
         case "subtract", _, (da, db):
             return _plus(da, scaled(db, constant(-1)))
-        case "multiply", (a, b), (da, db):
-            return _plus(scaled(da, b), scaled(db, a))
+        case kind, (a, b), (da, db) if kind in _PAIRS:
+            return _plus(*map(scaled, (da, db), _PAIRS[kind](a, b, y)))
+        case "cast", _, (da,):
+            return da if y.value in FLOATS else _ZERO
+        case "with_slopes", (_, *rest), (_, *inner):
+            return reduce(_plus, map(scaled, inner[::2], rest[1::2]))
         case "divide", (_, b), (da, db):
             return _plus(da, scaled(db, -y)) / b
         case "sqrt", _, (da,) if da.kind != "constant":
@@ -72,6 +108,18 @@ def scaled(slope: Expr, factor: Expr) -> Expr:
         condition, if_true, if_false = slope.args
         return where(condition, scaled(if_true, factor), scaled(if_false, factor))
     return slope * factor
+
+
+def times_upstream(slope: Expr, g: Expr) -> Expr:
+    """`slope * g`, where a g of exactly 0 gives 0 even if the slope is infinite or NaN."""
+    product = scaled(slope, g)
+    return product if _is_finite(slope) else where(g == 0, 0, product)
+
+
+def _is_finite(slope: Expr) -> bool:
+    if slope.kind != "where":
+        return slope.kind == "constant" and math.isfinite(slope.value)
+    return all(map(_is_finite, slope.args[1:]))
 
 
 def _has_flat_piece(slope: Expr) -> bool:

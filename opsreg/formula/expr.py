@@ -2,41 +2,81 @@
 
 import numbers
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
+from opsreg.core.dtypes import FLOAT64
 from opsreg.core.errors import OpError
+from opsreg.core.opdef import OpDef, Symbolic
+from opsreg.core.registry import GLOBAL, lookup
 
 T = TypeVar("T")
 Operand: TypeAlias = "Expr | float"
+Extent: TypeAlias = frozenset[int]
+"""The axes that a value varies along, counted from the right: -1 is the last."""
 
 COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 LOGIC = ("logical_and", "logical_or", "logical_not")
+CASTS = ("cast", "convert")
+"""A cast always rounds. A conversion only says which dtype an op works in, and may be put off."""
+REDUCTIONS = frozenset(["sum", "prod", "max", "min", "fmax"])
+"""Each keeps its axes, which are its `value`, with size 1. "fmax" may pass over a NaN."""
+TRANSCENDENTAL = frozenset(
+    ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "normal_cdf", "power"]
+) | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}
+FOR_FLOATS = TRANSCENDENTAL | {"divide", "sqrt", "fmod"}
 
 
-class Expr:
+class Expr(Symbolic):
     """One step of a formula.
 
     Equal expressions are the same object, so a repeated step is computed once. A leaf is an
     "input" or an "attribute", whose `value` is its position, or a "constant". No name is kept,
     so no text of a user's can reach generated code.
+
+    A traced expression has no dtypes or extents. It gets them for a call: see `specialising`.
     """
 
-    __slots__ = ("__weakref__", "args", "kind", "value")
+    __slots__ = ("__weakref__", "args", "dtype", "extent", "kind", "kinds", "value")
     __array_ufunc__ = None  # makes `numpy_scalar * expr` use our operators
     __hash__ = object.__hash__
 
-    def __init__(self, kind: str, args: tuple["Expr", ...], value: Any) -> None:
+    def __init__(
+        self, kind: str, args: tuple["Expr", ...], value: Any, dtype: Any, extent: Extent
+    ) -> None:
         self.kind = kind
         self.args = args
         self.value = value
+        self.dtype = dtype
+        self.extent: Extent = extent.union(*(arg.extent for arg in args))
+        if kind in REDUCTIONS:
+            self.extent = self.extent.difference(value)
+        self.kinds: frozenset[str] = frozenset([kind]).union(*(arg.kinds for arg in args))
+        """Its own kind, and that of every step beneath it."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return node, (self.kind, self.args, self.value, self.dtype, self.extent)
 
     @property
     def is_condition(self) -> bool:
         return self.kind in COMPARISONS or self.kind in LOGIC
 
+    @property
+    def reduces(self) -> bool:
+        """Whether it depends on a reduction."""
+        return not REDUCTIONS.isdisjoint(self.kinds)
+
     def is_constant(self, value: float) -> bool:
         return self.kind == "constant" and self.value == value
+
+    def with_args(self, args: Sequence["Expr"]) -> "Expr":
+        return node(self.kind, tuple(args), self.value, self.dtype) if args else self
+
+    def record(self, op: str | OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        op = lookup(GLOBAL, op)
+        if op.formula is None or op.align is not None:
+            raise OpError(f"a formula can call only formulas, not {op.name}: use opsreg.define")
+        return op.formula.inlined(op, inputs, keywords)
 
     def __bool__(self) -> NoReturn:
         raise OpError("a formula cannot branch on a value: use where(), & and |")
@@ -65,9 +105,24 @@ class Expr:
     def __rtruediv__(self, other: Operand) -> "Expr":
         return apply("divide", other, self)
 
-    def __pow__(self, power: int) -> "Expr":
-        if not isinstance(power, numbers.Real) or power % 1 != 0:
-            raise OpError("a formula's power must be a whole number: use sqrt(), exp() and log()")
+    def __floordiv__(self, other: Operand) -> "Expr":
+        return apply("floor_divide", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> "Expr":
+        return apply("floor_divide", other, self)
+
+    def __mod__(self, other: Operand) -> "Expr":
+        return apply("remainder", self, other)
+
+    def __rmod__(self, other: Operand) -> "Expr":
+        return apply("remainder", other, self)
+
+    def __rpow__(self, base: Operand) -> "Expr":
+        return apply("power", base, self)
+
+    def __pow__(self, power: Operand) -> "Expr":
+        if isinstance(power, Expr) or not isinstance(power, numbers.Real) or power % 1 != 0:
+            return apply("power", self, power)
         if power <= 0:
             return 1 / self**-power if power else constant(1)
         if power == 1:
@@ -102,11 +157,14 @@ class Expr:
     def __ne__(self, other: Operand) -> "Expr":  # type: ignore[override]
         return apply("not_equal", self, other)
 
-    def __and__(self, other: "Expr") -> "Expr":
+    def __and__(self, other: Operand) -> "Expr":
         return apply("logical_and", self, other)
 
-    def __or__(self, other: "Expr") -> "Expr":
+    def __or__(self, other: Operand) -> "Expr":
         return apply("logical_or", self, other)
+
+    def __xor__(self, other: "Expr") -> "Expr":
+        return (self | other) & ~(self & other)
 
     def __invert__(self) -> "Expr":
         return apply("logical_not", self)
@@ -115,20 +173,33 @@ class Expr:
 _interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
 
 
-def _intern(kind: str, args: tuple[Expr, ...] = (), value: Any = None) -> Expr:
-    return _interned.setdefault((kind, repr(value), *map(id, args)), Expr(kind, args, value))
+def node(
+    kind: str,
+    args: tuple[Expr, ...] = (),
+    value: Any = None,
+    dtype: Any = None,
+    extent: Extent = frozenset(),
+) -> Expr:
+    """The one expression with these parts. Only a leaf needs to be given its extent."""
+    shown = repr(value) if isinstance(value, float) else value  # -0.0 is not 0.0, and NaN is NaN
+    # NumPy takes None for float64 when it compares dtypes.
+    key = (kind, shown, dtype is None, dtype, () if args else extent, *map(id, args))
+    found = _interned.get(key)
+    if found is None:
+        found = _interned.setdefault(key, Expr(kind, args, value, dtype, extent))
+    return found
 
 
-def input_at(position: int) -> Expr:
-    return _intern("input", value=position)
+def input_at(position: int, dtype: Any = None, extent: Extent = frozenset()) -> Expr:
+    return node("input", (), position, dtype, extent)
 
 
 def attribute_at(position: int) -> Expr:
-    return _intern("attribute", value=position)
+    return node("attribute", (), position, FLOAT64)
 
 
-def constant(value: float) -> Expr:
-    return _intern("constant", value=float(value))
+def constant(value: float, dtype: Any = None) -> Expr:
+    return node("constant", (), float(value), dtype)
 
 
 def as_number(operand: Operand) -> Expr:
@@ -145,19 +216,25 @@ def _as_condition(operand: Operand) -> Expr:
     return operand if isinstance(operand, Expr) and is_condition else as_number(operand) != 0
 
 
-def apply(kind: str, *operands: Operand) -> Expr:
+def condition_count(kind: str) -> int:
+    """How many of a primitive's first arguments are conditions. The rest are numbers."""
+    return 2 if kind in LOGIC else int(kind in ("where", "or_library"))
+
+
+def apply(kind: str, *operands: Operand, value: Any = None) -> Expr:
     """The expression for a primitive, which has its NumPy name where there is one."""
-    conditions = len(operands) if kind in LOGIC else int(kind == "where")
+    conditions = condition_count(kind)
     args = (*map(_as_condition, operands[:conditions]), *map(as_number, operands[conditions:]))
-    return _intern(kind, args)
+    return node(kind, args, value)
 
 
-def walk(roots: Iterable[Expr]) -> list[Expr]:
-    """Every expression under `roots`, once, each after its arguments."""
+def walk(roots: Iterable[Expr], is_leaf: Callable[[Expr], bool] | None = None) -> list[Expr]:
+    """Every expression under `roots` but not under a leaf, once, each after its arguments."""
     ordered: dict[Expr, None] = {}
     pending = list(roots)[::-1]
     while pending:
-        missing = [arg for arg in pending[-1].args if arg not in ordered]
+        args = () if is_leaf and is_leaf(pending[-1]) else pending[-1].args
+        missing = [arg for arg in args if arg not in ordered]
         if missing:
             pending.extend(reversed(missing))
         else:
@@ -177,8 +254,16 @@ def rewrite(roots: Sequence[Expr], replacement: Callable[[Expr], Expr | None]) -
     """Rebuild expressions from the leaves up, with `replacement(step)` wherever it gives one."""
 
     def step(expr: Expr, args: list[Expr]) -> Expr:
-        rebuilt = apply(expr.kind, *args) if args else expr
+        rebuilt = expr.with_args(args)
         replaced = replacement(rebuilt)
         return rebuilt if replaced is None else replaced
 
     return evaluate(roots, step)
+
+
+def substituted(
+    roots: Sequence[Expr], inputs: Sequence[Expr], attributes: Sequence[Expr] | None = None
+) -> tuple[Expr, ...]:
+    """The expressions with others in place of their inputs, and of their attributes if given."""
+    leaves = {"input": inputs, "attribute": attributes}
+    return rewrite(roots, lambda e: given[e.value] if (given := leaves.get(e.kind)) else None)

@@ -1,6 +1,10 @@
 """The functions that a formula may use, beside Python's operators and `abs`."""
 
-from opsreg.formula.expr import Expr, Operand, apply, as_number, walk
+from typing import Any
+
+from opsreg.core.dtypes import NUMBERS, as_dtype
+from opsreg.core.errors import Mismatch
+from opsreg.formula.expr import Expr, Operand, apply, as_number
 
 
 def where(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
@@ -22,8 +26,7 @@ def minimum(a: Operand, b: Operand) -> Expr:
 
 def _or_nan(condition: Expr, operand: Expr) -> Expr:
     # An attribute is never NaN, and the plain comparison compiles to one instruction.
-    is_data = any(step.kind == "input" for step in walk([operand]))
-    return condition | (operand != operand) if is_data else condition
+    return condition | (operand != operand) if "input" in operand.kinds else condition
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Expr:
@@ -68,3 +71,73 @@ def erf(x: Operand) -> Expr:
 def normal_cdf(x: Operand) -> Expr:
     """(1 + erf(x / sqrt(2))) / 2, accurate in the lower tail."""
     return apply("normal_cdf", x)
+
+
+def sin(x: Operand) -> Expr:
+    return apply("sin", x)
+
+
+def cos(x: Operand) -> Expr:
+    return apply("cos", x)
+
+
+def tan(x: Operand) -> Expr:
+    return apply("tan", x)
+
+
+def asin(x: Operand) -> Expr:
+    return apply("arcsin", x)
+
+
+def acos(x: Operand) -> Expr:
+    return apply("arccos", x)
+
+
+def atan(x: Operand) -> Expr:
+    return apply("arctan", x)
+
+
+def floor(x: Operand) -> Expr:
+    return apply("floor", x)
+
+
+def ceil(x: Operand) -> Expr:
+    return apply("ceil", x)
+
+
+def trunc(x: Operand) -> Expr:
+    return apply("trunc", x)
+
+
+def rint(x: Operand) -> Expr:
+    """The nearest whole number, or the even one at a tie."""
+    return apply("rint", x)
+
+
+def pow(x: Operand, y: Operand) -> Expr:
+    """x to any power, as in C. `x ** n` multiplies instead where n is a whole constant."""
+    return apply("power", x, y)
+
+
+def fmod(x: Operand, y: Operand) -> Expr:
+    """The remainder with the sign of x. That of `x % y` has the sign of y."""
+    return apply("fmod", x, y)
+
+
+def bitwise_and(x: Operand, y: Operand) -> Expr:
+    return apply("bitwise_and", x, y)
+
+
+def bitwise_or(x: Operand, y: Operand) -> Expr:
+    return apply("bitwise_or", x, y)
+
+
+def bitwise_xor(x: Operand, y: Operand) -> Expr:
+    return apply("bitwise_xor", x, y)
+
+
+def cast(x: Operand, dtype: Any) -> Expr:
+    """x in a float or integer dtype or as a bool, converted as by the op `cast`."""
+    if (dtype := as_dtype(dtype)) not in NUMBERS:
+        raise Mismatch("dtype", f"one of {NUMBERS}", dtype)
+    return apply("cast", x, value=dtype)

@@ -1,16 +1,29 @@
-"""An elementwise op's arithmetic, traced from a Python function."""
+"""An op's arithmetic, traced from a Python function."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import attrs
 
-from opsreg.core.errors import OpError
-from opsreg.formula.derivative import derivative, scaled
-from opsreg.formula.expr import Expr, as_number, attribute_at, input_at
+from opsreg.core.dtypes import DType
+from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import Call
+from opsreg.core.opdef import OpDef
+from opsreg.formula.derivative import derivative, times_upstream
+from opsreg.formula.expr import (
+    Expr,
+    apply,
+    as_number,
+    attribute_at,
+    input_at,
+    rewrite,
+    substituted,
+)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Formula:
     """Gives one expression for each output of an op.
 
@@ -21,33 +34,83 @@ class Formula:
     function: Callable[..., Any]
     arity: int
     scalars: tuple[str, ...]
-    outputs: int = 1
+    slopes: Callable[..., Any] | None = attrs.field(default=None, kw_only=True)
+    """Gives the slope for each input, in place of the automatic derivative."""
+    covers: Callable[[Call], bool] | None = attrs.field(default=None, kw_only=True)
+    """Whether it serves a call. The op's own portable kernel takes the others."""
+    precision: DType | None = attrs.field(default=None, kw_only=True)
+    """The dtype to compute in, if not that of the inputs."""
+    has_cpu_kernel: bool = attrs.field(default=False, kw_only=True)
+    """Whether the op's own CPU kernel beats the formula, which then must not be fused there."""
+    is_composed: bool = attrs.field(default=False, kw_only=True)
+    """Whether the expressions already spell out their conversions, broadcasts and sums."""
+    _traces: dict[Any, tuple[Expr, ...]] = attrs.field(factory=dict, init=False)
 
     def trace(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
-        leaves = {
-            name: attribute_at(position)
-            for position, name in enumerate(self.scalars)
-            if name not in attributes or attributes[name] is not None
-        }
-        results = self.function(*map(input_at, range(self.arity)), **{**attributes, **leaves})
-        expressions = tuple(map(as_number, results if isinstance(results, tuple) else [results]))
-        if len(expressions) != self.outputs:
-            expected = "one value" if self.outputs == 1 else f"{self.outputs} derivatives"
-            raise OpError(f"expected a formula that returns {expected}, got {len(expressions)}")
-        return expressions
+        """The expressions. The function runs once for each set of attributes that it can see."""
+        key = tuple(sorted(self._plain(attributes).items()))
+        if key not in self._traces:
+            self._traces[key] = rewrite(self._results(self.function, attributes), _without_slopes)
+        return self._traces[key]
 
-    def gradient(self, slopes: Callable[..., Any] | None, wanted: Sequence[int]) -> "Formula":
-        """The formula of the same inputs and then `g`, for the gradients of those at `wanted`.
+    def _plain(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: x for name, x in attributes.items() if name not in self.scalars or x is None}
 
-        `slopes`, if given, replaces the automatic derivative.
-        """
+    def _results(
+        self, function: Callable[..., Any], attributes: Mapping[str, Any]
+    ) -> tuple[Expr, ...]:
+        leaves = {name: attribute_at(position) for position, name in enumerate(self.scalars)}
+        results = function(*map(input_at, range(self.arity)), **leaves | self._plain(attributes))
+        return tuple(map(as_number, results if isinstance(results, tuple) else [results]))
+
+    def _with_slopes(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
+        """The expressions, marked with any slopes of their own for `derivative` to use."""
+        results = self._results(self.function, attributes)
+        if self.slopes is None:
+            return results
+        slopes = self._results(self.slopes, attributes)
+        if len(slopes) != self.arity or len(results) != 1:
+            expected = f"{self.arity} derivatives" if self.arity > 1 else "one value"
+            raise OpError(f"expected one output, and {expected} from derivative, got {len(slopes)}")
+        pairs = (each for i, slope in enumerate(slopes) for each in (input_at(i), slope))
+        return (apply("with_slopes", *results, *pairs),)
+
+    def gradient(self, wanted: Sequence[int], outputs: Sequence[int]) -> "Formula":
+        """The formula of the inputs and then each of `outputs`' g, for the inputs at `wanted`."""
 
         def gradients(*inputs: Expr, **attributes: Any) -> tuple[Expr, ...]:
-            *xs, g = inputs
-            if slopes is None:
-                y = as_number(self.function(*xs, **attributes))
-                return tuple(scaled(derivative(y, xs[position]), g) for position in wanted)
-            given = attrs.evolve(self, function=slopes, outputs=len(xs)).trace(attributes)
-            return tuple(scaled(given[position], g) for position in wanted)
+            ys = self._with_slopes(attributes)
+            pairs = list(zip(outputs, inputs[self.arity :], strict=True))
+            return tuple(
+                reduce(add, (times_upstream(derivative(ys[i], inputs[at]), g) for i, g in pairs))
+                for at in wanted
+            )
 
-        return Formula(gradients, self.arity + 1, self.scalars, len(wanted))
+        arity = self.arity + len(outputs)
+        return Formula(gradients, arity, self.scalars, precision=self.precision)
+
+    def inlined(self, op: OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        """The result of calling `op`, whose formula this is, inside another formula."""
+        if len(inputs) != self.arity:
+            raise Mismatch("inputs", self.arity, len(inputs)).within(op.name, "input_count")
+        values = dict(keywords)
+        for each in op.attributes:
+            if each.required and each.name not in values:
+                raise Mismatch(each.name, "a value", "none").within(op.name, "attribute")
+            value = values.setdefault(each.name, each.default)
+            if not (isinstance(value, Expr) and each.kind == "float"):
+                values[each.name] = each.convert(value)
+        for name in values.keys() - {each.name for each in op.attributes}:
+            raise OpError(f"{op.name}: unknown attribute {name!r}", op=op.name, argument=name)
+        scalars = [as_number(0 if values[name] is None else values[name]) for name in self.scalars]
+        results = substituted(self._with_slopes(values), list(map(as_number, inputs)), scalars)
+        return results[0] if len(results) == 1 else results
+
+
+def _without_slopes(expr: Expr) -> Expr | None:
+    return expr.args[0] if expr.kind == "with_slopes" else None
+
+
+def formula_of(op: OpDef) -> Formula:
+    assert isinstance(op.formula, Formula)
+    return op.formula

@@ -37,6 +37,9 @@ __all__ = ["Draft", "Expandable", "Fold", "Mark", "Value", "rebuilt", "redrafted
 Fold: TypeAlias = Callable[[Node, "Draft"], Sequence[Array] | None]
 """Gives a node's results if they can be computed now."""
 
+Inline: TypeAlias = Callable[[Node, "Draft"], Graph | None]
+"""Gives the graph to put in a node's place. Its inputs are named after their positions."""
+
 
 class Mark(NamedTuple):
     """How far a draft had come."""
@@ -61,6 +64,7 @@ class Draft:
         registry: Registry | None = None,
         reserved: Collection[str] = (),
         fold: Fold | None = None,
+        inline: Inline | None = None,
     ) -> None:
         """Made-up names avoid those in `reserved`."""
         self.registry = None if registry is None else as_registry(registry)
@@ -74,6 +78,7 @@ class Draft:
         """The name that new nodes take. Without one, each is called after its output."""
         self._reserved = reserved
         self._fold = fold
+        self._inline = inline
         self._serial = itertools.count()
         self._inferred: dict[Any, Sequence[Spec]] = {}
 
@@ -183,9 +188,18 @@ class Draft:
             for name, array in zip(node.outputs, results, strict=True):
                 self.constant(array, name)
             return
+        if self._inline is not None and specs and (graph := self._inline(node, self)) is not None:
+            self._add_in_place_of(node, graph)
+            return
         for name, spec in itertools.zip_longest(node.outputs, specs):
             self._define(name, spec)
         self.nodes.append(node)
+
+    def _add_in_place_of(self, node: Node, graph: Graph) -> None:
+        mark = self.mark()
+        nodes = tuple(attrs.evolve(each, name=node.name) for each in graph.nodes)
+        inputs = [self.value(node.inputs[int(position)]) for position in graph.inputs]
+        self.name(self.inline(attrs.evolve(graph, nodes=nodes), inputs), node.outputs, mark)
 
     def _expanded(self, node: Node, construct: Expandable) -> bool:
         mark = self.mark()
@@ -279,9 +293,14 @@ def _with_typed_numbers(op: OpDef, slots: Sequence[tuple[Input, Any]]) -> list[t
         ]
 
 
-def redrafted(graph: Graph, specs: Sequence[Spec] | None = None, fold: Fold | None = None) -> Draft:
+def redrafted(
+    graph: Graph,
+    specs: Sequence[Spec] | None = None,
+    fold: Fold | None = None,
+    inline: Inline | None = None,
+) -> Draft:
     """A draft of the same graph, checked and inferred anew from these specs of its inputs."""
-    draft = Draft(graph.registry, graph.specs, fold)
+    draft = Draft(graph.registry, graph.specs, fold, inline)
     draft.pinned.update(graph.pinned)
     for position, name in enumerate(graph.inputs):
         spec = graph.specs[name] if specs is None else specs[position]

@@ -1,25 +1,36 @@
 """Ops that a Session makes of several nodes. Each checks a call just as its members would."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import Any, NamedTuple
 
 import attrs
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.dtypes import NUMBERS, Array, DType
 from opsreg.core.kernel import Call, Device, Runner
-from opsreg.core.opdef import Input, OpDef, Output, Rule, Traceable
+from opsreg.core.opdef import Input, OpDef, Output, Rule
 from opsreg.core.registry import Registry
+from opsreg.core.rules import broadcast_shapes, broadcasts_conflict
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.dispatch.plan import CallPlan, make_plan
 from opsreg.dispatch.validation import resolve
-from opsreg.formula.expr import Expr, rewrite
-from opsreg.formula.tracing import Formula
+from opsreg.formula.expr import Expr, substituted
+from opsreg.formula.functions import cast
+from opsreg.formula.specialising import spelt_out
+from opsreg.formula.tracing import Formula, formula_of
 
 FAMILY = "fused"
 CACHED_OPS = 1024
 """Like groups get the same op, so that a model's repeated layers share their plans."""
+
+
+class Number(NamedTuple):
+    """A constant operand, which becomes an attribute and so need not be loaded."""
+
+    value: float
+    dtype: DType
 
 
 class Member(NamedTuple):
@@ -27,86 +38,89 @@ class Member(NamedTuple):
 
     op: OpDef
     attributes: tuple[tuple[str, Any], ...]
-    operands: tuple[int, ...]
+    operands: tuple[int | Number, ...]
     """Positions among the fused op's inputs, which are followed by the members' results."""
+    input_dtypes: tuple[DType, ...] = ()
+    output_dtypes: tuple[DType, ...] = ()
 
     def resolve(self, specs: Sequence[TensorSpec | None]) -> Call:
-        return resolve(self.op, [specs[i] for i in self.operands], dict(self.attributes))
+        given = [specs[x] if isinstance(x, int) else TensorSpec((), x.dtype) for x in self.operands]
+        return resolve(self.op, given, dict(self.attributes))
+
+    @property
+    def scalars(self) -> list[float | None]:
+        """The values of its formula's attribute leaves, and then of its constant operands."""
+        own = [dict(self.attributes)[name] for name in formula_of(self.op).scalars]
+        return [*own, *(x.value for x in self.operands if isinstance(x, Number))]
+
+    def results(self, known: Sequence[Expr], scalars: Sequence[Expr]) -> tuple[Expr, ...]:
+        formula = formula_of(self.op)
+        numbers = iter(scalars[len(formula.scalars) :])
+        operands = [
+            known[x] if isinstance(x, int) else cast(next(numbers), x.dtype) for x in self.operands
+        ]
+        roots = formula.trace(dict(self.attributes))
+        roots = spelt_out(self.op, roots, self.input_dtypes, self.output_dtypes)
+        return substituted(roots, operands, scalars)
 
 
-def _calls(members: Sequence[Member], inputs: Sequence[TensorSpec | None]) -> Iterator[Call]:
-    specs = list(inputs)
+@lru_cache(maxsize=CACHED_OPS)
+def _calls(members: tuple[Member, ...], inputs: tuple[TensorSpec | None, ...]) -> list[Call]:
+    specs, calls = list(inputs), []
     for member in members:
-        call = member.resolve(specs)
-        specs.extend(call.outputs)
-        yield call
+        calls.append(member.resolve(specs))
+        specs.extend(calls[-1].outputs)
+    return calls
 
 
-def _fields(members: Sequence[Member], inputs: Sequence[Input]) -> dict[str, Any]:
-    names = tuple(part.name for part in inputs)
+def _fields(
+    members: tuple[Member, ...], inputs: Sequence[Input], results: Sequence[int]
+) -> dict[str, Any]:
+    """`results` are the outputs' positions among the members' results."""
 
-    def infer(**specs: TensorSpec | None) -> tuple[TensorSpec, ...]:
-        *_, last = _calls(members, list(specs.values()))
-        return last.outputs
+    def infer(**specs: TensorSpec | None) -> list[TensorSpec]:
+        every = [spec for call in _calls(members, tuple(specs.values())) for spec in call.outputs]
+        return [every[position] for position in results]
 
     return {
-        "name": "+".join(member.op.name for member in members),
+        "name": "+".join(member.op.name.lstrip("_") for member in members),
         "family": FAMILY,
         "doc": "",
         "inputs": tuple(inputs),
-        "outputs": (Output("y"),),
-        "infer": Rule(infer, names),
+        "outputs": tuple(Output(f"y{position}", NUMBERS) for position in range(len(results))),
+        "infer": Rule(infer, tuple(part.name for part in inputs)),
     }
 
 
 @lru_cache(maxsize=CACHED_OPS)
-def fused_formula(members: tuple[Member, ...], arity: int) -> OpDef:
+def fused_formula(members: tuple[Member, ...], arity: int, results: tuple[int, ...]) -> OpDef:
     """The formula of formulas. An input that a member aligns must serve that member alone."""
-    inputs = [Input(f"x{position}", FLOATS) for position in range(arity)]
-    values = {
-        f"a{number}_{position}": dict(member.attributes)[name]
-        for number, member in enumerate(members)
-        for position, name in enumerate(_formula(member).scalars)
-    }
+    inputs = [Input(f"x{position}", NUMBERS) for position in range(arity)]
+    values = [value for member in members for value in member.scalars]
+    attributes = tuple(Attribute(f"a{i}", "float", value or 0) for i, value in enumerate(values))
 
-    def compose(*leaves: Expr, **scalars: Expr) -> Expr:
-        known = list(leaves)
-        for number, member in enumerate(members):
-            known.append(_substituted(member, known, scalars, f"a{number}_"))
-        return known[-1]
+    def compose(*leaves: Expr, **scalars: Expr) -> tuple[Expr, ...]:
+        known, left = list(leaves), iter(scalars.values())
+        for member in members:
+            known.extend(member.results(known, list(islice(left, len(member.scalars)))))
+        return tuple(known[arity + position] for position in results)
 
     def align(**specs: TensorSpec) -> dict[str, Shape]:
         return {
-            inputs[member.operands[position]].name: shapes[part.name]
-            for member, call in zip(members, _calls(members, list(specs.values())), strict=True)
+            inputs[operand].name: shapes[part.name]
+            for member, call in zip(members, _calls(members, tuple(specs.values())), strict=True)
             if member.op.align and (shapes := member.op.align(call.arguments))
-            for position, part in enumerate(member.op.inputs)
-            if part.name in shapes
+            for operand, part in zip(member.operands, member.op.inputs, strict=True)
+            if part.name in shapes and isinstance(operand, int)
         }
 
     aligns = any(member.op.align for member in members)
     return OpDef(
-        **_fields(members, inputs),
-        attributes=tuple(Attribute(name, "float", value) for name, value in values.items()),
-        formula=Formula(compose, arity, tuple(values)),
+        **_fields(members, inputs, results),
+        attributes=attributes,
+        formula=Formula(compose, arity, tuple(a.name for a in attributes), is_composed=True),
         align=Rule(align, tuple(part.name for part in inputs)) if aligns else None,
     )
-
-
-def _formula(member: Member) -> Traceable:
-    assert member.op.formula is not None
-    return member.op.formula
-
-
-def _substituted(
-    member: Member, known: Sequence[Expr], scalars: Mapping[str, Expr], prefix: str
-) -> Expr:
-    def leaf(expr: Expr) -> Expr | None:
-        if expr.kind == "input":
-            return known[member.operands[int(expr.value)]]
-        return scalars[f"{prefix}{expr.value}"] if expr.kind == "attribute" else None
-
-    return rewrite(_formula(member).trace(dict(member.attributes)), leaf)[0]
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -122,7 +136,7 @@ class WithEpilogue(OpDef):
         head, tail = _calls(self.members, call.inputs)
         first = make_plan(head, device, registry, forced, **options)
         launch = None
-        if first.kernel.bind_fused and tail.outputs == head.outputs:
+        if first.kernel.bind_fused and tail.outputs == head.outputs and _never_broadcasts(tail):
             launch = first.kernel.bind_fused(head, tail, device)
         launch = launch or _in_turn(first, make_plan(tail, device, registry, forced, **options))
         return attrs.evolve(first, call=call, launch=launch, run=launch)
@@ -136,7 +150,7 @@ def with_epilogue(head: Member, formula: OpDef) -> WithEpilogue:
     members = head, Member(formula, scalars, (count, *range(own, count)))
     parts = (*head.op.inputs, *formula.inputs[1:])
     inputs = [attrs.evolve(part, name=f"x{position}") for position, part in enumerate(parts)]
-    return WithEpilogue(**_fields(members, inputs), members=members)
+    return WithEpilogue(**_fields(members, inputs, [1]), members=members)
 
 
 def _in_turn(first: CallPlan, second: CallPlan) -> Runner:
@@ -146,3 +160,13 @@ def _in_turn(first: CallPlan, second: CallPlan) -> Runner:
         return second.run((*first.launch(inputs[:own], None), *inputs[own:]), outs)
 
     return launch
+
+
+def _never_broadcasts(tail: Call) -> bool:
+    """Whether no input is larger than the first. A gradient would be summed back to its size."""
+    shapes = tail.op.align(tail.arguments) if tail.op.align else {}
+    every = [shapes.get(p.name, x.shape) for p, x in zip(tail.op.inputs, tail.inputs, strict=True)]
+    return (
+        not any(broadcasts_conflict(every[0], s) for s in every)
+        and broadcast_shapes(*every) == every[0]
+    )

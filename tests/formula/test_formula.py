@@ -193,10 +193,11 @@ def test_a_trivial_formula_gives_a_new_full_array(formula, kernel):
         (lambda x: x if x > 0 else 0, {}, "where()"),
         (lambda x: np.exp(x), {}, "opsreg.formula"),
         (lambda x: math.exp(x), {}, "opsreg.formula"),
-        (lambda x: x**0.5, {}, "whole number"),
+        (lambda x: opsreg.ops.softmax(x), {}, "opsreg.define"),
+        (lambda x: opsreg.formula.cast(x, "complex64"), {}, "dtype"),
         (lambda a=1.0: a, {}, "one or more inputs"),
         (lambda x: None, {}, "NoneType"),
-        (lambda x: (x, x), {}, "one value"),
+        (lambda x: (x, x), {"outputs": ["y"]}, "got 2"),
         (lambda *xs: xs[0], {}, "'xs'"),
         (lambda x, a=1.0, /: x, {}, "given by name"),
         (lambda x, a=(1, 2): x, {}, "a number"),
@@ -204,7 +205,7 @@ def test_a_trivial_formula_gives_a_new_full_array(formula, kernel):
         (lambda x, y: x + y, {"inputs": [Input("y", optional=True)]}, "optional"),
         (lambda x, alpha=1.0: x, {"attributes": [Attribute("alpah", "float")]}, "'alpha'?"),
         (lambda x, y: x * y, {"derivative": lambda x, y: y}, "2 derivatives"),
-        (lambda x: x, {"dtypes": ["int32"]}, "float"),
+        (lambda x: x, {"dtypes": ["int32"], "derivative": True}, "float"),
     ],
 )
 def test_a_faulty_formula_is_refused_where_it_is_declared(formula, options, cause, registry):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, NARROW_INTEGERS, Array, DType, is_bfloat16
+from opsreg.core.dtypes import FLOAT64, NARROW_INTEGERS, Array, DType, is_bfloat16
 from opsreg.core.errors import Mismatch
 
 from ..conversion import converted, decoded
@@ -25,12 +25,6 @@ def cast(xp: Any, x: Array, *, dtype: DType, saturate: bool, round_mode: str) ->
     if x.dtype.hasobject:
         x = _parsed(x, as_integers=dtype.kind in "iu" or dtype in NARROW_INTEGERS)
     return converted(xp, x, dtype, saturate=saturate, round_mode=round_mode)
-
-
-@portable()
-def cast_bp(xp: Any, x: Array, g: Array, *, dtype: DType, **rounding: Any) -> Array:
-    """Rounding to a float passes the gradient on. Any other result is flat."""
-    return g if dtype in FLOATS else xp.zeros_like(g)
 
 
 @portable()

@@ -1,4 +1,4 @@
-"""Comparisons, selection, and logic on booleans and on bits."""
+"""Shifts, and comparisons and selection for every dtype, which their formulas do not cover."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from opsreg.core.dtypes import FLOATS, Array, compute_dtype, promote
 
 from ..conversion import converted, decoded
-from ..support import portable, sum_to_shape, widened
+from ..support import portable, widened
 
 
 def _compared(function: str, xp: Any, x: Array, y: Array) -> Array:
@@ -16,10 +16,6 @@ def _compared(function: str, xp: Any, x: Array, y: Array) -> Array:
         dtype = compute_dtype(x.dtype, y.dtype)
         x, y = x.astype(dtype, copy=False), y.astype(dtype, copy=False)
     return getattr(xp, function)(widened(x), widened(y))
-
-
-def _applied(function: str, xp: Any, *arrays: Array) -> Array:
-    return getattr(xp, function)(*arrays)
 
 
 for op, function in {
@@ -31,18 +27,6 @@ for op, function in {
     "greater_equal": "greater_equal",
 }.items():
     portable(op)(partial(_compared, function))
-
-for op, function in {
-    "boolean_and": "logical_and",
-    "boolean_or": "logical_or",
-    "boolean_xor": "logical_xor",
-    "boolean_not": "logical_not",
-    "bitwise_and": "bitwise_and",
-    "bitwise_or": "bitwise_or",
-    "bitwise_xor": "bitwise_xor",
-    "toggle_bits": "invert",
-}.items():
-    portable(op)(partial(_applied, function))
 
 
 def _distance(xp: Any, x: Array, y: Array) -> tuple[Array, Array]:
@@ -85,13 +69,3 @@ def select(xp: Any, condition: Array, x: Array, y: Array) -> Array:
     # As bits, every dtype can be selected on either device.
     bits = f"u{x.itemsize}"
     return xp.where(condition, x.view(bits), y.view(bits)).view(x.dtype)
-
-
-@portable()
-def select_bp(xp: Any, condition: Array, x: Array, y: Array, g: Array) -> tuple[Array, Array]:
-    g = widened(g)
-    zero = g.dtype.type(0)
-    return (
-        sum_to_shape(xp.where(condition, g, zero), x.shape),
-        sum_to_shape(xp.where(condition, zero, g), y.shape),
-    )

@@ -1,14 +1,16 @@
 """Arithmetic on arrays that broadcast together. Integers stay exact, and wrap on overflow."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import REALS, promote
+from opsreg.core.dtypes import FLOATS, REALS
 from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import broadcast_shapes, inputs_broadcast
+from opsreg.core.kernel import Call
+from opsreg.core.opdef import Output, Sample
+from opsreg.core.rules import broadcast_shapes
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
 from opsreg.formula import functions as f
@@ -27,8 +29,9 @@ _DIVISIONS = [
 ]
 
 
-def broadcast_and_promoted(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    return TensorSpec(broadcast_shapes(x.shape, y.shape), promote(x.dtype, y.dtype))
+def _gives_floats(call: Call) -> bool:
+    """Integers have kernels of their own, which check their divisors."""
+    return call.outputs[0].dtype in FLOATS
 
 
 @family.elementwise(dtypes=REALS, samples=PAIRS)
@@ -49,7 +52,7 @@ def multiply(x: Expr, y: Expr) -> Expr:
     return x * y
 
 
-@family.elementwise(dtypes=REALS, samples=_DIVISIONS, synonyms=["div"])
+@family.elementwise(dtypes=REALS, samples=_DIVISIONS, synonyms=["div"], covers=_gives_floats)
 def divide(x: Expr, y: Expr) -> Expr:
     """x / y. A quotient of integers is rounded towards 0, and their divisor must not be 0."""
     return x / y
@@ -80,42 +83,47 @@ def clip(x: Expr, low: Expr, high: Expr) -> Expr:
     return f.clip(x, low, high)
 
 
-for name, doc in {
-    "floormod": "x - floor(x / y) * y, exactly: it has the sign of y, as with Python's %.",
-    "fmod": "x - trunc(x / y) * y, exactly: it has the sign of x, as in C.",
-}.items():
-    family.declare(
-        name,
-        f"{doc} An integer divisor of 0 is an error.",
-        inputs=[Input("x", REALS), Input("y", REALS)],
-        outputs=[Output("z", REALS, overwrites=("x", "y"))],
-        constraints=[inputs_broadcast("x", "y")],
-        infer=broadcast_and_promoted,
-        gradient=True,
-        along=(),
-        samples=_DIVISIONS,
-    )
+_PAIR_IN_Z: Any = {"dtypes": REALS, "outputs": [Output("z", REALS)]}
 
-family.declare(
-    "pow",
-    """x to the power y, in the dtype of x.
 
-    An integer result is rounded towards 0, so 2 to the power -1 is 0. With two integers, 0 to a
-    negative power is an error.
-    """,
-    inputs=[Input("x", REALS), Input("y", REALS)],
-    outputs=[Output("z", REALS, overwrites=("x", "y"))],
-    constraints=[inputs_broadcast("x", "y")],
+@family.elementwise(samples=_DIVISIONS, covers=_gives_floats, **_PAIR_IN_Z)
+def floormod(x: Expr, y: Expr) -> Expr:
+    """x - floor(x / y) * y, exactly: it has the sign of y, as with Python's %.
+
+    An integer divisor of 0 is an error.
+    """
+    return x % y
+
+
+@family.elementwise(samples=_DIVISIONS, covers=_gives_floats, **_PAIR_IN_Z)
+def fmod(x: Expr, y: Expr) -> Expr:
+    """x - trunc(x / y) * y, exactly: it has the sign of x, as in C.
+
+    An integer divisor of 0 is an error.
+    """
+    return f.fmod(x, y)
+
+
+@family.elementwise(
+    name="pow",
     infer=lambda x, y: TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype),
-    gradient=True,
-    along=(),
+    covers=lambda call: all(spec.dtype in FLOATS for spec in call.inputs),
     samples=[
         Sample(np.array([[1.5, 2.0, 3.25], [1.0, 4.0, 2.5]]), (2, 3)),
         Sample(np.array([[1.25], [3.0]]), (4, 1, 3)),
         Sample((2, 3), np.array([0, 2, 3])),
         CONFLICT,
     ],
+    **_PAIR_IN_Z,
 )
+def power(x: Expr, y: Expr) -> Expr:
+    """x to the power y, in the dtype of x.
+
+    An integer result is rounded towards 0, so 2 to the power -1 is 0. With two integers, 0 to a
+    negative power is an error.
+    """
+    return f.pow(x, y)
+
 
 LARGEST_NUMERATOR = 8
 """Each multiplication rounds, so higher powers are left to `pow`."""

@@ -4,9 +4,11 @@ import numpy as np
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import (
+    FLOATS,
+    INTEGERS,
     NARROW_FLOATS,
     NARROW_INTEGERS,
-    REALS,
+    NUMBERS,
     STRINGS,
     DType,
     DTypes,
@@ -14,14 +16,17 @@ from opsreg.core.dtypes import (
     name_of,
 )
 from opsreg.core.errors import Mismatch
+from opsreg.core.kernel import Call
 from opsreg.core.opdef import Constraint, Input, Output, Sample
 from opsreg.core.rules import constraint
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula import functions as f
+from opsreg.formula.expr import Expr
 
 family = Family("casts")
 
-_NUMBERS = REALS + as_dtypes("bool") + NARROW_FLOATS + NARROW_INTEGERS
+_NUMBERS = NUMBERS + NARROW_FLOATS + NARROW_INTEGERS
 _CASTABLE = _NUMBERS + STRINGS
 _BIT_PATTERNS = _NUMBERS + as_dtypes(["complex64", "complex128"])
 
@@ -47,16 +52,17 @@ def _in_dtype(x: TensorSpec, dtype: DType) -> TensorSpec:
     return TensorSpec(x.shape, dtype)
 
 
-family.declare(
-    "cast",
-    """x converted to another dtype, alike on every device.
+def _is_plain(call: Call) -> bool:
+    """64-bit integers would be rounded twice on their way to a 16-bit float."""
+    source, dtype = call.inputs[0].dtype, call.outputs[0].dtype
+    rounds_twice = (
+        source in INTEGERS and source.itemsize == 8 and dtype in FLOATS and dtype.itemsize == 2
+    )
+    return source in NUMBERS and dtype in NUMBERS and not rounds_twice
 
-    A float result is rounded once, to nearest even. An integer becomes a narrower one by keeping
-    its low bits. A float becomes an integer by truncation, and NaN gives 0. Out of range, it gives
-    the nearest integer of 32 or 64 bits, the low bits of that int32 for 8 or 16 bits, and 0 for 2
-    or 4 bits, as in ml_dtypes. Strings (dtype object) are written as the shortest plain decimal
-    that reads back the same, or as NaN, INF and -INF.
-    """,
+
+@family.elementwise(
+    covers=_is_plain,
     inputs=[Input("x", _CASTABLE)],
     outputs=[Output("y", _CASTABLE)],
     attributes=[
@@ -72,8 +78,7 @@ family.declare(
     ],
     constraints=[dtype_among(_CASTABLE)],
     infer=_in_dtype,
-    gradient=True,
-    along=(),
+    derivative=lambda x, dtype, **rounding: int(dtype in FLOATS),
     samples=[
         Sample((2, 3), dtype="float64"),
         Sample(np.array([-3.5, 0.0, 0.75, 100.25]), dtype="int32"),
@@ -84,6 +89,24 @@ family.declare(
         Sample((2,), dtype="complex64", violates="dtype_allowed"),
     ],
 )
+def cast(x: Expr, *, dtype: DType, saturate: bool, round_mode: str) -> Expr:
+    """x converted to another dtype, alike on every device.
+
+    A float result is rounded once, to nearest even. An integer becomes a narrower one by keeping
+    its low bits. A float becomes an integer by truncation, and NaN gives 0. Out of range, it gives
+    the nearest integer of 32 or 64 bits, the low bits of that int32 for 8 or 16 bits, and 0 for 2
+    or 4 bits, as in ml_dtypes. Strings (dtype object) are written as the shortest plain decimal
+    that reads back the same, or as NaN, INF and -INF.
+    """
+    return f.cast(x, dtype) if dtype in NUMBERS else x
+
+
+@family.elementwise(
+    attributes=[Attribute("dtype", "dtype")], outputs=[Output("y")], infer=_in_dtype
+)
+def _as_stored(x: Expr, *, dtype: DType) -> Expr:
+    """x in a narrower float dtype. Unlike a cast, it is rounded only if it has to be stored."""
+    return x
 
 
 def _bit_width(dtype: DType) -> int:
@@ -114,13 +137,4 @@ family.declare(
         Sample(np.array([1], np.int64), dtype="object", violates="dtype_allowed"),
         Sample(np.array([1], np.int32), dtype="int16", violates="same_width"),
     ],
-)
-
-family.declare(
-    "_as_stored",
-    inputs=["x"],
-    attributes=[Attribute("dtype", "dtype")],
-    infer=_in_dtype,
-    kernel=lambda xp, x, dtype: x.astype(dtype),
-    gradient=lambda xp, x, g, dtype: g.astype(x.dtype),
 )

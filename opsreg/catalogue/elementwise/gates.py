@@ -11,7 +11,6 @@ from opsreg.declaring.family import Family
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.functions import clip, expm1, minimum, where
-from opsreg.formula.tracing import Formula
 
 family = Family("gates")
 
@@ -89,6 +88,5 @@ def swiglu(x: Expr, value: Expr, *, alpha: Operand = 1.0) -> Expr:
 )
 def geglu(x: Expr, value: Expr, *, approximate: str) -> Expr:
     """gelu(x) * value."""
-    assert isinstance(gelu.formula, Formula)
-    activated: Expr = gelu.formula.function(x, approximate=approximate)
+    activated: Expr = gelu(x, approximate=approximate)
     return activated * value

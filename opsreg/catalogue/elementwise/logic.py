@@ -1,5 +1,8 @@
 """Comparisons, selection, and logic on booleans and on bits. Inputs broadcast together."""
 
+import math
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from opsreg.core.dtypes import (
     FLOATS,
     INTEGERS,
     NARROW_FLOATS,
+    NUMBERS,
     REALS,
     STRINGS,
     DTypes,
@@ -19,10 +23,13 @@ from opsreg.core.dtypes import (
     promote,
 )
 from opsreg.core.errors import Mismatch
+from opsreg.core.kernel import Call
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import broadcast_shapes, inputs_broadcast
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula import functions as f
+from opsreg.formula.expr import Expr
 
 family = Family("logic")
 
@@ -51,32 +58,48 @@ def same_dtype(x: TensorSpec, y: TensorSpec) -> None:
         raise Mismatch("y", f"dtype {x.dtype}, like x", y.dtype)
 
 
+def _share_a_dtype(call: Call) -> bool:
+    """Whether one dtype that a formula computes in holds both x and y."""
+    x, y = (spec.dtype for spec in call.inputs[-2:])
+    return (
+        x in NUMBERS
+        and y in NUMBERS
+        and len({each in FLOATS for each in (x, y, promote(x, y))}) == 1
+    )
+
+
 def _binary(
-    name: str, doc: str, dtypes: DTypes, results: DTypes, *checks: Any, **rest: Any
+    name: str, doc: str, function: Callable[..., Expr], dtypes: DTypes, *checks: Any, **rest: Any
 ) -> None:
-    family.declare(
-        name,
-        doc,
-        inputs=[Input("x", dtypes), Input("y", dtypes)],
-        outputs=[Output("z", results)],
-        constraints=[inputs_broadcast("x", "y"), *checks],
-        infer=_booleans if results == BOOLS else _broadcast_like_x,
-        along=(),
+    gives_bits = dtypes == INTEGERS
+    family.elementwise(
+        lambda x, y: function(x, y) if gives_bits else f.cast(function(x, y), BOOL),
+        name=name,
+        doc=doc,
+        dtypes=dtypes,
+        outputs=[Output("z", INTEGERS if gives_bits else BOOLS)],
+        constraints=checks,
+        infer=_broadcast_like_x if gives_bits else _booleans,
+        covers=_share_a_dtype,
         **rest,
     )
 
 
-for name, doc in {
-    "equals": "x == y. NaN equals nothing.",
-    "not_equals": "x != y. NaN differs from everything.",
+for name, (function, doc) in {
+    "equals": (operator.eq, "x == y. NaN equals nothing."),
+    "not_equals": (operator.ne, "x != y. NaN differs from everything."),
 }.items():
     unlike = Sample(np.array([True]), np.array([1]), violates="dtypes_agree")
-    _binary(
-        name, doc, REALS + BOOLS + STRINGS, BOOLS, dtypes_agree, samples=[*PAIRS, _TIES, unlike]
-    )
+    _binary(name, doc, function, NUMBERS + STRINGS, dtypes_agree, samples=[*PAIRS, _TIES, unlike])
 
-for name, sign in {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">="}.items():
-    _binary(name, f"x {sign} y. False where either is NaN.", REALS, BOOLS, samples=[*PAIRS, _TIES])
+for name, (function, sign) in {
+    "less": (operator.lt, "<"),
+    "less_equal": (operator.le, "<="),
+    "greater": (operator.gt, ">"),
+    "greater_equal": (operator.ge, ">="),
+}.items():
+    doc = f"x {sign} y. False where either is NaN."
+    _binary(name, doc, function, REALS, samples=[*PAIRS, _TIES])
 
 for name, doc in {
     "and": "both x and y are",
@@ -84,74 +107,68 @@ for name, doc in {
     "xor": "one of x and y is, but not both",
 }.items():
     unlike = Sample(np.array([1], np.int8), np.array([1], np.uint8), violates="same_dtype")
-    _binary(f"boolean_{name}", f"True where {doc}.", BOOLS, BOOLS, samples=PAIRS)
-    _binary(
-        f"bitwise_{name}",
-        f"A bit is 1 where that of {doc}.",
-        INTEGERS,
-        INTEGERS,
-        same_dtype,
-        samples=[*PAIRS, unlike],
-    )
+    on_booleans, on_bits = getattr(operator, f"__{name}__"), getattr(f, f"bitwise_{name}")
+    _binary(f"boolean_{name}", f"True where {doc}.", on_booleans, BOOLS, samples=PAIRS)
+    doc = f"A bit is 1 where that of {doc}."
+    _binary(f"bitwise_{name}", doc, on_bits, INTEGERS, same_dtype, samples=[*PAIRS, unlike])
 
 for name, doc in {
     "shift_bits": "x << y, in the dtype of x. Bits that leave it are lost.",
     "rshift_bits": "x >> y, in the dtype of x. The sign bit is copied in.",
 }.items():
-    _binary(
+    family.declare(
         name,
         f"{doc} A negative y, like one of the dtype's width or more, shifts every bit out.",
-        INTEGERS,
-        INTEGERS,
+        inputs=[Input("x", INTEGERS), Input("y", INTEGERS)],
+        outputs=[Output("z", INTEGERS)],
+        constraints=[inputs_broadcast("x", "y")],
+        infer=_broadcast_like_x,
+        along=(),
         samples=[Sample((3, 1), np.array([0, 1, 7, 8, 31, 64, -1])), Sample((), ()), CONFLICT],
     )
 
-family.declare(
-    "boolean_not",
-    "True where x is false.",
-    inputs=[Input("x", BOOLS)],
-    outputs=[Output("y", BOOLS, overwrites="x")],
-    along=(),
-    samples=[Sample((2, 5))],
-)
 
-family.declare(
-    "toggle_bits",
-    "~x: every bit inverted.",
-    inputs=[Input("x", INTEGERS)],
-    outputs=[Output("y", INTEGERS, overwrites="x")],
-    synonyms=["bitwise_not"],
-    along=(),
-    samples=[Sample((2, 5))],
-)
+@family.elementwise(dtypes=BOOLS, samples=[Sample((2, 5))])
+def boolean_not(x: Expr) -> Expr:
+    """True where x is false."""
+    return f.cast(~x, BOOL)
 
-family.declare(
-    "isnan",
-    "True where x is NaN.",
-    inputs=[Input("x", FLOATS + NARROW_FLOATS)],
-    outputs=[Output("y", BOOLS)],
-    infer=lambda x: TensorSpec(x.shape, BOOL),
-    along=(),
-    samples=[Sample((2, 3)), _SPECIALS],
-)
 
-family.declare(
-    "isinf",
-    "True where x is infinite.",
-    inputs=[Input("x", FLOATS + NARROW_FLOATS)],
-    outputs=[Output("y", BOOLS)],
+@family.elementwise(dtypes=INTEGERS, synonyms=["bitwise_not"], samples=[Sample((2, 5))])
+def toggle_bits(x: Expr) -> Expr:
+    """~x: every bit inverted."""
+    return f.bitwise_xor(x, -1)
+
+
+_A_TEST_OF_FLOATS: Any = {
+    "dtypes": FLOATS + NARROW_FLOATS,
+    "outputs": [Output("y", BOOLS)],
+    "covers": lambda call: call.inputs[0].dtype in FLOATS,
+    "infer": lambda x: TensorSpec(x.shape, BOOL),
+}
+
+
+@family.elementwise(samples=[Sample((2, 3)), _SPECIALS], **_A_TEST_OF_FLOATS)
+def isnan(x: Expr) -> Expr:
+    """True where x is NaN."""
+    return f.cast(x != x, BOOL)
+
+
+@family.elementwise(
     attributes=[
         Attribute("negative", "bool", True, "Whether minus infinity counts."),
         Attribute("positive", "bool", True, "Whether plus infinity counts."),
     ],
-    infer=lambda x: TensorSpec(x.shape, BOOL),
-    along=(),
     samples=[
         _SPECIALS,
         Sample(*_SPECIALS.inputs, negative=False),
         Sample(*_SPECIALS.inputs, positive=False),
     ],
+    **_A_TEST_OF_FLOATS,
 )
+def isinf(x: Expr, *, negative: bool, positive: bool) -> Expr:
+    """True where x is infinite."""
+    return f.cast((x == -math.inf) & negative | (x == math.inf) & positive, BOOL)
 
 
 def _selected(condition: TensorSpec, x: TensorSpec, y: TensorSpec) -> TensorSpec:
@@ -161,16 +178,14 @@ def _selected(condition: TensorSpec, x: TensorSpec, y: TensorSpec) -> TensorSpec
 
 _CONDITION = np.array([[True, False, True], [False, False, True]])
 
-family.declare(
-    "select",
-    "x where the condition is true, else y. The other side's NaN or infinity does not leak in.",
+
+@family.elementwise(
     inputs=[Input("condition", BOOLS), Input("x", EVERY_DTYPE), Input("y", EVERY_DTYPE)],
     outputs=[Output("z", EVERY_DTYPE)],
-    constraints=[inputs_broadcast("condition", "x", "y"), dtypes_agree],
+    constraints=[dtypes_agree],
     infer=_selected,
-    gradient=True,
+    covers=_share_a_dtype,
     synonyms=["where"],
-    along=(),
     samples=[
         Sample(_CONDITION, (2, 3), (2, 3)),
         Sample(_CONDITION, (4, 1, 3), ()),
@@ -179,3 +194,6 @@ family.declare(
         Sample(_CONDITION, _CONDITION, np.array(1), violates="dtypes_agree"),
     ],
 )
+def select(condition: Expr, x: Expr, y: Expr) -> Expr:
+    """x where the condition is true, else y. The other side's NaN or infinity does not leak in."""
+    return f.where(condition, x, y)

@@ -4,6 +4,10 @@ Each condition is written so that NaN takes the side that passes it on, and so t
 belongs to the side whose slope libnd4j uses there.
 """
 
+import math
+from typing import Any
+
+from opsreg import ops
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, REALS
 from opsreg.core.errors import Mismatch
@@ -156,7 +160,7 @@ def alpha_nonzero(alpha: float) -> None:
 )
 def celu(x: Expr, *, alpha: Operand = 1.0) -> Expr:
     """Continuously differentiable ELU: x above 0, else alpha * (exp(x / alpha) - 1)."""
-    return where(x > 0, x, alpha * expm1(x / alpha))
+    return where((x > 0) | (abs(alpha) == math.inf), x, alpha * expm1(x / alpha))
 
 
 @family.elementwise(gradient_synonyms=["ReluGrad"])
@@ -207,12 +211,11 @@ def _twice_as_wide(x: TensorSpec) -> TensorSpec:
     return TensorSpec((*x.shape[:-1], 2 * width if isinstance(width, int) else None), x.dtype)
 
 
-family.declare(
-    "crelu",
-    "Concatenated ReLU: relu(x) and relu(-x), joined on the last axis.",
-    inputs=["x"],
+@family.define(
     constraints=[rank_at_least("x", 1)],
     infer=_twice_as_wide,
-    gradient=True,
     samples=[Sample((5,)), Sample((2, 3, 4)), Sample((), violates="x_rank")],
 )
+def crelu(x: Any) -> Any:
+    """Concatenated ReLU: relu(x) and relu(-x), joined on the last axis."""
+    return ops.concat(relu(x), relu(-x), axis=-1)

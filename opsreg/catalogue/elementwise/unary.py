@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from opsreg.core.dtypes import REALS
-from opsreg.core.opdef import Output, Sample
+from opsreg.core.opdef import Sample
 from opsreg.declaring.family import Family
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
@@ -142,23 +142,15 @@ def atanh(x: Expr) -> Expr:
     return _odd(x, f.log1p(2 * (a / (1 - a))) / 2)
 
 
-for name, (doc, samples) in {
-    "sin": ("The sine of an angle in radians.", _ANY),
-    "cos": ("The cosine of an angle in radians.", _ANY),
-    "tan": ("The tangent of an angle in radians.", _WITHIN_ONE),
-    "asin": ("The inverse sine, from -pi/2 to pi/2, for x from -1 to 1.", _WITHIN_ONE),
-    "acos": ("The inverse cosine, from 0 to pi, for x from -1 to 1.", _WITHIN_ONE),
-    "atan": ("The inverse tangent, from -pi/2 to pi/2.", _ANY),
-    "floor": ("The largest whole number that is not above x. Its slope is 0.", _ANY),
-    "ceil": ("The smallest whole number that is not below x. Its slope is 0.", _ANY),
-    "rint": ("The nearest whole number, or the even one at a tie. Its slope is 0.", _ANY),
+for function, (doc, samples) in {
+    f.sin: ("The sine of an angle in radians.", _ANY),
+    f.cos: ("The cosine of an angle in radians.", _ANY),
+    f.tan: ("The tangent of an angle in radians.", _WITHIN_ONE),
+    f.asin: ("The inverse sine, from -pi/2 to pi/2, for x from -1 to 1.", _WITHIN_ONE),
+    f.acos: ("The inverse cosine, from 0 to pi, for x from -1 to 1.", _WITHIN_ONE),
+    f.atan: ("The inverse tangent, from -pi/2 to pi/2.", _ANY),
+    f.floor: ("The largest whole number that is not above x. Its slope is 0.", _ANY),
+    f.ceil: ("The smallest whole number that is not below x. Its slope is 0.", _ANY),
+    f.rint: ("The nearest whole number, or the even one at a tie. Its slope is 0.", _ANY),
 }.items():
-    family.declare(
-        name,
-        doc,
-        inputs=["x"],
-        outputs=[Output("y", overwrites="x")],
-        gradient=True,
-        along=(),
-        samples=samples,
-    )
+    family.elementwise(function, doc=doc, samples=samples)

@@ -1,11 +1,22 @@
 """Normalisation along chosen axes, beside `layer_norm`."""
 
-from opsreg.catalogue.nn.normalization import EPSILON, epsilon_nonnegative, normalized_axes_valid
+import math
+from typing import Any
+
+from opsreg import ops
+from opsreg.catalogue.nn.normalization import (
+    EPSILON,
+    epsilon_nonnegative,
+    in_common_dtype,
+    normalized_axes_valid,
+)
 from opsreg.catalogue.nn.pooling import NORM_ORDER, p_positive
+from opsreg.catalogue.reduce import blocks
+from opsreg.catalogue.reduce.blocks import from_the_right, is_double
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import compute_dtype, promote
+from opsreg.core.dtypes import FLOAT64, compute_dtype, promote
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import axis_in_range, normal_axes, require_broadcast_to
+from opsreg.core.rules import axis_in_range, like, normal_axes, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
 
@@ -23,18 +34,11 @@ def gain_fits(x: TensorSpec, gain: TensorSpec) -> None:
     require_broadcast_to("gain", gain.shape, x.shape)
 
 
-family.declare(
-    "rms_norm",
-    """x / sqrt(mean(x ** 2) + epsilon) * gain, with the mean taken over `axes`.
-
-    Where it and epsilon are both 0, the result is 0.
-    """,
-    inputs=["x", "gain"],
+@family.define(
     attributes=[_AXES, EPSILON],
     constraints=[normalized_axes_valid, epsilon_nonnegative, gain_fits],
     infer=lambda x, gain: TensorSpec(x.shape, promote(x.dtype, gain.dtype)),
     along="axes",
-    gradient=True,
     samples=[
         Sample((3, 17), (17,)),
         Sample((2, 3, 5), (3, 1), axes=(1, 2), epsilon=0.1),
@@ -43,6 +47,13 @@ family.declare(
         Sample((2, 3), (2,), violates="gain_fits"),
     ],
 )
+def rms_norm(x: Any, gain: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
+    """x / sqrt(mean(x ** 2) + epsilon) * gain, with the mean taken over `axes`.
+
+    Where it and epsilon are both 0, the result is 0.
+    """
+    x = in_common_dtype(x, gain)
+    return blocks.over_rms(x, axes=from_the_right(axes, x), epsilon=epsilon) * gain
 
 
 def _statistics(x: TensorSpec, axes: tuple[int, ...]) -> list[TensorSpec]:
@@ -51,36 +62,42 @@ def _statistics(x: TensorSpec, axes: tuple[int, ...]) -> list[TensorSpec]:
     return [TensorSpec(shape, compute_dtype(x.dtype))] * 2
 
 
-family.declare(
-    "layer_norm_statistics",
-    """The mean and 1 / sqrt(variance + epsilon) that `layer_norm` uses, in float32 or wider.
-
-    The axes stay, with size 1.
-    """,
-    inputs=["x"],
+@family.define(
     outputs=["mean", "scale"],
     attributes=[_AXES, EPSILON],
     constraints=[normalized_axes_valid, epsilon_nonnegative],
     infer=_statistics,
     samples=[Sample((3, 17)), Sample((2, 3, 5), axes=(0, 2), epsilon=0.1), *_REFUSED],
 )
+def layer_norm_statistics(x: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
+    """The mean and 1 / sqrt(variance + epsilon) that `layer_norm` uses, in float32 or wider.
 
-family.declare(
-    "mean_variance_norm",
-    "(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`.",
-    inputs=["x"],
+    The axes stay, with size 1.
+    """
+    x, axes = x.astype(compute_dtype(x.dtype)), from_the_right(axes, x)
+    variance = blocks.kept_variance(x, axes=axes, double=is_double(x))
+    return blocks.kept_mean(x, axes=axes), 1 / ops.sqrt(variance + epsilon)
+
+
+@family.define(
     attributes=[_AXES, Attribute("epsilon", "float", 1e-9)],
     constraints=[normalized_axes_valid, epsilon_nonnegative],
+    infer=like("x"),
     along="axes",
     samples=[Sample((3, 17)), Sample((2, 3, 2, 2), axes=(0, 2, 3), epsilon=0.1), *_REFUSED],
 )
+def mean_variance_norm(x: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
+    """(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`."""
+    wide, axes = x.astype(compute_dtype(x.dtype)), from_the_right(axes, x)
+    deviation = ops.sqrt(blocks.kept_variance(wide, axes=axes, double=is_double(x)))
+    z = blocks.standardized(wide, axes=axes, epsilon=0, double=is_double(x))
+    return (z * (deviation / (deviation + epsilon))).astype(x.dtype)
 
-family.declare(
-    "lp_normalize",
-    "x divided by its p-norm along an axis, or 0 where that norm is 0.",
-    inputs=["x"],
+
+@family.define(
     attributes=[Attribute("axis", "axis", -1), NORM_ORDER],
     constraints=[axis_in_range(), p_positive],
+    infer=like("x"),
     along="axis",
     samples=[
         Sample((3, 17)),
@@ -89,3 +106,18 @@ family.declare(
         Sample((2, 3), p=0, violates="p_positive"),
     ],
 )
+def lp_normalize(x: Any, *, axis: int, p: float) -> Any:
+    """x divided by its p-norm along an axis, or 0 where that norm is 0."""
+    wide, axes = x.astype(FLOAT64), from_the_right([axis], x)
+    if p == 2:
+        norm = blocks.kept_norm(wide, axes=axes, double=is_double(x))
+    elif p == 1 and not is_double(x):
+        norm = blocks.kept_sum(abs(wide), axes=axes)
+    else:
+        # In units of the largest element, no power overflows or vanishes.
+        largest = blocks.kept_max(abs(wide), axes=axes)
+        unit = ops.select((largest > 0) & (largest < math.inf), largest, 1)
+        norm = unit * blocks.kept_sum((abs(wide) / unit) ** p, axes=axes) ** (1 / p)
+    divisor = ops.select(norm == 0, 1, norm)
+    # A product is quicker, but a reciprocal in float64 has no wider range to fall back on.
+    return wide / divisor if is_double(x) else (wide * (1 / divisor)).astype(x.dtype)

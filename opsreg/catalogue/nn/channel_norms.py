@@ -1,13 +1,26 @@
 """Normalisation of images laid out (batch, channels, *spatial)."""
 
+import math
+from typing import Any
+
 import numpy as np
 
-from opsreg.catalogue.nn.normalization import EPSILON, epsilon_nonnegative, promoted
+from opsreg import ops
+from opsreg.catalogue.nn.normalization import (
+    EPSILON,
+    epsilon_nonnegative,
+    from_axis_1,
+    in_common_dtype,
+    normalized,
+    promoted,
+)
+from opsreg.catalogue.reduce import blocks
+from opsreg.catalogue.reduce.blocks import from_the_right, is_double
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Constraint, Sample
-from opsreg.core.rules import constraint, differ, rank_at_least, shapes_differ
+from opsreg.core.rules import constraint, differ, like, rank_at_least, shapes_differ
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.declaring.family import Family
 from opsreg.formula.expr import Expr
@@ -69,18 +82,11 @@ def _with_statistics(x: TensorSpec, gain: TensorSpec, bias: TensorSpec) -> list[
     return [y, *[TensorSpec(gain.shape, compute_dtype(y.dtype))] * 2]
 
 
-family.declare(
-    "batch_norm_training",
-    """`batch_norm` with the batch's own mean and population variance, which it also returns.
-
-    They are in float32 or wider, since a variance easily overflows 16 bits.
-    """,
-    inputs=["x", "gain", "bias"],
+@family.define(
     outputs=["y", "mean", "variance"],
     attributes=[EPSILON],
     constraints=[rank_at_least("x", 1), _one_per_channel("gain", "bias"), epsilon_nonnegative],
     infer=_with_statistics,
-    gradient=True,
     samples=[
         Sample((2, 3, 4, 2), (3,), (3,)),
         Sample((5, 3, 2), (3, 2), (3, 2), epsilon=0.1),
@@ -90,11 +96,23 @@ family.declare(
         Sample((2, 3), (3,), (3,), epsilon=-1, violates="epsilon_nonnegative"),
     ],
 )
+def batch_norm_training(x: Any, gain: Any, bias: Any, *, epsilon: float) -> Any:
+    """`batch_norm` with the batch's own mean and population variance, which it also returns.
 
-family.declare(
-    "instance_norm",
-    "(x - mean) / sqrt(variance + epsilon) * gain + bias, over each channel of each image.",
-    inputs=["x", "gain", "bias"],
+    They are in float32 or wider, since a variance easily overflows 16 bits.
+    """
+    x = in_common_dtype(x, gain, bias)
+    wide = x.astype(compute_dtype(x.dtype))
+    axes = from_the_right([0, *range(1 + gain.rank, x.rank)], x)
+    y = normalized(wide, from_axis_1(gain, x.rank), from_axis_1(bias, x.rank), axes, epsilon)
+    mean = blocks.kept_mean(wide, axes=axes)
+    variance = blocks.kept_variance(wide, axes=axes, double=is_double(x))
+    if x.rank > 1:
+        mean, variance = ops.squeeze(mean, axes), ops.squeeze(variance, axes)
+    return y.astype(x.dtype), mean, variance
+
+
+@family.define(
     attributes=[EPSILON],
     constraints=[
         rank_at_least("x", 3),
@@ -102,7 +120,6 @@ family.declare(
         epsilon_nonnegative,
     ],
     infer=promoted,
-    gradient=True,
     samples=[
         Sample((2, 3, 4, 2), (3,), (3,)),
         Sample((1, 2, 7), (2,), (2,), epsilon=0.1),
@@ -111,6 +128,10 @@ family.declare(
         Sample((2, 3, 4), (3,), (3,), epsilon=-1, violates="epsilon_nonnegative"),
     ],
 )
+def instance_norm(x: Any, gain: Any, bias: Any, *, epsilon: float) -> Any:
+    """(x - mean) / sqrt(variance + epsilon) * gain + bias, over each channel of each image."""
+    gain, bias = from_axis_1(gain, x.rank), from_axis_1(bias, x.rank)
+    return normalized(x, gain, bias, range(2, x.rank), epsilon)
 
 
 def groups_divide_channels(x: TensorSpec, groups: int) -> None:
@@ -129,10 +150,7 @@ def one_per_channel_or_group(
             raise Mismatch(name, f"shape {x.shape[1:2]} or {(groups,)}", f"shape {spec.shape}")
 
 
-family.declare(
-    "group_norm",
-    "`instance_norm` with the moments taken over equal groups of neighbouring channels.",
-    inputs=["x", "gain", "bias"],
+@family.define(
     attributes=[Attribute("groups", "int"), EPSILON],
     constraints=[
         rank_at_least("x", 2),
@@ -141,7 +159,6 @@ family.declare(
         epsilon_nonnegative,
     ],
     infer=promoted,
-    gradient=True,
     samples=[
         Sample((2, 4, 3, 2), (4,), (4,), groups=2),
         Sample((2, 8), (2,), (2,), groups=2, epsilon=0.1),
@@ -151,6 +168,12 @@ family.declare(
         Sample((2, 4), (4,), (4,), groups=2, epsilon=-1, violates="epsilon_nonnegative"),
     ],
 )
+def group_norm(x: Any, gain: Any, bias: Any, *, groups: int, epsilon: float) -> Any:
+    """`instance_norm` with the moments taken over equal groups of neighbouring channels."""
+    batch, channels, *spatial = x.shape
+    grouped = ops.reshape(x, (batch, groups, channels // groups, math.prod(spatial)))
+    gain, bias = (ops.reshape(each, (groups, len(each) // groups, 1)) for each in (gain, bias))
+    return ops.reshape(normalized(grouped, gain, bias, (2, 3), epsilon), x.shape)
 
 
 def size_positive(size: int) -> None:
@@ -159,13 +182,7 @@ def size_positive(size: int) -> None:
         raise Mismatch("size", "1 or more", size)
 
 
-family.declare(
-    "local_response_norm",
-    """x / (bias + alpha / size * the sum of squares over `size` channels) ** beta.
-
-    The channels are those around each element's own, with one more after it if size is even.
-    """,
-    inputs=["x"],
+@family.define(
     attributes=[
         Attribute("size", "int"),
         Attribute("alpha", "float", 1e-4),
@@ -179,4 +196,25 @@ family.declare(
         Sample((3,), size=3, violates="x_rank"),
         Sample((2, 3), size=0, violates="size_positive"),
     ],
+    infer=like("x"),
 )
+def local_response_norm(x: Any, *, size: int, alpha: float, beta: float, bias: float) -> Any:
+    """x / (bias + alpha / size * the sum of squares over `size` channels) ** beta.
+
+    The channels are those around each element's own, with one more after it if size is even.
+    """
+    batch, channels, *spatial = x.shape
+    if not batch * channels * math.prod(spatial):
+        return ops.identity(x)
+    wide = x.astype(compute_dtype(x.dtype))
+    before, after = min((size - 1) // 2, channels - 1), min(size // 2, channels - 1)
+    window = before + 1 + after
+    squares = ops.reshape(wide * wide, (batch, 1, channels, -1))
+    means = ops.average_pool(
+        squares, kernel_shape=(window, 1), pads=(before, 0, after, 0), count_include_pad=True
+    )
+    base = bias + alpha * window / size * ops.reshape(means, x.shape)
+    if beta == 0.75:  # AlexNet's exponent, and two roots are much quicker than a power
+        root = ops.sqrt(base)
+        return (wide / (root * ops.sqrt(root))).astype(x.dtype)
+    return (wide / base**beta).astype(x.dtype)

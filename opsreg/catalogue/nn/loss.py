@@ -1,14 +1,22 @@
 """Losses for classification, from integer labels."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from opsreg import ops
+from opsreg.catalogue.reduce.blocks import exp_below_top
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import promote
+from opsreg.core.dtypes import INT64, as_dtype, compute_dtype, promote
 from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
+from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import rank_at_least, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import expm1, log1p, where
+from opsreg.formula.reducing import Axes, narrowed, total
 
 family = Family("loss")
 
@@ -38,13 +46,66 @@ def _loss(
 _LABELS = np.array([2, 0, 1, 2])
 _WEIGHTS = np.array([0.5, 2.0, 1.25])
 
-for name, doc in {
-    "nll_loss": "Minus the element of x at each label, where x holds log-probabilities.",
-    "softmax_cross_entropy": "Minus the log of the softmax of x at each label.",
-}.items():
-    family.declare(
-        name,
-        f"{doc}\n\nx is (batch, classes, ...). The mean divides by the labels' total weight.",
+_INT32 = as_dtype("int32")
+_CLASSES = [Input("numbers", _INT32), Input("classes", _INT32)]
+"""Each class's number, along the axis of classes, and the one that each label chooses."""
+NO_STRAY = -(2**63)
+
+_checked = family.declare(
+    "_checked_classes",
+    "The classes, unless `stray` holds a label that is out of range.",
+    inputs=[Input("classes", _INT32), Input("stray", "int64")],
+    outputs=[Output("checked", _INT32)],
+    attributes=[Attribute("count", "int")],
+)
+
+
+@family.reducing(
+    inputs=_CLASSES,
+    gradient=lambda x, numbers, classes, g, axes: where(numbers == classes, g, 0),
+    has_cpu_kernel=True,
+)
+def _chosen(x: Expr, numbers: Expr, classes: Expr, *, axes: Axes) -> Expr:
+    """The element of x at each class, or 0 at the class -1."""
+    return total(where(numbers == classes, x, 0), axes)
+
+
+def _surprise_gradient(x: Expr, numbers: Expr, classes: Expr, g: Expr, *, axes: Axes) -> Expr:
+    """The other classes' share keeps the digits of probability - 1 for a confident prediction."""
+    is_chosen, (_, e) = numbers == classes, exp_below_top(x, axes)
+    scale = g / total(e, axes)
+    for_chosen = narrowed(-scale * total(where(is_chosen, 0, e), axes), g)
+    return where(g == 0, 0, where(is_chosen, for_chosen, e * narrowed(scale, g)))
+
+
+@family.reducing(inputs=_CLASSES, gradient=_surprise_gradient)
+def _surprise(x: Expr, numbers: Expr, classes: Expr, *, axes: Axes) -> Expr:
+    """Minus the log of the softmax at each class. It keeps its digits where it is nearly 0."""
+    is_chosen, (shifted, e) = numbers == classes, exp_below_top(x, axes)
+    chosen = narrowed(total(where(is_chosen, shifted, 0), axes), x)
+    return log1p(narrowed(total(where(is_chosen, 0, e), axes), x) + expm1(chosen)) - chosen
+
+
+def _classes(labels: Any, count: int, ignore_index: int | None) -> Any:
+    """The labels, checked, with an axis 1 of size 1, and -1 for the ignored one."""
+    labels = ops.expand_dims(labels, 1).astype(INT64)
+    is_inside = (labels >= 0) & (labels < count)
+    is_fine = is_kept = is_inside
+    if ignore_index is not None and ignore_index < 2**63:
+        is_fine, is_kept = (
+            is_inside | (labels == ignore_index),
+            is_inside & (labels != ignore_index),
+        )
+    stray = ops.reduce_max(
+        ops.select(is_fine, NO_STRAY, ops.maximum(labels, NO_STRAY + 1)), keepdims=True
+    )
+    return _checked(ops.select(is_kept, labels, -1).astype(_INT32), stray, count=count)
+
+
+def _loss_of(name: str, doc: str, of_each: Callable[..., Any]) -> None:
+    @family.define(
+        name=name,
+        doc=f"{doc}\n\nx is (batch, classes, ...). The mean divides by the labels' total weight.",
         inputs=[
             "x",
             Input("labels", ["uint8", "int32", "int64"], "Classes, counted from 0."),
@@ -57,7 +118,6 @@ for name, doc in {
         ],
         constraints=[rank_at_least("x", 2), labels_match, weights_match],
         infer=_loss,
-        gradient=True,
         samples=[
             Sample((4, 3), _LABELS, None),
             Sample((4, 3), _LABELS, _WEIGHTS, ignore_index=1),
@@ -68,3 +128,28 @@ for name, doc in {
             Sample((4, 5), _LABELS, _WEIGHTS, violates="weights_match"),
         ],
     )
+    def loss(x: Any, labels: Any, weights: Any, *, reduction: str, ignore_index: int | None) -> Any:
+        dtype = promote(*(each.dtype for each in (x, weights) if each is not None))
+        count, axes, wide = x.size(1), (1 - x.rank,), compute_dtype(dtype)
+        numbers = np.arange(count, dtype=_INT32).reshape(count, *[1] * (x.rank - 2))
+        classes = _classes(labels, count, ignore_index)
+        if of_each is _surprise:  # a 16-bit loss could overflow before it is weighted
+            x = x.astype(wide)
+        losses = ops.select(classes >= 0, of_each(x, numbers, classes, axes=axes).astype(wide), 0)
+        if weights is None:
+            shares = (classes >= 0).astype(wide)
+        else:
+            shares = _chosen(ops.reshape(weights, numbers.shape), numbers, classes, axes=axes)
+            losses = losses * (shares := shares.astype(wide))
+        if reduction == "none":
+            return ops.squeeze(losses.astype(dtype), 1)
+        summed = ops.reduce_sum(losses)
+        return (summed if reduction == "sum" else summed / ops.reduce_sum(shares)).astype(dtype)
+
+
+_loss_of(
+    "nll_loss",
+    "Minus the element of x at each label, where x holds log-probabilities.",
+    lambda *inputs, axes: -_chosen(*inputs, axes=axes),
+)
+_loss_of("softmax_cross_entropy", "Minus the log of the softmax of x at each label.", _surprise)

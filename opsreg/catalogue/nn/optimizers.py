@@ -1,16 +1,19 @@
 """One step of an optimizer, as ONNX defines it: the new x, and then the new state."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from opsreg.catalogue.checks import one_number
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOATS, INTEGERS
-from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array
+from opsreg.core.opdef import Input, OpDef, Output, Sample
 from opsreg.core.rules import constraint, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import sqrt
 
 family = Family("optimizers")
 
@@ -19,7 +22,9 @@ _EPSILON = Attribute("epsilon", "float", 1e-6, "Added to the square root of h.")
 _SQUARES = np.array([[0.5, 2.0, 0.125], [1.0, 0.25, 3.0]])
 
 
-def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **usual: Any) -> None:
+def _optimizer(
+    doc: str, state: str, attributes: list[Attribute], **usual: Any
+) -> Callable[[Callable[..., Any]], OpDef]:
     """`state` has a letter for each array of state, and `usual` the attributes of one sample."""
 
     def fit_x(x: TensorSpec, *others: TensorSpec) -> None:
@@ -28,9 +33,8 @@ def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **u
 
     arrays = [(2, 3), (2, 3), *(_SQUARES if each == "h" else (2, 3) for each in state)]
     rate = np.array(0.125)
-    family.declare(
-        name,
-        f"{doc}\n\nFirst, norm_coefficient * x is added to g. The results have the dtype of x.",
+    return family.define(
+        doc=f"{doc}\n\nFirst, norm_coefficient * x is added to g. The results have the dtype of x.",
         inputs=[
             Input("rate", FLOATS, "The learning rate.", host=True),
             Input("step", INTEGERS, "How many steps came before.", host=True),
@@ -45,6 +49,7 @@ def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **u
             one_number("step"),
             constraint("shapes_fit", "g and the state broadcast to x.", ["x", "g", *state], fit_x),
         ],
+        gradient=False,
         infer=lambda x: [TensorSpec(x.shape, x.dtype)] * (1 + len(state)),
         samples=[
             Sample(rate, np.array(0), *arrays),
@@ -56,16 +61,80 @@ def _optimizer(name: str, doc: str, state: str, attributes: list[Attribute], **u
     )
 
 
-_optimizer(
-    "adagrad",
+def _step(outputs: int) -> Any:
+    """A step's arithmetic, in float64 since a square of a gradient can leave float32."""
+    return family.elementwise(
+        outputs=[Output(f"y{position}") for position in range(outputs)],
+        infer=lambda x: [TensorSpec(x.shape, x.dtype)] * outputs,
+        precision=FLOAT64,
+        derivative=False,
+    )
+
+
+@_step(2)
+def _adagrad(x: Expr, g: Expr, h: Expr, rate: Expr, *, epsilon: Expr, penalty: Expr) -> Any:
+    g = penalty * x + g
+    h = h + g * g
+    return x - rate * g / (sqrt(h) + epsilon), h
+
+
+@_step(3)
+def _adam(
+    x: Expr,
+    g: Expr,
+    v: Expr,
+    h: Expr,
+    rate: Expr,
+    *,
+    alpha: Expr,
+    beta: Expr,
+    epsilon: Expr,
+    penalty: Expr,
+    loss: Expr,
+) -> Any:
+    g = penalty * x + g
+    v, h = alpha * v + (1 - alpha) * g, beta * h + (1 - beta) * g * g
+    return (1 - loss) * (x - rate * v / (sqrt(h) + epsilon)), v, h
+
+
+@_step(2)
+def _momentum(
+    x: Expr, g: Expr, v: Expr, rate: Expr, *, alpha: Expr, beta: Expr, penalty: Expr, nesterov: bool
+) -> Any:
+    g = penalty * x + g
+    v = alpha * v + beta * g
+    return x - rate * (g + alpha * v if nesterov else v), v
+
+
+def _numbers(*settings: Array) -> list[Any]:
+    """As NumPy's, which divide by 0 without raising."""
+    return [np.float64(setting.item()) for setting in settings]
+
+
+@_optimizer(
     "h gains g**2. Then x loses rate / (1 + step * decay_factor) * g / (sqrt(h) + epsilon).",
     "h",
     [Attribute("decay_factor", "float", 0.0), _EPSILON],
     decay_factor=0.5,
 )
+def adagrad(
+    rate: Any,
+    step: Any,
+    x: Any,
+    g: Any,
+    h: Any,
+    *,
+    decay_factor: float,
+    epsilon: float,
+    norm_coefficient: float,
+) -> Any:
+    rate, step = _numbers(rate, step)
+    return _adagrad(
+        x, g, h, rate / (1 + step * decay_factor), epsilon=epsilon, penalty=norm_coefficient
+    )
 
-_optimizer(
-    "adam",
+
+@_optimizer(
     "v and h move towards g and g**2, keeping alpha and beta of themselves. Then x loses\n"
     "rate * v / (sqrt(h) + epsilon), times sqrt(1 - beta**step) / (1 - alpha**step) after step 0.",
     "vh",
@@ -77,9 +146,28 @@ _optimizer(
     ],
     norm_coefficient_post=0.125,
 )
+def adam(
+    rate: Any,
+    step: Any,
+    x: Any,
+    g: Any,
+    v: Any,
+    h: Any,
+    *,
+    alpha: float,
+    beta: float,
+    epsilon: float,
+    norm_coefficient: float,
+    norm_coefficient_post: float,
+) -> Any:
+    rate, step = _numbers(rate, step)
+    if step > 0:
+        rate *= np.sqrt(1 - beta**step) / (1 - alpha**step)
+    penalties = {"penalty": norm_coefficient, "loss": norm_coefficient_post}
+    return _adam(x, g, v, h, rate, alpha=alpha, beta=beta, epsilon=epsilon, **penalties)
 
-_optimizer(
-    "momentum",
+
+@_optimizer(
     "v becomes alpha * v + beta * g, where beta is 1 at step 0. Then x loses rate * v, or with\n"
     "Nesterov's mode rate * (g + alpha * v).",
     "v",
@@ -91,3 +179,20 @@ _optimizer(
     beta=0.5,
     mode="nesterov",
 )
+def momentum(
+    rate: Any,
+    step: Any,
+    x: Any,
+    g: Any,
+    v: Any,
+    *,
+    alpha: float,
+    beta: float,
+    mode: str,
+    norm_coefficient: float,
+) -> Any:
+    rate, step = _numbers(rate, step)
+    beta, nesterov = beta if step > 0 else 1, mode == "nesterov"
+    return _momentum(
+        x, g, v, rate, alpha=alpha, beta=beta, penalty=norm_coefficient, nesterov=nesterov
+    )

@@ -1,13 +1,16 @@
 """Ops that combine the elements along some axes into one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from opsreg import ops
 from opsreg.catalogue.host_inputs import reduced_axes
 from opsreg.catalogue.parts import ORDERED, axis_or_none_in_range, host_integers, length, unknown
+from opsreg.catalogue.reduce import blocks
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import INT64, REALS, DTypes
+from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, REALS, Array, DTypes
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import axis_in_range, named
@@ -52,12 +55,26 @@ _SAMPLES = [
 _POSITIVE = np.arange(1.0, 13.0).reshape(2, 3, 2)
 
 
+Kept: TypeAlias = Callable[..., Any]
+"""`function(x, axes=...)`, which keeps the axes, and gets them counted from the right."""
+
+
+def _axes_of(x: Any, axes_input: Array | None, axes: tuple[int, ...] | None) -> tuple[int, ...]:
+    given = None if axes_input is None else TensorSpec(axes_input.shape, INT64, value=axes_input)
+    return blocks.from_the_right(reduced_axes(x.spec, axes, given), x)
+
+
 def _reduction(
-    name: str, doc: str, dtypes: DTypes = REALS, samples: Sequence[Sample] = _SAMPLES
+    name: str,
+    doc: str,
+    kept: Kept,
+    dtypes: DTypes = REALS,
+    samples: Sequence[Sample] = _SAMPLES,
+    gradient: Callable[..., Any] | bool = True,
 ) -> None:
-    family.declare(
-        f"reduce_{name}",
-        doc,
+    @family.define(
+        name=f"reduce_{name}",
+        doc=doc,
         inputs=[
             Input("x", dtypes),
             host_integers("axes_input", "Takes the place of `axes`, unless empty.", optional=True),
@@ -69,31 +86,84 @@ def _reduction(
         ],
         constraints=[reduced_axes_valid],
         infer=_reduced,
-        gradient=True,
+        gradient=gradient,
         samples=[*samples, Sample((2, 3), None, axes=(1, -1), violates="axes_valid")],
     )
+    def reduce(
+        x: Any, axes_input: Array | None, *, axes: tuple[int, ...] | None, keepdims: bool
+    ) -> Any:
+        axes = _axes_of(x, axes_input, axes)
+        y = kept(x, axes=axes)
+        return y if keepdims or not axes else ops.squeeze(y, axes)
 
 
-_reduction("sum", "The sum over some axes. Floats are added in float64, and integers wrap.")
-_reduction("mean", "The mean over some axes. That of integers is rounded towards 0.")
-_reduction("prod", "The product over some axes.")
+def _through_floats(kept: Kept) -> Kept:
+    def reduce(x: Any, axes: tuple[int, ...]) -> Any:
+        if x.dtype in FLOATS:
+            return kept(x, axes=axes)
+        return kept(x.astype(FLOAT64), axes=axes).astype(x.dtype)
+
+    return reduce
+
+
+def _mean(x: Any, axes: tuple[int, ...]) -> Any:
+    return (blocks.kept_mean if x.dtype in FLOATS else blocks.integer_mean)(x, axes=axes)
+
+
+def _product_gradient(
+    x: Any, axes_input: Array | None, g: Any, *, axes: tuple[int, ...] | None, keepdims: bool
+) -> Any:
+    axes = _axes_of(x, axes_input, axes)
+    g = g if keepdims or not axes else ops.expand_dims(g, axes)
+    return ops.select(g == 0, 0, _product_of_others(x, axes=axes) * g)
+
+
+_product_of_others = family.declare(
+    "_product_of_others",
+    inputs=[Input("x", REALS)],
+    attributes=[Attribute("axes", "axes")],
+    infer=lambda x: TensorSpec(x.shape, FLOAT64),
+)
+
+_reduction(
+    "sum",
+    "The sum over some axes. Floats are added in float64, and integers wrap.",
+    blocks.kept_sum,
+)
+_reduction("mean", "The mean over some axes. That of integers is rounded towards 0.", _mean)
+_reduction("prod", "The product over some axes.", blocks.kept_product, gradient=_product_gradient)
 _reduction(
     "max",
     "The maximum over some axes, or the lowest value if they are empty. Ties share the gradient.",
+    blocks.kept_max,
     ORDERED,
 )
 _reduction(
     "min",
     "The minimum over some axes, or the highest value if they are empty. Ties share the gradient.",
+    blocks.kept_min,
     ORDERED,
 )
-_reduction("norm1", "sum(abs(x)) over some axes.")
-_reduction("norm2", "sqrt(sum(x * x)) over some axes, with no overflow in the squares.")
-_reduction("sqnorm", "sum(x * x) over some axes.")
-_reduction("logsumexp", "log(sum(exp(x))) over some axes, with no overflow in exp.")
+_reduction(
+    "norm1", "sum(abs(x)) over some axes.", lambda x, axes: blocks.kept_sum(abs(x), axes=axes)
+)
+_reduction(
+    "norm2",
+    "sqrt(sum(x * x)) over some axes, with no overflow in the squares.",
+    _through_floats(lambda x, axes: blocks.kept_norm(x, axes=axes, double=blocks.is_double(x))),
+)
+_reduction(
+    "sqnorm", "sum(x * x) over some axes.", lambda x, axes: blocks.kept_sum(x * x, axes=axes)
+)
+_reduction(
+    "logsumexp",
+    "log(sum(exp(x))) over some axes, with no overflow in exp.",
+    _through_floats(blocks.kept_logsumexp),
+)
 _reduction(
     "logsum",
     "log(sum(x)) over some axes.",
+    _through_floats(blocks.kept_logsum),
     samples=[Sample(_POSITIVE, None), Sample(_POSITIVE, np.array([0, -1]), keepdims=True)],
 )
 

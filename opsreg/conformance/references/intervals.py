@@ -5,7 +5,7 @@ It shares no code with the kernels that are generated from formulas.
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import attrs
@@ -13,14 +13,15 @@ import numpy as np
 import scipy.special
 
 from opsreg.conformance.references.precision import Precision
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import Array, DType
 from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, evaluate, walk
 
 # How far a step may stray, in units of eps. The allowance on inputs is what lets another
 # arrangement of the arithmetic pass wherever the function itself is ill-conditioned.
 _INPUT_ERROR, _ARITHMETIC_ERROR, _FUNCTION_ERROR = 2, 1, 2
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "sqrt")
-_EXACT = ("input", "negative", "absolute", "where", *COMPARISONS, *LOGIC)
+_STEPS = ("floor", "ceil", "trunc", "rint", "floor_divide")
+_EXACT = ("input", "negative", "absolute", "where", "fmod", *_STEPS, *COMPARISONS, *LOGIC)
 
 
 def _in_float64(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -34,8 +35,22 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 }
 
 
-def _primitive(kind: str) -> Callable[..., Array]:
-    return _FUNCTIONS.get(kind) or getattr(np, kind)
+def _primitive(expr: Expr) -> Callable[..., Array]:
+    if expr.kind == "cast":
+        return partial(_cast, expr.value)
+    if expr.kind.startswith("bitwise"):
+        bits = getattr(np, expr.kind)
+        return lambda a, b: bits(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)
+    return _FUNCTIONS.get(expr.kind) or getattr(np, expr.kind)
+
+
+def _cast(dtype: DType, x: Array) -> Array:
+    """The number that x becomes in a dtype, held in the dtype of x."""
+    if dtype.kind not in "iu":
+        return x.astype(np.float64).astype(dtype).astype(np.float64).astype(x.dtype)
+    own, via = np.iinfo(dtype), np.iinfo(dtype if dtype.itemsize >= 4 else np.int32)
+    whole = np.clip(np.trunc(np.where(np.isnan(x), 0, x)), via.min, via.max)
+    return whole if dtype.itemsize >= 4 else (whole - own.min) % 2**own.bits + own.min
 
 
 @attrs.frozen
@@ -54,7 +69,7 @@ class Leaves:
 
 def exact_values(expressions: Sequence[Expr], leaves: Leaves) -> tuple[Array, ...]:
     def step(expr: Expr, args: list[Array]) -> Array:
-        return _primitive(expr.kind)(*args) if args else leaves.value(expr)
+        return _primitive(expr)(*args) if args else leaves.value(expr)
 
     return evaluate(expressions, step)
 
@@ -87,12 +102,12 @@ class IntervalEvaluator:
             value = self.leaves.value(expr)
             error = _INPUT_ERROR if expr.kind == "input" else _ARITHMETIC_ERROR
             return self._widened(Interval(value, value, value), error)
-        value = _primitive(expr.kind)(*(arg.value for arg in args))
+        value = _primitive(expr)(*(arg.value for arg in args))
         if expr.kind in COMPARISONS:
             return self._compared(expr, value, *args)
         if expr.kind == "where":
             return _selected(value, *args)
-        hull = _hull(expr.kind, value, args)
+        hull = _hull(expr, value, args)
         if expr.kind in _EXACT:
             return hull
         return self._widened(
@@ -129,16 +144,38 @@ class IntervalEvaluator:
         return all(map(is_exact, walk([expr])))
 
 
-def _hull(kind: str, value: Array, args: Sequence[Interval]) -> Interval:
-    """Every primitive is monotonic away from 0, so its extremes are at its arguments' ends."""
-    function = _primitive(kind)
+def _hull(expr: Expr, value: Array, args: Sequence[Interval]) -> Interval:
+    """Between turns and poles a primitive is monotonic, with extremes at its arguments' ends."""
+    kind, function = expr.kind, _primitive(expr)
     corners = [function(*ends) for ends in itertools.product(*(arg[1:] for arg in args))]
     low, high = reduce(np.minimum, corners, value), reduce(np.maximum, corners, value)
     if kind in ("divide", "absolute"):
         last = args[-1]
         spans_zero = (last.low <= 0) & (last.high >= 0) & (last.low != last.high)
         low = np.where(spans_zero, np.nan if kind == "divide" else 0, low)
+    if kind in ("sin", "cos"):
+        crest = np.pi / 2 if kind == "sin" else 0
+        high = np.where(_passes(args[0], crest, 2 * np.pi), 1, high)
+        low = np.where(_passes(args[0], crest + np.pi, 2 * np.pi), -1, low)
+    if kind == "tan":
+        low = np.where(_passes(args[0], np.pi / 2, np.pi), np.nan, low)
+    if kind in ("fmod", "remainder"):
+        quotients = [a / b for a in args[0][1:] for b in args[1][1:]]
+        wraps = np.floor(reduce(np.minimum, quotients)) != np.floor(reduce(np.maximum, quotients))
+        low, high = (
+            np.where(wraps, -abs(args[1].value), low),
+            np.where(wraps, abs(args[1].value), high),
+        )
+    if kind == "power":  # a negative base has a power only while the exponent is exactly whole
+        exact = [function(end, args[1].value) for end in args[0][1:]]
+        low = np.where(args[0].value < 0, reduce(np.minimum, exact, value), low)
+        high = np.where(args[0].value < 0, reduce(np.maximum, exact, value), high)
     return Interval(value, low, high)
+
+
+def _passes(x: Interval, point: float, period: float) -> Array:
+    """Whether an interval holds `point`, give or take whole periods."""
+    return np.floor((x.low - point) / period) != np.floor((x.high - point) / period)
 
 
 def _selected(value: Array, condition: Interval, a: Interval, b: Interval) -> Interval:

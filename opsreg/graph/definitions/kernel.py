@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import attrs
 
@@ -9,11 +10,13 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import CPU, PORTABLE, Call, Device, Kernel, Runner
+from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, Registry
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.memory import detached
 from opsreg.dispatch.plan import LARGEST_OUTPUT_BYTES
+from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.tracing import inside, traced
 from opsreg.graph.ir import Graph
 from opsreg.graph.passes import PASSES
@@ -62,16 +65,48 @@ class _Runner:
         self._op = call.op
         self._executor = executor
         self._device = device
-        self._gather = gatherer([int(name) for name in executor.graph.inputs])
-        self._plan: GraphPlan | None = None
+        self._launch: Runner = self._first_launch
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        feeds = self._gather(inputs)
         try:
-            plan = self._plan = self._plan or self._executor.plan(feeds)
-            results = plan.run(feeds)
+            return self._launch(inputs, outs)
         except OpError as error:
             raise inside(self._op, error) from None
+
+    def _first_launch(
+        self, inputs: Sequence[Array], outs: Sequence[Array] | None
+    ) -> tuple[Array, ...]:
+        positions = [int(name) for name in self._executor.graph.inputs]
+        plan = self._executor.plan([inputs[position] for position in positions])
+        self._launch = _as_one_kernel(plan, len(inputs)) or partial(
+            self._run_plan, plan, gatherer(positions)
+        )
+        return self._launch(inputs, outs)
+
+    def _run_plan(
+        self, plan: GraphPlan, gather: Any, inputs: Sequence[Array], outs: Sequence[Array] | None
+    ) -> tuple[Array, ...]:
+        results = plan.run(gather(inputs))
         if self._device is not CPU:
             results = moved(results, self._device)
-        return detached(results, inputs) if outs is None else fill(self._device.xp, outs, results)
+        if outs is not None:
+            return fill(self._device.xp, outs, results)
+        return detached(results, (*inputs, *plan.constants.values()))
+
+
+def _as_one_kernel(plan: GraphPlan, arity: int) -> Runner | None:
+    """Where the whole definition is fused, its kernel writes straight into the caller's outputs."""
+    if len(plan.steps) != 1 or plan.steps[0].outputs != plan.outputs:
+        return None
+    node, launch, gather, *_ = plan.steps[0]
+    if not isinstance(node.op, OpDef) or node.op.formula is None or formula_of(node.op).covers:
+        return None  # another kernel might return a view
+    constants = tuple(plan.constants.values())
+    positions = {name: int(name) for name in plan.inputs} | {
+        key: i for i, key in enumerate(plan.constants, arity)
+    }
+    chosen = list(gather(positions))
+    if chosen == list(range(arity)):
+        return launch
+    pick = gatherer(chosen)
+    return lambda inputs, outs: launch(pick((*inputs, *constants)), outs)

@@ -8,16 +8,18 @@ from typing import Any, NoReturn
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOATS, Array
+from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import Definition, OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, is_internal, lookup
-from opsreg.core.spec import TensorSpec
+from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.dispatch.arrays import as_specs
 from opsreg.dispatch.execution import execute
+from opsreg.dispatch.validation import resolve
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import Graph, Spec
-from opsreg.graph.reverse import may_be_float, pull_back
+from opsreg.graph.reverse import pull_back
 from opsreg.graph.runtime.placement import reads_only_shapes, stand_in
 from opsreg.graph.value import CANNOT_BRANCH
 
@@ -50,7 +52,7 @@ class Traced(Value):
 class _Trace(Draft):
     def __init__(self, op: OpDef) -> None:
         super().__init__(op.home)
-        self._callees = _definition(op).callees
+        self.callees = _definition(op).callees
 
     def op(self, op: str | OpDef, /, *inputs: Any, **attributes: Any) -> Any:
         op = op if isinstance(op, OpDef) else self._callee(op)
@@ -62,10 +64,10 @@ class _Trace(Draft):
         return tuple(map(self.traced, results)) if type(results) is tuple else self.traced(results)
 
     def _callee(self, name: str) -> OpDef:
-        if name not in self._callees:
+        if name not in self.callees:
             op = lookup(self.registry or BUILTINS, name)
-            self._callees[name] = None if op.home is BUILTINS else op
-        return self._callees[name] or lookup(BUILTINS, name)
+            self.callees[name] = None if op.home is BUILTINS else op
+        return self.callees[name] or lookup(BUILTINS, name)
 
     def _with_unrounded_numbers(
         self, op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]
@@ -127,7 +129,8 @@ def _traced(op: OpDef, specs: tuple[Spec, ...], attributes: tuple[tuple[str, Any
         else:
             inputs.append(draft.traced(draft.input(str(position), spec)))
     try:
-        outputs = _outputs(op, draft, inputs, dict(attributes))
+        with np.errstate(all="ignore"):
+            outputs = _outputs(op, draft, inputs, dict(attributes))
     except Undecided:
         raise
     except OpError as error:
@@ -143,25 +146,73 @@ def _outputs(
     op: OpDef, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
 ) -> Sequence[Value]:
     function, forward = _definition(op).function, _definition(op).forward
-    if function is not None:
-        returned = as_tuple(function(*inputs, **attributes))
-        # The gradient of an absent input, or an absent optional output, may be given as None.
-        results = [draft.traced(value) for value in returned if value is not None]
     if forward is None:
-        return results
-    count = len(inputs) - op.upstream
-    if forward.outputs[0].variadic:
-        count = len(forward.inputs)
+        return _results(function, draft, inputs, attributes)
+    count = len(forward.inputs) if forward.outputs[0].variadic else len(inputs) - op.upstream
     slots = zip(forward.input_slots(count), inputs, strict=False)
-    sources = [x for part, x in slots if x is not None and part in differentiable_inputs(forward)]
+    wanted = [
+        position
+        for position, (part, x) in enumerate(slots)
+        if x is not None and part in differentiable_inputs(forward)
+    ]
+    # The gradient of an integer input is that of the same numbers as floats.
+    own, upstream = list(inputs[:count]), inputs[count:]
+    for position in wanted:
+        if own[position].dtype not in FLOATS:
+            own[position] = own[position].astype(_float_dtype(forward, inputs, count, attributes))
+    sources = [own[position] for position in wanted]
     if function is None:
-        results = _derived(forward, draft, inputs[:count], inputs[count:], sources, attributes)
+        results = _derived(forward, draft, own, upstream, sources, attributes)
+    else:
+        upstream = _with_zeros(forward, draft, own, upstream, attributes)
+        results = _results(function, draft, [*own, *upstream], attributes)
     if len(results) != len(sources):
         raise OpError(f"expected {len(sources)} gradients, one for each input, got {len(results)}")
-    return [
-        dx.astype(x.dtype) if x.dtype in FLOATS and dx.dtype != x.dtype else dx
-        for dx, x in zip(results, sources, strict=True)
-    ]
+    pairs = zip(results, sources, strict=True)
+    return [dx if dx.dtype == x.dtype else dx.astype(x.dtype) for dx, x in pairs]
+
+
+def _results(
+    function: Any, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> list[Traced]:
+    """An absent optional output, or the gradient of an absent input, may be given as None."""
+    return [draft.traced(y) for y in as_tuple(function(*inputs, **attributes)) if y is not None]
+
+
+def _forward_specs(
+    forward: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]
+) -> Sequence[TensorSpec]:
+    specs = [x.spec if isinstance(x, Value) else x for x in inputs]
+    return resolve(forward, as_specs(forward, specs), attributes).outputs
+
+
+def _float_dtype(
+    forward: OpDef, inputs: Sequence[Any], count: int, attributes: Mapping[str, Any]
+) -> DType:
+    y = _forward_specs(forward, inputs[:count], attributes)[forward.differentiable[0]]
+    return y.dtype if y.dtype in FLOATS else inputs[count].dtype  # type: ignore[no-any-return]
+
+
+def _with_zeros(
+    forward: OpDef,
+    draft: _Trace,
+    inputs: Sequence[Any],
+    upstream: Sequence[Value | None],
+    attributes: Mapping[str, Any],
+) -> Sequence[Value | None]:
+    """An author's gradient gets zeros for an upstream gradient that the caller left out."""
+    if all(g is not None for g in upstream):
+        return upstream
+    outputs = _forward_specs(forward, inputs, attributes)
+
+    def zeros(position: int) -> Value | None:
+        if position >= len(outputs):
+            return None
+        zero = draft.constant(np.zeros((), outputs[position].dtype))
+        return draft.traced(draft.op("broadcast_to", zero, sizes_of(outputs[position])))
+
+    pairs = zip(forward.differentiable, upstream, strict=True)
+    return [zeros(position) if g is None else g for position, g in pairs]
 
 
 def _derived(
@@ -173,9 +224,10 @@ def _derived(
     attributes: Mapping[str, Any],
 ) -> list[Traced]:
     """Traces the forward definition, and then differentiates that in reverse mode."""
-    draft._callees = _definition(forward).callees
+    draft.callees = _definition(forward).callees
+    mark = draft.mark()
     outputs = _outputs(forward, draft, inputs, attributes)
-    nodes = list(draft.nodes)
+    nodes = draft.nodes[mark.nodes :]
     for node in nodes:
         if isinstance(node.op, OpDef) and node.op.random and node.attributes.get("seed") is None:
             raise OpError(
@@ -183,18 +235,9 @@ def _derived(
                 "give that op a seed, or pass the numbers in as an input"
             )
     positions = range(len(outputs)) if forward.outputs[0].variadic else forward.differentiable
-    seeds = [
-        (outputs[i].name, g) for i, g in zip(positions, upstream, strict=False) if g is not None
-    ]
-    wrt = [x.name for x in sources if may_be_float(x.spec)]
-    found = dict(zip(wrt, pull_back(draft, nodes, seeds, wrt), strict=True))
-    # An integer input is flat. Its gradient has the dtype of the output.
-    floats = [y.dtype for y in (outputs[positions[0]], *upstream[:1]) if y is not None]
-    dtype = next(each for each in floats if each in FLOATS)
-    return [
-        draft.traced(found[x.name] if x.name in found else draft.op("zeros_like", x).astype(dtype))
-        for x in sources
-    ]
+    pairs = zip(positions, upstream, strict=False)
+    seeds = [(outputs[position].name, g) for position, g in pairs if g is not None]
+    return list(map(draft.traced, pull_back(draft, nodes, seeds, [x.name for x in sources])))
 
 
 def inside(op: OpDef, error: OpError) -> OpError:

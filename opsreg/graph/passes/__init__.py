@@ -9,20 +9,19 @@ from collections.abc import Callable, Sequence
 
 import attrs
 
-from opsreg.graph.draft import rebuilt
+from opsreg.graph.draft import redrafted
 from opsreg.graph.ir import Graph, Spec
 from opsreg.graph.passes.constants import fold_constants
 from opsreg.graph.passes.dead import remove_dead_nodes
+from opsreg.graph.passes.definitions import inliner
 from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
-from opsreg.graph.passes.layer_norm import rewrite_layer_norm
 from opsreg.graph.runtime.context import Runtime
 
 _PASSES = (
     fold_constants,
     remove_duplicates,
-    rewrite_layer_norm,
     rewrite_gelu,
     remove_dead_nodes,
     fuse_formulas,
@@ -30,6 +29,8 @@ _PASSES = (
 )
 PASSES: dict[str, Callable[[Graph, Runtime], Graph]] = {each.__name__: each for each in _PASSES}
 """By name, in the order in which they run."""
+RETIRED_PASSES = ("rewrite_layer_norm",)
+"""Released names that `skip` still takes."""
 
 
 def optimized(graph: Graph, specs: Sequence[Spec], runtime: Runtime) -> Graph:
@@ -38,7 +39,7 @@ def optimized(graph: Graph, specs: Sequence[Spec], runtime: Runtime) -> Graph:
         graph, specs={**graph.specs, **dict(zip(graph.inputs, specs, strict=True))}
     )
     if fold_constants.__name__ not in runtime.passes:  # which infers as it goes
-        graph = rebuilt(graph)
+        graph = redrafted(graph, inline=inliner(runtime)).graph(graph.outputs)
     for name, rewrite in PASSES.items():
         if name in runtime.passes:
             graph = rewrite(graph, runtime)

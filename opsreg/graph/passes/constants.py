@@ -12,6 +12,7 @@ from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, redrafted
 from opsreg.graph.ir import ABSENT, Graph, Identity, Node
+from opsreg.graph.passes.definitions import inliner
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.placement import reads_only_shapes, stand_in
 
@@ -21,7 +22,9 @@ _CHEAP_ELEMENTS = 64
 
 def fold_constants(graph: Graph, runtime: Runtime) -> Graph:
     """Folding and inference take turns, since a folded shape can decide a later rank."""
-    draft = redrafted(attrs.evolve(graph, nodes=()), fold=partial(folded, runtime))
+    draft = redrafted(
+        attrs.evolve(graph, nodes=()), None, partial(folded, runtime), inliner(runtime)
+    )
     last_use = {name: node for node in graph.nodes for name in node.inputs}
     kept = set(graph.outputs)
     for node in graph.nodes:

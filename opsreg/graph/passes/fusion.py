@@ -1,38 +1,45 @@
 """Joins nodes so that their intermediate values never reach memory."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 
-from opsreg.core.dtypes import FLOAT32, FLOATS
+from opsreg.core.dtypes import FLOAT32, NUMBERS, DType
+from opsreg.core.kernel import CPU, Call
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import BUILTINS, GLOBAL, registered_kernels
+from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.fused import Member, fused_formula, with_epilogue
+from opsreg.formula.specialising import is_covered
+from opsreg.formula.tracing import formula_of
+from opsreg.graph.fused import Member, Number, fused_formula, with_epilogue
 from opsreg.graph.ir import Graph, Node
+from opsreg.graph.passes.groups import grouped, may_align, reduces
+from opsreg.graph.passes.views import with_axes_kept
 from opsreg.graph.runtime.context import Runtime
+from opsreg.graph.runtime.placement import reads_only_shapes
 
-MOST_MEMBERS = 16
-"""A longer formula gains little, and would outgrow the registers."""
 TAKE_AN_EPILOGUE = ("matmul", "conv")
+
+Readers: TypeAlias = Mapping[str, Sequence[Node | None]]
+"""The nodes that read each value, with None for the graph's caller."""
 
 
 def fuse_formulas(graph: Graph, runtime: Runtime) -> Graph:
-    """A formula joins the one after it if nothing else reads its result."""
-    readers = _readers(graph)
-    group_of: dict[Node | None, list[Node]] = {}
-    groups = []
-    for node in reversed(graph.nodes):
-        group: list[Node] = []
-        if _is_formula(node, graph):
-            group = _group_to_join(node, readers[node.outputs[0]], group_of, graph) or group
-            group_of[node] = group
-        if not group:
-            groups.append(group)
-        group.append(node)
-    nodes = [_fused(g[::-1]) if len(g) > 1 else g[0] for g in reversed(groups)]
-    return attrs.evolve(graph, nodes=tuple(nodes))
+    """Formulas and reductions that feed each other become one node, which may have many outputs."""
+    graph = with_axes_kept(graph, _fusable(graph, runtime))
+    fusable, readers = _fusable(graph, runtime), _readers(graph)
+
+    def as_one(group: list[Node]) -> Node:
+        inside = set(group)
+        names = [name for node in group for name in node.outputs]
+        outputs = [name for name in names if not inside.issuperset(readers[name])] or names
+        is_whole = len(group) == 1 and (outputs == names or group[0] not in fusable)
+        return group[0] if is_whole else _fused(group, outputs, graph)
+
+    return attrs.evolve(graph, nodes=tuple(map(as_one, grouped(graph, fusable))))
 
 
 def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
@@ -42,18 +49,16 @@ def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
     for head in graph.nodes:
         if not isinstance(head.op, OpDef) or head.op.name not in TAKE_AN_EPILOGUE:
             continue
-        result = head.outputs[0]
-        tail, *others = readers[result] or [None]
-        if others or tail is None or tail in replaced or not _is_formula(tail, graph):
+        tail, *others = readers[head.outputs[0]] or [None]
+        if others or tail is None or tail in replaced or not _is_formula(tail, graph, runtime):
             continue
-        if _spec(graph, result).dtype == FLOAT32 and _streams_into(tail, result, graph):
-            replaced[head], replaced[tail] = None, _with_epilogue(head, tail)
+        if _is_epilogue(tail, head.outputs[0], graph):
+            replaced[head], replaced[tail] = None, _with_epilogue(head, tail, graph)
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return attrs.evolve(graph, nodes=tuple(filter(None, nodes)))
 
 
-def _readers(graph: Graph) -> defaultdict[str, list[Node | None]]:
-    """The nodes that read each value, with None for the graph's caller."""
+def _readers(graph: Graph) -> Readers:
     readers: defaultdict[str, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:
         for name in set(node.inputs):
@@ -69,72 +74,96 @@ def _spec(graph: Graph, name: str) -> TensorSpec:
     return spec
 
 
-def _is_formula(node: Node, graph: Graph) -> bool:
-    """A formula of one result, all in one float dtype, which no user has given a kernel."""
+def _fusable(graph: Graph, runtime: Runtime) -> set[Node]:
+    """Arithmetic on shapes is left out, since a plan works it out beforehand."""
+    from_shapes = set(graph.constants)
+    fusable = set()
+    for node in graph.nodes:
+        is_known = reads_only_shapes(node.op) or from_shapes.issuperset(filter(None, node.inputs))
+        if is_known and not getattr(node.op, "random", False):
+            from_shapes.update(node.outputs)
+        if _is_formula(node, graph, runtime) and (
+            not is_known or _spec(graph, node.outputs[0]).rank > 1
+        ):
+            fusable.add(node)
+    return fusable
+
+
+def _is_formula(node: Node, graph: Graph, runtime: Runtime) -> bool:
+    """Whether its formula is how it would run anyway."""
     op = node.op
-    if not isinstance(op, OpDef) or op.formula is None or len(node.outputs) != 1:
+    if not isinstance(op, OpDef) or op.formula is None:
         return False
     specs = [graph.specs.get(name) for name in node.inputs + node.outputs]
-    dtypes = {spec.dtype if isinstance(spec, TensorSpec) else None for spec in specs}
-    is_own = registered_kernels(graph.registry or GLOBAL, op) == registered_kernels(BUILTINS, op)
-    return is_own and len(dtypes) == 1 and all(d is not None and d in FLOATS for d in dtypes)
-
-
-def _group_to_join(
-    node: Node,
-    readers: Sequence[Node | None],
-    group_of: dict[Node | None, list[Node]],
-    graph: Graph,
-) -> list[Node] | None:
-    group = group_of.get(readers[0]) if readers else None
-    if group is None or len(group) >= MOST_MEMBERS:
-        return None
-    fits = all(
-        reader and group_of.get(reader) is group and _streams_into(reader, node.outputs[0], graph)
-        for reader in readers
-    )
-    return group if fits else None
-
-
-def _streams_into(reader: Node, name: str, graph: Graph) -> bool:
-    """Whether each element is used once, as far as is known. A broadcast would repeat its work."""
-    if any(name == each and _may_align(reader, i) for i, each in enumerate(reader.inputs)):
+    known = tuple(x for x in specs if isinstance(x, TensorSpec) and x.dtype in NUMBERS)
+    if len(known) < len(specs) or (formula_of(op).has_cpu_kernel and runtime.device is CPU):
         return False
-    own, whole = _spec(graph, name).shape, _spec(graph, reader.outputs[0]).shape
-    padded = (1,) * (len(whole) - len(own)) + own
-    return all(dim != 1 or size == 1 for dim, size in zip(padded, whole, strict=False))
+    call = Call(op, known[: len(node.inputs)], node.attributes, known[len(node.inputs) :])
+    return is_covered(call) and not has_added_kernels(graph.registry or GLOBAL, op)
 
 
-def _may_align(node: Node, position: int) -> bool:
-    """An op with an alignment fits its other inputs to the first."""
-    return isinstance(node.op, OpDef) and node.op.align is not None and position > 0
+def _is_epilogue(tail: Node, name: str, graph: Graph) -> bool:
+    """Whether it uses each element once, as far as is known, and gives one in its place."""
+    if len(tail.outputs) > 1 or reduces(tail):
+        return False
+    if any(name == each and may_align(tail, i) for i, each in enumerate(tail.inputs)):
+        return False
+    own, whole = _spec(graph, name), _spec(graph, tail.outputs[0])
+    padded = (1,) * (whole.rank - own.rank) + own.shape
+    is_repeated = any(dim == 1 != size for dim, size in zip(padded, whole.shape, strict=False))
+    return own.dtype == whole.dtype == FLOAT32 and not is_repeated
 
 
-def _fused(group: Sequence[Node], first: str | None = None) -> Node:
+def _number(node: Node, position: int, graph: Graph) -> Number | None:
+    """The operand as an attribute, if it is a constant that one can hold."""
+    constant = graph.constants.get(node.inputs[position])
+    if constant is None or constant.ndim or may_align(node, position):
+        return None
+    value = float(constant)
+    is_exact = value == constant.item() and (value != 0 or math.copysign(1, value) > 0)
+    has_arrays = not graph.constants.keys() >= set(node.inputs)
+    return Number(value, constant.dtype) if is_exact and has_arrays else None
+
+
+def _fused(
+    group: Sequence[Node], outputs: Sequence[str], graph: Graph, first: str | None = None
+) -> Node:
     """One node for a group, whose inputs start with `first` if that is given."""
-    inner = [node.outputs[0] for node in group]
+    inner = [name for node in group for name in node.outputs]
     keys = [
-        [(name, (node, i) if _may_align(node, i) else None) for i, name in enumerate(node.inputs)]
+        [
+            _number(node, i, graph) or (name, (node, i) if may_align(node, i) else None)
+            for i, name in enumerate(node.inputs)
+        ]
         for node in group
     ]
-    given = [key for each in keys for key in each if key[0] not in inner]
+    given = [key for each in keys for key in each if type(key) is tuple and key[0] not in inner]
     inputs = sorted(dict.fromkeys(given), key=lambda key: key[0] != first)
     places = {key: i for i, key in enumerate([*inputs, *((name, None) for name in inner)])}
     members = tuple(
-        _member(node, map(places.__getitem__, each)) for node, each in zip(group, keys, strict=True)
+        _member(node, [key if isinstance(key, Number) else places[key] for key in each])._replace(
+            input_dtypes=_dtypes(node.inputs, graph), output_dtypes=_dtypes(node.outputs, graph)
+        )
+        for node, each in zip(group, keys, strict=True)
     )
-    op = fused_formula(members, len(inputs))
+    op = fused_formula(members, len(inputs), tuple(map(inner.index, outputs)))
     attributes = {each.name: each.default for each in op.attributes}
-    return Node(op, tuple(name for name, _ in inputs), group[-1].outputs, attributes, _name(group))
+    return Node(
+        op, tuple(str(name) for name, _ in inputs), tuple(outputs), attributes, _name(group)
+    )
 
 
-def _with_epilogue(head: Node, tail: Node) -> Node:
-    formula = _fused([tail], first=head.outputs[0])
+def _dtypes(names: Sequence[str], graph: Graph) -> tuple[DType, ...]:
+    return tuple(_spec(graph, name).dtype for name in names)
+
+
+def _with_epilogue(head: Node, tail: Node, graph: Graph) -> Node:
+    formula = _fused([tail], tail.outputs, graph, first=head.outputs[0])
     fused = with_epilogue(_member(head, range(len(head.inputs))), formula.op)
     return Node(fused, head.inputs + formula.inputs[1:], tail.outputs, {}, _name([head, tail]))
 
 
-def _member(node: Node, operands: Iterable[int]) -> Member:
+def _member(node: Node, operands: Iterable[int | Number]) -> Member:
     assert isinstance(node.op, OpDef)
     return Member(node.op, tuple(node.attributes.items()), tuple(operands))
 

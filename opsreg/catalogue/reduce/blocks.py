@@ -1,0 +1,212 @@
+"""The formulas that reduce, from which the reductions, softmaxes and norms are defined.
+
+Each keeps its axes, counts them from the right, and has a gradient of its own: the derived one
+would be slower, and would lose range or digits.
+"""
+
+import math
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from opsreg.core.dtypes import FLOAT64, NUMBERS, REALS
+from opsreg.core.opdef import OpDef
+from opsreg.core.rules import normal_axes
+from opsreg.declaring.family import Family
+from opsreg.formula.derivative import times_upstream
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import exp, log, log1p, sqrt, where
+from opsreg.formula.reducing import Axes, count, mean, narrowed, reduced, total, widened
+
+family = Family("blocks")
+
+
+def from_the_right(axes: Iterable[int], x: Any) -> tuple[int, ...]:
+    return tuple(sorted(axis - x.rank for axis in normal_axes(axes, x.rank)))
+
+
+def is_double(x: Any) -> bool:
+    """Narrower floats have float64 to work in. These need more care."""
+    return bool(x.dtype == FLOAT64)
+
+
+@family.reducing(dtypes=REALS, gradient=lambda x, g, axes: g, name="_sum")
+def kept_sum(x: Expr, *, axes: Axes) -> Expr:
+    return total(widened(x), axes)
+
+
+@family.reducing(gradient=lambda x, g, axes: g * narrowed(1 / count(x, axes), g), name="_mean")
+def kept_mean(x: Expr, *, axes: Axes) -> Expr:
+    return mean(widened(x), axes)
+
+
+@family.reducing(dtypes=REALS, gradient=None, name="_integer_mean")
+def integer_mean(x: Expr, *, axes: Axes) -> Expr:
+    """Quotients and remainders are summed apart, since the whole sum may not fit 64 bits."""
+    x = widened(x)
+    terms = narrowed(count(x, axes), x)
+    remainder = total(x % terms, axes)
+    floor = total(x // terms, axes) + remainder // terms
+    return floor + ((floor < 0) & (remainder % terms != 0))
+
+
+@family.reducing(dtypes=REALS, gradient=None, name="_product")
+def kept_product(x: Expr, *, axes: Axes) -> Expr:
+    return reduced("prod", x, axes)
+
+
+def _share_of_ties(extreme: str, x: Expr, g: Expr, *, axes: Axes) -> Expr:
+    is_extreme = (x == reduced(extreme, x, axes)) | (x != x)
+    ties = total(narrowed(is_extreme, g), axes)
+    return where(is_extreme, narrowed(g / ties, g), 0)
+
+
+def _extreme(kind: str) -> OpDef:
+    @family.reducing(dtypes=NUMBERS, gradient=partial(_share_of_ties, kind), name=f"_{kind}")
+    def extreme(x: Expr, *, axes: Axes) -> Expr:
+        return reduced(kind, x, axes)
+
+    return extreme
+
+
+kept_max, kept_min = _extreme("max"), _extreme("min")
+
+
+def _length(x: Expr, axes: Axes, double: bool) -> tuple[Expr, Expr]:
+    """The Euclidean norm of x * scale, and that power of two, which keeps squares in range."""
+    if not double:
+        return sqrt(total(widened(x * x), axes)), widened(1)
+    largest = reduced("fmax", abs(x), axes)
+    scale = widened(where(largest > 1e100, 2.0**-600, where(largest < 1e-100, 2.0**600, 1)))
+    return sqrt(total((x * scale) ** 2, axes)), scale
+
+
+def _direction(x: Expr, g: Expr, *, axes: Axes, double: bool) -> Expr:
+    length, scale = _length(x, axes, double)
+    slope = x * scale * where(length == 0, 1, 1 / length)
+    return times_upstream(narrowed(slope, g), g)
+
+
+@family.reducing(gradient=_direction, name="_norm")
+def kept_norm(x: Expr, *, axes: Axes, double: bool) -> Expr:
+    length, scale = _length(x, axes, double)
+    return length / scale
+
+
+def exp_below_top(x: Expr, axes: Axes) -> tuple[Expr, Expr]:
+    """x less its maximum, and exp of that, which is quicker where it plainly is not above 0."""
+    shifted = x - reduced("fmax", x, axes)
+    return shifted, exp(-abs(shifted))
+
+
+def _softmax(x: Expr, axes: Axes) -> Expr:
+    _, e = exp_below_top(x, axes)
+    return e * narrowed(1 / total(e, axes), x)
+
+
+def _log_of_total(x: Expr, axes: Axes) -> Expr:
+    """The largest terms are exactly 1. Apart from them, a tiny remainder keeps its digits."""
+    is_top, (_, e) = x == reduced("fmax", x, axes), exp_below_top(x, axes)
+    others = total(where(is_top, 0, e), axes) + (total(narrowed(is_top, x), axes) - 1)
+    return log1p(narrowed(others, x))
+
+
+@family.reducing(
+    gradient=lambda x, g, axes: times_upstream(_softmax(x, axes), g), name="_logsumexp"
+)
+def kept_logsumexp(x: Expr, *, axes: Axes) -> Expr:
+    return reduced("fmax", x, axes) + _log_of_total(x, axes)
+
+
+def _logsum_gradient(x: Expr, g: Expr, *, axes: Axes) -> Expr:
+    return times_upstream(1 / total(widened(x), axes), g)
+
+
+@family.reducing(gradient=_logsum_gradient, name="_logsum")
+def kept_logsum(x: Expr, *, axes: Axes) -> Expr:
+    return log(total(widened(x), axes))
+
+
+def _softmax_gradient(x: Expr, g: Expr, *, axes: Axes) -> Expr:
+    _, e = exp_below_top(x, axes)
+    return _softmax(x, axes) * (g - narrowed(total(e * g, axes) / total(e, axes), g))
+
+
+@family.reducing(gradient=_softmax_gradient, name="_softmax")
+def softmax(x: Expr, *, axes: Axes) -> Expr:
+    return _softmax(x, axes)
+
+
+def _log_softmax_gradient(x: Expr, g: Expr, *, axes: Axes) -> Expr:
+    _, e = exp_below_top(x, axes)
+    return g - e * narrowed(total(g, axes) / total(e, axes), g)
+
+
+@family.reducing(gradient=_log_softmax_gradient, name="_log_softmax")
+def log_softmax(x: Expr, *, axes: Axes) -> Expr:
+    shifted, _ = exp_below_top(x, axes)
+    # An infinite maximum leaves no probabilities, though it leaves a logsumexp.
+    top = reduced("fmax", x, axes)
+    return shifted - where(abs(top) < math.inf, _log_of_total(x, axes), math.nan)
+
+
+def _moments(x: Expr, axes: Axes, double: bool) -> tuple[Expr, Expr, Expr]:
+    """A point near the mean, the mean's distance from it, and the variance, all in float64.
+
+    Moments about such a point do not cancel. For narrower data any element is near enough.
+    """
+    centre = mean(x, axes) if double else widened(reduced("fmax", x, axes))
+    distance = widened(x) - centre
+    offset = mean(distance, axes)
+    variance = mean(distance * distance, axes) - offset * offset
+    return centre, offset, where(variance < 0, 0, variance)
+
+
+def _inverse_root(square: Expr, like: Expr) -> Expr:
+    """1 / sqrt(square), or 0 for 1 / 0."""
+    return narrowed(where(square == 0, 0, 1 / sqrt(square)), like)
+
+
+def _scaled_deviation(x: Expr, centre: Expr, offset: Expr, scale: Expr) -> Expr:
+    """The mean is taken off in two parts, since one rounding of it would shift every deviation."""
+    rounded = narrowed(centre + offset, x)
+    return narrowed((rounded - centre - offset) * scale, x) + (x - rounded) * scale
+
+
+def _variance_gradient(x: Expr, g: Expr, *, axes: Axes, double: bool) -> Expr:
+    centre, offset, _ = _moments(x, axes, double)
+    return times_upstream(_scaled_deviation(x, centre, offset, narrowed(2 / count(x, axes), x)), g)
+
+
+@family.reducing(gradient=_variance_gradient, name="_variance")
+def kept_variance(x: Expr, *, axes: Axes, double: bool) -> Expr:
+    """That of the population."""
+    return _moments(x, axes, double)[2]
+
+
+def _standardizing(x: Expr, axes: Axes, epsilon: Expr, double: bool) -> tuple[Expr, Expr]:
+    centre, offset, variance = _moments(x, axes, double)
+    scale = _inverse_root(variance + epsilon, x)
+    return _scaled_deviation(x, centre, offset, scale), scale
+
+
+def _standardized_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
+    z, scale = _standardizing(x, axes, epsilon, double)
+    return scale * (g - narrowed(mean(g, axes), g) - z * narrowed(mean(g * z, axes), g))
+
+
+@family.reducing(gradient=_standardized_gradient, name="_standardized")
+def standardized(x: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
+    """(x - mean) / sqrt(variance + epsilon), or 0 where that would divide by 0."""
+    return _standardizing(x, axes, epsilon, double)[0]
+
+
+def _over_rms_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
+    scale = _inverse_root(mean(widened(x * x), axes) + epsilon, x)
+    return scale * (g - x * scale * narrowed(mean(g * (x * scale), axes), g))
+
+
+@family.reducing(gradient=_over_rms_gradient, name="_over_rms")
+def over_rms(x: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
+    """x / sqrt(mean(x ** 2) + epsilon), or 0 where that would divide by 0."""
+    return x * _inverse_root(mean(widened(x * x), axes) + epsilon, x)

@@ -1,0 +1,59 @@
+"""The keywords that each kind of declaration takes."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypedDict
+
+from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import DType
+from opsreg.core.kernel import Call
+from opsreg.core.opdef import Constraint, Input, Output, Rule, Sample
+from opsreg.core.registry import Registry
+
+Function: TypeAlias = Callable[..., Any]
+
+
+class Options(TypedDict, total=False):
+    """What every kind of declaration accepts."""
+
+    attributes: Sequence[Attribute]
+    constraints: Sequence[Constraint | Callable[..., bool | None]]
+    synonyms: Sequence[str]
+    gradient_synonyms: Sequence[str]
+    samples: Sequence[Sample]
+    reference: Function
+    registry: Registry
+    replace: bool
+
+
+class FormulaOptions(Options, total=False):
+    name: str
+    derivative: Function | bool
+    dtypes: Iterable[Any]
+    inputs: Sequence[Input]
+    outputs: Sequence[Output | str]
+    align: Function
+
+
+class BuiltinFormulaOptions(FormulaOptions, total=False):
+    """For opsreg's own formulas. `Formula` explains the last two."""
+
+    doc: str
+    infer: Rule | Function
+    covers: Callable[[Call], bool]
+    precision: DType
+
+
+class DefinitionOptions(Options, total=False):
+    name: str
+    doc: str
+    dtypes: Iterable[Any]
+    inputs: Sequence[Input | str]
+    outputs: Sequence[Output | str]
+    infer: Rule | Function
+    gradient: Function | bool
+    derivative: Function | bool
+    differentiable: Sequence[str]
+    kernel: Function
+    along: str | tuple[()]
+    cpu_only: bool
+    random: bool

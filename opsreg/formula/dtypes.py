@@ -1,0 +1,198 @@
+"""Gives each step of an expression its dtype.
+
+A constant has none of its own, and takes that of the operand beside it. Afterwards all the numbers
+that a step takes have one dtype, so no backend needs rules of promotion.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from opsreg.core.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    UNSIGNED,
+    DType,
+    as_dtype,
+    compute_dtype,
+    promote,
+)
+from opsreg.core.errors import OpError
+from opsreg.formula.expr import (
+    CASTS,
+    FOR_FLOATS,
+    REDUCTIONS,
+    Expr,
+    apply,
+    condition_count,
+    constant,
+    evaluate,
+    node,
+    walk,
+)
+from opsreg.formula.functions import fmod, rint, where
+
+_ROUNDINGS = ("floor", "ceil", "trunc", "rint")
+_BYTE = as_dtype("uint8")
+
+
+@lru_cache(maxsize=4096)
+def typed(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    """The expressions with dtypes, from those of their inputs. Typed steps stay as they are."""
+    return evaluate(roots, _step)
+
+
+def is_typed(roots: Sequence[Expr]) -> bool:
+    return all(step.dtype is not None for step in walk(roots))
+
+
+def _step(expr: Expr, args: list[Expr]) -> Expr:
+    match expr.kind, args:
+        case _, []:
+            return expr
+        case "cast" | "convert", [x]:
+            return in_dtype(x, expr.value, expr.kind)
+        case "cast_like", [x, like]:
+            return in_dtype(x, like.dtype)
+        case "widen", [x]:
+            return _widened(x)
+        case "not_equal", [x, zero] if zero.is_constant(0):
+            return in_dtype(x, BOOL)
+        case kind, [x] if kind in REDUCTIONS:
+            return _reduction(expr, x)
+    return _operation(expr, args)
+
+
+def _operation(expr: Expr, args: Sequence[Expr]) -> Expr:
+    split = condition_count(expr.kind)
+    conditions, numbers = args[:split], args[split:]
+    dtype = _common_dtype(expr, numbers)
+    if dtype is None:
+        return node(expr.kind, tuple(args), expr.value)
+    if _may_stay_wide(args) and dtype == FLOAT32:
+        wide = _operation(expr, [*conditions, *(in_dtype(x, FLOAT64, "convert") for x in numbers)])
+        return wide if expr.is_condition else in_dtype(wide, dtype, "convert")
+    numbers = [in_dtype(x, dtype, "convert") for x in numbers]
+    if dtype not in FLOATS and expr.kind in _ROUNDINGS:
+        return numbers[0]
+    if dtype in FLOATS and expr.kind in _FLOAT_DIVISIONS:
+        return typed((_FLOAT_DIVISIONS[expr.kind](*numbers),))[0]
+    if dtype in FLOATS and expr.kind.startswith("bitwise"):
+        raise OpError(f"{expr.kind} takes integers, got {dtype}")
+    result = BOOL if expr.is_condition else dtype
+    return node(expr.kind, (*conditions, *numbers), expr.value, result)
+
+
+def _common_dtype(expr: Expr, numbers: Sequence[Expr]) -> Any:
+    """None if it is left to the step that uses the result."""
+    known = [x.dtype for x in numbers if x.dtype is not None]
+    if not known:
+        return FLOAT64 if expr.is_condition else None
+    dtype = compute_dtype(*known)
+    if dtype not in FLOATS and (expr.kind in FOR_FLOATS or any(map(_has_fraction, numbers))):
+        return FLOAT64
+    return _BYTE if dtype == BOOL else dtype
+
+
+def _has_fraction(x: Expr) -> bool:
+    if x.dtype is not None:
+        return False
+    if x.kind == "constant":
+        return bool(x.value % 1)
+    return x.kind in FOR_FLOATS or any(map(_has_fraction, x.args))
+
+
+def _may_stay_wide(args: Sequence[Expr]) -> bool:
+    """Work on a sum is cheap until it is broadcast. Till then it stays in float64, and in range."""
+    extent = frozenset[int]().union(*(x.extent for x in args))
+    return any(_is_narrowed(x) and x.reduces and x.extent == extent for x in args)
+
+
+def _is_narrowed(x: Expr) -> bool:
+    return x.kind == "convert" and x.dtype == FLOAT32 and x.args[0].dtype == FLOAT64
+
+
+def in_dtype(x: Expr, dtype: DType, kind: str = "cast") -> Expr:
+    """A typed expression in another dtype."""
+    if x.dtype is not None and x.dtype == dtype:
+        return x
+    if dtype == BOOL:
+        return _as_bool(x)
+    if x.dtype is None:
+        own = compute_dtype(dtype) if dtype in FLOATS or not _has_fraction(x) else FLOAT64
+        return in_dtype(_settled(x, own), dtype, kind)
+    if dtype == FLOAT64 and _is_narrowed(x):
+        return x.args[0]
+    return node(kind, (x,), dtype, dtype)
+
+
+def _as_bool(x: Expr) -> Expr:
+    if x.kind == "where" and x.args[1].is_constant(1) and x.args[2].is_constant(0):
+        return x.args[0]
+    if x.kind in CASTS and x.args[0].dtype == BOOL:
+        return x.args[0]
+    return _operation(node("not_equal"), [x, constant(0)])
+
+
+def _settled(x: Expr, dtype: DType) -> Expr:
+    """An expression of constants, or of choices between them, in the dtype that its user wants."""
+    if x.kind == "constant":
+        return constant(x.value, dtype)
+    split = condition_count(x.kind)
+    return _operation(x, [*x.args[:split], *(_settled(arg, dtype) for arg in x.args[split:])])
+
+
+def wide_dtype(dtype: Any) -> DType:
+    if dtype is None or dtype in FLOATS:
+        return FLOAT64
+    return as_dtype("uint64") if dtype in UNSIGNED else INT64
+
+
+def _widened(x: Expr) -> Expr:
+    if x.kind == "multiply" and x.args[0] is x.args[1] and x.dtype == FLOAT32:
+        return _operation(x, [_widened(x.args[0])] * 2)
+    return in_dtype(x, wide_dtype(x.dtype), "convert")
+
+
+def _reduction(expr: Expr, term: Expr) -> Expr:
+    term = in_dtype(term, _common_dtype(expr, [term]) or FLOAT32, "convert")
+    dtype = wide_dtype(term.dtype) if expr.kind in ("sum", "prod") else term.dtype
+    if expr.kind != "sum" or term.dtype != FLOAT32 or not expr.value:
+        term = in_dtype(term, dtype, "convert")
+    return node(expr.kind, (term,), expr.value, dtype) if expr.value else term
+
+
+def _remainder(x: Expr, y: Expr) -> Expr:
+    rest = fmod(x, y)
+    return apply("copysign", where((rest != 0) & ((rest < 0) ^ (y < 0)), rest + y, rest), y)
+
+
+def _floor_divide(x: Expr, y: Expr) -> Expr:
+    """Rounding x / y itself could land on the wrong side of a whole number."""
+    rest = fmod(x, y)
+    whole = rint((x - rest) / y) - ((rest != 0) & ((rest < 0) ^ (y < 0)))
+    return where(y == 0, x / y, whole)
+
+
+_FLOAT_DIVISIONS = {"remainder": _remainder, "floor_divide": _floor_divide}
+
+
+def result_dtypes(roots: Sequence[Expr], promoted: DType) -> list[DType]:
+    """The dtypes of a traced formula's outputs: that of its inputs, unless a cast gives another."""
+
+    def step(expr: Expr, dtypes: list[Any]) -> Any:
+        if expr.kind in ("cast", "input"):
+            return promoted if expr.kind == "input" else expr.value
+        known = [dtype for dtype in dtypes if dtype is not None]
+        if expr.is_condition or not known:
+            return None
+        dtype = promote(*known)
+        is_fraction = expr.kind in FOR_FLOATS or any(
+            x.kind == "constant" and _has_fraction(x) for x in expr.args
+        )
+        return FLOAT64 if is_fraction and dtype not in FLOATS and "cast" in expr.kinds else dtype
+
+    return [promoted if dtype is None else dtype for dtype in evaluate(roots, step)]

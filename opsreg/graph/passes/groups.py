@@ -1,0 +1,139 @@
+"""Chooses which formulas to fuse, such that no path leaves a group and comes back into it."""
+
+import graphlib
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from opsreg.core.opdef import OpDef
+from opsreg.formula.tracing import formula_of
+from opsreg.graph.ir import Graph, Node
+
+MOST_MEMBERS = 64
+MOST_ARRAYS = 20
+"""A group with more gains little, and would outgrow the registers."""
+
+
+def may_align(node: Node, position: int) -> bool:
+    """An op with an alignment views its other inputs in a new shape, to fit them to the first."""
+    op = node.op
+    return isinstance(op, OpDef) and bool(op.align) and 0 < position < len(op.inputs) - op.upstream
+
+
+def reduces(node: Node) -> bool:
+    assert isinstance(node.op, OpDef)
+    return any(root.reduces for root in formula_of(node.op).trace(node.attributes))
+
+
+def grouped(graph: Graph, fusable: Collection[Node]) -> list[list[Node]]:
+    """Every node, alone or in a group, with each group after those that it reads."""
+    grouping = _Grouping(graph, fusable)
+    grouping.join_equally_deep()
+    grouping.join_sole_readers()
+    members = defaultdict(list)
+    for node in graph.nodes:
+        members[grouping.leader(node)].append(node)
+    return _in_order([part for group in members.values() for part in _cut(group, graph)], graph)
+
+
+class _Grouping:
+    def __init__(self, graph: Graph, fusable: Collection[Node]) -> None:
+        self._graph, self._fusable = graph, fusable
+        self._leaders: dict[Node, Node] = {}
+        self._depth: dict[Node, int] = {}
+        """How many times data must pass through memory on the longest way to a node."""
+        self._readers: dict[Node, list[tuple[Node, bool]]] = defaultdict(list)
+        """With whether each could take the value straight from a register."""
+        producers: dict[str, tuple[Node, int]] = {}
+        for node in graph.nodes:
+            self._depth[node] = 0
+            for position, name in enumerate(node.inputs):
+                if name in producers:
+                    source, output = producers[name]
+                    is_direct = source in fusable and node in fusable
+                    is_direct &= not may_align(node, position) and not may_align(source, output)
+                    self._readers[source].append((node, is_direct))
+                    self._depth[node] = max(
+                        self._depth[node], self._depth[source] + (not is_direct)
+                    )
+            producers.update((name, (node, i)) for i, name in enumerate(node.outputs))
+
+    def leader(self, node: Node) -> Node:
+        path = []
+        while node in self._leaders:
+            path.append(node)
+            node = self._leaders[node]
+        self._leaders.update(dict.fromkeys(path, node))
+        return node
+
+    def _join(self, node: Node, other: Node) -> None:
+        if self.leader(node) is not self.leader(other):
+            self._leaders[self.leader(node)] = self.leader(other)
+
+    def join_equally_deep(self) -> None:
+        """A formula joins its readers, and reductions of one value join each other."""
+        first: dict[tuple[str, int], Node] = {}
+        for node in filter(self._fusable.__contains__, self._graph.nodes):
+            for reader, _ in self._readers[node]:
+                if self._depth[reader] == self._depth[node]:
+                    self._join(node, reader)
+            if reduces(node):
+                self._join(node, first.setdefault((node.inputs[0], self._depth[node]), node))
+
+    def join_sole_readers(self) -> None:
+        """A group that only one other group reads can wait for it."""
+        groups = defaultdict(list)
+        for node in filter(self._fusable.__contains__, self._graph.nodes):
+            groups[self.leader(node)].append(node)
+        for leader in sorted(groups, key=self._depth.__getitem__, reverse=True):
+            outside = {
+                (self.leader(reader), is_direct)
+                for node in groups[leader]
+                for reader, is_direct in self._readers[node]
+                if self.leader(reader) is not leader
+            }
+            for reader, is_direct in outside if len(outside) == 1 else ():
+                if is_direct:
+                    self._join(leader, reader)
+
+
+def _cut(group: list[Node], graph: Graph) -> Iterator[list[Node]]:
+    """Into consecutive parts that keep the limits."""
+    last_reader = {name: node for node in group for name in node.inputs}
+    part: list[Node] = []
+    inputs, pending, made = set[str](), set[str](), set[str]()
+    for node in group:
+        if len(part) >= MOST_MEMBERS or len(inputs) + len(pending) >= MOST_ARRAYS:
+            yield part
+            part, inputs, pending, made = [], set(), set(), set()
+        part.append(node)
+        arrays = (n for n in node.inputs if n not in graph.constants or graph.constants[n].ndim)
+        inputs.update(name for name in arrays if name not in made)
+        pending.difference_update(name for name in node.inputs if last_reader[name] is node)
+        pending.update(
+            name for name in node.outputs if name in last_reader or name in graph.outputs
+        )
+        made.update(node.outputs)
+    yield part
+
+
+def _in_order(groups: Sequence[list[Node]], graph: Graph) -> list[list[Node]]:
+    """As near to the graph's own order as the groups allow."""
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    by_last = {position[group[-1]]: group for group in groups}
+    maker = {name: key for key, group in by_last.items() for node in group for name in node.outputs}
+    sorter = graphlib.TopologicalSorter(
+        {
+            key: {maker[name] for node in group for name in node.inputs if name in maker} - {key}
+            for key, group in by_last.items()
+        }
+    )
+    sorter.prepare()
+    ready: list[int] = []
+    ordered = []
+    while sorter.is_active():
+        for key in sorter.get_ready():
+            heapq.heappush(ready, key)
+        ordered.append(by_last[ready[0]])
+        sorter.done(heapq.heappop(ready))
+    return ordered

@@ -1,0 +1,148 @@
+"""Moves changes of rank out of the way of fusion.
+
+A reduction that drops its axes is one that keeps them and then a squeeze. Formulas after it are
+made to work on the value that still has the axes, so that they can share its kernel.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import attrs
+import numpy as np
+
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import BUILTINS, is_internal, lookup
+from opsreg.core.rules import normal_axes
+from opsreg.core.spec import Shape, TensorSpec
+from opsreg.dispatch.binding import bind_attributes
+from opsreg.graph.ir import Graph, Node, frozen, spec_of_array
+from opsreg.graph.passes.patterns import is_builtin
+
+_UNDONE_BY = {"squeeze_bp": "expand_dims", "expand_dims_bp": "squeeze"}
+
+
+class _Squeezed(NamedTuple):
+    source: str
+    axes: frozenset[int]
+    """Those that the source has and this value lacks, counted from the right."""
+
+
+def with_axes_kept(graph: Graph, fusable: Collection[Node]) -> Graph:
+    rewriter = _Rewriter(graph, fusable)
+    for node in graph.nodes:
+        rewriter.add(node)
+    return rewriter.graph()
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph, fusable: Collection[Node]) -> None:
+        self._graph, self._fusable = graph, fusable
+        self._specs, self._constants = dict(graph.specs), dict(graph.constants)
+        self._nodes: list[Node] = []
+        self._fused_values = {name for node in fusable for name in node.outputs}
+        self._squeezed: dict[str, _Squeezed] = {}
+        self._same: dict[str, str] = {}
+
+    def graph(self) -> Graph:
+        graph = attrs.evolve(
+            self._graph, nodes=tuple(self._nodes), specs=self._specs, constants=self._constants
+        )
+        return graph.between(graph.inputs, [self._same.get(name, name) for name in graph.outputs])
+
+    def add(self, original: Node) -> None:
+        node = self._as_forward_view(original.rewired(self._same))
+        if original in self._fusable and self._lifted(node):
+            return
+        if is_builtin(node, "squeeze") and node.inputs[0] in self._fused_values:
+            if axes := self._axes(node, node.inputs[0]):
+                self._squeezed[node.outputs[0]] = _Squeezed(node.inputs[0], axes)
+        elif is_builtin(node, "expand_dims"):
+            known = self._squeezed.get(node.inputs[0])
+            if known and self._axes(node, node.outputs[0]) == known.axes:
+                self._same[node.outputs[0]] = known.source
+        self._nodes.append(node)
+
+    def _spec(self, name: str) -> TensorSpec:
+        spec = self._specs[name]
+        assert isinstance(spec, TensorSpec)
+        return spec
+
+    def _axes(self, node: Node, longer: str) -> frozenset[int] | None:
+        given = self._constants.get(node.inputs[1])
+        if given is None or not isinstance(spec := self._specs.get(longer), TensorSpec):
+            return None
+        return frozenset(a - spec.rank for a in normal_axes(given.reshape(-1).tolist(), spec.rank))
+
+    def _as_forward_view(self, node: Node) -> Node:
+        """A view's gradient is a view of g. It need not wait for the input, or keep that alive."""
+        is_reshape = is_builtin(node, "reshape_bp")
+        if not is_reshape and not any(is_builtin(node, name) for name in _UNDONE_BY):
+            return node
+        _, axes, g = node.inputs
+        given, wanted = self._specs.get(g), self._specs.get(node.outputs[0])
+        if not isinstance(wanted, TensorSpec) or getattr(given, "dtype", "") != wanted.dtype:
+            return node
+        if not is_reshape and axes in self._constants:
+            return self._view(
+                _UNDONE_BY[node.op.name], g, self._constants[axes], node.outputs[0], node
+            )
+        if wanted.size:
+            return self._view("reshape", g, wanted.shape, node.outputs[0], node)
+        return node
+
+    def _view(self, name: str, x: str, numbers: Sequence[object], y: str, origin: Node) -> Node:
+        op, key = lookup(BUILTINS, name), f"\0{name} {y}"
+        self._constants[key] = frozen(np.array(numbers, np.int64))
+        self._specs[key] = spec_of_array(self._constants[key])
+        return Node(op, (x, key), (y,), bind_attributes(op, {}), origin.name)
+
+    def _lifted(self, node: Node) -> bool:
+        """Add the node with the axes that an input of its own rank has lost, if there is one."""
+        assert isinstance(node.op, OpDef)
+        rank = max(self._spec(name).rank for name in node.inputs)
+        found = (self._squeezed.get(n) for n in node.inputs if self._spec(n).rank == rank)
+        if node.op.align or (squeezed := next(filter(None, found), None)) is None:
+            return False
+        axes = squeezed.axes
+        places = [axis for axis in range(-rank - len(axes), 0) if axis not in axes]
+        attributes = dict(node.attributes)
+        if is_internal(node.op.name) and "axes" in attributes:
+            attributes["axes"] = tuple(places[axis] for axis in attributes["axes"])
+        inputs = tuple(self._input(name, axes, node) for name in node.inputs)
+        outputs = tuple(self._longer(name, axes) for name in node.outputs)
+        self._nodes.append(Node(node.op, inputs, outputs, attributes, node.name))
+        for name, longer in zip(node.outputs, outputs, strict=True):
+            self._squeezed[name] = _Squeezed(longer, self._added(name, axes))
+            self._nodes.append(
+                self._view("squeeze", longer, sorted(self._added(name, axes)), name, node)
+            )
+        return True
+
+    def _added(self, name: str, axes: frozenset[int]) -> frozenset[int]:
+        """Those of `axes` that a value gains: not those that lie beyond its own first axis."""
+        rank = self._spec(name).rank
+        return frozenset(a for a in axes if sum(b not in axes for b in range(a, 0)) <= rank)
+
+    def _input(self, name: str, axes: frozenset[int], reader: Node) -> str:
+        added, known = self._added(name, axes), self._squeezed.get(name)
+        is_gradient = isinstance(reader.op, OpDef) and reader.op.gradient_of is not None
+        if known is not None and known.axes == added:
+            return known.source
+        if self._spec(name).rank == 0 and name in self._constants and not is_gradient:
+            return name
+        is_new = f"\0{sorted(added)} {name}" not in self._specs
+        longer = self._longer(name, axes)
+        if is_new:
+            self._nodes.append(self._view("expand_dims", name, sorted(added), longer, reader))
+        return longer
+
+    def _longer(self, name: str, axes: frozenset[int]) -> str:
+        """Makes up the name and the spec of a value with more axes."""
+        spec, added = self._spec(name), self._added(name, axes)
+        dims = iter(spec.shape)
+        shape: Shape = tuple(
+            1 if a in added else next(dims) for a in range(-spec.rank - len(added), 0)
+        )
+        longer = f"\0{sorted(added)} {name}"
+        self._specs[longer] = TensorSpec(shape, spec.dtype)
+        return longer
