@@ -158,6 +158,7 @@ def copies(case):
     axis = case.axis(x.ndim)
     yield "concat", [x, np.flip(x), x.take([0], axis)], {"axis": axis}
     yield "tile", [x, ints([2, 1, 3][: x.ndim])], {}
+    yield "broadcast_to", [x[..., :1], ints([3, *x.shape])], {}
     yield "split", [x.repeat(2, axis), None], {"parts": 2, "axis": axis}
     yield "strided_slice", [x, ints([-1]), ints([-99]), ints([-2]), ints([axis])], {}
     yield "reshape", [x, ints([-1])], {}
@@ -220,11 +221,15 @@ def _compare(op, inputs, attributes):
 
 def _check(calls, case):
     for op, inputs, attributes in calls(case):
-        if op in ("split", "strided_slice"):  # only their gradients are more than views
+        if op in (
+            "split",
+            "strided_slice",
+            "broadcast_to",
+        ):  # only their gradients are more than views
             outputs = as_tuple(execute(op, *inputs, **attributes))
         else:
             outputs = _compare(op, inputs, attributes)
-        is_tuned = op != "tile" and attributes.get("reduction") != "mul"
+        is_tuned = attributes.get("reduction") != "mul"
         if case.dtype.name in FLOATS and is_tuned and op not in ("argmax", "argmin", "concat"):
             upstream = [case.data(y.shape) for y in (outputs if op == "split" else outputs[:1])]
             _compare(f"{op}_bp", [*inputs, *upstream], attributes)
