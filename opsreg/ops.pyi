@@ -426,6 +426,8 @@ def global_average_pool_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `global_average_pool`."""
 def global_lp_pool(x: _Any, *, p: _Float = 2.0, out: _Any = None) -> _Any:
     """The p-norm of each channel of each image. The spatial axes stay, with size 1."""
+def global_lp_pool_bp(x: _Any, g: _Any, *, p: _Float = 2.0, out: _Any = None) -> _Any:
+    """The gradient of `global_lp_pool`."""
 def global_max_pool(x: _Any, *, out: _Any = None) -> _Any:
     """The largest element of each channel of each image. The spatial axes stay, with size 1."""
 def global_max_pool_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:

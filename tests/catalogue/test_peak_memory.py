@@ -24,7 +24,6 @@ SLOW = {
 PAST_THE_BOUND = {
     "floormod_bp",
     "fmod_bp",
-    "global_lp_pool",
     "multinomial",
     "pow_bp",
     "reduce_logsumexp",

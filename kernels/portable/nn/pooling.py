@@ -11,7 +11,6 @@ from opsreg.core.dtypes import INT64, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 
 from ..support import in_float64, portable, widened
-from .moments import mean, p_norm
 from .windows import (
     Piece,
     add_taps,
@@ -140,12 +139,20 @@ def average_pool_bp(
     return fold(xp, terms, windows)
 
 
+def _norms(xp: Any, taps: Array, p: float) -> Array:
+    """In units of each window's largest element, no power overflows or vanishes."""
+    sizes = xp.abs(in_float64(taps))
+    largest = sizes.max(axis=2, keepdims=True)
+    unit = xp.where(xp.isfinite(largest) & (largest > 0), largest, 1)
+    return unit * ((sizes / unit) ** p).sum(axis=2, keepdims=True) ** (1 / p)
+
+
 @portable()
 def lp_pool(xp: Any, x: Array, *, p: float, **attributes: Any) -> Array:
     windows = _windows(x, attributes)
     y = xp.empty((*x.shape[:2], *counts_of(windows)), x.dtype)
     for some, image, results in _pieces(xp, x, windows):
-        y[results] = p_norm(xp, _flat_taps(xp, x[image], some), (2,), p)[:, :, 0]
+        y[results] = _norms(xp, _flat_taps(xp, x[image], some), p)[:, :, 0]
     return y
 
 
@@ -155,53 +162,10 @@ def lp_pool_bp(xp: Any, x: Array, g: Array, *, p: float, **attributes: Any) -> A
     dx = blank_image(xp, x.shape[:2], windows, compute_dtype(x.dtype, g.dtype))
     for some, image, results in _pieces(xp, x, windows):
         taps, upstream = in_float64(_flat_taps(xp, x[image], some)), g[results][:, :, None]
-        slopes = xp.copysign((abs(taps) / p_norm(xp, taps, (2,), p)) ** (p - 1), taps)
+        slopes = xp.copysign((abs(taps) / _norms(xp, taps, p)) ** (p - 1), taps)
         terms = xp.where((taps == 0) | (upstream == 0), 0, slopes * in_float64(upstream))
         _add_flat_taps(dx[image], terms, some)
     return dx
-
-
-def _planes(x: Array) -> Array:
-    """(batch, channels, elements)."""
-    return widened(x).reshape(*x.shape[:2], prod(x.shape[2:]))
-
-
-def _one_per_plane(x: Array) -> tuple[int, ...]:
-    return (*x.shape[:2], *[1] * (x.ndim - 2))
-
-
-@portable()
-def global_max_pool(xp: Any, x: Array) -> Array:
-    planes = _planes(x)
-    if not x.size:
-        return xp.full(_one_per_plane(x), lowest(xp, planes.dtype))
-    return planes.max(axis=2).reshape(_one_per_plane(x))
-
-
-@portable()
-def global_max_pool_bp(xp: Any, x: Array, g: Array) -> Array:
-    if not x.size:
-        return x
-    planes = _planes(x)
-    # CuPy's argmax does not pick the first of several NaNs.
-    largest = (planes == planes.max(axis=2, keepdims=True)) | (planes != planes)
-    wins = xp.arange(planes.shape[2]) == largest.argmax(axis=2, keepdims=True)
-    return xp.where(wins, _planes(g), 0).reshape(x.shape)
-
-
-@portable()
-def global_average_pool(xp: Any, x: Array) -> Array:
-    return mean(_planes(x), (2,)).reshape(_one_per_plane(x))
-
-
-@portable()
-def global_average_pool_bp(xp: Any, x: Array, g: Array) -> Array:
-    return xp.broadcast_to(widened(g) / prod(x.shape[2:]), x.shape).copy()
-
-
-@portable()
-def global_lp_pool(xp: Any, x: Array, *, p: float) -> Array:
-    return p_norm(xp, _planes(x), (2,), p).reshape(_one_per_plane(x))
 
 
 @portable()

@@ -1,11 +1,14 @@
 """Pooling in any rank, in ONNX's layout: x is (batch, channels, *spatial)."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from opsreg import ops
 from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.nn.windows import PADS, STRIDES, WINDOW_ATTRIBUTES, Sliding, require_sizes
+from opsreg.catalogue.reduce import blocks
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
 from opsreg.core.errors import Mismatch
@@ -13,6 +16,10 @@ from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import rank_at_least, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula.derivative import times_upstream
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import where
+from opsreg.formula.reducing import Axes, reduced, total, widened
 
 family = Family("pooling")
 
@@ -127,26 +134,70 @@ def _globally_pooled(x: TensorSpec) -> TensorSpec:
 
 _GLOBAL_SAMPLES = [Sample((2, 3, 4, 5)), Sample((2, 3, 7)), Sample((3,), violates="x_rank")]
 
-for name, result in {"global_max_pool": "largest element", "global_average_pool": "mean"}.items():
-    family.declare(
-        name,
-        f"The {result} of each channel of each image. The spatial axes stay, with size 1.",
-        inputs=["x"],
-        constraints=[rank_at_least("x", 2)],
-        infer=_globally_pooled,
-        gradient=True,
-        samples=_GLOBAL_SAMPLES,
-    )
 
-family.declare(
-    "global_lp_pool",
-    "The p-norm of each channel of each image. The spatial axes stay, with size 1.",
-    inputs=["x"],
+def _spatial_axes(x: Any) -> tuple[int, ...]:
+    return tuple(range(2 - x.rank, 0))
+
+
+def _to_first_largest(x: Any, g: Any) -> Any:
+    """`reduce_max` would share the gradient among equal elements."""
+    planes = ops.reshape(x, (*x.shape[:2], math.prod(x.shape[2:])))
+    return ops.select(ops.reshape(ops.hardmax(planes), x.shape) > 0, g, 0)
+
+
+@family.define(
+    constraints=[rank_at_least("x", 2)],
+    infer=_globally_pooled,
+    gradient=_to_first_largest,
+    samples=_GLOBAL_SAMPLES,
+)
+def global_max_pool(x: Any) -> Any:
+    """The largest element of each channel of each image. The spatial axes stay, with size 1."""
+    return ops.reduce_max(x, axes=_spatial_axes(x), keepdims=True)
+
+
+@family.define(constraints=[rank_at_least("x", 2)], infer=_globally_pooled, samples=_GLOBAL_SAMPLES)
+def global_average_pool(x: Any) -> Any:
+    """The mean of each channel of each image. The spatial axes stay, with size 1."""
+    return ops.reduce_mean(x, axes=_spatial_axes(x), keepdims=True)
+
+
+def _norm_in_units(x: Expr, axes: Axes, p: Expr) -> tuple[Expr, Expr]:
+    """In units of the largest element, no power overflows or vanishes."""
+    largest = widened(reduced("fmax", abs(x), axes))
+    unit = where((largest > 0) & (largest < math.inf), largest, 1)
+    return total((widened(abs(x)) / unit) ** p, axes) ** (1 / widened(p)), unit
+
+
+def _p_norm_gradient(x: Expr, g: Expr, *, axes: Axes, p: Expr) -> Expr:
+    norm, unit = _norm_in_units(x, axes, p)
+    slope = (widened(abs(x)) / unit / norm) ** (widened(p) - 1)
+    return times_upstream(where(x == 0, 0, where(x < 0, -slope, slope)), g)
+
+
+@blocks.family.reducing(gradient=_p_norm_gradient, name="_p_norm")
+def _p_norm(x: Expr, *, axes: Axes, p: Expr) -> Expr:
+    norm, unit = _norm_in_units(x, axes, p)
+    return norm * unit
+
+
+@family.define(
     attributes=[NORM_ORDER],
     constraints=[rank_at_least("x", 2), p_positive],
     infer=_globally_pooled,
-    samples=[Sample((2, 3, 4), p=1), *_GLOBAL_SAMPLES, Sample((2, 3), p=-1, violates="p_positive")],
+    samples=[
+        Sample((2, 3, 4), p=1),
+        Sample((2, 3, 4), p=2.5),
+        *_GLOBAL_SAMPLES,
+        Sample((2, 3), p=-1, violates="p_positive"),
+    ],
 )
+def global_lp_pool(x: Any, *, p: float) -> Any:
+    """The p-norm of each channel of each image. The spatial axes stay, with size 1."""
+    if p in (1, 2):
+        norm = ops.reduce_norm1 if p == 1 else ops.reduce_norm2
+        return norm(x, axes=_spatial_axes(x), keepdims=True)
+    return _p_norm(x, axes=_spatial_axes(x), p=p)
 
 
 def indices_match(x: TensorSpec, indices: TensorSpec) -> None:

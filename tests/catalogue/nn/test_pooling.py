@@ -102,6 +102,35 @@ def test_the_gradient_of_lp_pool_matches_pytorch(p):
     assert_array_equal(dx, line(0, 0, -1))
 
 
+@pytest.mark.parametrize("p", [0.5, 1, 2, 3])
+def test_global_lp_pool_matches_pytorch(p):
+    def peer(x):
+        return x.norm(p, dim=(2, 3), keepdim=True)
+
+    assert_matches_pytorch("global_lp_pool", peer, (2, 3, 8, 5), p=p)
+    for scale in (1e-200, 1e200):
+        x = line(0, -scale, dtype="f8")
+        assert_allclose(execute("global_lp_pool", x, p=p), [[[scale]]], rtol=1e-15)
+        assert_allclose(execute("global_lp_pool_bp", x, line(3), p=p), line(0, -3), rtol=1e-15)
+
+
+def test_the_gradient_of_global_max_pool_goes_to_the_first_of_equals():
+    assert_array_equal(execute("global_max_pool_bp", line(1, 4, 4), line(5)), line(0, 5, 0))
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (2, 3, 0), (0, 3, 4)])
+def test_global_pools_of_no_axes_or_elements(shape):
+    x = np.full(shape, -2, "f4")
+    for op, options, of_nothing, of_one in [
+        ("global_max_pool", {}, -np.inf, -2),
+        ("global_average_pool", {}, np.nan, -2),
+        ("global_lp_pool", {"p": 3}, 0, 2),
+    ]:
+        y = execute(op, x, **options)
+        assert_array_equal(y, np.full(y.shape, of_one if x.size else of_nothing))
+        assert_array_equal(execute(f"{op}_bp", x, y, **options), x, strict=True)
+
+
 def test_the_gradient_of_max_unpool_matches_pytorch():
     window = {"kernel_shape": (2, 2), "strides": (2, 2)}
     image = np.random.default_rng(0).normal(size=(2, 3, 4, 6))
