@@ -7,7 +7,14 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import PERIOD_OF_LARGE, Placed, download, identical, place
+from opsreg.conformance.cases.case import (
+    PERIOD_OF_LARGE,
+    Placed,
+    download,
+    identical,
+    place,
+    zero_cancels,
+)
 from opsreg.conformance.gradients import FiniteDifferences
 from opsreg.conformance.references.choices import is_open_to_others, with_our_choices
 from opsreg.conformance.references.comparison import (
@@ -202,8 +209,16 @@ class _Examination:
             for finding in compare(name, result, expected, is_own, measure):
                 overflows = not reference.is_formula and case.has_overflowing_squares
                 yield finding._replace(check="overflow") if overflows else finding
+            if is_own and self._owes_zeros and results[index].any():
+                message = f"{name}: expected 0 where the upstream gradient is 0"
+                yield Finding("special_values", message, np.zeros_like(result), result)
             if is_own and not case.op.gradient_of:
                 yield from compare_zeros(name, results[index], expected)
+
+    @property
+    def _owes_zeros(self) -> bool:
+        upstream = self._case.upstream.values()
+        return bool(upstream) and zero_cancels(self._case.op) and not any(g.any() for g in upstream)
 
     @property
     def _is_periodic(self) -> bool:
@@ -221,12 +236,15 @@ class _Examination:
         return True
 
     def _excused(self, result: Array, expected: Array) -> Array:
-        """Only opsreg promises that a g of 0 cancels a slope that is infinite or NaN."""
-        if result.shape != expected.shape or all(g.all() for g in self._case.upstream.values()):
+        """Outside its op's domain a gradient means nothing. Only ours lets a 0 in g cancel NaN."""
+        case = self._case
+        if not case.upstream or result.shape != expected.shape:
             return result
-        if not all(np.isfinite(x).all() and x.all() for x in self._case.operands):
-            return np.where(np.isnan(result), expected, result).astype(result.dtype)
-        return result
+        is_excused = np.isnan(expected)
+        if not all(g.all() for g in case.upstream.values()):
+            may_be_steep = not all(np.isfinite(x).all() and x.all() for x in case.operands)
+            is_excused = is_excused | (np.isnan(result) & (may_be_steep or bool(case.op.formula)))
+        return np.where(is_excused, expected.astype(np.float64).astype(result.dtype), result)
 
     def _gradients(self, results: Sequence[Array]) -> Iterator[Finding]:
         differences = FiniteDifferences.of(self._reference)

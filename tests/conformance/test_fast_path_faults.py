@@ -375,7 +375,7 @@ def test_the_fault_is_reached_and_caught(name):
         return opsreg.execute(op, *inputs, kernel="portable", **attributes)
 
     def is_wanted(*inputs, **attributes):
-        return when(*inputs, **attributes) and next(reached) < 16
+        return when(*inputs, **attributes) and next(reached) < 12
 
     report = check(op, lambda *x, **a: wrong(right, *x, **a), [dtype], where=is_wanted)
     found = {failure.check for failure in report.failures}

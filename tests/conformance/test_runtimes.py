@@ -27,6 +27,7 @@ def outcomes(tmp_path, *arguments):
     return result, checks
 
 
+@pytest.mark.slow
 def test_a_crash_fails_its_case_and_the_run_goes_on(tmp_path):
     dtypes = "--dtype", "float32", "--dtype", "float64"
     result, found = outcomes(tmp_path, "abs", "exp", "tanh", "--against", FAULTY, *dtypes)

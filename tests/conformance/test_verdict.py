@@ -94,6 +94,22 @@ def test_a_definition_is_judged_by_its_text(registry):
     assert not check(dense, lambda x, w: np.tanh(x @ w) + 1e-3, registry=registry, **QUICK)
 
 
+def test_a_formula_of_integers_is_judged_by_its_text(registry):
+    opsreg.elementwise(
+        lambda x, y: x * y - 3, name="mine", dtypes="int32", derivative=False, registry=registry
+    )
+    report = check("mine", effort="light", registry=registry)
+    assert {(x.status, x.reference) for x in report.results if x.dtype} == {
+        ("passed", "independent")
+    }
+
+
+def test_rounding_has_no_tolerance_at_a_tie():
+    with pytest.raises(AssertionError, match="values"):
+        replay("rint", [np.array([2.5], np.float32)], implementation=lambda x: np.floor(x + 0.5))
+
+
+@pytest.mark.slow
 def test_a_slope_that_is_wrong_only_far_from_zero(registry):
     def slope(x):
         return opsreg.formula.where(abs(x) > 100, 0, 2 * x)

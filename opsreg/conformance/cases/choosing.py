@@ -20,6 +20,7 @@ from opsreg.conformance.cases.recipes import (
     variations,
 )
 from opsreg.conformance.cases.sizes import Sizes
+from opsreg.conformance.references.choices import is_left_open_by_onnx
 from opsreg.core.opdef import Sample
 
 _THINNING = 8
@@ -34,9 +35,11 @@ class Selection:
     ranges: Mapping[str, tuple[float, float]] = attrs.field(factory=dict)
     where: Callable[..., Any] | None = None
     for_onnx: bool = False
-    """Whether to round float attributes to float32, as an ONNX file holds them."""
+    """Whether to keep to what ONNX specifies, with float attributes in its float32."""
 
     def admits(self, case: Case) -> bool:
+        if self.for_onnx and is_left_open_by_onnx(case):
+            return False
         return self.where is None or bool(self.where(*case.inputs, **case.attributes))
 
     def limit(self, case: Case) -> Case:

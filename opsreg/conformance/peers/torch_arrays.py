@@ -71,11 +71,12 @@ def _cast(x: Any, dtype: Any) -> Any:
 
 _SAME_NAME = (
     "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isnan log log1p neg "
-    "reciprocal sigmoid sign sin sinh sqrt tan tanh ones_like zeros_like"
+    "digamma lgamma reciprocal sigmoid sign sin sinh sqrt tan tanh ones_like zeros_like"
 )
 _OF_TWO = {
     **{name: name for name in ("add", "subtract", "multiply", "maximum", "minimum", "fmod", "pow")},
     **{name: name for name in ("less", "less_equal", "greater", "greater_equal")},
+    **{name: name for name in ("atan2", "igamma", "igammac")},
     **{f"bitwise_{name}": f"bitwise_{name}" for name in ("and", "or", "xor")},
     **{f"boolean_{name}": f"logical_{name}" for name in ("and", "or", "xor")},
     "equals": "eq",
@@ -115,6 +116,7 @@ _ELEMENTWISE: dict[str, Function] = {
     "swish": _unary(F.silu),
     "thresholdedrelu": lambda x, theta: F.threshold(x, theta, 0),
     "toggle_bits": _unary(torch.bitwise_not),
+    "zeta": _binary(torch.special.zeta),
 }
 
 
@@ -145,7 +147,17 @@ def _search(search: Function) -> Function:
     return lambda x, axis, keepdims, like: search(x, axis).reshape(like.shape)
 
 
+def _spread(measure: Function) -> Function:
+    def apply(x: Any, axes: Any, keepdims: bool, correction: Any) -> Any:
+        need(axes != () and x.numel() > correction, "spread of nothing")
+        return measure(x, axes, correction=correction, keepdim=keepdims)
+
+    return apply
+
+
 _REDUCING: dict[str, Function] = {
+    "variance": _spread(torch.var),
+    "standard_deviation": _spread(torch.std),
     "reduce_sum": _reduction(torch.sum),
     "reduce_mean": _reduction(torch.mean),
     "reduce_prod": _reduction(_prod),
@@ -235,6 +247,12 @@ _MOVING: dict[str, Function] = {
     "concat": lambda *xs, axis: torch.cat(xs, axis),
     "depth_to_space": _shuffle(F.pixel_shuffle),
     "space_to_depth": _shuffle(F.pixel_unshuffle),
+    "flip": lambda x, axes: x.flip(tuple(range(x.ndim)) if axes is None else axes),
+    "roll_axes": lambda x, shifts, axes: x.roll(shifts, axes),
+    "stack": lambda *xs, axis: torch.stack(xs, axis),
+    "unstack": lambda x, axis: x.unbind(axis),
+    "matrix_diag": _unary(torch.diag_embed),
+    "matrix_diag_part": lambda x: x.diagonal(0, -2, -1),
     "gather": _gather,
     "gather_elements": lambda x, i, axis: x.gather(axis, _from_zero(i, x.shape[axis])),
     "gather_nd": lambda x, indices: x[_tuples(indices)],
@@ -290,6 +308,14 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("matmul", "wrapping_matmul"), _matmul),
     "einsum": lambda *xs, equation: torch.einsum(equation, *xs),
     "matrix_determinant": _determinant,
+    "contract": lambda a, b, a_axes, b_axes: torch.tensordot(a, b, (list(a_axes), list(b_axes))),
+    "cross": _binary(torch.linalg.cross),
+    "cholesky": _unary(torch.linalg.cholesky),
+    "matrix_inverse": _unary(torch.linalg.inv),
+    "log_matrix_determinant": lambda a: torch.linalg.slogdet(a)[1],
+    "singular_values": _unary(torch.linalg.svdvals),
+    "solve": lambda a, b, transpose: torch.linalg.solve(a.mT if transpose else a, b),
+    "triangular_solve": lambda a, b, lower: torch.linalg.solve_triangular(a, b, upper=not lower),
     "dft": _dft,
     "stft": _stft,
     **{

@@ -104,6 +104,13 @@ def _loss(loss: Function) -> Function:
     return apply
 
 
+def _unweighted(
+    loss: Function, x: Any, labels: Any, weights: Any, reduction: str, **rest: Any
+) -> Any:
+    need(weights is None and x.numel() and x.shape == labels.shape, "such weights")
+    return loss(x, labels, reduction=reduction.removesuffix("_nonzero"), **rest)
+
+
 def _attention(q: Any, k: Any, v: Any, mask: Any, *cache: Any, causal: bool, scale: Any) -> Any:
     need(q.ndim == 4 and all(each is None for each in cache), "cache")
     need(mask is None or not causal, "mask beside is_causal")
@@ -185,6 +192,12 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "nll_loss": _loss(F.nll_loss),
     "softmax_cross_entropy": _loss(F.cross_entropy),
+    "l1_loss": partial(_unweighted, F.l1_loss),
+    "mse_loss": partial(_unweighted, F.mse_loss),
+    "huber": partial(_unweighted, F.huber_loss),
+    "sigmoid_cross_entropy": lambda x, labels, weights, reduction: _unweighted(
+        F.binary_cross_entropy_with_logits, x, labels, weights, reduction
+    ),
     "attention": _attention,
     "rnn": partial(_recurrent, "rnn_tanh"),
     "gru": partial(_recurrent, "gru"),

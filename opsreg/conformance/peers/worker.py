@@ -3,6 +3,7 @@
 It reads pickled requests from its standard input, and answers each with a word and a value.
 """
 
+import contextlib
 import os
 import pickle
 import pkgutil
@@ -10,7 +11,7 @@ import re
 import sys
 import unittest
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -20,7 +21,20 @@ import onnx
 Run: TypeAlias = Callable[[dict[str, Any]], Any]
 Prepare: TypeAlias = Callable[[bytes], Run]
 
-_DECLINED_BY_ONNX_RUNTIME = ("NOT_IMPLEMENTED", "under development", "not supported", "Unsupported")
+_DECLINED = re.compile(
+    r"NOT_IMPLEMENTED|under development|[Ss]upport|was false|must be \d|requires"
+)
+"""How ONNX Runtime words the limits that its kernels check for."""
+
+
+@contextlib.contextmanager
+def _limits_declined() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if _DECLINED.search(str(error)):
+            raise NotImplementedError(error) from error
+        raise
 
 
 def _onnxruntime() -> Prepare:
@@ -31,17 +45,13 @@ def _onnxruntime() -> Prepare:
     options.intra_op_num_threads = 1  # or each model would start a pool of its own
 
     def prepare(model: bytes) -> Run:
-        try:
+        with _limits_declined():
             providers = ["CPUExecutionProvider"]
             session = onnxruntime.InferenceSession(model, options, providers, enable_fallback=0)
-        except Exception as error:
-            if any(each in str(error) for each in _DECLINED_BY_ONNX_RUNTIME):
-                raise NotImplementedError(error) from error
-            raise
         types = [each.type for each in (*session.get_inputs(), *session.get_outputs())]
         if any(re.search(r"bfloat|float[468]e|int[24]\b", each) for each in types):
             raise NotImplementedError("its Python interface has no such dtype")
-        return lambda feeds: session.run(None, feeds)
+        return _limits_declined()(lambda feeds: session.run(None, feeds))
 
     return prepare
 

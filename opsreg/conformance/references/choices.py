@@ -9,11 +9,14 @@ from opsreg.conformance.cases.case import Case, same_values
 from opsreg.conformance.references.evaluation import is_builtin
 from opsreg.conformance.references.table import WINDOW
 from opsreg.conformance.references.windows import window_contents
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOATS, Array
 
 _FOLLOW_A_CHOICE = ("max_pool", "global_max_pool", "reduce_max", "reduce_min", "top_k")
 _NORMS = ("normalization", "channel_norms", "axis_norms")
 _WITHOUT_A_VARIANCE = ("rms_norm", "lp_normalize")
+_WITH_ZERO_WEIGHTS = ("signal", "sampling", "resize", "detection")
+"""How far a NaN spreads in these depends on whether a weight of 0 is multiplied or skipped."""
+_UNDEFINED_ON_NAN = ("reductions", "pooling", "sorting", "quantization", "ml", "random", "casts")
 
 
 def is_open_to_others(case: Case) -> bool:
@@ -24,11 +27,26 @@ def is_open_to_others(case: Case) -> bool:
     has_a_variance = is_builtin(op) and op.family in _NORMS and op.name not in _WITHOUT_A_VARIANCE
     if has_a_variance and case.has_overflowing_squares:
         return True  # the variance itself is too large for its dtype
-    if not op.gradient_of:
+    if not op.gradient_of and not (is_builtin(op) and op.family in _WITH_ZERO_WEIGHTS):
         return False
     # At a tie a gradient is a matter of convention, and at NaN or infinity there is none.
     is_finite = all(np.isfinite(x).all() for x in case.operands)
-    return case.is_coarse or not is_finite or _gradient_has_a_choice(case)
+    return not is_finite or bool(
+        op.gradient_of and (case.is_coarse or _gradient_has_a_choice(case))
+    )
+
+
+def is_left_open_by_onnx(case: Case) -> bool:
+    """Whether opsreg settles something here that ONNX's specification does not."""
+    op = case.op
+    if not is_builtin(op):
+        return False
+    is_discrete = op.name == "hardmax" or any(y.dtype not in FLOATS for y in case.outputs)
+    if op.family in _UNDEFINED_ON_NAN and (is_discrete or op.family in ("ml", "random")):
+        return not all(np.isfinite(x).all() for x in case.operands)
+    if op.name.endswith("_window") or op.name == "affine_grid":
+        return 1 in case.outputs[0].shape[op.name == "affine_grid" :]  # a lone point has no place
+    return op.name in ("reduce_mean", "global_average_pool") and not case.arrays[0].size
 
 
 def cancelling_terms(case: Case) -> float:

@@ -45,6 +45,7 @@ for _name in ("less", "less_equal", "greater", "greater_equal"):
 for _name in ("and", "or", "xor"):
     _binary(f"boolean_{_name}", getattr(np, f"logical_{_name}"))
     _binary(f"bitwise_{_name}", getattr(np, f"bitwise_{_name}"))
+reference("atan2")(lambda y, x: np.arctan2(y, x))
 _binary("equals", np.equal)
 _binary("not_equals", np.not_equal)
 

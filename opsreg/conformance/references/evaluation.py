@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
+from opsreg.catalogue.parts import ORDERED
 from opsreg.conformance.cases.case import Case
 from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
     data,
@@ -23,9 +24,11 @@ from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
     windows,
 )
 from opsreg.conformance.references.formula_reference import FormulaReference
+from opsreg.conformance.references.intervals import Leaves, exact_values
 from opsreg.conformance.references.table import REFERENCES, WINDOW, Entry
-from opsreg.core.dtypes import FLOAT64, FLOATS, REALS, Array
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.errors import OpError
+from opsreg.core.kernel import Call
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry
 from opsreg.core.rules import shapes_differ
@@ -33,10 +36,13 @@ from opsreg.core.spec import sizes_of
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
+from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, walk
 from opsreg.graph.definitions.tracing import traced
 
 MOST_IN_LONGDOUBLE = 4096
 """NumPy's widest float is slow, so larger float64 cases have their reference in float64."""
+_ON_INTEGERS = {"input", "add", "subtract", "multiply", "negative", "absolute", "where"}
+_ON_INTEGERS |= {*COMPARISONS, *LOGIC}
 
 
 class Evaluation(NamedTuple):
@@ -58,12 +64,22 @@ def builtin_reference(op: OpDef) -> Entry | None:
     return REFERENCES.get(op.name) if is_builtin(op) else None
 
 
+def _expressions(case: Case) -> tuple[Expr, ...]:
+    """The op's formula, if it has one that serves this call one element at a time."""
+    formula = case.op.formula
+    if formula is None or not all(x is not None and x.dtype in ORDERED for x in case.inputs):
+        return ()
+    specs = tuple(map(spec_of, case.slots, case.inputs))
+    covers = getattr(formula, "covers", None)
+    if covers is not None and not covers(Call(case.op, specs, case.attributes, case.outputs)):
+        return ()
+    expressions = formula.trace(case.attributes)
+    return () if any(each.reduces for each in expressions) else expressions
+
+
 def is_float_formula(case: Case) -> bool:
     """Whether interval arithmetic applies."""
-    is_real = all(x is not None and x.dtype in REALS + "bool" for x in case.inputs)
-    is_single = len(case.outputs) == 1 or case.op.gradient_of is not None
-    is_float = all(spec.dtype in FLOATS for spec in case.outputs)
-    return bool(case.op.formula) and is_real and is_single and is_float and case.op.upstream < 2
+    return all(y.dtype in FLOATS for y in case.outputs) and bool(_expressions(case))
 
 
 @attrs.frozen
@@ -90,6 +106,9 @@ class Evaluator:
         if entry := builtin_reference(case.op):
             with contextlib.suppress(NotImplementedError):
                 return _from_table(entry, case, inputs)
+        if not case.op.gradient_of and not case.op.align and (expressions := _expressions(case)):
+            with contextlib.suppress(NotImplementedError):
+                return _from_discrete_formula(expressions, case, inputs)
         wide = widened(case.with_inputs(moved) if moved else case)
         if wide is not None and case.op.definition and not case.op.gradient_of:
             with contextlib.suppress(NotImplementedError):
@@ -151,6 +170,25 @@ def _from_function(function: Callable[..., Any], case: Case, inputs: list[Array]
         if case.may_be_invalid:
             raise IndexError(error) from error
         raise BrokenReference(f"{type(error).__name__}: {error}") from error
+
+
+def _from_discrete_formula(
+    expressions: Sequence[Expr], case: Case, inputs: list[Array]
+) -> Evaluation:
+    """A formula that gives integers or booleans. Integers wrap, so they keep their own dtype."""
+    assert case.op.formula is not None
+    inputs, steps = _in(FLOAT64, inputs), list(walk(expressions))
+    are_floats = all(x.dtype == FLOAT64 for x in inputs)
+    are_integers = len({x.dtype for x in inputs}) == 1 and inputs[0].dtype.kind == "i"
+    stay_integers = all(
+        step.kind in _ON_INTEGERS or (step.kind == "constant" and step.value in range(-128, 128))
+        for step in steps
+    )
+    if not (are_floats or (are_integers and stay_integers)):
+        raise NotImplementedError
+    scalars = [case.attributes[name] for name in case.op.formula.scalars]
+    values = exact_values(expressions, Leaves(inputs, scalars))
+    return Evaluation(_as_declared(case, [np.broadcast_arrays(y, *inputs)[0] for y in values]))
 
 
 def _from_table(entry: Entry, case: Case, inputs: list[Array]) -> Evaluation:

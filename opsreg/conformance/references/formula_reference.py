@@ -42,7 +42,7 @@ class FormulaReference:
         self._targets = (
             [inputs[part.name].shape for part in differentiable_inputs(op)]
             if op.gradient_of
-            else [self._shape]
+            else [self._shape] * len(self._expressions)
         )
         self._intervals = cache(self._evaluate)
 

@@ -21,6 +21,7 @@ from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, evaluate, walk
 _INPUT_ERROR, _ARITHMETIC_ERROR, _FUNCTION_ERROR = 2, 1, 2
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "sqrt")
 _STEPS = ("floor", "ceil", "trunc", "rint", "floor_divide")
+_JUMPS = (*_STEPS[:4], "fmod", "cast")
 _EXACT = ("input", "negative", "absolute", "where", "fmod", *_STEPS, *COMPARISONS, *LOGIC)
 
 
@@ -107,6 +108,8 @@ class IntervalEvaluator:
             return self._compared(expr, value, *args)
         if expr.kind == "where":
             return _selected(value, *args)
+        if expr.kind in _JUMPS and all(map(self._is_exact, expr.args)):
+            return Interval(value, value, value)  # nothing was rounded on the way to the jump
         hull = _hull(expr, value, args)
         if expr.kind in _EXACT:
             return hull
@@ -133,7 +136,7 @@ class IntervalEvaluator:
         return Interval(value, value & apart, value | ~apart)
 
     def _is_exact(self, expr: Expr) -> bool:
-        """Whether nothing is rounded on the way to this comparison."""
+        """Whether nothing is rounded on the way to this step."""
 
         def is_exact(step: Expr) -> bool:
             if step.kind not in ("constant", "attribute"):

@@ -150,6 +150,9 @@ class Reference:
         is_moderate = max(sizes, default=0) < _SATURATING
 
         def scale(value: Array) -> float:
+            if is_builtin(self.case.op) and self.case.op.family == "signal":
+                # A fast transform spreads the errors of its largest terms over every bin.
+                return max([float(abs(value).max(initial=0, where=np.isfinite(value))), *sizes])
             # Terms may cancel in every element, so operands count too: less where many share them.
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
             return max(_median_magnitude(value), min([1.0, *sizes]) / max(1, sharing))
