@@ -33,17 +33,17 @@ def command(name: str, as_json: bool) -> None:
 def _ops_meant(name: str) -> list[opsreg.OpDef]:
     """Says on standard error how they relate to the name, if it is not theirs."""
     found = lead_among_ops(name)
-    if found.recipe:
-        click.echo(f"As other libraries mean it, {name} is {found.recipe}.\n", err=True)
+    meant = list(map(opsreg.get_op, found.ops))
     try:
-        return [opsreg.get_op(name)]
+        own = [opsreg.get_op(name)]
     except opsreg.OpError:
-        if not found.ops:
+        if not meant:
             raise
-    if not found.recipe:
-        meant = " or ".join(found.ops)
-        click.echo(f"{name} is {meant} here, whose arguments may differ.\n", err=True)
-    return list(map(opsreg.get_op, found.ops))
+        own = []
+    if meant and not set(own) & set(meant):
+        how = found.recipe or f"{' or '.join(found.ops)}, whose arguments may differ"
+        click.echo(f"As other libraries mean it, {name} is {how}.\n", err=True)
+    return own or meant
 
 
 def _print(op: opsreg.OpDef) -> None:

@@ -46,10 +46,12 @@ def test_a_name_leads_to_its_op_but_does_not_run_it(name, op):
 def test_a_name_that_means_something_else_here_says_so():
     result = invoke("describe linear")
     assert result.stdout.startswith("identity(") and "matmul(" in result.stderr
+    assert "conv2d is conv," in invoke("describe conv2d").stderr
+    assert invoke("describe leakyrelu").stderr == ""
 
 
 @pytest.mark.parametrize(
-    "name", ["svd", "cond", "isin", "cummax", "nanmax", "adamw", "", "x" * 9999]
+    "name", ["eigh", "cond", "isin", "cummax", "nanmax", "adamw", "", "x" * 9999]
 )
 def test_no_hint_is_better_than_a_wrong_one(name):
     assert hint(name, KNOWN) == ""

@@ -12,7 +12,18 @@ from tests.helpers import assert_same
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
 
-SAMPLES = {op.name: each for op in all_ops(BUILTINS) for each in op.samples if not each.violates}
+SAMPLES = {
+    op.name: each for op in all_ops(BUILTINS) for each in op.samples[::-1] if not each.violates
+}
+
+
+def form_of(op):
+    parts = (*op.inputs, *op.outputs)
+    kinds = {(type(p), p.optional, p.variadic, getattr(p, "host", False)) for p in parts}
+    return frozenset(kinds), len(op.outputs), op.differentiable, bool(op.gradient)
+
+
+ONE_OF_EACH_FORM = {form_of(opsreg.get_op(name)): name for name in SAMPLES}.values()
 
 
 def arrays_of(op, sample):
@@ -33,11 +44,15 @@ def test_a_sample(name):
     if any(x.dtype.kind not in "biufc" for x in (*arrays, *expected) if x is not None):
         pytest.skip("PyTorch lacks a dtype")
     tensors = [
-        x if x is None else torch.tensor(x, requires_grad=bool(op.gradient) and x.dtype.kind == "f")
+        x
+        if x is None
+        else torch.tensor(x.copy(), requires_grad=bool(op.gradient) and x.dtype.kind == "f")
         for x in arrays
     ]
     results = as_tuple(operator(*tensors, **sample.attributes))
     for result, array in () if op.random else zip(results, expected, strict=True):
         assert_same(result.detach().numpy(), array)
     given, named = operator.schema.arguments(tensors, sample.attributes)
-    torch.library.opcheck(operator, tuple(given), named)
+    # Tracing the backward pass is slow, so it is done for one op of each form.
+    checks = {} if name in ONE_OF_EACH_FORM else {"test_utils": ("test_schema", "test_faketensor")}
+    torch.library.opcheck(operator, tuple(given), named, **checks)
