@@ -1,31 +1,54 @@
-"""A formula, printed from its expressions as standard operators."""
+"""A formula, printed from its expressions as standard operators.
+
+opsreg's kernels gather sums of float32 in float64. Here they stay in float32, as in the runtimes'
+own operators, since many runtimes and devices have little or no float64.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from opsreg.core.dtypes import compute_dtype, promote
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, NUMBERS, UNSIGNED, DType
 from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.kernel import Call
+from opsreg.core.registry import BUILTINS, is_internal, lookup
+from opsreg.core.rules import broadcast_shapes
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.formula import functions as f
-from opsreg.formula.expr import Expr, evaluate, rewrite, walk
+from opsreg.formula.dtypes import typed
+from opsreg.formula.expr import (
+    CASTS,
+    REDUCTIONS,
+    Expr,
+    attribute_at,
+    evaluate,
+    input_at,
+    rewrite,
+    walk,
+)
+from opsreg.formula.specialising import is_covered, spelt_out
+from opsreg.formula.tracing import formula_of
 from opsreg.graph.draft import Value
-from opsreg.onnx.forms import NoFormError, OpNode, known_dtype, require
+from opsreg.onnx.forms import OpNode, known_dtype, require
 
 _OPERATORS = {
     "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",
     "divide": "Div",
+    "power": "Pow",
+    "remainder": "Mod",
     "negative": "Neg",
     "absolute": "Abs",
+    "rint": "Round",
     "less": "Less",
     "less_equal": "LessOrEqual",
     "equal": "Equal",
-    "logical_and": "And",
-    "logical_or": "Or",
-    "logical_not": "Not",
     "where": "Where",
+    **{f"logical_{name}": name.title() for name in ("and", "or", "not")},
+    **{f"bitwise_{name}": f"Bitwise{name.title()}" for name in ("and", "or", "xor")},
+    **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan")},
+    **{kind: kind.title() for kind in ("sin", "cos", "tan", "floor", "ceil")},
     **{kind: kind.title() for kind in ("sqrt", "exp", "log", "tanh", "sigmoid", "erf")},
 }
 
@@ -42,56 +65,99 @@ def _log1p(x: Expr) -> Expr:
 
 
 _SPELT_OUT: dict[str, Callable[..., Expr]] = {
-    "not_equal": lambda x, y: ~(x == y),
     "expm1": _expm1,
     "log1p": _log1p,
     "normal_cdf": lambda x: 0.5 * (1 + f.erf(x * math.sqrt(0.5))),
+    "trunc": lambda x: f.where(x < 0, f.ceil(x), f.floor(x)),
+    "copysign": lambda x, y: f.where(y < 0, -abs(x), abs(x)),
 }
 
 
 def printed_formula(node: OpNode) -> list[Value]:
-    op = node.op
-    assert op.formula is not None
-    roots = rewrite(
-        op.formula.trace(node.attributes),
-        lambda step: _SPELT_OUT[step.kind](*step.args) if step.kind in _SPELT_OUT else None,
-    )
-    inputs = aligned(node)
-    scalars = [node[name] for name in op.formula.scalars]
-    results = _printed(node, roots, _in_working_dtype(node, inputs), scalars)
+    op, formula = node.op, formula_of(node.op)
+    attributes = dict(node.attributes)
+    if op.name.startswith(("_standardized", "_variance")):
+        attributes["double"] = True  # the way that needs no wider dtype to be accurate
+    roots, inputs = formula.trace(attributes), aligned(node)
+    results = _Printer(node, inputs, roots).results()
     results = [_spread(node, y, root, inputs) for y, root in zip(results, roots, strict=True)]
     if op.gradient_of is None:
         return results
     positions = [op.inputs.index(part) for part in differentiable_inputs(op)]
-    gradients = [node.summed_to(y, inputs[i]) for y, i in zip(results, positions, strict=True)]
-    return [
-        y if inputs[i] is node.inputs[i] else node.reshape_like(y, node.inputs[i])
-        for y, i in zip(gradients, positions, strict=True)
-    ]
+    return [_summed(node, y, inputs, at) for y, at in zip(results, positions, strict=True)]
 
 
-def _in_working_dtype(node: OpNode, inputs: Sequence[Value]) -> list[Value]:
-    """Only a loaded model has values of unknown dtype, and its operators never mix dtypes."""
-    if any(known_dtype(x) is None for x in inputs):
-        return list(inputs)
-    dtype = compute_dtype(promote(*(x.dtype for x in inputs)))
-    return [node.cast(x, dtype) for x in inputs]
+class _Printer:
+    def __init__(self, node: OpNode, inputs: Sequence[Value], roots: tuple[Expr, ...]) -> None:
+        self.node, self.inputs, self.roots = node, inputs, roots
+        scalars = formula_of(node.op).scalars
+        self.scalars = [node.constant(node[name] or 0.0, FLOAT64) for name in scalars]
+        # Only a loaded model has values of unknown dtype, and its operators never mix dtypes.
+        self.is_typed = all(known_dtype(x) is not None for x in inputs)
+        self.dtypes = tuple(x.dtype if self.is_typed else FLOAT32 for x in inputs)
+        casts = [step.value for step in walk(roots) if step.kind == "cast"]
+        require(self.is_typed or not casts, "the dtypes of its inputs are not known")
+        require(all(dtype in NUMBERS for dtype in self.dtypes), "it does not work on numbers")
+        floats = [dtype for dtype in (*self.dtypes, *casts) if dtype in FLOATS]
+        self.is_narrow = bool(floats) and FLOAT64 not in floats
 
+    def results(self) -> tuple[Value, ...]:
+        op, specs = self.node.op, self.node.outputs
+        outputs = tuple(getattr(spec, "dtype", self.dtypes[0]) for spec in specs)
+        if all(isinstance(spec, TensorSpec) for spec in specs):
+            call = Call(op, tuple(x.spec for x in self.node.inputs), self.node.attributes, specs)  # type: ignore[arg-type]
+            require(is_covered(call), "its formula does not cover these dtypes")
+        roots = typed(rewrite(spelt_out(op, self.roots, self.dtypes, outputs), self._plain))
+        return evaluate(typed(rewrite(roots, _spelt_out)), self._step)
 
-def _printed(
-    node: OpNode, roots: Sequence[Expr], inputs: Sequence[Value], scalars: Sequence[float]
-) -> tuple[Value, ...]:
-    def step(expr: Expr, args: list[Value]) -> Any:
+    def _plain(self, expr: Expr) -> Expr | None:
+        """Shapes are seen to afterwards, and a count becomes one more scalar."""
         if expr.kind == "input":
-            return inputs[expr.value]
-        if expr.kind in ("constant", "attribute"):
-            value = expr.value if expr.kind == "constant" else scalars[expr.value]
-            return node.number_like(value, inputs[0])
-        if expr.kind not in _OPERATORS:
-            raise NoFormError(f"ONNX has no {expr.kind}")
+            return input_at(expr.value, self.dtypes[expr.value])
+        if expr.kind == "count":
+            x = self.inputs[min(step.value for step in walk([expr]) if step.kind == "input")]
+            axes = self.node.constant([axis for axis in expr.value if -axis <= x.rank])
+            sizes = self.node.emit("gather", self.node.shape(x), axes)
+            self.scalars.append(self.node.emit("reduce_prod", sizes))
+            return attribute_at(len(self.scalars) - 1)
+        return expr.args[0] if expr.kind in ("broadcast", "sum_like") else None
+
+    def _step(self, expr: Expr, args: list[Value]) -> Any:
+        node = self.node
+        match expr.kind:
+            case "input":
+                return self.inputs[expr.value]
+            case "attribute":
+                return self._converted(self.scalars[expr.value], FLOAT64)
+            case "constant":
+                is_whole = expr.dtype not in FLOATS and abs(expr.value) < 2**63
+                number = node.constant(int(expr.value) if is_whole else expr.value)
+                return self._converted(number, expr.dtype)
+            case kind if kind in CASTS:
+                return self._converted(args[0], expr.dtype) if self.is_typed else args[0]
+            case kind if kind in REDUCTIONS:
+                axes = tuple(axis for axis in expr.value if -axis <= args[0].rank)
+                op = f"reduce_{kind.removeprefix('f')}"
+                return node.emit(op, args[0], axes=axes, keepdims=True) if axes else args[0]
+            case "not_equal":
+                return node.onnx("Not", node.onnx("Equal", *args))
+            case "fmod":
+                return node.onnx("Mod", *args, fmod=1)
+            case "floor_divide":
+                return node.onnx("Div", node.onnx("Sub", args[0], node.onnx("Mod", *args)), args[1])
+            case "negative" if expr.dtype in UNSIGNED:
+                return node.onnx("Sub", node.constant(0, expr.dtype), *args)
+        require(expr.kind in _OPERATORS, f"ONNX has no {expr.kind}")
         return node.onnx(_OPERATORS[expr.kind], *args)
 
-    return evaluate(roots, step)
+    def _converted(self, x: Value, dtype: DType) -> Any:
+        if not self.is_typed:
+            return self.node.onnx("CastLike", x, self.inputs[0])
+        return self.node.cast(x, FLOAT32 if self.is_narrow and dtype == FLOAT64 else dtype)
+
+
+def _spelt_out(expr: Expr) -> Expr | None:
+    return _SPELT_OUT[expr.kind](*expr.args) if expr.kind in _SPELT_OUT else None
 
 
 def aligned(node: OpNode) -> list[Value]:
@@ -101,12 +167,12 @@ def aligned(node: OpNode) -> list[Value]:
     specs = [TensorSpec(x.shape, x.dtype) for x in node.inputs]
     shapes = node.op.align({**node.op.by_input_name(specs), **node.attributes})
     return [
-        viewed(node, x, tuple(shapes[part.name])) if part.name in shapes else x
+        _viewed(node, x, tuple(shapes[part.name])) if part.name in shapes else x
         for part, x in zip(node.op.inputs, node.inputs, strict=True)
     ]
 
 
-def viewed(node: OpNode, x: Value, shape: Shape) -> Any:
+def _viewed(node: OpNode, x: Value, shape: Shape) -> Any:
     """`x` in a shape that may have names. Each open size is the one left, or one of an input."""
     if shape == x.shape and None not in shape:
         return x
@@ -125,13 +191,47 @@ def viewed(node: OpNode, x: Value, shape: Shape) -> Any:
 
 
 def _spread(node: OpNode, y: Value, root: Expr, inputs: Sequence[Value]) -> Any:
-    """`y`, broadcast with the inputs that its expression does not read."""
-    read = {step.value for step in walk([root]) if step.kind == "input"}
-    # An upstream gradient has the whole shape.
-    deciding = range(len(inputs) - 1 if node.op.gradient_of else 0, len(inputs))
-    for position in deciding:
-        if position not in read:
+    """`y`, broadcast with the inputs that do not reach it element by element."""
+
+    def reaching(expr: Expr, args: list[set[int]]) -> set[int]:
+        if expr.kind in REDUCTIONS or expr.kind == "count":
+            return set()
+        counted = args[:1] if expr.kind == "cast_like" else args
+        return {expr.value} if expr.kind == "input" else set().union(*counted)
+
+    op, read = node.op, evaluate([root], reaching)[0]
+    if op.gradient_of is None:
+        missing = set() if root.reduces else set(range(len(inputs))) - read
+    elif _reduces(node):
+        missing = {0} - read  # it reduces, so its first input has the whole shape
+    else:
+        upstream = range(len(inputs) - op.upstream, len(inputs))
+        missing = {upstream[0]} if read.isdisjoint(upstream) else set()
+    for position in sorted(missing):
+        if getattr(inputs[position].spec, "shape", None) != ():
             y = node.onnx("Expand", y, node.shape(inputs[position]))
-    if node.op.gradient_of:
-        node.draft.specs[y.name] = TensorSpec(inputs[-1].shape, y.dtype)
     return y
+
+
+def _reduces(node: OpNode) -> bool:
+    """Whether the op that this gradient op belongs to does."""
+    assert node.op.gradient_of is not None
+    home = node.op.home or BUILTINS
+    forward = formula_of(lookup(home, node.op.gradient_of)) if is_internal(node.op.name) else None
+    return forward is not None and any(root.reduces for root in forward.trace(node.attributes))
+
+
+def _summed(node: OpNode, whole: Value, inputs: Sequence[Value], position: int) -> Any:
+    """The gradient of one input. No sum is needed along an axis that no other input spans."""
+    forward = inputs[: len(inputs) - node.op.upstream]
+    if all(getattr(x.spec, "shape", None) == () for i, x in enumerate(forward) if i != position):
+        summed = whole
+    else:
+        shapes = [
+            tuple(f"\0{i} {axis}" if dim is None else dim for axis, dim in enumerate(x.shape))
+            for i, x in enumerate(forward)
+        ]
+        full = shapes[0] if node.op.align else broadcast_shapes(*shapes)
+        summed = node.summed_to(whole, inputs[position], (shapes[position], full))
+    given = node.inputs[position]
+    return summed if inputs[position] is given else node.reshape_like(summed, given)

@@ -24,7 +24,7 @@ from onnx import helper
 
 from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, REALS, DType, promote
 from opsreg.core.opdef import OpDef
-from opsreg.core.spec import TensorSpec
+from opsreg.core.spec import Shape, TensorSpec
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import Spec
 from opsreg.onnx.schemas import Schema
@@ -145,11 +145,17 @@ class OpNode:
     def reshape_like(self, x: Value, like: Value) -> Any:
         return self.reshape(x, self.shape(like))
 
-    def summed_to(self, whole: Value, like: Value) -> Any:
-        """The sum of `whole` over the axes along which `like` was broadcast to it."""
-        if extra := whole.rank - like.rank:
+    def summed_to(
+        self, whole: Value, like: Value, shapes: tuple[Shape, Shape] | None = None
+    ) -> Any:
+        """The sum of `whole` over the axes along which `like` was broadcast to it.
+
+        `shapes` are those of `like` and `whole`, where more is known than their specs say.
+        """
+        own, full_shape = shapes or (like.shape, whole.shape)
+        if extra := len(full_shape) - len(own):
             whole = self.emit("reduce_sum", whole, axes=tuple(range(extra)))
-        pairs = list(zip(like.shape, whole.shape, strict=True))
+        pairs = list(zip(own, full_shape[extra:], strict=True))
         if any(not isinstance(dim, int) and (dim is None or dim != full) for dim, full in pairs):
             is_one = self.onnx("Equal", self.shape(like), 1)
             axes = self.onnx("Reshape", self.onnx("NonZero", is_one), [-1])

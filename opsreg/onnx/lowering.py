@@ -52,8 +52,19 @@ def _lowered(graph: Graph, specs: Sequence[Spec], opset: int, refused: dict[str,
         draft.constant(array, name)
     for node in needed.nodes:
         draft.add_or_note(node)
-    result = draft.graph(graph.outputs).between(graph.inputs, graph.outputs)
+    result = _without_aliases(draft.graph(graph.outputs)).between(graph.inputs, graph.outputs)
     return attrs.evolve(result, defaults=graph.defaults)
+
+
+def _without_aliases(graph: Graph) -> Graph:
+    """Each node reads a value under its first name, so only outputs still need an Identity."""
+    sources: dict[str, str] = {}
+    nodes = []
+    for node in graph.nodes:
+        nodes.append(attrs.evolve(node, inputs=tuple(sources.get(x, x) for x in node.inputs)))
+        if isinstance(node.op, Identity):
+            sources[node.outputs[0]] = nodes[-1].inputs[0]
+    return attrs.evolve(graph, nodes=tuple(nodes))
 
 
 class _Lowering(Draft):
@@ -121,7 +132,7 @@ class _Lowering(Draft):
             self.name(values, node.outputs, mark)
             self.specs.update({n: s for n, s in zip(node.outputs, specs, strict=True) if s})
             return
-        raise NoFormError(reasons[0] if reasons else f"ONNX has no operator for {op.name}")
+        raise NoFormError(reasons[-1] if reasons else f"ONNX has no operator for {op.name}")
 
     def _add_deferred(self, node: Node, operator: OnnxOperator) -> None:
         """If it still cannot be converted, it is written as it came, where that means the same."""

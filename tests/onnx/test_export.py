@@ -205,3 +205,44 @@ def test_a_loaded_gemm_is_one_operator_again():
     model = one_node("Gemm", X, X, X[0, :2], transB=1, constants=[1, 2])
     again = assert_agrees(load(model), {"x0": X})
     assert [node.op_type for node in again.graph.node] == ["Gemm"]
+
+
+def test_a_transformers_training_step():
+    shapes = {"table": (9, 8), "qkv": (8, 24), "gain": (8,), "bias": (8,), "head": (8, 3)}
+    g = Builder()
+    p = {name: g.input(name, shape) for name, shape in shapes.items()}
+    x = g.gather(p["table"], g.input("ids", ("B", "T"), "int64"))
+    q, k, v = g.split(x @ p["qkv"], parts=3, axis=-1)
+    seen = g.input("seen", ("B", 1, 1, "T"), "bool")
+    x = x + g.attention(q, k, v, seen, q_heads=2, kv_heads=2, causal=True)
+    x = g.rms_norm(g.gelu(g.layer_norm(x + 100, p["gain"], p["bias"])), p["gain"])
+    loss = g.softmax_cross_entropy(x[:, -1] @ p["head"], g.input("labels", ("B",), "int64"))
+    weights = {name: normal(*shape) / 2 for name, shape in shapes.items()}
+    runs = [
+        {
+            "ids": RANDOM.integers(9, size=(batch, steps)),
+            "seen": RANDOM.random((batch, 1, 1, steps)) < 0.7,
+            "labels": RANDOM.integers(3, size=batch),
+            **weights,
+        }
+        for batch, steps in ((3, 5), (1, 2))
+    ]
+    model = assert_agrees(gradients(g.build(loss=loss), "loss", shapes), *runs, opset=17)
+    assert "double" not in onnx.printer.to_text(model)
+
+
+def test_a_formula_with_angles_roundings_and_casts():
+    f = opsreg.formula
+
+    @opsreg.elementwise(registry=(registry := Registry()))
+    def mixed(x, y):
+        angles = f.sin(x) * f.cos(y) + f.tan(x / 9) + f.atan(x) + f.asin(y / 9) - f.acos(y / 9)
+        steps = f.floor(x) + f.ceil(y) + f.trunc(x) + f.rint(y) + x // y + x % y + f.fmod(x, y)
+        whole = f.cast(x, "int32")
+        return angles + steps + abs(x) ** y, f.bitwise_xor(whole // 2, whole % 3), f.cast(y, "bool")
+
+    g = Builder(registry=registry)
+    a, b, c = mixed(g.input("x", ("N", 3)), g.input("y", (3,)))
+    feeds = {"x": X * np.float32(1.1), "y": np.float32([1.7, -0.6, 2.5])}
+    assert_agrees(g.build(a, b, c), feeds)
+    assert_agrees(gradients(g.build(a=a), "a", ["x", "y"]), feeds)

@@ -37,7 +37,8 @@ LIMITED = {
 
 FOR_TRAINING = """matmul gather reshape transpose concat split strided_slice pad tile broadcast_to
     conv conv_transpose max_pool average_pool global_average_pool reduce_sum reduce_mean reduce_max
-    softmax attention rotary_embedding select cast"""
+    softmax log_softmax layer_norm rms_norm group_norm instance_norm batch_norm_training nll_loss
+    softmax_cross_entropy attention rotary_embedding select cast"""
 WHOLLY = {f"{name}{end}" for name in FOR_TRAINING.split() for end in ("", "_bp")}
 """Every call of these has a form, as has every call of a formula."""
 

@@ -140,6 +140,18 @@ def export_tfidf(node: OpNode) -> Any:
     return node.onnx("TfIdfVectorizer", *node.inputs, mode=node["mode"].upper(), **ngrams)
 
 
+@exports("ensure")
+@exports("_checked_classes")
+def export_check(node: OpNode) -> Any:
+    """ONNX has no way to raise an error, so the data passes unchecked."""
+    return node.inputs[0]
+
+
+@exports("ensure_bp")
+def export_check_gradient(node: OpNode) -> Any:
+    return node.inputs[-1]
+
+
 # The ops of ai.onnx.ml.
 
 _TESTS = ("<=", "<", ">=", ">", "==", "!=", "in")

@@ -218,11 +218,6 @@ def export_cast(node: OpNode) -> Any:
     return node.onnx("Cast", x, to=dtype, saturate=node["saturate"], round_mode=node["round_mode"])
 
 
-@exports("_as_stored")
-def export_as_stored(node: OpNode) -> Any:
-    return node.cast(node.inputs[0], node["dtype"])
-
-
 def _without_infinities(node: OnnxNode, x: Value) -> Any:
     """Before opset 24, infinity became NaN in the fnuz types, even with saturation."""
     if x.dtype not in FLOATS:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.linalg.contractions import axis_labels
-from opsreg.core.dtypes import FLOATS, INT64, compute_dtype
+from opsreg.core.dtypes import INT64, compute_dtype
 from opsreg.core.rules import normal_axes
 from opsreg.graph.draft import Value
 from opsreg.onnx.forms import OpNode, exports, require
@@ -128,20 +128,6 @@ def cumsum_gradient(node: OpNode) -> Any:
     return node.emit("cumsum", g, axis, **{**node.attributes, "reverse": not node["reverse"]})
 
 
-@exports("cast_bp")
-@exports("_as_stored_bp")
-def cast_gradient(node: OpNode) -> Any:
-    x, g = node.inputs
-    return g if x.dtype in FLOATS and node["dtype"] in FLOATS else node.emit("zeros_like", g)
-
-
-@exports("select_bp")
-def select_gradient(node: OpNode) -> Any:
-    condition, x, y, g = node.inputs
-    dx, dy = node.emit("select", condition, g, 0.0), node.emit("select", condition, 0.0, g)
-    return node.summed_to(dx, x), node.summed_to(dy, y)
-
-
 @exports("matmul_bp")
 def matmul_gradient(node: OpNode) -> Any:
     x, y, g = node.inputs
@@ -166,49 +152,16 @@ def matmul_gradient(node: OpNode) -> Any:
     return [dv if v.rank > 1 else node.reshape_like(dv, v) for dv, v in ((da, x), (db, y))]
 
 
-def _reduced(node: OpNode) -> tuple[Value, tuple[int, ...], Value]:
-    """The input of a reduction, its axes, and the upstream gradient with those axes kept."""
-    x, axes_input, g = node.inputs
-    given = () if axes_input is None else tuple(axes_input.contents.ravel().tolist())
-    axes = normal_axes(given or (range(x.rank) if node["axes"] is None else node["axes"]), x.rank)
-    return x, axes, g if node["keepdims"] else node.emit("expand_dims", g, np.array(axes, INT64))
-
-
-@exports("reduce_sum_bp")
-def sum_gradient(node: OpNode) -> Any:
-    x, _, g = _reduced(node)
-    return node.emit("broadcast_to", g, node.shape(x))
-
-
-@exports("reduce_mean_bp")
-def mean_gradient(node: OpNode) -> Any:
-    x, axes, g = _reduced(node)
-    count = node.emit("reduce_prod", node.emit("gather", node.shape(x), np.array(axes, INT64)))
-    g = _widened(node, g)
-    return node.emit("broadcast_to", g / node.cast(count, g.dtype), node.shape(x))
-
-
-@exports("reduce_max_bp")
-@exports("reduce_min_bp")
-def extreme_gradient(node: OpNode) -> Any:
-    x, axes, g = _reduced(node)
-    assert node.op.gradient_of is not None
-    is_chosen = node.emit("equals", x, node.emit(node.op.gradient_of, x, axes=axes, keepdims=True))
-    g = _widened(node, g)
-    ties = node.emit("reduce_sum", node.cast(is_chosen, g.dtype), axes=axes, keepdims=True)
-    return node.emit("select", is_chosen, g / ties, 0.0)
-
-
-@exports("reduce_prod_bp")
-def product_gradient(node: OpNode) -> Any:
-    """The product of the others, also where one element is 0."""
-    x, axes, g = _reduced(node)
+@exports("_product_of_others")
+def product_of_others(node: OpNode) -> Any:
+    """It is right where one element is 0 too."""
+    (x,), axes = node.inputs, node["axes"]
     x = _widened(node, x)
-    is_zero = node.emit("equals", x, 0.0)
-    factors, zero = node.emit("select", is_zero, 1.0, x), node.cast(is_zero, x.dtype)
+    is_zero = node.emit("equals", x, 0)
+    factors, zero = node.emit("select", is_zero, 1, x), node.cast(is_zero, x.dtype)
     other_zeros = node.emit("reduce_sum", zero, axes=axes, keepdims=True) - zero
     others = node.emit("reduce_prod", factors, axes=axes, keepdims=True) / factors
-    return node.emit("select", (other_zeros > 0) | node.emit("equals", g, 0.0), 0.0, g * others)
+    return node.emit("select", other_zeros > 0, 0, others)
 
 
 @exports("fill_bp")
@@ -325,10 +278,3 @@ def _for_last_axis(
         scales and part(scales, at, 1, 1, 1),
         roi and node.emit("concat", part(roi, at, 0, 0, 0), part(roi, count + at, 1, 1, 1)),
     ]
-
-
-@exports("softmax_bp")
-def softmax_gradient(node: OpNode) -> Any:
-    x, g = (_widened(node, each) for each in node.inputs)
-    y = node.emit("softmax", x, axis=node["axis"])
-    return y * (g - node.emit("reduce_sum", g * y, axes=(node["axis"],), keepdims=True))

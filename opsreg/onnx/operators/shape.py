@@ -238,6 +238,21 @@ def export_filled_like(node: OpNode) -> Any:
     return node.emit("fill", node.shape(x), node.number_like(node.op.name == "ones_like", x))
 
 
+@exports("band_mask")
+def export_band_mask(node: OpNode) -> Any:
+    (shape,), lowest, highest = node.inputs, node["lowest"], node["highest"]
+    rows, columns = (
+        node.onnx("Range", 0, node.emit("gather", shape, np.array(at)), 1) for at in (-2, -1)
+    )
+    offsets = columns - node.emit("expand_dims", rows, [1])
+    low, high = (
+        -_TO_THE_END if lowest is None else lowest,
+        _TO_THE_END if highest is None else highest,
+    )
+    inside = (offsets >= np.int64(low)) & (offsets <= np.int64(high))
+    return node.emit("broadcast_to", node.cast(inside, node["dtype"]), shape)
+
+
 @converts("ConstantOfShape")
 def constant_of_shape(node: OnnxNode) -> Any:
     return node.emit("fill", *node.inputs, node.get("value", np.zeros((), np.float32)))

@@ -7,7 +7,7 @@ import numpy as np
 from opsreg import ops
 from opsreg.core.dtypes import BOOL, INT64, compute_dtype
 from opsreg.onnx.definitions import spells_out
-from opsreg.onnx.forms import require
+from opsreg.onnx.forms import OpNode, exports, require
 
 
 def _by_head(x: Any, heads: int | None) -> Any:
@@ -72,6 +72,17 @@ def attention(
     return (y, *present) if options["present"] else (y,)
 
 
+@exports("attention_bp")
+def attention_gradient_with_flags(node: OpNode) -> Any:
+    """Reverse mode would read a boolean mask as numbers, so it becomes a bias first."""
+    q, k, v, mask, *rest = node.inputs
+    require(mask is not None and mask.dtype == BOOL, "its mask is not boolean")
+    bias = node.emit("select", mask, node.number_like(0, q), node.number_like(-np.inf, q))
+    gradients = list(node.emit("attention_bp", q, k, v, bias, *rest, **node.attributes))
+    gradients[3] = node.emit("zeros_like", bias)
+    return gradients
+
+
 def _masked(scores: Any, mask: Any, keys: Any, is_padded: bool) -> Any:
     is_bias = mask.dtype != BOOL
     bias = mask.astype(scores.dtype) if is_bias else None
@@ -134,8 +145,3 @@ def causal_conv(
     y = ops.conv(whole, weights, bias, dilations=(dilation,), group=int(weights.shape[0]))
     state = whole[:, :, -reach:] if reach else whole[:, :, :0]
     return ops.swish(y) if activation == "silu" else y, state
-
-
-@spells_out("crelu")
-def crelu(x: Any) -> Any:
-    return ops.relu(ops.concat(x, -x, axis=-1))
