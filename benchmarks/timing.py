@@ -25,7 +25,7 @@ def _seconds_per_call(function: Callable[[], object], calls: int) -> float:
 
 
 def compare(
-    functions: Mapping[str, Callable[[], object]], rounds: int = ROUNDS
+    functions: Mapping[str, Callable[[], object]], rounds: int = ROUNDS, threads: int = 2
 ) -> dict[str, float]:
     """Seconds a call: the median over rounds, in each of which every function has a warm turn."""
     calls = {}
@@ -35,7 +35,7 @@ def compare(
     times: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(rounds):
         for name, function in functions.items():
-            time.sleep(SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS * (threads > 1))
             _seconds_per_call(function, calls[name] // 2)
             times[name].append(_seconds_per_call(function, calls[name]))
     return {name: statistics.median(each) for name, each in times.items()}

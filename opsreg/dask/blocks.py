@@ -12,6 +12,7 @@ from opsreg.core.kernel import Call
 from opsreg.core.opdef import OpDef
 from opsreg.core.rules import normal_axes
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.dask.definitions import does_the_same, forward_call, independence
 from opsreg.dispatch.validation import resolve
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -50,6 +51,8 @@ class Layout:
     shape: Sizes
     inputs: tuple[Placement | None, ...]
     outputs: tuple[Placement, ...]
+    mixed: Sizes
+    """The axes that must not be cut."""
 
     def holds(self, call: Call, cut_axes: Sequence[int]) -> bool:
         """Whether the op's own rules accept blocks cut like this, and give blocks in return.
@@ -66,6 +69,8 @@ class Layout:
             outputs = resolve(call.op, specs, call.attributes).outputs
         except OpError:
             return False
+        if call.op.along is None and call.op.definition and not does_the_same(call, specs):
+            return False
         return [spec.shape for spec in outputs] == [p.own_block(block) for p in self.outputs]
 
 
@@ -74,8 +79,8 @@ def is_blockwise(op: OpDef) -> bool:
     return (op.formula is not None or op.along is not None) and not op.random
 
 
-def mixed_axes(call: Call, rank: int) -> Sizes:
-    """The axes that must not be cut. An attribute that names none may mean all."""
+def _mixed_axes(call: Call, rank: int) -> Sizes:
+    """An attribute that names none may mean all."""
     if not call.op.along:
         return ()
     named = call.attributes[call.op.along]
@@ -85,7 +90,10 @@ def mixed_axes(call: Call, rank: int) -> Sizes:
 def layouts(call: Call) -> Iterator[Layout]:
     """The ways in which the arrays might line up, NumPy's first. `Layout.holds` tells which do."""
     op = call.op
-    shape = sizes_of(call.inputs[-1] if op.gradient_of else call.outputs[0])
+    if op.definition is not None and op.along is None:
+        yield from _of_definition(call)
+        return
+    shape = sizes_of(call.inputs[-op.upstream] if op.gradient_of else call.outputs[0])
     slots = op.input_slots(len(call.inputs))
     aligned = op.align(call.arguments) if op.align else {}
     choices = [
@@ -98,7 +106,27 @@ def layouts(call: Call) -> Iterator[Layout]:
             outputs = [p for part, p in zip(slots, inputs, strict=True) if p and part in wanted]
         else:
             outputs = [Placement(shape, shape)] * len(call.outputs)
-        yield Layout(shape, inputs, tuple(outputs))
+        yield Layout(shape, inputs, tuple(outputs), _mixed_axes(call, len(shape)))
+
+
+def _of_definition(call: Call) -> Iterator[Layout]:
+    op, forward = call.op, forward_call(call)
+    if (found := independence(forward)) is None:
+        return
+
+    def placed(spec: TensorSpec, shape: Sizes | None = None) -> Placement:
+        shape = sizes_of(spec) if shape is None else shape
+        return Placement(sizes_of(spec), (1,) * (len(found.shape) - len(shape)) + shape)
+
+    inputs = [placed(spec) if spec else None for spec in forward.inputs]
+    outputs = list(map(placed, forward.outputs, found.outputs))
+    if op.gradient_of:
+        given = zip(forward.op.differentiable, call.inputs[len(inputs) :], strict=True)
+        upstream = [outputs[position] if spec else None for position, spec in given]
+        slots = zip(forward.op.input_slots(len(inputs)), inputs, strict=True)
+        outputs = [place for part, place in slots if place and part in differentiable_inputs(op)]
+        inputs += upstream
+    yield Layout(found.shape, tuple(inputs), tuple(outputs), found.mixed)
 
 
 def _placements(own: Sizes, aligned: Sizes | None, shape: Sizes) -> list[Placement | None]:

@@ -18,7 +18,7 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Call, Device, Kernel
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, lookup, registered_kernels
-from opsreg.dask.blocks import Layout, Placement, Sizes, is_blockwise, layouts, mixed_axes
+from opsreg.dask.blocks import Layout, Placement, Sizes, is_blockwise, layouts
 from opsreg.dispatch.arrays import as_arrays, dask_spec, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.execution import execute
@@ -38,7 +38,7 @@ def execute_chunked(
     registry: Registry,
 ) -> Any:
     op = lookup(registry, name)
-    if not is_blockwise(op):
+    if not is_blockwise(op) and (op.definition is None or op.random):
         raise _refusal(op, "its declaration does not say that it works block by block")
     if out is not None:
         raise Mismatch("out", "none with Dask arrays", type(out).__name__).within(op.name, "out")
@@ -47,11 +47,13 @@ def execute_chunked(
         make_plan(call, device, registry, kernel)
     for layout in layouts(call):
         operands = [p and _spread(x, p) for x, p in zip(arrays, layout.inputs, strict=True)]
-        chunks = _common_chunks(call, layout.shape, operands)
+        chunks = _common_chunks(call, layout, operands)
         if layout.holds(call, [axis for axis, sizes in enumerate(chunks) if len(sizes) > 1]):
             shipped = _Shipped.of(op, registry)
             results = _run(call, shipped, kernel, layout, operands, chunks, device)
             return results[0] if len(results) == 1 and not op.outputs[0].variadic else results
+    if op.definition is not None and op.along is None:
+        raise _refusal(op, "its definition is not plainly independent across these chunks")
     raise _refusal(op, "its constraints or its shape rule do not hold for these chunks")
 
 
@@ -97,9 +99,9 @@ def _reshaped(x: Array, shape: Sizes, place: Placement) -> Array:
     return squeezed[tuple(None if n == 1 else slice(None) for n in shape)]
 
 
-def _common_chunks(call: Call, shape: Sizes, operands: Sequence[Array]) -> Chunks:
+def _common_chunks(call: Call, layout: Layout, operands: Sequence[Array]) -> Chunks:
     """Cut wherever any operand is cut, except along the axes that the op mixes."""
-    mixed = mixed_axes(call, len(shape))
+    shape, mixed = layout.shape, layout.mixed
     present = [x for x in operands if x is not None]
     chunks = []
     for axis, size in enumerate(shape):

@@ -1,0 +1,140 @@
+"""Times everyday calls from the whole catalogue beside PyTorch eager on the CPU.
+
+Run it as `python -m benchmarks.catalogue [WORD ...]`. A gradient is timed against PyTorch's
+backward pass alone, with all that its forward pass saved. Ours starts again from the inputs.
+"""
+
+import argparse
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+import opsreg
+from benchmarks.everyday_calls import WORKLOADS, Random, Workload
+from benchmarks.timing import ROUNDS, compare
+
+
+def label(workload: Workload) -> str:
+    first = next(_as_random(x) for x in workload.inputs if not isinstance(x, np.ndarray))
+    along = "".join(
+        f" {k}={v}"
+        for k, v in workload.attributes.items()
+        if k in ("axis", "axes", "mode", "group", "causal")
+    )
+    shape = "x".join(map(str, first.shape))
+    return f"{workload.op}{'_bp' * workload.is_gradient} {first.dtype} {shape}{along}"
+
+
+def _as_random(given: Any) -> Random:
+    return given if isinstance(given, Random) else Random(given)
+
+
+def _several(results: Any) -> Sequence[Any]:
+    return results if isinstance(results, tuple | list) else [results]
+
+
+def _dense(function: Callable[[], Any]) -> list[Any]:
+    """A view is no result: `execute` never gives one."""
+    return [each.contiguous() for each in _several(function())]
+
+
+def both_calls(workload: Workload) -> dict[str, Callable[[], Any]]:
+    random = np.random.default_rng(0)
+    on_host = [isinstance(x, np.ndarray) for x in workload.inputs]
+    arrays = [
+        x if host else _as_random(x).drawn(random)
+        for x, host in zip(workload.inputs, on_host, strict=True)
+    ]
+    tensors = [torch.tensor(x) for x, host in zip(arrays, on_host, strict=True) if not host]
+    ours = partial(opsreg.execute, workload.op, *arrays, **workload.attributes)
+    theirs = partial(workload.torch, *tensors)
+    if workload.is_gradient:
+        wrt = [each.requires_grad_() for each in tensors if each.is_floating_point()]
+        gradient = opsreg.get_op(f"{workload.op}_bp")
+        y, *others = _several(ours())
+        upstream = [Random(y.shape, y.dtype.name).drawn(random)]
+        later = gradient.inputs[len(gradient.inputs) - gradient.upstream + 1 :]
+        upstream += [
+            np.zeros_like(z) for z, part in zip(others, later, strict=False) if not part.optional
+        ]
+        ours = partial(opsreg.execute, gradient.name, *arrays, *upstream, **workload.attributes)
+        theirs = partial(
+            torch.autograd.grad, theirs(), wrt, torch.tensor(upstream[0]), retain_graph=True
+        )
+    return {"opsreg": ours, "torch": partial(_dense, theirs)}
+
+
+def speedup(workload: Workload, threads: int, rounds: int) -> float:
+    calls = both_calls(workload)
+    for ours, theirs in zip(_several(calls["opsreg"]()), calls["torch"](), strict=False):
+        error = 2e-3 if ours.dtype == np.float16 else 1e-4 if ours.dtype.kind == "f" else 0
+        scale = float(abs(ours.astype(float)).max())
+        np.testing.assert_allclose(ours, theirs, error, error * scale, err_msg=label(workload))
+    ours, theirs = compare(calls, rounds, threads).values()
+    print(
+        f"| {label(workload)} | {theirs / ours:.2f} | {ours * 1e6:.0f} | {theirs * 1e6:.0f} |",
+        flush=True,
+    )
+    return theirs / ours
+
+
+def report(workloads: Sequence[Workload], threads: int, rounds: int) -> list[float]:
+    opsreg.set_num_threads(threads)
+    torch.set_num_threads(threads)
+    print(f"\n{threads} thread(s)\n")
+    print("| call | speed-up | opsreg, µs | PyTorch, µs |\n|---|--:|--:|--:|")
+    speedups = [speedup(workload, threads, rounds) for workload in workloads]
+    pairs = list(zip(speedups, workloads, strict=True))
+    for area in dict.fromkeys(workload.area for workload in workloads):
+        own = [ratio for ratio, workload in pairs if workload.area == area]
+        mean = statistics.geometric_mean(own)
+        print(f"{area}: {len(own)} calls, mean {mean:.2f}, lowest {min(own):.2f}")
+    slowest = workloads[speedups.index(min(speedups))]
+    print(
+        f"{len(speedups)} calls: geometric mean {statistics.geometric_mean(speedups):.2f}, "
+        f"{sum(ratio < 1 for ratio in speedups)} below 1, "
+        f"lowest {min(speedups):.2f} ({label(slowest)})"
+    )
+    return speedups
+
+
+def chart(path: str, workloads: Sequence[Workload], speedups: dict[int, list[float]]) -> None:
+    areas = list(dict.fromkeys(workload.area for workload in workloads))
+    figure = Figure(figsize=(8, 4), layout="constrained")
+    axes = figure.subplots()
+    for number, (threads, ratios) in enumerate(speedups.items()):
+        shift = 0.3 * (number - (len(speedups) - 1) / 2)
+        rows = [areas.index(workload.area) + shift for workload in workloads]
+        mean = statistics.geometric_mean(ratios)
+        axes.scatter(ratios, rows, 18, alpha=0.7, label=f"{threads} thread(s), mean {mean:.2f}")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(range(len(areas)), areas)
+    axes.invert_yaxis()
+    axes.set_xlabel(f"speed-up over PyTorch eager, one dot for each of {len(workloads)} calls")
+    axes.legend(frameon=False, loc="lower right")
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="time only the ops or areas that start so")
+    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    parser.add_argument("--chart", metavar="FILE", help="draw the result")
+    arguments = parser.parse_args()
+    words = tuple(arguments.words or [""])
+    chosen = [each for each in WORKLOADS if label(each).startswith(words) or each.area in words]
+    speedups = {n: report(chosen, n, arguments.rounds) for n in arguments.threads}
+    if arguments.chart:
+        chart(arguments.chart, chosen, speedups)
+
+
+if __name__ == "__main__":
+    main()
