@@ -120,3 +120,8 @@ def widened(*xs: Tensor) -> list[Tensor]:
     """Values in the one dtype that they compute in."""
     dtype = compute_dtype(*(x.dtype for x in xs))
     return [as_dtype_of(x, dtype) for x in xs]
+
+
+def in_one_dtype(xs: Sequence[Tensor]) -> list[Tensor]:
+    dtypes = {x.dtype for x in xs}
+    return list(xs) if len(dtypes) == 1 else [as_dtype_of(x, promote(*dtypes)) for x in xs]

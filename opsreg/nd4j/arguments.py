@@ -80,6 +80,11 @@ def whole(name: str, host: Array | None, otherwise: int | None = None) -> int:
     return ints(np.array(number(name, host, otherwise)))[0]
 
 
+def without_order(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """A list of sizes may start with a negated memory order, which changes no value."""
+    return sizes[1:] if sizes[:1] in ((-C_ORDER,), (-F_ORDER,)) else sizes
+
+
 def reduced_axes(x: Any, host: Array | None, axes: Sequence[int]) -> tuple[int, ...]:
     """The axes in a host input or else in a list, counted from 0 and sorted. None means all."""
     given = ints(host, axes)

@@ -49,6 +49,9 @@ Floats: TypeAlias = tuple[float, ...]
 AREAS: dict[str, list[OpDef]] = {}
 """The ops that each module of `forms` has declared."""
 
+_BUILTIN_CALLEES: dict[str, OpDef | None] = dict.fromkeys(BUILTINS._ops)
+"""In a form's function a name means the built-in op, and never the form that shadows it."""
+
 _KINDS: dict[Any, str] = {
     bool: "bool",
     int: "int",
@@ -95,7 +98,7 @@ def form(*samples: Sample, **options: Unpack[Options]) -> Callable[[Function], O
     def declare(function: Function) -> OpDef:
         op = _declaration(function, samples, options)
         if op.definition is None:
-            add_kernel(BUILTINS, op, function_kernel(PORTABLE, partial(_relayed, function)))
+            add_kernel(REGISTRY, op, function_kernel(PORTABLE, partial(_relayed, function)))
         if "rearrange" in options:
             REARRANGEMENTS[op] = options["rearrange"]
         return _register(op, function.__module__, options)
@@ -113,6 +116,10 @@ class Relay:
 def _relayed(function: Function, /, *inputs: Any, **attributes: Any) -> Any:
     relay = function(*inputs, **attributes)
     return lookup(BUILTINS, relay.op)(*relay.inputs, **relay.attributes)
+
+
+def _definition(function: Function | None, forward: OpDef | None = None) -> Definition:
+    return Definition(function, forward, callees=_BUILTIN_CALLEES)
 
 
 def _declaration(function: Function, samples: Sequence[Sample], options: Options) -> OpDef:
@@ -144,10 +151,10 @@ def _declaration(function: Function, samples: Sequence[Sample], options: Options
         ),
         samples=(*samples, *(_of_wrong_rank(samples[0], inputs, each) for each in ranks)),
         infer=Rule(relayed_specs if options.get("relays") else traced_specs),
-        definition=None if options.get("relays") else Definition(function),
+        definition=None if options.get("relays") else _definition(function),
         random=options.get("random", False),
         cpu_only=options.get("cpu_only", False),
-        home=BUILTINS,  # so that a name in the function means the built-in op, and not a form
+        home=REGISTRY,
     )
     is_gradient = name.endswith(("_bp", "_grad", "Bp"))
     wanted = options.get("gradient", op.definition is not None and not is_gradient)
@@ -161,7 +168,7 @@ def _register(op: OpDef, module: str, options: Options) -> OpDef:
     ops = [op]
     if op.gradient:
         own = options.get("gradient")
-        definition = Definition(own if callable(own) else None, forward=op)
+        definition = _definition(own if callable(own) else None, forward=op)
         derived = gradient_op(op, options.get("gradient_synonyms", "").split(), None, definition)
         ops.append(attrs.evolve(derived, name=op.gradient))
     op.declared_with.update({each.name: each for each in ops})
@@ -230,7 +237,8 @@ def respell(module: str, builtin: str, names: str, gradient_synonyms: str = "") 
         synonyms=tuple(synonyms),
         formula=None,
         align=None,
-        definition=Definition(model),
+        definition=_definition(model),
+        home=REGISTRY,
         gradient=model.gradient and f"{name}_bp",
         declared_with={},
     )

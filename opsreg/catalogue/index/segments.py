@@ -153,6 +153,7 @@ def scatter_rows(x: Tensor, ids: Tensor, updates: Tensor, *, reduction: str) -> 
     inputs=[_IDS],
     outputs=[Output("ys", EVERY_DTYPE, variadic=True)],
     constraints=[ids_lead_x, not_below("parts", 1)],
+    infer=lambda x, ids, parts: [_by_segment(x, ids, None)] * parts,
     samples=[
         Sample((4, 2), _SOME_IDS, parts=4),
         Sample((3,), _SOME_IDS, parts=4, violates="ids_lead_x"),

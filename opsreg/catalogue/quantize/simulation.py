@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg import ops
 from opsreg.catalogue.checks import expect_shape
-from opsreg.catalogue.composing import Tensor, rounded_once
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Sample
@@ -29,47 +27,44 @@ def bits_valid(bits: int) -> None:
         raise Mismatch("bits", "a number from 2 to 16", bits)
 
 
-def _grid(low: Tensor, high: Tensor, bits: int, narrow: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The lowest and highest levels and the step, with the range shifted so that 0 is a level."""
-    low = ops.ensure(low, low < high, argument="low", expected="bounds with low < high")
-    first, last = int(narrow), 2**bits - 1
-    step = (high - low) / (last - first)
-    zero = ops.clip(ops.floor(first - low / step + 0.5), first, last)
-    return (first - zero) * step, (last - zero) * step, step
+def g_like_x(x: TensorSpec, g: TensorSpec) -> None:
+    """g has the shape of x."""
+    expect_shape("g", g, x.shape, "*x.shape")
 
 
 _BOUNDS = np.array([-0.6, -1.1], np.float32), np.array([0.9, 0.7], np.float32)
+_ATTRIBUTES = [
+    Attribute("bits", "int", 8),
+    Attribute("narrow", "bool", False, "Leaves out the lowest level."),
+]
 
 
-def _options(*upstream: tuple[int, ...]) -> Any:
-    return {
-        "attributes": [Attribute("narrow", "bool", False, "Leaves out the lowest level.")],
-        "constraints": [bounds_fit, bits_valid],
-        "gradient": False,
-        "samples": [
-            Sample((3, 2), *_BOUNDS, *upstream, bits=4),
-            Sample((3,), *_BOUNDS, *upstream, violates="bounds_fit"),
-            Sample((3, 2), *_BOUNDS, *upstream, bits=1, violates="bits_valid"),
-        ],
-    }
+def _samples(*upstream: Any) -> list[Sample]:
+    return [
+        Sample((3, 2), *_BOUNDS, *upstream, bits=4),
+        Sample((3,), *_BOUNDS, *upstream, violates="bounds_fit"),
+        Sample((3, 2), *_BOUNDS, *upstream, bits=1, violates="bits_valid"),
+    ]
 
 
-@family.define(**_options())
-@rounded_once
-def fake_quantize(x: Tensor, low: Tensor, high: Tensor, *, bits: int = 8, narrow: bool) -> Tensor:
-    """x rounded, half up, to one of 2 ** bits even levels from about low to about high.
+# Not a definition: fusing may change a rounding, and at a tie that would change the level.
+family.declare(
+    "fake_quantize",
+    "x rounded, half up, to one of 2 ** bits even levels from about low to about high. "
+    "The range is shifted so that 0 is a level. For training, see `fake_quantize_grad`.",
+    inputs=["x", "low", "high"],
+    attributes=_ATTRIBUTES,
+    constraints=[bounds_fit, bits_valid],
+    samples=_samples(),
+)
 
-    The range is shifted so that 0 is a level. For training, see `fake_quantize_grad`.
-    """
-    lowest, highest, step = _grid(low, high, bits, narrow)
-    return ops.floor((ops.clip(x, lowest, highest) - lowest) / step + 0.5) * step + lowest
-
-
-@family.define(outputs=["dx", "dlow", "dhigh"], **_options((3, 2)))
-@rounded_once
-def fake_quantize_grad(
-    x: Tensor, low: Tensor, high: Tensor, g: Tensor, *, bits: int = 8, narrow: bool
-) -> Tensor:
-    """The straight-through estimate for `fake_quantize`: the gradient of its clipping alone."""
-    lowest, highest, _ = _grid(low, high, bits, narrow)
-    return ops.clip_bp(x, lowest, highest, g)
+family.declare(
+    "fake_quantize_grad",
+    "The straight-through estimate for `fake_quantize`: the gradient of its clipping alone.",
+    inputs=["x", "low", "high", "g"],
+    outputs=["dx", "dlow", "dhigh"],
+    attributes=_ATTRIBUTES,
+    constraints=[bounds_fit, bits_valid, g_like_x],
+    infer=lambda x, low, high: (x, low, high),
+    samples=[*_samples((3, 2)), Sample((3, 2), *_BOUNDS, (2,), violates="g_like_x")],
+)

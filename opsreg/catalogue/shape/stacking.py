@@ -6,7 +6,14 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import expect_multiple, not_below
-from opsreg.catalogue.composing import Axes, Tensor, axes_in_range, chosen_axes, subscript
+from opsreg.catalogue.composing import (
+    Axes,
+    Tensor,
+    axes_in_range,
+    chosen_axes,
+    in_one_dtype,
+    subscript,
+)
 from opsreg.catalogue.host_inputs import pad_widths
 from opsreg.catalogue.parts import host_integers
 from opsreg.core.attributes import Attribute
@@ -45,7 +52,7 @@ def new_axis_in_range(xs: tuple[TensorSpec, ...], axis: int) -> None:
 )
 def stack(*xs: Tensor, axis: int) -> Tensor:
     """The arrays joined along a new axis."""
-    return ops.concat(*(ops.expand_dims(x, [axis]) for x in xs), axis=axis)
+    return ops.concat(*(ops.expand_dims(x, [axis]) for x in in_one_dtype(xs)), axis=axis)
 
 
 @family.define(

@@ -9,8 +9,15 @@ from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, positio
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, DType, as_dtype
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axis
-from opsreg.nd4j.arguments import C_ORDER, DTYPE_CODES, F_ORDER, expect, ints, number, whole
-from opsreg.nd4j.declaring import Data, Float, Floats, Host, Index, Ints, Relay, Text, form
+from opsreg.nd4j.arguments import (
+    DTYPE_CODES,
+    expect,
+    ints,
+    number,
+    whole,
+    without_order,
+)
+from opsreg.nd4j.declaring import Data, Float, Floats, Host, Index, Ints, Real, Relay, Text, form
 
 _X = Sample((2, 3))
 _SHAPE = np.array([2, 3])
@@ -94,8 +101,7 @@ def zeros_as(x: Data, *, dtype: DType | None = None) -> Any:
 @form(Sample(sizes=(-99, 2, 3, 2)), i="*sizes", t="dtype", d="dtype", relays=True)
 def eye(*maybe_sizes_inputs: Host, sizes: Ints = (), dtype: DType = FLOAT32) -> Any:
     """Identity matrices. The sizes are an optional order, rows, columns and then the batch."""
-    sizes = sum(map(ints, maybe_sizes_inputs), ()) or sizes
-    sizes = sizes[1:] if sizes[:1] in ((-C_ORDER,), (-F_ORDER,)) else sizes
+    sizes = without_order(sum(map(ints, maybe_sizes_inputs), ()) or sizes)
     expect(bool(sizes), "sizes", "a number of rows", "none")
     return Relay("band_mask", sizes[2:] + (sizes * 2)[:2], lowest=0, highest=0, dtype=dtype)
 
@@ -107,9 +113,9 @@ def tri(*, rows: int, columns: int | None = None, diagonal: int = 0, dtype: DTyp
     return Relay("band_mask", shape, highest=diagonal, dtype=dtype)
 
 
-@form(Sample(np.array([[0, 2, -1]]), depth=3), i="axis depth", t="on off", d="dtype")
+@form(Sample(np.array([[0, 2, -1]]), depth=3), i="axis depth", t="on off", d="dtype", outputs="y!")
 def onehot(
-    indices: Index,
+    indices: Real,
     depth_input: Host = None,
     on_input: Host = None,
     off_input: Host = None,

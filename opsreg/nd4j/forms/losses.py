@@ -8,9 +8,10 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import filled, flat, rounded_once
 from opsreg.catalogue.nn.weighted_losses import reduced
+from opsreg.core.dtypes import FLOATS
 from opsreg.core.opdef import Sample
 from opsreg.nd4j.arguments import expect
-from opsreg.nd4j.declaring import Float, Index, form, vjp
+from opsreg.nd4j.declaring import Float, Index, Real, form, vjp
 
 _REDUCTIONS = ("none", "sum", "mean", "mean_nonzero")
 _SHARES = np.array([[0.25, 0.5, 0.875], [0.625, 0.125, 0.75]])
@@ -28,8 +29,9 @@ def _declare(name: str, loss: Callable[..., Any], i: str = "", t: str = "", **ow
 
     @form(_SAMPLE, name=name, doc=doc, outputs="loss", **options)
     def forward(
-        predictions: Float, weights: Float, labels: Float, *, reduction: int = 0, **own: Any
+        predictions: Float, weights: Float, labels: Real, *, reduction: int = 0, **own: Any
     ) -> Any:
+        labels = labels if labels.dtype in FLOATS else labels.astype(predictions.dtype)
         weights = flat(weights)[0] if flat(weights).shape == (1,) else weights
         return loss(predictions, labels, weights, reduction=_REDUCTIONS[reduction], **own)
 
@@ -37,7 +39,7 @@ def _declare(name: str, loss: Callable[..., Any], i: str = "", t: str = "", **ow
 
     @form(_SAMPLE, name=f"{name}_grad", doc=doc, outputs="dpredictions dweights dlabels", **options)
     def backward(
-        predictions: Float, weights: Float, labels: Float, *, reduction: int = 0, **own: Any
+        predictions: Float, weights: Float, labels: Real, *, reduction: int = 0, **own: Any
     ) -> Any:
         one = filled(predictions, (), 1)
         return vjp(forward)(predictions, weights, labels, one, reduction=reduction or 1, **own)

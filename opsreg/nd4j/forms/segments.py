@@ -7,7 +7,14 @@ import ml_dtypes
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of, filled, flat, merged_last, unmerged
+from opsreg.catalogue.composing import (
+    as_dtype_of,
+    filled,
+    flat,
+    in_one_dtype,
+    merged_last,
+    unmerged,
+)
 from opsreg.core.dtypes import FLOATS, INT64, DType
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import normal_axes
@@ -186,5 +193,5 @@ def dynamic_stitch(*ids_and_data: Real) -> Any:
         fits = x.shape[: own.ndim] == own.shape
         expect(fits, "data", f"a shape that starts with {own.shape}", f"shape {x.shape}")
         rows.append(ops.reshape(x, flat(own).shape + x.shape[own.ndim :]))
-    rows = [x for x in rows if len(x)] or rows[:1]
+    rows = in_one_dtype([x for x in rows if len(x)] or rows[:1])
     return ops.stitch(ops.concat(*rows), ops.concat(*(flat(own).astype(INT64) for own in ids)))

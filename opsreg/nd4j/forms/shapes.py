@@ -6,30 +6,24 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of, flat, merged_last, move_axis
+from opsreg.catalogue.composing import as_dtype_of, flat, in_one_dtype, merged_last, move_axis
 from opsreg.core.dtypes import INT64, DType, promote
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axes, normal_axis
-from opsreg.nd4j.arguments import C_ORDER, F_ORDER, expect, ints, reduced_axes, whole
-from opsreg.nd4j.declaring import Data, Host, Index, Ints, form, respell
+from opsreg.nd4j.arguments import C_ORDER, F_ORDER, expect, ints, reduced_axes, whole, without_order
+from opsreg.nd4j.declaring import Data, Float, Host, Index, Ints, form, respell
 
 _X = Sample((2, 3))
 
 
-def _order_and_sizes(given: Ints) -> tuple[int, Ints]:
-    has_order = bool(given) and -given[0] in (C_ORDER, F_ORDER)
-    return (-given[0], given[1:]) if has_order else (C_ORDER, given)
-
-
 @form(Sample((2, 3), sizes=(-99, 3, -1)), Sample((2, 3), np.array([6])), i="*sizes")
 def reshape(x: Data, shape: Host = None, *, sizes: Ints = ()) -> Any:
-    """x in another shape, with one size of -1 at most. The sizes may start with an order."""
-    order, sizes = _order_and_sizes(sizes)
-    target = ints(shape, sizes)
+    """x in another shape, in which one size may be -1. A memory order before them is ignored."""
+    target = ints(shape, without_order(sizes))
     if 0 in x.shape and 0 in target and -1 in target:
         spare = math.prod(n for n in x.shape if n) // math.prod(n for n in target if n > 0)
         target = tuple(spare if n == -1 else n for n in target)
-    return ops.reshape(x, target) if order == C_ORDER else ops.reshape(x.T, target[::-1]).T
+    return ops.reshape(x, target)
 
 
 @form(Sample((2, 3), (3, 2)), synonyms="reshape_as")
@@ -79,7 +73,7 @@ def tile_to_shape(x: Data, *, shape: Ints = ()) -> Any:
 
 
 @form(Sample((3,), (2, 3)), i="*shape")
-def tile_to_shape_bp(x: Data, g: Data, *, shape: Ints = ()) -> Any:
+def tile_to_shape_bp(x: Float, g: Float, *, shape: Ints = ()) -> Any:
     """g, summed to the shape of x."""
     return ops.broadcast_to_bp(x, g.shape, g)
 
@@ -116,15 +110,13 @@ def concat(*xs: Data, axis: int = 0, axis_is_input: bool = False) -> Any:
     With b0, `nd4j.execute` reads the axis from the last input.
     """
     parts = [x if x.ndim else x[None] for x in xs]
-    parts = [x for x in parts if 0 not in x.shape] or parts
-    dtype = promote(*(x.dtype for x in parts))
-    return ops.concat(*(as_dtype_of(x, dtype) for x in parts), axis=axis)
+    return ops.concat(*in_one_dtype([x for x in parts if 0 not in x.shape] or parts), axis=axis)
 
 
 @form(Sample((2, 3), (4,), order=F_ORDER), i="order", choices={"order": [C_ORDER, F_ORDER]})
 def flatten(*xs: Data, order: int = C_ORDER) -> Any:
     """The arrays flattened in C order (99) or F order (102), and joined."""
-    return ops.concat(*(flat(x if order == C_ORDER else x.T) for x in xs))
+    return ops.concat(*(flat(x if order == C_ORDER else x.T) for x in in_one_dtype(xs)))
 
 
 respell(__name__, "stack", "stack pack Pack")

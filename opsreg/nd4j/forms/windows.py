@@ -27,7 +27,7 @@ def _lists(count: int, rest: str, **own: Any) -> Any:
     return {
         "i": f"{' '.join(geometry)} mode {rest}",
         "defaults": {**geometry, "mode": 0, **own},
-        "choices": {"mode": range(3 if count == 1 else 2), "weights_format": range(3)},
+        "choices": {"weights_format": range(3)},
     }
 
 
@@ -49,7 +49,10 @@ class _Geometry(NamedTuple):
         expect(agree, "weights", f"a kernel of {own}", sizes)
         steps = sizes, strides, dilations
         expect(min(map(min, steps)) > 0, "sizes, strides, dilations", "1 or more", steps)
-        return cls(sizes, strides, pads, dilations, given["mode"])
+        is_causal = given["mode"] == _CAUSAL and len(sizes) == 1
+        return cls(
+            sizes, strides, pads, dilations, _CAUSAL if is_causal else int(given["mode"] != 0)
+        )
 
     @property
     def spans(self) -> list[int]:
