@@ -639,6 +639,11 @@ def matmul_bp(x: _Any, y: _Any, g: _Any, *, transpose_x: _py.bool = False, trans
     """The gradient of `matmul`."""
 def matmul_integer(x: _Any, y: _Any, x_zero_point: _Any = None, y_zero_point: _Any = None, *, out: _Any = None) -> _Any:
     """(x - x_zero_point) @ (y - y_zero_point), in int32."""
+def matmul_low_bit(x: _Any, codes: _Any, scales: _Any, zero_points: _Any = None, *, bits: _Int = 4, out: _Any = None) -> _Any:
+    """x @ w, where w is (codes - zero_points) * scales, and is never all unpacked at once.
+
+    Each column of w is cut into blocks that share a scale and a zero point. A byte holds several
+    codes, the first in its lowest bits."""
 def matrix_band(x: _Any, *, lowest: _Int | None = None, highest: _Int | None = None, out: _Any = None) -> _Any:
     """x where column - row is from `lowest` to `highest`, and 0 elsewhere."""
 def matrix_band_bp(x: _Any, g: _Any, *, lowest: _Int | None = None, highest: _Int | None = None, out: _Any = None) -> _Any:

@@ -28,7 +28,7 @@ def is_supported(domain: str, op_type: str, opset: int, registry: Registry | Non
     has_converter = converter_for(domain, op_type, opset) is not None
     if schema is not None:
         return schema.is_reviewed and (has_converter or schema.has_body)
-    is_a_vendors = newest_opset(domain) is None
+    is_a_vendors = newest_opset(domain) is None or op_type == "SimplifiedLayerNormalization"
     return (is_a_vendors and has_converter) or custom_op(domain, op_type, opset, registry)
 
 

@@ -1,31 +1,197 @@
-"""The one operator outside the standard that ONNX Runtime's dynamic quantization writes."""
+"""The fused norms, activations and products that ONNX Runtime's optimiser writes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
+import numpy as np
 
+from opsreg.core.dtypes import compute_dtype
 from opsreg.core.errors import Mismatch
-from opsreg.onnx.converters import OnnxNode, Value, converts
-from opsreg.onnx.operators.nn import recurrent_layer
+from opsreg.core.rules import normal_axis
+from opsreg.onnx.contrib import checking, contrib, not_implemented
+from opsreg.onnx.converters import OnnxNode, Value, converts, dtype_of
+from opsreg.onnx.operators.linalg import gemm
+from opsreg.onnx.operators.nn import convolution, in_dtype
 
 
-@converts("DynamicQuantizeLSTM", domain="com.microsoft", until=1)
-def dynamic_quantize_lstm(node: OnnxNode) -> Any:
-    """An LSTM on the dequantized weights. Unlike in ONNX Runtime, activations stay floats."""
-    if len(node.inputs) != 12 or not all(node.inputs[:3] + node.inputs[8:]):
-        raise Mismatch("inputs", "12, of which only 3 to 7 may be absent", len(node.inputs))
-    x, weights, recurrence, *state, w_scale, w_zero, r_scale, r_zero = node.inputs
+def total(node: OnnxNode, first: Value, *others: Value | None) -> Any:
+    """The sum of the terms that are present, rounded once."""
+    terms = [each for each in others if each is not None]
+    wide = compute_dtype(first.dtype) if len(terms) > 1 else first.dtype
+    result = in_dtype(node, first, wide)
+    for term in terms:
+        result = result + in_dtype(node, term, wide)
+    return in_dtype(node, result, first.dtype)
 
-    def dequantized(quantized: Value, scale: Value, zero: Value) -> Any:
-        """Scales are by direction, or by direction and column. The matrices are transposed."""
-        values, offset = (node.emit("cast", each, dtype=scale.dtype) for each in (quantized, zero))
-        layout = (scale.size(0), 1, -1)
-        matrix = (values - node.emit("reshape", offset, layout)) * node.emit(
-            "reshape", scale, layout
-        )
-        return node.emit("transpose", matrix, perm=(0, 2, 1))
 
-    matrices = dequantized(weights, w_scale, w_zero), dequantized(recurrence, r_scale, r_zero)
-    attributes = {"direction": "forward", **node.attributes}
-    lstm = attrs.evolve(node, op_type="LSTM", inputs=(x, *matrices, *state), attributes=attributes)
-    return recurrent_layer(lstm)
+def positions_along(node: OnnxNode, x: Value, axis: int) -> Any:
+    """0, 1, 2... for an axis of any length."""
+    return node.emit("range", np.int64(0), node.emit("shape_of", x)[axis], np.int64(1))
+
+
+# Norms.
+
+
+def _inverse_rms(node: OnnxNode, x: Value, axes: Sequence[int]) -> Any:
+    wide = in_dtype(node, x, compute_dtype(x.dtype))
+    mean = node.emit("reduce_mean", wide * wide, axes=axes, keepdims=True)
+    return 1 / node.emit("sqrt", mean + node["epsilon"])
+
+
+def simplified_layer_norm(node: OnnxNode) -> Any:
+    x, gain = node.inputs
+    axes = tuple(range(normal_axis(node["axis"], x.rank) - x.rank, 0))
+    y = node.emit("rms_norm", x, gain, axes=axes, epsilon=node["epsilon"])
+    outputs = [in_dtype(node, y, gain.dtype)]
+    if node.wants(1):
+        outputs.append(in_dtype(node, _inverse_rms(node, x, axes), dtype_of(node["stash_type"])))
+    return outputs
+
+
+# ONNX Runtime puts this one in the standard's domain.
+converts("SimplifiedLayerNormalization")(
+    checking(simplified_layer_norm, "X scale", {"axis": -1, "epsilon": 1e-5, "stash_type": 1})
+)
+
+
+@contrib("SkipLayerNormalization", "input skip gamma beta? bias?", epsilon=1e-12)
+def skip_layer_norm(node: OnnxNode) -> Any:
+    x, skip, gain, beta, bias = node.inputs
+    h, statistics = total(node, x, skip, bias), (None, None)
+    if node.wants(1) or node.wants(2):
+        statistics = node.emit("layer_norm_statistics", h, epsilon=node["epsilon"])
+    return node.emit("layer_norm", h, gain, beta, epsilon=node["epsilon"]), *statistics, h
+
+
+@contrib("SkipSimplifiedLayerNormalization", "input skip gamma bias?", epsilon=1e-12)
+def skip_rms_norm(node: OnnxNode) -> Any:
+    x, skip, gain, bias = node.inputs
+    h, statistics = total(node, x, skip, bias), (None, None)
+    if node.wants(1) or node.wants(2):
+        inverse = _inverse_rms(node, h, (-1,))
+        statistics = node.emit("zeros_like", inverse), inverse
+    return node.emit("rms_norm", h, gain, epsilon=node["epsilon"]), *statistics, h
+
+
+@contrib(
+    "EmbedLayerNormalization",
+    "input_ids segment_ids? word_embedding position_embedding segment_embedding? gamma beta mask? "
+    "position_ids?",
+    epsilon=1e-12,
+    mask_index_type=1,
+)
+def embed_layer_norm(node: OnnxNode) -> Any:
+    """mask_index_type only says whether the second output, each sequence's length, is in use."""
+    ids, segment_ids, words, places, segments, gain, bias, mask, positions = node.inputs
+    if (segment_ids is None) != (segments is None):
+        raise Mismatch("segment_ids", "it and segment_embedding together", "only one")
+    positions = positions_along(node, ids, 1) if positions is None else positions
+    tables = (words, ids), (places, positions), (segments, segment_ids)
+    h = total(node, *(node.emit("gather", *pair) for pair in tables if pair[0] is not None))
+    seen = node.emit("zeros_like", ids) if mask is None else mask == 1
+    lengths = node.emit("reduce_sum", seen.astype("int32"), axes=(1,))
+    return node.emit("layer_norm", h, gain, bias, epsilon=node["epsilon"]), lengths, h
+
+
+# Activations.
+
+
+@contrib("Gelu", "X")
+@contrib("BiasGelu", "A B")
+@contrib("FastGelu", "X bias?")
+def gelu(node: OnnxNode) -> Any:
+    approximate = "tanh" if node.op_type == "FastGelu" else "none"
+    return node.emit("gelu", total(node, *node.inputs), approximate=approximate)
+
+
+@contrib("QuickGelu", "X", alpha=1.702)
+def quick_gelu(node: OnnxNode) -> Any:
+    return node.emit("scaled_swish", *node.inputs, alpha=node["alpha"])
+
+
+_ACTIVATIONS = {
+    "Relu": ("relu",),
+    "Tanh": ("tanh",),
+    "Sigmoid": ("sigmoid",),
+    "Softplus": ("softplus",),
+    "Softsign": ("softsign",),
+    "HardSwish": ("hardswish",),
+    "Elu": ("elu", "alpha"),
+    "LeakyRelu": ("lrelu", "alpha"),
+    "ThresholdedRelu": ("thresholdedrelu", "theta"),
+    "HardSigmoid": ("clipped_linear", "alpha", "beta"),
+    "Selu": ("scaled_elu", "alpha", "gamma"),
+    "Clip": ("clip", "low", "high"),
+}
+"""The op, and the names of its parameters."""
+
+
+def _activated(node: OnnxNode, x: Value, parameters: Sequence[float]) -> Any:
+    activation = node["activation"]
+    if not activation:
+        return x
+    if activation not in _ACTIVATIONS:
+        raise not_implemented(node, f"activation={activation!r}")
+    op, *names = _ACTIVATIONS[activation]
+    if len(parameters) < len(names):
+        raise Mismatch("activation_params", f"{len(names)} for {activation}", len(parameters))
+    if op == "clip":
+        return node.emit(op, x, *parameters[:2])
+    return node.emit(op, x, **dict(zip(names, parameters, strict=False)))
+
+
+# Products.
+
+
+def _batch_first(node: OnnxNode, x: Value, wanted: int) -> Any:
+    """transBatch says that the rows come before the batch axes."""
+    if not wanted:
+        return x
+    if x.rank < 3:
+        raise Mismatch("transBatchA and transBatchB", "operands of rank 3 or more", x.shape)
+    return node.emit("transpose", x, perm=(*range(1, x.rank - 1), 0, x.rank - 1))
+
+
+@contrib("FusedMatMul", "A B", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
+def fused_matmul(node: OnnxNode) -> Any:
+    a, b = node.inputs
+    a, b = _batch_first(node, a, node["transBatchA"]), _batch_first(node, b, node["transBatchB"])
+    flips = {"transpose_x": node["transA"], "transpose_y": node["transB"]}
+    return node.emit("matmul", a, b, alpha=node["alpha"], **flips)
+
+
+@contrib(
+    "FusedGemm",
+    "A B C?",
+    alpha=1.0,
+    beta=1.0,
+    transA=0,
+    transB=0,
+    activation="",
+    activation_alpha=np.nan,
+    activation_beta=np.nan,
+    activation_gamma=np.nan,
+)
+def fused_gemm(node: OnnxNode) -> Any:
+    second = "activation_gamma" if node["activation"] == "Selu" else "activation_beta"
+    given = [node[name] for name in ("activation_alpha", second) if not np.isnan(node[name])]
+    return _activated(node, gemm(node), given)
+
+
+@contrib(
+    "FusedConv",
+    "X W B? Z?",
+    kernel_shape=(),
+    strides=(),
+    dilations=(),
+    pads=(),
+    auto_pad="NOTSET",
+    group=1,
+    activation="",
+    activation_params=(),
+)
+def fused_conv(node: OnnxNode) -> Any:
+    window = {k: v for k, v in node.attributes.items() if not k.startswith("activation")}
+    y = convolution(attrs.evolve(node, op_type="Conv", inputs=node.inputs[:3], attributes=window))
+    return _activated(node, total(node, y, node.inputs[3]), node["activation_params"])

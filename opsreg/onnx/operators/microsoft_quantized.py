@@ -1,0 +1,233 @@
+"""The operators of com.microsoft that ONNX Runtime's quantizers write."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg.core.dtypes import FLOAT32, FLOATS
+from opsreg.core.errors import Mismatch
+from opsreg.onnx.contrib import Only, contrib, not_implemented
+from opsreg.onnx.converters import OnnxNode, Value, converts
+from opsreg.onnx.forms import OpNode, exports
+from opsreg.onnx.operators.microsoft_attention import attend_to_projection
+from opsreg.onnx.operators.nn import in_dtype, over_trailing_axes, recurrent_layer
+
+
+@converts("DynamicQuantizeLSTM", domain="com.microsoft", until=1)
+def dynamic_quantize_lstm(node: OnnxNode) -> Any:
+    """An LSTM on the dequantized weights. Unlike in ONNX Runtime, activations stay floats."""
+    if len(node.inputs) != 12 or not all(node.inputs[:3] + node.inputs[8:]):
+        raise Mismatch("inputs", "12, of which only 3 to 7 may be absent", len(node.inputs))
+    x, weights, recurrence, *state, w_scale, w_zero, r_scale, r_zero = node.inputs
+
+    def dequantized(quantized: Value, scale: Value, zero: Value) -> Any:
+        """Scales are by direction, or by direction and column. The matrices are transposed."""
+        values, offset = (node.emit("cast", each, dtype=scale.dtype) for each in (quantized, zero))
+        layout = (scale.size(0), 1, -1)
+        matrix = (values - node.emit("reshape", offset, layout)) * node.emit(
+            "reshape", scale, layout
+        )
+        return node.emit("transpose", matrix, perm=(0, 2, 1))
+
+    matrices = dequantized(weights, w_scale, w_zero), dequantized(recurrence, r_scale, r_zero)
+    attributes = {"direction": "forward", **node.attributes}
+    lstm = attrs.evolve(node, op_type="LSTM", inputs=(x, *matrices, *state), attributes=attributes)
+    return recurrent_layer(lstm)
+
+
+# Products of 8-bit codes. The sums are exact, and are scaled afterwards.
+
+
+def _rescaled(node: OnnxNode, sums: Value, scale: Value, bias: Value | None) -> Any:
+    y = in_dtype(node, sums, FLOAT32) * in_dtype(node, scale, FLOAT32)
+    return in_dtype(node, y if bias is None else y + in_dtype(node, bias, FLOAT32), scale.dtype)
+
+
+@contrib("MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias?")
+def matmul_integer_to_float(node: OnnxNode) -> Any:
+    a, b, a_scale, b_scale, a_zero, b_zero, bias = node.inputs
+    sums = node.emit("matmul_integer", a, b, a_zero, b_zero)
+    return _rescaled(node, sums, a_scale * b_scale, bias)
+
+
+@contrib("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?")
+def dynamic_quantize_matmul(node: OnnxNode) -> Any:
+    a, b, b_scale, b_zero, bias = node.inputs
+    codes, a_scale, a_zero = node.emit("dynamic_quantize_linear", a)
+    sums = node.emit("matmul_integer", codes, b, a_zero, b_zero)
+    return _rescaled(node, sums, a_scale * b_scale, bias)
+
+
+@contrib(
+    "QGemm",
+    "A a_scale a_zero_point B b_scale b_zero_point C? y_scale? y_zero_point?",
+    alpha=1.0,
+    transA=0,
+    transB=0,
+)
+def quantized_gemm(node: OnnxNode) -> Any:
+    a, a_scale, a_zero, b, b_scale, b_zero, addend, y_scale, y_zero = node.inputs
+    if a.rank != 2 or b.rank != 2:
+        raise Mismatch("A and B", "matrices", f"shapes {a.shape} and {b.shape}")
+    a, b = a.T if node["transA"] else a, b.T if node["transB"] else b
+    sums = node.emit("matmul_integer", a, b, a_zero, b_zero)
+    sums = sums if addend is None else sums + addend
+    y = _rescaled(node, sums, a_scale * b_scale * node["alpha"], None)
+    return y if y_scale is None else node.emit("quantize_linear", y, y_scale, y_zero)
+
+
+@contrib(
+    "QAttention",
+    "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
+    "past?",
+    num_heads=int,
+    scale=0.0,
+    mask_filter_value=-10000.0,
+    unidirectional=0,
+    do_rotary=Only(0),
+    past_present_share_buffer=Only(0),
+)
+def quantized_attention(node: OnnxNode) -> Any:
+    x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = node.inputs
+    sums = node.emit("matmul_integer", x, weights, x_zero, w_zero)
+    return attend_to_projection(node, _rescaled(node, sums, x_scale * w_scale, bias), mask, past)
+
+
+# Weights of a few bits.
+
+
+def _unpacked(node: OnnxNode, packed: Value, bits: int) -> Any:
+    """Each row of bytes as its codes, of which the first is in the lowest bits."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    codes = node.emit("rshift_bits", packed[:, :, None], shifts) & np.uint8(2**bits - 1)
+    return node.emit("flatten_2d", codes)
+
+
+@contrib(
+    "MatMulNBits",
+    "A B scales zero_points? g_idx! bias?",
+    K=int,
+    N=int,
+    bits=4,
+    block_size=int,
+    accuracy_level=0,
+    weight_prepacked=Only(0),
+)
+def matmul_n_bits(node: OnnxNode) -> Any:
+    """accuracy_level is the least that will do, so float32 meets them all."""
+    a, codes, scales, zeros, _, bias = node.inputs
+    columns, bits, block = node["N"], node["bits"], node["block_size"]
+    if bits not in (2, 4, 8):
+        raise not_implemented(node, f"bits={bits}")
+    if block < 1 or block * bits % 8:
+        raise Mismatch("block_size", "a size that fills whole bytes", block)
+    if a.rank == 0 or (isinstance(a.shape[-1], int) and a.shape[-1] != node["K"]):
+        raise Mismatch("A", f"rows of K = {node['K']} elements", f"shape {a.shape}")
+    blocks = -(-node["K"] // block)
+    if zeros is not None and zeros.dtype not in FLOATS:
+        zeros = node.emit("reshape", zeros, (columns, -(-blocks * bits // 8)))
+        zeros = _unpacked(node, zeros, bits)[:, :blocks]
+    y = node.emit(
+        "matmul_low_bit",
+        a,
+        node.emit("reshape", codes, (columns, blocks, block * bits // 8)),
+        node.emit("reshape", scales, (columns, blocks)),
+        None if zeros is None else node.emit("reshape", zeros, (columns, blocks)),
+        bits=bits,
+    )
+    return y if bias is None else y + bias
+
+
+@exports("matmul_low_bit", "MatMul")
+def export_matmul_low_bit(node: OpNode) -> Any:
+    x, packed, scales, zeros = node.inputs
+    bits, (columns, blocks, _) = node["bits"], packed.sizes
+    wide = np.promote_types(FLOAT32, x.dtype) if x.dtype.kind == "f" else FLOAT32
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    shifted = node.onnx("BitShift", packed[..., None], node.constant(shifts), direction="RIGHT")
+    codes = node.cast(shifted & np.uint8(2**bits - 1), wide)
+    centres = 2.0 ** (bits - 1) if zeros is None else node.cast(zeros, wide)[..., None, None]
+    weights = (codes - centres) * node.cast(scales, wide)[..., None, None]
+    rows = node.reshape(weights, [columns, blocks * packed.size(2) * len(shifts)])
+    return node.cast(node.cast(x, wide) @ rows[:, : x.size(-1)].T, x.dtype)
+
+
+# The QLinear operators: a float operator between dequantizing and quantizing.
+
+
+def _real(node: OnnxNode, first: int) -> Any:
+    """What the codes, scale and zero point from this input on stand for."""
+    return node.emit("dequantize_linear", *node.inputs[first : first + 3])
+
+
+def _codes(node: OnnxNode, y: Value, like: Value, first: int = -2) -> Any:
+    scale, zero = node.inputs[first:][:2]
+    return node.emit("quantize_linear", y, scale, zero, dtype=like.dtype)
+
+
+_UNARY = "X X_scale X_zero_point? Y_scale Y_zero_point?"
+_BINARY = "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?"
+
+
+@contrib("QLinearAdd", _BINARY)
+@contrib("QLinearMul", _BINARY)
+def quantized_arithmetic(node: OnnxNode) -> Any:
+    op = "add" if node.op_type == "QLinearAdd" else "multiply"
+    return _codes(node, node.emit(op, _real(node, 0), _real(node, 3)), node.inputs[0])
+
+
+@contrib("QLinearSigmoid", _UNARY)
+def quantized_sigmoid(node: OnnxNode) -> Any:
+    return _codes(node, node.emit("sigmoid", _real(node, 0)), node.inputs[0])
+
+
+@contrib("QLinearLeakyRelu", _UNARY, alpha=0.01)
+def quantized_leaky_relu(node: OnnxNode) -> Any:
+    return _codes(node, node.emit("lrelu", _real(node, 0), alpha=node["alpha"]), node.inputs[0])
+
+
+@contrib("QLinearSoftmax", _UNARY, axis=-1, opset=int)
+def quantized_softmax(node: OnnxNode) -> Any:
+    x = _real(node, 0)
+    if node["opset"] < 13:
+        y = over_trailing_axes(attrs.evolve(node, op_type="Softmax", inputs=(x,)))
+    else:
+        y = node.emit("softmax", x, axis=node["axis"])
+    return _codes(node, y, node.inputs[0])
+
+
+@contrib("QLinearConcat", "Y_scale Y_zero_point inputs*", axis=int)
+def quantized_concat(node: OnnxNode) -> Any:
+    if len(node.inputs) % 3 != 2:
+        raise Mismatch("inputs", "codes, a scale and a zero point for each part", len(node.inputs))
+    parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
+    return _codes(node, node.emit("concat", *parts, axis=node["axis"]), node.inputs[2], first=0)
+
+
+@contrib("QLinearWhere", "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero")
+def quantized_where(node: OnnxNode) -> Any:
+    chosen = node.emit("select", node.inputs[0], _real(node, 1), _real(node, 4))
+    return _codes(node, chosen, node.inputs[1])
+
+
+@contrib("QLinearGlobalAveragePool", _UNARY, channels_last=0)
+@contrib(
+    "QLinearAveragePool",
+    _UNARY,
+    channels_last=0,
+    kernel_shape=tuple,
+    strides=(),
+    pads=(),
+    auto_pad="NOTSET",
+    ceil_mode=0,
+    count_include_pad=0,
+)
+def quantized_average_pool(node: OnnxNode) -> Any:
+    x, window = _real(node, 0), dict(node.attributes)
+    if channels_last := window.pop("channels_last"):
+        x = node.emit("transpose", x, perm=(0, x.rank - 1, *range(1, x.rank - 1)))
+    y = node.emit("average_pool" if window else "global_average_pool", x, **window)
+    if channels_last:
+        y = node.emit("transpose", y, perm=(0, *range(2, x.rank), 1))
+    return _codes(node, y, node.inputs[0])

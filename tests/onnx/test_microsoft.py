@@ -1,0 +1,237 @@
+"""ONNX Runtime's own operators, each against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from opsreg import OpError, Session
+from opsreg.onnx import load
+from tests.onnx.support import assert_same, one_node, run, run_onnxruntime, without_shapes
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def codes(*shape, dtype="uint8"):
+    return RANDOM.integers(0, 256, shape).astype(dtype)
+
+
+def model_of(op_type, *inputs, **options):
+    return one_node(op_type, *inputs, **{"domain": "com.microsoft", "opset": 1, **options})
+
+
+def case(op_type, *inputs, **options):
+    return pytest.param(op_type, inputs, options, id=op_type)
+
+
+X, SKIP, GAIN, BETA, BIAS = normal(2, 3, 8), normal(2, 3, 8), normal(8), normal(8), normal(8)
+W, MASK = normal(8, 24) / 3, np.int32([[1, 1, 0], [0, 1, 1]])
+K, V, PAST = normal(2, 5, 8), normal(2, 5, 8), normal(2, 2, 2, 4, 4)
+COS, SIN = normal(12, 8), normal(12, 8)
+IDS = np.int32([[1, 4, 0], [2, 2, 3]])
+Q3, KV3, Q1, KV1 = normal(2, 3, 64), normal(2, 2, 3, 32), normal(2, 1, 64), normal(2, 2, 1, 32)
+CACHE, GROUPS = normal(2, 2, 2, 5, 16), {"num_heads": 4, "kv_num_heads": 2, "outputs": 3}
+PROMPT = (None, None, np.int32([2, 2]), np.int32(3))
+STEP = (*CACHE, np.int32([5, 5]), np.int32(6))
+S, Z, HALF = np.float32(0.03), np.uint8(120), np.float32([0.5, 0.25, 0.1, 0.3])
+IMAGE, Y = (codes(2, 3, 5, 4), S, Z), (np.float32(0.047), np.uint8(99))
+A, B = codes(3, 8), codes(8, 4, dtype="int8") // 2
+
+FLOAT_CASES = [
+    case("Gelu", X),
+    case("BiasGelu", X, BIAS),
+    case("FastGelu", X),
+    case("FastGelu", X, BIAS),
+    case("QuickGelu", X),
+    case("QuickGelu", X, alpha=1.0),
+    case("SimplifiedLayerNormalization", X, GAIN, domain="", opset=14, outputs=2),
+    case("SimplifiedLayerNormalization", X, normal(3, 8), domain="", opset=21, axis=1, epsilon=0.1),
+    case("SkipLayerNormalization", X, SKIP, GAIN),
+    case("SkipLayerNormalization", X, SKIP[0], GAIN, BETA, BIAS, epsilon=0.1, outputs=4),
+    case("SkipSimplifiedLayerNormalization", X, SKIP[:1], GAIN, BIAS, epsilon=0.1, outputs=4),
+    case("EmbedLayerNormalization", IDS, None, K[0], V[0], None, GAIN, BETA, outputs=2),
+    case(
+        "EmbedLayerNormalization",
+        *(IDS, MASK, K[0], V[0], X[0], GAIN, BETA, MASK, IDS[1:]),
+        outputs=3,
+    ),
+    case("FusedMatMul", X, K, transB=1, alpha=0.5),
+    case("FusedMatMul", normal(4, 2, 3), normal(4, 2, 5), transA=1, transBatchA=1, transBatchB=1),
+    case("FusedMatMul", GAIN, K, transA=1, transB=1),
+    case("FusedGemm", X[0], K[0], normal(5), transB=1, beta=0.5, activation="Relu"),
+    case("FusedGemm", X[0], W, activation="LeakyRelu", activation_alpha=0.3),
+    case("FusedGemm", X[0], W, activation="Selu", activation_alpha=0.3, activation_gamma=2.0),
+    case("FusedConv", X, normal(4, 3, 3), normal(4), normal(2, 4, 6), activation="Tanh"),
+    case("FusedConv", X, normal(3, 1, 3), group=3, activation="Clip", activation_params=[0.0, 0.5]),
+    case("FusedConv", X, K[:, :3], activation="HardSigmoid", activation_params=[0.3, 0.4]),
+    case("Attention", X, W, normal(24), num_heads=2),
+    case("Attention", X, W, normal(24), MASK, None, normal(1, 2, 3, 3), num_heads=2, scale=0.7),
+    case("Attention", X, W, normal(24), np.int32([2, 3]), num_heads=2, mask_filter_value=-1.0),
+    case("Attention", X, W, normal(24), np.int32([2, 3, 0, 1]), num_heads=2, unidirectional=1),
+    case("Attention", X, W, normal(24), np.int32(normal(2, 3, 3) > -1), num_heads=4),
+    case("Attention", X, W, normal(24), num_heads=2, qkv_hidden_sizes=[6, 6, 12]),
+    case(
+        "Attention",
+        *(X, W, normal(24), np.int32([7, 6]), PAST),
+        num_heads=2,
+        unidirectional=1,
+        outputs=2,
+    ),
+    case("MultiHeadAttention", X, K, V, normal(24), np.int32([4, 5]), num_heads=2),
+    case("MultiHeadAttention", X, *PAST, normal(24), None, normal(2, 1, 3, 4), num_heads=2),
+    case("MultiHeadAttention", X, SKIP, X, None, MASK, num_heads=2, scale=0.2),
+    case(
+        "MultiHeadAttention",
+        *(X, SKIP, X, normal(24), None, None, *PAST),
+        num_heads=2,
+        unidirectional=1,
+        outputs=4,
+    ),
+    case("GroupQueryAttention", Q3, *KV3, *PROMPT, **GROUPS),
+    case("GroupQueryAttention", Q3, *KV3, *PROMPT, local_window_size=2, softcap=2.0, **GROUPS),
+    case("GroupQueryAttention", Q1, *KV1, *STEP, COS, SIN, do_rotary=1, scale=0.1, **GROUPS),
+    case(
+        "GroupQueryAttention",
+        *(normal(2, 1, 128), None, None, *STEP, COS, SIN, np.int64([[7], [2]]), normal(2, 1, 1, 6)),
+        do_rotary=1,
+        rotary_interleaved=1,
+        local_window_size=3,
+        **GROUPS,
+    ),
+    case(
+        "GroupQueryAttention",
+        *(Q3[:1], *KV3[:, :1], *CACHE[:, :1], np.int32([7]), np.int32([8]), COS, SIN),
+        do_rotary=1,
+        **GROUPS,
+    ),
+    case(  # a cache that has room, and sequences of different lengths
+        "GroupQueryAttention",
+        *(Q1, *KV1, *(CACHE * (np.arange(5)[:, None] < 2)), np.int32([2, 3]), np.int32(4)),
+        **GROUPS,
+    ),
+    case("RotaryEmbedding", Q3, np.int64([2]), COS, SIN),
+    case("RotaryEmbedding", normal(2, 2, 3, 16), np.int64(IDS), COS, SIN, interleaved=1),
+    case("RotaryEmbedding", Q3, np.int64(IDS), COS, SIN, num_heads=2, rotary_embedding_dim=16),
+    case("MatMulIntegerToFloat", A, B, S, HALF, Z, B[0], normal(4)),
+    case("MatMulIntegerToFloat", codes(2, 3, 8), B, S, S),
+    case("DynamicQuantizeMatMul", X, B, HALF / 9, B[0], normal(4)),
+    case("QGemm", A, S, Z, B, S, np.int8(3), np.int32([5, -900, 0, 70]), alpha=0.5),
+    case(
+        "QAttention",
+        *(codes(2, 3, 8), codes(8, 24), normal(24), S, S / 9, MASK, Z, Z),
+        num_heads=2,
+    ),
+    case("MatMulNBits", Q3, codes(5, 2, 16), normal(10) / 9, K=64, N=5, block_size=32),
+    *(
+        case(
+            "MatMulNBits",
+            *(normal(3, 40), codes(5, 3, 2 * bits), normal(5, 3) / 2**bits, zeros, None, normal(5)),
+            K=40,
+            N=5,
+            block_size=16,
+            bits=bits,
+            constants=[1, 2, 3],
+        )
+        for bits, zeros in [(4, codes(10)), (4, normal(5, 3)), (8, codes(5, 3)), (2, codes(5, 1))]
+    ),
+]
+
+CODE_CASES = [
+    case("QGemm", A.T.copy(), S, Z, B.T.copy(), HALF / 30, B[0], None, *Y, transA=1, transB=1),
+    case("QLinearAdd", *IMAGE, codes(4), 2 * S, Z, *Y),
+    case("QLinearAdd", B, S, np.int8(0), B[0], S, np.int8(-4), Y[0], np.int8(9)),
+    case("QLinearMul", *IMAGE, codes(3, 1, 1), S / 2, Z, *Y),
+    case("QLinearSigmoid", *IMAGE, np.float32(1 / 256), np.uint8(0)),
+    case("QLinearLeakyRelu", *IMAGE, *Y, alpha=0.2),
+    case("QLinearConcat", *Y, *IMAGE, codes(2, 1, 5, 4), S * 2, Z, axis=1),
+    case("QLinearWhere", normal(5, 4) > 0, *IMAGE, codes(4), S * 2, Z, *Y),
+    case("QLinearGlobalAveragePool", *IMAGE, *Y),
+    case("QLinearGlobalAveragePool", *IMAGE, *Y, channels_last=1),
+    case("QLinearAveragePool", *IMAGE, *Y, kernel_shape=[3, 2], pads=[1, 0, 1, 1], strides=[2, 1]),
+    case("QLinearAveragePool", *IMAGE, *Y, kernel_shape=[2, 2], channels_last=1),
+]
+
+
+def both(op_type, inputs, options):
+    model = model_of(op_type, *inputs, **options)
+    if op_type.startswith("Skip") and options.get("outputs"):  # it leaves the statistics unwritten
+        model.graph.node[0].output[1:3] = ["", ""]
+        del model.graph.output[1:3]
+    if op_type == "MultiHeadAttention":  # it cannot infer the type of the scores
+        for output in model.graph.output:
+            output.type.tensor_type.elem_type = TensorProto.FLOAT
+    expected = run_onnxruntime(model, *inputs)
+    return [(run(variant, *inputs), expected) for variant in (model, without_shapes(model))]
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "options"), FLOAT_CASES)
+def test_float_results(op_type, inputs, options):
+    for actual, expected in both(op_type, inputs, options):
+        assert_same(actual, expected, rtol=1e-5, atol=1e-5)
+
+
+def assert_same_codes(actual, expected):
+    """A value halfway between two codes may go either way."""
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+    apart = abs(actual.astype(int) - expected)
+    assert apart.max() <= 1 and apart.mean() <= 0.05
+
+
+@pytest.mark.parametrize(("op_type", "inputs", "options"), CODE_CASES)
+def test_quantized_results(op_type, inputs, options):
+    for (actual,), (expected,) in both(op_type, inputs, options):
+        assert_same_codes(actual, expected)
+
+
+@pytest.mark.parametrize("opset", [12, 13])
+def test_quantized_softmax(opset):
+    inputs = (*IMAGE, np.float32(1 / 256), np.uint8(0))
+    model = model_of("QLinearSoftmax", *inputs, axis=2, constants=[1, 2, 3, 4])
+    attribute = model.graph.node[0].attribute.add()
+    attribute.name, attribute.type, attribute.i = "opset", attribute.INT, opset
+    assert_same_codes(run(model, *inputs)[0], run_onnxruntime(model, *inputs)[0])
+
+
+def test_packed_queries_keys_and_values():
+    """ONNX Runtime has these layouts only on a GPU."""
+    packed = np.stack([each.reshape(2, 3, 2, 4) for each in (X, SKIP, -X)], axis=3)
+    expected = run_onnxruntime(model_of("MultiHeadAttention", X, SKIP, X, num_heads=2), X, SKIP, -X)
+    for inputs in [packed], [X, packed[:, :, :, 1:]]:
+        assert_same(run(model_of("MultiHeadAttention", *inputs, num_heads=2), *inputs), expected)
+
+
+def test_the_statistics_of_a_skip_norm():
+    h, inputs = X + SKIP, (X, SKIP, GAIN)
+    _, mean, inverse, _ = run(model_of("SkipLayerNormalization", *inputs, outputs=4), *inputs)
+    assert_same([mean, inverse], [h.mean(-1, keepdims=True), 1 / h.std(-1, keepdims=True)])
+
+
+def test_low_bit_weights_stay_packed():
+    inputs = (Q3, codes(5, 2, 16), normal(10))
+    session = Session(
+        load(model_of("MatMulNBits", *inputs, K=64, N=5, block_size=32, constants=[1, 2]))
+    )
+    assert [each.op for each in session.profile({"x0": Q3})] == ["matmul_low_bit"]
+
+
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "options", "message"),
+    [
+        ("Attention", (X, W), {"num_heads": 2, "do_rotary": 1}, "do_rotary=1 is not supported"),
+        ("Attention", (X, W), {}, "'num_heads' is required"),
+        ("Attention", (X, W), {"num_heads": 2.0}, "num_heads.*int"),
+        ("Attention", (X, W, None, np.int32([1] * 8)), {"num_heads": 2}, "one or two values"),
+        ("Gelu", (X,), {"approximate": "tanh"}, "unknown attribute 'approximate'"),
+        ("Gelu", (X, X), {}, "at most 1"),
+        ("BiasGelu", (X,), {}, "B.*a value"),
+        ("FusedGemm", (X[0], W), {"activation": "Mish"}, "activation='Mish' is not supported"),
+        ("GroupQueryAttention", (Q3, *KV3, *PROMPT, *[None] * 4, HALF), GROUPS, "'head_sink'"),
+        ("GroupQueryAttention", (Q3, *KV3, *PROMPT), {**GROUPS, "smooth_softmax": 1}, "smooth"),
+    ],
+)
+def test_what_is_wrong_or_not_implemented_is_named(op_type, inputs, options, message):
+    with pytest.raises(OpError, match=message):
+        run(model_of(op_type, *inputs, **options), *inputs)
