@@ -17,6 +17,9 @@ SLOW = {
     "conv": MIB,
     "attention": 4 * MIB,
     "determinant": 2 * MIB,
+    "betainc": MIB,
+    "igamma": MIB,
+    "dilate": MIB,
     "non_max": MIB // 16,
     "tfidf": MIB // 4,
 }
@@ -107,4 +110,7 @@ def test_peak_memory(op, request):
         request.applymarker(pytest.mark.xfail(reason="it widens whole operands", strict=False))
     for arrays, attributes in forward_calls(opsreg.get_op(op.gradient_of or op.name), "float32"):
         if not any(x is not None and x.dtype.hasobject for x in arrays):  # strings have no nbytes
-            check(op, arrays, attributes, "float32")
+            try:
+                check(op, arrays, attributes, "float32")
+            except OpError as error:  # a repeated matrix is singular, for instance
+                pytest.skip(f"not audited, since it refuses its sample enlarged: {error}")

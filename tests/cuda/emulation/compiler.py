@@ -10,6 +10,13 @@ from . import gxx
 from .state import STATE
 
 HOST_HEADER = Path(__file__).with_name("cuda_on_host.h").read_text()
+# For cupyx.scipy.special. The macro would upset glibc's headers, so it comes after them.
+SPECIAL_FUNCTIONS = """
+#undef __noinline__
+#define __noinline__
+inline double sinpi(double x) { return sin(M_PI * remainder(x, 2)); }
+inline double cospi(double x) { return cos(M_PI * remainder(x, 2)); }
+"""
 RANKED = re.compile(r"(?:CArray<(?P<type>[^,]+), |CIndexer<)(?P<rank>\d+)(?:, \d)+>")
 FAULTS = {1: "a barrier that not all threads reach", 2: "an invalid launch shape"}
 NO_BARRIERS, STRICT_BARRIERS, LENIENT_BARRIERS = range(3)
@@ -48,6 +55,8 @@ class Kernel:
             r"\1 *\2 = (\1 *)host::dynamic_shared;",
             self.source.removeprefix(includes),
         )
+        if "__noinline__" in body:
+            body = SPECIAL_FUNCTIONS + body
         body += f'\nextern "C" EXPORTED void host_thread() {{ host::call(&{self.name}); }}'
         flags = gxx.precompiled_header(HOST_HEADER + includes, _kernel_flags())
         return ctypes.CDLL(gxx.library(body, flags + self.macros)).host_thread

@@ -5,8 +5,12 @@ The call itself is not verified: its rounding here is NumPy's.
 """
 
 import ctypes
+import sys
+from functools import partial
+from types import ModuleType
 
 import numpy as np
+import scipy.linalg
 
 from .state import STATE, NotModelled
 
@@ -19,6 +23,11 @@ def install(cupy):
     cupy.ndarray.__matmul__, cupy.ndarray.dot = cupy.matmul, cupy.dot
     for name in ("cholesky", "det", "eigh", "inv", "lstsq", "qr", "slogdet", "solve", "svd"):
         setattr(cupy.linalg, name, _stand_in("cuSOLVER", getattr(np.linalg, name)))
+    # The real module cannot even be imported without cuBLAS.
+    module = sys.modules["cupyx.scipy.linalg"] = ModuleType("cupyx.scipy.linalg")
+    for name, library in {"solve_triangular": "cuBLAS", "lu_factor": "cuSOLVER"}.items():
+        unchecked = partial(getattr(scipy.linalg, name), check_finite=False)
+        setattr(module, name, _stand_in(library, unchecked))
     for name in ("fft", "ifft", "rfft", "irfft"):
         setattr(cupy.fft, name, _stand_in("cuFFT", getattr(np.fft, name)))
     for name in ("default_rng", "RandomState", "XORWOW", "MRG32k3a", "Philox4x3210"):
