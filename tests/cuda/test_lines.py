@@ -1,4 +1,4 @@
-"""The tuned softmax and layer_norm kernels."""
+"""The kernel for lines, through softmax and layer_norm."""
 
 import numpy as np
 import pytest
