@@ -106,6 +106,21 @@ def test_only_the_second_output_may_be_used(add_rms_norm):
     assert (x.grad == 2).all() and (gain.grad == 0).all()
 
 
+def test_a_gradient_that_is_not_needed_is_not_computed(registry):
+    calls = []
+
+    def counted(x, g):
+        calls.append(x)
+        return g * np.cos(x)
+
+    opsreg.register_kernel("sin_bp", counted, name="counted", registry=registry)
+    op = function(opsreg.define(lambda x, y: ops.sin(x) * y, name="wave", registry=registry))
+    op(leaf(2000).detach(), leaf(2000)).sum().backward()
+    assert not calls
+    op(leaf(2000), leaf(2000)).sum().backward()
+    assert calls
+
+
 def test_bfloat16():
     x = leaf(4, 5, dtype=torch.bfloat16)
     assert_same_with_gradients(function("swish"), F.silu, x)
