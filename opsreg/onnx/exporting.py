@@ -172,7 +172,9 @@ class _Exporter(Writer):
             return super().tensor(name, array)
         # onnx packs the types of less than a byte, but could not hold the largest of the others.
         is_plain = bit_width(array.dtype) >= 8
-        raw = np.ravel(array).view(np.uint8) if is_plain else super().tensor(name, array).raw_data
+        raw: Any = (
+            np.ravel(array).view(np.uint8) if is_plain else super().tensor(name, array).raw_data
+        )
         self._data.write(bytes(-self._data.tell() % _PAGE))  # so that a runtime can map it
         place = {"location": self._location, "offset": self._data.tell(), "length": len(raw)}
         self._data.write(raw)

@@ -79,8 +79,8 @@ def printed_formula(node: OpNode) -> list[Value]:
     if op.name.startswith(("_standardized", "_variance")):
         attributes["double"] = True  # the way that needs no wider dtype to be accurate
     roots, inputs = formula.trace(attributes), aligned(node)
-    results = _Printer(node, inputs, roots).results()
-    results = [_spread(node, y, root, inputs) for y, root in zip(results, roots, strict=True)]
+    printed = _Printer(node, inputs, roots).results()
+    results = [_spread(node, y, root, inputs) for y, root in zip(printed, roots, strict=True)]
     if op.gradient_of is None:
         return results
     positions = [op.inputs.index(part) for part in differentiable_inputs(op)]

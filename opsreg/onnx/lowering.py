@@ -30,7 +30,7 @@ def forms_of(op: OpDef) -> Sequence[Form]:
     import_operators()
     if op.name not in BUILTINS or lookup(BUILTINS, op.name) is not op:
         return ()
-    return [*(STATED.get(op.name) or IMPLIED.get(op.name, ())), *SPELT_OUT.get(op.name, ())]
+    return [*(STATED.get(op.name) or IMPLIED.get(op.name, [])), *SPELT_OUT.get(op.name, [])]
 
 
 def lowered(graph: Graph, opset: int) -> Graph:

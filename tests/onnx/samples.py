@@ -9,6 +9,7 @@ from opsreg.conformance.cases.making import Cases, declared_dtypes
 from opsreg.conformance.cases.recipes import starting_points
 from opsreg.conformance.references.evaluation import Evaluator
 from opsreg.core.dtypes import as_dtype
+from opsreg.core.errors import Undecided
 from opsreg.core.opdef import as_tuple
 from opsreg.core.registry import GLOBAL
 from opsreg.graph import Builder
@@ -41,7 +42,10 @@ def _with_open_batch(case, opset):
         else:
             feeds[f"x{position}"] = np.array(x, order="C")
             values.append(g.input(f"x{position}", (None, *x.shape[1:])[: x.ndim], x.dtype))
-    outputs = as_tuple(g.op(case.op, *values, **case.attributes))
+    try:
+        outputs = as_tuple(g.op(case.op, *values, **case.attributes))
+    except Undecided:
+        raise NoFormError("the number of its outputs depends on the batch") from None
     return exported(g.build(*outputs), opset), feeds
 
 

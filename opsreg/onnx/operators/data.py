@@ -82,7 +82,7 @@ maps("StringSplit", "string_split", delimiter="delimiter", max_splits="maxsplit"
 @exports("string_split", "StringSplit")
 def export_string_split(node: OpNode) -> Any:
     limit = None if node["max_splits"] < 0 else node["max_splits"]
-    options = {"delimiter": node["delimiter"] or None, "maxsplit": limit}
+    options: dict[str, Any] = {"delimiter": node["delimiter"] or None, "maxsplit": limit}
     return node.onnx("StringSplit", *node.inputs, outputs=2, **options)
 
 
@@ -172,7 +172,7 @@ def export_tree_ensemble(node: OpNode) -> Any:
     # A tree that is a lone leaf needs a node, both of whose branches are that leaf.
     lone, count = [root for root in node["roots"] if root < 0], len(node["tests"])
     added = iter(range(count, count + len(lone)))
-    branches = {}
+    branches: dict[str, Any] = {}
     for side in ("true", "false"):
         children = [*node[f"if_{side}"], *lone]
         branches[f"nodes_{side}nodeids"] = [max(child, ~child) for child in children]
@@ -184,7 +184,7 @@ def export_tree_ensemble(node: OpNode) -> Any:
         domain="ai.onnx.ml",
         tree_roots=[root if root >= 0 else next(added) for root in node["roots"]],
         nodes_featureids=[*node["features"], *[0] * len(lone)],
-        nodes_modes=np.uint8([*map(_TESTS.index, node["tests"]), *[0] * len(lone)]),
+        nodes_modes=np.array([*map(_TESTS.index, node["tests"]), *[0] * len(lone)], np.uint8),
         nodes_splits=_held_in(x.dtype, [*node["thresholds"], *[0] * len(lone)]),
         nodes_missing_value_tracks_true=nan_is_true.astype(int).tolist(),
         membership_values=_held_in(x.dtype, sets) if (sets := _member_sets(node)) else None,

@@ -213,7 +213,7 @@ def export_cast(node: OpNode) -> Any:
     if not name_of(dtype).startswith("float8"):
         return node.onnx("Cast", x, to=dtype)
     if node.opset < 24 and name_of(dtype).endswith("fnuz") and node["saturate"]:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         x = node.emit("clip", node.cast(x, FLOAT64), -largest, largest)
     return node.onnx("Cast", x, to=dtype, saturate=node["saturate"], round_mode=node["round_mode"])
 

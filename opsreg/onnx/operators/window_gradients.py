@@ -12,7 +12,7 @@ from opsreg.onnx.operators.gradients import added_at
 from opsreg.onnx.windows import onto_windows, over_windows, pads_of, window_attributes
 
 
-def _steps(windows: Windows) -> dict[str, list[int]]:
+def _steps(windows: Windows) -> dict[str, Any]:
     return {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}
 
 
@@ -99,17 +99,3 @@ def average_pool_gradient(node: OpNode) -> Any:
     images = node.shape(g, 0, 1) * node.shape(g, 1, 2)
     shares = node.reshape(shares, images, [1], node.shape(g, 2))
     return node.reshape_like(_spread(node, shares, kernel, x, windows, 1), x)
-
-
-@exports("global_average_pool_bp")
-def global_average_pool_gradient(node: OpNode) -> Any:
-    x, g = node.inputs
-    return node.emit("reduce_mean_bp", x, None, g, axes=tuple(range(2, x.rank)), keepdims=True)
-
-
-@exports("global_max_pool_bp")
-def global_max_pool_gradient(node: OpNode) -> Any:
-    x, g = node.inputs
-    area = node.emit("reduce_prod", node.shape(x, 2), keepdims=True)
-    first = node.emit("hardmax", node.reshape(x, node.shape(x, 0, 2), area))
-    return node.emit("select", node.reshape_like(first, x) > 0, g, 0.0)
