@@ -107,7 +107,9 @@ def command(
     if implementation and against not in (None, "torch"):
         raise OpError("give either --implementation or a runtime to check, not both")
     # They may declare ops.
-    function, trusted, accepts = (x and _load(x) for x in (implementation, reference, where))
+    function, trusted, accepts = (
+        None if x is None else _load(x) for x in (implementation, reference, where)
+    )
     peer = _peer(against, timeout)
     chosen = _chosen_ops(ops, function is not None, peer)
     wanted = as_dtype_list(dtypes) or None

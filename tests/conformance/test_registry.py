@@ -1,39 +1,74 @@
-"""The kit over every op, so that declaring an op is enough to have it tested."""
+"""The kit over every op, so that declaring an op is enough to have it tested.
 
+Compiling takes most of the time, so each test gives the compiled kernels a share of the cases.
+`opsreg check` gives them all.
+"""
+
+import itertools
 import zlib
 
+import attrs
 import pytest
 
 import opsreg
-from opsreg.conformance import check
+from opsreg.conformance import Report
+from opsreg.conformance.api import settings_of, with_gradient
+from opsreg.conformance.cases.choosing import Selection
 from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.conformance.cases.models import calls_in_models
+from opsreg.conformance.runner import run_declaration, run_dtype
+from opsreg.conformance.subjects import kernel_subjects
+from opsreg.core.kernel import CPU, PORTABLE
+from opsreg.core.registry import GLOBAL
 
 FORWARD_OPS = [op for op in opsreg.list_ops() if op.gradient_of is None]
-each_op = pytest.mark.parametrize("op", FORWARD_OPS, ids=lambda op: op.name)
+each_op = pytest.mark.parametrize("forward", FORWARD_OPS, ids=lambda op: op.name)
+LIGHT, FULL = (settings_of(None, effort, seed=0, tails=True) for effort in ("light", "full"))
 
 
-def chief_and_other_dtypes(op):
-    names = sorted(declared_dtypes(op).names, key=lambda name: name != "float32")
-    return names[0], names[1:]
+def parts_of(op):
+    """The chief dtype, the others, the portable kernel and the tuned ones."""
+    chief, *others = sorted(declared_dtypes(op), key=lambda dtype: dtype.name != "float32")
+    kernels = kernel_subjects(op, [CPU], GLOBAL)
+    portable = [each for each in kernels if each.name == PORTABLE]
+    return chief, others, portable, [each for each in kernels if each not in portable]
 
 
-def assert_none_fails(op, dtypes, effort):
-    """A dtype may have no case, as when a sample's own arrays decide it."""
-    report = check(op, dtypes=dtypes, effort=effort)
-    assert all(failure.check == "cases" for failure in report.failures), report
-    return report
+def run(op, dtypes, kernels, settings, *, is_chief=False):
+    found = (run_dtype(op, x, kernels, settings, is_chief=is_chief) for x in dtypes if kernels)
+    return list(itertools.chain(*found))
+
+
+def first_case_only():
+    count = itertools.count()
+    return attrs.evolve(LIGHT, selection=Selection(where=lambda *_, **__: not next(count)))
+
+
+def one_of(dtypes, op):
+    return [dtypes[zlib.crc32(op.name.encode()) % len(dtypes)]] if dtypes else []
 
 
 @each_op
-def test_a_few_cases(op):
-    chief, others = chief_and_other_dtypes(op)
-    another = [others[zlib.crc32(op.name.encode()) % len(others)]] if others else []
-    assert not assert_none_fails(op, [chief, *another], "light").untested
+def test_a_few_cases(forward):
+    results = []
+    for op in with_gradient(forward, GLOBAL):
+        chief, others, portable, tuned = parts_of(op)
+        results += run_declaration(op, GLOBAL) + run(op, [chief], portable, LIGHT)
+        if not op.definition:  # which is made of ops that get these
+            results += run(op, one_of(others, op), portable, LIGHT)
+            results += run(op, [chief], tuned, first_case_only())
+    assert Report(tuple(results)).passed, Report(tuple(results))
 
 
 @pytest.mark.slow
 @each_op
-def test_every_case_and_every_dtype(op):
-    chief, others = chief_and_other_dtypes(op)
-    assert_none_fails(op, [chief], "full")
-    assert_none_fails(op, others, "light")
+def test_many_cases(forward):
+    """Every case for the ops that models lean on, and a share for the rest."""
+    results = []
+    for op in with_gradient(forward, GLOBAL):
+        chief, others, portable, tuned = parts_of(op)
+        results += run(op, [chief], portable + tuned, FULL, is_chief=bool(calls_in_models(forward)))
+        results += run(op, others, portable, LIGHT)
+        if not op.definition:
+            results += run(op, one_of(others, op), tuned, LIGHT)
+    assert Report(tuple(results)).passed, Report(tuple(results))

@@ -126,7 +126,9 @@ def _combinations(sizes: Sizes, rng: np.random.Generator) -> Iterator[Recipe]:
         for attribute in sizes.op.attributes:
             values = _usual_values(attribute, recipe)
             if values and rng.random() < 1 / (2 + attempt):
-                recipe = recipe.with_attribute(attribute.name, values[rng.integers(len(values))])
+                recipe = recipe.with_attribute(
+                    attribute.name, values[int(rng.integers(len(values)))]
+                )
         yield attrs.evolve(recipe, layout=str(rng.choice([*LAYOUTS[:-1], *["C"] * 10])))
 
 

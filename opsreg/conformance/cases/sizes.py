@@ -93,7 +93,7 @@ class Sizes:
 
     def resized(self, units: Mapping[Group, int]) -> Recipe:
         """With these groups at new lengths, and the indices into them spread over those."""
-        recipe, done = self._stretched(units), set()
+        recipe, done = self._stretched(units), set[int]()
         for group, unit in units.items():
             for index in set(self.indexed[group]) - done:
                 done.add(index)

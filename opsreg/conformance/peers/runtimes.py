@@ -41,7 +41,7 @@ class RuntimeVersion:
     def __call__(self, *inputs: Array, **attributes: Any) -> Any:
         try:
             model, feeds = model_of_call(self.op, inputs, attributes)
-        except NoFormError as error:
+        except OpError as error:  # no fault of the runtime's
             raise NotImplementedError(str(error)) from error
         return process_of(self.runtime).ask((model.SerializeToString(), feeds), self.timeout)
 

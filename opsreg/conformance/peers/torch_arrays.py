@@ -288,6 +288,7 @@ def _stft(x: Any, step: Any, window: Any, frame_length: Any, onesided: bool) -> 
     if x.ndim == 3:
         x = x[..., 0] if x.shape[-1] == 1 else torch.complex(x[..., 0], x[..., 1])
     length = len(window) if window is not None else _one(frame_length or x.shape[1])
+    window = torch.ones(length, dtype=x.real.dtype) if window is None else window
     options = {"center": False, "onesided": onesided, "return_complex": True}
     return torch.view_as_real(torch.stft(x, length, _one(step), window=window, **options).mT)
 

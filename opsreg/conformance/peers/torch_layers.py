@@ -124,7 +124,8 @@ _GATES = {"rnn_tanh": [0], "gru": [1, 0, 2], "lstm": [0, 2, 3, 1]}
 
 
 def _recurrent(name: str, *inputs: Any, direction: str, linear_before_reset: bool = False) -> Any:
-    x, w, r, bias, lengths, h, c, peepholes = (*inputs, None, None)[:8]
+    x, w, r, bias, lengths, h, *others = inputs
+    c, peepholes = others or (None, None)
     need(lengths is None and peepholes is None and direction != "reverse", "such layer")
     need(linear_before_reset == (name == "gru") and x.numel() and r.numel(), "such cell")
     parts = (w, r) if bias is None else (w, r, *bias.chunk(2, dim=1))

@@ -108,8 +108,9 @@ def main(name: str) -> None:
         send(("raised", f"{type(error).__name__}: {error}"))
         return
     send(("done", None))
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
-        send(_answer(prepare, *pickle.load(sys.stdin.buffer)))
+    with contextlib.suppress(EOFError):
+        while True:
+            send(_answer(prepare, *pickle.load(sys.stdin.buffer)))
 
 
 if __name__ == "__main__":

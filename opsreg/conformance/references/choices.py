@@ -27,6 +27,8 @@ def is_open_to_others(case: Case) -> bool:
     has_a_variance = is_builtin(op) and op.family in _NORMS and op.name not in _WITHOUT_A_VARIANCE
     if has_a_variance and case.has_overflowing_squares:
         return True  # the variance itself is too large for its dtype
+    if is_builtin(op) and op.name == "attention" and np.isinf(case.operands[0]).any():
+        return True  # a product of minus infinity may or may not hide its key
     if not op.gradient_of and not (is_builtin(op) and op.family in _WITH_ZERO_WEIGHTS):
         return False
     # At a tie a gradient is a matter of convention, and at NaN or infinity there is none.

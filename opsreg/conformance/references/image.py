@@ -115,7 +115,7 @@ def grid_sample(x: Array, grid: Array, *, mode: str, padding: str, align_corners
     y: Array = 0
     for corner in itertools.product(*choices):
         read = np.moveaxis(x, 1, -1)[(images, *(tap.astype(int) for tap, _ in corner))]
-        y = y + read * math.prod(weight for _, weight in corner)[..., None]
+        y = y + read * np.expand_dims(math.prod(weight for _, weight in corner), -1)
     return np.moveaxis(y, -1, 1)
 
 

@@ -72,8 +72,9 @@ def _kept(name: str, reduce: Callable[..., Array]) -> None:
     reference(name)(lambda x, *, axes, double=False: reduce(x, axis=axes, keepdims=True))
 
 
-for _name, _function in {"_sum": np.sum, "_mean": np.mean, "_variance": np.var}.items():
-    _kept(_name, _function)
+_kept("_sum", np.sum)
+_kept("_mean", np.mean)
+_kept("_variance", np.var)
 
 
 def _search(name: str, extreme: Callable[..., Array]) -> None:

@@ -153,6 +153,9 @@ class Reference:
             if is_builtin(self.case.op) and self.case.op.family == "signal":
                 # A fast transform spreads the errors of its largest terms over every bin.
                 return max([float(abs(value).max(initial=0, where=np.isfinite(value))), *sizes])
+            if is_builtin(self.case.op) and self.case.op.gradient_of == "attention":
+                # Where one key has nearly all the weight, products of g, v and k cancel.
+                return max(_median_magnitude(value), 8 * max(sizes[:3], default=0) ** 2)
             # Terms may cancel in every element, so operands count too: less where many share them.
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
             return max(_median_magnitude(value), min([1.0, *sizes]) / max(1, sharing))

@@ -32,8 +32,8 @@ class _Grid:
             before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
             after = total - before
         self.canvas = tuple(np.maximum(reach, before + image + after))
-        self.image = (..., *map(slice, before, before + image))
-        self.padded_image = (..., *map(slice, before + image + after))
+        self.image: Any = (..., *map(slice, before, before + image))
+        self.padded_image: Any = (..., *map(slice, before + image + after))
 
     def taps(self) -> Iterator[tuple[Sizes, tuple[Any, ...]]]:
         """Each tap, and the places in the canvas where the windows have it."""

@@ -63,8 +63,8 @@ def _softmaxes() -> Iterator[Sample]:
 
 def _channel_norms(*groups: int) -> Iterator[Sample]:
     for shape in ((2, 64, 14, 14), (8, 32, 7, 7), (1, 96, 33, 33), (4, 32, 300), (33, 32, 1, 2)):
-        for options in [{"groups": count} for count in groups] or [{}]:
-            yield Sample(shape, shape[1:2], shape[1:2], **options)
+        inputs = shape, shape[1:2], shape[1:2]
+        yield from [Sample(*inputs, groups=count) for count in groups] or [Sample(*inputs)]
 
 
 def _reductions() -> Iterator[Sample]:

@@ -19,7 +19,7 @@ def _layer(
     return Sample(x, (outputs, x[1] // group, *kernel), (outputs,), group=group, **attributes)
 
 
-def _square(size: int, stride: int, padded: bool, dilation: int = 1) -> dict[str, Any]:
+def _square(size: int, stride: int, padded: int, dilation: int = 1) -> dict[str, Any]:
     pads = (size // 2 * dilation * padded,) * 4
     return {"strides": (stride,) * 2, "dilations": (dilation,) * 2, "pads": pads}
 
@@ -116,7 +116,11 @@ def _poolings(*options: dict[str, Any]) -> Iterator[Sample]:
     )
     images = ((1, 16, 16, 16), (2, 3, 15, 17), (1, 9, 8, 70))
     for (size, stride, pad), image, option in itertools.product(windows, images, options):
-        window = {"kernel_shape": (size,) * 2, "strides": (stride,) * 2, "pads": (pad,) * 4}
+        window: dict[str, Any] = {
+            "kernel_shape": (size,) * 2,
+            "strides": (stride,) * 2,
+            "pads": (pad,) * 4,
+        }
         yield Sample(image, **window, **option)
     yield Sample((1, 64, 7, 7), kernel_shape=(7, 7))
     yield Sample((1, 8, 20, 20), kernel_shape=(13, 13), pads=(6,) * 4)  # YOLO's pyramid
