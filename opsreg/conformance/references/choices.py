@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsreg.conformance.cases.case import Case, same_values
+from opsreg.conformance.cases.case import Case, forward_of, same_values
 from opsreg.conformance.references.evaluation import is_builtin
 from opsreg.conformance.references.table import WINDOW
 from opsreg.conformance.references.windows import window_contents
@@ -52,24 +52,25 @@ def is_left_open_by_onnx(case: Case) -> bool:
 
 
 def cancelling_terms(case: Case) -> float:
-    """How large the terms may be, in a gradient of a norm whose result x can hardly change.
+    """How large the terms may be in a norm, or its gradient, whose result x can hardly change.
 
     That is a norm of two elements, or of one if it has no variance. Otherwise it is 0.
     """
-    op, given = case.op, case.attributes
-    is_norm = is_builtin(op) and op.family in _NORMS and op.gradient_of != "local_response_norm"
-    if not (is_norm and op.gradient_of and case.size) or op.formula:
+    op, given = forward_of(case.op), case.attributes
+    is_norm = is_builtin(op) and op.family in _NORMS and op.name != "local_response_norm"
+    if not (is_norm and case.size) or op.formula or len(case.arrays) < 2:
         return 0.0
     x, *others = case.arrays
     if "axes" in given or "axis" in given:
         count = math.prod(x.shape[axis] for axis in given.get("axes", [given.get("axis")]))
-    elif op.gradient_of == "batch_norm_training":
+    elif op.name == "batch_norm_training":
         count = x.size // max(1, others[0].size)
     else:
         count = x.size // max(1, len(x) * given.get("groups", math.prod(x.shape[1:2])))
-    if count > (1 if op.gradient_of in _WITHOUT_A_VARIANCE else 2):
+    if count > (1 if op.name in _WITHOUT_A_VARIANCE else 2):
         return 0.0
-    factors = (float(abs(each.astype(np.float64)).max(initial=1)) for each in others)
+    sizes = (abs(each.astype(np.float64)) for each in case.arrays)
+    factors = (float(each.max(initial=1, where=np.isfinite(each))) for each in sizes)
     return math.prod(factors) / math.sqrt(given.get("epsilon") or 1e-5)
 
 

@@ -160,8 +160,8 @@ class Reference:
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
             return max(_median_magnitude(value), min([1.0, *sizes]) / max(1, sharing))
 
-        first, *others = (scale(y) if y.dtype.kind == "f" else 0.0 for y in self._values)
-        return [max(first, cancelling_terms(self.case)), *others]
+        least = cancelling_terms(self.case)
+        return [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
 
     def _mixed(self, value: Array) -> int:
         """How many elements surely go into each result, or are made from each of g."""
