@@ -20,6 +20,7 @@ from opsreg.conformance.references.evaluation import (
 from opsreg.conformance.references.intervals import kinks
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType, DTypes, as_dtype
 from opsreg.core.errors import OpError
+from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import Input, OpDef, as_tuple
 from opsreg.core.registry import Registry
 from opsreg.core.spec import TensorSpec, sizes_of
@@ -50,7 +51,10 @@ def declared_dtypes(op: OpDef, registry: Registry | None = None) -> DTypes:
     dtypes = leading_input(forward).dtypes
     has_integer_gradient = op.formula is not None and op.align is not None
     if op.gradient_of and not has_integer_gradient:
-        return DTypes(tuple(name for name in dtypes.names if name in FLOATS))
+        # The leading input may hold only integers, as quantized codes do.
+        offers = (dtypes, *(part.dtypes for part in differentiable_inputs(op)))
+        floats = (tuple(name for name in each.names if name in FLOATS) for each in offers)
+        return DTypes(next(filter(None, floats)))
     return dtypes
 
 
@@ -122,6 +126,8 @@ class Cases:
         pairs = list(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
         given = next((x for part, x in pairs if part is leading_input(op)), None)
         if not isinstance(given, np.ndarray) or given.dtype not in INTEGERS:
+            return recipe
+        if self.dtype not in leading_input(op).dtypes:
             return recipe
 
         def follows(part: Input, x: Any) -> bool:
