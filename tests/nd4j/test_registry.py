@@ -1,0 +1,147 @@
+"""How libnd4j's ops are found and loaded, and what their calls may look like."""
+
+import numpy as np
+import pytest
+
+import opsreg
+from opsreg import TensorSpec, nd4j
+from opsreg.conformance import check
+from opsreg.graph import Builder, gradients
+from opsreg.nd4j.declaring import AREAS
+from scripts import nd4j_table
+from tests.cli.test_cli import output
+from tests.helpers import assert_same, refused, run_python
+
+nd4j.list_ops()
+FORMS = [op for ops in AREAS.values() for op in ops if not op.gradient_of]
+X = np.arange(6.0).reshape(2, 3)
+
+
+def test_areas_load_when_they_are_needed():
+    source = """
+        import sys, opsreg
+        def areas():
+            return [name.split(".")[-1] for name in sys.modules if ".nd4j.forms." in name]
+        opsreg.execute("relu", [1.0])
+        print("opsreg.nd4j" in sys.modules, hasattr(opsreg.ops, "no_such_op"), areas())
+        opsreg.execute("l2_loss", [1.0])
+        print(areas())
+        # A global synonym means the same before and after its op is shadowed.
+        print(sys.modules["opsreg.nd4j"].get_op("where").family)
+    """
+    assert run_python(source).splitlines() == ["False False []", "['losses']", "nd4j"]
+
+
+def test_the_generated_files_are_current():
+    files = nd4j_table.generated_files()
+    stale = [p for p, text in files.items() if (nd4j_table.ROOT / p).read_text("utf-8") != text]
+    assert not stale, "run python -m scripts.nd4j_table"
+
+
+def test_shadows_leave_the_global_ops_alone():
+    assert nd4j.execute("cumsum", X, i_args=[0, 0]).tolist() == [[0, 1, 3], [6, 10, 15]]
+    assert opsreg.execute("cumsum", X, i_args=[0, 0]).tolist() == [[0, 1, 2], [3, 5, 7]]
+    assert opsreg.get_op("cumsum") is not nd4j.get_op("cumsum")
+    assert opsreg.get_op("gelu") is nd4j.get_op("gelu")
+
+
+def test_a_name_of_libnd4j_stays_free_for_users(registry):
+    assert "conv2d" not in registry and "conv2d" not in [op.name for op in opsreg.list_ops()]
+    assert opsreg.execute("square", [3.0], registry=registry) == 9
+    opsreg.elementwise(lambda x: x + 1, name="square", registry=registry)
+    assert opsreg.execute("square", [3.0], registry=registry) == 4
+
+
+def test_the_command_line_runs_and_describes_a_form():
+    assert "[3, 1, 2]" in output("run roll [1,2,3] i_args=1")
+    assert "i_args[8]" in output("describe conv2d")
+
+
+def test_a_form_in_a_graph_has_a_gradient():
+    g = Builder()
+    x = g.input("x", (3,), "float64")
+    graph = gradients(g.build(y=opsreg.ops.segment_prod(x, [0, 0, 1])), "y", ["x"])
+    assert opsreg.Session(graph).run({"x": np.array([2.0, 3, 4])})["x.grad"].tolist() == [3, 2, 1]
+
+
+def test_shapes_are_inferred_with_names():
+    x, w = TensorSpec(("N", 3, 8, 8), "float32"), TensorSpec((3, 3, 3, 5), "float32")
+    assert opsreg.infer("conv2d", x, w, sh=2, mode=1).shape == ("N", 5, 4, 8)
+    assert opsreg.infer("eye", i_args=[10**5]).shape == (10**5, 10**5)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"i_args": [1], "b_args": [True]},
+        {"i_args": np.array([-1]), "t_args": [2.5, 9], "d_args": [5]},
+        {"i_args": [1.0], "b_args": [1, 0, 0], "t_args": [0]},
+        {"axes": [1], "keepdims": True},
+    ],
+)
+def test_arguments_may_lie_in_any_of_their_lists_and_be_surplus(arguments):
+    assert nd4j.execute("reduce_sum", X, **arguments).tolist() == [[3], [12]]
+
+
+def test_inputs_may_be_surplus_and_of_the_other_kind():
+    assert_same(nd4j.execute("gather", X, np.float32([1.9]), np.array([[0.0]]), X), X[1:])
+    assert_same(nd4j.execute("gather", X, [1.0]), X[1:])
+    assert_same(nd4j.execute("tanh", np.int32([0])), np.float32([0]))
+    assert nd4j.execute("onehot", [1], i_args=[-1, 2], d_args=[9]).dtype == np.int32
+    assert nd4j.execute("reduce_max", X, i_args=[2**31 - 1]) == 5
+
+
+def test_inputs_that_change_roles():
+    assert nd4j.execute("concat", X, X, np.array(1), b_args=[True]).shape == (2, 6)
+    assert [y.shape for y in nd4j.execute("split", np.array(1), X, i_args=[3])] == [(2, 1)] * 3
+    assert nd4j.execute("bincount", [0, 3], np.array(0), np.array(2)).tolist() == [1, 0]
+
+
+def test_out_is_written():
+    out = np.empty(2)
+    assert nd4j.execute("reduce_mean", X, i_args=[1], out=out) is out
+    assert out.tolist() == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "arguments", "words"),
+    [
+        ("conv2dd", [X], {}, "unknown op"),
+        ("cast", [X], {"i_args": [2]}, "dtype code"),
+        ("reduce_sum", [X], {"i_args": 1}, "a list"),
+        ("reduce_sum", [X], {"i_args": [1], "axes": [0]}, "one value"),
+        ("gather", [X, np.array([np.nan])], {}, "whole numbers"),
+        ("gather", [X, [-1]], {}, "within 2"),
+        ("scatter_add", [X, [2], X[:1]], {}, "from 0 to 1"),
+        ("segment_sum", [X, [1, 0]], {}, "sorted"),
+        ("invert_permutation", [[0, 0]], {}, "each position once"),
+        ("check_numerics", [[np.inf], "too large"], {}, "too large"),
+        ("conv2d", [X, X], {}, "rank 4"),
+        ("maxpool2d", [X[None, None]], {"i_args": [2, 2, 0, 1]}, "1 or more"),
+        ("slice", [X], {"i_args": [0, 2, 1, 2]}, "a box within"),
+        ("dropout_bp", [X, X], {"i_args": [0], "t_args": [0.5]}, "seed"),
+    ],
+)
+def test_bad_calls_are_refused(name, inputs, arguments, words):
+    with refused(name, words):
+        nd4j.execute(name, *inputs, **arguments)
+
+
+def test_random_forms_draw_anew_unless_seeded():
+    for name, inputs in [("randomuniform", [[64]]), ("random_gamma", [[64], [2.0]])]:
+        assert (nd4j.execute(name, *inputs) != nd4j.execute(name, *inputs)).any()
+        assert_same(nd4j.execute(name, *inputs, seed=3), nd4j.execute(name, *inputs, seed=3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("area", sorted(AREAS))
+def test_the_kit_passes_every_form(area):
+    """stop_gradient's gradient is meant to differ from its slope."""
+    for op in AREAS[area]:
+        if op in FORMS and op.family == "nd4j" and op.name != "stop_gradient":
+            report = (
+                check(op, dtypes=["float64"], effort="light", registry=nd4j.registry)
+                if (any("float64" in part.dtypes and not part.host for part in op.inputs))
+                else check(op, effort="light", registry=nd4j.registry)
+            )
+            assert all(failure.check == "cases" for failure in report.failures), report
