@@ -1,6 +1,7 @@
 """Which arrays share memory. Only addresses are read, so nothing waits for a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import methodcaller
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from opsreg.core.dtypes import Array
 
 _EXACT_WORK = 10_000
 """How hard NumPy may search for a shared element before we assume that there is one."""
+_OWN_COPY = methodcaller("copy")
 
 
 def _footprint(array: Array) -> Array:
@@ -53,7 +55,9 @@ def overlaps_itself(array: Array) -> bool:
     return False
 
 
-def detached(results: Sequence[Array], inputs: Sequence[Array]) -> tuple[Array, ...]:
+def detached(
+    results: Sequence[Array], inputs: Sequence[Array], copy: Callable[[Array], Array] = _OWN_COPY
+) -> tuple[Array, ...]:
     """The results, copied where one is read-only, broadcast, or a view of an input or another."""
     others = [array for array in inputs if array is not None]
     first = len(others)
@@ -63,5 +67,5 @@ def detached(results: Sequence[Array], inputs: Sequence[Array]) -> tuple[Array, 
             and (overlaps_itself(result) or any(overlap(result, other) for other in others))
         )
         shared = shared or any(result is other or result is other.base for other in others)
-        others.append(result.copy() if shared else result)
+        others.append(copy(result) if shared else result)
     return tuple(others[first:])

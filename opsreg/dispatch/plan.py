@@ -20,6 +20,8 @@ from opsreg.dispatch.memory import detached
 LARGEST_OUTPUT_BYTES = 2**40
 SMALL_CALL = 1024
 """A CPU call with no array larger than this never waits for a compiler."""
+LARGE_COPY = 2**16
+"""A view with this many elements is copied by the tuned strided copy."""
 
 
 @attrs.frozen
@@ -58,7 +60,11 @@ def make_plan(
             continue
         launch = kernel.bind(call, device)
         if launch is not None:
-            run = _detaching(launch) if kernel.returns_views else launch
+            run = (
+                _detaching(launch, tuned and device.kind == "cpu")
+                if kernel.returns_views
+                else launch
+            )
             return CallPlan(
                 call,
                 device,
@@ -131,10 +137,15 @@ def _why_no_kernel(op: OpDef, device: Device, registry: Registry, forced: str | 
     )
 
 
-def _detaching(launch: Runner) -> Runner:
+def _detaching(launch: Runner, compiles: bool) -> Runner:
+    def copy(view: Array) -> Array:
+        if compiles and view.size >= LARGE_COPY:
+            return service("opsreg.kernels.cpu.copying:copied")(view)
+        return view.copy()
+
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         results = launch(inputs, outs)
-        return detached(results, inputs) if outs is None else results
+        return detached(results, inputs, copy) if outs is None else results
 
     return run
 

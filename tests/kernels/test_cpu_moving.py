@@ -14,7 +14,11 @@ from opsreg.kernels.cpu import copying, indexing, jit, moving, pool, shapes, sli
 
 import opsreg
 from opsreg import OpError, execute
+from opsreg.core.kernel import CPU
 from opsreg.core.opdef import as_tuple
+from opsreg.core.registry import GLOBAL
+from opsreg.dispatch.plan import make_plan
+from opsreg.dispatch.validation import resolve
 from tests.moving import Draw, ints
 
 pytestmark = pytest.mark.skipif(not jit.host_is_supported(), reason="no tuned CPU kernels here")
@@ -316,3 +320,13 @@ def test_searches_order_the_extreme_integers(dtype):
     x = np.array([[low] * 40, [high] * 40, [low, high] * 20], dtype)
     assert execute("argmax", x, axis=1, kernel="cpu").tolist() == [0, 0, 1]
     assert execute("top_k", x, 2, kernel="cpu")[1].tolist() == [[0, 1], [0, 1], [1, 3]]
+
+
+def test_a_large_view_is_copied_by_the_strided_copy_only_outside_a_graph(monkeypatch):
+    x, copies, copied = np.arange(300 * 400, dtype="f4").reshape(300, 400), [], copying.copy_into
+    monkeypatch.setattr(copying, "copy_into", lambda *pair: copies.append(1) or copied(*pair))
+    y = execute("transpose", x)
+    assert (y == x.T).all() and y.flags.c_contiguous and len(copies) == 1
+    spec = opsreg.TensorSpec(x.shape, x.dtype)
+    plan = make_plan(resolve(opsreg.get_op("transpose"), [spec], {"perm": None}), CPU, GLOBAL)
+    assert np.shares_memory(plan.launch([x], None)[0], x) and len(copies) == 1
