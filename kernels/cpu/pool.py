@@ -42,6 +42,9 @@ class Job:
 
     def run(self, arrays: Sequence[Array]) -> None:
         pool, count = self._pool, threads.count
+        if self._is_shared and count > 1 and (team := threads.team.get()) is not None:
+            pool.launch_on_team((self._words, *arrays), count, *team)
+            return
         if self._is_shared and len(pool.awake) < count - 1:
             pool.wake(count - 1, self._is_large)
         pool.launch((self._words, *arrays), count)
@@ -53,6 +56,9 @@ class _Pool:
         # ctypes lets go of the GIL for these calls.
         self.launch = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.c_int64)(
             engine.get_function_address("launch")
+        )
+        self.launch_on_team = ctypes.CFUNCTYPE(None, ctypes.py_object, *[ctypes.c_int64] * 4)(
+            engine.get_function_address("launch_on_team")
         )
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64)(engine.get_function_address("serve"))
         self._state = engine.get_global_value_address("state")

@@ -31,6 +31,7 @@ class Field(enum.IntEnum):
     JOB = 2
     ARRAYS = 3
     THREADS = 4
+    THREAD_NUMBER = 5  # in a team's state, the address of omp_get_thread_num
     FINISHED = 8  # these two have cache lines of their own
     TAKEN = 16
 
@@ -39,9 +40,9 @@ STATE_BYTES = 24 * 8
 
 
 class _State:
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, pointer: Value | None = None) -> None:
         self._code = code
-        self._pointer = Value(code, code.module.globals["state"])
+        self._pointer = Value(code, code.module.globals["state"]) if pointer is None else pointer
 
     def _address(self, field: Field) -> ir.Value:
         return self._pointer.offset(field * 8).ir
@@ -69,12 +70,14 @@ class _State:
 
 
 def scheduler() -> ir.Module:
-    """`state`, `launch((job, *arrays), threads)` and `serve(worker_number)`."""
+    """`state`, `launch((job, *arrays), threads)`, `serve(worker_number)` and `launch_on_team`."""
     module = ir.Module()
     state = ir.GlobalVariable(module, ir.ArrayType(I64, STATE_BYTES // 8), "state")
     state.initializer, state.align, state.type = ir.Constant(state.value_type, None), 64, POINTER
     _emit_launch(Code(module, "launch", (POINTER, I64)))
     _emit_serve(Code(module, "serve", (I64,)))
+    _emit_member(Code(module, "member", (POINTER,)))
+    _emit_launch_on_team(Code(module, "launch_on_team", (POINTER, I64, I64, I64, I64)))
     return module
 
 
@@ -137,4 +140,40 @@ def _emit_serve(code: Code) -> None:
                 _run_chunk(code, job, arrays, state.update("sub", Field.BACK, 1) - 1)
                 state.update("add", Field.FINISHED, 1)
         code.call("sched_yield", I32)
+    code.finish()
+
+
+def _function_at(address: Value, result: ir.Type, *parameters: ir.Type) -> ir.Value:
+    return address.cast("inttoptr", ir.FunctionType(result, parameters).as_pointer()).ir
+
+
+def _emit_launch_on_team(code: Code) -> None:
+    """Takes what `launch` does, and then the fields of a `threads.Team`."""
+    python_tuple, threads, size, parallel, thread_number = code.arguments
+    job, arrays = _unpack(code, python_tuple)
+    own = code.stack(ir.ArrayType(I64, STATE_BYTES // 8))
+    state = _State(code, own)
+    state[Field.JOB], state[Field.ARRAYS] = job.cast("ptrtoint", I64), arrays.cast("ptrtoint", I64)
+    state[Field.THREADS], state[Field.THREAD_NUMBER] = threads, thread_number
+    state[Field.BACK] = state[Field.UNCLAIMED] = (job.word(1) + job.word(2) - 1) // job.word(2)
+    member = code.module.globals["member"]
+    # The whole team is asked for, since OpenMP would end the threads that a smaller one leaves out.
+    start = _function_at(parallel, VOID, member.type, POINTER, I32, I32)
+    code.builder.call(start, [member, own.ir, size.cast("trunc", I32).ir, I32(0)])
+    code.finish()
+
+
+def _emit_member(code: Code) -> None:
+    state = _State(code, code.arguments[0])
+    job, arrays = (state[f].cast("inttoptr", POINTER) for f in (Field.JOB, Field.ARRAYS))
+    thread_number = _function_at(state[Field.THREAD_NUMBER], I32)
+    number = Value(code, code.builder.call(thread_number, [])).cast("sext", I64)
+    front = Variable(code.constant(0))
+    with code.when(number.equals(0)):
+        for _ in code.repeat_while(state.claim):
+            _run_chunk(code, job, arrays, front.value)
+            front.value += 1
+    with code.when((number > 0) & (number < state[Field.THREADS])):
+        for _ in code.repeat_while(state.claim):
+            _run_chunk(code, job, arrays, state.update("sub", Field.BACK, 1) - 1)
     code.finish()

@@ -4,12 +4,30 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
+from typing import NamedTuple
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch
 
 MOST_THREADS = 1024
+
+
+class Team(NamedTuple):
+    """Another library's OpenMP threads, which kernels borrow while that library is calling.
+
+    They spin between its calls, so threads of our own would only compete with them for the cores.
+    """
+
+    size: int
+    parallel: int
+    """The address of GOMP_parallel."""
+    thread_number: int
+    """The address of omp_get_thread_num."""
+
+
+team: ContextVar[Team | None] = ContextVar("team", default=None)
 
 
 def default_count(root: Path = Path("/")) -> int:

@@ -14,8 +14,9 @@ from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.execution import execute
 from opsreg.torch.backward import Backward
 from opsreg.torch.fake import fake_results
+from opsreg.torch.placement import beside
 from opsreg.torch.schemas import Schema, host_array, identifier
-from opsreg.torch.tensors import as_array, as_tensor, on_current_stream
+from opsreg.torch.tensors import as_array, as_tensor
 
 NAMESPACE = "opsreg"
 
@@ -95,7 +96,7 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
     def _run(self, /, *given: Any, **named: Any) -> Any:
         op, arranged = self.schema.op, self.schema.arranged(given)
         tensors = [x for part, x in arranged if x is not None and not part.host]
-        with on_current_stream(tensors):
+        with beside(tensors):
             try:
                 inputs = [
                     x

@@ -1,7 +1,5 @@
 """Tensors as arrays and arrays as tensors, over the same memory."""
 
-import contextlib
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -66,14 +64,3 @@ def as_tensor(array: Array) -> Any:
         return as_tensor(array.view(_STAND_INS[name])).view(dtype)
     tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
     return tensor.clone() if tensor.data_ptr() % _ALIGNMENT else tensor
-
-
-def on_current_stream(tensors: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
-    """Makes CuPy queue its work where PyTorch does, on the device of these tensors."""
-    stack = contextlib.ExitStack()
-    if device := next((each.device for each in tensors if each.is_cuda), None):
-        cuda = require_cupy().cuda
-        stack.enter_context(torch.cuda.device(device))
-        stack.enter_context(cuda.Device(device.index))
-        stack.enter_context(cuda.Stream.from_external(torch.cuda.current_stream(device)))
-    return stack

@@ -1,6 +1,7 @@
 """Ops as PyTorch operators. Expected values come from PyTorch's own functions."""
 
 import copy
+import importlib
 import pickle
 
 import numpy as np
@@ -250,3 +251,16 @@ def test_inductor(add_rms_norm):
     compiled = torch.compile(lambda x, r, gain: add_rms_norm(x.T, r, gain), fullgraph=True)
     inputs = leaf(8, 3), leaf(3, 8), leaf(8)
     assert_same_with_gradients(compiled, lambda x, *rest: eager_add_rms_norm(x.T, *rest), *inputs)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(2, 2), (2, 3), (4, 3)])
+def test_kernels_run_on_pytorchs_threads(ours, theirs, restore_threads, monkeypatch):
+    pool = importlib.import_module("opsreg.kernels.cpu.pool")
+    monkeypatch.setattr(pool._Pool, "wake", lambda *_: pytest.fail("it woke its own threads"))
+    before = torch.get_num_threads()
+    opsreg.set_num_threads(ours)
+    torch.set_num_threads(theirs)
+    try:
+        assert_same_with_gradients(function("prelu"), F.prelu, leaf(1001, 300), leaf(300))
+    finally:
+        torch.set_num_threads(before)
