@@ -110,6 +110,6 @@ class Kernel:
     returns_views: bool = False
     """Whether a result may share memory with an input."""
     for_graphs: bool = False
-    """Whether a call outside a graph passes it over, unless it is asked for by name."""
+    """Whether a call outside a graph passes it over, unless it names it or has 16-bit inputs."""
     bind_fused: Callable[[Call, Call, Device], Runner | None] | None = None
     """Like `bind`, for the call and then a formula whose first input is its result."""

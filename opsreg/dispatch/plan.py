@@ -55,8 +55,11 @@ def make_plan(
     tuned = forced != PORTABLE and (
         forced is not None or device.kind != "cpu" or may_grow or not _is_small(call)
     )
+    is_left_to_blas = not in_graph and all(x.dtype.itemsize > 2 for x in call.inputs if x)
     for kernel in kernels_of(op, device.kind, registry, tuned=tuned):
-        if kernel.name != forced and (forced is not None or (kernel.for_graphs and not in_graph)):
+        if kernel.name != forced and (
+            forced is not None or (kernel.for_graphs and is_left_to_blas)
+        ):
             continue
         launch = kernel.bind(call, device)
         if launch is not None:

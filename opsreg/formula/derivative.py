@@ -39,9 +39,10 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
 # The slopes of y = f(a, b) in a and in b.
 _PAIRS: dict[str, Callable[[Expr, Expr, Expr], tuple[Expr, Expr]]] = {
     "multiply": lambda a, b, y: (b, a),
-    # a**0 and 0**b are flat, though the formulas give 0 times infinity there.
+    # a**0 and 0**b are flat, though the formulas give 0 times infinity there. Rounding b - 1 would
+    # cost digits, so it serves only where y is out of range.
     "power": lambda a, b, y: (
-        where(b == 0, 0, b * pow(a, b - 1)),
+        where(b == 0, 0, b * where((abs(y) < 1e-30) | (abs(y) == math.inf), pow(a, b - 1), y / a)),
         where((a == 0) & (b >= 0), 0, y * log(a)),
     ),
     # Rounding a / b itself could land on the wrong side of a whole number.

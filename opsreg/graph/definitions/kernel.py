@@ -1,7 +1,7 @@
 """The kernels of a definition: its graph, fused and planned as in a Session."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
@@ -11,20 +11,24 @@ from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import CPU, PORTABLE, Call, Device, Kernel, Runner
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import BUILTINS, Registry
+from opsreg.core.registry import BUILTINS, Registry, is_internal
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.memory import detached
-from opsreg.dispatch.plan import LARGEST_OUTPUT_BYTES
+from opsreg.dispatch.plan import LARGEST_OUTPUT_BYTES, make_plan
+from opsreg.dispatch.validation import resolve
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.tracing import inside, traced
-from opsreg.graph.ir import Graph
+from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes import PASSES
+from opsreg.graph.passes.patterns import is_builtin
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.executor import Executor
 from opsreg.graph.runtime.placement import moved
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.tasks import gatherer
+
+_VIEWS = ("squeeze", "expand_dims", "reshape")
 
 
 def definition_kernel(backend: str, registry: Registry) -> Kernel:
@@ -34,19 +38,13 @@ def definition_kernel(backend: str, registry: Registry) -> Kernel:
 
 
 def _bind(backend: str, registry: Registry, call: Call, device: Device) -> Runner:
-    op = call.op
-    graph = traced(op, call.inputs, call.attributes)
+    graph = traced(call.op, call.inputs, call.attributes)
     _require_declared_outputs(call, graph)
-    runtime = Runtime(
-        device,
-        BUILTINS if op.home is BUILTINS else registry,
-        LARGEST_OUTPUT_BYTES,
-        tuple(PASSES),
-        kernel=backend,
-    )
-    return _Runner(
-        call, Executor(attrs.evolve(graph, registry=runtime.registry), runtime), device
-    ).run
+    if (lone := _lone_block(graph, len(call.inputs), backend, device)) is not None:
+        return lone
+    registry = BUILTINS if call.op.home is BUILTINS else registry
+    runtime = Runtime(device, registry, LARGEST_OUTPUT_BYTES, tuple(PASSES), kernel=backend)
+    return _Runner(call.op, Executor(attrs.evolve(graph, registry=registry), runtime), device).run
 
 
 def _require_declared_outputs(call: Call, graph: Graph) -> None:
@@ -60,53 +58,88 @@ def _require_declared_outputs(call: Call, graph: Graph) -> None:
         raise OpError(message, op=call.op.name, constraint="kernel_result")
 
 
+def _lone_block(graph: Graph, arity: int, backend: str, device: Device) -> Runner | None:
+    """For one built-in formula. An optimiser is traced anew at each step, but reuses its kernel."""
+    if len(graph.nodes) != 1 or (node := graph.nodes[0]).outputs != graph.outputs:
+        return None
+    if not (_makes_new_arrays(node) and is_internal(node.op.name)):
+        return None
+    specs = tuple(graph.specs[name] for name in node.inputs)
+    launch = _launch_of(node.op, specs, tuple(node.attributes.items()), backend, device)
+    constants = {name: moved(array, device) for name, array in graph.constants.items()}
+    return _on_the_callers_arrays(launch, node.inputs, constants, arity)
+
+
+@lru_cache(maxsize=1024)
+def _launch_of(
+    op: OpDef, specs: tuple[TensorSpec, ...], attributes: Any, backend: str, device: Device
+) -> Runner:
+    forced = PORTABLE if backend == PORTABLE else None
+    call = resolve(op, specs, dict(attributes))
+    return make_plan(call, device, BUILTINS, forced, may_grow=True).run
+
+
+def _makes_new_arrays(node: Node) -> bool:
+    """A formula's kernels do. One that covers only some calls has other kernels, which may not."""
+    op = node.op
+    return isinstance(op, OpDef) and op.formula is not None and not formula_of(op).covers
+
+
+def _on_the_callers_arrays(
+    launch: Runner, operands: Sequence[Any], constants: Mapping[Any, Array], arity: int
+) -> Runner:
+    """An operand is the key of a constant, or else the position of an input, as text."""
+    keys, arrays = list(constants), tuple(constants.values())
+    positions = [arity + keys.index(key) if key in constants else int(key) for key in operands]
+    if positions == list(range(arity)):
+        return launch
+    pick = gatherer(positions)
+    return lambda inputs, outs: launch(pick((*inputs, *arrays)), outs)
+
+
 class _Runner:
-    def __init__(self, call: Call, executor: Executor, device: Device) -> None:
-        self._op = call.op
+    def __init__(self, op: OpDef, executor: Executor, device: Device) -> None:
+        self._op = op
         self._executor = executor
         self._device = device
-        self._launch: Runner = self._first_launch
+        self._gather = gatherer([int(name) for name in executor.graph.inputs])
+        self._launch: Runner | None = None
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         try:
+            if self._launch is None:
+                self._launch = self._planned(inputs)
             return self._launch(inputs, outs)
         except OpError as error:
             raise inside(self._op, error) from None
 
-    def _first_launch(
-        self, inputs: Sequence[Array], outs: Sequence[Array] | None
-    ) -> tuple[Array, ...]:
-        positions = [int(name) for name in self._executor.graph.inputs]
-        plan = self._executor.plan([inputs[position] for position in positions])
-        self._launch = _as_one_kernel(plan, len(inputs)) or partial(
-            self._run_plan, plan, gatherer(positions)
-        )
-        return self._launch(inputs, outs)
+    def _planned(self, inputs: Sequence[Array]) -> Runner:
+        plan = self._executor.plan(self._gather(inputs))
+        if [step.outputs for step in plan.steps] != [plan.outputs] or not _are_new(plan):
+            return partial(self._run_plan, plan, _are_new(plan))
+        # All is fused, so the one kernel can write straight into the caller's outputs.
+        _, launch, gather, *_ = plan.steps[0]
+        operands = gather({key: key for key in (*plan.inputs, *plan.constants)})
+        return _on_the_callers_arrays(launch, operands, plan.constants, len(inputs))
 
     def _run_plan(
-        self, plan: GraphPlan, gather: Any, inputs: Sequence[Array], outs: Sequence[Array] | None
+        self, plan: GraphPlan, are_new: bool, inputs: Sequence[Array], outs: Sequence[Array] | None
     ) -> tuple[Array, ...]:
-        results = plan.run(gather(inputs))
+        results = plan.run(self._gather(inputs))
         if self._device is not CPU:
             results = moved(results, self._device)
         if outs is not None:
             return fill(self._device.xp, outs, results)
-        return detached(results, (*inputs, *plan.constants.values()))
+        return tuple(results) if are_new else detached(results, (*inputs, *plan.constants.values()))
 
 
-def _as_one_kernel(plan: GraphPlan, arity: int) -> Runner | None:
-    """Where the whole definition is fused, its kernel writes straight into the caller's outputs."""
-    if len(plan.steps) != 1 or plan.steps[0].outputs != plan.outputs:
-        return None
-    node, launch, gather, *_ = plan.steps[0]
-    if not isinstance(node.op, OpDef) or node.op.formula is None or formula_of(node.op).covers:
-        return None  # another kernel might return a view
-    constants = tuple(plan.constants.values())
-    positions = {name: int(name) for name in plan.inputs} | {
-        key: i for i, key in enumerate(plan.constants, arity)
-    }
-    chosen = list(gather(positions))
-    if chosen == list(range(arity)):
-        return launch
-    pick = gatherer(chosen)
-    return lambda inputs, outs: launch(pick((*inputs, *constants)), outs)
+def _are_new(plan: GraphPlan) -> bool:
+    """Whether each output is, or is a plain view of, an array of its own that a formula made."""
+    sources: dict[str, str | None] = {}
+    for step in plan.steps:
+        if _makes_new_arrays(step.node):
+            sources.update({name: name for name in step.outputs})
+        elif any(is_builtin(step.node, view) for view in _VIEWS):
+            sources[step.outputs[0]] = sources.get(step.node.inputs[0])
+    found = [sources.get(name) for name in plan.outputs]
+    return None not in found and len(set(found)) == len(found)
