@@ -243,3 +243,12 @@ def test_handles_of_a_builder_still_compare_as_handles():
     assert a in [b, a] and a != b and a not in [b, None] and {a: 1}[a] == 1
     feeds = {"a": np.float32([1, 2]), "b": np.float32([1, 3])}
     assert opsreg.Session(g.build(y=a == b)).run(feeds)["y"].tolist() == [True, False]
+
+
+def test_a_mask_stays_a_mask_in_the_gradient(registry):
+    @opsreg.define(registry=registry, inputs=[Input("mask", ["bool", "float64"])])
+    def masked(x, mask):
+        return ops.select(mask, x, 0) if mask.dtype == bool else x + mask
+
+    dx, dmask = opsreg.execute("masked_bp", [1.0, 2], [True, False], [3.0, 4], registry=registry)
+    assert (dx.tolist(), dmask.tolist()) == ([3, 0], [0, 0])

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
+from opsreg.core.dtypes import FLOAT32, FLOATS, INTEGERS, Array, DType
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import Definition, OpDef, as_tuple
@@ -155,11 +155,15 @@ def _outputs(
         for position, (part, x) in enumerate(slots)
         if x is not None and part in differentiable_inputs(forward)
     ]
-    # The gradient of an integer input is that of the same numbers as floats.
     own, upstream = list(inputs[:count]), inputs[count:]
-    for position in wanted:
-        if own[position].dtype not in FLOATS:
-            own[position] = own[position].astype(_float_dtype(forward, inputs, count, attributes))
+    dtypes = [
+        x.dtype if x.dtype in FLOATS else _float_dtype(forward, inputs, count, attributes)
+        for x in map(own.__getitem__, wanted)
+    ]
+    # The gradient of an integer input is that of the same numbers as floats. A mask stays a mask.
+    for position, dtype in zip(wanted, dtypes, strict=True):
+        if own[position].dtype in INTEGERS:
+            own[position] = own[position].astype(dtype)
     sources = [own[position] for position in wanted]
     if function is None:
         results = _derived(forward, draft, own, upstream, sources, attributes)
@@ -168,8 +172,8 @@ def _outputs(
         results = _results(function, draft, [*own, *upstream], attributes)
     if len(results) != len(sources):
         raise OpError(f"expected {len(sources)} gradients, one for each input, got {len(results)}")
-    pairs = zip(results, sources, strict=True)
-    return [dx if dx.dtype == x.dtype else dx.astype(x.dtype) for dx, x in pairs]
+    pairs = zip(results, dtypes, strict=True)
+    return [dx if dx.dtype == dtype else dx.astype(dtype) for dx, dtype in pairs]
 
 
 def _results(
