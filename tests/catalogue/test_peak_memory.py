@@ -20,14 +20,13 @@ SLOW = {
     "betainc": MIB,
     "igamma": MIB,
     "dilate": MIB,
+    "least_squares": MIB,
     "non_max": MIB // 16,
     "tfidf": MIB // 4,
 }
 """Smaller calls for the ops with these words in their names, whose time outgrows their size."""
 PAST_THE_BOUND = {
-    "floormod_bp",
-    "fmod_bp",
-    "multinomial",
+    "atan2_bp",
     "pow_bp",
     "reduce_logsumexp",
     "softmax_cross_entropy",
