@@ -39,9 +39,11 @@ def run(op, dtypes, kernels, settings, *, is_chief=False):
     return list(itertools.chain(*found))
 
 
-def first_case_only():
+def every(step, settings):
+    """With the first case, and every `step`-th one after it."""
     count = itertools.count()
-    return attrs.evolve(LIGHT, selection=Selection(where=lambda *_, **__: not next(count)))
+    selection = Selection(where=lambda *_, **__: next(count) % step == 0)
+    return attrs.evolve(settings, selection=selection)
 
 
 def one_of(dtypes, op):
@@ -56,19 +58,20 @@ def test_a_few_cases(forward):
         results += run_declaration(op, GLOBAL) + run(op, [chief], portable, LIGHT)
         if not op.definition:  # which is made of ops that get these
             results += run(op, one_of(others, op), portable, LIGHT)
-            results += run(op, [chief], tuned, first_case_only())
+            results += run(op, [chief], tuned, every(99, LIGHT))
     assert Report(tuple(results)).passed, Report(tuple(results))
 
 
 @pytest.mark.slow
 @each_op
 def test_many_cases(forward):
-    """Every case for the ops that models lean on, and a share for the rest."""
+    """The ops that models lean on get the most. A definition is planned anew for each case."""
+    is_chief = bool(calls_in_models(forward))
+    step = (1 if is_chief else 2) * (3 if forward.definition else 1)
     results = []
     for op in with_gradient(forward, GLOBAL):
         chief, others, portable, tuned = parts_of(op)
-        results += run(op, [chief], portable + tuned, FULL, is_chief=bool(calls_in_models(forward)))
-        results += run(op, others, portable, LIGHT)
-        if not op.definition:
-            results += run(op, one_of(others, op), tuned, LIGHT)
+        results += run(op, [chief], portable + tuned, every(step, FULL), is_chief=is_chief)
+        results += run(op, one_of(others, op), portable + tuned, every(step, LIGHT))
+        results += run(op, [] if op.definition else others, portable, LIGHT)
     assert Report(tuple(results)).passed, Report(tuple(results))

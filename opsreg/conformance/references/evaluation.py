@@ -97,6 +97,9 @@ class Evaluator:
     def evaluate(self, case: Case, moved: Mapping[int, Array] | None = None) -> Evaluation:
         """The outputs, with floats in float64 or wider. `moved` replaces some of the inputs."""
         inputs = [(moved or {}).get(at, x) for at, x in enumerate(case.inputs)]
+        if case.op.gradient_of and case.op.family == "scatter" and not moved:
+            with contextlib.suppress(IndexError):
+                self.evaluate(case.forward())  # with no one result there is no one gradient
         if function := self.function_for(case.op):
             with contextlib.suppress(NotImplementedError):
                 return _from_function(function, case, inputs)
