@@ -140,7 +140,10 @@ class _Lines:
         kernel, fixed = self._compiled(source, grid)
         keys = [(s, "shares") if s in partial_out else s for s in used]
         allocated = {
-            key: (grid.lines * (shares if s in partial_out else 1), setting.slots[s].dtype)
+            key: (
+                setting.size(setting.slots[s].extent) * (shares if s in partial_out else 1),
+                setting.slots[s].dtype,
+            )
             for s, key in zip(used, keys, strict=True)
             if s in new
         }
