@@ -55,7 +55,7 @@ def may_be_float(spec: Spec) -> bool:
 
 def _depending_on(wrt: Sequence[str], nodes: Sequence[Node], draft: Draft) -> set[str]:
     """The floats that change smoothly with `wrt`. A shape or a comparison does not."""
-    varying = set(wrt)
+    varying = {name for name in wrt if may_be_float(draft.specs[name])}
     for node in nodes:
         op = node.op
         if varying.isdisjoint(node.inputs) or op.name in _IGNORING_ELEMENTS:
