@@ -14,6 +14,7 @@ from ..common.elementwise import Elementwise
 from ..common.layout import Layouts
 from ..common.operands import aligned, formula_runner
 from ..common.stages import Schedule, Slot, Stage, part_of, schedule, views_of
+from ..portable import formula as portable
 from .launches import Launch, Setting
 from .lines import line_launches
 from .maps import map_launch
@@ -34,7 +35,9 @@ def bind(call: Call, device: Device) -> Runner | None:
         return None
     task = Elementwise.of(call)
     stages = schedule(task, keeps_costly=False)
-    if task.size == 0 or len(stages.slots) > MOST_ARRAYS:
+    if task.size == 0:  # there is nothing to launch, but a sum of nothing has a value
+        return portable.bind(call, device)
+    if len(stages.slots) > MOST_ARRAYS:
         return None
     groups = list(_groups(stages))
     layouts: Layouts[list[Launch]] = Layouts()

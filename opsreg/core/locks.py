@@ -3,9 +3,12 @@
 A child has only the thread that forked, so a plain lock that another thread held is never released.
 """
 
+import contextlib
 import os
 import threading
+import time
 import weakref
+from collections.abc import Iterator
 
 _awaited: list["Lock"] = []
 _renewed: "weakref.WeakSet[Lock]" = weakref.WeakSet()
@@ -33,10 +36,28 @@ class Lock:
         self._lock.release()
 
 
+_importers: list[int] = []
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """For imports on first use. A fork waits for them, as a child would never see one finish.
+
+    They do not exclude each other: beside Python's own import locks, that could deadlock.
+    """
+    _importers.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        _importers.remove(threading.get_ident())
+
+
 _held = threading.local()
 
 
 def _before_fork() -> None:
+    while set(_importers) - {threading.get_ident()}:
+        time.sleep(0.001)
     _held.locks = []
     for each in _awaited:  # which may grow while we wait
         each._lock.acquire()
@@ -50,6 +71,7 @@ def _after_fork() -> None:
 
 def _in_child() -> None:
     _after_fork()
+    _importers[:] = [each for each in _importers if each == threading.get_ident()]
     for each in _renewed:
         if each._lock.acquire(blocking=False):  # it is free, or this very thread holds it
             each._lock.release()

@@ -14,6 +14,7 @@ import attrs
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError, suggestion
+from opsreg.core.locks import importing
 
 T = TypeVar("T")
 
@@ -153,8 +154,11 @@ def symbolic_among(arguments: Iterable[Any]) -> Symbolic | None:
     return None
 
 
-service = cache(pkgutil.resolve_name)
-"""A function of a higher layer, by "module:name". It is imported when it is first needed."""
+@cache
+def service(name: str) -> Any:
+    """A function of a higher layer, by "module:name". It is imported when it is first needed."""
+    with importing():
+        return pkgutil.resolve_name(name)
 
 
 def call_op(

@@ -13,6 +13,7 @@ from opsreg.catalogue import AREA_OF
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
+from opsreg.core.locks import importing
 from opsreg.core.opdef import Input, OpDef, service
 from opsreg.core.registry import BUILTINS, Registry, registered_kernels
 from opsreg.dispatch.memory import detached
@@ -125,7 +126,8 @@ def _own_kernels(op: OpDef, backends: Sequence[str], registry: Registry) -> Iter
 def _import_kernels(backend: str, family: str) -> ModuleType | None:
     in_area = backend == PORTABLE and family in AREA_OF
     name = f"opsreg.kernels.{backend}.{f'{AREA_OF[family]}.' if in_area else ''}{family}"
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+    with importing():
+        return importlib.import_module(name) if importlib.util.find_spec(name) else None
 
 
 def _why_no_kernel(op: OpDef, device: Device, registry: Registry, forced: str | None) -> str:

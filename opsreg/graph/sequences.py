@@ -14,11 +14,12 @@ import numpy as np
 from opsreg.core.dtypes import BOOL, INT64, INTEGERS, Array, DType
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import CPU
+from opsreg.core.limits import require_size
 from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import device_of
 from opsreg.graph.ir import Construct, OptionalSpec, Run, SequenceSpec, Spec
-from opsreg.graph.runtime.context import Runtime, require_size
+from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.placement import moved
 
 MOST_PARTS = 1 << 20

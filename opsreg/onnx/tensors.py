@@ -11,9 +11,10 @@ from onnx import helper, numpy_helper
 
 from opsreg.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS, Array, DType, name_of
 from opsreg.core.errors import OpError
+from opsreg.core.limits import require_size
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, UnrankedSpec
-from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, require_size
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
 
 def dtype_of(element_type: int) -> DType:

@@ -25,13 +25,6 @@ SLOW = {
     "tfidf": MIB // 4,
 }
 """Smaller calls for the ops with these words in their names, whose time outgrows their size."""
-PAST_THE_BOUND = {
-    "atan2_bp",
-    "pow_bp",
-    "reduce_logsumexp",
-    "softmax_cross_entropy",
-    "softmax_cross_entropy_bp",
-}
 
 
 def _bytes(op, arrays, shapes, attributes):
@@ -104,9 +97,7 @@ def check(op, arrays, attributes, dtype):
 
 
 @pytest.mark.parametrize("op", opsreg.list_ops(), ids=lambda op: op.name)
-def test_peak_memory(op, request):
-    if op.name in PAST_THE_BOUND:
-        request.applymarker(pytest.mark.xfail(reason="it widens whole operands", strict=False))
+def test_peak_memory(op):
     for arrays, attributes in forward_calls(opsreg.get_op(op.gradient_of or op.name), "float32"):
         if not any(x is not None and x.dtype.hasobject for x in arrays):  # strings have no nbytes
             try:

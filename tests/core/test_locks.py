@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -74,3 +76,25 @@ def test_no_source_makes_a_plain_lock():
     paths = [*root.glob("opsreg/**/*.py"), *root.glob("kernels/**/*.py")]
     plain = {p.name for p in paths if re.search(r"threading\.R?Lock\(", p.read_text("utf-8"))}
     assert plain == {"locks.py", "pool.py"}  # the pool starts afresh in a child
+
+
+def test_a_fork_waits_for_an_import_in_another_thread():
+    script = """
+import os, threading, time
+from opsreg.core.locks import importing
+
+started, done = threading.Event(), []
+
+def slow_import():
+    with importing():
+        started.set()
+        time.sleep(0.1)
+        done.append(True)
+
+threading.Thread(target=slow_import).start()
+started.wait()
+if (child := os.fork()) == 0:
+    os._exit(0 if done else 1)
+assert os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

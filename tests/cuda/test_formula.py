@@ -95,11 +95,11 @@ def test_prelu_and_its_sums(shape, alpha_shape, shared_axes):
     ("dtype", "layout"),
     [*((dtype, "dense") for dtype in FLOATS.names), *(("float32", each) for each in LAYOUTS)],
 )
-def test_prelu_bp_is_two_launches(dtype, layout):
+def test_prelu_bp_of_short_lines_is_one_launch(dtype, layout):
     x, alpha, g = normal((4, 6, 64), dtype), normal(6, dtype, 1), normal((4, 6, 64), dtype, 2)
     assert_matches_cpu("prelu_bp", x, alpha, g, layouts=(layout,), shared_axes=(2,), slack=2)
     arrays = [upload(each, layout) for each in (x, alpha, g)]
-    assert activity(lambda: opsreg.execute("prelu_bp", *arrays, shared_axes=(2,))) == (2, False)
+    assert activity(lambda: opsreg.execute("prelu_bp", *arrays, shared_axes=(2,))) == (1, False)
 
 
 def test_sums_go_into_a_strided_out_while_dx_overwrites_g():

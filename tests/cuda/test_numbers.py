@@ -47,15 +47,12 @@ def test_an_index_out_of_range_does_not_wrap(op):
         opsreg.execute(op, upload(np.ones(3, np.float32)), upload(np.array([1, 3])))
 
 
-ANY_NAN = pytest.mark.xfail(reason="CuPy's argmax may pick a later NaN", strict=False)
-
-
 @pytest.mark.parametrize(
     ("op", "attributes"),
     [
-        pytest.param("argmax", {"axis": -1}, marks=ANY_NAN),
-        pytest.param("argmin", {"axis": -1}, marks=ANY_NAN),
-        pytest.param("hardmax", {}, marks=ANY_NAN),
+        ("argmax", {"axis": -1}),
+        ("argmin", {"axis": -1}),
+        ("hardmax", {}),
         ("global_max_pool_bp", {}),
     ],
 )

@@ -3,7 +3,9 @@
 import math
 from typing import Any
 
-from opsreg.core.dtypes import Array
+import numpy as np
+
+from opsreg.core.dtypes import FLOATS, Array
 
 from ..positions import Sizes, indices_along, output_shape, planned
 from ..support import in_float64, portable, widened
@@ -24,12 +26,20 @@ def _product_of_others(xp: Any, x: Array, *, axes: Sizes) -> Array:
     return xp.moveaxis(others.reshape(moved.shape), last, axes)
 
 
+def _first_extreme(xp: Any, name: str, x: Array, axis: int) -> Array:
+    found = getattr(widened(x), name)(axis=axis, keepdims=True)
+    if xp is np or x.dtype not in FLOATS:
+        return found
+    is_nan = xp.isnan(widened(x))  # CuPy finds a NaN, but not always the first
+    return xp.where(is_nan.any(axis, keepdims=True), is_nan.argmax(axis, keepdims=True), found)
+
+
 def _position_of(name: str) -> None:
     @planned(name, shape=output_shape)
     def search(xp: Any, x: Array, *, axis: int | None, last: bool, shape: Sizes) -> Array:
         if axis is None:
             x, axis = x.reshape(-1), 0
-        found = getattr(widened(xp.flip(x, axis) if last else x), name)(axis=axis)
+        found = _first_extreme(xp, name, xp.flip(x, axis) if last else x, axis)
         return (x.shape[axis] - 1 - found if last else found).reshape(shape)
 
 
@@ -41,6 +51,4 @@ _position_of("argmin")
 def hardmax(xp: Any, x: Array, *, axis: int) -> Array:
     if not x.size:
         return x
-    return widened(x).argmax(axis=axis, keepdims=True) == indices_along(
-        xp, x.shape[axis], axis, x.ndim
-    )
+    return _first_extreme(xp, "argmax", x, axis) == indices_along(xp, x.shape[axis], axis, x.ndim)

@@ -11,7 +11,7 @@ from opsreg.core import limits
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
-from opsreg.core.limits import require_size as require_size
+from opsreg.core.limits import require_size
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry
 from opsreg.core.spec import TensorSpec

@@ -8,12 +8,13 @@ import numpy as np
 
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.limits import require_size
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, view_of
 from opsreg.graph.ir import Graph, OptionalSpec, SequenceSpec, Spec, describe
 from opsreg.graph.labels import Label
-from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, require_size
+from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
 
 def checked_feeds(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Any]:
