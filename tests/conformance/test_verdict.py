@@ -143,6 +143,16 @@ def test_sizes_of_a_users_op_grow_together_and_indices_with_them(registry):
     assert any(height * width > 2**20 for height, width, _ in seen)
 
 
+def test_indices_that_decide_an_outputs_size_do_not_grow():
+    def note(x, ids, *_, **__):
+        largest.append(ids.max(initial=0))
+
+    largest = []
+    check("segment_reduce", np.copy, ["float32"], where=note)
+    assert len(largest) > 50
+    assert max(largest) < 100
+
+
 def test_a_kernel_that_no_case_reaches_fails_the_report(registry):
     def usable(x):
         return x.shape == (11, 13, 2)

@@ -79,13 +79,13 @@ class Cases:
         return max(recipe.size, *(spec.size or 0 for spec in outputs)) <= _MOST_ELEMENTS
 
     def runs(self, recipe: Recipe) -> bool:
-        """Whether the forward op accepts the data too."""
+        """Whether the forward op accepts the data too, and its outputs cannot grow with them."""
         case = self.forward(recipe, np.random.default_rng(0))
         try:
             self.evaluator.evaluate(attrs.evolve(case, may_be_invalid=True))
         except Exception:
             return False
-        return True
+        return all(spec.size is not None for spec in case.outputs)
 
     def valid(self, recipe: Recipe, number: int) -> Case | None:
         """The case, unless it is refused, too large, or has nothing in the dtype under test."""

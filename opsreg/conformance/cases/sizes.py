@@ -33,7 +33,7 @@ class Sizes:
     is_valid: Callable[[Recipe], bool]
     """Whether the declaration accepts a call."""
     runs: Callable[[Recipe], bool]
-    """Whether its data are accepted too."""
+    """Whether its data are accepted too, and cannot make an output larger."""
 
     @cached_property
     def _lengths(self) -> dict[Axis, int]:

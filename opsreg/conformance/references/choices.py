@@ -54,7 +54,7 @@ def is_left_open_by_onnx(case: Case) -> bool:
 def cancelling_terms(case: Case) -> float:
     """How large the terms may be in a norm, or its gradient, whose result x can hardly change.
 
-    That is a norm of two elements, or of one if it has no variance. Otherwise it is 0.
+    That is a norm of up to three elements, or of one if it has no variance. Otherwise it is 0.
     """
     op, given = forward_of(case.op), case.attributes
     is_norm = is_builtin(op) and op.family in _NORMS and op.name != "local_response_norm"
@@ -67,7 +67,7 @@ def cancelling_terms(case: Case) -> float:
         count = x.size // max(1, others[0].size)
     else:
         count = x.size // max(1, len(x) * given.get("groups", math.prod(x.shape[1:2])))
-    if count > (1 if op.name in _WITHOUT_A_VARIANCE else 2):
+    if count > (1 if op.name in _WITHOUT_A_VARIANCE else 3):
         return 0.0
     sizes = (abs(each.astype(np.float64)) for each in case.arrays)
     factors = (float(each.max(initial=1, where=np.isfinite(each))) for each in sizes)

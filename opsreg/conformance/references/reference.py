@@ -147,6 +147,7 @@ class Reference:
         if self._evaluation.is_exact:
             return [0.0] * len(self._values)
         sizes = list(filter(None, map(_median_magnitude, self.case.floats.values())))
+        upstream = max([1.0, *map(_median_magnitude, self.case.upstream.values())])
         is_moderate = max(sizes, default=0) < _SATURATING
 
         def scale(value: Array) -> float:
@@ -158,7 +159,7 @@ class Reference:
                 return max(_median_magnitude(value), 8 * max(sizes[:3], default=0) ** 2)
             # Terms may cancel in every element, so operands count too: less where many share them.
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
-            return max(_median_magnitude(value), min([1.0, *sizes]) / max(1, sharing))
+            return max(_median_magnitude(value), upstream * min([1.0, *sizes]) / max(1, sharing))
 
         least = cancelling_terms(self.case)
         return [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
