@@ -170,13 +170,13 @@ add("group_norm", lambda x, *p: F.group_norm(x, 32, *p), IMAGES, (64,), (64,), g
 add("instance_norm", lambda x, *p: F.instance_norm(x, None, None, *p), IMAGES, (64,), (64,))
 add(
     "batch_norm",
-    lambda x, gain, bias, *statistics: F.batch_norm(x, *statistics, gain, bias),
+    lambda x, gain, bias, mean, variance: F.batch_norm(x, mean, variance, gain, bias),
     *(IMAGES, (64,), (64,), (64,), Random((64,), bounds=(0.5, 2))),
 )
 for images in (IMAGES, SMALL_IMAGES):
     add(
         "batch_norm_training",
-        lambda x, *parameters: F.batch_norm(x, None, None, *parameters, True),
+        lambda x, gain, bias: F.batch_norm(x, None, None, gain, bias, True),
         *(images, images[1:2], images[1:2]),
         grad=True,
     )
@@ -195,7 +195,7 @@ def _adam(x: Any, g: Any, v: Any, h: Any) -> tuple[Any, ...]:
 add("adam", _adam, np.array(0.01), np.array(0), ODD, ODD, ODD, POSITIVE)
 
 add = partial(_add, "layers")
-PADDED = {"pads": (1, 1, 1, 1)}
+PADDED: dict[str, Any] = {"pads": (1, 1, 1, 1)}
 add(
     "conv",
     partial(F.conv2d, padding=1),

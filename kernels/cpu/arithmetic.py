@@ -191,7 +191,8 @@ def evaluated(
         if expr.kind == "constant":
             return constant_in(code, expr.value, expr.dtype)
         if not args:
-            return inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
+            position: int = expr.value
+            return inputs[position] if expr.kind == "input" else scalars[position].to(F64)
         source = expr.args[-1].dtype
         if expr.kind in CASTS:
             return converted(args[0], source, expr.dtype)

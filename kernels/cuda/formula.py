@@ -63,9 +63,8 @@ def _kept(stage: Stage, slots: Sequence[Slot]) -> list[Extent]:
 
 def _by_reduced_axes(stage: Stage, slots: Sequence[Slot]) -> Iterator[Stage]:
     """A launch reduces over one set of axes. What is simply stored goes with the last."""
-    *others, _ = _kept(stage, slots) or [None]
     rest = list(stage.writes)
-    for extent in others:
+    for extent in _kept(stage, slots)[:-1]:
         own = [slot for slot in rest if slots[slot].reduction and slots[slot].extent == extent]
         rest = [slot for slot in rest if slot not in own]
         yield part_of(stage, own)

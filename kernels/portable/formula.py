@@ -48,7 +48,7 @@ def _errors_add_up(expressions: tuple[Expr, ...]) -> bool:
         if expr.kind == "sum" and expr.args[0].dtype == FLOAT32:
             return 2
         own = 2 if expr.kind in TRANSCENDENTAL else int(expr.kind in _ROUNDED_ONCE)
-        return own * (expr.dtype == FLOAT32) + max(before, default=0)
+        return (own if expr.dtype == FLOAT32 else 0) + max(before, default=0)
 
     return max(evaluate(expressions, roundings)) > 1
 
@@ -141,7 +141,7 @@ def _printed(expressions: tuple[Expr, ...], inputs: int) -> _Printed:
     names |= {step: f"input{step.value}" for step in steps if step.kind == "input"}
     computed = [step for step in parameters if not _is_number(step)]
     last_reader = {arg: step for step in computed for arg in step.args} | dict.fromkeys(roots)
-    lines, free = [], list[str]()
+    lines, free = list[str](), list[str]()
     for step in computed:
         call = f"{names[step]}({', '.join(names[arg] for arg in step.args)})"
         # Taking a dead value's name frees it, so a long formula needs no more memory than a short.

@@ -28,7 +28,7 @@ class Independence(NamedTuple):
 
 def forward_call(call: Call) -> Call:
     """The call itself, or the one that it is the gradient of."""
-    forward = call.op.definition and call.op.definition.forward
+    forward = call.op.definition.forward if call.op.definition else None
     if forward is None:
         return call
     return resolve(forward, call.inputs[: len(call.inputs) - call.op.upstream], call.attributes)
@@ -46,7 +46,7 @@ def independence(call: Call) -> Independence | None:
         return None
     shape: Any = broadcast_shapes(*shapes)
     read = {name for node in graph.nodes for name in node.inputs}
-    mixed, unsqueezed = set(), {}
+    mixed, unsqueezed = set[int](), {}
     for node in graph.nodes:
         if is_builtin(node, "squeeze") and node.outputs[0] not in read:
             unsqueezed[node.outputs[0]] = node.inputs[0]

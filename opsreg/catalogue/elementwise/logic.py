@@ -92,14 +92,14 @@ for name, (function, doc) in {
     unlike = Sample(np.array([True]), np.array([1]), violates="dtypes_agree")
     _binary(name, doc, function, NUMBERS + STRINGS, dtypes_agree, samples=[*PAIRS, _TIES, unlike])
 
-for name, (function, sign) in {
+for name, (comparison, sign) in {
     "less": (operator.lt, "<"),
     "less_equal": (operator.le, "<="),
     "greater": (operator.gt, ">"),
     "greater_equal": (operator.ge, ">="),
 }.items():
     doc = f"x {sign} y. False where either is NaN."
-    _binary(name, doc, function, REALS, samples=[*PAIRS, _TIES])
+    _binary(name, doc, comparison, REALS, samples=[*PAIRS, _TIES])
 
 for name, doc in {
     "and": "both x and y are",

@@ -61,7 +61,7 @@ def _optimizer(
     )
 
 
-def _step(outputs: int) -> Any:
+def _step(outputs: int) -> Callable[[Callable[..., Any]], OpDef]:
     """A step's arithmetic, in float64 since a square of a gradient can leave float32."""
     return family.elementwise(
         outputs=[Output(f"y{position}") for position in range(outputs)],

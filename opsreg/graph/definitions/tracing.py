@@ -194,7 +194,7 @@ def _float_dtype(
     forward: OpDef, inputs: Sequence[Any], count: int, attributes: Mapping[str, Any]
 ) -> DType:
     y = _forward_specs(forward, inputs[:count], attributes)[forward.differentiable[0]]
-    return y.dtype if y.dtype in FLOATS else inputs[count].dtype  # type: ignore[no-any-return]
+    return y.dtype if y.dtype in FLOATS else inputs[count].dtype
 
 
 def _with_zeros(
