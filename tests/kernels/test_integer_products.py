@@ -1,0 +1,102 @@
+"""The tuned product of 8-bit codes, against int64 sums."""
+
+import itertools
+
+import numpy as np
+import pytest
+from opsreg.kernels.cpu import quantized_products
+from opsreg.kernels.cpu.integer_tiles import VNNI_256, VNNI_512, WIDENING
+
+import opsreg
+from opsreg.graph import Builder
+
+PAIRS = list(itertools.product(["uint8", "int8"], repeat=2))
+
+
+def codes(dtype, *shape, seed=0):
+    return np.random.default_rng(seed).integers(0, 256, shape, np.uint8).view(dtype)
+
+
+def exact(x, y, x_zero=None, y_zero=None):
+    a, b = x.astype(np.int64), y.astype(np.int64)
+    if x_zero is not None:
+        a -= x_zero[:, None] if x_zero.ndim == 1 and x_zero.size > 1 else x_zero
+    return a @ (b if y_zero is None else b - y_zero)
+
+
+@pytest.fixture(params=[VNNI_512, VNNI_256, WIDENING], ids=["vnni-512", "vnni-256", "widening"])
+def registry(request, monkeypatch):
+    """Plans for each way to multiply that this CPU has."""
+    if request.param != WIDENING and quantized_products.host_dot() not in (request.param, VNNI_512):
+        pytest.skip("the CPU lacks these instructions")
+    monkeypatch.setattr(quantized_products, "host_dot", lambda: request.param)
+    return opsreg.Registry()
+
+
+def check(registry, *operands):
+    z = opsreg.execute("matmul_integer", *operands, kernel="cpu", registry=registry)
+    np.testing.assert_array_equal(z, exact(*operands).astype(np.int32), strict=True)
+
+
+def test_sizes_across_tiles_panels_and_blocks(registry):
+    sizes = itertools.product([1, 2, 5, 6, 9, 103], [1, 2, 3, 4, 33, 130], [8, 17, 64, 131])
+    for (rows, depth, columns), (a, b) in zip(sizes, itertools.cycle([*PAIRS, PAIRS[1]])):
+        x, y = codes(a, rows, depth), codes(b, depth, columns, seed=1)
+        check(registry, x, y, codes(a, rows, seed=2), codes(b, columns, seed=3))
+
+
+@pytest.mark.parametrize(("a", "b"), PAIRS)
+def test_every_form_of_zero_point(registry, a, b):
+    x, y = codes(a, 2, 7, 37), codes(b, 37, 19, seed=1)
+    by_row = [codes(a, *shape, seed=2) for shape in [(), (1,), (7,), (2, 7, 1), (2, 1, 1)]]
+    by_column = [codes(b, *shape, seed=3) for shape in [(), (1,), (19,), (1, 19)]]
+    for zero_points in itertools.product([None, *by_row], [None, *by_column]):
+        check(registry, x, y, *zero_points)
+
+
+@pytest.mark.parametrize(("a", "b"), PAIRS)
+def test_extreme_codes_do_not_saturate(registry, a, b):
+    """The largest of these sums only just fits in int32."""
+    depth = 33_025
+    (low_a, high_a), (low_b, high_b) = ((np.iinfo(t).min, np.iinfo(t).max) for t in (a, b))
+    x = np.array([low_a, low_a, high_a, high_a], a)[:, None].repeat(depth, 1)
+    y = np.array([low_b, low_b, high_b, high_b] * 2, b)[None].repeat(depth, 0)
+    check(registry, x, y, None, None)
+    check(registry, x, y, np.array([low_a, high_a] * 2, a), np.array([low_b, high_b] * 4, b))
+
+
+def test_strides_and_a_vector(registry):
+    x, y = codes("int8", 14, 40)[::-2, ::2], codes("uint8", 19, 40).T[::-2]
+    check(registry, x, y, codes("int8", 14)[::2], codes("uint8", 19)[::-1])
+    check(registry, x[0], y, codes("int8"), None)
+    check(registry, np.broadcast_to(x[0], (3, 20)), y, None, None)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_only_the_output_is_written(registry, step):
+    x, y = codes("uint8", 7, 9), codes("int8", 9, 21)
+    room = np.full((9, 21 * step), -1, np.int32)
+    expected = room.copy()
+    expected[1:-1, ::step] = exact(x, y)
+    out = room[1:-1, ::step]
+    opsreg.execute("matmul_integer", x, y, out=out, kernel="cpu", registry=registry)
+    np.testing.assert_array_equal(room, expected)
+
+
+def test_a_weight_is_packed_once(registry, monkeypatch):
+    jobs, job = [], quantized_products._job
+    monkeypatch.setattr(quantized_products, "_job", lambda *a: jobs.append(a[0]) or job(*a))
+    y, g = codes("int8", 301, 200), Builder(registry=registry)
+    session = opsreg.Session(g.build(z=g.matmul_integer(g.input("x", (None, 301), "uint8"), y)))
+    for rows in (3, 150, 3):
+        x = codes("uint8", rows, 301, seed=rows)
+        np.testing.assert_array_equal(session.run({"x": x})["z"], exact(x, y))
+    assert jobs.count(quantized_products.emit_panels) == 1
+
+
+@pytest.mark.parametrize(
+    ("x", "y"), [((3, 5), (2, 5, 9)), ((3, 5), (5,)), ((3, 0), (0, 9)), ((0, 5), (5, 9))]
+)
+def test_other_shapes_give_way(x, y):
+    x, y = codes("uint8", *x), codes("int8", *y)
+    np.testing.assert_array_equal(opsreg.execute("matmul_integer", x, y), exact(x, y))
