@@ -136,7 +136,8 @@ class FiniteDifferences:
         # Each term has two one-sided slopes, and at a kink anything between them is right.
         left, right = (self._centre - before) / _STEP, (after - self._centre) / _STEP
         doubt = abs(right - left) / 2 + self._noise
-        is_jump = np.maximum(abs(left), abs(right)) * math.sqrt(_STEP) > abs(self._centre) + 1
+        sizes = abs(self._centre) + (min(1, abs(self._centre).max()) or 1)
+        is_jump = np.maximum(abs(left), abs(right)) * math.sqrt(_STEP) > sizes
         directions = {output: steps[at] / _STEP for output, at in positions.items()}
         return _Probe(directions, (left + right) / 2, np.where(is_jump, np.inf, doubt))
 

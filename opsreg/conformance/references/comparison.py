@@ -71,6 +71,11 @@ def _compare_exactly(
     right = same_values(actual, expected.also)
     if not right.all() and expected.value.dtype == actual.dtype:
         right = right | same_values(actual, expected.value)
+        if actual.dtype.kind == "c":  # the ops that take these only move or add them
+            sizes = abs(expected.value) + abs(expected.value).mean()
+            right = right | (
+                abs(actual - expected.value) <= 16 * np.finfo(actual.dtype).eps * sizes
+            )
         if actual.dtype.kind in "iub":
             bounds = expected.bounds(is_own)
             right = right | ((bounds.low <= actual) & (actual <= bounds.high))
