@@ -200,8 +200,8 @@ def _attributes(function: Function, options: Options) -> Iterator[Argument]:
         declared[name] = (value, REQUIRED) if isinstance(value, type) else (type(value), value)
     places: dict[str, list[str]] = {name: [] for name in (*declared, "_")}
     for letter in "ibtd":
-        for position, word in enumerate(str(options.get(letter, "")).split()):
-            places[word.lstrip("*")].append(f"{letter}{position}{':' * word.startswith('*')}")
+        for index, word in enumerate(str(options.get(letter, "")).split()):
+            places[word.lstrip("*")].append(f"{letter}{index}{':' * word.startswith('*')}")
     for name, (annotation, default) in declared.items():
         kind = _KINDS[get_args(annotation)[0] if type(annotation) is UnionType else annotation]
         position = next((place for place in places[name] if place[0] != "d"), None)

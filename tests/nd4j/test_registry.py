@@ -6,6 +6,7 @@ import pytest
 import opsreg
 from opsreg import TensorSpec, nd4j
 from opsreg.conformance import check
+from opsreg.conformance.cases.making import declared_dtypes
 from opsreg.graph import Builder, gradients
 from opsreg.nd4j.declaring import AREAS
 from scripts import nd4j_table
@@ -13,7 +14,13 @@ from tests.cli.test_cli import output
 from tests.helpers import assert_same, refused, run_python
 
 nd4j.list_ops()
-FORMS = [op for ops in AREAS.values() for op in ops if not op.gradient_of]
+FORMS = [
+    op
+    for ops in AREAS.values()
+    for op in ops
+    if op.family == "nd4j" and not op.gradient_of and op.name != "stop_gradient"
+]
+"""The gradient of stop_gradient is meant to differ from its slope."""
 X = np.arange(6.0).reshape(2, 3)
 
 
@@ -134,14 +141,9 @@ def test_random_forms_draw_anew_unless_seeded():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("area", sorted(AREAS))
-def test_the_kit_passes_every_form(area):
-    """stop_gradient's gradient is meant to differ from its slope."""
-    for op in AREAS[area]:
-        if op in FORMS and op.family == "nd4j" and op.name != "stop_gradient":
-            report = (
-                check(op, dtypes=["float64"], effort="light", registry=nd4j.registry)
-                if (any("float64" in part.dtypes and not part.host for part in op.inputs))
-                else check(op, effort="light", registry=nd4j.registry)
-            )
-            assert all(failure.check == "cases" for failure in report.failures), report
+@pytest.mark.parametrize("op", FORMS, ids=lambda op: op.name)
+def test_the_kit_passes_a_form(op):
+    names = declared_dtypes(op, nd4j.registry).names
+    dtype = "float32" if "float32" in names else names[0]
+    report = check(op, dtypes=[dtype], effort="light", registry=nd4j.registry)
+    assert all(failure.check == "cases" for failure in report.failures), report

@@ -330,7 +330,7 @@ def fake_quant_with_min_max_vars(
 
 
 @form(
-    Sample((3, 2), np.float32([-1, 0]), np.float32([2, 1])),
+    Sample((3, 2), np.array([-1.0, 0]), np.array([2.0, 1])),
     synonyms="fake_quant_with_min_max_args_per_channel",
     **_QUANTIZED,
 )

@@ -148,7 +148,7 @@ def crop_and_resize(
     """`resize_crops`."""
     height, width = _size(x, ints(size))
     x = _as_floats(x)
-    options = {"height": height, "width": width, "nearest": nearest, "outside": outside}
+    options: Any = {"height": height, "width": width, "nearest": nearest, "outside": outside}
     return as_dtype_of(ops.resize_crops(x, boxes, flat(images), **options), x.dtype)
 
 

@@ -15,7 +15,7 @@ from opsreg.nd4j.declaring import Float, Host, Ints, Number, Real, form, respell
 respell(__name__, "matrix_set_diag", "matrix_set_diag MatrixSetDiag")
 
 _MATRIX = np.array([[2.0, -1.0, 0.5], [1.0, 3.0, -0.25], [-4.0, 0.75, 1.5]])
-_PAIRED = {"axes": (1, 1, 1, 0)}
+_PAIRED: Any = {"axes": (1, 1, 1, 0)}
 
 
 @form(Sample((2, 3), (3, 4), **_PAIRED), synonyms="tensordot", i="*axes", own_bp=True)

@@ -250,8 +250,12 @@ def _compiled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: 
     ]
     y, h, c = ops.lstm(
         x,
-        *(reordered(each, (0, 3, 1, 2)) for each in (weights, recurrence)),
-        *(bias, lengths, h[None], c[None]),
+        reordered(weights, (0, 3, 1, 2)),
+        reordered(recurrence, (0, 3, 1, 2)),
+        bias,
+        lengths,
+        h[None],
+        c[None],
         None if peepholes is None else reordered(peepholes, (0, 2, 1)),
         activations=names,
         alphas=[own[0] for own in constants if own],
@@ -310,7 +314,7 @@ def _whole_layer(
     run = _unrolled_run if given["cell_clip"] > 0 else _compiled_run
 
     def one_way(arrays: Sequence[Any], turned: Callable[[Any], Any]) -> Any:
-        y, h, c = run(turned(x), lengths, *arrays[:2], arrays[2:], given)
+        y, h, c = run(turned(x), lengths, arrays[0], arrays[1], arrays[2:], given)
         return turned(y), h, c
 
     expect(

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opsreg import ops
@@ -27,7 +26,7 @@ _IDS = np.array([0, 0, 2, 3])
 def _declare_segment_bp(forward: OpDef, reduction: str, is_sorted: bool) -> None:
     options: Any = {} if is_sorted else {"i": "count", "defaults": {"count": int}}
     doc = f"The gradient of `{forward.name}`, and the ids again. Every tied extreme takes all of g."
-    sample = Sample((4, 2), _IDS, (4, 2), **({} if is_sorted else {"count": 4}))
+    sample = Sample((4, 2), _IDS, (4, 2), **dict[str, Any]({} if is_sorted else {"count": 4}))
 
     @form(sample, name=f"{forward.name}_bp", doc=doc, outputs="dx ids_again", **options)
     def backward(x: Float, ids: Index, g: Float, **count: int) -> Any:
@@ -53,7 +52,7 @@ def _declare_sorted(reduction: str) -> None:
 
 
 def _largest(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).max)
+    return float(np.nextafter(np.array(np.inf, dtype), np.zeros((), dtype)))
 
 
 def _declare_unsorted(reduction: str) -> None:

@@ -269,7 +269,7 @@ def max_pool_with_argmax(x: Real, *, dtype: DType = INT64, **given: Any) -> Any:
     """`maxpool2d` on NCHW, and the flat index of each maximum within its item of the batch."""
     geometry = _Geometry.of(given)
     before, after = geometry.margins(x.shape[2:])
-    window = {"kernel_shape": geometry.sizes, "pads": [max(n, 0) for n in before + after]}
+    window: Any = {"kernel_shape": geometry.sizes, "pads": [max(n, 0) for n in before + after]}
     indices = ops.max_pool_indices(x, **window, **geometry.steps) % max(math.prod(x.shape[1:]), 1)
     return ops.max_pool(x, **window, **geometry.steps), as_dtype_of(indices, dtype)
 
