@@ -7,17 +7,21 @@ import opsreg
 from opsreg import TensorSpec, nd4j
 from opsreg.conformance import check
 from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.core.opdef import as_tuple
+from opsreg.core.rules import shapes_differ
+from opsreg.dispatch.binding import arrange_inputs
 from opsreg.graph import Builder, gradients
 from opsreg.nd4j.declaring import AREAS
 from scripts import nd4j_table
 from tests.cli.test_cli import output
 from tests.helpers import assert_same, refused, run_python
+from tests.sample_calls import forward_calls, upstream
 
 nd4j.list_ops()
 FORMS = [
     op
-    for ops in AREAS.values()
-    for op in ops
+    for area in sorted(AREAS)
+    for op in AREAS[area]
     if op.family == "nd4j" and not op.gradient_of and op.name != "stop_gradient"
 ]
 """The gradient of stop_gradient is meant to differ from its slope."""
@@ -142,8 +146,23 @@ def test_random_forms_draw_anew_unless_seeded():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("op", FORMS, ids=lambda op: op.name)
+def test_the_samples_and_their_gradients_have_the_inferred_shapes(op):
+    for padded, attributes in forward_calls(op, "float64"):
+        arrays = arrange_inputs(op, [x for x in padded if x is not None])
+        inferred = as_tuple(opsreg.infer(op, *arrays, **attributes))
+        for y, spec in zip(as_tuple(op(*arrays, **attributes)), inferred, strict=True):
+            assert y.dtype == spec.dtype and not shapes_differ(y.shape, spec.shape)
+        if op.gradient:
+            gs = upstream(op, arrays, attributes, "float64")
+            found = as_tuple(nd4j.get_op(op.gradient)(*arrays, *gs, **attributes))
+            assert {dx.shape for dx in found} <= {x.shape for x in arrays if x is not None}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", FORMS[::16], ids=lambda op: op.name)
 def test_the_kit_passes_a_form(op):
+    """Only some, since each compiles kernels. The ops beneath them all go through the kit."""
     names = declared_dtypes(op, nd4j.registry).names
-    dtype = "float32" if "float32" in names else names[0]
+    dtype = "float64" if "float64" in names else names[0]
     report = check(op, dtypes=[dtype], effort="light", registry=nd4j.registry)
     assert all(failure.check == "cases" for failure in report.failures), report

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOATS, Array, promote
 from opsreg.core.errors import Mismatch
 
+from ..positions import Box, assembled, boxes, times
 from ..support import in_float64, portable, sum_to_shape
 
 _STEP = 2.0**-10
+_SCRATCH = 160
+"""Bytes of temporary arrays for each element, at most."""
 
 
 def _special(xp: Any) -> Any:
@@ -30,18 +33,39 @@ def _room(xp: Any, shape: Array) -> Array:
     return xp.minimum(shape, xp.sqrt(shape))
 
 
+def _within(x: Array, box: Box) -> tuple[Any, ...]:
+    """The subscript for the part of x that broadcasts to a box."""
+    spans = box[len(box) - x.ndim :]
+    return *(slice(None) if n == 1 else span for n, span in zip(x.shape, spans, strict=True)), ...
+
+
 def _register(name: str, value: Callable[..., Array], slopes: Callable[..., Sequence[Any]]) -> None:
     """Both functions take xp, the module of special functions, and the inputs in float64."""
 
     @portable(name)
-    def forward(xp: Any, *inputs: Array) -> Array:
-        return value(xp, _special(xp), *map(in_float64, inputs))
+    def forward(xp: Any, *xs: Array) -> Array:
+        def part(box: Box) -> Array:
+            return value(xp, _special(xp), *(in_float64(x[_within(x, box)]) for x in xs))
+
+        shape = np.broadcast_shapes(*(x.shape for x in xs))
+        return assembled(xp, shape, promote(*(x.dtype for x in xs)), _SCRATCH, part)
 
     @portable(f"{name}_bp")
     def backward(xp: Any, *inputs: Array) -> list[Array]:
-        *xs, g = map(in_float64, inputs)
-        terms = (xp.where(g == 0, 0, g * slope) for slope in slopes(xp, _special(xp), *xs))
-        return [sum_to_shape(term, x.shape) for term, x in zip(terms, xs, strict=True)]
+        *xs, g = inputs
+        # Only a broadcast input's gradient is a sum, which needs more digits.
+        is_plain = [x.shape == g.shape and x.dtype in FLOATS for x in xs]
+        dxs = [
+            xp.zeros(x.shape, x.dtype if plain else float)
+            for x, plain in zip(xs, is_plain, strict=True)
+        ]
+        for box in boxes(g.shape, _SCRATCH):
+            *parts, upstream = (in_float64(x[_within(x, box)]) for x in inputs)
+            found = slopes(xp, _special(xp), *parts)
+            for dx, part, slope in zip(dxs, parts, found, strict=True):
+                term = sum_to_shape(times(xp, upstream, slope), part.shape)
+                dx[_within(dx, box)] += term.astype(dx.dtype)
+        return dxs
 
 
 def _atan2_slopes(xp: Any, special: Any, y: Array, x: Array) -> tuple[Array, Array]:

@@ -286,8 +286,9 @@ def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array
     """u, v and s / (s² + ridge) as a column, without the directions that a maps to 0."""
     s, u, v = svd_factors(xp, a)
     counts = s > s[..., :1] * max(a.shape[-2:]) * np.finfo(float).eps
-    kept = counts[..., None, :]
-    return u * kept, v * kept, xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
+    u *= counts[..., None, :]
+    v *= counts[..., None, :]
+    return u, v, xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
 
 
 @_kernel

@@ -98,7 +98,9 @@ def resample(
     x: Tensor, *, sizes: tuple[int, ...], axes: tuple[int, ...], filter: str, antialias: bool
 ) -> Tensor:
     """x resized, with pixels as unit squares. Taps outside are dropped, and the rest rescaled."""
-    for axis, new in zip(normal_axes(axes, x.ndim), sizes, strict=True):
+    pairs = zip(normal_axes(axes, x.ndim), sizes, strict=True)
+    # Shrinking first leaves less to do for the other axes.
+    for axis, new in sorted(pairs, key=lambda pair: pair[1] / x.shape[pair[0]]):
         old = x.shape[axis]
         is_area = filter == "area"
         taps = area_taps(new, old / new) if is_area else _filter_taps(old, new, filter, antialias)

@@ -118,9 +118,9 @@ _declare_rnns("dynamic", i="time_first", defaults={"time_first": False})
 
 
 def _sru_gates(sums: Sequence[Any], bias: Any) -> tuple[Any, Any, Any]:
-    """The candidate, and the forget and reset gates."""
+    """The candidate, and the forget and reset gates before their sigmoids."""
     forget_bias, reset_bias = blocks(flat(bias), 2)
-    return sums[0], ops.sigmoid(sums[1] + forget_bias), ops.sigmoid(sums[2] + reset_bias)
+    return sums[0], sums[1] + forget_bias, sums[2] + reset_bias
 
 
 def _sru_run(x: Any, gates: Sequence[Any], c: Any, mask: Any) -> tuple[Any, Any]:
@@ -128,11 +128,12 @@ def _sru_run(x: Any, gates: Sequence[Any], c: Any, mask: Any) -> tuple[Any, Any]
     candidate, forget, reset = gates
     expect(c.shape == x.shape[1:], "c0", f"shape {x.shape[1:]}", f"shape {c.shape}")
     cs = []
-    for kept, added in zip(ops.unstack(forget), ops.unstack((1 - forget) * candidate), strict=True):
+    terms = ops.sigmoid(forget), ops.sigmoid(-forget) * candidate
+    for kept, added in zip(*map(ops.unstack, terms), strict=True):
         c = kept * c + added
         cs.append(c)
     c = ops.stack(*cs)
-    return reset * ops.tanh(c) * mask + (1 - reset) * x, c
+    return ops.sigmoid(reset) * ops.tanh(c) * mask + ops.sigmoid(-reset) * x, c
 
 
 def _sru_gradients(
@@ -141,16 +142,15 @@ def _sru_gradients(
     """From the given c: x's part that skips the gates, the gradients of the sums, and dc0."""
     (candidate, forget, reset), (c0, c), (carried, g) = gates, states, upstream
     expect(c.shape == g.shape == x.shape, "c, g_h", "the shape of x", (c.shape, g.shape))
-    squashed = ops.tanh(c)
-    through_h = ops.unstack(g * reset * mask * (1 - squashed * squashed))
+    through_h = ops.unstack(ops.tanh_bp(c, g * ops.sigmoid(reset) * mask))
     dcs = []
-    for own, kept in zip(through_h[::-1], ops.unstack(forget)[::-1], strict=True):
+    for own, kept in zip(through_h[::-1], ops.unstack(ops.sigmoid(forget))[::-1], strict=True):
         dcs.append(own + carried)
         carried = dcs[-1] * kept
     dc, previous = ops.stack(*dcs[::-1]), ops.concat(c0[None], c[:-1])
-    dforget = dc * (previous - candidate) * forget * (1 - forget)
-    dreset = g * (squashed * mask - x) * reset * (1 - reset)
-    return g * (1 - reset), (dc * (1 - forget), dforget, dreset), carried
+    dforget = ops.sigmoid_bp(forget, dc * (previous - candidate))
+    dreset = ops.sigmoid_bp(reset, g * (ops.tanh(c) * mask - x))
+    return g * ops.sigmoid(-reset), (dc * ops.sigmoid(-forget), dforget, dreset), carried
 
 
 def _bias_gradient(dsums: Sequence[Any]) -> Any:

@@ -193,4 +193,5 @@ def dynamic_stitch(*ids_and_data: Real) -> Any:
         expect(fits, "data", f"a shape that starts with {own.shape}", f"shape {x.shape}")
         rows.append(ops.reshape(x, flat(own).shape + x.shape[own.ndim :]))
     rows = in_one_dtype([x for x in rows if len(x)] or rows[:1])
+    ids = tuple(ops.rint(own) if own.dtype in FLOATS else own for own in ids)
     return ops.stitch(ops.concat(*rows), ops.concat(*(flat(own).astype(INT64) for own in ids)))
