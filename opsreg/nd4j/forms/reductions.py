@@ -193,7 +193,7 @@ def _declare_scan(name: str, what: str) -> None:
 
     doc = f"The gradient of `{name}`. With an axes input there is a second output, of ones."
 
-    @form(Sample((2, 3), (2, 3)), name=f"{name}_bp", doc=doc, outputs="dx daxes?", **lists)
+    @form(Sample((2, 3), None, (2, 3)), name=f"{name}_bp", doc=doc, outputs="dx daxes?", **lists)
     def backward(
         x: Float, maybe_axes_input: Host, g: Float, *, axes: Ints = (), **flags: bool
     ) -> Any:
