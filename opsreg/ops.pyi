@@ -237,6 +237,11 @@ def count_values(x: _Any, weights: _Any = None, *, shortest: _Int = 0, longest: 
     The length is the largest value plus 1, held between `shortest` and `longest`."""
 def count_values_bp(x: _Any, weights: _Any, g: _Any, *, shortest: _Int = 0, longest: _Int | None = None, out: _Any = None) -> _Any:
     """The gradient of `count_values`."""
+def couple_pairs(x: _Any, *, classes: _Int, out: _Any = None) -> _Any:
+    """Each class's probability, from the probability in each pair that the first beats the second.
+
+    The pairs are in the order (0, 1), (0, 2) ... (1, 2) .... This is the second method of Wu, Lin
+    and Weng. It stops where LIBSVM does, once the residual is under 0.005 / classes."""
 def crelu(x: _Any, *, out: _Any = None) -> _Any:
     """Concatenated ReLU: relu(x) and relu(-x), joined on the last axis."""
 def crelu_bp(x: _Any, g: _Any, *, out: _Any = None) -> _Any:
@@ -391,6 +396,11 @@ def fold(x: _Any, image_shape: _Any, block_shape: _Any, *, strides: _Sequence[_I
     """Adds the columns of x into an image, each as one sliding block. ONNX calls it Col2Im."""
 def fold_bp(x: _Any, image_shape: _Any, block_shape: _Any, g: _Any, *, strides: _Sequence[_Int] | _Int = (), dilations: _Sequence[_Int] | _Int = (), pads: _Sequence[_Int] | _Int = (), out: _Any = None) -> _Any:
     """The gradient of `fold`."""
+def forest_scores(x: _Any, leaves: _Any, *, roots: _Sequence[_Int] | _Int, features: _Sequence[_Int] | _Int, tests: _Sequence[_py.str], thresholds: _Sequence[_Float] | _Float, if_true: _Sequence[_Int] | _Int, if_false: _Sequence[_Int] | _Int, nan_is_true: _Sequence[_Int] | _Int = (), aggregate: _py.str = 'sum', out: _Any = None) -> _Any:
+    """The rows of `leaves` that a row of x reaches in a forest of decision trees, combined.
+
+    A node tests one feature and goes on to a child: node i for i >= 0, otherwise leaf -1 - i.
+    `tree_ensemble` is the form in which a leaf has one score. Without trees, all scores are 0."""
 def gather(x: _Any, indices: _Any, *, axis: _Int = 0, out: _Any = None) -> _Any:
     """The slices of x at `indices` along an axis, as `numpy.take` gives them.
 
@@ -810,6 +820,8 @@ def prelu_broadcast(x: _Any, slope: _Any, *, out: _Any = None) -> _Any:
     """Parametric ReLU whose slope broadcasts to x from the right, as in ONNX and DJL."""
 def prelu_broadcast_bp(x: _Any, slope: _Any, g: _Any, *, out: _Any = None) -> _Any:
     """The gradient of `prelu_broadcast`."""
+def probit(x: _Any, *, out: _Any = None) -> _Any:
+    """The value below which a standard normal variable falls with probability x."""
 def qr(a: _Any, *, full: _py.bool = False, out: _Any = None) -> _Any:
     """q with orthonormal columns and upper triangular r, with q @ r = a."""
 def qr_bp(a: _Any, g: _Any, g_r: _Any = None, *, full: _py.bool = False, out: _Any = None) -> _Any:

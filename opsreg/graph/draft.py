@@ -20,6 +20,7 @@ from opsreg.graph.ir import (
     Construct,
     Graph,
     Identity,
+    MapSpec,
     Node,
     OptionalSpec,
     SequenceSpec,
@@ -213,7 +214,7 @@ class Draft:
         specs: list[TensorSpec | None] = []
         for part, name in zip(op.input_slots(len(names)), names, strict=True):
             spec = self.specs.get(name)
-            if isinstance(spec, SequenceSpec | OptionalSpec):
+            if isinstance(spec, SequenceSpec | OptionalSpec | MapSpec):
                 raise Mismatch(part.name, "a tensor", describe(spec)).within(op.name, "array")
             if isinstance(spec, TensorSpec):
                 contents = self.constants.get(name) if part.host else None

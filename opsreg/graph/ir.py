@@ -40,7 +40,21 @@ class OptionalSpec:
     element: "Spec" = None
 
 
-Spec: TypeAlias = TensorSpec | UnrankedSpec | SequenceSpec | OptionalSpec | None
+@attrs.frozen
+class MapSpec:
+    """A dict of numbers or strings."""
+
+    key: DType
+    value: DType
+
+
+class Map(dict[Any, Any]):
+    """A dict that was fed, with the dtypes that were declared for it."""
+
+    spec: MapSpec
+
+
+Spec: TypeAlias = TensorSpec | UnrankedSpec | SequenceSpec | OptionalSpec | MapSpec | None
 """What is known about a value. None is nothing."""
 
 
@@ -51,6 +65,8 @@ def describe(spec: Spec) -> str:
     if isinstance(spec, SequenceSpec | OptionalSpec):
         kind = "sequence" if isinstance(spec, SequenceSpec) else "optional"
         return f"{kind}({describe(spec.element)})"
+    if isinstance(spec, MapSpec):
+        return f"map({spec.key}, {spec.value})"
     return "unknown" if spec is None else f"{spec.dtype}[...]"
 
 
@@ -64,7 +80,7 @@ def conflict(a: Spec, b: Spec) -> bool:
         return conflict(*(x.element if isinstance(x, OptionalSpec) else x for x in (a, b)))
     if isinstance(a, SequenceSpec) and isinstance(b, SequenceSpec):
         return conflict(a.element, b.element)
-    return a is not None and b is not None
+    return a is not None and b is not None and a != b
 
 
 Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
@@ -72,6 +88,9 @@ Run: TypeAlias = Callable[[Sequence[Any]], Sequence[Any]]
 
 class Construct:
     """What a node does when that is no registry op: control flow, or work on sequences."""
+
+    domain = ""
+    """Where ONNX has the operator of its name."""
 
     @property
     def name(self) -> str:

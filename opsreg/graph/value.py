@@ -11,7 +11,15 @@ from opsreg.core.dtypes import BOOL, FLOATS, Array, DType
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef, Symbolic
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, Unknown, UnrankedSpec, describe
+from opsreg.graph.ir import (
+    MapSpec,
+    OptionalSpec,
+    SequenceSpec,
+    Spec,
+    Unknown,
+    UnrankedSpec,
+    describe,
+)
 from opsreg.graph.subscripts import indexed
 
 CANNOT_BRANCH = (
@@ -61,7 +69,7 @@ class Value(Symbolic):
 
     def _tensor(self, what: str) -> TensorSpec:
         spec = self.spec
-        if isinstance(spec, SequenceSpec | OptionalSpec):
+        if isinstance(spec, SequenceSpec | OptionalSpec | MapSpec):
             raise OpError(f"{self.name}: expected a tensor, got {describe(spec)}")
         if not isinstance(spec, TensorSpec):
             raise Unknown(self.name, what)

@@ -104,7 +104,7 @@ class _Lowering(Draft):
         else:
             require(isinstance(op, If | Iteration | Operation), "ONNX has no such operator")
             require(not isinstance(op, BatchedScan), "only opset 8 has a batched Scan")
-            standard_schema("", op.name, self.opset)
+            standard_schema(op.domain, op.name, self.opset)
             self.specs.update(zip(node.outputs, self._output_specs(node), strict=True))
             self.nodes.append(attrs.evolve(node, op=self._with_lowered_bodies(node, op)))
 

@@ -18,6 +18,7 @@ from opsreg.onnx import custom
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.loading import LARGEST_FILE
 from opsreg.onnx.schemas import domain_of
+from opsreg.onnx.standard import OTHER_OPSETS
 from opsreg.onnx.writing import Writer, give_shapes, wired
 
 _IR_VERSION = 10
@@ -65,7 +66,8 @@ class _Saver(Writer):
             fields["directions"] = op.scan_input_directions
             return _wrapped(self.construct(node, "Scan", fields), 8)
         if not isinstance(op, OpDef):
-            return super().node(node)
+            proto = super().node(node)
+            return _wrapped(proto, OTHER_OPSETS[op.domain]) if op.domain else proto
         proto = helper.make_node(
             op.name, node.inputs, node.outputs, node.name, domain=custom.DOMAIN
         )

@@ -13,7 +13,7 @@ from opsreg.core.dtypes import NARROW_FLOATS, NARROW_INTEGERS, Array, DType, nam
 from opsreg.core.errors import OpError
 from opsreg.core.limits import require_size
 from opsreg.core.spec import Dim, TensorSpec
-from opsreg.graph.ir import OptionalSpec, SequenceSpec, Spec, UnrankedSpec
+from opsreg.graph.ir import MapSpec, OptionalSpec, SequenceSpec, Spec, UnrankedSpec
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
 
@@ -38,6 +38,8 @@ def spec_of_type(proto: onnx.TypeProto) -> Spec:
         return SequenceSpec(spec_of_type(proto.sequence_type.elem_type))
     if kind == "optional_type":
         return OptionalSpec(spec_of_type(proto.optional_type.elem_type))
+    if kind == "map_type" and (element := proto.map_type.value_type.tensor_type.elem_type):
+        return MapSpec(dtype_of(proto.map_type.key_type), dtype_of(element))
     if kind not in (None, "tensor_type"):
         raise OpError(f"values of {kind} are not supported")
     tensor = proto.tensor_type
@@ -63,6 +65,9 @@ def type_of_spec(spec: Spec) -> onnx.TypeProto:
         return helper.make_sequence_type_proto(type_of_spec(spec.element))
     if isinstance(spec, OptionalSpec):
         return helper.make_optional_type_proto(type_of_spec(spec.element))
+    if isinstance(spec, MapSpec):
+        key = helper.np_dtype_to_tensor_dtype(spec.key)
+        return helper.make_map_type_proto(key, type_of_spec(TensorSpec((), spec.value)))
     shape = spec.shape if isinstance(spec, TensorSpec) else None
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(spec.dtype), shape)
 

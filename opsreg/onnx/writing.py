@@ -12,7 +12,7 @@ import opsreg
 from opsreg.core.dtypes import Array
 from opsreg.graph.bodies import Body
 from opsreg.graph.control import Scan
-from opsreg.graph.ir import ABSENT, Construct, Graph, Node, Spec
+from opsreg.graph.ir import ABSENT, Construct, Graph, MapSpec, Node, Spec
 from opsreg.onnx.structure import copy_of
 from opsreg.onnx.tensors import type_of_spec
 
@@ -30,7 +30,9 @@ class Writer:
 
     def node(self, node: Node) -> onnx.NodeProto:
         assert isinstance(node.op, Construct)
-        return self.construct(node, node.op.name, self.fields(node))
+        proto = self.construct(node, node.op.name, self.fields(node))
+        proto.domain = node.op.domain
+        return proto
 
     def tensor(self, name: str, array: Array) -> TensorProto:
         return numpy_helper.from_array(array, name)
@@ -80,7 +82,7 @@ class Writer:
         for spec in specs:
             if hasattr(spec, "element"):
                 self._note_types([spec.element])  # type: ignore[union-attr]
-            elif spec is not None:
+            elif spec is not None and not isinstance(spec, MapSpec):
                 number = helper.np_dtype_to_tensor_dtype(spec.dtype)
                 self._newest_type = max(self._newest_type, number)
 

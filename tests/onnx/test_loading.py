@@ -43,7 +43,7 @@ WEIGHTED = f"{HEAD} <float[2] w = {{10, 20}}> {{ y = Add(x, w) }}"
         (f"{HEAD} <double w = {{1}}> {{ y = Add(x, w) }}", "node 'y'.*float32.*got float64"),
         (f"{HEAD} {{ y = Cast<to=7>(x) }}", r"'y' is declared as float32\[2\], but is int64\[2\]"),
         ("g (float[2] x, float[2] x) => (float[2] x) {}", "'x' is given to two values"),
-        ("g (map(int64, float) x) => (float y) { y = Identity(x) }", "not supported"),
+        ("g (map(int64, float) x) => (float y) { y = Relu(x) }", "a tensor, got map"),
         (f"{HEAD} {{ s = SequenceConstruct(x) y = Relu(s) }}", "expected a tensor, got sequence"),
     ],
 )

@@ -10,7 +10,7 @@ from opsreg.core import limits
 from opsreg.core.kernel import CPU
 from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.ir import Graph, SequenceSpec, Spec
+from opsreg.graph.ir import Graph, Map, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime, remember
 from opsreg.graph.runtime.placement import host_nodes
@@ -76,13 +76,15 @@ def _let_malloc_reuse_buffers() -> None:
 
 
 def signature(value: Any) -> Any:
-    if value is None or type(value) is list:
+    if value is None or type(value) in (list, Map):
         return type(value)
     return value.shape, value.dtype, type(value)
 
 
 def _general_spec(declared: Spec, feed: Any) -> Spec:
     """What holds for every feed of this rank and dtype."""
+    if isinstance(feed, Map):
+        return feed.spec
     if feed is None or isinstance(feed, list):
         return None if feed is None else SequenceSpec()
     if isinstance(declared, TensorSpec):

@@ -12,7 +12,7 @@ from opsreg.core.limits import require_size
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, view_of
-from opsreg.graph.ir import Graph, OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.ir import Graph, Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe
 from opsreg.graph.labels import Label
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
@@ -30,6 +30,8 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
         if not isinstance(feed, list | tuple):
             raise Mismatch(f"feed {name!r}", "a list of arrays", type(feed).__name__)
         return [_checked(name, element, spec.element, {}) for element in feed]
+    if isinstance(spec, MapSpec):
+        return _as_map(name, feed, spec)
     array = _as_array(f"feed {name!r}", feed, spec.dtype if spec else None)
     misshapen = isinstance(spec, TensorSpec) and shapes_differ(spec.shape, array.shape)
     if misshapen or (spec and spec.dtype != array.dtype):
@@ -43,6 +45,18 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
     return array
+
+
+def _as_map(name: str, feed: Any, spec: MapSpec) -> Map:
+    if isinstance(feed, list | tuple | np.ndarray) and np.shape(feed) == (1,):
+        feed = feed[0]  # ONNX Runtime takes a batch of one too
+    if not isinstance(feed, Mapping):
+        raise Mismatch(f"feed {name!r}", "a dict", type(feed).__name__)
+    parts = (list(feed), spec.key), (list(feed.values()), spec.value)
+    keys, values = (_checked(name, x, TensorSpec((len(x),), dtype), {}) for x, dtype in parts)
+    checked = Map(zip(keys.tolist(), values.tolist(), strict=True))
+    checked.spec = spec
+    return checked
 
 
 def _as_array(argument: str, feed: Any, dtype: DType | None) -> Array:
@@ -69,8 +83,8 @@ def _can_hold(dtype: DType, array: Array) -> bool:
 def arrays_in(values: Iterable[Any]) -> Iterator[Array]:
     for value in values:
         if isinstance(value, list):
-            yield from value
-        elif value is not None:
+            yield from arrays_in(value)
+        elif value is not None and not isinstance(value, dict):
             yield value
 
 
@@ -81,6 +95,8 @@ def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
     def detach(value: Any) -> Any:
         if value is None:
             return None
+        if isinstance(value, dict):
+            return dict(value)
         if isinstance(value, list):
             return [detach(element) for element in value]
         owner = _owner(value)

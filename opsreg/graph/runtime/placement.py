@@ -35,7 +35,7 @@ def moved(value: Any, device: Device) -> Any:
     """A value on `device`, copied if it is elsewhere. What CuPy cannot hold stays on the host."""
     if isinstance(value, list):
         return [moved(element, device) for element in value]
-    if value is None or device == CPU:
+    if value is None or device == CPU or isinstance(value, dict):
         return value.get() if is_cupy(value) else value
     if is_cupy(value) and value.device.id == device.index:
         return value

@@ -1,0 +1,109 @@
+"""What classical models predict with: forests whose leaves are vectors, and probabilities."""
+
+from typing import Any
+
+import numpy as np
+
+from opsreg.catalogue.data.ml import no_cycle, tables_valid
+from opsreg.core.attributes import Attribute
+from opsreg.core.errors import Mismatch
+from opsreg.core.opdef import Input, Sample
+from opsreg.core.rules import differ, rank_is
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.family import Family
+
+family = Family("predictors")
+
+
+def trees_valid(x: TensorSpec, leaves: TensorSpec, **trees: Any) -> None:
+    """The lists of nodes have one length, and every index in them points to what exists."""
+    if "in" in trees["tests"]:
+        raise Mismatch("tests", "comparisons", "'in'")
+    count = leaves.shape[0]
+    if not isinstance(count, int):
+        count = -min(0, *trees["roots"], *trees["if_true"], *trees["if_false"], 0)
+    ends = dict.fromkeys(("leaf_weights", "leaf_targets"), (0,) * count)
+    tables_valid(x, **trees, **ends, targets=1, members=(), member_nodes=())
+
+
+def _sample(x: Any = (9, 2), leaves: Any = (4, 3), **changes: Any) -> Sample:
+    trees = {
+        "roots": (0, 2, -2),
+        "features": (0, 1, 1),
+        "tests": ("<=", ">", "<"),
+        "thresholds": (0.0, 0.5, -0.25),
+        "if_true": (1, -1, -4),
+        "if_false": (-3, -2, -1),
+    }
+    return Sample(x, leaves, **{**trees, **changes})
+
+
+family.declare(
+    "forest_scores",
+    """The rows of `leaves` that a row of x reaches in a forest of decision trees, combined.
+
+    A node tests one feature and goes on to a child: node i for i >= 0, otherwise leaf -1 - i.
+    `tree_ensemble` is the form in which a leaf has one score. Without trees, all scores are 0.
+    """,
+    inputs=["x", Input("leaves", doc="Shape (leaves, targets).")],
+    attributes=[
+        Attribute("roots", "ints", doc="The first node of each tree."),
+        Attribute("features", "ints", doc="The column that each node tests."),
+        Attribute("tests", "strs", doc="Each node's test, among <=, <, >=, >, == and !=."),
+        Attribute("thresholds", "floats"),
+        Attribute("if_true", "ints"),
+        Attribute("if_false", "ints"),
+        Attribute("nan_is_true", "ints", (), "The nodes whose test NaN passes."),
+        Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"]),
+    ],
+    constraints=[rank_is("x", 2), rank_is("leaves", 2), trees_valid, no_cycle],
+    infer=lambda x, leaves: TensorSpec((x.shape[0], leaves.shape[1]), x.dtype),
+    cpu_only=True,
+    samples=[
+        _sample(),
+        _sample(aggregate="mean", nan_is_true=(0,), tests=(">=", "!=", "==")),
+        _sample(aggregate="min"),
+        _sample(aggregate="max"),
+        _sample((2,), violates="x_rank"),
+        _sample(leaves=(4,), violates="leaves_rank"),
+        _sample(leaves=(3, 3), violates="trees_valid"),
+        _sample(if_true=(1, 0, -4), violates="no_cycle"),
+    ],
+)
+
+_CHANCES = np.array([[0.5, 0.25, 0.875], [0.0625, 0.75, 0.625]])
+
+family.declare(
+    "probit",
+    "The value below which a standard normal variable falls with probability x.",
+    inputs=["x"],
+    cpu_only=True,
+    samples=[Sample(_CHANCES)],
+)
+
+
+def one_per_pair(x: TensorSpec, classes: int) -> None:
+    """There are two classes or more, and x has a column for each pair."""
+    if classes < 2 or differ(x.shape[1], classes * (classes - 1) // 2):
+        raise Mismatch("classes", "a number with as many pairs as x has columns", classes)
+
+
+family.declare(
+    "couple_pairs",
+    """Each class's probability, from the probability in each pair that the first beats the second.
+
+    The pairs are in the order (0, 1), (0, 2) ... (1, 2) .... This is the second method of Wu, Lin
+    and Weng. It stops where LIBSVM does, once the residual is under 0.005 / classes.
+    """,
+    inputs=["x"],
+    attributes=[Attribute("classes", "int")],
+    constraints=[rank_is("x", 2), one_per_pair],
+    infer=lambda x, classes: TensorSpec((x.shape[0], classes), x.dtype),
+    cpu_only=True,
+    samples=[
+        Sample(_CHANCES, classes=3),
+        Sample(_CHANCES[:, 1:2], classes=2),
+        Sample((3,), classes=3, violates="x_rank"),
+        Sample(_CHANCES, classes=4, violates="one_per_pair"),
+    ],
+)
