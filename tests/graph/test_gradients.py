@@ -1,6 +1,7 @@
 """Backward graphs, against PyTorch and finite differences."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from numpy.testing import assert_allclose
 
@@ -121,3 +122,44 @@ def test_only_floats_of_the_graph_have_gradients(wrt, message):
     g = Builder()
     with pytest.raises(OpError, match=message):
         gradients(g.build(y=g.cast(g.input("k", (), "int64"), dtype="float32")), "y", wrt)
+
+
+def test_every_blocker_is_named_at_once():
+    g = Builder()
+    x = g.input("x", (2, 3))
+    graph = g.build(y=g.hardmax(x, name="first") + g.relu_bp(x, x, name="second"))
+    with pytest.raises(opsreg.OpError, match=r"'first': hardmax has no .*'second': relu_bp has no"):
+        gradients(graph, "y", ["x"])
+
+
+def test_through_nodes_whose_conversion_waits_for_ranks():
+    """The reshape's rank is known only from its shape's length, so Gemm is converted late."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        model (float[4] x, int64[?] shape, float[2, 2] w) => (float[?, ?] y) {
+            rows = Reshape(x, shape)
+            y = Gemm<alpha=2.0>(rows, w, rows)
+        }""")
+    graph = opsreg.onnx.load(model)
+    assert any(
+        node.op.name == "Gemm" and not isinstance(node.op, opsreg.OpDef) for node in graph.nodes
+    )
+    feeds = {"x": np.float32([1, 2, 3, 4]), "shape": [2, 2], "w": np.float32([[1, 2], [3, 4]])}
+    found = opsreg.Session(gradients(graph, "y", ["x", "w"])).run(feeds)
+    assert found["x.grad"].tolist() == [7, 15, 7, 15]
+    assert found["w.grad"].tolist() == [[8, 8], [12, 12]]
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_a_transformer_encoder_from_the_tracing_exporter(tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+    model, x = torch.nn.TransformerEncoder(layer, 2), torch.randn(2, 5, 8, requires_grad=True)
+    torch.nn.init.normal_(model.layers[1].norm2.weight)
+    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "N", 1: "T"}}}
+    torch.onnx.export(model, (x,), tmp_path / "encoder.onnx", dynamo=False, **names)
+    graph = gradients(opsreg.onnx.load(tmp_path / "encoder.onnx"), "y", ["x"])
+    found = opsreg.Session(graph).run({"x": x.detach().numpy()})["x.grad"]
+    np.testing.assert_allclose(found, torch.autograd.grad(model(x).sum(), x)[0], atol=1e-5)
