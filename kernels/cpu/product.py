@@ -8,7 +8,7 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array, DType
 from opsreg.core.kernel import Call
-from opsreg.formula.expr import input_at
+from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Loop, Strided, loops_over
@@ -89,10 +89,17 @@ class Epilogue(NamedTuple):
         if len(views) < len(operands) or any(each.dtype != FLOAT32 for each in task.inputs):
             return None
         steps = tuple(Step.ADJACENT if view.shape[-1] > 1 else Step.BROADCAST for view in views)
-        return cls(Tail(task.expressions[0], steps, len(task.scalars)), task.scalars, views)
+        return cls(
+            Tail(_for_any_size(task.expressions[0]), steps, len(task.scalars)), task.scalars, views
+        )
 
 
 NO_EPILOGUE = Epilogue(Tail(input_at(0), (), 0), (), [])
+
+
+def _for_any_size(root: Expr) -> Expr:
+    """Without the extents, which a size of 1 changes."""
+    return rewrite([root], lambda x: input_at(x.value, x.dtype) if x.kind == "input" else None)[0]
 
 
 def _regrouped(
