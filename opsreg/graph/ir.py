@@ -54,6 +54,11 @@ class Map(dict[Any, Any]):
     spec: MapSpec
 
 
+def is_maps(value: Any) -> bool:
+    """Whether it is a map or a sequence of maps, and so holds no array."""
+    return isinstance(value[0] if isinstance(value, list) and value else value, dict)
+
+
 Spec: TypeAlias = TensorSpec | UnrankedSpec | SequenceSpec | OptionalSpec | MapSpec | None
 """What is known about a value. None is nothing."""
 

@@ -12,7 +12,7 @@ from opsreg.core.limits import require_size
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, view_of
-from opsreg.graph.ir import Graph, Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe
+from opsreg.graph.ir import Graph, Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe, is_maps
 from opsreg.graph.labels import Label
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
@@ -95,8 +95,8 @@ def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
     def detach(value: Any) -> Any:
         if value is None:
             return None
-        if isinstance(value, dict):
-            return dict(value)
+        if is_maps(value):  # a fed one is a copy already
+            return value
         if isinstance(value, list):
             return [detach(element) for element in value]
         owner = _owner(value)

@@ -11,7 +11,7 @@ from opsreg.core.kernel import CPU, Device
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.dispatch.arrays import is_cupy
-from opsreg.graph.ir import ABSENT, Graph, Identity, Node
+from opsreg.graph.ir import ABSENT, Graph, Identity, Node, is_maps
 
 _DEVICE_DTYPES = REALS + as_dtypes(["bool", "complex64", "complex128"])
 _SHAPE_READERS = ("shape_of", "size")
@@ -33,9 +33,11 @@ def stand_in(like: Any) -> Array:
 
 def moved(value: Any, device: Device) -> Any:
     """A value on `device`, copied if it is elsewhere. What CuPy cannot hold stays on the host."""
+    if is_maps(value):
+        return value
     if isinstance(value, list):
         return [moved(element, device) for element in value]
-    if value is None or device == CPU or isinstance(value, dict):
+    if value is None or device == CPU:
         return value.get() if is_cupy(value) else value
     if is_cupy(value) and value.device.id == device.index:
         return value
