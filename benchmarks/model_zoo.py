@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import platformdirs
 
+from benchmarks import built_models
+
 Feeds = dict[str, Any]
 
 
 class Model(NamedTuple):
     path: Callable[[], str]
     feeds: Feeds
-    tolerance: float = 1e-4
+    tolerance: float | None = 1e-4
+    """Relative to the largest output. None where a model amplifies rounding too much to compare."""
 
 
 def _downloaded(repository: str, name: str) -> str:
@@ -70,3 +73,17 @@ MODELS = {
     "ResNet-50": Model(resnet50, {"gpu_0/data_0": _IMAGE}),
     "Piper": Model(piper, phonemes(40), 1e-3),
 }
+
+_TOLERANCES = {
+    **dict.fromkeys(("kokoro", "minilm_int8", "mobilenet_qdq")),
+    "minilm_fp16": 1e-2,
+    "smollm2_step": 1e-3,
+}
+NAMES = [*MODELS, *built_models.MODELS]
+
+
+def model_named(name: str) -> Model:
+    if name in MODELS:
+        return MODELS[name]
+    path, feeds = built_models.MODELS[name]()
+    return Model(lambda: path, feeds, _TOLERANCES.get(name, 1e-4))

@@ -1,17 +1,18 @@
 """Times whole models beside ONNX Runtime.
 
-Run it as `python -m benchmarks.models [MODEL ...]`. It downloads MiniLM and Piper.
+Run it as `python -m benchmarks.models [MODEL ...]`. It downloads or builds each model once.
 """
 
 import argparse
 import statistics
 from collections import Counter
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 import opsreg
-from benchmarks.model_zoo import MODELS, Model
+from benchmarks.model_zoo import NAMES, Model, model_named
 from benchmarks.timing import compare, onnx_runtime
 from opsreg.graph import Session
 from opsreg.onnx import load
@@ -21,13 +22,21 @@ def measure(name: str, model: Model, threads: int, profile: bool) -> float:
     session, peer = Session(load(model.path())), onnx_runtime(model.path(), threads)
     ours, theirs = partial(session.run, model.feeds), partial(peer.run, None, model.feeds)
     for actual, expected in zip(ours().values(), theirs(), strict=True):
-        np.testing.assert_allclose(actual, expected, 0, model.tolerance * np.abs(expected).max())
+        _check(actual, expected, model.tolerance)
     own_time, peer_time = compare({"opsreg": ours, "peer": theirs}).values()
     ratio = own_time / peer_time
     print(f"| {name} | {own_time * 1e3:.1f} | {peer_time * 1e3:.1f} | {ratio:.2f} |", flush=True)
     if profile:
         _print_profile(session, model)
     return ratio
+
+
+def _check(actual: Any, expected: Any, tolerance: float | None) -> None:
+    if isinstance(expected, list):  # a classifier's map for each row
+        actual, expected = ([[*row.values()] for row in each] for each in (actual, expected))
+    assert np.isfinite(actual).all()
+    if tolerance is not None:
+        np.testing.assert_allclose(actual, expected, 0, tolerance * np.abs(expected).max())
 
 
 def _print_profile(session: Session, model: Model) -> None:
@@ -44,7 +53,7 @@ def _print_profile(session: Session, model: Model) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", help=f"among {', '.join(MODELS)}")
+    parser.add_argument("models", nargs="*", help=f"among {', '.join(NAMES)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--profile", action="store_true", help="show where opsreg's time goes")
     arguments = parser.parse_args()
@@ -53,8 +62,8 @@ def main() -> None:
         print(f"\n{threads} thread(s)\n\n| model | opsreg, ms | ONNX Runtime, ms | ratio |")
         print("|---|---|---|---|")
         ratios = [
-            measure(name, MODELS[name], threads, arguments.profile)
-            for name in arguments.models or MODELS
+            measure(name, model_named(name), threads, arguments.profile)
+            for name in arguments.models or NAMES
         ]
         print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}")
 
