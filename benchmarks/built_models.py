@@ -9,6 +9,7 @@ Building needs transformers and skl2onnx, beside the `bench` extra.
 import os
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
@@ -282,7 +283,7 @@ def sklearn(kind):
     return cached(f"sklearn_{kind}", build), {"X": normal(1000, 30)}
 
 
-MODELS = {
+MODELS: dict[str, Any] = {
     "kokoro": kokoro,
     "minilm_fp16": partial(minilm, "fp16"),
     "minilm_int8": partial(minilm, "int8"),

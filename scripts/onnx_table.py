@@ -26,6 +26,8 @@ In a Session on a GPU, an operator marked "CPU" runs on the host, and so does an
 or on the 8-bit and narrower floats and sub-byte integers, which CuPy cannot hold. Their values
 are copied across. "Function body" means that the operator runs as the nodes that define it.
 """
+ON_HOST = ("CastMap", "DictVectorizer", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "ZipMap")
+"""onnx has no cases of these, from which it could be seen."""
 
 
 def ops_by_operator() -> dict[tuple[str, str], set[OpDef]]:
@@ -62,7 +64,8 @@ def section(domain: str, names: list[str], ops: dict[tuple[str, str], set[OpDef]
         notes = [] if converter_for(domain, name, opsets[-1]) else ["Function body."]
         if opsets != defined:
             notes.append(f"Not {ranges([opset for opset in defined if opset not in opsets])}.")
-        devices = "CPU" if any(op.cpu_only for op in ops[domain, name]) else "CPU, CUDA"
+        on_host = name in ON_HOST or any(op.cpu_only for op in ops[domain, name])
+        devices = "CPU" if on_host else "CPU, CUDA"
         lines.append(f"| {name} | {ranges(opsets)} | {devices} | {' '.join(notes)} |")
     return "\n".join(
         [*lines, *(["", f"Not supported: {', '.join(missing)}."] if missing else []), ""]

@@ -235,3 +235,13 @@ def test_low_bit_weights_stay_packed():
 def test_what_is_wrong_or_not_implemented_is_named(op_type, inputs, options, message):
     with pytest.raises(OpError, match=message):
         run(model_of(op_type, *inputs, **options), *inputs)
+
+
+def test_a_vocoder_finds_a_phase_in_a_constant_signal():
+    """Kokoro's source is constant where it is unvoiced, and it divides the parts of each bin."""
+    window = np.float32(0.5 - 0.5 * np.cos(np.arange(20, dtype="f4") * np.float32(np.pi / 10)))
+    inputs = (normal(50, 1, 1) * np.ones((40, 1), "f4"), np.int64(5), window)
+    (y,) = run(one_node("STFT", *inputs, constants=[1, 2]), *inputs)
+    expected = inputs[0][:, :1] * np.fft.rfft(np.float64(window)).real
+    assert y.dtype == np.float32
+    np.testing.assert_allclose(y[:, :1, :, 0], expected, rtol=1e-5, atol=1e-13)

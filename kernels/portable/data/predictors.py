@@ -11,7 +11,7 @@ from ..positions import planned
 from ..support import in_float64, portable
 from .ml import _Forest
 
-_COMBINED = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max}
+_COMBINED: dict[str, Any] = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max}
 
 
 def forest_of(**trees: Any) -> _Forest:

@@ -107,10 +107,28 @@ def gemm(node: OnnxNode) -> Any:
 # DFT, STFT, the windows and MelWeightMatrix.
 
 maps("DFT", "dft", since=20, inverse="inverse", onesided="onesided")
-maps("STFT", "stft", onesided="onesided")
 maps("HannWindow", "hann_window", periodic="periodic", dtype="output_datatype")
 maps("BlackmanWindow", "blackman_window", periodic="periodic", dtype="output_datatype")
 maps("MelWeightMatrix", "mel_weight_matrix", dtype="output_datatype")
+
+
+_SHORT_FRAME = 64
+
+
+@converts("STFT")
+def stft(node: OnnxNode) -> Any:
+    """Short frames are transformed in float64.
+
+    Vocoders take their phase as atan(imaginary / real). In float32, the few terms of a frame that
+    is constant often cancel exactly, and that 0 / 0 would turn a whole waveform into NaN.
+    """
+    x, step, window, length = node.inputs
+    size = window.spec.size if window is not None and isinstance(window.spec, TensorSpec) else None
+    if size is None or size > _SHORT_FRAME:
+        return node.emit("stft", *node.inputs, onesided=node["onesided"])
+    wide, window = in_dtype(node, x, FLOAT64), in_dtype(node, window, FLOAT64)
+    y = node.emit("stft", wide, step, window, length, onesided=node["onesided"])
+    return in_dtype(node, y, x.dtype)
 
 
 @converts("DFT", until=19)
