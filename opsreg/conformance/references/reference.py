@@ -170,6 +170,8 @@ class Reference:
         if case.op.along and case.arrays[0].ndim:
             axes = np.ravel(case.attributes[str(case.op.along)] or 0)
             return math.prod(case.arrays[0].shape[axis] for axis in axes)
+        if case.upstream and value is not self._values[0]:  # a weight's share of g is not small
+            return 1
         if case.upstream:
             return int(value.size // max(1, *(g.size for g in case.upstream.values())))
         return int(max((x.size for x in case.arrays), default=0) // max(1, value.size))

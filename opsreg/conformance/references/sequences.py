@@ -114,7 +114,8 @@ def rotary_embedding(
 def update_cache(cache: Array, update: Array, starts: Array, *, axis: int, circular: bool) -> Array:
     starts = np.zeros(len(cache), int) if starts is None else starts
     room, length = cache.shape[axis], update.shape[axis]
-    require_within(starts, 0, 2**63 if circular else room - length, Refused)
+    if not circular:
+        require_within(starts, 0, room - length, Refused)
     y = cache.copy()
     for sequence, start in enumerate(starts.tolist()):
         places = (start + np.arange(length)) % max(room, 1)
