@@ -16,13 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from opsreg.core.dtypes import FLOAT64, DType
+
 from .blocks import Block, Memory, blocks
-from .code import I8, I16, I32, Code, Value, Variable
+from .code import F64, I8, I16, I32, Code, Value, Variable
 from .moving import pointers, units, words
 
 WORD = 4
 TILE_HEIGHTS = (6, 2, 1)
 """The lower tiles take the rows that are left over."""
+BLOCK_ROWS = 96
+"""The most rows in a unit: a whole number of the highest tiles."""
 ROW_HEADER = 2
 """A packed row starts with these words: a0 and sum(a - a0)."""
 _BYTE, _INT16, _INT32 = map(np.dtype, (np.uint8, np.int16, np.int32))
@@ -65,7 +69,7 @@ def _recast(value: Value, element: ir.IntType) -> Value:
 def emit_rows(code: Code, dot: Dot) -> None:
     """Pack A, a row to a unit. The end of a row's last word is left as it is: B has zeros there."""
     a, zero_points, packed = pointers(code, 3)
-    depth, steps, shift, zero_step = words(code, 4)
+    depth, steps, shift = words(code, 3)
     shift = shift.cast("trunc", I8)
     for row in units(code):
         source = Memory(a.offset(row * depth), _BYTE)
@@ -76,7 +80,7 @@ def emit_rows(code: Code, dot: Dot) -> None:
             codes = block.inside(block.load(source) + shift, 0)
             block.store(target, codes if dot.group == 4 else codes.cast("zext", I16))
             totals.value += codes.cast("zext", I32)
-        zero = (zero_points.offset(row * zero_step).load(I8) + shift).cast("zext", I32)
+        zero = (zero_points.offset(row).load(I8) + shift).cast("zext", I32)
         total = totals.value.fold(operator.add, 1).lane(0)
         header.store(zero)
         header.offset(WORD).store(total - zero * depth.cast("trunc", I32))
@@ -137,8 +141,32 @@ def _tile(dot: Dot, headers: Sequence[Value], panel: Value, steps: Value) -> lis
     return [[total.value for total in totals] for totals in sums]
 
 
-def emit_product(code: Code, dot: Dot) -> None:
-    """A unit is a block of rows by a panel. b0 is given for every column, and C is dense."""
+def _requantize(
+    sums: Value, dot: Dot, dtype: DType, rows: tuple[Value, Value], column: Value, columns: Value
+) -> None:
+    """Turn a unit's sums into codes, rounding just as the portable kernel does.
+
+    The arrays after C are in float64: the rows' scales, the columns', and C's scale and zero point.
+    """
+    code, limits = sums.code, np.iinfo(dtype)
+    c, row_scales, column_scales, own = pointers(code, 7)[3:]
+    count = (columns - column).at_most(dot.width)
+    for row in code.range(*rows):
+        source = Memory(sums.offset((row - rows[0]) * dot.width * WORD), _INT32)
+        for block in blocks(code, count, FLOAT64):
+            scales = block.load(Memory(column_scales, FLOAT64).moved(column))
+            steps = block.load(source).cast("sitofp", F64) * (row_scales.word(row, F64) * scales)
+            steps = code.math("rint", steps / own.word(0, F64)) + own.word(1, F64)
+            steps = steps.equals(steps).select(steps.at_least(limits.min).at_most(limits.max), 0)
+            target = Memory(c.offset(row * columns + column), dtype)
+            block.store(target, steps.cast("fptosi", I32).cast("trunc", I8))
+
+
+def emit_product(code: Code, dot: Dot, dtype: DType) -> None:
+    """A unit is a block of rows by a panel. b0 is given for every column.
+
+    C is dense, and has the sums if `dtype` is int32, or else their codes.
+    """
     packed, panels, zero_points, c = pointers(code, 4)
     rows, columns, steps, block_rows, shift = words(code, 5)
     count, vector = (columns + dot.width - 1) // dot.width, ir.VectorType(I32, dot.lanes)
@@ -150,16 +178,24 @@ def emit_product(code: Code, dot: Dot) -> None:
             (part.load(Memory(zero_points, _BYTE)) + shift.cast("trunc", I8)).cast("sext", I32)
             for part in parts
         ]
-        row = Variable(unit // count * block_rows)
-        end = (row.value + block_rows).at_most(rows)
+        start = unit // count * block_rows
+        row, end = Variable(start), (start + block_rows).at_most(rows)
+        # `origin` is where the sum for row 0 and column 0 would go.
+        origin, stride = c, columns * WORD
+        if dtype != _INT32:
+            held = code.stack(ir.ArrayType(I32, BLOCK_ROWS * dot.width))
+            stride = code.constant(dot.width * WORD)
+            origin = held.offset(0 - start * stride - firsts[0] * WORD)
         for height in TILE_HEIGHTS:
             for top in code.range(row.value, end - (height - 1), height):
                 starts = [(top + i) * (steps + ROW_HEADER) * WORD for i in range(height)]
                 headers = [packed.offset(each) for each in starts]
                 for i, sums in enumerate(_tile(dot, headers, panel, steps)):
                     a_zero, a_sum = (headers[i].offset(k * WORD).load(I32) for k in (0, 1))
-                    target = Memory(c.offset((top + i) * columns * WORD), _INT32)
+                    target = Memory(origin.offset((top + i) * stride), _INT32)
                     for j, part in enumerate(parts):
                         b_sums = panel.offset(j * dot.lanes * WORD).load(vector)
                         part.store(target, sums[j] - b_zeros[j] * a_sum - b_sums * a_zero)
                 row.value = top + height
+        if dtype != _INT32:
+            _requantize(held, dot, dtype, (start, end), firsts[0], columns)

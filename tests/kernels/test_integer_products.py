@@ -84,8 +84,8 @@ def test_only_the_output_is_written(registry, step):
 
 
 def test_a_weight_is_packed_once(registry, monkeypatch):
-    jobs, job = [], quantized_products._job
-    monkeypatch.setattr(quantized_products, "_job", lambda *a: jobs.append(a[0]) or job(*a))
+    jobs, job = [], quantized_products.job_for
+    monkeypatch.setattr(quantized_products, "job_for", lambda *a: jobs.append(a[0]) or job(*a))
     y, g = codes("int8", 301, 200), Builder(registry=registry)
     session = opsreg.Session(g.build(z=g.matmul_integer(g.input("x", (None, 301), "uint8"), y)))
     for rows in (3, 150, 3):
@@ -100,3 +100,27 @@ def test_a_weight_is_packed_once(registry, monkeypatch):
 def test_other_shapes_give_way(x, y):
     x, y = codes("uint8", *x), codes("int8", *y)
     np.testing.assert_array_equal(opsreg.execute("matmul_integer", x, y), exact(x, y))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_requantized_products(registry, dtype):
+    """The scales are powers of two, so that the expected values are exact, and some are ties."""
+    for rows, depth, columns in [(1, 3, 8), (9, 2, 21), (96, 5, 64), (199, 34, 131)]:
+        x, y = codes(dtype, rows, depth), codes("int8", depth, columns, seed=1)
+        x_zero, y_zero, z_zero = codes(dtype, rows), codes("int8", columns), np.array(7, dtype)
+        x_scale, y_scale = (2 ** -(np.arange(n, dtype="f4") % 7) for n in (rows, columns))
+        operands = x, x_scale, x_zero, y, y_scale, y_zero, np.array(8, "f4"), z_zero
+        z = opsreg.execute("quantized_matmul", *operands, kernel="cpu", registry=registry)
+        steps = np.rint(exact(x, y, x_zero, y_zero) * x_scale[:, None] * y_scale / 8) + 7
+        expected = steps.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        np.testing.assert_array_equal(z, expected, strict=True)
+
+
+@pytest.mark.parametrize("scale", [0.37, -0.37, 0, np.inf, np.nan])
+def test_any_scale_gives_the_portable_kernels_codes(scale):
+    x, y, one = codes("int8", 2, 5, 3), codes("uint8", 3, 40) // 64, np.array(0.3, "f4")
+    operands = x, one, codes("int8"), y, one, y[0], np.array(scale, "f4"), np.array(-3, "int8")
+    tuned, portable = (
+        opsreg.execute("quantized_matmul", *operands, kernel=name) for name in ("cpu", "portable")
+    )
+    np.testing.assert_array_equal(tuned, portable, strict=True)
