@@ -124,3 +124,17 @@ def test_any_scale_gives_the_portable_kernels_codes(scale):
         opsreg.execute("quantized_matmul", *operands, kernel=name) for name in ("cpu", "portable")
     )
     np.testing.assert_array_equal(tuned, portable, strict=True)
+
+
+@pytest.mark.parametrize("kernel", [None, "portable"])
+@pytest.mark.parametrize("size", [7, 40_001])
+def test_dynamic_quantization_rounds_every_step_to_float32(kernel, size):
+    """Multiples of half a step fall on ties, where any further digit would change the code."""
+    for step in np.random.default_rng(0).uniform(1e-3, 9, 12).astype("f4"):
+        x = (np.arange(size, dtype="f4") * 85 % 511 - 101) / 2 * step
+        scale = (x.max() - x.min()) / np.float32(255)
+        zero_point = np.rint(-x.min() / scale)
+        expected = (np.rint(x / scale) + zero_point).clip(0, 255), scale, zero_point
+        results = opsreg.execute("dynamic_quantize_linear", x, kernel=kernel)
+        for result, value in zip(results, expected, strict=True):
+            np.testing.assert_array_equal(result, value)

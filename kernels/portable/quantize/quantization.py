@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, NARROW_FLOATS, Array, DType, compute_dtype
+from opsreg.core.dtypes import FLOAT64, FLOATS, NARROW_FLOATS, Array, DType, compute_dtype
 
 from ..conversion import converted, decoded, integer_limits
 from ..support import portable, widened
@@ -166,16 +166,3 @@ def _fake_quantize_bp(xp: Any, *inputs: Array, **attributes: Any) -> tuple[Array
     dx = dx * (second / first)
     dout = dequantize_linear_bp(xp, codes, out_scale, out_zero_point, g, dtype=None, **granularity)
     return dx, -_summed(xp, dx * steps, scale, **granularity), dout
-
-
-@portable()
-def dynamic_quantize_linear(xp: Any, x: Array) -> tuple[Array, Array, Array]:
-    uint8 = np.dtype(np.uint8)
-    data = x if x.size else xp.zeros(1, FLOAT32)
-    low, high = xp.minimum(data.min(), 0), xp.maximum(data.max(), 0)
-    scale = (high - low) / np.float32(255)
-    # The span may overflow where its 255th part does not.
-    scale = xp.where(xp.isinf(scale), high / np.float32(255) - low / np.float32(255), scale)
-    scale = xp.where(scale == 0, np.float32(1), scale)
-    zero_point = saturated_codes(xp, -low / scale, None, uint8)
-    return saturated_codes(xp, x / scale, zero_point, uint8), scale, zero_point

@@ -1,7 +1,10 @@
 """Linear quantization, where a code q stands for (q - zero_point) * scale."""
 
+from typing import Any
+
 import numpy as np
 
+from opsreg import ops
 from opsreg.catalogue.elementwise.casts import SATURATE, dtype_among
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOAT32, FLOATS, NARROW_FLOATS, NARROW_INTEGERS, DType, as_dtypes
@@ -182,12 +185,17 @@ family.declare(
     gradient=True,
 )
 
-family.declare(
-    "dynamic_quantize_linear",
-    """x in uint8, with the scale and zero point whose 256 codes span x and 0.
 
-    If x holds nothing but 0, the scale is 1.
-    """,
+def _rounded(x: Any) -> Any:
+    """A fused formula may keep more digits than float32, and the codes depend on the last one."""
+    return x.astype("float32")
+
+
+def _byte(steps: Any) -> Any:
+    return ops.clip(steps, 0, 255).astype("uint8")
+
+
+@family.define(
     inputs=[Input("x", "float32")],
     outputs=[Output("y", "uint8"), Output("scale", "float32"), Output("zero_point", "uint8")],
     infer=lambda x: (
@@ -195,5 +203,20 @@ family.declare(
         TensorSpec((), "float32"),
         TensorSpec((), "uint8"),
     ),
+    gradient=False,
     samples=[Sample((3, 7)), Sample(np.array([1.0, 2.5])), Sample(np.zeros(3)), Sample((2, 0))],
 )
+def dynamic_quantize_linear(x: Any) -> Any:
+    """x in uint8, with the scale and zero point whose 256 codes span x and 0.
+
+    If x holds nothing but 0, the scale is 1.
+    """
+    low, high = ops.minimum(ops.reduce_min(x), 0), ops.maximum(ops.reduce_max(x), 0)
+    scale = _rounded(_rounded(high - low) / 255)
+    # The span may overflow where its 255th part does not.
+    scale = ops.select(
+        ops.isinf(scale), _rounded(_rounded(high / 255) - _rounded(low / 255)), scale
+    )
+    scale = ops.select(ops.equal(scale, 0), 1, scale)
+    zero_point = _byte(ops.rint(_rounded(-low / scale)))
+    return _byte(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")), scale, zero_point
