@@ -217,6 +217,6 @@ def dynamic_quantize_linear(x: Any) -> Any:
     scale = ops.select(
         ops.isinf(scale), _rounded(_rounded(high / 255) - _rounded(low / 255)), scale
     )
-    scale = ops.select(ops.equal(scale, 0), 1, scale)
+    scale = ops.select(ops.equals(scale, 0), 1, scale)
     zero_point = _byte(ops.rint(_rounded(-low / scale)))
     return _byte(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")), scale, zero_point
