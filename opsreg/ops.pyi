@@ -466,7 +466,7 @@ def gru(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _A
 
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
-    Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+    Past the length of a sequence y is 0, and one whose entry in `lengths` is 0 ends in a state of 0."""
 def gru_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, g: _Any, g_h: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, linear_before_reset: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `gru`."""
 def gru_cell(x: _Any, h: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, *, out: _Any = None) -> _Any:
@@ -624,7 +624,7 @@ def lstm(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _
 
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
-    Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+    Past the length of a sequence y is 0, and one whose entry in `lengths` is 0 ends in a state of 0."""
 def lstm_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, initial_c: _Any, peepholes: _Any, g: _Any, g_h: _Any, g_c: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, input_forget: _py.bool = False, out: _Any = None) -> _Any:
     """The gradient of `lstm`."""
 def lstm_cell(x: _Any, h: _Any, c: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, peepholes: _Any = None, *, forget_bias: _Float = 0.0, cell_clip: _Float = 0.0, out: _Any = None) -> _Any:
@@ -983,7 +983,7 @@ def rnn(x: _Any, weights: _Any, recurrence: _Any, bias: _Any = None, lengths: _A
 
     x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
     (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
-    Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0."""
+    Past the length of a sequence y is 0, and one whose entry in `lengths` is 0 ends in a state of 0."""
 def rnn_bp(x: _Any, weights: _Any, recurrence: _Any, bias: _Any, lengths: _Any, initial_h: _Any, g: _Any, g_h: _Any, *, direction: _py.str = 'forward', batch_first: _py.bool = False, activations: _Sequence[_py.str] = ..., alphas: _Sequence[_Float] | _Float = (), betas: _Sequence[_Float] | _Float = (), clip: _Float | None = None, out: _Any = None) -> _Any:
     """The gradient of `rnn`."""
 def roi_align(x: _Any, rois: _Any, batch_indices: _Any, *, output_size: _Sequence[_Int] | _Int = (1, 1), spatial_scale: _Float = 1.0, mode: _py.str = 'avg', sampling_ratio: _Int = 0, aligned: _py.bool = True, out: _Any = None) -> _Any:

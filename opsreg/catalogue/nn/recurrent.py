@@ -24,7 +24,7 @@ ACTIVATIONS = (
 _SHAPES = """
 x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
 (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
-Past the length of a sequence y is 0, and a sequence of length 0 ends in a state of 0.
+Past the length of a sequence y is 0, and one whose entry in `lengths` is 0 ends in a state of 0.
 """
 
 

@@ -112,7 +112,9 @@ def sigmoid_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of sigmoid(predictions). Smoothing moves the labels towards a half."""
     labels = labels * (1 - smoothing) + smoothing / 2
-    losses = labels * ops.softplus(-predictions) + (1 - labels) * ops.softplus(predictions)
+    is_positive = predictions > 0
+    rest = ops.softplus(ops.select(is_positive, -predictions, predictions))
+    losses = ops.select(is_positive, 1 - labels, -labels) * predictions + rest
     return reduced(losses, weights, reduction)
 
 

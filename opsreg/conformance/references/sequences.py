@@ -272,8 +272,9 @@ def _layer(name: str, function_count: int) -> None:
             return array.swapaxes(0, 1) if batch_first else array
 
         x = time_first(x)
-        lengths = np.full(x.shape[1], len(x)) if lengths is None else lengths
-        require_within(lengths, 0, len(x), Refused)
+        if lengths is not None:
+            require_within(lengths, 0, len(x), Refused)
+        lengths = np.full(x.shape[1], np.inf) if lengths is None else lengths
         bias = np.zeros((len(w), 2 * w.shape[1])) if bias is None else bias
         zeros = np.zeros((len(w), x.shape[1], r.shape[2]), x.dtype)
         given = (initial_h, initial_c) if name == "lstm" else (initial_h,)

@@ -49,7 +49,8 @@ def attention(
     queries = _by_head(q, options["q_heads"]).astype(wide)
     _, heads, count, size = queries.shape
     keys, values = (_for_each_head(x.astype(wide), heads) for x in present)
-    scale, cap = size**-0.5 if options["scale"] is None else options["scale"], options["softcap"]
+    scale = max(size, 1) ** -0.5 if options["scale"] is None else options["scale"]
+    cap = options["softcap"]
     stages = {"product": ops.matmul(ops.multiply(queries, scale), keys, transpose_y=True)}
     scores = stages["softcap"] = (
         ops.tanh(stages["product"] / cap) * cap if cap else stages["product"]
