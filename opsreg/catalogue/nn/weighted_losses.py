@@ -1,5 +1,6 @@
 """Losses of predictions against labels of the same shape, with optional weights."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import expect_shape, not_below
-from opsreg.catalogue.composing import Tensor, rounded_once
+from opsreg.catalogue.composing import Tensor, as_dtype_of, rounded_once
 from opsreg.core.attributes import Attribute
+from opsreg.core.dtypes import FLOAT64
 from opsreg.core.opdef import Input, OpDef, Sample
 from opsreg.core.rules import axis_in_range, rank_at_least, require_broadcast_to
 from opsreg.core.spec import TensorSpec
@@ -35,6 +37,19 @@ def labels_like_predictions(predictions: TensorSpec, labels: TensorSpec) -> None
     expect_shape("labels", labels, predictions.shape, "*predictions.shape")
 
 
+def _with_wide_mean(loss: Callable[..., Any]) -> Callable[..., Any]:
+    """A weighted mean is worked out in float64, since a weight's slope is a loss less the mean."""
+
+    @functools.wraps(loss)
+    def wide(predictions: Tensor, labels: Tensor, weights: Tensor, **attributes: Any) -> Tensor:
+        if weights is None or attributes["reduction"] != "mean":
+            return loss(predictions, labels, weights, **attributes)
+        inputs = (as_dtype_of(x, FLOAT64) for x in (predictions, labels, weights))
+        return loss(*inputs, **attributes)
+
+    return wide
+
+
 def _loss(
     *constraints: Any, pair: Any = ((2, 3), (2, 3)), refused: Any = (), **sample: Any
 ) -> Callable[[Callable[..., Any]], OpDef]:
@@ -50,7 +65,7 @@ def _loss(
             *refused,
         ],
     )
-    return lambda function: define(rounded_once(function))
+    return lambda function: define(rounded_once(_with_wide_mean(function)))
 
 
 def reduced(losses: Tensor, weights: Tensor, reduction: str) -> Tensor:
@@ -112,9 +127,10 @@ def sigmoid_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of sigmoid(predictions). Smoothing moves the labels towards a half."""
     labels = labels * (1 - smoothing) + smoothing / 2
+    # On each side of 0, the form in which neither the loss nor its slopes cancel.
     is_positive = predictions > 0
-    rest = ops.softplus(ops.select(is_positive, -predictions, predictions))
-    losses = ops.select(is_positive, 1 - labels, -labels) * predictions + rest
+    tail = ops.softplus(ops.select(is_positive, -predictions, predictions))
+    losses = tail + ops.select(is_positive, 1 - labels, -labels) * predictions
     return reduced(losses, weights, reduction)
 
 
