@@ -1,6 +1,6 @@
 """Fetches or builds the larger zoo's models. Each function gives a path and seeded feeds.
 
-Building needs transformers and skl2onnx, beside the `bench` extra.
+Building needs the extra `zoo`.
 """
 
 # Nearly every line calls an exporter that has no types.
