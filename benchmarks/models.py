@@ -13,17 +13,17 @@ import numpy as np
 
 import opsreg
 from benchmarks.model_zoo import NAMES, Model, model_named
-from benchmarks.timing import compare, onnx_runtime
+from benchmarks.timing import ROUNDS, compare, onnx_runtime
 from opsreg.graph import Session
 from opsreg.onnx import load
 
 
-def measure(name: str, model: Model, threads: int, profile: bool) -> float:
+def measure(name: str, model: Model, threads: int, rounds: int, profile: bool) -> float:
     session, peer = Session(load(model.path())), onnx_runtime(model.path(), threads)
     ours, theirs = partial(session.run, model.feeds), partial(peer.run, None, model.feeds)
     for actual, expected in zip(ours().values(), theirs(), strict=True):
         _check(actual, expected, model.tolerance)
-    own_time, peer_time = compare({"opsreg": ours, "peer": theirs}).values()
+    own_time, peer_time = compare({"opsreg": ours, "peer": theirs}, rounds, threads).values()
     ratio = own_time / peer_time
     print(f"| {name} | {own_time * 1e3:.1f} | {peer_time * 1e3:.1f} | {ratio:.2f} |", flush=True)
     if profile:
@@ -55,6 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", help=f"among {', '.join(NAMES)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--profile", action="store_true", help="show where opsreg's time goes")
     arguments = parser.parse_args()
     for threads in arguments.threads:
@@ -62,7 +63,7 @@ def main() -> None:
         print(f"\n{threads} thread(s)\n\n| model | opsreg, ms | ONNX Runtime, ms | ratio |")
         print("|---|---|---|---|")
         ratios = [
-            measure(name, model_named(name), threads, arguments.profile)
+            measure(name, model_named(name), threads, arguments.rounds, arguments.profile)
             for name in arguments.models or NAMES
         ]
         print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}")
