@@ -16,7 +16,7 @@ from opsreg.graph.runtime.placement import moved
 from opsreg.graph.sequences import Operation, as_tensor
 
 _STRING = np.dtype(object)
-CAST_DTYPES = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": _STRING}
+CAST_DTYPES: dict[str, DType] = {"TO_FLOAT": FLOAT32, "TO_INT64": INT64, "TO_STRING": _STRING}
 
 
 def _as_map(value: Any) -> Map:

@@ -125,7 +125,7 @@ def multi_head_attention(node: OnnxNode) -> Any:
     present, scores = node.wants(1) or node.wants(2), "mask" if node.wants(3) else None
     outputs = _attend(node, qkv, mask, scores_bias, past, present=present, scores=scores)
     if scores:  # a key from the future has the lowest finite score
-        lowest = float(ml_dtypes.finfo(q.dtype).min)
+        lowest = float(ml_dtypes.finfo(q.dtype).min)  # type: ignore[no-untyped-call]
         return *outputs[:3], node.emit("maximum", outputs[3], lowest)
     return outputs
 
