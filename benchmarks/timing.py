@@ -13,7 +13,7 @@ import onnxruntime
 
 ROUNDS = 7
 BATCH_SECONDS = 0.02
-SETTLE_SECONDS = 0.05
+SETTLE_SECONDS = 0.15
 """Long enough for the last implementation's threads to stop spinning."""
 
 

@@ -27,7 +27,9 @@ from opsreg.formula.expr import (
 from .elementwise import Elementwise, within
 from .layout import axis_order, dense_in_order
 
-UFUNCS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "fmax": "maximum"}
+UFUNCS = {"sum": "add", "prod": "multiply", "min": "minimum"} | dict.fromkeys(
+    ("max", "fmax", "some"), "maximum"
+)
 """NumPy's name for the step of each reduction."""
 
 

@@ -126,7 +126,15 @@ class Block:
             return
         action = "store" if memory.stride is None else "scatter"
         name, *where = self._masked(action, stored.ir.type, memory)
-        self.code.call(name, VOID, stored, *where)
+        if memory.stride is not None:
+            self.code.call(name, VOID, stored, *where)
+            return
+        # Without AVX-512 a masked store is slow, even if it leaves nothing out.
+        with self.code.builder.if_else(where[-1].lane(self.lanes - 1).ir) as (whole, partial):
+            with whole:
+                where[0].store(stored)
+            with partial:
+                self.code.call(name, VOID, stored, *where)
 
     def _masked(
         self, action: str, kind: ir.Type, memory: Memory

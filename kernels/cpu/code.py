@@ -179,6 +179,8 @@ class Code:
         self.module = module
         self.function = ir.Function(module, ir.FunctionType(VOID, parameters), name)
         self.function.attributes.add("nounwind")
+        # Or a spilt register could straddle two cache lines, in some processes and not in others.
+        self.function.attributes.alignstack = 64
         self.builder = ir.IRBuilder(self.function.append_basic_block())
         self.arguments = [Value(self, argument) for argument in self.function.args]
 

@@ -190,11 +190,22 @@ class _Tiled:
             tuple(map(arrays.index, stage.reads + stage.writes)),
             tuple(accesses),
             tuple((arrays.index(slot), self._slots[slot].dtype) for slot in ahead),
+            self._reduces_columns(stage, swept),
         )
+
+    def _reduces_columns(self, stage: Stage, swept: Sequence[int]) -> bool:
+        """Whether all that it writes is reduced along the second loop, and not the first."""
+        written = (self._strides[slot] for slot in stage.writes)
+        return len(swept) > 1 and all(s[swept[0]] and not s[swept[1]] for s in written)
 
     def _nest(
         self, stage: Stage, swept: Sequence[int], ahead: Sequence[int]
     ) -> list[tuple[int, list[int]]]:
         slots = [*stage.reads, *stage.writes, *ahead]
         levels = [(loop, [self._strides[slot][loop] for slot in slots]) for loop in swept]
+        if all(self._slots[slot].reduction == "some" for slot in stage.writes):
+            levels = [
+                (loop if any(self._strides[s][loop] for s in stage.writes) else self._levels, steps)
+                for loop, steps in levels
+            ]
         return levels + [(self._levels, [0] * len(slots))] * (self._levels - len(swept))

@@ -51,11 +51,18 @@ COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
 
 def _checked(index: Value, size: Value, failed: Value) -> Value:
     """The index counted from 0. One outside the axis sets `failed`, and ends the chunk."""
-    code, position = index.code, index + ((index >> 63) & size)
-    with code.builder.if_then(code.builder.icmp_unsigned(">=", position.ir, size.ir), likely=False):
-        failed.store(code.constant(1))
-        code.finish()
-    return position
+    code, position = index.code, Variable(index)
+
+    def when_outside() -> Any:
+        is_outside = code.builder.icmp_unsigned(">=", position.value.ir, size.ir)
+        return code.builder.if_then(is_outside, likely=False)
+
+    with when_outside():
+        position.value += size
+        with when_outside():
+            failed.store(code.constant(1))
+            code.finish()
+    return position.value
 
 
 def _run_checked(job: Job, arrays: Sequence[Array], indices: Array, sizes: Sequence[int]) -> None:
@@ -107,13 +114,18 @@ def _load_job(layout: tuple[Any, ...], width: int, item: int, index_dtype: DType
     row_bytes, count = width * item, math.prod(picks)
     fixed = row_bytes if row_bytes <= 32 else 0
     head = (item, row_bytes, inner.size, *inner.strides, *(word for axis in axes for word in axis))
-    variant = (index_dtype, len(axes), fixed)
+    variant = (index_dtype, len(axes), fixed, inner.strides == (len(axes), 0))
     return job_for(_emit_load, variant, (*head, *packed(outer)), count, count * width)
 
 
-def _emit_load(code: Code, index_dtype: DType, depth: int, fixed_bytes: int) -> None:
+def _emit_load(
+    code: Code, index_dtype: DType, depth: int, fixed_bytes: int, is_plain: bool
+) -> None:
+    """With `is_plain`, neighbouring picks take neighbouring indices into one part of x."""
     failed, indices, y, x = pointers(code, 4)
     item, row_bytes, width, index_step, x_step, *axes = words(code, 5 + 2 * depth)
+    if is_plain:
+        index_step, x_step = code.constant(depth), code.constant(0)
     for row, first, end in segments(code, width):
         index_start, x_start = offsets_in(code, 5 + 2 * depth, row, 2)
         for pick in code.range(first, end):

@@ -1,9 +1,11 @@
 """The loop that evaluates a formula along one row of its operands."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
+
+import attrs
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
 from opsreg.formula.dtypes import is_typed
@@ -27,7 +29,7 @@ class Step(enum.Enum):
 class Access(NamedTuple):
     dtype: DType
     step: Step
-    reduction: str | bool | None = None
+    reduction: str | None = None
     """How an output accumulates, if it is not simply stored."""
 
 
@@ -48,47 +50,86 @@ def row_pointers(code: Code, bases: Sequence[Value], loops: Value, row: Value) -
     return [pointer.value for pointer in pointers]
 
 
-def emit_row(
-    expressions: Sequence[Expr],
-    scalars: Sequence[Value],
-    accesses: Sequence[Access],
-    memories: Sequence[Memory],
-    count: Value,
-    dtype: DType,
-    ahead: Sequence[Memory] = (),
-) -> None:
+class Band(NamedTuple):
+    """Neighbouring rows: how many, and the stride between them in each of a `Row`'s arrays."""
+
+    rows: Value
+    strides: Sequence[Value]
+
+
+class Row(NamedTuple):
     """The outputs follow the inputs. A register of `dtype` sets the width of a vector.
 
     The same places in `ahead` are asked for, so that memory is busy while this row is computed.
     """
-    code, first_output = count.code, len(accesses) - len(expressions)
-    inputs, outputs = range(first_output), range(first_output, len(accesses))
-    broadcast = [i for i, access in enumerate(accesses) if access.step is Step.BROADCAST]
-    constants = {i: memories[i].first() for i in broadcast if i in inputs}
-    totals = {
-        i: _Total(code, accesses[i], narrow_lanes(dtype))
-        for i in broadcast
-        if i in outputs and accesses[i].reduction
-    }
-    roots = list(map(_unrounded, expressions))
-    is_strided = any(access.step is Step.STRIDED for access in accesses)
-    for block in blocks(code, count, dtype, unroll=1 if is_strided else UNROLL):
-        for memory in ahead if block.mask is None else ():
-            block.prefetch(memory)
-        values = [constants[i] if i in constants else block.load(memories[i]) for i in inputs]
-        if is_typed(roots):
-            results = evaluated(code, roots, values, scalars)
-        else:
-            results = computed(roots, [value.to(held_as(dtype)) for value in values], scalars)
-        for i, result in zip(outputs, results, strict=True):
-            if i in totals:
-                totals[i].add(block, result)
-            elif accesses[i].reduction:
-                block.store(memories[i], _combined(accesses[i], block.load(memories[i]), result))
-            else:
+
+    expressions: Sequence[Expr]
+    scalars: Sequence[Value]
+    accesses: Sequence[Access]
+    memories: Sequence[Memory]
+    length: Value
+    dtype: DType
+    ahead: Sequence[Memory] = ()
+
+    def emit(self) -> None:
+        accesses, memories = self.accesses, self.memories
+        broadcast = [i for i, access in enumerate(accesses) if access.step is Step.BROADCAST]
+        constants = {i: memories[i].first() for i in broadcast if i in self._inputs}
+        totals = {
+            i: _Total(self.length.code, accesses[i], narrow_lanes(self.dtype))
+            for i in broadcast
+            if accesses[i].reduction
+        }
+        for block in self._blocks(UNROLL):
+            for i, result in self._results(block, constants).items():
+                if i in totals:
+                    totals[i].add(block, result)
+                    continue
+                if accesses[i].reduction:
+                    result = _combined(accesses[i], block.load(memories[i]), result)
                 block.store(memories[i], result)
-    for i, total in totals.items():
-        memories[i].pointer.store(_combined(accesses[i], memories[i].first(), total.result()))
+        for i, total in totals.items():
+            memories[i].pointer.store(_combined(accesses[i], memories[i].first(), total.result()))
+
+    def emit_band(self, band: Band) -> None:
+        """For reductions down the columns, whose totals then stay in registers over the band."""
+        reduced = range(len(self._inputs), len(self.accesses))
+        constant = [i for i in self._inputs if self.accesses[i].step is Step.BROADCAST]
+        for block in self._blocks(UNROLL // 2):
+            totals = {i: Variable(block.load(self.memories[i])) for i in reduced}
+            for number in block.code.range(0, band.rows):
+                row = self._moved([number * stride for stride in band.strides])
+                constants = {i: row.memories[i].first() for i in constant}
+                for i, result in row._results(block, constants).items():
+                    totals[i].value = _combined(self.accesses[i], totals[i].value, result)
+            for i, total in totals.items():
+                block.store(self.memories[i], total.value)
+
+    @property
+    def _inputs(self) -> range:
+        return range(len(self.accesses) - len(self.expressions))
+
+    def _moved(self, offsets: Sequence[Value]) -> "Row":
+        pairs = zip((*self.memories, *self.ahead), offsets, strict=True)
+        moved = [attrs.evolve(each, pointer=each.pointer.offset(by)) for each, by in pairs]
+        own = len(self.memories)
+        return self._replace(memories=moved[:own], ahead=moved[own:])
+
+    def _blocks(self, unroll: int) -> Iterator[Block]:
+        is_strided = any(access.step is Step.STRIDED for access in self.accesses)
+        return blocks(self.length.code, self.length, self.dtype, 1 if is_strided else unroll)
+
+    def _results(self, block: Block, constants: Mapping[int, Value]) -> dict[int, Value]:
+        """By the position of the output."""
+        for memory in self.ahead if block.mask is None else ():
+            block.prefetch(memory)
+        roots, memories = list(map(_unrounded, self.expressions)), self.memories
+        values = [constants[i] if i in constants else block.load(memories[i]) for i in self._inputs]
+        if is_typed(roots):
+            results = evaluated(block.code, roots, values, self.scalars)
+        else:
+            results = computed(roots, [x.to(held_as(self.dtype)) for x in values], self.scalars)
+        return dict(enumerate(results, len(values)))
 
 
 def _unrounded(root: Expr) -> Expr:

@@ -16,7 +16,10 @@ from opsreg.formula.reducing import neutral
 from .arithmetic import constant_in
 from .blocks import CACHE_LINE_BYTES, Memory, blocks
 from .code import F64, I8, I64, POINTER, Code, Value
-from .rows import Access, Step, emit_row
+from .rows import Access, Band, Row, Step
+
+BAND_ROWS = 8
+"""Rows that are read side by side. More would evict each other from the nearest cache."""
 
 
 class Sweep(NamedTuple):
@@ -28,6 +31,7 @@ class Sweep(NamedTuple):
     accesses: tuple[Access, ...]
     prefetched: tuple[tuple[int, DType], ...]
     """Arrays whose next tile it asks for."""
+    reduces_columns: bool
 
 
 class Variant(NamedTuple):
@@ -134,12 +138,27 @@ def _emit_sweep(
     """`nest` has each loop's count and strides, innermost first."""
     count, strides = nest[-1]
     if len(nest) > 1:
-        for index in count.code.range(0, count):
+        height = BAND_ROWS if len(nest) == 2 and sweep.reduces_columns else 1
+        for index in count.code.range(0, count, height):
             moved = [
                 at.offset(index * stride) for at, stride in zip(pointers, strides, strict=True)
             ]
-            _emit_sweep(sweep, scalars, moved, nest[:-1])
-        return
+            if height == 1:
+                _emit_sweep(sweep, scalars, moved, nest[:-1])
+            else:
+                band = Band((count - index).at_most(height), strides)
+                _row(sweep, scalars, moved, nest[0]).emit_band(band)
+    else:
+        _row(sweep, scalars, pointers, nest[0]).emit()
+
+
+def _row(
+    sweep: Sweep,
+    scalars: Sequence[Value],
+    pointers: Sequence[Value],
+    loop: tuple[Value, Sequence[Value]],
+) -> Row:
+    count, strides = loop
     memories = [
         Memory(at, access.dtype, stride if access.step is Step.STRIDED else None)
         for at, access, stride in zip(pointers, sweep.accesses, strides, strict=False)
@@ -148,4 +167,4 @@ def _emit_sweep(
     ahead = [Memory(at, dtype) for at, (_, dtype) in spare]
     moving = [access.dtype for access in sweep.accesses if access.step is not Step.BROADCAST]
     dtype = FLOAT64 if all(each.itemsize == 8 for each in moving) else FLOAT32
-    emit_row(sweep.expressions, scalars, sweep.accesses, memories, count, dtype, ahead)
+    return Row(sweep.expressions, scalars, sweep.accesses, memories, count, dtype, ahead)

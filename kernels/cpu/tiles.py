@@ -17,7 +17,7 @@ from opsreg.formula.expr import Expr
 
 from .blocks import CACHE_LINE_BYTES, Block, Memory
 from .code import BIT, F32, F64, I8, POINTER, VOID, Code, Value, Variable
-from .rows import Access, Step, emit_row, row_pointers
+from .rows import Access, Row, Step, row_pointers
 
 BLOCK_COLUMNS = 64
 BLOCK_DEPTH = 256
@@ -65,9 +65,9 @@ class Tail(NamedTuple):
     def emit(self, scalars: Sequence[Value], pointers: Sequence[Value], count: Value) -> None:
         """Evaluate it along a run. The pointers are to C, the operands and the result."""
         steps = Step.ADJACENT, *self.steps, Step.ADJACENT
-        accesses = [Access(FLOAT32, step, False) for step in steps]
+        accesses = [Access(FLOAT32, step) for step in steps]
         memories = [Memory(pointer, FLOAT32) for pointer in pointers]
-        emit_row([self.expression], scalars, accesses, memories, count, FLOAT32)
+        Row([self.expression], scalars, accesses, memories, count, FLOAT32).emit()
 
 
 def scratch(code: Code, elements: int) -> Value:

@@ -204,7 +204,7 @@ def _reduction(step: Expr, task: Elementwise, xp: Any) -> Callable[[Array], Arra
     if xp is np:
         function = getattr(np, UFUNCS[step.kind]).reduce
     else:
-        function = getattr(xp, "max" if step.kind == "fmax" else step.kind)
+        function = getattr(xp, "max" if UFUNCS[step.kind] == "maximum" else step.kind)
     reduce = partial(function, axis=step.value, keepdims=True)
     if step.args[0].extent == swept:
         return reduce

@@ -10,11 +10,17 @@ from functools import reduce
 
 from opsreg.core.dtypes import FLOATS
 from opsreg.formula.expr import Expr, constant, evaluate
-from opsreg.formula.functions import cos, exp, log, pow, rint, sigmoid, sin, sqrt, where
+from opsreg.formula.functions import cos, exp, log, pow, rint, sin, sqrt, where
 
 _ZERO, _ONE = constant(0), constant(1)
 _SQUARE_ALONE = 1e17
 """Above this, 1 is lost beside x. Below it, the square of x fits float32."""
+
+
+def _logistic_slope(e: Expr) -> Expr:
+    """That of sigmoid(x), from e = exp(-abs(x))."""
+    return e / (1 + e * (2 + e))
+
 
 # The slope of y = f(x), in a form that does not cancel in the tails.
 _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
@@ -25,8 +31,8 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
     "expm1": lambda x, y: exp(x),
     "log": lambda x, y: 1 / x,
     "log1p": lambda x, y: 1 / (1 + x),
-    "tanh": lambda x, y: 4 * sigmoid(2 * x) * sigmoid(-(2 * x)),
-    "sigmoid": lambda x, y: y * sigmoid(-x),
+    "tanh": lambda x, y: 4 * _logistic_slope(exp(-2 * abs(x))),
+    "sigmoid": lambda x, y: _logistic_slope(exp(-abs(x))),
     "erf": lambda x, y: 2 / math.sqrt(math.pi) * exp(-(x * x)),
     "normal_cdf": lambda x, y: exp(-0.5 * (x * x)) * (1 / math.sqrt(2 * math.pi)),
     "sin": lambda x, y: cos(x),

@@ -19,8 +19,9 @@ COMPARISONS = ("less", "less_equal", "equal", "not_equal")
 LOGIC = ("logical_and", "logical_or", "logical_not")
 CASTS = ("cast", "convert")
 """A cast always rounds. A conversion only says which dtype an op works in, and may be put off."""
-REDUCTIONS = frozenset(["sum", "prod", "max", "min", "fmax"])
-"""Each keeps its axes, which are its `value`, with size 1. "fmax" may pass over a NaN."""
+REDUCTIONS = frozenset(["sum", "prod", "max", "min", "fmax", "some"])
+"""Each keeps its axes, which are its `value`, with size 1. "fmax" may pass over a NaN, and "some"
+over all terms but one."""
 TRANSCENDENTAL = frozenset(
     ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "normal_cdf", "power"]
 ) | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}

@@ -20,7 +20,7 @@ COMBINED: dict[str, Callable[[Expr, Expr], Expr]] = {
     "prod": operator.mul,
     "max": maximum,
     "min": minimum,
-    "fmax": lambda total, term: where(total < term, term, total),
+    **dict.fromkeys(("fmax", "some"), lambda total, term: where(total < term, term, total)),
 }
 """How each reduction takes one more term in."""
 

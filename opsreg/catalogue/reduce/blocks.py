@@ -155,7 +155,7 @@ def _moments(x: Expr, axes: Axes, double: bool) -> tuple[Expr, Expr, Expr]:
 
     Moments about such a point do not cancel. For narrower data any element is near enough.
     """
-    centre = mean(x, axes) if double else widened(reduced("fmax", x, axes))
+    centre = mean(x, axes) if double else widened(reduced("some", x, axes))
     distance = widened(x) - centre
     offset = mean(distance, axes)
     variance = mean(distance * distance, axes) - offset * offset
