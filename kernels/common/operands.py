@@ -1,9 +1,11 @@
 """Gets the arrays of a formula's call ready for compiled kernels, on either device."""
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import dropwhile
 from typing import Any
 
+from opsreg.core import buffers
 from opsreg.core.dtypes import Array
 from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import Runner
@@ -44,11 +46,14 @@ def aligned(task: Elementwise, arrays: Sequence[Array]) -> list[Array]:
 
 def _allocator(task: Elementwise, output: Operand, xp: Any) -> Callable[[Sequence[Array]], Array]:
     """As in NumPy, an output has the memory order of an input of its shape."""
-    shape, dtype, empty, empty_like = output.shape, output.dtype, xp.ndarray, xp.empty_like
+    shape, dtype, on_host = output.shape, output.dtype, xp.__name__ == "numpy"
+    empty, empty_like = xp.ndarray, xp.empty_like
+    if on_host and math.prod(shape) * dtype.itemsize >= buffers.SMALLEST_BYTES:
+        empty, empty_like = buffers.empty, buffers.empty_like
     like = next((i for i, each in enumerate(task.inputs) if each.shape == shape), None)
     if like is None or output.is_regrouped:
         return lambda inputs: empty(shape, dtype)
-    if xp.__name__ == "numpy":
+    if on_host:
         return lambda inputs: empty_like(inputs[like], dtype)
     return lambda inputs: (
         empty(shape, dtype) if inputs[like].flags.c_contiguous else empty_like(inputs[like], dtype)

@@ -21,6 +21,7 @@ from .code import (
     Code,
     Number,
     Value,
+    Variable,
     type_suffix,
 )
 
@@ -117,7 +118,20 @@ class Block:
             return decoded(memory.moved(self.index).pointer.load(kind), memory.dtype)
         name, *where = self._masked("load" if memory.stride is None else "gather", kind, memory)
         zeros = Value(self.code, ir.Constant(kind, None))
-        return decoded(self.code.call(name, kind, *where, zeros), memory.dtype)
+        if memory.stride is not None or memory.dtype.itemsize > 2:
+            return decoded(self.code.call(name, kind, *where, zeros), memory.dtype)
+        # Without AVX-512, narrow elements are loaded under a mask one at a time.
+        loaded = Variable(zeros)
+        for is_whole in self._if_whole():
+            loaded.value = (
+                where[0].load(kind) if is_whole else self.code.call(name, kind, *where, zeros)
+            )
+        return decoded(loaded.value, memory.dtype)
+
+    def _if_whole(self) -> Iterator[bool]:
+        """Record a loop's body twice: for when the mask leaves no lane out, and for when it does."""
+        assert self.mask is not None
+        return self.code.branches(self.mask.lane(self.lanes - 1))
 
     def store(self, memory: Memory, value: Value) -> None:
         stored = encoded(value.splat(self.lanes), memory.dtype)
@@ -130,10 +144,10 @@ class Block:
             self.code.call(name, VOID, stored, *where)
             return
         # Without AVX-512 a masked store is slow, even if it leaves nothing out.
-        with self.code.builder.if_else(where[-1].lane(self.lanes - 1).ir) as (whole, partial):
-            with whole:
+        for is_whole in self._if_whole():
+            if is_whole:
                 where[0].store(stored)
-            with partial:
+            else:
                 self.code.call(name, VOID, stored, *where)
 
     def _masked(

@@ -224,6 +224,13 @@ class Code:
         """A context for code that runs only if `condition` holds."""
         return self.builder.if_then(condition.ir)
 
+    def branches(self, condition: Value) -> Iterator[bool]:
+        """Record a loop's body twice: for when the condition holds, and for when it does not."""
+        with self.builder.if_else(condition.ir) as both:
+            for holds, branch in zip((True, False), both, strict=True):
+                with branch:
+                    yield holds
+
     def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
         test, body, after = (self.function.append_basic_block() for _ in range(3))
         self.builder.branch(test)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
@@ -11,19 +12,21 @@ from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
-from opsreg.core.weights import prepared
+from opsreg.core.weights import is_weight, prepared
 from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Strided
-from ..common.lines import c_ordered, copied_into
+from ..common.results import c_ordered, copied_into
 from ..portable.nn.convolution import spread
 from ..portable.nn.windows import kernel_of
+from .epilogue import Epilogue, Tail
 from .half import also_in_half
-from .product import NO_EPILOGUE, Epilogue, is_tuned, vector_lanes
+from .packed_convolution import Convolved, packed_convolution
+from .product import is_tuned, vector_lanes
 from .rows import Step
 from .stencil import Convolve, Layer, stencil
-from .tiles import ITEM, Tail
+from .tiles import ITEM
 from .weight_gradient import weight_gradient
 
 
@@ -41,7 +44,7 @@ def _layer(call: Call) -> Layer:
 
 def _with_bias(epilogue: Epilogue | None, channels: int) -> Epilogue:
     """The epilogue that adds a bias first, and takes it as its first further operand."""
-    tail, scalars, operands = epilogue or NO_EPILOGUE
+    tail, scalars, operands = epilogue or Epilogue.none()
 
     def shifted(leaf: Expr) -> Expr | None:
         if leaf.kind != "input":
@@ -116,7 +119,7 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
     batch, channels, *image = shape = sizes_of(call.outputs[0])
     groups = [(batch,), (channels,), (math.prod(image),)]
     epilogue = Epilogue.of(Elementwise.of(formula), groups) if formula else None
-    if formula and not epilogue:
+    if formula and not (epilogue and epilogue.is_float32):
         return None
     if call.inputs[2]:
         epilogue = _with_bias(epilogue, channels)
@@ -124,10 +127,16 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
     if convolve is None:
         return None
 
+    @cache
+    def packed() -> Convolved | None:
+        return None if _is_transposed(call) else packed_convolution(_layer(call), epilogue)
+
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         x, weights, *operands = [each for each in inputs if each is not None]
+        if outs is None and is_weight(weights) and (convolved := packed()):
+            return (convolved(x, weights, operands),)
         out = outs[0] if outs else None
-        y = c_ordered(np, out, shape, FLOAT32)
+        y = c_ordered(out, shape, FLOAT32)
         convolve(x, weights, y, operands)
         return (copied_into(y, out),)
 
@@ -155,7 +164,7 @@ def _bind_gradient(call: Call, device: Device) -> Runner | None:
     def compute(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         x, weights, bias, g = inputs
         x, g = np.ascontiguousarray(x), np.ascontiguousarray(g)
-        dx = c_ordered(np, outs[0] if outs else None, x.shape, FLOAT32)
+        dx = c_ordered(outs[0] if outs else None, x.shape, FLOAT32)
         of_x(g, weights, dx, ())
         pair = (g, x) if is_transposed else (x, g)
         dweights = of_weights(*(map(_to_last, pair) if moved else pair))

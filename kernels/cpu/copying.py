@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from opsreg.core import buffers
 from opsreg.core.dtypes import Array
 
 from ..common.layout import Loop, Strided, loops_over
@@ -42,7 +43,7 @@ def copy_into(target: Array, source: Array) -> Array:
 
 def copied(x: Array) -> Array:
     """A C-ordered copy."""
-    return copy_into(np.empty(x.shape, x.dtype), x)
+    return copy_into(buffers.empty(x.shape, x.dtype), x)
 
 
 def dense(x: Array) -> Array:

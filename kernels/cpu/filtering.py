@@ -17,7 +17,6 @@ from .copying import dense
 from .moving import (
     as_vector,
     bits_of,
-    branches,
     from_bits,
     job_for,
     load,
@@ -139,7 +138,7 @@ def _emit_columns(code: Code, source: DType, target: DType, compute: DType, wind
                     value = _picked(base, index, source, window).to(precision)
                     added = code.math("fma", value, weight, total.value)
                     total.value = weight.differs(0).select(added, total.value)
-            for is_whole in branches(code, column + LANES <= length):
+            for is_whole in code.branches(column + LANES <= length):
                 block = (
                     Block(code, column, LANES, None)
                     if is_whole

@@ -6,12 +6,13 @@ from functools import lru_cache
 import attrs
 import numpy as np
 
+from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 from opsreg.core.kernel import Call, Device, Runner
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.core.weights import prepared
 
-from ..common.lines import c_ordered, copied_into
+from ..common.results import c_ordered, copied_into
 from .blocks import Memory, blocks
 from .code import POINTER, Code
 from .jit import kernel_address
@@ -44,7 +45,7 @@ def in_float32(x: Array) -> Array:
     if not x.flags.c_contiguous:
         order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
         return in_float32(np.ascontiguousarray(x.transpose(order))).transpose(np.argsort(order))
-    wide = np.empty(x.shape, FLOAT32)
+    wide = buffers.empty(x.shape, FLOAT32)
     _conversion(x.dtype, FLOAT32, x.size).run((x, wide))
     return wide
 
@@ -52,7 +53,7 @@ def in_float32(x: Array) -> Array:
 def _rounded(wide: Array, spec: TensorSpec, out: Array | None) -> Array:
     if spec.dtype == FLOAT32:
         return copied_into(wide, out)
-    result = c_ordered(np, out, sizes_of(spec), spec.dtype)
+    result = c_ordered(out, sizes_of(spec), spec.dtype)
     _conversion(FLOAT32, spec.dtype, wide.size).run((np.ascontiguousarray(wide), result))
     return copied_into(result, out)
 

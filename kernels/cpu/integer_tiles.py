@@ -16,20 +16,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from opsreg.core.dtypes import FLOAT64, DType
-
-from .blocks import Block, Memory, blocks
-from .code import F64, I8, I16, I32, Code, Value, Variable
-from .moving import pointers, units, words
+from .blocks import Block, Memory
+from .code import I8, I16, I32, Code, Value, Variable
+from .epilogue import Finisher, Tail
+from .moving import bits_of, pointers, runs, stack_array, units, words
+from .unfolding import Unfolded
 
 WORD = 4
 TILE_HEIGHTS = (6, 2, 1)
 """The lower tiles take the rows that are left over."""
-BLOCK_ROWS = 96
+BLOCK_ROWS = 48
 """The most rows in a unit: a whole number of the highest tiles."""
+STRIP = 128
+"""The columns whose sums wait together for the epilogue: a whole number of panels."""
+PACKED_BYTES, SPARE_BYTES = 2**18, 32
+"""The room for a unit's packed rows, and what may be written past them."""
 ROW_HEADER = 2
 """A packed row starts with these words: a0 and sum(a - a0)."""
-_BYTE, _INT16, _INT32 = map(np.dtype, (np.uint8, np.int16, np.int32))
+_BYTE = np.dtype(np.uint8)
 
 
 class Dot(NamedTuple):
@@ -64,26 +68,6 @@ def _recast(value: Value, element: ir.IntType) -> Value:
     """The same bits in lanes of another size."""
     kind = ir.VectorType(element, (value.lanes or 1) * value.element.width // element.width)
     return Value(value.code, value.code.builder.bitcast(value.ir, kind))
-
-
-def emit_rows(code: Code, dot: Dot) -> None:
-    """Pack A, a row to a unit. The end of a row's last word is left as it is: B has zeros there."""
-    a, zero_points, packed = pointers(code, 3)
-    depth, steps, shift = words(code, 3)
-    shift = shift.cast("trunc", I8)
-    for row in units(code):
-        source = Memory(a.offset(row * depth), _BYTE)
-        header = packed.offset(row * (steps + ROW_HEADER) * WORD)
-        target = Memory(header.offset(ROW_HEADER * WORD), _BYTE if dot.group == 4 else _INT16)
-        totals = Variable(_zeros(code, 32))
-        for block in blocks(code, depth, _BYTE, unroll=1):
-            codes = block.inside(block.load(source) + shift, 0)
-            block.store(target, codes if dot.group == 4 else codes.cast("zext", I16))
-            totals.value += codes.cast("zext", I32)
-        zero = (zero_points.offset(row).load(I8) + shift).cast("zext", I32)
-        total = totals.value.fold(operator.add, 1).lane(0)
-        header.store(zero)
-        header.offset(WORD).store(total - zero * depth.cast("trunc", I32))
 
 
 def emit_panels(code: Code, dot: Dot) -> None:
@@ -141,61 +125,90 @@ def _tile(dot: Dot, headers: Sequence[Value], panel: Value, steps: Value) -> lis
     return [[total.value for total in totals] for totals in sums]
 
 
-def _requantize(
-    sums: Value, dot: Dot, dtype: DType, rows: tuple[Value, Value], column: Value, columns: Value
-) -> None:
-    """Turn a unit's sums into codes, rounding just as the portable kernel does.
+class Sizes(NamedTuple):
+    """The first parameters. An `Unfolding`'s follow, and then an `Epilogue`'s."""
 
-    The arrays after C are in float64: the rows' scales, the columns', and C's scale and zero point.
-    """
-    code, limits = sums.code, np.iinfo(dtype)
-    c, row_scales, column_scales, own = pointers(code, 7)[3:]
-    count = (columns - column).at_most(dot.width)
-    for row in code.range(*rows):
-        source = Memory(sums.offset((row - rows[0]) * dot.width * WORD), _INT32)
-        for block in blocks(code, count, FLOAT64):
-            scales = block.load(Memory(column_scales, FLOAT64).moved(column))
-            steps = block.load(source).cast("sitofp", F64) * (row_scales.word(row, F64) * scales)
-            steps = code.math("rint", steps / own.word(0, F64)) + own.word(1, F64)
-            steps = steps.equals(steps).select(steps.at_least(limits.min).at_most(limits.max), 0)
-            target = Memory(c.offset(row * columns + column), dtype)
-            block.store(target, steps.cast("fptosi", I32).cast("trunc", I8))
+    rows: Any
+    columns: Any
+    depth: Any
+    steps: Any
+    block_rows: Any
+    a_shift: Any
+    b_shift: Any
+    a_zero_stride: Any
+    needs_sums: Any
+    """Whether some b0 is not 0."""
 
 
-def emit_product(code: Code, dot: Dot, dtype: DType) -> None:
-    """A unit is a block of rows by a panel. b0 is given for every column.
-
-    C is dense, and has the sums if `dtype` is int32, or else their codes.
-    """
-    packed, panels, zero_points, c = pointers(code, 4)
-    rows, columns, steps, block_rows, shift = words(code, 5)
-    count, vector = (columns + dot.width - 1) // dot.width, ir.VectorType(I32, dot.lanes)
+def emit_product(code: Code, dot: Dot, tail: Tail) -> None:
+    """A unit packs a block of A's rows, and multiplies it by a strip of B."""
+    kernel = _Kernel(code, dot, tail)
+    sizes = kernel.sizes
+    across = (sizes.columns + (STRIP - 1)) // STRIP
     for unit in units(code):
-        panel = panels.offset(unit % count * dot.panel_bytes(steps))
-        firsts = [unit % count * dot.width + j * dot.lanes for j in range(dot.across)]
-        parts = [Block.up_to(i, dot.lanes, columns.at_most(i + dot.lanes)) for i in firsts]
-        b_zeros = [
-            (part.load(Memory(zero_points, _BYTE)) + shift.cast("trunc", I8)).cast("sext", I32)
-            for part in parts
-        ]
-        start = unit // count * block_rows
-        row, end = Variable(start), (start + block_rows).at_most(rows)
-        # `origin` is where the sum for row 0 and column 0 would go.
-        origin, stride = c, columns * WORD
-        if dtype != _INT32:
-            held = code.stack(ir.ArrayType(I32, BLOCK_ROWS * dot.width))
-            stride = code.constant(dot.width * WORD)
-            origin = held.offset(0 - start * stride - firsts[0] * WORD)
+        top, left = unit // across * sizes.block_rows, unit % across * STRIP
+        rows = (sizes.rows - top).at_most(sizes.block_rows)
+        with code.when(left.equals(0) | unit.equals(code.arguments[2])):
+            for row in code.range(0, rows):
+                kernel.pack(top + row, kernel.packed_row(row))
+        count = (sizes.columns - left).at_most(STRIP)
+        for column in code.range(0, count, dot.width):
+            kernel.multiply(rows, left + column, kernel.sums.offset(column * WORD))
+        for row in code.range(0, rows):
+            kernel.finisher.write(kernel.sums.offset(row * STRIP * WORD), top + row, left, count)
+
+
+class _Kernel:
+    """The arrays are A, its table, a0, the panels, b0 for whole panels, C and the operands."""
+
+    def __init__(self, code: Code, dot: Dot, tail: Tail) -> None:
+        arrays, first = pointers(code, 6 + len(tail.steps)), len(Sizes._fields)
+        self.a, table, self.a_zeros, self.panels, self.b_zeros, *outputs = arrays
+        self.code, self.dot, self.sizes = code, dot, Sizes(*words(code, first))
+        self.windows = Unfolded(table, *words(code, first + 4)[first:])
+        further = code.arguments[1].offset((first + 4) * 8)
+        self.finisher = Finisher(tail, further, outputs, self.sizes.columns)
+        self.room = stack_array(code, I8, PACKED_BYTES + SPARE_BYTES)
+        self.sums = stack_array(code, I32, BLOCK_ROWS * STRIP)
+
+    def packed_row(self, row: Value) -> Value:
+        return self.room.offset(row * (self.sizes.steps + ROW_HEADER) * WORD)
+
+    def pack(self, row: Value, header: Value) -> None:
+        """Zeros follow the codes, until the next row overwrites them."""
+        code, sizes, windows = self.code, self.sizes, self.windows
+        shift, item = sizes.a_shift.cast("trunc", I8), WORD // self.dot.group
+        start, target = self.a.offset(windows.row_offset(row)), header.offset(ROW_HEADER * WORD)
+        for number in code.range(0, windows.runs):
+            source = start.offset(windows.run_offset(number))
+            for index, lanes in runs(code, windows.run, (32, 8)):
+                codes = source.offset(index).load(bits_of(1, lanes)) + shift
+                place = target.offset((number * windows.run + index) * item)
+                place.store(codes.cast("zext", bits_of(item)))
+        target.offset(sizes.depth * item).store(_zeros(code, 8))
+        zero = (self.a_zeros.offset(row * sizes.a_zero_stride).load(I8) + shift).cast("zext", I32)
+        totals = Variable(_zeros(code, 16))
+        for index in code.range(0, sizes.depth * sizes.needs_sums, 16):
+            totals.value += target.offset(index * item).load(bits_of(item, 16)).cast("zext", I32)
+        header.store(zero)
+        total = totals.value.fold(operator.add, 1).lane(0)
+        header.offset(WORD).store(total - zero * sizes.depth.cast("trunc", I32))
+
+    def multiply(self, rows: Value, column: Value, sums: Value) -> None:
+        """The packed rows by one panel."""
+        code, dot, sizes = self.code, self.dot, self.sizes
+        panel = self.panels.offset(column // dot.width * dot.panel_bytes(sizes.steps))
+        shift, row = sizes.b_shift.cast("trunc", I8), Variable(code.constant(0))
         for height in TILE_HEIGHTS:
-            for top in code.range(row.value, end - (height - 1), height):
-                starts = [(top + i) * (steps + ROW_HEADER) * WORD for i in range(height)]
-                headers = [packed.offset(each) for each in starts]
-                for i, sums in enumerate(_tile(dot, headers, panel, steps)):
-                    a_zero, a_sum = (headers[i].offset(k * WORD).load(I32) for k in (0, 1))
-                    target = Memory(origin.offset((top + i) * stride), _INT32)
-                    for j, part in enumerate(parts):
-                        b_sums = panel.offset(j * dot.lanes * WORD).load(vector)
-                        part.store(target, sums[j] - b_zeros[j] * a_sum - b_sums * a_zero)
+            for top in code.range(row.value, rows - (height - 1), height):
+                headers = [self.packed_row(top + i) for i in range(height)]
+                tile = _tile(dot, headers, panel, sizes.steps)
+                for j, first in enumerate(range(0, dot.width, dot.lanes)):
+                    b_zeros = self.b_zeros.offset(column + first).load(bits_of(1, dot.lanes))
+                    b_zeros = (b_zeros + shift).cast("sext", I32)
+                    b_sums = panel.offset(first * WORD).load(bits_of(WORD, dot.lanes))
+                    for i, header in enumerate(headers):
+                        a_zero, a_sum = (header.offset(k * WORD).load(I32) for k in (0, 1))
+                        place = sums.offset(((top + i) * STRIP + first) * WORD)
+                        place.store(tile[i][j] - b_zeros * a_sum - b_sums * a_zero)
                 row.value = top + height
-        if dtype != _INT32:
-            _requantize(held, dot, dtype, (start, end), firsts[0], columns)

@@ -19,12 +19,13 @@ from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts, Strided
-from ..common.lines import c_ordered, copied_into
+from ..common.results import c_ordered, copied_into
 from ..portable.linalg.linalg import matmul_bp
-from .half import also_in_half, in_float32, is_half
+from .epilogue import Epilogue, Tail
+from .half import also_in_half, is_half
 from .pool import Job
-from .product import NO_TABLE, Epilogue, in_panels, is_tuned, product_job
-from .tiles import ITEM, Source, Tail
+from .product import NO_TABLE, in_panels, is_tuned, product_job
+from .tiles import ITEM, Form, Source
 
 NARROWEST = 8
 """With fewer columns than this, most of a panel would be padding."""
@@ -56,14 +57,12 @@ class _Matmul:
             a = a.copy()
         prepare = _panels_of_transpose if self._transpose_y else in_panels
         panels = prepared(b, prepare) if b.ndim == 2 else None
-        if panels is None:
-            b = in_float32(b)
         if self._transpose_y:
             b = b.swapaxes(-1, -2)
-        layout = (a.strides, b.strides, panels is None)
+        layout = (a.strides, b.strides, b.dtype, panels is None)
         job, table = self._jobs.get(layout) or self._jobs.add(layout, self._job(a, b, panels))
         out = outs[0] if outs else None
-        c = c_ordered(np, out, self._shape, FLOAT32)
+        c = c_ordered(out, self._shape, FLOAT32)
         job.run(
             (a, b if panels is None else panels, table, c, *map(np.ascontiguousarray, operands))
         )
@@ -72,11 +71,11 @@ class _Matmul:
     def _job(self, a: Array, b: Array, panels: Any) -> tuple[Job, Array]:
         c = Strided.dense(self.product_shape, ITEM)
         if panels is not None:
-            return product_job(a, b, c, Source.PANELS, self.epilogue, panels.dtype), NO_TABLE
-        down, across = (stride == ITEM for stride in b.strides[-2:])
+            return product_job(a, b, c, Form(Source.PANELS, b.dtype), self.epilogue), NO_TABLE
+        down, across = (stride == b.itemsize for stride in b.strides[-2:])
         source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
         table = np.arange(b.shape[-2], dtype=np.int64) * b.strides[-2]
-        return product_job(a, b, c, source, self.epilogue), table
+        return product_job(a, b, c, Form(source, b.dtype), self.epilogue), table
 
 
 def _matmul(call: Call) -> _Matmul | None:
@@ -100,7 +99,7 @@ def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
         return None
     groups = [(size,) for size in matmul.product_shape]
     matmul.epilogue = Epilogue.of(Elementwise.of(formula), groups)
-    return matmul.run if matmul.epilogue else None
+    return matmul.run if matmul.epilogue and matmul.epilogue.is_float32 else None
 
 
 def _bind_gradient(call: Call, device: Device) -> Runner | None:

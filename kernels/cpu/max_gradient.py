@@ -11,7 +11,7 @@ from opsreg.catalogue.nn.windows import Windows
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
 from opsreg.core.function_kernel import QUIET
 
-from ..common.lines import copied_into
+from ..common.results import copied_into
 from ..portable.nn.windows import LONG_SUM, overlap
 from .blocks import Memory, stored_as
 from .code import F32, I32, I64, POINTER, Code, Value, Variable

@@ -183,14 +183,6 @@ def copy_bytes(target: Value, source: Value, count: Value) -> None:
     code.call("llvm.memcpy.p0.p0.i64", VOID, target, source, count, code.constant(0, BIT))
 
 
-def branches(code: Code, condition: Value) -> Iterator[bool]:
-    """Record a loop's body twice: for when the condition holds, and for when it does not."""
-    with code.builder.if_else(condition.ir) as both:
-        for holds, branch in zip((True, False), both, strict=True):
-            with branch:
-                yield holds
-
-
 def stack_array(code: Code, element: ir.Type, count: int) -> Value:
     return code.stack(ir.ArrayType(element, count), align=64)
 

@@ -15,15 +15,18 @@ from opsreg.core.spec import sizes_of
 from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.layout import Strided
-from ..common.lines import c_ordered, copied_into
+from ..common.results import c_ordered, copied_into
 from ..portable.nn.pooling import divisors
 from ..portable.nn.windows import overlap
+from .channels_last import is_channels_last
+from .depthwise import depthwise
+from .epilogue import Epilogue, Tail
 from .half import also_in_half
 from .max_gradient import max_gradient
-from .product import NO_TABLE, Epilogue, is_tuned
+from .product import NO_TABLE, is_tuned
 from .rows import Step
 from .stencil import MOST_OVERLAP, Layer, stencil
-from .tiles import ITEM, Tail
+from .tiles import ITEM
 
 MANY_TAPS = 64
 FEW_COLUMNS = 8
@@ -95,6 +98,19 @@ def _suits(layer: Layer, op: str) -> bool:
     return overlap(layer.windows) <= MOST_OVERLAP and (op == "max_pool_bp" or not is_sparse)
 
 
+def _channels_last(layer: Layer, call: Call) -> Callable[[Array], Array] | None:
+    shape, op = sizes_of(call.outputs[0]), call.op.name
+    is_maximum = op == "max_pool"
+    epilogue = Epilogue.none() if is_maximum else _by_whole_window(layer, call)
+    if op.endswith("_bp") or epilogue is None:
+        return None
+    slide = depthwise(shape, layer.windows, FLOAT32, epilogue, is_maximum)
+    if slide is None:
+        return None
+    ones = NO_TABLE if is_maximum else np.ones((layer.taps, layer.groups), FLOAT32)
+    return lambda x: slide(x, ones, NO_TABLE, ())
+
+
 def _bind(call: Call, device: Device) -> Runner | None:
     batch, channels, *image = sizes_of(call.inputs[0])
     windows = Sliding.of(call.attributes).over(image, call.attributes["kernel_shape"])
@@ -102,11 +118,13 @@ def _bind(call: Call, device: Device) -> Runner | None:
     fill = _FILLS[op](layer, call) if is_tuned(call) and _suits(layer, op) else None
     if fill is None:
         return None
-    shape = sizes_of(call.outputs[0])
+    shape, across_channels = sizes_of(call.outputs[0]), cache(lambda: _channels_last(layer, call))
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        if outs is None and is_channels_last(inputs[0]) and (pooled := across_channels()):
+            return (pooled(inputs[0]),)
         out = outs[0] if outs else None
-        result = c_ordered(np, out, shape, FLOAT32)
+        result = c_ordered(out, shape, FLOAT32)
         fill(*inputs, result)
         return (copied_into(result, out),)
 

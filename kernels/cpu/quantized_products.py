@@ -1,158 +1,194 @@
-"""Products of 8-bit codes with one matrix, on the CPU's integer dot-product instructions."""
+"""Products and convolutions of 8-bit codes. An epilogue takes their sums to floats or to codes."""
 
 import math
-import platform
 from collections.abc import Callable, Sequence
-from functools import cache, partial
 
 import numpy as np
-from llvmlite import binding as llvm
 
-from opsreg.core.dtypes import FLOAT64, Array, DType
+from opsreg.catalogue.nn.windows import Sliding, Windows
+from opsreg.core import buffers
+from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
-from opsreg.core.weights import prepared
+from opsreg.core.weights import is_weight, prepared
+from opsreg.formula.dtypes import typed
+from opsreg.formula.expr import input_at
+from opsreg.formula.functions import cast, clip, rint
 
-from ..common.lines import c_ordered, copied_into
+from ..common.elementwise import Elementwise
+from ..common.results import c_ordered, copied_into
 from ..portable.conversion import converted
-from . import jit
-from .blocks import CACHE_LINE_BYTES
-from .integer_tiles import (
-    BLOCK_ROWS,
-    ROW_HEADER,
-    TILE_HEIGHTS,
-    VNNI_256,
-    VNNI_512,
-    WIDENING,
-    Dot,
-    emit_panels,
-    emit_product,
-    emit_rows,
-)
-from .moving import job_for
-from .product import even_share, rounded_up
+from .channels_last import as_matrix, by_pixel, to_first, to_last
+from .copying import dense
+from .depthwise import depthwise
+from .epilogue import Epilogue
+from .integer_product import IntegerProduct, can_multiply, in_panels
+from .integer_tiles import Dot
+from .jit import host_is_supported
+from .unfolding import Unfolding, can_unfold, padded
 
-NARROWEST = 8
-"""With fewer columns than this, most of a panel would be padding."""
-SPARE_BYTES = 2**24
-"""How much more than twice a matrix its panels may take."""
-PRODUCTS_PER_ELEMENT = 32
-"""Multiply-adds that take about as long as one element of a cheap formula."""
 _INT32 = np.dtype(np.int32)
 
 
-@cache
-def host_dot() -> Dot:
-    if platform.machine() in ("aarch64", "arm64"):
-        return WIDENING
-    with jit.lock:
-        features = llvm.get_host_cpu_features()
-    if features.get("avx512vnni"):
-        return VNNI_512
-    return VNNI_256 if features.get("avxvnni") else WIDENING
-
-
-def _shift(given: DType, wanted: type) -> int:
-    """What to add to a byte, modulo 256, to move it into the range of the wanted type."""
-    return 0 if given == wanted else 128
-
-
-def _packed_bytes(dot: Dot, depth: int, columns: int) -> int:
-    return -(-columns // dot.width) * int(dot.panel_bytes(dot.steps(depth)))
-
-
-def _in_panels(dot: Dot, b: Array) -> Array:
-    depth, columns = b.shape
-    size = _packed_bytes(dot, depth, columns)
-    room = np.empty(size + CACHE_LINE_BYTES, np.uint8)
-    panels = room[-room.ctypes.data % CACHE_LINE_BYTES :][:size]
-    words = depth, dot.steps(depth), columns, _shift(b.dtype, np.int8)
-    job = job_for(emit_panels, (dot,), words, -(-columns // dot.width), b.size // 4)
-    job.run((np.ascontiguousarray(b), panels))
-    return panels
-
-
-@cache
-def _packer(dot: Dot) -> Callable[[Array], Array]:
-    """One function for each layout, since a weight's panels are kept under their function."""
-    return partial(_in_panels, dot)
+def _arranged(weights: Array, prepare: Callable[..., Array], *options: Dot) -> Array:
+    kept = prepared(weights, prepare, *options)
+    return prepare(weights, *options) if kept is None else kept
 
 
 def _by_row(parameter: Array, x: Array) -> Array:
-    """A parameter of x, as a dense array with a number for every row."""
-    dense = np.empty((*x.shape[:-1], 1), parameter.dtype)
+    """A parameter of x: one number, or a dense array with a number for every row."""
     if parameter.size == 1:
-        parameter = parameter.reshape(())
-    dense[...] = parameter[:, None] if parameter.ndim == 1 else parameter
-    return dense
+        return parameter
+    column = parameter[:, None] if parameter.ndim == 1 else parameter
+    return np.ascontiguousarray(np.broadcast_to(column, (*x.shape[:-1], 1)))
 
 
-def _by_column(parameter: Array, y: Array) -> Array:
-    dense = np.empty(y.shape[1], parameter.dtype)
-    dense[...] = parameter.reshape(-1)
-    return dense
+def _product(x: TensorSpec, y: TensorSpec, z: TensorSpec, epilogue: Epilogue) -> Runner | None:
+    """It takes x, y, their zero points, and the epilogue's operands."""
+    if y.rank != 2 or not can_multiply(*sizes_of(y)):
+        return None
+    shape, (depth, columns) = sizes_of(z), sizes_of(y)
+    rows, dtypes = math.prod(shape[:-1]), (x.dtype, y.dtype)
+    product = IntegerProduct(rows, columns, Unfolding.of_matrix(rows, depth, 1), dtypes, epilogue)
 
-
-class _Product:
-    def __init__(self, x: TensorSpec, y: TensorSpec, z: TensorSpec, dot: Dot) -> None:
-        self._shape, self._dtype = sizes_of(z), z.dtype
-        depth, columns = sizes_of(y)
-        rows, steps = math.prod(self._shape[:-1]), dot.steps(depth)
-        self._pack, self._packed_shape = _packer(dot), (rows, ROW_HEADER + steps)
-        row_words = depth, steps, _shift(x.dtype, np.uint8)
-        self._pack_rows = job_for(emit_rows, (dot,), row_words, rows, rows * depth // 4)
-        block_rows = rounded_up(even_share(rows, BLOCK_ROWS), TILE_HEIGHTS[0])
-        units = -(-rows // block_rows) * -(-columns // dot.width)
-        words = rows, columns, steps, block_rows, _shift(y.dtype, np.int8)
-        # However few the rows, the whole of y has to be read.
-        work = max(rows, TILE_HEIGHTS[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
-        self._multiply = job_for(emit_product, (dot, z.dtype), words, units, work)
-
-    def sums(
-        self, inputs: Sequence[Array], outs: Sequence[Array] | None, *scales: Array
-    ) -> tuple[Array, ...]:
-        x, y, x_zero, y_zero = inputs
-        x_zeros = _by_row(np.zeros((), x.dtype) if x_zero is None else x_zero, x)
-        y_zeros = _by_column(np.zeros((), y.dtype) if y_zero is None else y_zero, y)
-        panels = prepared(y, self._pack)
-        if panels is None:
-            panels = self._pack(y)
-        packed = np.empty(self._packed_shape, _INT32)
-        self._pack_rows.run((np.ascontiguousarray(x), x_zeros, packed))
-        out = outs[0] if outs else None
-        z = c_ordered(np, out, self._shape, self._dtype)
-        self._multiply.run((packed, panels, y_zeros, z, *scales))
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        x, y, x_zero, y_zero, *operands = inputs
+        x_zeros = np.zeros((), x.dtype) if x_zero is None else _by_row(x_zero, x)
+        out, panels = outs[0] if outs else None, _arranged(y, in_panels, product.dot)
+        z = c_ordered(out, shape, epilogue.tail.dtypes[-1])
+        product.run(dense(x), x_zeros, panels, y_zero, z, *map(dense, operands))
         return (copied_into(z, out),)
 
-    def codes(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero = inputs
-        x_scale, y_scale, z_scale = (converted(np, s, FLOAT64) for s in (x_scale, y_scale, z_scale))
-        own = np.array([z_scale.item(), z_zero.item()], FLOAT64)
-        scales = _by_row(x_scale, x), _by_column(y_scale, y), own
-        return self.sums((x, y, x_zero, y_zero), outs, *scales)
+    return run
 
 
-def _product(call: Call) -> _Product | None:
-    x, y, z = call.arguments["x"], call.arguments["y"], call.outputs[0]
-    are_integers = all(spec.dtype.kind in "iu" for spec in (x, y, z))
-    if not (are_integers and y.rank == 2 and x.size and y.size and jit.host_is_supported()):
+def _filters_in_panels(weights: Array, dot: Dot) -> Array:
+    return in_panels(as_matrix(weights), dot)
+
+
+def _float_matrix(weights: Array) -> Array:
+    return as_matrix(weights).astype(FLOAT32)
+
+
+def _across_channels(
+    x: TensorSpec, weights: TensorSpec, shape: Sequence[int], windows: Windows, epilogue: Epilogue
+) -> Callable[..., Array] | None:
+    (batch, channels, *_), filters, seen = sizes_of(x), shape[1], by_pixel(epilogue, shape)
+    depth = math.prod(sizes_of(weights)[1:])
+    if seen is None or not (can_unfold(batch, windows, channels) and can_multiply(depth, filters)):
         return None
-    dot, (depth, columns) = host_dot(), sizes_of(y)
-    if columns < NARROWEST or _packed_bytes(dot, depth, columns) > 2 * y.size + SPARE_BYTES:
+    (finish, arranged), unfolding = seen, Unfolding.of_image(batch, windows, channels, 1)
+    rows, dtypes = math.prod(shape) // filters, (x.dtype, weights.dtype)
+    product = IntegerProduct(rows, filters, unfolding, dtypes, finish)
+
+    def convolved(x: Array, weights: Array, x_zero: Array, zeros: Array, *operands: Array) -> Array:
+        image = padded(to_last(x), windows, x_zero)
+        panels = _arranged(weights, _filters_in_panels, product.dot)
+        z = buffers.empty((batch, *shape[2:], filters), finish.tail.dtypes[-1])
+        product.run(image, x_zero, panels, zeros, z, *arranged(operands))
+        return to_first(z)
+
+    return convolved
+
+
+def _within_channels(
+    x: TensorSpec, shape: Sequence[int], windows: Windows, epilogue: Epilogue
+) -> Callable[..., Array] | None:
+    slide = depthwise(shape, windows, x.dtype, epilogue)
+    if slide is None:
         return None
-    return _Product(x, y, z, dot)
+
+    def convolved(x: Array, weights: Array, x_zero: Array, zeros: Array, *operands: Array) -> Array:
+        taps = _arranged(weights, _float_matrix)
+        if zeros is not None and np.count_nonzero(zeros):
+            taps = taps - zeros.reshape(-1)
+        return slide(x, taps, x_zero, operands)
+
+    return convolved
 
 
-def _bind_sums(call: Call, device: Device) -> Runner | None:
-    product = _product(call)
-    return product.sums if product else None
+def _convolution(call: Call, epilogue: Epilogue) -> Runner | None:
+    """It takes x, the weights, their zero points, and the epilogue's operands."""
+    x, weights, shape = call.arguments["x"], call.arguments["weights"], sizes_of(call.outputs[0])
+    windows = Sliding.of(call.attributes).over(sizes_of(x)[2:], sizes_of(weights)[2:])
+    groups, convolved = call.attributes["group"], None
+    if groups == 1:
+        convolved = _across_channels(x, weights, shape, windows, epilogue)
+    elif groups == x.shape[1] == shape[1]:
+        convolved = _within_channels(x, shape, windows, epilogue)
+    if convolved is None:
+        return None
+
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        x, weights, x_zero, *rest = inputs
+        z = convolved(x, weights, np.zeros((), x.dtype) if x_zero is None else x_zero, *rest)
+        return fill(np, outs, [z]) if outs else (z if is_weight(weights) else dense(z),)
+
+    return run
+
+
+def _is_tuned(call: Call) -> bool:
+    codes = [call.arguments[name] for name in ("x", "y", "weights") if name in call.arguments]
+    specs = (*codes, *call.outputs)
+    return all(spec.dtype.kind in "iu" and spec.size for spec in specs) and host_is_supported()
+
+
+def _bind_sums(call: Call, formula: Call | None, device: Device) -> Runner | None:
+    if not _is_tuned(call):
+        return None
+    shape, is_product = sizes_of(call.outputs[0]), call.op.name == "matmul_integer"
+    groups = [shape[:-1], shape[-1:]] if is_product else [shape[:1], shape[1:2], shape[2:]]
+    merged = [(math.prod(group),) for group in groups]
+    epilogue = Epilogue.of(Elementwise.of(formula), merged) if formula else Epilogue.none(_INT32)
+    if epilogue is None:
+        return None
+    if is_product:
+        return _product(call.inputs[0], call.inputs[1], call.outputs[0], epilogue)
+    return _convolution(call, epilogue)
+
+
+def _requantizing(dtype: DType, shapes: Sequence[Sequence[int]]) -> Epilogue:
+    """Rounds just as the portable kernel does. It takes a bias, three scales and a zero point."""
+    dtypes = (_INT32, _INT32, FLOAT64, FLOAT64, FLOAT64, dtype)
+    sums, bias, x_scale, y_scale, z_scale, zero = (input_at(*each) for each in enumerate(dtypes))
+    steps = rint(cast(sums + bias, FLOAT64) * (x_scale * y_scale) / z_scale) + cast(zero, FLOAT64)
+    (codes,) = typed(
+        (cast(clip(steps, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)), dtype),)
+    )
+    one = (1,) * len(shapes[0])
+    return Epilogue.over(codes, (*dtypes, dtype), [*shapes, one, one])
 
 
 def _bind_codes(call: Call, device: Device) -> Runner | None:
-    product = _product(call)
-    return product.codes if product else None
+    if not _is_tuned(call):
+        return None
+    (x, x_scale, _, y, y_scale, *_), z = call.inputs, call.outputs[0]
+    if call.op.name == "quantized_matmul":
+        rows = math.prod(sizes_of(x)[:-1]) if x_scale.size > 1 else 1
+        sums = _product(x, y, z, _requantizing(z.dtype, [(1, 1), (rows, 1), (1, y_scale.size)]))
+    else:
+        shapes = [(1, spec.size if spec else 1, 1) for spec in (call.inputs[8], None, y_scale)]
+        sums = _convolution(call, _requantizing(z.dtype, shapes))
+    if sums is None:
+        return None
+
+    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero, *given = inputs
+        bias = given[0] if given and given[0] is not None else np.zeros((), _INT32)
+        x_scale, y_scale, z_scale = (converted(np, s, FLOAT64) for s in (x_scale, y_scale, z_scale))
+        return sums(
+            (x, y, x_zero, y_zero, bias, _by_row(x_scale, x), y_scale, z_scale, z_zero), outs
+        )
+
+    return run
 
 
-builtin_kernel("matmul_integer", Kernel("cpu", ("cpu",), _bind_sums))
-builtin_kernel("quantized_matmul", Kernel("cpu", ("cpu",), _bind_codes))
+for _op in ("matmul_integer", "conv_integer"):
+    _kernel = Kernel(
+        "cpu", ("cpu",), lambda call, device: _bind_sums(call, None, device), bind_fused=_bind_sums
+    )
+    builtin_kernel(_op, _kernel)
+for _op in ("quantized_matmul", "quantized_conv"):
+    builtin_kernel(_op, Kernel("cpu", ("cpu",), _bind_codes))

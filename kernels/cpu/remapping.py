@@ -9,7 +9,7 @@ from opsreg.core.dtypes import Array
 
 from .code import Code, Value, Variable
 from .copying import dense
-from .moving import bits_of, branches, copy_bytes, job_for, pointers, runs, segments, words
+from .moving import bits_of, copy_bytes, job_for, pointers, runs, segments, words
 
 LONGEST_TABLE = 2**18
 """A plan keeps its tables, so they must stay small."""
@@ -112,7 +112,7 @@ def _emit(code: Code, item: int, fills: bool) -> None:
             with code.when(offset.equals(previous.value)):
                 copy_bytes(target, target.offset(0 - width * item), width * item)
             with code.when(offset.differs(previous.value)):
-                for is_fill in branches(code, offset < 0) if fills else [False]:
+                for is_fill in code.branches(offset < 0) if fills else [False]:
                     if is_fill:
                         for index, lanes in runs(code, width, (4,) if item <= 8 else ()):
                             target.offset(index * item).store(fill.load(kind).splat(lanes))

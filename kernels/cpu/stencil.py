@@ -22,20 +22,20 @@ from ..common.layout import broadcast_strides
 from ..portable.nn.windows import LONG_SUM, overlap
 from .blocks import Block, Memory
 from .code import F32, POINTER, Code, Value
+from .copying import dense
+from .epilogue import Epilogue, Tail
 from .jit import kernel_address
 from .patches import Axis, Band, Patch, Patches, read_words, three_axes
 from .pool import Job, chunk_units
 from .product import (
-    NO_EPILOGUE,
     PRODUCTS_PER_ELEMENT,
-    Epilogue,
     even_share,
     rounded_up,
     vector_lanes,
 )
 from .rows import Step
 from .taps import ENTRY_BYTES, SUM_VECTORS, Terms, Tiles, tile_height
-from .tiles import BLOCK_DEPTH, ITEM, SQUARE, Tail, scratch, transpose
+from .tiles import BLOCK_DEPTH, ITEM, SQUARE, scratch, transpose
 
 BAND_VECTORS = 18
 LONE_ROW_VECTORS = 96
@@ -110,7 +110,7 @@ def stencil(
     patch = _patch(axes, layer, lanes, height) if axes else None
     if patch is None or (transposed and overlap(layer.windows) > MOST_OVERLAP):
         return None
-    tail, scalars, operands = epilogue or NO_EPILOGUE
+    tail, scalars, operands = epilogue or Epilogue.none()
 
     @cache
     def prepare(thread_count: int) -> tuple[Job, tuple[Array, ...]]:
@@ -133,7 +133,7 @@ def stencil(
 
     def convolve(x: Array, weights: Array, y: Array, others: Sequence[Array]) -> None:
         job, tables = prepare(threads.count)
-        x, weights, *others = map(np.ascontiguousarray, (x, weights, *others))
+        x, weights, *others = map(dense, (x, weights, *others))
         job.run((x, weights, *tables, y, *others))
 
     return convolve

@@ -1,6 +1,6 @@
 """The native loops of a float32 matrix product, C = A B, followed by a formula of C.
 
-A's rows are dense. B is used in panels a few registers wide, and a tile of C stays in registers
+A's rows are dense, or are the windows of an image. B is used in panels a few registers wide, and a tile of C stays in registers
 while a panel streams past some rows of A. Each element of C is summed in the same order however
 the work is divided.
 """
@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, DType
-from opsreg.formula.expr import Expr
 
 from .blocks import CACHE_LINE_BYTES, Block, Memory
-from .code import BIT, F32, F64, I8, POINTER, VOID, Code, Value, Variable
-from .rows import Access, Row, Step, row_pointers
+from .code import BIT, F32, I8, I32, POINTER, VOID, Code, Value, Variable
+from .epilogue import Tail
+from .moving import as_vector
+from .rows import Step, row_pointers
+from .unfolding import Unfolded
 
 BLOCK_COLUMNS = 64
 BLOCK_DEPTH = 256
@@ -31,13 +33,32 @@ class Source(enum.Enum):
     """Where B's elements are."""
 
     PANELS = enum.auto()
-    """Already in panels, in the order of their use. They alone may be 16-bit floats."""
+    """Already in panels, in the order of their use."""
     ROWS = enum.auto()
     """In dense rows, whose offsets a table gives."""
     STRIDED = enum.auto()
     """The same with a stride within the rows."""
     COLUMNS = enum.auto()
     """Strided rows that make dense columns, as in a transposed matrix."""
+    CODES = enum.auto()
+    """In dense columns of packed codes, with a scale and a zero point for each group of them."""
+
+
+class Form(NamedTuple):
+    """How B is stored."""
+
+    source: Source
+    dtype: DType = FLOAT32
+    """Of its elements, or of the scales of its codes."""
+    bits: int = 32
+    """Of a code."""
+    zero_points: DType | None = None
+    """Without them, the middle code stands for 0."""
+
+    @property
+    def depth_multiple(self) -> int:
+        """Codes are read a 32-bit word at a time."""
+        return 32 // self.bits
 
 
 class Sizes(NamedTuple):
@@ -50,24 +71,13 @@ class Sizes(NamedTuple):
     block_depth: Any
     a_row_stride: Any
     b_column_stride: Any
-
-
-class Tail(NamedTuple):
-    """A formula of C and of further operands, as far as compiling it depends on it."""
-
-    expression: Expr
-    steps: tuple[Step, ...]
-    scalar_count: int
-
-    def scalars(self, words: Value) -> list[Value]:
-        return [words.word(i, F64).to(F32) for i in range(self.scalar_count)]
-
-    def emit(self, scalars: Sequence[Value], pointers: Sequence[Value], count: Value) -> None:
-        """Evaluate it along a run. The pointers are to C, the operands and the result."""
-        steps = Step.ADJACENT, *self.steps, Step.ADJACENT
-        accesses = [Access(FLOAT32, step) for step in steps]
-        memories = [Memory(pointer, FLOAT32) for pointer in pointers]
-        Row([self.expression], scalars, accesses, memories, count, FLOAT32).emit()
+    group_length: Any
+    groups: Any
+    """Those two are for codes, and the rest are an `Unfolding`'s."""
+    run: Any
+    runs: Any
+    line: Any
+    step: Any
 
 
 def scratch(code: Code, elements: int) -> Value:
@@ -117,6 +127,8 @@ class _Unit(NamedTuple):
     a: Value
     b: Value
     table: Value
+    row: Value
+    column: Value
     rows: Value
     columns: Value
     outputs: list[tuple[Value, Value, Step]]
@@ -147,6 +159,8 @@ def _units(
             a.offset(row * sizes.a_row_stride),
             b.offset(column * (whole_column if source is Source.PANELS else sizes.b_column_stride)),
             table,
+            row,
+            column,
             (sizes.rows - row).at_most(sizes.block_rows),
             (sizes.columns - column).at_most(BLOCK_COLUMNS),
             [
@@ -161,36 +175,40 @@ def _sizes(code: Code) -> Sizes:
 
 
 def emit_product(
-    code: Code, source: Source, dtype: DType, height: int, width: int, tail: Tail | None
+    code: Code, form: Form, unfolds: bool, height: int, width: int, tail: Tail | None
 ) -> None:
-    """`dtype` is that of the panels. `height` and `width` are a tile's, in elements."""
-    sizes, item = _sizes(code), dtype.itemsize
+    """`height` and `width` are a tile's, in elements. If it `unfolds`, the table is for A."""
+    sizes, item, is_ready = _sizes(code), form.dtype.itemsize, form.source is Source.PANELS
     room = scratch(code, BLOCK_DEPTH * BLOCK_COLUMNS)
-    for unit in _units(code, sizes, tail, source, item):
+    for unit in _units(code, sizes, tail, form.source, item):
+        windows = Unfolded(unit.table, *sizes[-4:]) if unfolds else None
         for done in code.range(0, sizes.depth, sizes.block_depth):
             depth = (sizes.depth - done).at_most(sizes.block_depth)
-            if source is Source.PANELS:
-                panels = unit.b.offset(done * (BLOCK_COLUMNS * item))
+            panels = Memory(room, FLOAT32)
+            if is_ready:
+                panels = Memory(unit.b, form.dtype).moved(done * BLOCK_COLUMNS)
+            elif form.source is Source.CODES:
+                further = 4 + (len(tail.steps) if tail else 0)
+                _Packer(unit, sizes, form, room, width, done).decode(depth, further)
             else:
-                panels = room
-                _Packer(unit, sizes, source, panels, width, done).pack(depth)
+                _Packer(unit, sizes, form, room, width, done).pack(depth)
             for column in code.range(0, unit.columns, width):
-                panel = Memory(panels, dtype).moved(column * sizes.block_depth)
-                for row, tall in _tile_rows(unit.rows, height, source):
-                    tile = _Tile(unit, sizes, row, column, tall, width)
+                panel = panels.moved(column * sizes.block_depth)
+                for row, tall in _tile_rows(unit.rows, height):
+                    tile = _Tile(unit, sizes, windows, row, column, tall, width)
                     tile.prefetch(done, depth)
-                    tile.add(tile.product(panel, done, depth, source is Source.PANELS), done)
+                    tile.add(tile.product(panel, done, depth, is_ready), done)
         _apply(code, unit, tail)
 
 
-def _tile_rows(rows: Value, height: int, source: Source) -> Iterator[tuple[Value, int]]:
-    """Each tile's first row and height. A lone row times weights, as in a decoder, has its own."""
-    code, has_short_tile = rows.code, source is Source.PANELS
-    for row in code.range(0, rows - int(has_short_tile), height):
+def _tile_rows(rows: Value, height: int) -> Iterator[tuple[Value, int]]:
+    """Each tile's first row and height. One or two rows that are left over get a lower tile."""
+    code, lower = rows.code, 2
+    for row in code.range(0, rows - lower, height):
         yield row, height
-    if has_short_tile:
-        with code.when((rows % height).equals(1)):
-            yield rows - 1, 1
+    left = (rows - 1) % height + 1
+    with code.when(left <= lower):
+        yield rows - left, lower
 
 
 class _Packer(NamedTuple):
@@ -198,7 +216,7 @@ class _Packer(NamedTuple):
 
     unit: _Unit
     sizes: Sizes
-    source: Source
+    form: Form
     panels: Value
     width: int
     done: Value
@@ -206,7 +224,7 @@ class _Packer(NamedTuple):
     def pack(self, depth: Value) -> None:
         code, whole = depth.code, self.unit.columns & -self.width
         first = code.constant(0)
-        if self.source is Source.COLUMNS:
+        if self.form.source is Source.COLUMNS:
             first = depth & -SQUARE
             for column in code.range(0, whole, SQUARE):
                 for k in code.range(0, first, SQUARE):
@@ -219,9 +237,43 @@ class _Packer(NamedTuple):
             for k in code.range(0, depth):
                 self._copy(k, last)
 
+    def decode(self, depth: Value, further: int) -> None:
+        """The arrays from number `further` on are the scales and any zero points."""
+        code, unit, sizes, bits = depth.code, self.unit, self.sizes, self.form.bits
+        for left in code.range(0, (unit.columns + (self.width - 1)) & -self.width, SQUARE):
+            columns = [(left + i).at_most(unit.columns - 1) for i in range(SQUARE)]
+            starts = [unit.b.offset(column * sizes.b_column_stride) for column in columns]
+            end = self.done + depth
+            for group in code.range(
+                self.done // sizes.group_length, (end - 1) // sizes.group_length + 1
+            ):
+                places = [(unit.column + column) * sizes.groups + group for column in columns]
+                scale, zero = self._scale_and_zero(places, further)
+                first = group * sizes.group_length
+                stop = (first + sizes.group_length).at_most(end)
+                for k in code.range(first.at_least(self.done), stop, 32 // bits):
+                    words = as_vector([start.offset(k * bits // 8).load(I32) for start in starts])
+                    for i in range(32 // bits):
+                        codes = ((words >> i * bits) & (2**bits - 1)).cast("sitofp", F32)
+                        self._place(k - self.done + i, left).store((codes - zero) * scale)
+
+    def _scale_and_zero(self, places: Sequence[Value], further: int) -> tuple[Value, Value]:
+        code, form = places[0].code, self.form
+
+        def gathered(array: int, dtype: DType) -> Value:
+            start = Memory(code.arguments[0].word(array, POINTER), dtype)
+            values = as_vector([start.moved(place).first() for place in places])
+            return values if values.is_float else values.cast("uitofp", F32)
+
+        scale = gathered(further, form.dtype)
+        if form.zero_points is None:
+            return scale, code.constant(2 ** (form.bits - 1), F32)
+        return scale, gathered(further + 1, form.zero_points)
+
     def _row(self, k: Value) -> Memory:
-        stride = None if self.source is Source.ROWS else self.sizes.b_column_stride
-        return Memory(self.unit.b.offset(self.unit.table.word(self.done + k)), FLOAT32, stride)
+        stride = None if self.form.source is Source.ROWS else self.sizes.b_column_stride
+        start = self.unit.b.offset(self.unit.table.word(self.done + k))
+        return Memory(start, self.form.dtype, stride)
 
     def _place(self, k: Value, column: Value) -> Value:
         panel, within = column & -self.width, column & (self.width - 1)
@@ -231,8 +283,9 @@ class _Packer(NamedTuple):
         self._place(k, block.index).store(block.load(self._row(k)))
 
     def _copy_square(self, k: Value, column: Value) -> None:
-        kind = ir.VectorType(F32, SQUARE)
-        vectors = [self._row(k).moved(column + i).pointer.load(kind) for i in range(SQUARE)]
+        down = Block(k.code, k.code.constant(0), SQUARE, None)
+        starts = (self._row(k).moved(column + i).pointer for i in range(SQUARE))
+        vectors = [down.load(Memory(start, self.form.dtype)) for start in starts]
         for i, vector in enumerate(_transposed(vectors)):
             self._place(k + i, column).store(vector)
 
@@ -240,6 +293,7 @@ class _Packer(NamedTuple):
 class _Tile(NamedTuple):
     unit: _Unit
     sizes: Sizes
+    windows: Unfolded | None
     row: Value
     column: Value
     height: int
@@ -258,9 +312,10 @@ class _Tile(NamedTuple):
         for row in self._rows():
             (c, c_stride, _), *operands = self.unit.outputs
             here.prefetch(Memory(c.offset(row * c_stride), FLOAT32))
-            ahead = self.unit.a.offset(row * self.sizes.a_row_stride + (done + depth) * ITEM)
-            with code.when(~is_last):
-                share.prefetch(Memory(ahead, FLOAT32))
+            if self.windows is None:
+                ahead = self.unit.a.offset(row * self.sizes.a_row_stride + (done + depth) * ITEM)
+                with code.when(~is_last):
+                    share.prefetch(Memory(ahead, FLOAT32))
             for pointer, stride, step in operands:
                 if step is Step.ADJACENT:
                     here.prefetch(Memory(pointer.offset(row * stride), FLOAT32))
@@ -268,11 +323,10 @@ class _Tile(NamedTuple):
     def product(self, panel: Memory, done: Value, depth: Value, streams: bool) -> list[Value]:
         """With `streams`, the tiles that share this panel bring in the next one between them."""
         code, row_bytes = done.code, self.width * panel.dtype.itemsize
-        a = [self.unit.a.offset(r * self.sizes.a_row_stride + done * ITEM) for r in self._rows()]
-        totals = [Variable(code.constant(0, F32).splat(self.width)) for _ in a]
+        totals = [Variable(code.constant(0, F32).splat(self.width)) for _ in range(self.height)]
 
-        def step(k: Value) -> None:
-            b = Block(code, k * self.width, self.width, None).load(panel)
+        def step(a: Sequence[Value], first: Value, k: Value) -> None:
+            b = Block(code, k * self.width, self.width, None).load(panel.moved(first * self.width))
             for row, total in zip(a, totals, strict=True):
                 total.value = code.math("fma", row.offset(k * ITEM).load(F32), b, total.value)
 
@@ -280,15 +334,30 @@ class _Tile(NamedTuple):
         pace = (tiles + (row_bytes - 1)) // tiles
         following = panel.pointer.offset(self.sizes.block_depth * row_bytes)
         ahead = following.offset(self.row // self.height * depth * pace)
-        whole = depth & -DEPTH_UNROLL
-        for k in code.range(0, whole, DEPTH_UNROLL):
-            for i in range(DEPTH_UNROLL):
-                step(k + i)
-                if streams and i % 2 == 0:
-                    ahead.offset((k + i) * pace).prefetch()
-        for k in code.range(whole, depth):
-            step(k)
+        for a, first, length in self._runs(done, depth):
+            whole = length & -DEPTH_UNROLL
+            for k in code.range(0, whole, DEPTH_UNROLL):
+                for i in range(DEPTH_UNROLL):
+                    step(a, first, k + i)
+                    if streams and i % 2 == 0:
+                        ahead.offset((first + k + i) * pace).prefetch()
+            for k in code.range(whole, length):
+                step(a, first, k)
         return [total.value for total in totals]
+
+    def _runs(self, done: Value, depth: Value) -> Iterator[tuple[list[Value], Value, Value]]:
+        """The dense parts of the rows of A in a block: where, at what depth in it, and how long."""
+        code, unit, windows = done.code, self.unit, self.windows
+        if windows is None:
+            starts = (row * self.sizes.a_row_stride + done * ITEM for row in self._rows())
+            yield [unit.a.offset(start) for start in starts], code.constant(0), depth
+            return
+        rows = [unit.a.offset(windows.row_offset(unit.row + row)) for row in self._rows()]
+        number = Variable(done // windows.run)
+        for first in code.range(0, depth, windows.run):
+            offset = windows.run_offset(number.value)
+            yield [row.offset(offset) for row in rows], first, windows.run
+            number.value += 1
 
     def add(self, totals: Sequence[Value], done: Value) -> None:
         code, is_whole = done.code, self.column + self.width <= self.unit.columns

@@ -1,11 +1,11 @@
 """Arrays that will never change, so that a kernel may keep its own arrangement of them."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from opsreg.core.dtypes import Array
 
-_arrangements: dict[int, dict[Callable[[Array], Array], Array]] = {}
+_arrangements: dict[int, dict[Hashable, Array]] = {}
 
 
 def declare_weight(array: Array) -> None:
@@ -15,11 +15,15 @@ def declare_weight(array: Array) -> None:
         weakref.finalize(array, _arrangements.pop, id(array), None)
 
 
-def prepared(array: Array, prepare: Callable[[Array], Array]) -> Array | None:
-    """The new array `prepare(array)`, made once and kept as long as the weight. Else None."""
+def is_weight(array: Array) -> bool:
+    return id(array) in _arrangements
+
+
+def prepared(array: Array, prepare: Callable[..., Array], *options: Hashable) -> Array | None:
+    """The new `prepare(array, *options)`, made once and kept as long as the weight. Else None."""
     kept = _arrangements.get(id(array))
     if kept is None:
         return None
-    if prepare not in kept:
-        kept[prepare] = prepare(array)
-    return kept[prepare]
+    if (key := (prepare, options)) not in kept:
+        kept[key] = prepare(array, *options)
+    return kept[key]

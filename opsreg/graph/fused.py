@@ -136,7 +136,8 @@ class WithEpilogue(OpDef):
         head, tail = _calls(self.members, call.inputs)
         first = make_plan(head, device, registry, forced, **options)
         launch = None
-        if first.kernel.bind_fused and tail.outputs == head.outputs and _never_broadcasts(tail):
+        keeps_shape = tail.outputs[0].shape == head.outputs[0].shape and _never_broadcasts(tail)
+        if first.kernel.bind_fused and keeps_shape:
             launch = first.kernel.bind_fused(head, tail, device)
         launch = launch or _in_turn(first, make_plan(tail, device, registry, forced, **options))
         return attrs.evolve(first, call=call, launch=launch, run=launch)

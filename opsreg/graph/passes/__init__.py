@@ -17,9 +17,11 @@ from opsreg.graph.passes.definitions import inliner
 from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
+from opsreg.graph.passes.integers import multiply_integers
 from opsreg.graph.runtime.context import Runtime
 
 _PASSES = (
+    multiply_integers,
     fold_constants,
     remove_duplicates,
     rewrite_gelu,

@@ -13,6 +13,7 @@ from opsreg.dispatch.validation import resolve
 from opsreg.graph.definitions.tracing import traced
 from opsreg.graph.draft import Draft, Inline
 from opsreg.graph.ir import ABSENT, Graph, Node
+from opsreg.graph.passes.equivalents import as_definition
 from opsreg.graph.runtime.context import Runtime
 
 _ODD_SIZES = (1009, 1013, 1019, 1021, 1031)
@@ -24,10 +25,10 @@ def inliner(runtime: Runtime) -> Inline | None:
 
 
 def _graph_of(node: Node, draft: Draft) -> Graph | None:
-    op = node.op
-    if not isinstance(op, OpDef) or op.definition is None:
+    op = as_definition(node, draft)
+    if op is None or not isinstance(node.op, OpDef):
         return None
-    if has_added_kernels(draft.registry or GLOBAL, op):
+    if has_added_kernels(draft.registry or GLOBAL, node.op):
         return None
     specs: list[Any] = []
     for part, name in zip(op.input_slots(len(node.inputs)), node.inputs, strict=True):

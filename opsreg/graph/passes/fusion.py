@@ -21,7 +21,10 @@ from opsreg.graph.passes.views import with_axes_kept
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.placement import reads_only_shapes
 
-TAKE_AN_EPILOGUE = ("matmul", "conv")
+TAKE_AN_EPILOGUE = (
+    *("matmul", "matmul_low_bit", "matmul_integer"),
+    *("conv", "conv_transpose", "conv_integer"),
+)
 
 Readers: TypeAlias = Mapping[str, Sequence[Node | None]]
 """The nodes that read each value, with None for the graph's caller."""
@@ -111,7 +114,7 @@ def _is_epilogue(tail: Node, name: str, graph: Graph) -> bool:
     own, whole = _spec(graph, name), _spec(graph, tail.outputs[0])
     padded = (1,) * (whole.rank - own.rank) + own.shape
     is_repeated = any(dim == 1 != size for dim, size in zip(padded, whole.shape, strict=False))
-    return own.dtype == whole.dtype == FLOAT32 and not is_repeated
+    return (own.dtype == whole.dtype == FLOAT32 or own.dtype == "int32") and not is_repeated
 
 
 def _number(node: Node, position: int, graph: Graph) -> Number | None:

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from opsreg.core.opdef import OpDef
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.ir import Graph, Node
+from opsreg.graph.passes.patterns import is_builtin
 
 MOST_MEMBERS = 64
 MOST_ARRAYS = 20
@@ -23,6 +24,19 @@ def may_align(node: Node, position: int) -> bool:
 def reduces(node: Node) -> bool:
     assert isinstance(node.op, OpDef)
     return any(root.reduces for root in formula_of(node.op).trace(node.attributes))
+
+
+def _widens(node: Node, graph: Graph) -> bool:
+    """Whether it turns bytes into something larger. If they are stored anyway, that can wait."""
+    source, result = (
+        getattr(graph.specs.get(x[0]), "dtype", None) for x in (node.inputs, node.outputs)
+    )
+    return (
+        is_builtin(node, "cast")
+        and source is not None
+        and result is not None
+        and source.itemsize == 1 < result.itemsize
+    )
 
 
 def grouped(graph: Graph, fusable: Collection[Node]) -> list[list[Node]]:
@@ -45,6 +59,7 @@ class _Grouping:
         self._readers: dict[Node, list[tuple[Node, bool]]] = defaultdict(list)
         """With whether each could take the value straight from a register."""
         producers: dict[str, tuple[Node, int]] = {}
+        stored = {name for node in graph.nodes if node not in fusable for name in node.inputs}
         for node in graph.nodes:
             self._depth[node] = 0
             for position, name in enumerate(node.inputs):
@@ -52,6 +67,7 @@ class _Grouping:
                     source, output = producers[name]
                     is_direct = source in fusable and node in fusable
                     is_direct &= not may_align(node, position) and not may_align(source, output)
+                    is_direct &= not (name in stored and _widens(node, graph))
                     self._readers[source].append((node, is_direct))
                     self._depth[node] = max(
                         self._depth[node], self._depth[source] + (not is_direct)

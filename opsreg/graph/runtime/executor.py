@@ -1,7 +1,6 @@
 """Runs one graph: optimised once for its inputs' ranks and dtypes, planned for their shapes."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,6 @@ class Executor:
     """Takes feeds that fit the graph, in order. Its results may alias feeds and weights."""
 
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
-        _let_malloc_reuse_buffers()
         self.graph = graph
         self._runtime = runtime
         self._programs: dict[Any, tuple[Graph, list[Task]]] = {}
@@ -63,16 +61,6 @@ class Executor:
             ]
             remember(self._programs, (specs, on_host), (graph, tasks), CACHED_PROGRAMS)
         return self._programs[specs, on_host]
-
-
-@cache
-def _let_malloc_reuse_buffers() -> None:
-    """Values are freed at their last use, so the allocator can hand the same memory to the next.
-
-    glibc would return it to the system instead, and each run would fault it in again, unless a
-    larger block has been freed before. This one is never touched, and is the largest that counts.
-    """
-    np.empty(31 * 2**20, np.uint8)
 
 
 def signature(value: Any) -> Any:

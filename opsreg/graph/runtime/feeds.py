@@ -88,6 +88,10 @@ def arrays_in(values: Iterable[Any]) -> Iterator[Array]:
             yield value
 
 
+MOST_SLACK = 1.25
+"""A result that would keep more memory alive than this many times its own is copied."""
+
+
 def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
     """The results, each copied unless it is the only user of memory that this run allocated."""
     taken = {id(_owner(array)) for array in arrays_in(feeds)}
@@ -105,7 +109,7 @@ def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
             and owner.flags.owndata
             and owner.flags.writeable
             and value.flags.carray
-            and owner.nbytes == value.nbytes
+            and owner.nbytes <= value.nbytes * MOST_SLACK
             and id(owner) not in taken
         )
         taken.add(id(owner))

@@ -3,12 +3,14 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
 
+from opsreg.core import buffers
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.locks import Lock
@@ -79,6 +81,7 @@ class Session:
         self._runtimes = {CPU: Runtime(CPU, graph.registry, max_tensor_bytes, passes, sizes_vary)}
         self._executors: dict[Any, Executor] = {}
         self._data_inputs: set[str] | None = None
+        self._idle_buffers: list[buffers.Buffers] = []
         self._lock = Lock()
 
     def run(
@@ -143,8 +146,24 @@ class Session:
             data = self._data()
             given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
         values = [given[name] for name in executor.graph.inputs]
-        results = unshared(executor(values, observer), values)
+        with self._reusing_buffers():
+            results = unshared(executor(values, observer), values)
         return dict(zip(fetched, results if device is CPU else moved(results, device), strict=True))
+
+    @contextmanager
+    def _reusing_buffers(self) -> Iterator[None]:
+        """Each of the runs that are under way at once has a set of its own."""
+        try:
+            own = self._idle_buffers.pop()
+        except IndexError:
+            own = buffers.Buffers()
+        outer, buffers.current.buffers = buffers.current.buffers, own
+        try:
+            yield
+        finally:
+            buffers.current.buffers = outer
+        own.end_run()
+        self._idle_buffers.append(own)
 
     def _given(self, feeds: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
         graph = self.graph

@@ -1,13 +1,12 @@
 """For kernels that write their result in C order."""
 
-from typing import Any
-
+from opsreg.core import buffers
 from opsreg.core.dtypes import Array, DType
 
 
-def c_ordered(xp: Any, out: Array | None, shape: tuple[int, ...], dtype: DType) -> Array:
+def c_ordered(out: Array | None, shape: tuple[int, ...], dtype: DType) -> Array:
     """`out` if a kernel can write straight into it, else a new array."""
-    return out if out is not None and out.flags.c_contiguous else xp.ndarray(shape, dtype)
+    return out if out is not None and out.flags.c_contiguous else buffers.empty(shape, dtype)
 
 
 def copied_into(result: Array, out: Array | None) -> Array:

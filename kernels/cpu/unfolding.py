@@ -1,0 +1,106 @@
+"""A channels-last image as a matrix, with a row for each window. Nothing is copied but for padding.
+
+A row is made of dense runs: the channels of one tap, or of all the taps along the last axis.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from opsreg.catalogue.nn.windows import Windows
+from opsreg.core import buffers
+from opsreg.core.dtypes import Array
+
+from ..common.layout import Strided
+from .code import I32, I64, Value
+from .copying import copy_into, dense
+
+MOST_GROWTH = 3
+SPARE_ELEMENTS = 2**18
+"""A padded image may be that many times the image, and this much more."""
+
+
+class Unfolding(NamedTuple):
+    run: int
+    """The elements in a run."""
+    runs: int
+    line: int
+    """How many neighbouring rows lie `step` bytes apart."""
+    step: int
+    table: Array
+    """In bytes: where each run starts in a row, and then where each line starts."""
+
+    @classmethod
+    def of_matrix(cls, rows: int, depth: int, item: int) -> "Unfolding":
+        return cls(depth, 1, rows, depth * item, np.zeros(2, np.int64))
+
+    @classmethod
+    def of_image(
+        cls, batch: int, windows: Windows, channels: int, item: int, longest: int | None = None
+    ) -> "Unfolding":
+        """For the image that `padded` gives, with no run longer than `longest`."""
+        shape = (batch, *_padded_sizes(windows), channels)
+        image, *strides, _ = Strided.dense(shape, item).strides
+        axes = list(zip(windows, strides, strict=True))
+        taps = [(axis.kernel, axis.dilation * stride) for axis, stride in axes]
+        length = channels * (taps.pop()[0] if windows[-1].dilation == 1 else 1)
+        run = next(n for n in range(min(length, longest or length), 0, -1) if length % n == 0)
+        runs = _offsets([*taps, (length // run, run * item)])
+        *outer, (line, step) = ((axis.count, axis.stride * stride) for axis, stride in axes)
+        table = np.concatenate([runs, _offsets([(batch, image), *outer])])
+        return cls(run, len(runs), line, step, table)
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        return self[:4]
+
+
+def _offsets(loops: list[tuple[int, int]]) -> Array:
+    steps = (np.arange(count, dtype=np.int64) * stride for count, stride in loops)
+    return reduce(np.add.outer, steps).ravel()
+
+
+def _padded_sizes(windows: Windows) -> list[int]:
+    return [max(axis.reach, axis.before + axis.size) for axis in windows]
+
+
+def can_unfold(batch: int, windows: Windows, channels: int) -> bool:
+    size = batch * channels * math.prod(axis.size for axis in windows)
+    room = batch * channels * math.prod(_padded_sizes(windows))
+    rows = batch * math.prod(axis.count for axis in windows)
+    is_small = room <= MOST_GROWTH * size + SPARE_ELEMENTS and rows < 2**32
+    return is_small and all(axis.before >= 0 for axis in windows)
+
+
+def padded(x: Array, windows: Windows, fill: Array | int) -> Array:
+    """x, which is (batch, *spatial, channels) with any strides, made dense and large enough."""
+    shape = (len(x), *_padded_sizes(windows), x.shape[-1])
+    if shape == x.shape:
+        return dense(x)
+    room = inside = buffers.empty(shape, x.dtype)
+    for position, axis in enumerate(windows, 1):
+        whole, end = (slice(None),) * position, axis.before + axis.size
+        inside[(*whole, slice(axis.before))] = inside[(*whole, slice(end, None))] = fill
+        inside = inside[(*whole, slice(axis.before, end))]
+    copy_into(inside, x)
+    return room
+
+
+class Unfolded(NamedTuple):
+    """A kernel's side of an `Unfolding`."""
+
+    table: Value
+    run: Value
+    runs: Value
+    line: Value
+    step: Value
+
+    def row_offset(self, row: Value) -> Value:
+        number = (row.cast("trunc", I32) // self.line.cast("trunc", I32)).cast("zext", I64)
+        offset: Value = self.table.word(self.runs + number) + (row - number * self.line) * self.step
+        return offset
+
+    def run_offset(self, number: Value) -> Value:
+        return self.table.word(number)

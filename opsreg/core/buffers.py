@@ -1,0 +1,103 @@
+"""Memory for a graph's intermediate values, which one run hands on to the next.
+
+The system's allocator would give large blocks back, and every run would fault their pages in again.
+"""
+
+import math
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from opsreg.core.dtypes import Array, DType
+
+ALIGNMENT = 64
+"""A cache line, so that no vector straddles two."""
+SMALLEST_BYTES = 2**16
+"""The allocator itself keeps smaller blocks."""
+MOST_WASTE = 4
+"""A value takes no block that is more than this many times its size."""
+
+
+class _Block:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.memory = np.empty(size + ALIGNMENT, np.uint8)
+        self.start = -self.memory.ctypes.data % ALIGNMENT
+        self.is_used = True
+        self._references = sys.getrefcount(self.memory)
+
+    def is_free(self) -> bool:
+        """Every view of it, however it was made, holds a reference. A constant freezes it."""
+        return sys.getrefcount(self.memory) == self._references and self.memory.flags.writeable
+
+    def array(self, shape: Sequence[int], dtype: DType) -> Array:
+        return np.ndarray(shape, dtype, self.memory, self.start)
+
+
+class Buffers:
+    """Blocks for one run at a time. A block is free again when its last array is gone."""
+
+    def __init__(self) -> None:
+        self._blocks: list[_Block] = []
+        """The last one taken, which is the likeliest to be in cache, comes first."""
+
+    def take(self, size: int) -> _Block:
+        for block in self._blocks:
+            if size <= block.size <= MOST_WASTE * size and block.is_free():
+                self._blocks.remove(block)
+                break
+        else:
+            self._drop_outgrown(size)
+            block = _Block(size)
+        block.is_used = True
+        self._blocks.insert(0, block)
+        return block
+
+    def _drop_outgrown(self, size: int) -> None:
+        """Free blocks that are a little too small. The new one will serve in their place."""
+        self._blocks = [
+            block
+            for block in self._blocks
+            if not (block.size < size <= MOST_WASTE * block.size and block.is_free())
+        ]
+
+    def end_run(self) -> None:
+        """Let go of the blocks that the run did not need, and of those that hold its results."""
+        self._blocks = [block for block in self._blocks if block.is_used and block.is_free()]
+        for block in self._blocks:
+            block.is_used = False
+
+
+class _Current(threading.local):
+    buffers: Buffers | None = None
+
+
+current = _Current()
+"""A Session sets `current.buffers` while it runs."""
+
+
+def empty(shape: Sequence[int], dtype: DType) -> Any:
+    """A new C-ordered array, in the memory of the running Session if there is one."""
+    buffers = current.buffers
+    if buffers is None or (size := math.prod(shape) * dtype.itemsize) < SMALLEST_BYTES:
+        return np.empty(shape, dtype)
+    return np.empty(shape, dtype) if dtype.hasobject else buffers.take(size).array(shape, dtype)
+
+
+def empty_like(x: Array, dtype: DType) -> Any:
+    """The same with the shape of x, and its axes in the same order in memory."""
+    if current.buffers is None:
+        return np.empty_like(x, dtype)
+    if x.flags.c_contiguous:
+        return empty(x.shape, dtype)
+    order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+    places = sorted(range(x.ndim), key=order.__getitem__)
+    return empty([x.shape[axis] for axis in order], dtype).transpose(places)
+
+
+def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
+    """An array of its own that starts at a cache line."""
+    return _Block(math.prod(shape) * dtype.itemsize).array(shape, dtype)

@@ -1,0 +1,95 @@
+"""Definitions that stand in for some ops in a graph, where their steps can be folded and fused."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import attrs
+import numpy as np
+
+from opsreg import ops
+from opsreg.core.dtypes import FLOAT32, DType, as_dtypes
+from opsreg.core.opdef import Definition, OpDef
+from opsreg.core.spec import TensorSpec
+from opsreg.graph.draft import Draft
+from opsreg.graph.ir import ABSENT, Node
+from opsreg.graph.passes.patterns import is_builtin
+
+_SHORT_INTEGERS = as_dtypes(["int8", "uint8", "int16", "uint16"])
+
+
+def along(parameter: Any, axis: int, rank: int) -> Any:
+    """One number, or a vector along an axis of an array of this rank, ready to broadcast."""
+    if parameter.spec.size == 1:
+        return ops.reshape(parameter, np.zeros(0, np.int64))
+    return ops.reshape(parameter, (-1, *[1] * (rank - 1 - axis % rank)))
+
+
+def _batch_norm(x: Any, gain: Any, bias: Any, mean: Any, variance: Any, *, epsilon: float) -> Any:
+    scale = gain / ops.sqrt(variance + epsilon)
+    return (x - along(mean, 1, x.rank)) * along(scale, 1, x.rank) + along(bias, 1, x.rank)
+
+
+def _quantize(x: Any, scale: Any, zero: Any, *, axis: int, dtype: DType | None, **_: Any) -> Any:
+    # A fused formula may keep more digits than float32, and the codes depend on the last one.
+    steps = ops.rint((x / along(scale, axis, x.rank)).astype(FLOAT32))
+    if zero is not None:
+        steps, dtype = steps + along(zero, axis, x.rank).astype(FLOAT32), zero.dtype
+    limits = np.iinfo(np.uint8 if dtype is None else dtype)
+    return ops.minimum(ops.maximum(steps, int(limits.min)), int(limits.max)).astype(limits.dtype)
+
+
+def _dequantize(x: Any, scale: Any, zero: Any, *, axis: int, **_: Any) -> Any:
+    steps = x.astype(FLOAT32)
+    if zero is not None:
+        steps = steps - along(zero, axis, x.rank).astype(FLOAT32)
+    return steps * along(scale, axis, x.rank)
+
+
+def _has_known_statistics(node: Node, specs: Sequence[TensorSpec], draft: Draft) -> bool:
+    x, *parameters = specs
+    is_plain = x.rank > 1 and all(spec.rank == 1 for spec in parameters)
+    are_single = all(spec.dtype == FLOAT32 for spec in specs)
+    return is_plain and are_single and draft.constants.keys() >= set(node.inputs[1:])
+
+
+def _is_plainly_scaled(
+    specs: Sequence[TensorSpec], attributes: Mapping[str, Any], numbers: Any, codes: Any
+) -> bool:
+    """Whether short integers stand for float32, with parameters of a known size."""
+    floats = (specs[1].dtype, numbers, attributes.get("precision"))
+    is_single = all(dtype is None or dtype == FLOAT32 for dtype in floats)
+    is_whole = not attributes["block_size"] and all(spec.size for spec in specs[1:])
+    return is_single and is_whole and (codes is None or codes in _SHORT_INTEGERS)
+
+
+def _quantizes_plainly(node: Node, specs: Sequence[TensorSpec], draft: Draft) -> bool:
+    codes = specs[2].dtype if len(specs) > 2 else node.attributes["dtype"]
+    return _is_plainly_scaled(specs, node.attributes, specs[0].dtype, codes)
+
+
+def _dequantizes_plainly(node: Node, specs: Sequence[TensorSpec], draft: Draft) -> bool:
+    return _is_plainly_scaled(specs, node.attributes, node.attributes["dtype"], specs[0].dtype)
+
+
+_EQUIVALENTS: dict[str, tuple[Callable[..., Any], Callable[..., bool]]] = {
+    "batch_norm": (_batch_norm, _has_known_statistics),
+    "quantize_linear": (_quantize, _quantizes_plainly),
+    "dequantize_linear": (_dequantize, _dequantizes_plainly),
+}
+
+
+def as_definition(node: Node, draft: Draft) -> OpDef | None:
+    """The node's op with a definition that holds for this call, if there is one."""
+    op = node.op
+    if not isinstance(op, OpDef) or op.definition is not None:
+        return op if isinstance(op, OpDef) else None
+    if op.name not in _EQUIVALENTS or not is_builtin(node, op.name):
+        return None
+    specs = [draft.specs[name] for name in node.inputs if name != ABSENT]
+    return _defined(op) if _EQUIVALENTS[op.name][1](node, specs, draft) else None
+
+
+@cache
+def _defined(op: OpDef) -> OpDef:
+    return attrs.evolve(op, definition=Definition(_EQUIVALENTS[op.name][0]))

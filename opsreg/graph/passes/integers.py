@@ -1,0 +1,96 @@
+"""Multiplies 8-bit codes as they are, where a model dequantizes both operands first."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from opsreg import ops
+from opsreg.core.dtypes import FLOAT32, as_dtypes
+from opsreg.core.kernel import CPU
+from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, has_added_kernels
+from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.graph.draft import redrafted
+from opsreg.graph.ir import ABSENT, Graph, Node
+from opsreg.graph.passes.equivalents import along
+from opsreg.graph.passes.patterns import is_builtin
+from opsreg.graph.runtime.context import Runtime
+
+MOST_TERMS = 2**31 // 255**2
+"""No sum of so many products overflows int32."""
+_BYTES = as_dtypes(["int8", "uint8"])
+
+
+class _Coded(NamedTuple):
+    codes: Any
+    scale: Any
+    zero_point: Any
+
+
+def multiply_integers(graph: Graph, runtime: Runtime) -> Graph:
+    """A `conv` or `matmul` gets exact integer sums, which are scaled afterwards."""
+    sources = {n.outputs[0]: n for n in graph.nodes if is_builtin(n, "dequantize_linear")}
+    if not sources or runtime.device is not CPU:
+        return graph
+    draft = redrafted(attrs.evolve(graph, nodes=()))
+    for node in graph.nodes:
+        operands = [sources[name] for name in node.inputs[:2] if name in sources]
+        if len(operands) < 2 or not _is_integer_layer(node, operands, graph):
+            draft.extend([node])
+            continue
+        mark, draft.origin = draft.mark(), node.name
+        x, weights = (_Coded(*map(draft.value, each.inputs)) for each in operands)
+        layer = _convolution if node.op.name == "conv" else _product
+        y = layer(x, weights, *map(draft.value, node.inputs[2:]), **node.attributes)
+        draft.name([y], node.outputs, mark)
+    return draft.graph(graph.outputs).between(graph.inputs, graph.outputs)
+
+
+def _convolution(x: _Coded, weights: _Coded, bias: Any, **attributes: Any) -> Any:
+    sums = ops.conv_integer(x.codes, weights.codes, x.zero_point, weights.zero_point, **attributes)
+    rank = weights.codes.rank
+    y = sums.astype(FLOAT32) * along(x.scale * weights.scale, 1, rank)
+    return y if bias is None else y + along(bias, 1, rank)
+
+
+def _product(x: _Coded, weights: _Coded, *, transpose_y: bool, **_: Any) -> Any:
+    matrix = weights.codes.T if transpose_y else weights.codes
+    sums = ops.matmul_integer(x.codes, matrix, x.zero_point, weights.zero_point)
+    return sums.astype(FLOAT32) * along(x.scale * weights.scale, -1, 1)
+
+
+def _is_integer_layer(node: Node, operands: Sequence[Node], graph: Graph) -> bool:
+    if not isinstance(node.op, OpDef) or has_added_kernels(graph.registry or GLOBAL, node.op):
+        return False
+    spec, given = graph.specs.get(operands[1].inputs[0]), node.attributes
+    if not isinstance(spec, TensorSpec) or not spec.size:
+        return False
+    shape = sizes_of(spec)
+    if is_builtin(node, "conv"):
+        axis, bias = 0, graph.specs.get(node.inputs[2], TensorSpec(shape[:1], FLOAT32))
+        is_plain = given["group"] == 1 or (given["group"], 1) == shape[:2]
+        is_plain &= bias == TensorSpec(shape[:1], FLOAT32)
+    elif is_builtin(node, "matmul"):
+        axis = 0 if given["transpose_y"] else 1
+        others = given["transpose_x"], given["transpose_z"], given["alpha"] != 1, given["beta"]
+        is_plain = len(shape) == 2 and not any(others)
+    else:
+        return False
+    fits = is_plain and math.prod(shape) // shape[axis] <= MOST_TERMS
+    return fits and _are_bytes(operands[0], None, graph) and _are_bytes(operands[1], axis, graph)
+
+
+def _are_bytes(source: Node, axis: int | None, graph: Graph) -> bool:
+    """Whether it makes float32 of 8-bit codes, with one scale or one for each index on `axis`."""
+    specs: list[Any] = [graph.specs.get(name) for name in source.inputs if name != ABSENT]
+    if not all(isinstance(spec, TensorSpec) for spec in specs) or source.attributes["block_size"]:
+        return False
+    (codes, scale, *_), result = specs, source.attributes["dtype"]
+    are_single = all(dtype is None or dtype == FLOAT32 for dtype in (scale.dtype, result))
+    if codes.dtype not in _BYTES or not are_single:
+        return False
+    if not all(spec.size for spec in specs[1:]):
+        return False
+    return bool(scale.size == 1 or source.attributes["axis"] % codes.rank == axis)
