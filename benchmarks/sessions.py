@@ -1,6 +1,7 @@
 """What a Session costs beside its kernels: overhead, start-up, planning and memory.
 
-Run it as `python -m benchmarks.sessions`. It downloads MiniLM and Piper. Memory needs Linux.
+Run it as `python -m benchmarks.sessions`. It needs the models of `benchmarks.models`.
+Memory needs Linux.
 """
 
 import importlib
@@ -19,13 +20,15 @@ import numpy as np
 import onnx.parser
 
 import opsreg
-from benchmarks.model_zoo import MODELS, Feeds, minilm, phonemes, tokens
-from benchmarks.timing import compare, onnx_runtime, process_seconds
+from benchmarks import built_models
+from benchmarks.model_zoo import MODELS, NAMES, Feeds, Model, minilm, model_named, phonemes, tokens
+from benchmarks.timing import SETTLE_SECONDS, compare, onnx_runtime, process_seconds
 from opsreg.core.kernel import PORTABLE, Kernel
 from opsreg.core.registry import add_kernel
 from opsreg.graph import Builder, Session
 from opsreg.onnx import load
 
+LARGE_MODEL_BYTES = 80e6
 CHAIN = """
 <ir_version: 10, opset_import: ["" : 20]>
 chain (float[3000000] x) => (float[3000000] y) <float k = {1.5}, float m = {0.25}> {
@@ -67,21 +70,57 @@ def _pass_on(inputs: Sequence[Any], outs: Any) -> tuple[Any, ...]:
     return tuple(inputs)
 
 
-def _program(runner: str, name: str, runs: int) -> str:
+def _program(runner: str, model: Model, runs: int, folder: str) -> str:
+    """It imports nothing but NumPy and the runtime."""
+    np.savez(feeds := f"{folder}/feeds.npz", **model.feeds)
     return f"""
 from functools import partial
-from benchmarks.model_zoo import MODELS
-path = {MODELS[name].path()!r}
+import numpy
+path, feeds = {model.path()!r}, dict(numpy.load({feeds!r}))
 {RUNNERS[runner]}
-for _ in range({runs}): run(MODELS[{name!r}].feeds)
+for _ in range({runs}): run(feeds)
 """
 
 
 def first_run() -> None:
-    source = _program("opsreg", "MiniLM 1x16", 1)
     with tempfile.TemporaryDirectory() as cache:
-        cold, warm = process_seconds(source), process_seconds(source, cache)
-    print(f"new process, load and run MiniLM: {warm:.2f} s, or {cold:.2f} s with an empty cache")
+        ours, theirs = (_program(runner, MODELS["MiniLM 1x16"], 1, cache) for runner in RUNNERS)
+        cold, warm, peer = process_seconds(ours), process_seconds(ours, cache), process_seconds(theirs)
+    print(
+        f"new process, load and run MiniLM: {warm:.2f} s, {warm / peer:.1f} of ONNX Runtime's; "
+        f"{cold:.2f} s with an empty cache"
+    )
+
+
+def generation(threads: int, count: int = 20) -> None:
+    """Greedy decoding, in which each step has a length that neither runtime has seen."""
+    opsreg.set_num_threads(threads)
+    path, _ = built_models.smollm2()
+    session, peer = Session(path), onnx_runtime(path, threads)
+    runners = (lambda feeds: [*session.run(feeds).values()], partial(peer.run, None))
+    ratios = []
+    for past in range(8, 8 + 6 * count, count):
+        first = built_models.smollm2(past=past)[1]
+        (ours, own_time), (theirs, peer_time) = (_generated(run, first, count) for run in runners)
+        assert ours == theirs
+        ratios.append(own_time / peer_time)
+    # The first round compiles.
+    print(f"SmolLM2, {count} tokens, {threads} thread(s): {statistics.median(ratios[1:]):.2f} of ONNX Runtime's time")
+
+
+def _generated(run: Callable[..., Any], feeds: Feeds, count: int) -> tuple[list[int], float]:
+    time.sleep(SETTLE_SECONDS)
+    chosen, start = [], time.perf_counter()
+    for _ in range(count):
+        logits, *cache = run(feeds)
+        chosen.append(int(logits[0, -1].argmax()))
+        feeds = {
+            "input_ids": np.array([chosen[-1:]]),
+            "attention_mask": np.ones((1, cache[0].shape[2] + 1), np.int64),
+            "position_ids": feeds["position_ids"] + 1,
+            **{f"past_{i}": each for i, each in enumerate(cache)},
+        }
+    return chosen, time.perf_counter() - start
 
 
 def new_lengths(name: str, feeds_of_length: Callable[[int], Feeds]) -> None:
@@ -107,13 +146,19 @@ def _megabytes(status: str, field: str) -> float:
 
 
 def peak_memory() -> None:
-    for name in MODELS:
-        sources = (
-            _program(r, name, 3) + "print(open('/proc/self/status').read())" for r in RUNNERS
-        )
-        outputs = (subprocess.check_output([sys.executable, "-c", s], text=True) for s in sources)
-        ours, theirs = (_megabytes(status, "VmHWM") for status in outputs)
-        print(f"peak memory, {name}: {ours:.0f} MB, {ours / theirs:.2f} of ONNX Runtime's")
+    for name in NAMES:
+        model, peaks = model_named(name), []
+        path = Path(model.path())
+        size = sum(each.stat().st_size for each in path.parent.glob(f"{path.name}*"))
+        if size < LARGE_MODEL_BYTES:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            for runner in RUNNERS:
+                source = _program(runner, model, 3, folder) + "print(open('/proc/self/status').read())"
+                status = subprocess.check_output([sys.executable, "-c", source], text=True)
+                peaks.append(_megabytes(status, "VmHWM"))
+        ours, theirs = peaks
+        print(f"peak memory, {name} ({size / 1e6:.0f} MB): {ours:.0f} MiB, {ours / theirs:.2f} of ONNX Runtime's")
 
 
 def memory_over_time() -> None:
@@ -128,6 +173,8 @@ def memory_over_time() -> None:
 if __name__ == "__main__":
     new_lengths("MiniLM 1x16", partial(tokens, 1))
     new_lengths("Piper", phonemes)
+    generation(1)
+    generation(2)
     chain(1)
     chain(2)
     node_overhead()

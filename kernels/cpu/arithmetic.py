@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from opsreg.formula.dtypes import is_typed
 from opsreg.formula.expr import CASTS, COMPARISONS, Expr, evaluate, input_at, rewrite
 from opsreg.formula.functions import cast
 
+from ..common.bounds import bounds_of
 from ..common.lowering import lowered
 from ..common.numbers import number_in
 from .blocks import decoded, encoded, held_as
@@ -83,7 +84,6 @@ _FOR_ANY: dict[str, Callable[..., Value]] = {
     "logical_and": operator.and_,
     "logical_or": operator.or_,
     "logical_not": operator.invert,
-    "where": Value.select,
     "bitwise_and": operator.and_,
     "bitwise_or": operator.or_,
     "bitwise_xor": partial(_instruction, "xor"),
@@ -187,24 +187,53 @@ def evaluated(
 ) -> tuple[Value, ...]:
     """The values of expressions whose inputs have dtypes."""
 
+    known: dict[Expr, Value] = {}
+
     def step(expr: Expr, args: list[Value]) -> Value:
         if expr.kind == "constant":
-            return constant_in(code, expr.value, expr.dtype)
-        if not args:
-            position: int = expr.value
-            return inputs[position] if expr.kind == "input" else scalars[position].to(F64)
-        source = expr.args[-1].dtype
-        if expr.kind in CASTS:
-            return converted(args[0], source, expr.dtype)
-        if expr.kind == "or_library":
-            return _or_library(expr.value, *args)
-        if expr.kind in _FOR_ANY:
-            return _FOR_ANY[expr.kind](*args)
-        if source in FLOATS:
-            return _FOR_FLOATS[expr.kind](*args)
-        return _for_integers(expr.kind, source in UNSIGNED, *args)
+            known[expr] = constant_in(code, expr.value, expr.dtype)
+        elif expr.kind == "where":
+            known[expr] = _chosen(expr.args[0], args[1], args[2], known)
+        elif args:
+            known[expr] = _operation(expr, args)
+        else:
+            known[expr] = inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
+        return known[expr]
 
     return evaluate(lowered(tuple(expressions)), step)
+
+
+def _operation(expr: Expr, args: list[Value]) -> Value:
+    source = expr.args[-1].dtype
+    if expr.kind in CASTS:
+        if source in FLOATS and expr.dtype.kind in "iu" and _fits(expr.args[0], expr.dtype):
+            whole = args[0].equals(args[0]).select(args[0], 0).cast("fptosi", I32)
+            return whole.cast("trunc", held_as(expr.dtype))
+        return converted(args[0], source, expr.dtype)
+    if expr.kind == "or_library":
+        return _or_library(expr.value, *args)
+    if expr.kind in _FOR_ANY:
+        return _FOR_ANY[expr.kind](*args)
+    if source in FLOATS:
+        return _FOR_FLOATS[expr.kind](*args)
+    return _for_integers(expr.kind, source in UNSIGNED, *args)
+
+
+def _fits(x: Expr, dtype: DType) -> bool:
+    """Whether it is plainly far inside int32, through which floats become shorter integers."""
+    return dtype.itemsize < 4 and all(abs(bound) < 2**30 for bound in bounds_of(x))
+
+
+def _chosen(condition: Expr, if_true: Value, if_false: Value, known: Mapping[Expr, Value]) -> Value:
+    """A part of the condition that is alike in all lanes stays out of the mask, which it would slow."""
+    if condition.kind in ("logical_or", "logical_and"):
+        scalar, vector = sorted((known[part] for part in condition.args), key=lambda x: x.lanes or 0)
+        if vector.lanes and not scalar.lanes:
+            by_lane = vector.select(if_true, if_false)
+            if condition.kind == "logical_or":
+                return scalar.select(if_true, by_lane)
+            return scalar.select(by_lane, if_false)
+    return known[condition].select(if_true, if_false)
 
 
 def applied(function: Callable[[Expr], Expr], x: Value) -> Value:

@@ -4,8 +4,9 @@ A vector holds neighbouring channels, so a tap is either inside the image for al
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
 
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core import buffers
@@ -13,7 +14,7 @@ from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 
 from .blocks import Block, Memory, blocks
 from .channels_last import FEWEST_CHANNELS, by_pixel, to_first, to_last
-from .code import F32, I32, Code, Value, Variable
+from .code import F32, I32, Code, Number, Value, Variable
 from .copying import dense
 from .epilogue import Epilogue, Finisher, Tail
 from .jit import kernel_address
@@ -25,6 +26,10 @@ from .tiles import ITEM, scratch
 BLOCK_CHANNELS = 1024
 MOST_TAPS = 81
 """Their sum is in float32, in which that of so many products of bytes is exact too."""
+UNROLLED_TAPS = 9
+
+_Known: TypeAlias = tuple[int | None, int | None]
+"""The numbers of taps down and across, where a kernel is compiled for them."""
 
 Slide = Callable[[Array, Array, Array, Sequence[Array]], Array]
 """Takes x, float32 weights of shape (taps, channels), x's zero point and the epilogue's operands.
@@ -36,17 +41,25 @@ The image and the result are (batch, channels, *spatial).
 class _Axis(NamedTuple):
     size: Any
     kernel: Any
-    count_: Any
+    windows: Any
     stride: Any
     dilation: Any
     before: Any
 
-    def taps(self, window: Value) -> Any:
-        """Each tap that is inside the image, with its position."""
+    def taps(self, window: Value, known: int | None = None) -> Iterator[tuple[Number, Value]]:
+        """Each tap that is inside the image, with its position. So many are `known` to be all."""
         code, start = window.code, window * self.stride - self.before
-        for tap in code.range(0, self.kernel):
-            with code.when(is_below(position := start + tap * self.dilation, self.size)):
-                yield tap, position
+        if known:
+            yield from ((tap, start + tap * self.dilation) for tap in range(known))
+            return
+        for number in code.range(0, self.kernel):
+            with code.when(is_below(position := start + number * self.dilation, self.size)):
+                yield number, position
+
+    def is_inside(self, window: Value) -> Value:
+        start = window * self.stride - self.before
+        inside: Value = (start >= 0) & (start + (self.kernel - 1) * self.dilation < self.size)
+        return inside
 
 
 def depthwise(
@@ -61,62 +74,72 @@ def depthwise(
     seen = by_pixel(epilogue, shape)
     if seen is None or len(windows) > 2 or taps > MOST_TAPS or channels < FEWEST_CHANNELS:
         return None
-    epilogue, arranged = seen
+    finish, arranged = seen
     axes = (WindowAxis(1, 1, 1), *windows)[-2:]
     words = [n for a in axes for n in (a.size, a.kernel, a.count, a.stride, a.dilation, a.before)]
-    pixels, jobs = batch * math.prod(image), list[Job]()
+    down, across = (axis.kernel for axis in axes)
+    unrolled = (down if taps <= UNROLLED_TAPS else None, across if across <= UNROLLED_TAPS else None)
+    pixels, result = batch * math.prod(image), finish.tail.dtypes[-1]
+
+    @cache
+    def job() -> Job:
+        """On the first run, since a graph binds a convolution with and without its epilogue."""
+        address = kernel_address(_emit, dtype, is_maximum, unrolled, finish.tail)
+        parameters, work = [*words, channels, *finish.words()], 2 * pixels * channels
+        return Job(address, pixels, chunk_units(pixels, work), parameters, work)
 
     def slide(x: Array, weights: Array, zero_point: Array, operands: Sequence[Array]) -> Array:
-        if not jobs:  # a graph binds a convolution both with and without its epilogue
-            address, work = (
-                kernel_address(_emit, dtype, is_maximum, epilogue.tail),
-                2 * pixels * channels,
-            )
-            parameters = [*words, channels, *epilogue.words()]
-            jobs.append(Job(address, pixels, chunk_units(pixels, work), parameters, work))
-        y = buffers.empty((batch, *image, channels), epilogue.tail.dtypes[-1])
-        jobs[0].run((dense(to_last(x)), weights, zero_point, y, *arranged(operands)))
+        y = buffers.empty((batch, *image, channels), result)
+        job().run((dense(to_last(x)), weights, zero_point, y, *arranged(operands)))
         return to_first(y)
 
     return slide
 
 
-def _emit(code: Code, dtype: DType, is_maximum: bool, tail: Tail) -> None:
-    """A unit is a pixel of the result."""
-    (x, weights, zero_point, *outputs), words = (
-        pointers(code, 4 + len(tail.steps)),
-        code.arguments[1],
-    )
-    down, across = (read_words(_Axis, words.offset(first * 8)) for first in (0, 6))
-    channels, sums = words.word(12), Memory(scratch(code, BLOCK_CHANNELS), tail.dtypes[0])
-    finisher = Finisher(tail, words.offset(13 * 8), outputs, channels)
-    zero = None if dtype in FLOATS else _as_float(Memory(zero_point, dtype).first(), dtype)
-
-    def total(block: Block, image: Value, row: Value, column: Value, first: Value) -> Value:
-        result = Variable(code.constant(-math.inf if is_maximum else 0, F32).splat(block.lanes))
-        for i, y in down.taps(row):
-            for j, at in across.taps(column):
-                pixel = (image * down.size + y) * across.size + at
-                term = block.load(Memory(x, dtype).moved(pixel * channels + first))
-                if is_maximum:
-                    result.value = term.differs(term).select(term, result.value.at_least(term))
-                    continue
-                term = term if zero is None else _as_float(term, dtype) - zero
-                tap = weights.offset(((i * across.kernel + j) * channels + first) * ITEM)
-                result.value = code.math(
-                    "fma", term, block.load(Memory(tap, FLOAT32)), result.value
-                )
-        return result.value if zero is None else result.value.cast("fptosi", I32)
-
-    for line, start, stop in segments(code, across.count_):
-        image, row = line // down.count_, line % down.count_
+def _emit(code: Code, dtype: DType, is_maximum: bool, unrolled: _Known, tail: Tail) -> None:
+    """A unit is a pixel of the result. Where its window is all inside, the taps are unrolled."""
+    kernel = _Kernel(code, dtype, is_maximum)
+    outputs, words = pointers(code, 4 + len(tail.steps))[3:], code.arguments[1].offset(13 * 8)
+    down, across, channels = kernel.down, kernel.across, kernel.channels
+    finisher = Finisher(tail, words, outputs, channels)
+    sums = Memory(scratch(code, BLOCK_CHANNELS), tail.dtypes[0])
+    for line, start, stop in segments(code, across.windows):
+        image, row = line // down.windows, line % down.windows
         for column in code.range(start, stop):
             for first in code.range(0, channels, BLOCK_CHANNELS):
                 count = (channels - first).at_most(BLOCK_CHANNELS)
-                for block in blocks(code, count, FLOAT32):
-                    block.store(sums, total(block, image, row, column, first))
-                finisher.write(sums.pointer, line * across.count_ + column, first, count)
+                for is_inside in code.branches(down.is_inside(row) & across.is_inside(column)):
+                    known = unrolled if is_inside else (None, None)
+                    for block in blocks(code, count, FLOAT32):
+                        block.store(sums, kernel.total(block, (image, row, column, first), known))
+                finisher.write(sums.pointer, line * across.windows + column, first, count)
 
 
-def _as_float(codes: Value, dtype: DType) -> Value:
-    return codes.cast("sitofp" if dtype.kind == "i" else "uitofp", F32)
+class _Kernel:
+    def __init__(self, code: Code, dtype: DType, is_maximum: bool) -> None:
+        (x, self.weights, zero_point), words = pointers(code, 3), code.arguments[1]
+        self.down, self.across = (read_words(_Axis, words.offset(i * 8)) for i in (0, 6))
+        self.x, self.channels, self.is_maximum = Memory(x, dtype), words.word(12), is_maximum
+        self.zero = None if dtype in FLOATS else self._as_float(Memory(zero_point, dtype).first())
+
+    def _as_float(self, codes: Value) -> Value:
+        return codes.cast("sitofp" if self.x.dtype.kind == "i" else "uitofp", F32)
+
+    def total(self, block: Block, place: Sequence[Value], known: _Known) -> Value:
+        """The place is an image, a row and a column of the result, and a first channel."""
+        code, (image, row, column, first) = block.code, place
+        total = Variable(code.constant(-math.inf if self.is_maximum else 0, F32).splat(block.lanes))
+        for i, y in self.down.taps(row, known[0]):
+            for j, x in self.across.taps(column, known[1]):
+                pixel = (image * self.down.size + y) * self.across.size + x
+                term = block.load(self.x.moved(pixel * self.channels + first))
+                tap = (i * self.across.kernel + j) * self.channels + first
+                total.value = self._with(total.value, term, block, tap)
+        return total.value if self.zero is None else total.value.cast("fptosi", I32)
+
+    def _with(self, total: Value, term: Value, block: Block, tap: Value) -> Value:
+        if self.is_maximum:
+            return term.differs(term).select(term, total.at_least(term))
+        term = term if self.zero is None else self._as_float(term) - self.zero
+        weights = block.load(Memory(self.weights, FLOAT32).moved(tap))
+        return block.code.math("fma", term, weights, total)

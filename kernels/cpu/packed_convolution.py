@@ -16,7 +16,7 @@ from .pool import Job
 from .product import NO_TABLE, in_panels, product_job
 from .stencil import Layer
 from .tiles import BLOCK_DEPTH, ITEM, Form, Source
-from .unfolding import Unfolding, can_unfold, padded
+from .unfolding import Unfolding, can_unfold, padder
 
 SHORTEST_RUN = 8
 """With shorter runs of a window in memory, the loops around them would take most of the time."""
@@ -53,6 +53,7 @@ def _as_product(layer: Layer, shape: Sequence[int], epilogue: Epilogue | None) -
         return None
     run, table = (unfolding.run, unfolding.table) if unfolding else (1, NO_TABLE)
     finish, arranged = seen
+    padded = padder(windows)
 
     @cache
     def job() -> Job:
@@ -62,7 +63,7 @@ def _as_product(layer: Layer, shape: Sequence[int], epilogue: Epilogue | None) -
         return product_job(a, b, c, Form(Source.PANELS), finish if epilogue else None, unfolding)
 
     def convolved(x: Array, weights: Array, operands: Sequence[Array]) -> Array:
-        image, panels = padded(to_last(x), windows, 0), prepared(weights, _in_panels, run)
+        image, panels = padded(to_last(x), 0), prepared(weights, _in_panels, run)
         y = buffers.empty((batch, *shape[2:], filters), FLOAT32)
         job().run((image, panels, table, y, *arranged(operands)))
         return to_first(y)

@@ -27,7 +27,7 @@ from .epilogue import Epilogue
 from .integer_product import IntegerProduct, can_multiply, in_panels
 from .integer_tiles import Dot
 from .jit import host_is_supported
-from .unfolding import Unfolding, can_unfold, padded
+from .unfolding import Unfolding, can_unfold, padder
 
 _INT32 = np.dtype(np.int32)
 
@@ -82,9 +82,10 @@ def _across_channels(
     (finish, arranged), unfolding = seen, Unfolding.of_image(batch, windows, channels, 1)
     rows, dtypes = math.prod(shape) // filters, (x.dtype, weights.dtype)
     product = IntegerProduct(rows, filters, unfolding, dtypes, finish)
+    padded = padder(windows)
 
     def convolved(x: Array, weights: Array, x_zero: Array, zeros: Array, *operands: Array) -> Array:
-        image = padded(to_last(x), windows, x_zero)
+        image = padded(to_last(x), x_zero)
         panels = _arranged(weights, _filters_in_panels, product.dot)
         z = buffers.empty((batch, *shape[2:], filters), finish.tail.dtypes[-1])
         product.run(image, x_zero, panels, zeros, z, *arranged(operands))

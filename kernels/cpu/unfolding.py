@@ -4,6 +4,7 @@ A row is made of dense runs: the channels of one tap, or of all the taps along t
 """
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class Unfolding(NamedTuple):
     def of_image(
         cls, batch: int, windows: Windows, channels: int, item: int, longest: int | None = None
     ) -> "Unfolding":
-        """For the image that `padded` gives, with no run longer than `longest`."""
+        """For the image that `padder` gives, with no run longer than `longest`."""
         shape = (batch, *_padded_sizes(windows), channels)
         image, *strides, _ = Strided.dense(shape, item).strides
         axes = list(zip(windows, strides, strict=True))
@@ -74,18 +75,25 @@ def can_unfold(batch: int, windows: Windows, channels: int) -> bool:
     return is_small and all(axis.before >= 0 for axis in windows)
 
 
-def padded(x: Array, windows: Windows, fill: Array | int) -> Array:
-    """x, which is (batch, *spatial, channels) with any strides, made dense and large enough."""
-    shape = (len(x), *_padded_sizes(windows), x.shape[-1])
-    if shape == x.shape:
-        return dense(x)
-    room = inside = buffers.empty(shape, x.dtype)
-    for position, axis in enumerate(windows, 1):
-        whole, end = (slice(None),) * position, axis.before + axis.size
-        inside[(*whole, slice(axis.before))] = inside[(*whole, slice(end, None))] = fill
-        inside = inside[(*whole, slice(axis.before, end))]
-    copy_into(inside, x)
-    return room
+def padder(windows: Windows) -> Callable[[Array, Array | int], Array]:
+    """Takes (batch, *spatial, channels) with any strides, and makes it dense and large enough."""
+    sizes = _padded_sizes(windows)
+    if sizes == [axis.size for axis in windows]:
+        return lambda x, fill: dense(x)
+    inside, edges = [slice(None)], []
+    for axis, size in zip(windows, sizes, strict=True):
+        end = axis.before + axis.size
+        edges += [(*inside, slice(*span)) for span in ((0, axis.before), (end, size)) if span[0] < span[1]]
+        inside.append(slice(axis.before, end))
+
+    def padded(x: Array, fill: Array | int) -> Array:
+        room = buffers.empty((len(x), *sizes, x.shape[-1]), x.dtype)
+        for edge in edges:
+            room[edge] = fill
+        copy_into(room[tuple(inside)], x)
+        return room
+
+    return padded
 
 
 class Unfolded(NamedTuple):

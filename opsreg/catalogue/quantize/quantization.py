@@ -13,6 +13,8 @@ from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, normal_axis, shapes_differ
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.declaring.family import Family
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import cast, clip
 
 family = Family("quantization")
 
@@ -191,8 +193,16 @@ def _rounded(x: Any) -> Any:
     return x.astype("float32")
 
 
-def _byte(steps: Any) -> Any:
-    return ops.clip(steps, 0, 255).astype("uint8")
+@family.elementwise(
+    name="_saturated",
+    attributes=[Attribute("dtype", "dtype", "uint8")],
+    outputs=[Output("y", _CODES)],
+    infer=lambda x, dtype: TensorSpec(x.shape, dtype),
+    derivative=False,
+)
+def saturated(x: Expr, *, dtype: DType) -> Expr:
+    """Whole numbers as the nearest that an integer dtype of 8 or 16 bits holds. NaN gives 0."""
+    return cast(clip(x, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)), dtype)
 
 
 @family.define(
@@ -218,5 +228,5 @@ def dynamic_quantize_linear(x: Any) -> Any:
         ops.isinf(scale), _rounded(_rounded(high / 255) - _rounded(low / 255)), scale
     )
     scale = ops.select(ops.equals(scale, 0), 1, scale)
-    zero_point = _byte(ops.rint(_rounded(-low / scale)))
-    return _byte(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")), scale, zero_point
+    zero_point = saturated(ops.rint(_rounded(-low / scale)))
+    return saturated(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")), scale, zero_point

@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.quantize.quantization import saturated
 from opsreg.core.dtypes import FLOAT32, DType, as_dtypes
 from opsreg.core.opdef import Definition, OpDef
 from opsreg.core.spec import TensorSpec
@@ -35,8 +36,7 @@ def _quantize(x: Any, scale: Any, zero: Any, *, axis: int, dtype: DType | None, 
     steps = ops.rint((x / along(scale, axis, x.rank)).astype(FLOAT32))
     if zero is not None:
         steps, dtype = steps + along(zero, axis, x.rank).astype(FLOAT32), zero.dtype
-    limits = np.iinfo(np.uint8 if dtype is None else dtype)
-    return ops.minimum(ops.maximum(steps, int(limits.min)), int(limits.max)).astype(limits.dtype)
+    return saturated(steps) if dtype is None else saturated(steps, dtype=dtype)
 
 
 def _dequantize(x: Any, scale: Any, zero: Any, *, axis: int, **_: Any) -> Any:
