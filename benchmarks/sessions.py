@@ -85,7 +85,11 @@ for _ in range({runs}): run(feeds)
 def first_run() -> None:
     with tempfile.TemporaryDirectory() as cache:
         ours, theirs = (_program(runner, MODELS["MiniLM 1x16"], 1, cache) for runner in RUNNERS)
-        cold, warm, peer = process_seconds(ours), process_seconds(ours, cache), process_seconds(theirs)
+        cold, warm, peer = (
+            process_seconds(ours),
+            process_seconds(ours, cache),
+            process_seconds(theirs),
+        )
     print(
         f"new process, load and run MiniLM: {warm:.2f} s, {warm / peer:.1f} of ONNX Runtime's; "
         f"{cold:.2f} s with an empty cache"
@@ -105,7 +109,9 @@ def generation(threads: int, count: int = 20) -> None:
         assert ours == theirs
         ratios.append(own_time / peer_time)
     # The first round compiles.
-    print(f"SmolLM2, {count} tokens, {threads} thread(s): {statistics.median(ratios[1:]):.2f} of ONNX Runtime's time")
+    print(
+        f"SmolLM2, {count} tokens, {threads} thread(s): {statistics.median(ratios[1:]):.2f} of ONNX Runtime's time"
+    )
 
 
 def _generated(run: Callable[..., Any], feeds: Feeds, count: int) -> tuple[list[int], float]:
@@ -154,11 +160,15 @@ def peak_memory() -> None:
             continue
         with tempfile.TemporaryDirectory() as folder:
             for runner in RUNNERS:
-                source = _program(runner, model, 3, folder) + "print(open('/proc/self/status').read())"
+                source = (
+                    _program(runner, model, 3, folder) + "print(open('/proc/self/status').read())"
+                )
                 status = subprocess.check_output([sys.executable, "-c", source], text=True)
                 peaks.append(_megabytes(status, "VmHWM"))
         ours, theirs = peaks
-        print(f"peak memory, {name} ({size / 1e6:.0f} MB): {ours:.0f} MiB, {ours / theirs:.2f} of ONNX Runtime's")
+        print(
+            f"peak memory, {name} ({size / 1e6:.0f} MB): {ours:.0f} MiB, {ours / theirs:.2f} of ONNX Runtime's"
+        )
 
 
 def memory_over_time() -> None:

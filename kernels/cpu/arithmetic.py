@@ -197,7 +197,9 @@ def evaluated(
         elif args:
             known[expr] = _operation(expr, args)
         else:
-            known[expr] = inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
+            known[expr] = (
+                inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
+            )
         return known[expr]
 
     return evaluate(lowered(tuple(expressions)), step)
@@ -227,7 +229,9 @@ def _fits(x: Expr, dtype: DType) -> bool:
 def _chosen(condition: Expr, if_true: Value, if_false: Value, known: Mapping[Expr, Value]) -> Value:
     """A part of the condition that is alike in all lanes stays out of the mask, which it would slow."""
     if condition.kind in ("logical_or", "logical_and"):
-        scalar, vector = sorted((known[part] for part in condition.args), key=lambda x: x.lanes or 0)
+        scalar, vector = sorted(
+            (known[part] for part in condition.args), key=lambda x: x.lanes or 0
+        )
         if vector.lanes and not scalar.lanes:
             by_lane = vector.select(if_true, if_false)
             if condition.kind == "logical_or":

@@ -12,7 +12,7 @@ from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
-from opsreg.core.weights import is_weight, prepared
+from opsreg.core.weights import is_weight, may_copy, prepared
 from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ..common.elementwise import Elementwise
@@ -25,8 +25,8 @@ from .half import also_in_half
 from .packed_convolution import Convolved, packed_convolution
 from .product import is_tuned, vector_lanes
 from .rows import Step
+from .scratch import ITEM
 from .stencil import Convolve, Layer, stencil
-from .tiles import ITEM
 from .weight_gradient import weight_gradient
 
 
@@ -133,7 +133,9 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         x, weights, *operands = [each for each in inputs if each is not None]
-        if outs is None and is_weight(weights) and (convolved := packed()):
+        # Along a single axis the rows are long, and the raw weights serve nearly as well.
+        is_packed = may_copy(weights) if weights.ndim == 3 else is_weight(weights)
+        if outs is None and is_packed and (convolved := packed()):
             return (convolved(x, weights, operands),)
         out = outs[0] if outs else None
         y = c_ordered(out, shape, FLOAT32)

@@ -21,7 +21,7 @@ from .jit import kernel_address
 from .moving import pointers, segments
 from .patches import is_below, read_words
 from .pool import Job, chunk_units
-from .tiles import ITEM, scratch
+from .scratch import scratch
 
 BLOCK_CHANNELS = 1024
 MOST_TAPS = 81
@@ -78,7 +78,10 @@ def depthwise(
     axes = (WindowAxis(1, 1, 1), *windows)[-2:]
     words = [n for a in axes for n in (a.size, a.kernel, a.count, a.stride, a.dilation, a.before)]
     down, across = (axis.kernel for axis in axes)
-    unrolled = (down if taps <= UNROLLED_TAPS else None, across if across <= UNROLLED_TAPS else None)
+    unrolled = (
+        down if taps <= UNROLLED_TAPS else None,
+        across if across <= UNROLLED_TAPS else None,
+    )
     pixels, result = batch * math.prod(image), finish.tail.dtypes[-1]
 
     @cache

@@ -5,27 +5,28 @@ That, weights kept in panels and epilogues pay in a graph. For one call alone th
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import numpy as np
-
+from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
-from opsreg.core.weights import prepared
+from opsreg.core.weights import may_copy, prepared
 from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts, Strided
 from ..common.results import c_ordered, copied_into
 from ..portable.linalg.linalg import matmul_bp
+from .copying import dense
 from .epilogue import Epilogue, Tail
+from .few_rows import FEW_ROWS
 from .half import also_in_half, is_half
 from .pool import Job
 from .product import NO_TABLE, in_panels, is_tuned, product_job
-from .tiles import ITEM, Form, Source
+from .product_units import Form, Source
+from .scratch import ITEM
 
 NARROWEST = 8
 """With fewer columns than this, most of a panel would be padding."""
@@ -45,7 +46,7 @@ class _Matmul:
         *leading, columns = self._shape
         self.product_shape = (math.prod(leading), columns) if self._is_tall else self._shape
         self.epilogue: Epilogue | None = None
-        self._jobs: Layouts[tuple[Job, Array]] = Layouts()
+        self._jobs: Layouts[Job] = Layouts()
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         a, b, *operands = inputs
@@ -55,27 +56,23 @@ class _Matmul:
             a = a.reshape(-1, a.shape[-1])
         if a.strides[-1] != ITEM:
             a = a.copy()
-        prepare = _panels_of_transpose if self._transpose_y else in_panels
-        panels = prepared(b, prepare) if b.ndim == 2 else None
+        panels = None
+        if b.ndim == 2 and a.shape[-2] > FEW_ROWS and may_copy(b):
+            panels = prepared(b, _panels_of_transpose if self._transpose_y else in_panels)
         if self._transpose_y:
             b = b.swapaxes(-1, -2)
-        layout = (a.strides, b.strides, b.dtype, panels is None)
-        job, table = self._jobs.get(layout) or self._jobs.add(layout, self._job(a, b, panels))
+        layout = (a.strides, b.strides, b.dtype, panels is None, threads.count)
+        job = self._jobs.get(layout) or self._jobs.add(layout, self._job(a, b, panels is not None))
         out = outs[0] if outs else None
         c = c_ordered(out, self._shape, FLOAT32)
-        job.run(
-            (a, b if panels is None else panels, table, c, *map(np.ascontiguousarray, operands))
-        )
+        job.run((a, b if panels is None else panels, NO_TABLE, c, *map(dense, operands)))
         return (copied_into(c, out),)
 
-    def _job(self, a: Array, b: Array, panels: Any) -> tuple[Job, Array]:
-        c = Strided.dense(self.product_shape, ITEM)
-        if panels is not None:
-            return product_job(a, b, c, Form(Source.PANELS, b.dtype), self.epilogue), NO_TABLE
+    def _job(self, a: Array, b: Array, is_in_panels: bool) -> Job:
         down, across = (stride == b.itemsize for stride in b.strides[-2:])
         source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
-        table = np.arange(b.shape[-2], dtype=np.int64) * b.strides[-2]
-        return product_job(a, b, c, Form(source, b.dtype), self.epilogue), table
+        form = Form(Source.PANELS if is_in_panels else source, b.dtype)
+        return product_job(a, b, Strided.dense(self.product_shape, ITEM), form, self.epilogue)
 
 
 def _matmul(call: Call) -> _Matmul | None:

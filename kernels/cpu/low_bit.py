@@ -17,7 +17,8 @@ from .epilogue import Epilogue
 from .half import also_in_half
 from .jit import host_is_supported
 from .product import NO_TABLE, product_job
-from .tiles import ITEM, Form, Source
+from .product_units import Form, Source
+from .scratch import ITEM
 
 
 def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | None:

@@ -19,8 +19,8 @@ from .jit import kernel_address
 from .patches import Band, Patch, Patches, is_below, three_axes
 from .pool import Job, chunk_units
 from .product import vector_lanes
+from .scratch import ITEM, clear, scratch
 from .stencil import LONE_ROW_VECTORS
-from .tiles import ITEM, clear, scratch
 
 VECTORS_AT_ONCE = 2
 TAP_BYTES = 32

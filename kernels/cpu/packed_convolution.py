@@ -14,8 +14,10 @@ from .depthwise import depthwise
 from .epilogue import Epilogue
 from .pool import Job
 from .product import NO_TABLE, in_panels, product_job
+from .product_units import Form, Source
+from .scratch import ITEM
 from .stencil import Layer
-from .tiles import BLOCK_DEPTH, ITEM, Form, Source
+from .tiles import BLOCK_DEPTH
 from .unfolding import Unfolding, can_unfold, padder
 
 SHORTEST_RUN = 8

@@ -19,7 +19,7 @@ from opsreg.core.dtypes import FLOAT32, Array
 from .blocks import Block, Memory, lane_numbers
 from .code import F32, I32, Value, Variable
 from .product import even_share, rounded_up
-from .tiles import ITEM, scratch
+from .scratch import ITEM, scratch
 
 PATCH_VECTORS = 4096
 """The room for the patches of a block of channels: a quarter of a second-level cache."""

@@ -25,8 +25,8 @@ from .half import also_in_half
 from .max_gradient import max_gradient
 from .product import NO_TABLE, is_tuned
 from .rows import Step
+from .scratch import ITEM
 from .stencil import MOST_OVERLAP, Layer, stencil
-from .tiles import ITEM
 
 MANY_TAPS = 64
 FEW_COLUMNS = 8

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from opsreg.core import threads
 from opsreg.core.buffers import aligned_empty
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import Call
@@ -12,14 +13,15 @@ from opsreg.core.kernel import Call
 from ..common.layout import Loop, Strided, loops_over
 from .copying import copy_into
 from .epilogue import Epilogue
+from .few_rows import BAND_OF_DOTS, FEW_ROWS, WIDEST_BAND, emit_few_rows
 from .jit import host_is_supported, kernel_address, register_bytes
 from .pool import Job, chunk_units
+from .product_units import BLOCK_COLUMNS, Form, Sizes, Source
 from .rows import loop_words
-from .tiles import BLOCK_COLUMNS, BLOCK_DEPTH, ITEM, Form, Sizes, emit_product
+from .scratch import ITEM
+from .tiles import BLOCK_DEPTH, TILE_ROWS, emit_product
 from .unfolding import Unfolding
 
-TILE_ROWS = 6
-"""With two registers across, a tile's sums take 12 of AVX2's 16."""
 BLOCK_ROWS = 132
 """With BLOCK_DEPTH, as much of A as stays in a second-level cache."""
 PRODUCTS_PER_ELEMENT = 8
@@ -65,6 +67,15 @@ def in_panels(b: Array, run: int = 1) -> Array:
     return copy_into(aligned_empty(ordered.shape, b.dtype), ordered)
 
 
+def _band(matrices: int, columns: int, source: Source) -> int:
+    """The columns in a unit with few rows. Long runs stream best, and no sum depends on it."""
+    if source is Source.COLUMNS:
+        return BAND_OF_DOTS
+    parts = -(-threads.count // matrices)
+    bands = rounded_up(-(-columns // WIDEST_BAND), parts)
+    return max(BLOCK_COLUMNS, rounded_up(-(-columns // bands), 32))
+
+
 def product_job(
     a: Array,
     b: Array,
@@ -77,19 +88,24 @@ def product_job(
     """The job for arrays like these, each (*batch, rows, columns), where batches broadcast.
 
     Run it on A, B, the table, a C-ordered C, the epilogue's operands in C order, and then any
-    further arrays that B's source needs. B's own row stride is not used.
+    further arrays that B's source needs.
     """
     *batch, rows, columns = c.shape
     depth, operands = a.shape[-1], epilogue.operands if epilogue else []
-    block_rows = rounded_up(even_share(rows, BLOCK_ROWS), TILE_ROWS)
+    # B is packed again for each block of rows, unless it is in panels.
+    most_rows = BLOCK_ROWS if form.source is Source.PANELS else 2 * BLOCK_ROWS
+    block_rows = rounded_up(even_share(rows, most_rows), TILE_ROWS)
+    is_thin = rows <= FEW_ROWS and form.source in (Source.ROWS, Source.COLUMNS)
+    block_columns = _band(math.prod(batch), columns, form.source) if is_thin else BLOCK_COLUMNS
     sizes = Sizes(
         rows,
         columns,
         depth,
         block_rows,
+        block_columns,
         block_depth(depth, windows.run if windows else form.depth_multiple),
         a.strides[-2],
-        b.strides[-1],
+        *b.strides[-2:],
         *b_words,
         *(windows.words if windows else (0, 0, 0, 0)),
     )
@@ -98,9 +114,12 @@ def product_job(
     # The kernel's rows of loops start at the second, as the first is a formula's innermost.
     loops = [Loop(1, (0,) * len(leading)), *loops_over(batch, leading, leader=3)]
     parameters = [*sizes, *(epilogue.words() if epilogue else ()), *loop_words(loops)]
-    variant = form, windows is not None, TILE_ROWS, _panel_width()
-    address = kernel_address(emit_product, *variant, epilogue.tail if epilogue else None)
-    units = math.prod(batch) * -(-rows // block_rows) * -(-columns // BLOCK_COLUMNS)
+    tail = epilogue.tail if epilogue else None
+    if is_thin:
+        address = kernel_address(emit_few_rows, form, tail)
+    else:
+        address = kernel_address(emit_product, form, windows is not None, _panel_width(), tail)
+    units = math.prod(batch) * -(-rows // block_rows) * -(-columns // block_columns)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     work = max(work, math.prod(batch) * columns * depth // 2)  # all of B is read for one row too
     return Job(address, units, chunk_units(units, work), parameters, work)

@@ -34,8 +34,9 @@ from .product import (
     vector_lanes,
 )
 from .rows import Step
+from .scratch import ITEM, SQUARE, scratch, transpose
 from .taps import ENTRY_BYTES, SUM_VECTORS, Terms, Tiles, tile_height
-from .tiles import BLOCK_DEPTH, ITEM, SQUARE, scratch, transpose
+from .tiles import BLOCK_DEPTH
 
 BAND_VECTORS = 18
 LONE_ROW_VECTORS = 96

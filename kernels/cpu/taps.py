@@ -12,7 +12,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from .code import F32, VOID, Code, Value, Variable
-from .tiles import ITEM
+from .scratch import ITEM
 
 SUM_VECTORS = 2304
 """The room for a block of C."""

@@ -83,7 +83,9 @@ def padder(windows: Windows) -> Callable[[Array, Array | int], Array]:
     inside, edges = [slice(None)], []
     for axis, size in zip(windows, sizes, strict=True):
         end = axis.before + axis.size
-        edges += [(*inside, slice(*span)) for span in ((0, axis.before), (end, size)) if span[0] < span[1]]
+        edges += [
+            (*inside, slice(*span)) for span in ((0, axis.before), (end, size)) if span[0] < span[1]
+        ]
         inside.append(slice(axis.before, end))
 
     def padded(x: Array, fill: Array | int) -> Array:

@@ -20,9 +20,10 @@ from .jit import kernel_address
 from .patches import Band, Patch, Patches, read_words, three_axes
 from .pool import Job, chunk_units
 from .product import PRODUCTS_PER_ELEMENT, even_share, vector_lanes
+from .scratch import ITEM, SQUARE, clear, scratch, transpose
 from .stencil import LONE_ROW_VECTORS, Layer
 from .taps import ENTRY_BYTES, SUM_VECTORS, Terms, Tiles, tile_height
-from .tiles import BLOCK_DEPTH, ITEM, SQUARE, clear, scratch, transpose
+from .tiles import BLOCK_DEPTH
 
 BLOCK_VECTORS = 6
 """The filters in a block."""

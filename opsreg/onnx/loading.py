@@ -27,11 +27,13 @@ from opsreg.onnx.schemas import opsets_of
 from opsreg.onnx.structure import defined_names
 from opsreg.onnx.survey import local_functions, require_supported
 from opsreg.onnx.tensors import TensorReader, spec_of_type
+from opsreg.onnx.wire import slim_model
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 LARGEST_FILE = 2**31
 """Protocol Buffers' limit. A larger model keeps its weights in external data."""
+SLIMMED_FILE = 2**20
 
 
 def load(
@@ -55,7 +57,15 @@ def read_source(model: Source) -> tuple[onnx.ModelProto, Path | None]:
         return _parsed(bytes(model)), None
     if not isinstance(model, str | os.PathLike):
         raise Mismatch("model", "a path, bytes or a ModelProto", type(model).__name__)
-    return read_model(model), Path(model)
+    return _without_weights(Path(model)) or read_model(model), Path(model)
+
+
+def _without_weights(path: Path) -> onnx.ModelProto | None:
+    """None for a file that is small, or is not a plain binary model: `read_model` will say why."""
+    with contextlib.suppress(OSError, ValueError, DecodeError):
+        if SLIMMED_FILE <= path.stat().st_size <= LARGEST_FILE:
+            return _with_graph(slim_model(path))
+    return None
 
 
 def graph_of(

@@ -15,6 +15,7 @@ from opsreg.core.limits import require_size
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.graph.ir import MapSpec, OptionalSpec, SequenceSpec, Spec, UnrankedSpec
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
+from opsreg.onnx.wire import OWN_FILE
 
 
 def dtype_of(element_type: int) -> DType:
@@ -130,6 +131,8 @@ class TensorReader:
         """A link may also lead to where the model's own does, as in the Hugging Face cache."""
         if self.path is None:
             raise OpError(f"its data is in {location!r}: load the model from its path")
+        if location == OWN_FILE:
+            return self.path
         named = Path(os.path.normpath(location))
         path = (self.path.parent / named).resolve()
         folders = self.path.parent.resolve(), self.path.resolve().parent

@@ -229,4 +229,8 @@ def dynamic_quantize_linear(x: Any) -> Any:
     )
     scale = ops.select(ops.equals(scale, 0), 1, scale)
     zero_point = saturated(ops.rint(_rounded(-low / scale)))
-    return saturated(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")), scale, zero_point
+    return (
+        saturated(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")),
+        scale,
+        zero_point,
+    )

@@ -9,6 +9,7 @@ from opsreg.core import limits
 from opsreg.core.kernel import CPU
 from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
+from opsreg.core.weights import hold_once
 from opsreg.graph.ir import Graph, Map, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime, remember
@@ -18,6 +19,8 @@ from opsreg.graph.runtime.tasks import Task
 
 CACHED_PLANS = 64
 CACHED_PROGRAMS = 8
+COPIED_BYTES = 2**27
+"""A graph with more weights than this holds its float matrices once."""
 
 
 class Executor:
@@ -54,6 +57,9 @@ class Executor:
         if (specs, on_host) not in self._programs:
             runtime = self._runtime
             graph = optimized(self.graph, specs, runtime)
+            if sum(x.nbytes for x in graph.constants.values()) > COPIED_BYTES:
+                for weight in graph.constants.values():
+                    hold_once(weight)
             hosted = set() if runtime.device is CPU else host_nodes(graph, on_host)
             tasks = [
                 Task.of(node, CPU if node in hosted else runtime.device, runtime)
