@@ -108,10 +108,8 @@ def generation(threads: int, count: int = 20) -> None:
         (ours, own_time), (theirs, peer_time) = (_generated(run, first, count) for run in runners)
         assert ours == theirs
         ratios.append(own_time / peer_time)
-    # The first round compiles.
-    print(
-        f"SmolLM2, {count} tokens, {threads} thread(s): {statistics.median(ratios[1:]):.2f} of ONNX Runtime's time"
-    )
+    ratio = statistics.median(ratios[1:])  # the first round compiles
+    print(f"SmolLM2, {count} tokens, {threads} thread(s): {ratio:.2f} of ONNX Runtime's time")
 
 
 def _generated(run: Callable[..., Any], feeds: Feeds, count: int) -> tuple[list[int], float]:
@@ -167,7 +165,8 @@ def peak_memory() -> None:
                 peaks.append(_megabytes(status, "VmHWM"))
         ours, theirs = peaks
         print(
-            f"peak memory, {name} ({size / 1e6:.0f} MB): {ours:.0f} MiB, {ours / theirs:.2f} of ONNX Runtime's"
+            f"peak memory, {name} ({size / 1e6:.0f} MB): "
+            f"{ours:.0f} MiB, {ours / theirs:.2f} of ONNX Runtime's"
         )
 
 

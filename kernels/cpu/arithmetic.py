@@ -227,7 +227,7 @@ def _fits(x: Expr, dtype: DType) -> bool:
 
 
 def _chosen(condition: Expr, if_true: Value, if_false: Value, known: Mapping[Expr, Value]) -> Value:
-    """A part of the condition that is alike in all lanes stays out of the mask, which it would slow."""
+    """A scalar part of the condition stays out of the mask, which it would slow."""
     if condition.kind in ("logical_or", "logical_and"):
         scalar, vector = sorted(
             (known[part] for part in condition.args), key=lambda x: x.lanes or 0

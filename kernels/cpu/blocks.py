@@ -129,7 +129,7 @@ class Block:
         return decoded(loaded.value, memory.dtype)
 
     def _if_whole(self) -> Iterator[bool]:
-        """Record a loop's body twice: for when the mask leaves no lane out, and for when it does."""
+        """Record a loop's body twice: for a mask that leaves no lane out, and for any other."""
         assert self.mask is not None
         return self.code.branches(self.mask.lane(self.lanes - 1))
 

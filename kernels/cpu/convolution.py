@@ -20,6 +20,8 @@ from ..common.layout import Strided
 from ..common.results import c_ordered, copied_into
 from ..portable.nn.convolution import spread
 from ..portable.nn.windows import kernel_of
+from .channels_last import is_channels_last, to_first, to_last
+from .copying import dense
 from .epilogue import Epilogue, Tail
 from .half import also_in_half
 from .packed_convolution import Convolved, packed_convolution
@@ -92,7 +94,7 @@ def _batch_last(layer: Layer) -> Layer | None:
     return layer._replace(batch=1, windows=(*windows, WindowAxis(batch, 1, batch)))
 
 
-def _to_last(x: Array) -> Array:
+def _with_batch_last(x: Array) -> Array:
     return np.ascontiguousarray(np.moveaxis(x, 0, -1)[None])
 
 
@@ -107,7 +109,7 @@ def _convolver(layer: Layer, is_adjoint: bool, epilogue: Epilogue | None = None)
 
     def run(x: Array, weights: Array, y: Array, operands: Sequence[Array]) -> None:
         results = np.empty((1, *y.shape[1:], len(y)), FLOAT32)
-        convolve(_to_last(x), weights, results, operands)
+        convolve(_with_batch_last(x), weights, results, operands)
         y[...] = np.moveaxis(results[0], -1, 0)
 
     return run
@@ -140,6 +142,8 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
         out = outs[0] if outs else None
         y = c_ordered(out, shape, FLOAT32)
         convolve(x, weights, y, operands)
+        if outs is None and is_packed and is_channels_last(x):  # so that the graph has one layout
+            return (to_first(dense(to_last(y))),)
         return (copied_into(y, out),)
 
     return run
@@ -169,7 +173,7 @@ def _bind_gradient(call: Call, device: Device) -> Runner | None:
         dx = c_ordered(outs[0] if outs else None, x.shape, FLOAT32)
         of_x(g, weights, dx, ())
         pair = (g, x) if is_transposed else (x, g)
-        dweights = of_weights(*(map(_to_last, pair) if moved else pair))
+        dweights = of_weights(*(map(_with_batch_last, pair) if moved else pair))
         results = (
             dx,
             dweights.reshape(weights.shape),

@@ -34,7 +34,8 @@ _Known: TypeAlias = tuple[int | None, int | None]
 Slide = Callable[[Array, Array, Array, Sequence[Array]], Array]
 """Takes x, float32 weights of shape (taps, channels), x's zero point and the epilogue's operands.
 
-The image and the result are (batch, channels, *spatial).
+The image and the result are (batch, channels, *spatial). For integers, one more row of weights
+holds the sum of the others.
 """
 
 
@@ -132,17 +133,23 @@ class _Kernel:
         """The place is an image, a row and a column of the result, and a first channel."""
         code, (image, row, column, first) = block.code, place
         total = Variable(code.constant(-math.inf if self.is_maximum else 0, F32).splat(block.lanes))
+        # Inside the image, the zero point comes off once, by the sum that follows the weights.
+        is_inside, zero = known != (None, None), self.zero
+        if zero is not None and is_inside:
+            last = self.down.kernel * self.across.kernel * self.channels + first
+            total.value = block.load(Memory(self.weights, FLOAT32).moved(last)) * -zero
         for i, y in self.down.taps(row, known[0]):
             for j, x in self.across.taps(column, known[1]):
                 pixel = (image * self.down.size + y) * self.across.size + x
                 term = block.load(self.x.moved(pixel * self.channels + first))
                 tap = (i * self.across.kernel + j) * self.channels + first
+                if zero is not None:
+                    term = self._as_float(term) if is_inside else self._as_float(term) - zero
                 total.value = self._with(total.value, term, block, tap)
         return total.value if self.zero is None else total.value.cast("fptosi", I32)
 
     def _with(self, total: Value, term: Value, block: Block, tap: Value) -> Value:
         if self.is_maximum:
             return term.differs(term).select(term, total.at_least(term))
-        term = term if self.zero is None else self._as_float(term) - self.zero
         weights = block.load(Memory(self.weights, FLOAT32).moved(tap))
         return block.code.math("fma", term, weights, total)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from opsreg.core.dtypes import FLOAT32, DType
 
-from .blocks import Block, Memory, blocks
+from .blocks import Memory, blocks
 from .code import F32, Code, Value, Variable
 from .epilogue import Tail
 from .product_units import Form, Sizes, Source, Unit, apply_tail, product_units, read_sizes

@@ -96,6 +96,7 @@ class IntegerProduct:
         self.dot = host_dot()
         self._rows, self._columns, self._unfolding = rows, columns, unfolding
         self._dtypes, self._epilogue = dtypes, epilogue
+        self._zeros = np.zeros(rounded_up(columns, STRIP), dtypes[1])
         self._jobs: dict[tuple[bool, bool], Job] = {}
 
     def run(
@@ -105,14 +106,15 @@ class IntegerProduct:
 
         The outputs are a dense C and the epilogue's operands.
         """
-        by_column = np.zeros(rounded_up(self._columns, STRIP), self._dtypes[1])
-        if b_zeros is not None:
-            by_column[: self._columns] = b_zeros.reshape(-1)
-        key = a_zeros.size > 1, by_column.dtype != np.int8 or np.count_nonzero(by_column) > 0
+        by_column = self._zeros
+        if is_shifted := b_zeros is not None and np.count_nonzero(b_zeros) > 0:
+            by_column = by_column.copy()
+            by_column[: self._columns] = np.ravel(b_zeros)
+        key = a_zeros.size > 1, is_shifted or self._dtypes[1].kind == "u"
         job = self._jobs.get(key) or self._jobs.setdefault(key, self._job(*key))
         job.run((a, self._unfolding.table, a_zeros, panels, by_column, *outputs))
 
-    def _job(self, zero_by_row: bool, needs_sums: bool) -> Job:
+    def _job(self, zero_by_row: bool, has_b_zeros: bool) -> Job:
         dot, rows, columns, unfolding = self.dot, self._rows, self._columns, self._unfolding
         depth, (a, b) = unfolding.run * unfolding.runs, self._dtypes
         most = _most_rows(dot, depth)
@@ -126,11 +128,10 @@ class IntegerProduct:
             _shift(a, np.uint8),
             _shift(b, np.int8),
             int(zero_by_row),
-            int(needs_sums),
         )
         units = -(-rows // block_rows) * -(-columns // STRIP)
         # However few the rows, the whole of B has to be read.
         work = max(rows, TILE_HEIGHTS[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
-        address = jit.kernel_address(emit_product, dot, self._epilogue.tail)
+        address = jit.kernel_address(emit_product, dot, has_b_zeros, self._epilogue.tail)
         words = [*sizes, *unfolding.words, *self._epilogue.words()]
         return Job(address, units, chunk_units(units, work, most=MOST_CHUNKS), words, work)

@@ -136,13 +136,11 @@ class Sizes(NamedTuple):
     a_shift: Any
     b_shift: Any
     a_zero_stride: Any
-    needs_sums: Any
-    """Whether some b0 is not 0."""
 
 
-def emit_product(code: Code, dot: Dot, tail: Tail) -> None:
+def emit_product(code: Code, dot: Dot, has_b_zeros: bool, tail: Tail) -> None:
     """A unit packs a block of A's rows, and multiplies it by a strip of B."""
-    kernel = _Kernel(code, dot, tail)
+    kernel = _Kernel(code, dot, has_b_zeros, tail)
     sizes = kernel.sizes
     across = (sizes.columns + (STRIP - 1)) // STRIP
     for unit in units(code):
@@ -161,7 +159,8 @@ def emit_product(code: Code, dot: Dot, tail: Tail) -> None:
 class _Kernel:
     """The arrays are A, its table, a0, the panels, b0 for whole panels, C and the operands."""
 
-    def __init__(self, code: Code, dot: Dot, tail: Tail) -> None:
+    def __init__(self, code: Code, dot: Dot, has_b_zeros: bool, tail: Tail) -> None:
+        self.has_b_zeros = has_b_zeros
         arrays, first = pointers(code, 6 + len(tail.steps)), len(Sizes._fields)
         self.a, table, self.a_zeros, self.panels, self.b_zeros, *outputs = arrays
         self.code, self.dot, self.sizes = code, dot, Sizes(*words(code, first))
@@ -175,7 +174,7 @@ class _Kernel:
         return self.room.offset(row * (self.sizes.steps + ROW_HEADER) * WORD)
 
     def pack(self, row: Value, header: Value) -> None:
-        """Zeros follow the codes, until the next row overwrites them."""
+        """The end of a row's last word is left as it is: B has zeros there."""
         code, sizes, windows = self.code, self.sizes, self.windows
         shift, item = sizes.a_shift.cast("trunc", I8), WORD // self.dot.group
         start, target = self.a.offset(windows.row_offset(row)), header.offset(ROW_HEADER * WORD)
@@ -185,12 +184,14 @@ class _Kernel:
                 codes = source.offset(index).load(bits_of(1, lanes)) + shift
                 place = target.offset((number * windows.run + index) * item)
                 place.store(codes.cast("zext", bits_of(item)))
-        target.offset(sizes.depth * item).store(_zeros(code, 8))
         zero = (self.a_zeros.offset(row * sizes.a_zero_stride).load(I8) + shift).cast("zext", I32)
-        totals = Variable(_zeros(code, 16))
-        for index in code.range(0, sizes.depth * sizes.needs_sums, 16):
-            totals.value += target.offset(index * item).load(bits_of(item, 16)).cast("zext", I32)
         header.store(zero)
+        if not self.has_b_zeros:
+            return
+        target.offset(sizes.depth * item).store(_zeros(code, 8))
+        totals = Variable(_zeros(code, 16))
+        for index in code.range(0, sizes.depth, 16):
+            totals.value += target.offset(index * item).load(bits_of(item, 16)).cast("zext", I32)
         total = totals.value.fold(operator.add, 1).lane(0)
         header.offset(WORD).store(total - zero * sizes.depth.cast("trunc", I32))
 
@@ -210,5 +211,6 @@ class _Kernel:
                     for i, header in enumerate(headers):
                         a_zero, a_sum = (header.offset(k * WORD).load(I32) for k in (0, 1))
                         place = sums.offset(((top + i) * STRIP + first) * WORD)
-                        place.store(tile[i][j] - b_zeros * a_sum - b_sums * a_zero)
+                        total = tile[i][j] - b_sums * a_zero
+                        place.store(total - b_zeros * a_sum if self.has_b_zeros else total)
                 row.value = top + height

@@ -69,7 +69,8 @@ def _filters_in_panels(weights: Array, dot: Dot) -> Array:
 
 
 def _float_matrix(weights: Array) -> Array:
-    return as_matrix(weights).astype(FLOAT32)
+    taps = as_matrix(weights).astype(FLOAT32)
+    return np.concatenate([taps, taps.sum(0, keepdims=True)])
 
 
 def _across_channels(
@@ -104,7 +105,8 @@ def _within_channels(
     def convolved(x: Array, weights: Array, x_zero: Array, zeros: Array, *operands: Array) -> Array:
         taps = _arranged(weights, _float_matrix)
         if zeros is not None and np.count_nonzero(zeros):
-            taps = taps - zeros.reshape(-1)
+            counts = np.append(np.ones(len(taps) - 1), len(taps) - 1).astype(FLOAT32)
+            taps = taps - np.outer(counts, zeros)
         return slide(x, taps, x_zero, operands)
 
     return convolved

@@ -1,5 +1,6 @@
 """The places that an array of indices picks, and how to read them and combine values into them."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -49,6 +50,11 @@ class Places:
         indexed = batch_dims + depth
 
         def rows(box: Box) -> Array:
+            if xp is np and depth and tuples.dtype.kind == "i":
+                # NumPy takes the usual indices in one step, and refuses negative ones too.
+                with contextlib.suppress(ValueError):
+                    places = box_indices(np, box, 0), *tuples[box].transpose(2, 0, 1)
+                    return np.ravel_multi_index(places, (batches, *shape[batch_dims:indexed]))
             flat = xp.broadcast_to(box_indices(xp, box, 0), box_shape(box))
             for place, size in enumerate(shape[batch_dims:indexed]):
                 flat = flat * size + positions(xp, tuples[box][..., place], size)

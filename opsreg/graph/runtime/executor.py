@@ -14,11 +14,11 @@ from opsreg.graph.ir import Graph, Map, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime, remember
 from opsreg.graph.runtime.placement import host_nodes
-from opsreg.graph.runtime.plan import GraphPlan, Observer, plan_for
+from opsreg.graph.runtime.plan import GraphPlan, Observer, Planner
 from opsreg.graph.runtime.tasks import Task
 
 CACHED_PLANS = 64
-CACHED_PROGRAMS = 8
+CACHED_PLANNERS = 8
 COPIED_BYTES = 2**27
 """A graph with more weights than this holds its float matrices once."""
 
@@ -29,7 +29,7 @@ class Executor:
     def __init__(self, graph: Graph, runtime: Runtime) -> None:
         self.graph = graph
         self._runtime = runtime
-        self._programs: dict[Any, tuple[Graph, list[Task]]] = {}
+        self._planners: dict[Any, Planner] = {}
         self._plans: dict[Any, GraphPlan] = {}
         self._planning = Lock()
 
@@ -46,15 +46,15 @@ class Executor:
         plan = self._plans.get(key)
         if plan is None:
             with self._planning:
-                plan = self._plans.get(key) or plan_for(*self._program(feeds), feeds, self._runtime)
+                plan = self._plans.get(key) or self._planner(feeds).plan_for(feeds)
                 remember(self._plans, key, plan, CACHED_PLANS)
         return plan
 
-    def _program(self, feeds: Sequence[Any]) -> tuple[Graph, list[Task]]:
+    def _planner(self, feeds: Sequence[Any]) -> Planner:
         named = list(zip(self.graph.inputs, feeds, strict=True))
         specs = tuple(_general_spec(self.graph.specs[name], feed) for name, feed in named)
         on_host = frozenset(name for name, feed in named if isinstance(feed, np.ndarray))
-        if (specs, on_host) not in self._programs:
+        if (specs, on_host) not in self._planners:
             runtime = self._runtime
             graph = optimized(self.graph, specs, runtime)
             if sum(x.nbytes for x in graph.constants.values()) > COPIED_BYTES:
@@ -65,8 +65,10 @@ class Executor:
                 Task.of(node, CPU if node in hosted else runtime.device, runtime)
                 for node in graph.nodes
             ]
-            remember(self._programs, (specs, on_host), (graph, tasks), CACHED_PROGRAMS)
-        return self._programs[specs, on_host]
+            remember(
+                self._planners, (specs, on_host), Planner(graph, tasks, runtime), CACHED_PLANNERS
+            )
+        return self._planners[specs, on_host]
 
 
 def signature(value: Any) -> Any:

@@ -1,17 +1,21 @@
 """The kernels to launch for one signature of a graph's inputs."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 import numpy as np
 
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.opdef import OpDef
+from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import device_of
-from opsreg.graph.ir import ABSENT, Graph, Node, at_node, frozen, spec_of_array
-from opsreg.graph.runtime.context import Bound, Runtime
+from opsreg.graph.ir import ABSENT, Graph, Node, at_node, frozen
+from opsreg.graph.runtime.context import Bound, Runtime, contents_key
 from opsreg.graph.runtime.placement import stand_in
 from opsreg.graph.runtime.tasks import Task, gatherer, placing
 
@@ -69,65 +73,100 @@ class _Pending(NamedTuple):
     """Its inputs: names, or (name, device) for the device's copy of a constant."""
 
 
-def plan_for(
-    graph: Graph, tasks: Sequence[Task], feeds: Sequence[Any], runtime: Runtime
-) -> GraphPlan:
-    planner = _Planner(graph, feeds, runtime)
-    for task in tasks:
-        try:
-            planner.add(task)
-        except OpError as error:
-            raise at_node(task.node.name, error) from None
-    return planner.plan(graph)
+class Planner:
+    """Follows shapes through a graph, as far as they do not depend on data.
 
+    It remembers its last plan, and looks again only at the nodes that new shapes reach.
+    """
 
-class _Planner:
-    """Follows shapes through the graph, as far as they do not depend on data."""
-
-    def __init__(self, graph: Graph, feeds: Sequence[Any], runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, graph: Graph, tasks: Sequence[Task], runtime: Runtime) -> None:
+        self.graph, self.tasks, self.runtime = graph, tasks, runtime
         self.folds = "fold_constants" in runtime.passes
-        self.pending: list[_Pending] = []
-        self.known: dict[str, Any] = {ABSENT: None, **graph.constants}
+        self._forget()
+
+    def _forget(self) -> None:
+        self.known: dict[str, Any] = {ABSENT: None, **self.graph.constants}
         """An array where the contents are known, a TensorSpec where only the shape is."""
         self.devices: dict[str, Device] = {}
-        for name, feed in zip(graph.inputs, feeds, strict=True):
-            if hasattr(feed, "shape"):
-                self.known[name] = spec_of_array(feed)
-                self.devices[name] = device_of(feed)
+        self.pending: list[_Pending | None] = [None] * len(self.tasks)
+        """None for a task that is folded."""
+        self.last: GraphPlan | None = None
+        self.places: dict[int, int] = {}
+        """Where in the last plan each task's step is."""
 
-    def add(self, task: Task) -> None:
+    def plan_for(self, feeds: Sequence[Any]) -> GraphPlan:
+        # An error, or a fork, may have cut the last plan short. On a GPU, values may change sides.
+        last, self.last = self.last if self.runtime.device is CPU else None, None
+        if last is None:
+            self._forget()
+        self.last = self._replanned(feeds, last)
+        return self.last
+
+    def _replanned(self, feeds: Sequence[Any], last: GraphPlan | None) -> GraphPlan:
+        changed: set[str] = set()
+        for name, feed in zip(self.graph.inputs, feeds, strict=True):
+            if hasattr(feed, "shape"):
+                self._learn(name, _spec(feed.shape, feed.dtype), changed)
+                self.devices[name] = device_of(feed)
+        visited, is_alike = [], True
+        for number, task in enumerate(self.tasks):
+            if last is not None and changed.isdisjoint(task.node.inputs):
+                continue
+            try:
+                pending, outputs = self._add(task)
+            except OpError as error:
+                raise at_node(task.node.name, error) from None
+            for name, output in zip_longest(task.node.outputs, outputs):
+                self._learn(name, output, changed)
+            is_alike = is_alike and (pending is None) == (self.pending[number] is None)
+            self.pending[number] = pending
+            visited.append(number)
+        return self._patched(last, visited, changed) if last and is_alike else self._plan()
+
+    def _learn(self, name: str, value: Any, changed: set[str]) -> None:
+        """None stands for nothing known."""
+        old = self.known.get(name)
+        if old is value or (type(old) is type(value) and _key(old) == _key(value)):
+            return
+        changed.add(name)
+        if value is None:
+            del self.known[name]
+        else:
+            self.known[name] = value
+
+    def _add(self, task: Task) -> tuple[_Pending | None, Sequence[Any]]:
+        """Its step, and what is known of its outputs."""
         node = task.node
         operands = self._operands(task)
         if operands is None or not isinstance(node.op, OpDef):
-            self._launch_later(task, task.launch, task.device)
-            return
+            return self._later(task, task.launch, task.device), ()
         if task.reads_only_shapes:
             operands = [x if x is None else stand_in(x) for x in operands]
-        if self.folds and self._folded(node, node.op, operands):
-            return
+        if self.folds and (results := self._folded(node, node.op, operands)) is not None:
+            return None, results
         bound = self.runtime.bind(node.op, operands, node.attributes, task.device)
-        self._launch_later(task, self._launcher(task, bound), bound.device)
-        if bound.is_static:
-            self.known.update(zip(node.outputs, bound.outputs, strict=True))
+        if bound.is_static and self.runtime.device is not CPU:
             self.devices.update(dict.fromkeys(node.outputs, bound.device))
+        pending = self._later(task, self._launcher(task, bound), bound.device)
+        return pending, bound.outputs if bound.is_static else ()
 
     def _operands(self, task: Task) -> Sequence[Any] | None:
         try:
             operands = task.gather(self.known)
         except KeyError:
             return None
-        return operands if all(type(operands[i]) is np.ndarray for i in task.hosts) else None
+        for position in task.hosts:
+            if type(operands[position]) is not np.ndarray:
+                return None
+        return operands
 
-    def _folded(self, node: Node, op: OpDef, operands: Sequence[Any]) -> bool:
-        if op.random or not all(x is None or type(x) is np.ndarray for x in operands):
-            return False
+    def _folded(self, node: Node, op: OpDef, operands: Sequence[Any]) -> Sequence[Array] | None:
+        if op.random or TensorSpec in map(type, operands):
+            return None
         bound = self.runtime.bind(op, operands, node.attributes, CPU, folding=True)
         if any((spec.size or 0) > FOLDED_ELEMENTS for spec in bound.outputs):
-            return False
-        results = bound.launch(operands, None)
-        self.known.update(zip(node.outputs, map(frozen, results), strict=True))
-        return True
+            return None
+        return list(map(frozen, bound.launch(operands, None)))
 
     def _launcher(self, task: Task, bound: Bound) -> Runner:
         if self.runtime.device is CPU:
@@ -138,7 +177,7 @@ class _Planner:
         in_place = all(self.devices.get(name, bound.device) == bound.device for name in inputs)
         return bound.launch if in_place else placing(bound, task.hosts)
 
-    def _launch_later(self, task: Task, launch: Runner, device: Device) -> None:
+    def _later(self, task: Task, launch: Runner, device: Device) -> _Pending:
         keys: tuple[Any, ...] = task.node.inputs
         if device is not CPU:
             keys = tuple(
@@ -147,24 +186,44 @@ class _Planner:
                 else name
                 for i, name in enumerate(keys)
             )
-        self.pending.append(_Pending(task, launch, keys))
+        return _Pending(task, launch, keys)
 
-    def plan(self, graph: Graph) -> GraphPlan:
+    def _plan(self) -> GraphPlan:
         """Walks backwards, so that the first sight of a value is its last use."""
-        live: set[Any] = set(graph.outputs)
-        steps = []
-        for task, launch, keys in reversed(self.pending):
+        live: set[Any] = set(self.graph.outputs)
+        steps = {}
+        for number, pending in reversed(list(enumerate(self.pending))):
+            if pending is None or live.isdisjoint(pending.task.node.outputs):
+                continue  # it is folded, or only its shape was needed
+            task, launch, keys = pending
             node = task.node
-            if live.isdisjoint(node.outputs):  # only its shape was needed
-                continue
             last_uses = [key for key in dict.fromkeys(keys + node.outputs) if key not in live]
             live.update(keys)
             gather = task.gather if keys is node.inputs else gatherer(keys)
-            steps.append(Step(node, launch, gather, node.outputs, last_uses))
+            steps[number] = Step(node, launch, gather, node.outputs, last_uses)
         constants: dict[Any, Any] = {ABSENT: None}
         for key in live:
             if isinstance(key, tuple):
                 constants[key] = self.runtime.uploaded(self.known[key[0]])
             elif type(self.known.get(key)) is np.ndarray:
                 constants[key] = self.known[key]
-        return GraphPlan(graph.inputs, graph.outputs, constants, steps[::-1])
+        self.places = {number: place for place, number in enumerate(reversed(steps))}
+        return GraphPlan(self.graph.inputs, self.graph.outputs, constants, [*steps.values()][::-1])
+
+    def _patched(self, last: GraphPlan, visited: Sequence[int], changed: set[str]) -> GraphPlan:
+        """The last plan's steps, with other kernels and constants."""
+        steps = last.steps.copy()
+        for number in visited:
+            if (pending := self.pending[number]) and (place := self.places.get(number)) is not None:
+                node, _, gather, outputs, last_uses = steps[place]
+                steps[place] = Step(node, pending.launch, gather, outputs, last_uses)
+        news = {name: self.known[name] for name in changed if name in last.constants}
+        return GraphPlan(last.inputs, last.outputs, last.constants | news, steps)
+
+
+_spec = lru_cache(maxsize=64)(TensorSpec)
+
+
+def _key(known: Any) -> Any:
+    """Equal for equal specs, and for equal arrays."""
+    return (known.shape, known.dtype, contents_key(known)) if type(known) is np.ndarray else known
