@@ -110,7 +110,7 @@ def minilm(kind):
     return path, {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
 
-def smollm2(dynamo=True, new=1, past=32):
+def smollm2(dynamo: bool = True, new: int = 1, past: int = 32) -> tuple[str, dict[str, Any]]:
     """One decoding step with a KV cache."""
 
     def inputs(new, past):

@@ -24,12 +24,14 @@ from .attention_loops import (
     emit_forward,
 )
 from .blocks import CACHE_LINE_BYTES
+from .copying import dense
 from .jit import host_is_supported, kernel_address, register_bytes
 from .pool import chunk_units
 from .strips import ITEM, PRODUCTS_PER_ELEMENT, launch, scratch_chunk, with_dense_rows
 
 FEWEST_QUERIES = 8
 """With fewer, most of a strip would be padding."""
+MANY_QUERIES = 256
 SMALLEST_HEAD = 4
 """The gradient's scratch memory is the same for any size, and would dwarf smaller heads."""
 MOST_POSITIONS = 2**30
@@ -62,7 +64,10 @@ class _Fused(Attention):
         mask = mask if mask.dtype.kind == "b" else mask.astype(FLOAT32, copy=False)
         spans = np.empty((len(self.q), 2), np.int64)
         spans[:, 0], spans[:, 1] = self.offsets, np.minimum(self.ends, self.covered)
-        return [*map(with_dense_rows, (self.q, self.k, self.v, mask)), spans]
+        # Each strip of queries reads k and v again, and gaps between their rows slow that.
+        of_keys = dense if self.q.shape[2] >= MANY_QUERIES else with_dense_rows
+        k, v = map(of_keys, (self.k, self.v))
+        return [with_dense_rows(self.q), k, v, with_dense_rows(mask), spans]
 
     def _products(self) -> int:
         return int(self.q.size * 2 * min(self.covered, self.left + self.right + 1))

@@ -37,6 +37,7 @@ from .strips import (
 
 LARGEST_HEAD = 256
 BLOCK_KEYS = 96
+KEYS_AT_ONCE = 2
 FEW_ROWS = 8
 """How many queries of one head of k go together when there are too few for a strip."""
 SMALLEST_EXPONENT = -87
@@ -216,10 +217,23 @@ class _Strip:
             largest.value = largest.value.at_least(score)
 
 
+def _weighed(scores: Matrix, keys: Value, shift: Value) -> Value:
+    """Turn scores into weights, and give their sum. Rows at once hide each other's latency."""
+    code, width = keys.code, shift.lanes or 0
+    lanes, shifts = KEYS_AT_ONCE * width, shift.pick([*range(width)] * KEYS_AT_ONCE)
+    scores.at(keys).store(filled(code, -math.inf, lanes))
+    total = Variable(filled(code, 0, width))
+    for j in code.range(0, keys, KEYS_AT_ONCE):
+        weights = applied(_weight, floats(scores.at(j), lanes) - shifts)
+        scores.at(j).store(weights)
+        total.value += weights.fold(operator.add, width)
+    return total.value
+
+
 def emit_forward(code: Code, form: Form) -> None:
     """A unit is a strip. The sums so far are scaled down whenever a larger score turns up."""
     kernel, width = _Kernel(code, form, 1), form.width
-    sizes, (y,), scores = kernel.sizes, kernel.own, _room(code, BLOCK_KEYS, width)
+    sizes, (y,), scores = kernel.sizes, kernel.own, _room(code, BLOCK_KEYS + KEYS_AT_ONCE, width)
     heads, strips = sizes.kv_heads * sizes.group, (sizes.queries + (width - 1)) // width
     for unit in code.range(*code.arguments[2:]):
         strip = _Strip(
@@ -229,13 +243,9 @@ def emit_forward(code: Code, form: Form) -> None:
         for key, keys in kernel.key_blocks(strip.start, strip.stop):
             before = largest.value
             strip.score(scores, key, keys, largest)
-            shift, part = _shift(largest.value), strip.variable(0)
-            for j in code.range(0, keys):
-                weight = applied(_weight, floats(scores.at(j), width) - shift)
-                scores.at(j).store(weight)
-                part.value += weight
+            shift = _shift(largest.value)
             kept = applied(_weight, before - shift)
-            total.value = total.value * kept + part.value
+            total.value = total.value * kept + _weighed(scores, keys, shift)
             strip.multiply(
                 sums, strip.v.part(key).transposed(), scores, sizes.value_size, keys, kept
             )

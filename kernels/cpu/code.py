@@ -143,6 +143,9 @@ class Value:
         return Value(self.code, self.code.builder.load(self.ir, typ=kind, align=1))
 
     def store(self, value: "Value") -> None:
+        if value.is_float and value.lanes and isinstance(value.ir, ir.SelectInstr):
+            # Or LLVM makes a masked store of a choice that keeps what was there, which is slower.
+            value = self.code.math("arithmetic.fence", value)
         self.code.builder.store(value.ir, self.ir, align=1)
 
     def prefetch(self) -> None:

@@ -107,7 +107,7 @@ class IntegerProduct:
         The outputs are a dense C and the epilogue's operands.
         """
         by_column = self._zeros
-        if is_shifted := b_zeros is not None and np.count_nonzero(b_zeros) > 0:
+        if is_shifted := b_zeros is not None and bool(np.count_nonzero(b_zeros)):
             by_column = by_column.copy()
             by_column[: self._columns] = np.ravel(b_zeros)
         key = a_zeros.size > 1, is_shifted or self._dtypes[1].kind == "u"

@@ -12,6 +12,7 @@ from opsreg.core.dtypes import FLOAT32, Array
 
 from .blocks import CACHE_LINE_BYTES, Block, Memory
 from .code import F32, F64, I64, POINTER, Code, Number, Value, Variable, vector_of
+from .copying import copied
 from .pool import Job
 
 ITEM = FLOAT32.itemsize
@@ -57,7 +58,7 @@ class Operand(NamedTuple):
 
 
 def with_dense_rows(x: Array) -> Array:
-    return x if x.strides[-1] == x.itemsize or x.shape[-1] == 1 else x.copy()
+    return x if x.strides[-1] == x.itemsize or x.shape[-1] == 1 else copied(x)
 
 
 def scratch_chunk(units: int) -> int:
@@ -115,6 +116,13 @@ def clear(strip: Matrix, rows: Value, width: int) -> None:
         strip.at(row).store(filled(rows.code, 0, width))
 
 
+def _unrolled(count: Value) -> Iterator[Value]:
+    code, whole = count.code, count & -4
+    for first in code.range(0, whole, 4):
+        yield from (first + i for i in range(4))
+    yield from code.range(whole, count)
+
+
 def tiles(
     a: Matrix, strip: Matrix, rows: Value, depth: Value, width: int, heights: Sequence[int]
 ) -> Iterator[tuple[Value, list[Value]]]:
@@ -124,7 +132,7 @@ def tiles(
         end = rows - (rows - done) % height
         for row in code.range(done, end, height):
             totals = [Variable(filled(code, 0, width)) for _ in range(height)]
-            for k in code.range(0, depth):
+            for k in _unrolled(depth):
                 b = floats(strip.at(k), width)
                 for i, total in enumerate(totals):
                     total.value = code.math("fma", a.at(row + i, k).load(F32), b, total.value)

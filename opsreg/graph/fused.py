@@ -65,7 +65,7 @@ class Member(NamedTuple):
 
 
 @lru_cache(maxsize=CACHED_OPS)
-def _calls(members: tuple[Member, ...], inputs: tuple[TensorSpec | None, ...]) -> list[Call]:
+def calls_of(members: tuple[Member, ...], inputs: tuple[TensorSpec | None, ...]) -> list[Call]:
     specs, calls = list(inputs), []
     for member in members:
         calls.append(member.resolve(specs))
@@ -73,13 +73,13 @@ def _calls(members: tuple[Member, ...], inputs: tuple[TensorSpec | None, ...]) -
     return calls
 
 
-def _fields(
+def joined_fields(
     members: tuple[Member, ...], inputs: Sequence[Input], results: Sequence[int]
 ) -> dict[str, Any]:
     """`results` are the outputs' positions among the members' results."""
 
     def infer(**specs: TensorSpec | None) -> list[TensorSpec]:
-        every = [spec for call in _calls(members, tuple(specs.values())) for spec in call.outputs]
+        every = [spec for call in calls_of(members, tuple(specs.values())) for spec in call.outputs]
         return [every[position] for position in results]
 
     return {
@@ -108,7 +108,7 @@ def fused_formula(members: tuple[Member, ...], arity: int, results: tuple[int, .
     def align(**specs: TensorSpec) -> dict[str, Shape]:
         return {
             inputs[operand].name: shapes[part.name]
-            for member, call in zip(members, _calls(members, tuple(specs.values())), strict=True)
+            for member, call in zip(members, calls_of(members, tuple(specs.values())), strict=True)
             if member.op.align and (shapes := member.op.align(call.arguments))
             for operand, part in zip(member.operands, member.op.inputs, strict=True)
             if part.name in shapes and isinstance(operand, int)
@@ -116,7 +116,7 @@ def fused_formula(members: tuple[Member, ...], arity: int, results: tuple[int, .
 
     aligns = any(member.op.align for member in members)
     return OpDef(
-        **_fields(members, inputs, results),
+        **joined_fields(members, inputs, results),
         attributes=attributes,
         formula=Formula(compose, arity, tuple(a.name for a in attributes), is_composed=True),
         align=Rule(align, tuple(part.name for part in inputs)) if aligns else None,
@@ -124,16 +124,26 @@ def fused_formula(members: tuple[Member, ...], arity: int, results: tuple[int, .
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
-class WithEpilogue(OpDef):
-    """An op and then a formula of its result. The formula's other inputs follow the op's."""
+class Joined(OpDef):
+    """Calls that one kernel may be able to run together. Their sizes decide."""
 
-    members: tuple[Member, Member]
+    members: tuple[Member, ...]
+
+    def plan(
+        self, call: Call, device: Device, registry: Registry, forced: str | None, **options: bool
+    ) -> CallPlan:
+        raise NotImplementedError
+
+
+@attrs.frozen(eq=False, repr=False, kw_only=True)
+class WithEpilogue(Joined):
+    """An op and then a formula of its result. The formula's other inputs follow the op's."""
 
     def plan(
         self, call: Call, device: Device, registry: Registry, forced: str | None, **options: bool
     ) -> CallPlan:
         """One kernel where the op's own can take the formula in, and otherwise one each."""
-        head, tail = _calls(self.members, call.inputs)
+        head, tail = calls_of(self.members, call.inputs)
         first = make_plan(head, device, registry, forced, **options)
         launch = None
         keeps_shape = tail.outputs[0].shape == head.outputs[0].shape and _never_broadcasts(tail)
@@ -151,7 +161,7 @@ def with_epilogue(head: Member, formula: OpDef) -> WithEpilogue:
     members = head, Member(formula, scalars, (count, *range(own, count)))
     parts = (*head.op.inputs, *formula.inputs[1:])
     inputs = [attrs.evolve(part, name=f"x{position}") for position, part in enumerate(parts)]
-    return WithEpilogue(**_fields(members, inputs, [1]), members=members)
+    return WithEpilogue(**joined_fields(members, inputs, [1]), members=members)
 
 
 def _in_turn(first: CallPlan, second: CallPlan) -> Runner:

@@ -91,3 +91,46 @@ def test_16_bit_products_sum_in_float32_and_round_once(dtype, registry):
     dx, dy = opsreg.execute("matmul_bp", x, y, g, kernel="cpu", registry=registry)
     assert_same(dx, (g.astype(float) @ y.astype(float).T).astype(dtype))
     assert_same(dy, (x.astype(float).T @ g.astype(float)).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize("order", "CF")
+def test_a_few_rows_past_every_band(dtype, order):
+    for rows, depth, columns in [(1, 2100, 137), (3, 23, 4133), (4, 517, 9)]:
+        x, y = normal(2, rows, depth), normal(2, depth, columns, seed=1).astype(dtype)
+        y = y if order == "C" else y.swapaxes(1, 2).copy().swapaxes(1, 2)
+        assert_near(opsreg.execute("matmul", x, y, kernel="cpu"), x.astype(float) @ y, depth)
+
+
+def test_a_large_model_keeps_no_panels(monkeypatch):
+    from opsreg.kernels.cpu import linalg
+
+    packed, pack = [], linalg.in_panels
+    monkeypatch.setattr(linalg, "in_panels", lambda b: packed.append(b.shape) or pack(b))
+    x, y = normal(9, 300), normal(300, 70, seed=1)
+    for limit, expected in [(y.nbytes - 1, []), (y.nbytes, [y.shape])]:
+        monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", limit)
+        g = Builder()
+        z = opsreg.Session(g.build(z=g.input("x", (None, 300)) @ y)).run({"x": x})["z"]
+        assert_near(z, x.astype(float) @ y, 300)
+        assert packed == expected
+
+
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_packed_codes_across_groups_and_blocks(registry, bits):
+    rng = np.random.default_rng(bits)
+    cases = [(1, 32, 9, 16, None), (7, 601, 70, 32, "uint8"), (140, 1000, 33, 512, "float32")]
+    for rows, depth, columns, length, zero_dtype in cases:
+        groups, per_byte = -(-depth // length), 8 // bits
+        codes = rng.integers(2**bits, size=(columns, groups, length))
+        fields = codes.reshape(columns, groups, -1, per_byte) << np.arange(per_byte) * bits
+        scales = normal(columns, groups) / 2**bits
+        zeros = zero_dtype and rng.uniform(0, 2**bits, scales.shape).astype(zero_dtype)
+        centred = codes - (2 ** (bits - 1) if zeros is None else zeros[..., None])
+        weights = (centred * scales[..., None]).reshape(columns, -1)[:, :depth].T
+        x, bias, g = normal(rows, depth), normal(columns, seed=1), Builder(registry=registry)
+        operands = fields.sum(-1).astype("uint8"), scales, zeros
+        y = g.matmul_low_bit(g.input("x", (None, depth)), *operands, bits=bits) + bias
+        assert_near(
+            opsreg.Session(g.build(y=y)).run({"x": x})["y"], x @ weights.astype(float) + bias, depth
+        )

@@ -4,8 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from opsreg.kernels.cpu import quantized_products
-from opsreg.kernels.cpu.integer_tiles import VNNI_256, VNNI_512, WIDENING
+from opsreg.kernels.cpu import integer_product
 
 import opsreg
 from opsreg.graph import Builder
@@ -24,74 +23,65 @@ def exact(x, y, x_zero=None, y_zero=None):
     return a @ (b if y_zero is None else b - y_zero)
 
 
-@pytest.fixture(params=[VNNI_512, VNNI_256, WIDENING], ids=["vnni-512", "vnni-256", "widening"])
-def registry(request, monkeypatch):
-    """Plans for each way to multiply that this CPU has."""
-    if request.param != WIDENING and quantized_products.host_dot() not in (request.param, VNNI_512):
-        pytest.skip("the CPU lacks these instructions")
-    monkeypatch.setattr(quantized_products, "host_dot", lambda: request.param)
-    return opsreg.Registry()
-
-
-def check(registry, *operands):
-    z = opsreg.execute("matmul_integer", *operands, kernel="cpu", registry=registry)
+def check(dots, *operands):
+    z = opsreg.execute("matmul_integer", *operands, kernel="cpu", registry=dots)
     np.testing.assert_array_equal(z, exact(*operands).astype(np.int32), strict=True)
 
 
-def test_sizes_across_tiles_panels_and_blocks(registry):
+def test_sizes_across_tiles_panels_and_blocks(dots):
     sizes = itertools.product([1, 2, 5, 6, 9, 103], [1, 2, 3, 4, 33, 130], [8, 17, 64, 131])
     for (rows, depth, columns), (a, b) in zip(sizes, itertools.cycle([*PAIRS, PAIRS[1]])):
         x, y = codes(a, rows, depth), codes(b, depth, columns, seed=1)
-        check(registry, x, y, codes(a, rows, seed=2), codes(b, columns, seed=3))
+        check(dots, x, y, codes(a, rows, seed=2), codes(b, columns, seed=3))
 
 
 @pytest.mark.parametrize(("a", "b"), PAIRS)
-def test_every_form_of_zero_point(registry, a, b):
+def test_every_form_of_zero_point(dots, a, b):
     x, y = codes(a, 2, 7, 37), codes(b, 37, 19, seed=1)
     by_row = [codes(a, *shape, seed=2) for shape in [(), (1,), (7,), (2, 7, 1), (2, 1, 1)]]
     by_column = [codes(b, *shape, seed=3) for shape in [(), (1,), (19,), (1, 19)]]
     for zero_points in itertools.product([None, *by_row], [None, *by_column]):
-        check(registry, x, y, *zero_points)
+        check(dots, x, y, *zero_points)
 
 
 @pytest.mark.parametrize(("a", "b"), PAIRS)
-def test_extreme_codes_do_not_saturate(registry, a, b):
+def test_extreme_codes_do_not_saturate(dots, a, b):
     """The largest of these sums only just fits in int32."""
     depth = 33_025
     (low_a, high_a), (low_b, high_b) = ((np.iinfo(t).min, np.iinfo(t).max) for t in (a, b))
     x = np.array([low_a, low_a, high_a, high_a], a)[:, None].repeat(depth, 1)
     y = np.array([low_b, low_b, high_b, high_b] * 2, b)[None].repeat(depth, 0)
-    check(registry, x, y, None, None)
-    check(registry, x, y, np.array([low_a, high_a] * 2, a), np.array([low_b, high_b] * 4, b))
+    check(dots, x, y, None, None)
+    check(dots, x, y, np.array([low_a, high_a] * 2, a), np.array([low_b, high_b] * 4, b))
 
 
-def test_strides_and_a_vector(registry):
+def test_strides_and_a_vector(dots):
     x, y = codes("int8", 14, 40)[::-2, ::2], codes("uint8", 19, 40).T[::-2]
-    check(registry, x, y, codes("int8", 14)[::2], codes("uint8", 19)[::-1])
-    check(registry, x[0], y, codes("int8"), None)
-    check(registry, np.broadcast_to(x[0], (3, 20)), y, None, None)
+    check(dots, x, y, codes("int8", 14)[::2], codes("uint8", 19)[::-1])
+    check(dots, x[0], y, codes("int8"), None)
+    check(dots, np.broadcast_to(x[0], (3, 20)), y, None, None)
 
 
 @pytest.mark.parametrize("step", [1, 2])
-def test_only_the_output_is_written(registry, step):
+def test_only_the_output_is_written(dots, step):
     x, y = codes("uint8", 7, 9), codes("int8", 9, 21)
     room = np.full((9, 21 * step), -1, np.int32)
     expected = room.copy()
     expected[1:-1, ::step] = exact(x, y)
     out = room[1:-1, ::step]
-    opsreg.execute("matmul_integer", x, y, out=out, kernel="cpu", registry=registry)
+    opsreg.execute("matmul_integer", x, y, out=out, kernel="cpu", registry=dots)
     np.testing.assert_array_equal(room, expected)
 
 
-def test_a_weight_is_packed_once(registry, monkeypatch):
-    jobs, job = [], quantized_products.job_for
-    monkeypatch.setattr(quantized_products, "job_for", lambda *a: jobs.append(a[0]) or job(*a))
-    y, g = codes("int8", 301, 200), Builder(registry=registry)
+def test_a_weight_is_packed_once(dots, monkeypatch):
+    jobs, job = [], integer_product.job_for
+    monkeypatch.setattr(integer_product, "job_for", lambda *a: jobs.append(a[0]) or job(*a))
+    y, g = codes("int8", 301, 200), Builder(registry=dots)
     session = opsreg.Session(g.build(z=g.matmul_integer(g.input("x", (None, 301), "uint8"), y)))
     for rows in (3, 150, 3):
         x = codes("uint8", rows, 301, seed=rows)
         np.testing.assert_array_equal(session.run({"x": x})["z"], exact(x, y))
-    assert jobs.count(quantized_products.emit_panels) == 1
+    assert jobs.count(integer_product.emit_panels) == 1
 
 
 @pytest.mark.parametrize(
@@ -103,14 +93,14 @@ def test_other_shapes_give_way(x, y):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8"])
-def test_requantized_products(registry, dtype):
+def test_requantized_products(dots, dtype):
     """The scales are powers of two, so that the expected values are exact, and some are ties."""
     for rows, depth, columns in [(1, 3, 8), (9, 2, 21), (96, 5, 64), (199, 34, 131)]:
         x, y = codes(dtype, rows, depth), codes("int8", depth, columns, seed=1)
         x_zero, y_zero, z_zero = codes(dtype, rows), codes("int8", columns), np.array(7, dtype)
         x_scale, y_scale = (2 ** -(np.arange(n, dtype="f4") % 7) for n in (rows, columns))
         operands = x, x_scale, x_zero, y, y_scale, y_zero, np.array(8, "f4"), z_zero
-        z = opsreg.execute("quantized_matmul", *operands, kernel="cpu", registry=registry)
+        z = opsreg.execute("quantized_matmul", *operands, kernel="cpu", registry=dots)
         steps = np.rint(exact(x, y, x_zero, y_zero) * x_scale[:, None] * y_scale / 8) + 7
         expected = steps.clip(np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
         np.testing.assert_array_equal(z, expected, strict=True)

@@ -11,6 +11,7 @@ import attrs
 
 from opsreg.graph.draft import redrafted
 from opsreg.graph.ir import Graph, Spec
+from opsreg.graph.passes.attention import fuse_attention
 from opsreg.graph.passes.constants import fold_constants
 from opsreg.graph.passes.dead import remove_dead_nodes
 from opsreg.graph.passes.definitions import inliner
@@ -26,6 +27,7 @@ _PASSES = (
     remove_duplicates,
     rewrite_gelu,
     remove_dead_nodes,
+    fuse_attention,
     fuse_formulas,
     fuse_epilogues,
 )

@@ -1,6 +1,6 @@
 """Opens definitions up, so that their steps can fuse with each other and with their neighbours."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import attrs
@@ -13,7 +13,7 @@ from opsreg.dispatch.validation import resolve
 from opsreg.graph.definitions.tracing import traced
 from opsreg.graph.draft import Draft, Inline
 from opsreg.graph.ir import ABSENT, Graph, Node
-from opsreg.graph.passes.equivalents import as_definition
+from opsreg.graph.passes.equivalents import equivalent
 from opsreg.graph.runtime.context import Runtime
 
 _ODD_SIZES = (1009, 1013, 1019, 1021, 1031)
@@ -21,14 +21,16 @@ _ODD_SIZES = (1009, 1013, 1019, 1021, 1031)
 
 def inliner(runtime: Runtime) -> Inline | None:
     """Unfused, a definition's steps would be slower than its own kernel, and round differently."""
-    return _graph_of if "fuse_formulas" in runtime.passes else None
-
-
-def _graph_of(node: Node, draft: Draft) -> Graph | None:
-    op = as_definition(node, draft)
-    if op is None or not isinstance(node.op, OpDef):
+    if "fuse_formulas" not in runtime.passes:
         return None
-    if has_added_kernels(draft.registry or GLOBAL, node.op):
+    return partial(_graph_of, "fold_constants" in runtime.passes)
+
+
+def _graph_of(folds: bool, node: Node, draft: Draft) -> Graph | None:
+    if not isinstance(node.op, OpDef):
+        return None
+    op = (equivalent(node, draft) if folds else None) or node.op
+    if op.definition is None or has_added_kernels(draft.registry or GLOBAL, node.op):
         return None
     specs: list[Any] = []
     for part, name in zip(op.input_slots(len(node.inputs)), node.inputs, strict=True):

@@ -79,14 +79,12 @@ _EQUIVALENTS: dict[str, tuple[Callable[..., Any], Callable[..., bool]]] = {
 }
 
 
-def as_definition(node: Node, draft: Draft) -> OpDef | None:
+def equivalent(node: Node, draft: Draft) -> OpDef | None:
     """The node's op with a definition that holds for this call, if there is one."""
     op = node.op
-    if not isinstance(op, OpDef) or op.definition is not None:
-        return op if isinstance(op, OpDef) else None
-    if op.name not in _EQUIVALENTS or not is_builtin(node, op.name):
+    if not (isinstance(op, OpDef) and op.name in _EQUIVALENTS and is_builtin(node, op.name)):
         return None
-    specs = [draft.specs[name] for name in node.inputs if name != ABSENT]
+    specs: list[Any] = [draft.specs[name] for name in node.inputs if name != ABSENT]
     return _defined(op) if _EQUIVALENTS[op.name][1](node, specs, draft) else None
 
 

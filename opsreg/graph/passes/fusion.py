@@ -33,21 +33,21 @@ Readers: TypeAlias = Mapping[str, Sequence[Node | None]]
 def fuse_formulas(graph: Graph, runtime: Runtime) -> Graph:
     """Formulas and reductions that feed each other become one node, which may have many outputs."""
     graph = with_axes_kept(graph, _fusable(graph, runtime))
-    fusable, readers = _fusable(graph, runtime), _readers(graph)
+    fusable, readers = _fusable(graph, runtime), readers_of(graph)
 
     def as_one(group: list[Node]) -> Node:
         inside = set(group)
         names = [name for node in group for name in node.outputs]
         outputs = [name for name in names if not inside.issuperset(readers[name])] or names
         is_whole = len(group) == 1 and (outputs == names or group[0] not in fusable)
-        return group[0] if is_whole else _fused(group, outputs, graph)
+        return group[0] if is_whole else fused_node(group, outputs, graph)
 
     return attrs.evolve(graph, nodes=tuple(map(as_one, grouped(graph, fusable))))
 
 
 def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
     """A formula runs on each block of a product or convolution while that is still in cache."""
-    readers = _readers(graph)
+    readers = readers_of(graph)
     replaced: dict[Node, Node | None] = {}
     for head in graph.nodes:
         if not isinstance(head.op, OpDef) or head.op.name not in TAKE_AN_EPILOGUE:
@@ -61,7 +61,7 @@ def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
     return attrs.evolve(graph, nodes=tuple(filter(None, nodes)))
 
 
-def _readers(graph: Graph) -> Readers:
+def readers_of(graph: Graph) -> Readers:
     readers: defaultdict[str, list[Node | None]] = defaultdict(list)
     for node in graph.nodes:
         for name in set(node.inputs):
@@ -128,7 +128,7 @@ def _number(node: Node, position: int, graph: Graph) -> Number | None:
     return Number(value, constant.dtype) if is_exact and has_arrays else None
 
 
-def _fused(
+def fused_node(
     group: Sequence[Node], outputs: Sequence[str], graph: Graph, first: str | None = None
 ) -> Node:
     """One node for a group, whose inputs start with `first` if that is given."""
@@ -144,7 +144,7 @@ def _fused(
     inputs = sorted(dict.fromkeys(given), key=lambda key: key[0] != first)
     places = {key: i for i, key in enumerate([*inputs, *((name, None) for name in inner)])}
     members = tuple(
-        _member(node, [key if isinstance(key, Number) else places[key] for key in each])._replace(
+        member_of(node, [key if isinstance(key, Number) else places[key] for key in each])._replace(
             input_dtypes=_dtypes(node.inputs, graph), output_dtypes=_dtypes(node.outputs, graph)
         )
         for node, each in zip(group, keys, strict=True)
@@ -152,7 +152,7 @@ def _fused(
     op = fused_formula(members, len(inputs), tuple(map(inner.index, outputs)))
     attributes = {each.name: each.default for each in op.attributes}
     return Node(
-        op, tuple(str(name) for name, _ in inputs), tuple(outputs), attributes, _name(group)
+        op, tuple(str(name) for name, _ in inputs), tuple(outputs), attributes, joined_name(group)
     )
 
 
@@ -161,15 +161,17 @@ def _dtypes(names: Sequence[str], graph: Graph) -> tuple[DType, ...]:
 
 
 def _with_epilogue(head: Node, tail: Node, graph: Graph) -> Node:
-    formula = _fused([tail], tail.outputs, graph, first=head.outputs[0])
-    fused = with_epilogue(_member(head, range(len(head.inputs))), formula.op)
-    return Node(fused, head.inputs + formula.inputs[1:], tail.outputs, {}, _name([head, tail]))
+    formula = fused_node([tail], tail.outputs, graph, first=head.outputs[0])
+    fused = with_epilogue(member_of(head, range(len(head.inputs))), formula.op)
+    return Node(
+        fused, head.inputs + formula.inputs[1:], tail.outputs, {}, joined_name([head, tail])
+    )
 
 
-def _member(node: Node, operands: Iterable[int | Number]) -> Member:
+def member_of(node: Node, operands: Iterable[int | Number]) -> Member:
     assert isinstance(node.op, OpDef)
     return Member(node.op, tuple(node.attributes.items()), tuple(operands))
 
 
-def _name(nodes: Sequence[Node]) -> str:
+def joined_name(nodes: Sequence[Node]) -> str:
     return " + ".join(dict.fromkeys(node.name for node in nodes))

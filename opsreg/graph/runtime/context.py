@@ -18,7 +18,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.fused import WithEpilogue
+from opsreg.graph.fused import Joined
 from opsreg.graph.runtime.placement import fits_device, host_positions, moved
 
 MAX_TENSOR_BYTES = 2**32
@@ -152,7 +152,7 @@ class Runtime:
         dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
         if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
             device = CPU
-        planner = op.plan if isinstance(op, WithEpilogue) else make_plan
+        planner = op.plan if isinstance(op, Joined) else make_plan
         forced = PORTABLE if self.kernel == PORTABLE else None
         plan = planner(
             call, device, self.registry or GLOBAL, forced, in_graph=True, may_grow=may_grow
