@@ -1,7 +1,7 @@
 """Sets up the float32 matrix product."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def block_depth(depth: int, multiple: int = 1) -> int:
     return even_share(-(-depth // multiple), BLOCK_DEPTH // multiple) * multiple
 
 
-def in_panels(b: Array, run: int = 1) -> Array:
+def in_panels(b: Array, run: int = 1, allocate: Callable[..., Array] = aligned_empty) -> Array:
     """A matrix laid out as `Source.PANELS`, padded with zeros. No block of it cuts a `run`."""
     depth, width = block_depth(len(b), run), _panel_width()
     down, across = -(-len(b) // depth), -(-b.shape[1] // BLOCK_COLUMNS)
@@ -64,7 +64,7 @@ def in_panels(b: Array, run: int = 1) -> Array:
         b, given = np.zeros(shape, b.dtype), b
         copy_into(b[: len(given), : given.shape[1]], given)
     ordered = b.reshape(down, depth, across, -1, width).transpose(2, 0, 3, 1, 4)
-    return copy_into(aligned_empty(ordered.shape, b.dtype), ordered)
+    return copy_into(allocate(ordered.shape, b.dtype), ordered)
 
 
 def _band(matrices: int, columns: int, source: Source) -> int:

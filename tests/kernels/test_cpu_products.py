@@ -134,3 +134,20 @@ def test_packed_codes_across_groups_and_blocks(registry, bits):
         assert_near(
             opsreg.Session(g.build(y=y)).run({"x": x})["y"], x @ weights.astype(float) + bias, depth
         )
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_gradients_as_two_products(transposed):
+    shapes = [((3, 270, 20), (20, 130)), ((2, 3, 9, 17), (2, 3, 17, 11)), ((9, 3), (2, 3, 10))]
+    for x, y in ((normal(*a), normal(*b, seed=1)) for a, b in shapes):
+        g, given = (
+            normal(*(x @ y).shape, seed=2).astype(float),
+            y.swapaxes(-1, -2) if transposed else y,
+        )
+        options = {"kernel": "cpu", "transpose_y": transposed, "alpha": 0.5}
+        dx, dy = opsreg.execute("matmul_bp", x, given, g.astype("float32"), **options)
+        by_x, by_y = g @ y.swapaxes(-1, -2) / 2, x.swapaxes(-1, -2) @ g / 2
+        assert_near(dx, by_x.reshape(-1, *x.shape).sum(0), 130)
+        assert_near(
+            dy.swapaxes(-1, -2) if transposed else dy, by_y.reshape(-1, *y.shape).sum(0), 810
+        )

@@ -42,7 +42,7 @@ def _optimizer(
             Input("g", FLOATS, "The gradient."),
             *(Input(each, FLOATS, _STATE[each]) for each in state),
         ],
-        outputs=[Output(f"new_{each}") for each in ["x", *state]],
+        outputs=[Output(f"new_{each}", overwrites=(each,)) for each in ["x", *state]],
         attributes=[*attributes, Attribute("norm_coefficient", "float", 0.0, "The L2 penalty.")],
         constraints=[
             one_number("rate"),
