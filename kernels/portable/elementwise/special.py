@@ -89,17 +89,6 @@ def _gamma_density(xp: Any, special: Any, a: Array, x: Array) -> Array:
     return xp.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
 
 
-def _by_scipy(slopes: Callable[..., tuple[Array, ...]]) -> Callable[..., tuple[Array, ...]]:
-    """Differences would magnify the rounding of CuPy's incomplete gamma and beta functions."""
-
-    def on_the_cpu(xp: Any, special: Any, *inputs: Array) -> tuple[Array, ...]:
-        on_host = inputs if xp is np else map(xp.asnumpy, inputs)
-        return tuple(map(xp.asarray, slopes(np, _special(np), *on_host)))
-
-    return on_the_cpu
-
-
-@_by_scipy
 def _igamma_slopes(xp: Any, special: Any, a: Array, x: Array) -> tuple[Array, Array]:
     def smaller_tail(near: Array) -> Array:
         return xp.where(x < a, special.gammainc(near, x), -special.gammaincc(near, x))
@@ -107,7 +96,6 @@ def _igamma_slopes(xp: Any, special: Any, a: Array, x: Array) -> tuple[Array, Ar
     return _difference(smaller_tail, a, _room(xp, a)), _gamma_density(xp, special, a, x)
 
 
-@_by_scipy
 def _betainc_slopes(xp: Any, special: Any, a: Array, b: Array, x: Array) -> tuple[Array, ...]:
     def smaller_tail(p: Array, q: Array) -> Array:
         return xp.where(x * (a + b) < a, special.betainc(p, q, x), -special.betainc(q, p, 1 - x))
