@@ -10,7 +10,7 @@ from functools import reduce
 
 from opsreg.core.dtypes import FLOATS
 from opsreg.formula.expr import Expr, constant, evaluate
-from opsreg.formula.functions import cos, exp, log, pow, rint, sin, sqrt, where
+from opsreg.formula.functions import cos, exp, floor, log, pow, rint, sin, sqrt, where
 
 _ZERO, _ONE = constant(0), constant(1)
 _SQUARE_ALONE = 1e17
@@ -20,6 +20,14 @@ _SQUARE_ALONE = 1e17
 def _logistic_slope(e: Expr) -> Expr:
     """That of sigmoid(x), from e = exp(-abs(x))."""
     return e / (1 + e * (2 + e))
+
+
+def _power_below(a: Expr, b: Expr, y: Expr) -> Expr:
+    """a**(b - 1), from y = a**b. Rounding b - 1 costs digits, so it serves only where y cannot."""
+    size = pow(abs(a), b - 1)
+    # Rounding can also make b - 1 odd or even, so the sign comes from b. 1 / a shows that of -0.
+    is_negative = (b - 2 * floor(b * 0.5) == 0) & (a + 1 / a < 0)
+    return where((abs(y) < 1e-30) | (abs(y) == math.inf), where(is_negative, -size, size), y / a)
 
 
 # The slope of y = f(x), in a form that does not cancel in the tails.
@@ -45,10 +53,9 @@ _SLOPES: dict[str, Callable[[Expr, Expr], Expr]] = {
 # The slopes of y = f(a, b) in a and in b.
 _PAIRS: dict[str, Callable[[Expr, Expr, Expr], tuple[Expr, Expr]]] = {
     "multiply": lambda a, b, y: (b, a),
-    # a**0 and 0**b are flat, though the formulas give 0 times infinity there. Rounding b - 1 would
-    # cost digits, so it serves only where y is out of range.
+    # a**0 and 0**b are flat, though the formulas give 0 times infinity there.
     "power": lambda a, b, y: (
-        where(b == 0, 0, b * where((abs(y) < 1e-30) | (abs(y) == math.inf), pow(a, b - 1), y / a)),
+        where(b == 0, 0, b * _power_below(a, b, y)),
         where((a == 0) & (b >= 0), 0, y * log(a)),
     ),
     # Rounding a / b itself could land on the wrong side of a whole number.

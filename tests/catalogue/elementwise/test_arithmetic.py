@@ -144,3 +144,24 @@ def test_against_onnxruntime(seed):
     bounds = [np.array(bound, "f4") if rng.random() < 0.6 else None for bound in (-1, 2)]
     assert_matches_onnxruntime("Clip", x, *bounds, opset=int(rng.integers(11, 24)))
     assert_matches_onnxruntime("Clip", x, min=-1.5, opset=int(rng.integers(7, 11)))
+
+
+@pytest.mark.parametrize("kernel", ["portable", "cpu"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_slope_of_pow_keeps_its_sign_where_y_less_one_is_rounded(dtype, kernel):
+    """It is y * x**(y - 1), and y - 1 is odd just if y is even."""
+    x, y, expected = np.array(
+        [
+            (-20, 2.0**70, -np.inf),
+            (-0.5, -(2.0**70), np.inf),
+            (-np.inf, 2.0**70, -np.inf),
+            (-0.0, -(2.0**70), np.inf),
+            (-0.0, 2.0**-70, np.inf),
+            (-0.0, -2, np.inf),
+            (-0.0, -3, -np.inf),
+            (-(2.0**-70), 2, -(2.0**-69)),
+        ],
+        dtype,
+    ).T
+    dx, _ = execute("pow_bp", x, y, np.ones_like(x), kernel=kernel)
+    np.testing.assert_allclose(dx, expected, rtol=1e-6)
