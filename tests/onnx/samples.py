@@ -19,6 +19,8 @@ from tests.onnx.support import assert_same, onnxruntime_session
 
 __all__ = ["NoFormError", "assert_exports", "sample_calls"]
 
+_PRODUCTS_OF_BYTES = ("QLinearConv", "QLinearMatMul", "MatMulInteger")
+
 
 def sample_calls(op, dtype="float32"):
     """In this dtype if the op has it, or else in one that it has."""
@@ -49,7 +51,19 @@ def _with_open_batch(case, opset):
     return exported(g.build(*outputs), opset), feeds
 
 
+def _with_constant_weights(model, feeds):
+    """ONNX Runtime's option for exact products of bytes reaches only weights that are constants."""
+    if not any(node.op_type in _PRODUCTS_OF_BYTES for node in model.graph.node):
+        return model, feeds
+    model = onnx.ModelProto.FromString(model.SerializeToString())
+    first, *others = (each.name for each in model.graph.input)
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(feeds[x], x) for x in others)
+    del model.graph.input[1:]
+    return model, {first: feeds[first]}
+
+
 def run_in_onnxruntime(model, feeds):
+    model, feeds = _with_constant_weights(model, feeds)
     return onnxruntime_session(model, optimize=True).run(None, feeds)
 
 

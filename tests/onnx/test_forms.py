@@ -69,6 +69,12 @@ def test_a_sample_of_what_training_needs(name):
     check(OPS[name], sample_calls(OPS[name])[:1])
 
 
+@pytest.mark.parametrize("name", ["quantized_conv", "sigmoid_cross_entropy_bp"])
+def test_samples_at_the_limits_of_onnxruntime(name):
+    """Its products of bytes can saturate, and it has no Softplus for a mean in float64."""
+    check(OPS[name], sample_calls(OPS[name]))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OPS)
 def test_every_sample(name):

@@ -129,7 +129,8 @@ def sigmoid_cross_entropy(
     labels = labels * (1 - smoothing) + smoothing / 2
     # On each side of 0, the form in which neither the loss nor its slopes cancel.
     is_positive = predictions > 0
-    tail = ops.softplus(ops.select(is_positive, -predictions, predictions))
+    # Not softplus, which ONNX Runtime lacks in the float64 of a weighted mean.
+    tail = ops.log1p(ops.exp(ops.select(is_positive, -predictions, predictions)))
     losses = tail + ops.select(is_positive, 1 - labels, -labels) * predictions
     return reduced(losses, weights, reduction)
 
