@@ -30,6 +30,9 @@ _LARGEST_VALUE = 1e4
 _SMALLEST_VALUE = 2.0**-60
 """Apart from 0. Below this a square underflows in float32, and a step may underflow too."""
 _SIGMAS = 6
+_SHORTER = 1 / math.pi
+"""A share of the step. It is irrational, so that no period fits both steps alike."""
+_OUTSIDE_THE_DOMAIN = (OpError, IndexError, Refused, Unspecified, BrokenReference)
 
 
 class _Probe(NamedTuple):
@@ -39,6 +42,8 @@ class _Probe(NamedTuple):
     """By the position of the gradient that belongs to each moved input."""
     slope: Array
     doubt: Array
+    steps: dict[int, Array]
+    """By the position of each moved input."""
 
 
 class FiniteDifferences:
@@ -70,7 +75,7 @@ class FiniteDifferences:
             chosen = {at: gradients[at].astype(FLOAT64) for at in probe.directions}
             if self._disagreement(probe, chosen, self._rounding):
                 measured = partial(self._measured_error, is_own)
-                if message := self._disagreement(probe, chosen, measured):
+                if message := self._disagreement(self._confirmed(probe), chosen, measured):
                     yield Finding("gradient", message)
                     return
 
@@ -122,24 +127,44 @@ class FiniteDifferences:
         together = self._case.size > _MOST_TO_MOVE_ALONE and not self._is_elementwise
         try:
             probes = [self._probe(each, rng) for each in ([movable] if together else alone)]
-        except (OpError, IndexError, Refused, Unspecified, BrokenReference):
-            return []  # a step left the op's domain
+        except _OUTSIDE_THE_DOMAIN:
+            return []
         return [each for each in probes if self._is_elementwise or np.isfinite(each.doubt).all()]
 
     def _probe(self, positions: dict[int, int], rng: np.random.Generator) -> _Probe:
         inputs = self._forward.inputs
         steps = {at: _step_from(inputs[at], rng) for at in positions.values()}
-        before, after = (
-            self._terms({at: np.asarray(inputs[at] + way * step) for at, step in steps.items()})
-            for way in (-1, 1)
-        )
+        before, after = self._either_side(steps, 1)
         # Each term has two one-sided slopes, and at a kink anything between them is right.
         left, right = (self._centre - before) / _STEP, (after - self._centre) / _STEP
         doubt = abs(right - left) / 2 + self._noise
         sizes = abs(self._centre) + (min(1, abs(self._centre).max()) or 1)
         is_jump = np.maximum(abs(left), abs(right)) * math.sqrt(_STEP) > sizes
         directions = {output: steps[at] / _STEP for output, at in positions.items()}
-        return _Probe(directions, (left + right) / 2, np.where(is_jump, np.inf, doubt))
+        return _Probe(directions, (left + right) / 2, np.where(is_jump, np.inf, doubt), steps)
+
+    def _confirmed(self, probe: _Probe) -> _Probe:
+        """Without the terms that a step cannot resolve, as when it spans many teeth of x % y.
+
+        Both sides then agree on a false slope. But the term moves by much of its own size, and a
+        shorter step finds another slope.
+        """
+        try:
+            before, after = self._either_side(probe.steps, _SHORTER)
+        except _OUTSIDE_THE_DOMAIN:
+            return probe
+        slope = (after - before) / (2 * _SHORTER * _STEP)
+        steepest = np.maximum(abs(slope), abs(probe.slope))
+        # In a sum, one term of mere rounding noise must not excuse all the others.
+        noise = 0 if self._is_elementwise else self._noise / _SHORTER
+        differs = abs(slope - probe.slope) > _STEP * steepest + noise
+        moves_far = steepest * math.sqrt(_STEP) > abs(self._centre)
+        return probe._replace(doubt=np.where(differs & moves_far, np.inf, probe.doubt))
+
+    def _either_side(self, steps: dict[int, Array], share: float) -> Iterator[Array]:
+        inputs = self._forward.inputs
+        for way in (-share, share):
+            yield self._terms({at: np.asarray(inputs[at] + way * x) for at, x in steps.items()})
 
     @cached_property
     def _noise(self) -> Array:

@@ -1,5 +1,7 @@
 """Sound implementations pass, rounding and all."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -76,3 +78,33 @@ def test_an_op_with_a_kernel_needs_no_samples():
 def test_the_mean_of_two_close_numbers_may_be_rounded():
     inputs = [np.array([[-1.9523166813155717, -1.905288363214303]]), np.array([4.87]), None]
     replay("layer_norm", inputs, implementation=IMPLEMENTATIONS["layer_norm"])
+
+
+@pytest.mark.parametrize(("name", "rounded"), [("floormod_bp", np.floor), ("fmod_bp", np.trunc)])
+def test_a_step_that_spans_many_periods_says_nothing(name, rounded):
+    def gradient(x, y, g):
+        return g.copy(), -g * rounded(x / y)
+
+    x = np.array([1.3815476, -6.187215, 11.828337, 590.90265, 2.5])
+    y = np.array([9.600619e-08, -3.3067102e-09, 1.0877013e-05, 9.100974e-05, 0.7])
+    replay(name, [x, y, np.ones(5)], implementation=gradient)
+    with pytest.raises(AssertionError, match="finite differences give 1, got 2"):
+        replay(name, [x, y, np.ones(5)], implementation=lambda x, y, g: gradient(x, y, 2 * g))
+
+
+def test_the_slopes_of_class_weights_may_cancel_in_a_mean():
+    """Logits near 0 give losses near ln 3, whose rounding errors outweigh their differences."""
+
+    def gradient(x, labels, weights, g, error=0, **_):
+        shares = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+        chosen, total = np.eye(3, dtype=x.dtype)[labels], weights[labels].sum()
+        losses = -np.log(shares[range(3), labels])
+        dweights = (losses - losses @ weights[labels] / total + error) @ chosen
+        return (shares - chosen) * weights[labels, None] * (g / total), dweights * (g / total)
+
+    x = np.float32([[-5.4, -8.5, -9.9], [10, -25.7, -10.6], [-9.1, -13.9, 0.9]]) * np.float32(1e-7)
+    inputs = [x, np.array([2, 0, 1]), np.float32([0.5, 2, 1.25]), np.float32(1.7)]
+    replay("softmax_cross_entropy_bp", inputs)
+    replay("softmax_cross_entropy_bp", inputs, implementation=gradient)
+    with pytest.raises(AssertionError, match="dweights"):
+        replay("softmax_cross_entropy_bp", inputs, implementation=partial(gradient, error=1e-5))

@@ -142,7 +142,7 @@ class Reference:
         return run_kernel(self.case, self.evaluator.registry)
 
     @cached_property
-    def _scales(self) -> list[float]:
+    def _scales(self) -> list[Array]:
         """For each output, the size of the terms that an element is made of."""
         if self._evaluation.is_exact:
             return [0.0] * len(self._values)
@@ -162,7 +162,24 @@ class Reference:
             return max(_median_magnitude(value), upstream * min([1.0, *sizes]) / max(1, sharing))
 
         least = cancelling_terms(self.case)
-        return [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
+        scales = [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
+        if _weighs_classes_in_a_mean(self.case):
+            return [scales[0], np.fmax(scales[1], self._shares_of_the_mean())]
+        return scales
+
+    def _shares_of_the_mean(self) -> Array:
+        """A weight's slope is its class's share of the loss less a share of the mean.
+
+        Where all losses are alike, the two cancel however little the inputs can move either.
+        """
+
+        def summed(case: Case) -> Case:
+            return attrs.evolve(case, attributes={**case.attributes, "reduction": "sum"})
+
+        forward, evaluate = self.case.forward(), self.evaluator.evaluate
+        mean, total = (evaluate(each).outputs[0] for each in (forward, summed(forward)))
+        shares = evaluate(summed(self.case)).outputs[1] * (mean / total)
+        return np.nan_to_num(abs(shares).astype(FLOAT64), posinf=0)
 
     def _mixed(self, value: Array) -> int:
         """How many elements surely go into each result, or are made from each of g."""
@@ -259,6 +276,13 @@ class Reference:
         """A NaN that comes of an infinity depends on how the arithmetic is arranged."""
         is_the_rule = is_own and is_builtin(self.case.op) and not self._evaluation.is_independent
         return is_the_rule or not any(np.isinf(x).any() for x in self.case.operands)
+
+
+def _weighs_classes_in_a_mean(case: Case) -> bool:
+    """Whether it is the gradient of a mean over labels, each weighted by its class."""
+    op = case.op
+    is_class_loss = is_builtin(op) and op.gradient_of in ("nll_loss", "softmax_cross_entropy")
+    return is_class_loss and case.attributes["reduction"] == "mean" and len(case.outputs) == 2
 
 
 def _if_alike(results: tuple[Array, ...], others: tuple[Array, ...]) -> tuple[Array, ...]:
