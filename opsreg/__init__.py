@@ -52,7 +52,7 @@ __all__ = [
     "set_num_threads",
 ]
 
-_SUBPACKAGES = ("conformance", "dask", "graph", "nn", "onnx", "torch")
+_SUBPACKAGES = ("conformance", "dask", "graph", "nd4j", "nn", "onnx", "torch")
 
 
 def __getattr__(name: str) -> Any:

@@ -127,16 +127,26 @@ print(*sys.modules)
 def test_every_subpackage_is_listed():
     """setuptools silently leaves out one that is not."""
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    assert set(listed) == {name.rpartition(".")[0] for name in modules()}
+    assert set(listed) == {name.rpartition(".")[0] for name in modules()} | {"pytest_opsreg"}
+
+
+def test_every_public_subpackage_is_an_attribute():
+    """In a new interpreter, since importing a subpackage sets the attribute too."""
+    script = """
+import opsreg
+for name in "nd4j", "graph", "nn", "onnx", "conformance":
+    assert getattr(opsreg, name).__name__ == f"opsreg.{name}"
+"""
+    run(sys.executable, "-c", script)
 
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
     """The working tree as a fresh repository, so that a build leaves nothing in the checkout."""
     folder = tmp_path_factory.mktemp("source")
-    for name in ("opsreg", "kernels"):
+    for name in ("opsreg", "kernels", "scripts"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "pytest_opsreg.py", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
@@ -161,7 +171,7 @@ def test_the_pytest_plugin_imports_nothing_until_its_marker_is_used(tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     (module,) = project["entry-points"]["pytest11"].values()
     (tmp_path / "test_unrelated.py").write_text("def test():\n" + indent(UNRELATED_CONFTEST, " "))
-    variables = {"PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    variables = {"PYTHONPATH": str(ROOT / "scripts"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     printed = run(sys.executable, "-m", "pytest", "-p", module, cwd=tmp_path, **variables)
     assert "1 passed" in printed
 
