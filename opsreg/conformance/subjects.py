@@ -15,9 +15,12 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Device, require_cupy
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry
-from opsreg.dispatch.arrays import view_of
+from opsreg.dispatch.arrays import spec_of, view_of
+from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.execution import execute
-from opsreg.dispatch.plan import kernels_of
+from opsreg.dispatch.outputs import run_into
+from opsreg.dispatch.plan import CallPlan, kernels_of, make_plan
+from opsreg.dispatch.validation import resolve
 from opsreg.graph.runtime.placement import fits_device
 
 
@@ -62,12 +65,25 @@ class Subject:
         )
         with warnings.catch_warnings(), np.errstate(all="warn", under="ignore"):
             warnings.simplefilter("error" if self.is_own else "ignore", RuntimeWarning)
-            if self.function is None:
+            if self.function is not None:
+                returned = self.function(*inputs, **options, **case.attributes)
+            elif self.device.kind != "cpu" and _has_only_host_inputs(case):
+                plan = self._plan(case, inputs)
+                returned = run_into(plan, inputs, outs) if outs else plan.run(inputs, None)
+            else:
                 options.update(kernel=self.name, registry=self.registry)
                 returned = execute(case.op, *inputs, **options, **case.attributes)
-            else:
-                returned = self.function(*inputs, **options, **case.attributes)
         return [_as_array(result) for result in as_tuple(returned)]
+
+    def _plan(self, case: Case, inputs: Sequence[Array]) -> CallPlan:
+        """As a Session makes it. With no array to show the device, `execute` would use the CPU."""
+        specs = list(map(spec_of, case.slots, inputs))
+        call = resolve(case.op, specs, bind_attributes(case.op, case.attributes))
+        return make_plan(call, self.device, self.registry, self.name)
+
+
+def _has_only_host_inputs(case: Case) -> bool:
+    return all(part.host or x is None for part, x in zip(case.slots, case.inputs, strict=True))
 
 
 def _as_array(result: Any) -> Any:

@@ -13,12 +13,7 @@ from .emulation import STATE
 
 pytestmark = pytest.mark.usefixtures("many_kernels")
 
-# A call with only host inputs runs on the CPU. test_catalogue.py places those as a Session does.
-OPS = [
-    op.name
-    for op in opsreg.list_ops()
-    if not (op.cpu_only or op.gradient_of or all(part.host for part in op.inputs))
-]
+OPS = [op.name for op in opsreg.list_ops() if not (op.cpu_only or op.gradient_of)]
 SHARES = 16
 
 
