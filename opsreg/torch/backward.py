@@ -9,7 +9,7 @@ import attrs
 import torch
 
 from opsreg.core.errors import OpError
-from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.gradient import differentiable_inputs, gradient_after
 from opsreg.core.opdef import Definition, Input, OpDef, Output, Rule, as_tuple
 from opsreg.torch.schemas import Schema
 
@@ -20,6 +20,7 @@ class Backward:
         self._op = schema.op
         self._operator_of = operator_of
         self._differentiable = {part.name for part in differentiable_inputs(schema.op)}
+        self._gradient_op, self._kept = gradient_after(self._op) if self._op.gradient else (None, [])
 
     def setup_context(
         self,
@@ -36,17 +37,18 @@ class Backward:
         parts = list(zip(self._op.inputs, inputs, strict=True))
         ctx.host = {part.name: x for part, x in parts if part.host}
         ctx.counts = {part.name: len(x) for part, x in parts if part.variadic}
-        ctx.save_for_backward(*(x for part, x in self._schema.arranged(inputs) if not part.host))
+        tensors = [x for part, x in self._schema.arranged(inputs) if not part.host]
+        ctx.save_for_backward(*tensors, *[outputs[at] for at in self._kept])
         if self._op.gradient and not self._op.outputs[0].variadic:
             covered = self._op.differentiable
             ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in covered))
 
     def __call__(self, ctx: Any, *upstream: Any) -> tuple[Any, ...]:
-        op = self._op
-        if op.gradient is None:
+        op, gradient_op = self._op, self._gradient_op
+        if gradient_op is None:
             raise OpError(f"{op.name} has no gradient", op=op.name, constraint="gradient")
-        gradient_op = op.declared_with[op.gradient]
-        inputs = list(self._saved_inputs(ctx))
+        saved = iter(ctx.saved_tensors)
+        inputs = list(self._saved_inputs(ctx, saved))
         needs = ctx.needs_input_grad  # it leaves out trailing inputs that are None
         wanted = tuple(
             need
@@ -55,7 +57,7 @@ class Backward:
             for need in as_tuple(flags)
         )
         upstream = as_tuple(upstream[0]) if len(upstream) == 1 else upstream
-        given = [*inputs, *self._upstream(gradient_op, upstream, ctx.outputs)]
+        given = [*inputs, *saved, *self._upstream(gradient_op, upstream, ctx.outputs)]
         found = iter(self._gradients(gradient_op, given, ctx.named, wanted))
 
         def gradient(part: Input, x: Any) -> Any:
@@ -66,8 +68,8 @@ class Backward:
             for part, x, flags in zip(op.inputs, inputs, needs, strict=False)
         )
 
-    def _saved_inputs(self, ctx: Any) -> Iterator[Any]:
-        saved = iter(ctx.saved_tensors)
+    def _saved_inputs(self, ctx: Any, saved: Iterator[Any]) -> Iterator[Any]:
+        """What is left of `saved` are the outputs that the gradient op takes."""
         for part in self._op.inputs:
             if part.host:
                 yield ctx.host[part.name]
@@ -84,7 +86,7 @@ class Backward:
             g = gradients[position]
             return torch.zeros(shape, dtype=dtype, device=device) if g is None else g
 
-        parts = gradient_op.inputs[len(self._op.inputs) :]
+        parts = gradient_op.inputs[-gradient_op.upstream :]
         for part, position in zip(parts, self._op.differentiable, strict=True):
             if part.variadic:
                 yield list(map(dense, range(position, len(outputs))))

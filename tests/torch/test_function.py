@@ -264,3 +264,16 @@ def test_kernels_run_on_pytorchs_threads(ours, theirs, restore_threads, monkeypa
         assert_same_with_gradients(function("prelu"), F.prelu, leaf(1001, 300), leaf(300))
     finally:
         torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("settings", [(), (0.25,), (0.25, True)])
+@pytest.mark.parametrize("backend", [None, pytest.param("aot_eager", marks=pytest.mark.slow)])
+def test_unseeded_dropout_passes_gradients_through_the_mask_that_it_drew(settings, backend):
+    def dropped(x):
+        return function("dropout")(x, *settings)
+
+    x = leaf(500)
+    y, mask = (torch.compile(dropped, fullgraph=True, backend=backend) if backend else dropped)(x)
+    y.sum().backward()
+    assert 0 < mask.sum() < 500
+    torch.testing.assert_close(x.grad, (y / x).detach())
