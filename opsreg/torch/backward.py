@@ -20,7 +20,11 @@ class Backward:
         self._op = schema.op
         self._operator_of = operator_of
         self._differentiable = {part.name for part in differentiable_inputs(schema.op)}
-        self._gradient_op, self._kept = gradient_after(self._op) if self._op.gradient else (None, [])
+        self._gradient_op: OpDef | None = None
+        self._kept: list[int] = []
+        """The positions of the outputs that the gradient op takes."""
+        if schema.op.gradient:
+            self._gradient_op, self._kept = gradient_after(schema.op)
 
     def setup_context(
         self,
@@ -34,13 +38,15 @@ class Backward:
         ctx.named = keyword_only_inputs or {}
         ctx.outputs = [(y.shape, y.dtype, y.device) for y in outputs]
         # Tensors are kept by autograd alone, which notices if one is written to meanwhile.
-        parts = list(zip(self._op.inputs, inputs, strict=True))
-        ctx.host = {part.name: x for part, x in parts if part.host}
-        ctx.counts = {part.name: len(x) for part, x in parts if part.variadic}
-        tensors = [x for part, x in self._schema.arranged(inputs) if not part.host]
+        tensors = inputs
+        if not self._schema.is_plain:
+            parts = list(zip(self._op.inputs, inputs, strict=True))
+            ctx.host = {part.name: x for part, x in parts if part.host}
+            ctx.counts = {part.name: len(x) for part, x in parts if part.variadic}
+            tensors = [x for part, x in self._schema.arranged(inputs) if not part.host]
         ctx.save_for_backward(*tensors, *[outputs[at] for at in self._kept])
-        if self._op.gradient and not self._op.outputs[0].variadic:
-            covered = self._op.differentiable
+        covered = self._op.differentiable
+        if len(covered) < len(outputs) and self._op.gradient and not self._op.outputs[0].variadic:
             ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in covered))
 
     def __call__(self, ctx: Any, *upstream: Any) -> tuple[Any, ...]:
@@ -101,9 +107,9 @@ class Backward:
         """One for each of `wanted`, with None where it is False."""
         can_drop_work = op.definition is not None or op.formula is not None
         if can_drop_work and any(wanted) and not all(wanted):
-            found = iter(as_tuple(self._operator_of(_only(op, wanted)).overload(*given, **named)))
+            found = iter(as_tuple(self._operator_of(_only(op, wanted)).launch(given, named)))
             return [next(found) if need else None for need in wanted]
-        every = as_tuple(self._operator_of(op).overload(*given, **named))
+        every = as_tuple(self._operator_of(op).launch(given, named))
         return [each if need else None for each, need in zip(every, wanted, strict=True)]
 
 

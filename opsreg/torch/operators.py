@@ -1,7 +1,7 @@
 """Registers an op with `torch.library`."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.execution import execute
 from opsreg.torch.backward import Backward
+from opsreg.torch.eager import is_ordinary, with_autograd
 from opsreg.torch.fake import fake_results
 from opsreg.torch.placement import beside
 from opsreg.torch.schemas import Schema, host_array, identifier
@@ -47,7 +48,7 @@ def _registered(op: str | OpDef, registry: Registry | None) -> str:
 def _call(name: str, /, *inputs: Any, **keywords: Any) -> Any:
     operator = _by_name[name]
     given, named = operator.schema.arguments(inputs, keywords)
-    results = as_tuple(operator.overload(*given, **named))
+    results = as_tuple(operator.launch(given, named))
     is_one = len(results) == 1 and not operator.schema.op.outputs[0].variadic
     return results[0] if is_one else results
 
@@ -73,15 +74,22 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         # CUDA graphs cannot replay the allocations that CuPy makes.
         tags = [torch.Tag.cudagraph_unsafe, *[torch.Tag.nondeterministic_seeded] * op.random]
         super().__init__(NAMESPACE, name, str(self.schema), self._run, tags)
-        self.overload = getattr(getattr(torch.ops, NAMESPACE), name).default
+        self._overload = getattr(getattr(torch.ops, NAMESPACE), name).default
         self.register_kernel(None, self._run)
         self.register_fake(self._fake)
         backward = Backward(self.schema, partial(_operator, registry=registry))
         self.register_autograd(backward, setup_context=backward.setup_context)
+        self._has_lists = self.schema.returns_list or not self.schema.is_plain
+        self._direct = with_autograd(name, self._run, backward)
         _by_name[name] = self
 
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
         return _call(self.name, *inputs, **keywords)
+
+    def launch(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        """Call it with the arguments that its schema describes."""
+        is_direct = not self._has_lists and is_ordinary(given)
+        return (self._direct if is_direct else self._overload)(*given, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels by name, so that a module that holds one can be saved whole."""

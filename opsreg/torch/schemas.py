@@ -49,7 +49,9 @@ class Schema:
         self.op = op
         self._attributes = {identifier(each.name): each for each in op.attributes}
         self.returns_list = any(part.optional or part.variadic for part in op.outputs)
-        self._is_plain = not any(part.host or part.variadic for part in op.inputs)
+        self.is_plain = not any(part.host or part.variadic for part in op.inputs)
+        """Whether each input is one tensor, or absent."""
+        self._binds_by_position = self.is_plain and not any(x.required for x in op.attributes)
 
     def __str__(self) -> str:
         op = self.op
@@ -78,13 +80,16 @@ class Schema:
     ) -> tuple[list[Any], dict[str, Any]]:
         """The operator's arguments, for a call as `execute` takes it."""
         op = self.op
+        is_complete = self._binds_by_position and len(inputs) == len(op.inputs) and not keywords
+        if is_complete and all(isinstance(x, torch.Tensor) for x in inputs):
+            return list(inputs), {}
         arranged, bound = bind(op, inputs, {name: _plain(x) for name, x in keywords.items()})
         named = {
             name: value.name if each.kind == "dtype" else value
             for name, each in self._attributes.items()
             if (value := bound[each.name]) is not each.default
         }
-        if self._is_plain and all(x is None or isinstance(x, torch.Tensor) for x in arranged):
+        if self.is_plain and all(x is None or isinstance(x, torch.Tensor) for x in arranged):
             return list(arranged), named
         slots = op.input_slots(len(arranged))
         try:
@@ -100,6 +105,8 @@ class Schema:
     def arranged(self, given: Sequence[Any]) -> list[tuple[Input, Any]]:
         """The operator's positional arguments one by one, each with its declaration."""
         padded: list[Any] = [*given, *[None] * (len(self.op.inputs) - len(given))]
+        if self.is_plain:
+            return list(zip(self.op.inputs, padded, strict=True))
         return [
             (part, each)
             for part, value in zip(self.op.inputs, padded, strict=True)

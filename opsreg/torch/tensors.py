@@ -1,5 +1,6 @@
 """Tensors as arrays and arrays as tensors, over the same memory."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 
 
+@cache
 def torch_dtype(dtype: DType) -> Any:
     name = name_of(dtype)
     if name not in _STAND_INS and (dtype.hasobject or dtype.type.__module__ != "numpy"):

@@ -277,3 +277,36 @@ def test_unseeded_dropout_passes_gradients_through_the_mask_that_it_drew(setting
     y.sum().backward()
     assert 0 < mask.sum() < 500
     torch.testing.assert_close(x.grad, (y / x).detach())
+
+
+def test_a_plain_call_and_its_backward_go_around_the_dispatcher(add_rms_norm, monkeypatch):
+    """It would pass unnoticed, but slowly, if a release of PyTorch changed its default keys."""
+    inputs = leaf(3, 8), leaf(3, 8, seed=1), leaf(8)
+    monkeypatch.setattr(torch._ops.OpOverload, "__call__", lambda *_, **__: pytest.fail("called"))
+    add_rms_norm(*inputs)[0].sum().backward()
+    assert all(x.grad is not None for x in inputs)
+
+
+@pytest.mark.parametrize("kind", ["dispatch", "function"])
+def test_a_mode_sees_the_operator(kind):
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    def noting(self, called, types, args=(), kwargs=None):
+        seen.append(str(called))
+        return called(*args, **(kwargs or {}))
+
+    base = TorchDispatchMode if kind == "dispatch" else torch.overrides.TorchFunctionMode
+    seen, x, sin = [], leaf(3), function("sin")
+    with type("Noting", (base,), {f"__torch_{kind}__": noting})():
+        sin(x)
+    assert "opsreg.sin.default" in seen
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_the_profiler_and_the_tracer_see_the_operator():
+    x, sin = leaf(3), function("sin")
+    with torch.autograd.profiler.profile() as profile:
+        sin(x).sum().backward()
+    assert {"opsreg::sin", "opsreg::sin_bp"} <= {each.name for each in profile.function_events}
+    assert "opsreg::sin" in str(torch.jit.trace(lambda x: sin(x), x.detach()).graph)

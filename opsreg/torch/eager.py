@@ -1,0 +1,63 @@
+"""A way around PyTorch's dispatcher, for calls in which it would only pass the arguments on.
+
+It enters Python twice for a custom operator, which costs as much as a kernel on a small tensor.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from opsreg.torch.backward import Backward
+
+_C = torch._C
+
+
+def _key_bits(*names: str) -> int:
+    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, names[0]))
+    for name in names[1:]:
+        keys = keys.add(getattr(_C.DispatchKey, name))
+    return int(keys.raw_repr())
+
+
+_DENSE_ON_THE_CPU = _key_bits("CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU")
+_WITHOUT_A_MODE = _key_bits("BackendSelect", "ADInplaceOrView")
+
+
+def is_ordinary(tensors: Sequence[Any]) -> bool:
+    """Whether these are plain CPU tensors, and nothing traces, transforms or records the call."""
+    if (
+        torch.compiler.is_compiling()
+        or _C._dynamo.eval_frame.get_eval_frame_callback()
+        or _C._dispatch_tls_local_include_set().raw_repr() != _WITHOUT_A_MODE
+        or _C._dispatch_tls_is_dispatch_key_excluded(_C.DispatchKey.AutogradFunctionality)
+        or _C._is_any_autocast_enabled()
+        or _C._autograd._profiler_enabled()
+        or torch.overrides.has_torch_function(tensors)
+    ):
+        return False
+    keys = {_C._dispatch_keys(x).raw_repr() for x in tensors if x is not None}
+    return keys == {_DENSE_ON_THE_CPU}
+
+
+def with_autograd(name: str, run: Callable[..., Any], backward: Backward) -> Callable[..., Any]:
+    """`run`, for an operator whose inputs and results are each one tensor, with its backward."""
+
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        *given, named = arguments
+        output = run(*given, **named)
+        backward.setup_context(ctx, given, output, named)
+        return output
+
+    methods = {
+        "forward": staticmethod(forward),
+        "backward": staticmethod(lambda ctx, *upstream: (*backward(ctx, *upstream), None)),
+    }
+    recorded: Any = type(name, (torch.autograd.Function,), methods)
+
+    def call(*given: Any, **named: Any) -> Any:
+        if torch.is_grad_enabled() and _C._any_requires_grad(*given):
+            return recorded.apply(*given, named)
+        return run(*given, **named)
+
+    return call
