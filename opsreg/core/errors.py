@@ -1,6 +1,5 @@
 """The errors that a caller's input can cause."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -57,6 +56,8 @@ class Undecided(OpError):
 
 def suggestion(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a misspelt one, or nothing."""
+    import difflib  # only an error needs it
+
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(str(name).lower()[:100], by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""

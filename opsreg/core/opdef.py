@@ -6,7 +6,7 @@ import pkgutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from types import MappingProxyType
+from types import FunctionType, MappingProxyType
 from typing import Any, Protocol, TypeVar
 
 import attrs
@@ -69,6 +69,12 @@ class Rule:
 
     @needs.default
     def _parameter_names(self) -> tuple[str, ...] | None:
+        if type(self.function) is FunctionType and not self.function.__dict__:
+            # Nothing overrides its signature. `inspect` would take a sixth of `import opsreg`.
+            code = self.function.__code__
+            if not code.co_flags & inspect.CO_VARARGS:
+                names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+                return None if code.co_flags & inspect.CO_VARKEYWORDS else names
         parameters = inspect.signature(self.function).parameters
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         return None if takes_all else tuple(parameters)

@@ -4,7 +4,6 @@ Names match without regard to case or underscores, so `LogSoftmax` needs no entr
 capitals matches only as it is written: ONNX's `Sum` is not NumPy's `sum`.
 """
 
-import difflib
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
@@ -235,6 +234,8 @@ def hint(name: str, known: Collection[str]) -> str:
 
 
 def _misspelt(folded: str, known: Iterable[str]) -> Iterable[str]:
+    import difflib  # only an error needs it
+
     by_folded = {_folded(each): each for each in reversed(list(known))}
     near = [each for each in by_folded if len(folded) > 3 and _one_slip_apart(folded, each)]
     return map(
