@@ -5,7 +5,6 @@ import graphlib
 import importlib.util
 import os
 import shutil
-import site
 import subprocess
 import sys
 import tomllib
@@ -202,7 +201,8 @@ def test_an_installed_copy_runs_the_main_job(source, repository, tmp_path):
     run(*pip, "--python", python, "install", "--no-deps", "--no-compile", target, **outside)
     # The dependencies are borrowed from this environment, without its editable installs.
     (packages,) = tmp_path.glob("env/lib/*/site-packages")
-    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    borrowed = [path for path in sys.path if path.endswith(("site-packages", "dist-packages"))]
+    (packages / "dependencies.pth").write_text("\n".join(borrowed))
 
     installed = Path(run(python, "-c", MAIN_JOB, **outside).strip())
     checkout_only = {Path("kernels/__init__.py")}
