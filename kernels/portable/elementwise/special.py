@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOATS, Array, promote
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array, promote
 from opsreg.core.errors import Mismatch
 
 from ..positions import Box, assembled, boxes, times
 from ..support import in_float64, portable, sum_to_shape
+from . import shape_slopes
 
 _STEP = 2.0**-10
 _SCRATCH = 160
@@ -39,8 +40,16 @@ def _within(x: Array, box: Box) -> tuple[Any, ...]:
     return *(slice(None) if n == 1 else span for n, span in zip(x.shape, spans, strict=True)), ...
 
 
-def _register(name: str, value: Callable[..., Array], slopes: Callable[..., Sequence[Any]]) -> None:
-    """Both functions take xp, the module of special functions, and the inputs in float64."""
+def _register(
+    name: str,
+    value: Callable[..., Array],
+    slopes: Callable[..., Sequence[Any]],
+    refined: Callable[..., Sequence[Any]] | None = None,
+) -> None:
+    """The functions take xp, the module of special functions, and the inputs in float64.
+
+    `refined` takes the slopes before the inputs, and improves them for a result in float64.
+    """
 
     @portable(name)
     def forward(xp: Any, *xs: Array) -> Array:
@@ -59,9 +68,12 @@ def _register(name: str, value: Callable[..., Array], slopes: Callable[..., Sequ
             xp.zeros(x.shape, x.dtype if plain else float)
             for x, plain in zip(xs, is_plain, strict=True)
         ]
-        for box in boxes(g.shape, _SCRATCH):
+        refine = refined if any(x.dtype == FLOAT64 for x in inputs) else None
+        for box in boxes(g.shape, _SCRATCH * (2 if refine else 1)):
             *parts, upstream = (in_float64(x[_within(x, box)]) for x in inputs)
             found = slopes(xp, _special(xp), *parts)
+            if refine:
+                found = refine(xp, _special(xp), found, *parts)
             for dx, part, slope in zip(dxs, parts, found, strict=True):
                 term = sum_to_shape(times(xp, upstream, slope), part.shape)
                 dx[_within(dx, box)] += term.astype(dx.dtype)
@@ -120,10 +132,21 @@ _register(
 )
 _register("polygamma", _polygamma, lambda xp, special, n, x: [0, _polygamma(xp, special, n + 1, x)])
 _register("zeta", lambda xp, special, x, q: special.zeta(x, q), _zeta_slopes)
-_register("igamma", lambda xp, special, a, x: special.gammainc(a, x), _igamma_slopes)
+_register(
+    "igamma",
+    lambda xp, special, a, x: special.gammainc(a, x),
+    _igamma_slopes,
+    shape_slopes.of_igamma,
+)
 _register(
     "igammac",
     lambda xp, special, a, x: special.gammaincc(a, x),
     lambda *arguments: [-slope for slope in _igamma_slopes(*arguments)],
+    shape_slopes.of_igammac,
 )
-_register("betainc", lambda xp, special, a, b, x: special.betainc(a, b, x), _betainc_slopes)
+_register(
+    "betainc",
+    lambda xp, special, a, b, x: special.betainc(a, b, x),
+    _betainc_slopes,
+    shape_slopes.of_betainc,
+)
