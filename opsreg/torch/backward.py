@@ -9,7 +9,7 @@ import attrs
 import torch
 
 from opsreg.core.errors import OpError
-from opsreg.core.gradient import differentiable_inputs
+from opsreg.core.gradient import differentiable_inputs, gradient_after
 from opsreg.core.opdef import Definition, Input, OpDef, Output, Rule, as_tuple
 from opsreg.torch.schemas import Schema
 
@@ -20,6 +20,11 @@ class Backward:
         self._op = schema.op
         self._operator_of = operator_of
         self._differentiable = {part.name for part in differentiable_inputs(schema.op)}
+        self._gradient_op: OpDef | None = None
+        self._kept: list[int] = []
+        """The positions of the outputs that the gradient op takes."""
+        if schema.op.gradient:
+            self._gradient_op, self._kept = gradient_after(schema.op)
 
     def setup_context(
         self,
@@ -33,20 +38,23 @@ class Backward:
         ctx.named = keyword_only_inputs or {}
         ctx.outputs = [(y.shape, y.dtype, y.device) for y in outputs]
         # Tensors are kept by autograd alone, which notices if one is written to meanwhile.
-        parts = list(zip(self._op.inputs, inputs, strict=True))
-        ctx.host = {part.name: x for part, x in parts if part.host}
-        ctx.counts = {part.name: len(x) for part, x in parts if part.variadic}
-        ctx.save_for_backward(*(x for part, x in self._schema.arranged(inputs) if not part.host))
-        if self._op.gradient and not self._op.outputs[0].variadic:
-            covered = self._op.differentiable
+        tensors = inputs
+        if not self._schema.is_plain:
+            parts = list(zip(self._op.inputs, inputs, strict=True))
+            ctx.host = {part.name: x for part, x in parts if part.host}
+            ctx.counts = {part.name: len(x) for part, x in parts if part.variadic}
+            tensors = [x for part, x in self._schema.arranged(inputs) if not part.host]
+        ctx.save_for_backward(*tensors, *[outputs[at] for at in self._kept])
+        covered = self._op.differentiable
+        if len(covered) < len(outputs) and self._op.gradient and not self._op.outputs[0].variadic:
             ctx.mark_non_differentiable(*(y for i, y in enumerate(outputs) if i not in covered))
 
     def __call__(self, ctx: Any, *upstream: Any) -> tuple[Any, ...]:
-        op = self._op
-        if op.gradient is None:
+        op, gradient_op = self._op, self._gradient_op
+        if gradient_op is None:
             raise OpError(f"{op.name} has no gradient", op=op.name, constraint="gradient")
-        gradient_op = op.declared_with[op.gradient]
-        inputs = list(self._saved_inputs(ctx))
+        saved = iter(ctx.saved_tensors)
+        inputs = list(self._saved_inputs(ctx, saved))
         needs = ctx.needs_input_grad  # it leaves out trailing inputs that are None
         wanted = tuple(
             need
@@ -55,7 +63,7 @@ class Backward:
             for need in as_tuple(flags)
         )
         upstream = as_tuple(upstream[0]) if len(upstream) == 1 else upstream
-        given = [*inputs, *self._upstream(gradient_op, upstream, ctx.outputs)]
+        given = [*inputs, *saved, *self._upstream(gradient_op, upstream, ctx.outputs)]
         found = iter(self._gradients(gradient_op, given, ctx.named, wanted))
 
         def gradient(part: Input, x: Any) -> Any:
@@ -66,8 +74,8 @@ class Backward:
             for part, x, flags in zip(op.inputs, inputs, needs, strict=False)
         )
 
-    def _saved_inputs(self, ctx: Any) -> Iterator[Any]:
-        saved = iter(ctx.saved_tensors)
+    def _saved_inputs(self, ctx: Any, saved: Iterator[Any]) -> Iterator[Any]:
+        """What is left of `saved` are the outputs that the gradient op takes."""
         for part in self._op.inputs:
             if part.host:
                 yield ctx.host[part.name]
@@ -84,7 +92,7 @@ class Backward:
             g = gradients[position]
             return torch.zeros(shape, dtype=dtype, device=device) if g is None else g
 
-        parts = gradient_op.inputs[len(self._op.inputs) :]
+        parts = gradient_op.inputs[-gradient_op.upstream :]
         for part, position in zip(parts, self._op.differentiable, strict=True):
             if part.variadic:
                 yield list(map(dense, range(position, len(outputs))))
@@ -99,9 +107,9 @@ class Backward:
         """One for each of `wanted`, with None where it is False."""
         can_drop_work = op.definition is not None or op.formula is not None
         if can_drop_work and any(wanted) and not all(wanted):
-            found = iter(as_tuple(self._operator_of(_only(op, wanted)).overload(*given, **named)))
+            found = iter(as_tuple(self._operator_of(_only(op, wanted)).launch(given, named)))
             return [next(found) if need else None for need in wanted]
-        every = as_tuple(self._operator_of(op).overload(*given, **named))
+        every = as_tuple(self._operator_of(op).launch(given, named))
         return [each if need else None for each, need in zip(every, wanted, strict=True)]
 
 
