@@ -178,5 +178,7 @@ class OnnxOperator(Deferred):
     def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
         values = Importer(draft, self.opsets).convert(self.proto, inputs, {})
         return [
-            value for value, name in zip(values, self.proto.output, strict=False) if value and name
+            value
+            for value, name in zip(values, self.proto.output, strict=False)
+            if value is not None and name
         ]
