@@ -50,6 +50,11 @@ def test_a_value_that_something_else_reads_is_another_output(g, x):
     assert ops_left(graph, FEEDS, "fuse_formulas") == ["tanh+exp+softmax+add", "cumsum"]
 
 
+def test_many_live_values_stay_in_a_group_that_few_arrays_enter_and_leave(g, x):
+    terms = [g.tanh(x * (k + 2)) for k in range(30)]
+    assert len(ops_left(g.build(sum(terms[1:], terms[0])), FEEDS, "fuse_formulas")) == 1
+
+
 def test_a_path_that_leaves_a_group_does_not_come_back(g, x):
     kept = g.tanh(x)
     graph = g.build(g.relu(kept) + g.cumsum(kept))

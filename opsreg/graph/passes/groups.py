@@ -2,7 +2,7 @@
 
 import graphlib
 import heapq
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from opsreg.core.opdef import OpDef
@@ -13,6 +13,10 @@ from opsreg.graph.passes.patterns import is_builtin
 MOST_MEMBERS = 64
 MOST_ARRAYS = 20
 """A group with more gains little, and would outgrow the registers."""
+MOST_UNCUT_MEMBERS = 192
+"""For a group that a cut would only give more arrays, as it does a gradient with its forward."""
+MOST_UNCUT_REDUCTIONS = 6
+"""Each takes temporaries, of which a compiled kernel can have only so many."""
 
 
 def may_align(node: Node, position: int) -> bool:
@@ -47,7 +51,12 @@ def grouped(graph: Graph, fusable: Collection[Node]) -> list[list[Node]]:
     members = defaultdict(list)
     for node in graph.nodes:
         members[grouping.leader(node)].append(node)
-    return _in_order([part for group in members.values() for part in _cut(group, graph)], graph)
+    parts = [
+        part
+        for group in members.values()
+        for part in ([group] if grouping.is_best_whole(group) else _cut(group, graph))
+    ]
+    return _in_order(parts, graph)
 
 
 class _Grouping:
@@ -58,6 +67,7 @@ class _Grouping:
         """How many times data must pass through memory on the longest way to a node."""
         self._readers: dict[Node, list[tuple[Node, bool]]] = defaultdict(list)
         """With whether each could take the value straight from a register."""
+        self._uses = Counter([*graph.outputs, *(n for node in graph.nodes for n in node.inputs)])
         producers: dict[str, tuple[Node, int]] = {}
         stored = {name for node in graph.nodes if node not in fusable for name in node.inputs}
         for node in graph.nodes:
@@ -112,6 +122,24 @@ class _Grouping:
                 if is_direct:
                     self._join(leader, reader)
 
+    def is_best_whole(self, group: Sequence[Node]) -> bool:
+        """Whether few arrays enter and leave it.
+
+        Values that outgrow the registers then cost a vector each on the stack, where a cut would
+        cost a whole array each.
+        """
+        if len(group) == 1 or len(group) > MOST_UNCUT_MEMBERS:
+            return len(group) == 1
+        made = {name for node in group for name in node.outputs}
+        read = Counter(name for node in group for name in _arrays_read(node, self._graph))
+        arrays = len(read.keys() - made) + sum(self._uses[name] > read[name] for name in made)
+        return arrays <= MOST_ARRAYS and sum(map(reduces, group)) <= MOST_UNCUT_REDUCTIONS
+
+
+def _arrays_read(node: Node, graph: Graph) -> Iterator[str]:
+    """A constant number becomes an attribute."""
+    return (n for n in node.inputs if n not in graph.constants or graph.constants[n].ndim)
+
 
 def _cut(group: list[Node], graph: Graph) -> Iterator[list[Node]]:
     """Into consecutive parts that keep the limits."""
@@ -123,8 +151,7 @@ def _cut(group: list[Node], graph: Graph) -> Iterator[list[Node]]:
             yield part
             part, inputs, pending, made = [], set(), set(), set()
         part.append(node)
-        arrays = (n for n in node.inputs if n not in graph.constants or graph.constants[n].ndim)
-        inputs.update(name for name in arrays if name not in made)
+        inputs.update(name for name in _arrays_read(node, graph) if name not in made)
         pending.difference_update(name for name in node.inputs if last_reader[name] is node)
         pending.update(
             name for name in node.outputs if name in last_reader or name in graph.outputs
