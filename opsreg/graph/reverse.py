@@ -7,6 +7,7 @@ from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import differentiable_inputs, gradient_after
 from opsreg.core.opdef import OpDef
+from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import ABSENT, Construct, Identity, Node, Spec, UnrankedSpec, at_node
@@ -111,7 +112,7 @@ class _Sweep:
         if isinstance(op, Identity):
             return [(node.inputs[0], self._found[node.outputs[0]])]
         if isinstance(op, OpDef):
-            return self._of_op(node, op)
+            return self._of_concat(node) or self._of_op(node, op)
         wanted = [i for i, name in enumerate(node.inputs) if name in self._varying]
         used = [i for i, name in enumerate(node.outputs) if name in self._found]
         construct = self._construct_gradient(node, wanted, used)
@@ -119,6 +120,20 @@ class _Sweep:
         inputs = (*node.inputs, *(self._found[node.outputs[i]].name for i in used))
         results = self._draft.append(construct, inputs, len(wanted), {})
         return zip([node.inputs[i] for i in wanted], results, strict=True)
+
+    def _of_concat(self, node: Node) -> list[tuple[str, Value]] | None:
+        """A split, if the sizes are known. `concat_bp` would wait for the parts to be stored."""
+        if node.op is not lookup(BUILTINS, "concat"):
+            return None
+        g, axis = self._found[node.outputs[0]], node.attributes["axis"]
+        specs = [self._draft.specs[name] for name in node.inputs]
+        sizes = [
+            spec.shape[axis] if isinstance(spec, TensorSpec) and spec.dtype == g.dtype else None
+            for spec in specs
+        ]
+        if len(sizes) < 2 or not all(isinstance(size, int) for size in sizes):
+            return None
+        return list(zip(node.inputs, self._draft.op("split", g, sizes, axis=axis), strict=True))
 
     def _of_op(self, node: Node, op: OpDef) -> Iterable[tuple[str, Value]]:
         own = op.input_slots(len(node.inputs))

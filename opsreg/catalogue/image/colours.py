@@ -1,12 +1,19 @@
 """Colour spaces, and changes of hue, saturation and contrast."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import Axes, Tensor, axes_in_range, rounded_once, subscript
+from opsreg.catalogue.composing import (
+    Axes,
+    Tensor,
+    as_dtype_of,
+    axes_in_range,
+    rounded_once,
+    widened,
+)
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import OpDef, Sample
@@ -28,24 +35,29 @@ def three_channels(x: TensorSpec, axis: int) -> None:
 
 
 def _of_colours(sample: Any = None, **options: Any) -> Callable[[Callable[..., Any]], OpDef]:
-    define = family.define(
+    return family.define(
         attributes=[_AXIS],
         constraints=[three_channels],
         samples=[Sample(_COLOURS, **sample or {}), Sample((3, 2), violates="three_channels")],
         **options,
     )
-    return lambda function: define(rounded_once(function))
 
 
-def _channels(x: Tensor, axis: int) -> list[Tensor]:
-    return [subscript(x, axis, slice(channel, channel + 1)) for channel in range(3)]
+def _channels(x: Tensor, axis: int) -> Sequence[Tensor]:
+    """In 32 bits or more. One split, since each slice's gradient would be as large as x."""
+    return widened(*ops.split(x, parts=3, axis=axis))
+
+
+def _joined(x: Tensor, channels: Iterable[Tensor], axis: int) -> Tensor:
+    """Each is rounded to the dtype of x first, so that no wider array is stored."""
+    return ops.concat(*(as_dtype_of(each, x.dtype) for each in channels), axis=axis)
 
 
 def _mixing(name: str, doc: str, *rows: Sequence[float]) -> None:
     @_of_colours(name=name, doc=doc)
     def mixed(x: Tensor, *, axis: int) -> Tensor:
         a, b, c = _channels(x, axis)
-        return ops.concat(*(a * p + b * q + c * r for p, q, r in rows), axis=axis)
+        return _joined(x, (a * p + b * q + c * r for p, q, r in rows), axis)
 
 
 _mixing("rgb_to_gray", "The luma. The axis stays, with size 1.", (0.2989, 0.587, 0.114))
@@ -92,10 +104,9 @@ def _hue_and_range(x: Tensor, axis: int) -> tuple[Tensor, Tensor, Tensor]:
     return ops.select(r == top, _ratio(g - b, chroma), others), top, chroma
 
 
-def _as_rgb(sixths: Tensor, top: Tensor, chroma: Tensor, axis: int) -> Tensor:
+def _as_rgb(sixths: Tensor, top: Tensor, chroma: Tensor) -> list[Tensor]:
     places = ((sixths + offset) % 6 for offset in (5, 3, 1))
-    channels = (top - chroma * ops.clip(ops.minimum(k, 4 - k), 0, 1) for k in places)
-    return ops.concat(*channels, axis=axis)
+    return [top - chroma * ops.clip(ops.minimum(k, 4 - k), 0, 1) for k in places]
 
 
 @_of_colours()
@@ -103,28 +114,29 @@ def rgb_to_hsv(x: Tensor, *, axis: int) -> Tensor:
     """Hue from 0 to 1, saturation and value."""
     sixths, top, chroma = _hue_and_range(x, axis)
     hue = ops.select(sixths < 0, sixths + 6, sixths) / 6
-    return ops.concat(hue, _ratio(chroma, top), top, axis=axis)
+    return _joined(x, (hue, _ratio(chroma, top), top), axis)
 
 
 @_of_colours()
 def hsv_to_rgb(x: Tensor, *, axis: int) -> Tensor:
     """The inverse of `rgb_to_hsv`. The hue wraps."""
     hue, saturation, value = _channels(x, axis)
-    return _as_rgb(hue * 6, value, value * saturation, axis)
+    return _joined(x, _as_rgb(hue * 6, value, value * saturation), axis)
 
 
 @_of_colours({"turns": 0.3})
 def shift_hue(x: Tensor, *, turns: float = 0.0, axis: int) -> Tensor:
     """RGB colours moved round the colour wheel."""
     sixths, top, chroma = _hue_and_range(x, axis)
-    return _as_rgb(sixths + 6 * turns, top, chroma, axis)
+    return _joined(x, _as_rgb(sixths + 6 * turns, top, chroma), axis)
 
 
 @_of_colours({"factor": 0.6})
 def scale_saturation(x: Tensor, *, factor: float = 1.0, axis: int) -> Tensor:
     """RGB colours with their saturation multiplied, and held from 0 to 1."""
     sixths, top, chroma = _hue_and_range(x, axis)
-    return _as_rgb(sixths, top, top * ops.clip(_ratio(chroma, top) * factor, 0, 1), axis)
+    chroma = top * ops.clip(_ratio(chroma, top) * factor, 0, 1)
+    return _joined(x, _as_rgb(sixths, top, chroma), axis)
 
 
 @family.define(
