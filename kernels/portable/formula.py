@@ -32,12 +32,21 @@ def bind(call: Call, device: Device) -> Runner:
         mismatch = Mismatch("inputs", f"floats, since the formula uses {obstacle}", dtype)
         raise mismatch.within(call.op.name, "dtype")
     task = Elementwise.of(call)
+    if not any(output.size for output in task.outputs):
+        return partial(_empty_outputs, task, device.xp)
     if _errors_add_up(task.expressions):
         task = Elementwise.of(call, in_float64=True)
     return _runner(task, device.xp)
 
 
 KERNEL = Kernel(PORTABLE, ("cpu", "cuda"), bind)
+
+
+def _empty_outputs(
+    task: Elementwise, xp: Any, inputs: Sequence[Array], outs: Sequence[Array] | None
+) -> tuple[Array, ...]:
+    """An input that is not empty, such as the upstream gradient of a reduction, needs no work."""
+    return tuple(outs or (xp.empty(output.shape, output.dtype) for output in task.outputs))
 
 
 @lru_cache(maxsize=1024)
@@ -69,7 +78,8 @@ def _runner(task: Elementwise, xp: Any) -> Runner:
 def _is_direct(task: Elementwise) -> bool:
     """Whether the printed function, given the inputs as they come, returns the finished outputs."""
     return (
-        not any(map(_needs_reshaping, task.inputs))
+        task.size > 0
+        and not any(map(_needs_reshaping, task.inputs))
         and all(
             output.shape == task.shape != () and expr.extent == output.extent
             for expr, output in zip(task.expressions, task.outputs, strict=True)
@@ -200,13 +210,15 @@ def _reduction(step: Expr, task: Elementwise, xp: Any) -> Callable[[Array], Arra
     swept = step.extent.union(step.value)
     shape, start = within(task.shape, swept), neutral(step.kind, step.dtype)
     if 0 in shape:
-        return lambda x: xp.full(within(task.shape, step.extent), start, step.dtype)
+        # Every line has the same result, so one stands for them all and is broadcast.
+        one = [min(size, 1) for size in within(task.shape, step.extent)]
+        return lambda x: xp.full(one, start, step.dtype)
     if xp is np:
         function = getattr(np, UFUNCS[step.kind]).reduce
     else:
         function = getattr(xp, "max" if UFUNCS[step.kind] == "maximum" else step.kind)
     reduce = partial(function, axis=step.value, keepdims=True)
-    if step.args[0].extent == swept:
+    if step.args[0].extent == swept and task.size:
         return reduce
     return lambda x: reduce(xp.broadcast_to(xp.asarray(x), shape))
 
