@@ -1,15 +1,17 @@
 """Resizing with a choice of filters, and resizing of boxes cut from images."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import expect_shape, not_below
-from opsreg.catalogue.composing import Tensor, rounded_once
+from opsreg.catalogue.composing import Tensor, as_dtype_of, rounded_once
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import INT64, INTEGERS, Array
+from opsreg.core.dtypes import INT64, INTEGERS, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import normal_axes, rank_is
@@ -17,6 +19,9 @@ from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
 
 family = Family("resampling")
+
+_GATHERED_ELEMENTS = 2**22
+"""So many taps may be gathered at once, however small the operands are."""
 
 
 def cubic(t: Array, b: float, c: float) -> Array:
@@ -57,20 +62,86 @@ def area_taps(new: int, scale: float) -> tuple[Array, Array]:
 
 
 def weighted_along(x: Tensor, axis: int, places: Array, weights: Array) -> Tensor:
-    """For each row of places and weights, that sum of x along an axis. Edges are clamped."""
+    """For each row of places and weights, that sum of x along an axis, in 32 bits or more."""
+    return _weighted_rows(x, axis, *_taps_that_count(places, weights, x.shape[axis]), slice(None))
+
+
+def _weighted_in_bands(x: Tensor, axis: int, places: Array, weights: Array, dtype: DType) -> Tensor:
+    """The same, rounded to a dtype. Its derived gradient would be slow."""
+    indices, weights = _taps_that_count(places, weights, x.shape[axis])
+    # Fused sums hold all their gathered taps at once, so a large call takes some rows at a time.
+    across = max(math.prod(x.shape) // x.shape[axis], 1)
+    room = max(_GATHERED_ELEMENTS // across, x.shape[axis] // 2, len(indices) // 2)
+    count = max(room // indices.shape[1], 1)
+    parts = [
+        as_dtype_of(_weighted_rows(x, axis, indices, weights, rows), dtype)
+        for rows in (slice(start, start + count) for start in range(0, len(indices), count))
+    ]
+    return parts[0] if len(parts) == 1 else ops.concat(*parts, axis=axis)
+
+
+def _taps_that_count(places: Array, weights: Array, size: int) -> tuple[Array, Array]:
+    """Indices, clamped at the edges, and weights, without the columns that only zeros need."""
+    indices = places.clip(0, size - 1).astype(INT64)
+    width = max(np.count_nonzero(weights, axis=1).max(), 1)
+    order = np.argsort(weights == 0, axis=1, kind="stable")[:, :width]
+    indices, weights = (np.take_along_axis(each, order, axis=1) for each in (indices, weights))
     # A tap of weight 0 reads an element that counts anyway, so that a NaN beside it stays out.
-    heaviest = np.take_along_axis(places, abs(weights).argmax(axis=1)[:, None], axis=1)
-    indices = np.where(weights == 0, heaviest, places).clip(0, x.shape[axis] - 1).astype(INT64)
-    factors = weights.astype(x.dtype).reshape(*weights.shape, *[1] * (x.ndim - axis - 1))
-    step = max(x.shape[axis] // len(places), 1)  # so many taps take no more memory than x
+    heaviest = np.take_along_axis(indices, abs(weights).argmax(axis=1)[:, None], axis=1)
+    return np.where(weights == 0, heaviest, indices), weights
+
+
+def _weighted_rows(x: Tensor, axis: int, indices: Array, weights: Array, rows: slice) -> Tensor:
+    trailing = (1,) * (x.ndim - axis - 1)
+    step = max(x.shape[axis] // len(indices), 1)
 
     def term(start: int) -> Tensor:
-        taps = np.s_[:, start : start + step]
-        return ops.reduce_sum(
-            ops.gather(x, indices[taps], axis=axis) * factors[taps], axes=axis + 1
+        taps = np.s_[rows, start : start + step]
+        factors = weights[taps].astype(compute_dtype(x.dtype))
+        products = ops.gather(x, indices[taps], axis=axis) * factors.reshape(
+            factors.shape + trailing
         )
+        return ops.reduce_sum(products, axes=axis + 1)
 
-    return functools.reduce(ops.add, map(term, range(0, places.shape[1], step)))
+    return functools.reduce(ops.add, map(term, range(0, indices.shape[1], step)))
+
+
+def _transposed(places: Array, weights: Array, old: int) -> tuple[Array, Array]:
+    """For each old element, the rows that read it and their weights, padded with 0."""
+    rows, taps = np.nonzero(weights)
+    sources = places[rows, taps].clip(0, old - 1).astype(INT64)
+    order = np.argsort(sources, kind="stable")
+    rows, taps, sources = rows[order], taps[order], sources[order]
+    columns = np.arange(len(sources)) - np.searchsorted(sources, sources)
+    readers, shares = np.zeros((2, old, columns.max(initial=0) + 1))
+    readers[sources, columns], shares[sources, columns] = rows, weights[rows, taps]
+    return readers, shares
+
+
+def _steps(
+    x: Tensor, sizes: tuple[int, ...], axes: tuple[int, ...], filter: str, antialias: bool
+) -> list[tuple[int, tuple[Array, Array]]]:
+    """Each axis with its taps. Shrinking first leaves less to do for the other axes."""
+
+    def taps(old: int, new: int) -> tuple[Array, Array]:
+        is_area = filter == "area"
+        return area_taps(new, old / new) if is_area else _filter_taps(old, new, filter, antialias)
+
+    pairs = zip(normal_axes(axes, x.ndim), sizes, strict=True)
+    in_order = sorted(pairs, key=lambda pair: pair[1] / x.shape[pair[0]])
+    return [(axis, taps(x.shape[axis], new)) for axis, new in in_order]
+
+
+def _resample_gradient(x: Tensor, g: Tensor, **attributes: Any) -> Tensor:
+    """The transposed taps. The derived gradient would fill an array like x for each tap."""
+    wide, steps = compute_dtype(x.dtype, g.dtype), _steps(x, **attributes)
+    g = g if compute_dtype(g.dtype) == wide else g.astype(wide)
+    for axis, taps in reversed(steps):
+        readers, shares = _transposed(*taps, x.shape[axis])
+        g = _weighted_in_bands(g, axis, readers, shares, x.dtype if axis == steps[0][0] else wide)
+        if not (is_read := shares.any(axis=1)).all():  # these get 0, whatever g holds
+            g = ops.select(is_read.reshape(-1, *[1] * (x.ndim - axis - 1)), g, 0)
+    return g
 
 
 def a_size_for_each_axis(x: TensorSpec, sizes: tuple[int, ...], axes: tuple[int, ...]) -> None:
@@ -92,19 +163,16 @@ def a_size_for_each_axis(x: TensorSpec, sizes: tuple[int, ...], axes: tuple[int,
         Sample((5, 2), sizes=(2,), axes=(0,), filter="area"),
         Sample((5, 2), sizes=(2,), violates="a_size_for_each_axis"),
     ],
+    gradient=_resample_gradient,
 )
-@rounded_once
 def resample(
     x: Tensor, *, sizes: tuple[int, ...], axes: tuple[int, ...], filter: str, antialias: bool
 ) -> Tensor:
     """x resized, with pixels as unit squares. Taps outside are dropped, and the rest rescaled."""
-    pairs = zip(normal_axes(axes, x.ndim), sizes, strict=True)
-    # Shrinking first leaves less to do for the other axes.
-    for axis, new in sorted(pairs, key=lambda pair: pair[1] / x.shape[pair[0]]):
-        old = x.shape[axis]
-        is_area = filter == "area"
-        taps = area_taps(new, old / new) if is_area else _filter_taps(old, new, filter, antialias)
-        x = weighted_along(x, axis, *taps)
+    dtype, steps = x.dtype, _steps(x, sizes, axes, filter, antialias)
+    for axis, taps in steps:
+        is_last = axis == steps[-1][0]
+        x = _weighted_in_bands(x, axis, *taps, dtype if is_last else compute_dtype(dtype))
     return x
 
 
@@ -173,13 +241,21 @@ def resize_crops(
     ys = _sampled_places(boxes[:, 0], boxes[:, 2], height, rows)[:, :, None]
     xs = _sampled_places(boxes[:, 1], boxes[:, 3], width, columns)[:, None, :]
     pixels, first = ops.reshape(x, (count * rows * columns, channels)), images[:, None, None] * rows
-    terms = (
-        pixels[(first + row) * columns + column] * (row_weight * column_weight)[..., None]
+    corners = [
+        ((first + row) * columns + column, (row_weight * column_weight)[..., None])
         for row, row_weight in _neighbours(ys, rows, nearest)
         for column, column_weight in _neighbours(xs, columns, nearest)
-    )
+    ]
+    terms = map(ops.multiply, _rows_at(pixels, [at for at, _ in corners]), (w for _, w in corners))
     is_inside = _is_within(ys, rows) & _is_within(xs, columns)
     return ops.select(is_inside[..., None], functools.reduce(ops.add, terms), outside)
+
+
+def _rows_at(x: Tensor, indices: Sequence[Tensor]) -> Sequence[Tensor]:
+    """One gather for them all, since the gradient of each gather is as large as x."""
+    if len(indices) == 1:
+        return [x[indices[0]]]
+    return tuple(ops.split(x[ops.concat(*indices, axis=0)], parts=len(indices), axis=0))
 
 
 def _is_within(places: Tensor, size: int) -> Tensor:
