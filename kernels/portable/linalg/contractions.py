@@ -113,24 +113,37 @@ def matrix_determinant_bp(xp: Any, x: Array, g: Array) -> Array:
     matrices, parts = _stacked(xp, x)
     dx, g = xp.empty(matrices.shape, x.dtype), in_float64(g).reshape(len(matrices), 1, 1)
     for some in parts if x.size else ():
-        dx[some] = g[some] * _cofactors(xp, in_float64(matrices[some]))
+        cofactors = _cofactors(xp, matrices[some])
+        cofactors *= g[some]
+        dx[some] = cofactors
     return dx.reshape(x.shape)
 
 
 def _cofactors(xp: Any, x: Array) -> Array:
-    determinants = xp.linalg.det(x)[:, None, None]
-    is_regular = xp.isfinite(determinants) & (abs(determinants) >= np.finfo(np.float64).tiny)
-    inverses = xp.linalg.inv(xp.where(is_regular, x, xp.eye(x.shape[1])))
-    cofactors = xp.where(is_regular, determinants, np.nan) * inverses.swapaxes(1, 2)
+    cofactors = _cofactors_by_inverse(xp, x.astype(np.float64))
     failed = xp.isfinite(x).all(axis=(1, 2)) & ~xp.isfinite(cofactors).all(axis=(1, 2))
+    if failed.all():  # as a large matrix may, which has a piece to itself
+        del cofactors
+        return _cofactors_by_svd(xp, x)
     if failed.any():
         cofactors[failed] = _cofactors_by_svd(xp, x[failed])
     return cofactors
 
 
+def _cofactors_by_inverse(xp: Any, x: Array) -> Array:
+    """NaN where the determinant is 0 or out of range. It overwrites x."""
+    determinants = xp.linalg.det(x)[:, None, None]
+    is_regular = xp.isfinite(determinants) & (abs(determinants) >= np.finfo(np.float64).tiny)
+    xp.copyto(x, xp.eye(x.shape[1], dtype=bool), where=~is_regular)
+    inverses = xp.linalg.inv(x)
+    inverses *= xp.where(is_regular, determinants, np.nan)
+    return inverses.swapaxes(1, 2)
+
+
 def _cofactors_by_svd(xp: Any, x: Array) -> Array:
     """Those of a diagonal matrix are the products of its other entries, which needs no inverse."""
-    u, values, vt = xp.linalg.svd(x)
+    u, values, vt = xp.linalg.svd(in_float64(x))
     others = xp.where(xp.eye(x.shape[1], dtype=bool), 1, values[:, None]).prod(axis=2)
     signs = xp.sign(xp.linalg.det(u) * xp.linalg.det(vt))
-    return xp.matmul(u * (signs[:, None] * others)[:, None], vt)
+    u *= (signs[:, None] * others)[:, None]
+    return xp.matmul(u, vt)

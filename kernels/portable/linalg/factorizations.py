@@ -219,7 +219,7 @@ def _leading_columns(xp: Any, g: Array | None, like: Array) -> Array:
         return xp.zeros_like(like)
     if g[..., like.shape[-1] :].any():
         raise Mismatch("g", "0 for the columns that full adds, which are arbitrary", "others")
-    return g[..., : like.shape[-1]]
+    return in_float64(g[..., : like.shape[-1]])
 
 
 @_kernel
@@ -240,10 +240,10 @@ def qr_bp(xp: Any, a: Array, g: Array, g_r: Array | None, *, full: bool) -> Arra
     return xp.concatenate([square, q @ g_r[..., count:]], axis=-1)
 
 
-@_kernel
+@portable()
 def singular_values(xp: Any, a: Array) -> Array:
     _require_finite(xp, a)
-    return xp.linalg.svd(a, compute_uv=False)
+    return xp.linalg.svd(in_float64(a), compute_uv=False)
 
 
 @_kernel
@@ -253,33 +253,60 @@ def svd_factors(xp: Any, a: Array, *, full: bool = False) -> tuple[Array, Array,
     return s, u, _t(vt)
 
 
-@_kernel
+@portable()
 def singular_values_bp(xp: Any, a: Array, g: Array) -> Array:
-    _, u, v = svd_factors(xp, a)
-    return u * g[..., None, :] @ _t(v)
+    _, u, v = svd_factors(xp, in_float64(a))
+    u *= g[..., None, :]
+    return u @ _t(v)
 
 
 def _quotient(xp: Any, x: Array, y: Array) -> Array:
     """An upstream gradient of 0 gives 0, even where singular values are equal or 0."""
-    return xp.where(x == 0, 0, x / y)
+    quotient = x / y
+    quotient[x == 0] = 0
+    return quotient
 
 
-@_kernel
+def _turning(xp: Any, factor: Array, g: Array, scale: Array) -> Array:
+    """The part of a factor's upstream gradient that turns its columns into each other."""
+    along = _t(factor) @ _leading_columns(xp, g, factor)
+    along = along - _t(along)
+    along *= scale
+    return along
+
+
+def _leaving(xp: Any, factor: Array, g: Array, s: Array) -> Array:
+    """The part that moves the columns of a tall factor out of the space that they span."""
+    g = _leading_columns(xp, g, factor)
+    return _quotient(xp, g - factor @ (_t(factor) @ g), s[..., None, :])
+
+
+def _middle(xp: Any, s: Array, g: Array, *sides: tuple[Array, Array | None]) -> Array:
+    """The gradient in the bases of u and v, given each with its upstream gradient."""
+    across, down = s[..., None, :], s[..., None]
+    middle = xp.zeros((*s.shape, s.shape[-1]))
+    for (factor, upstream), scale in zip(sides, (across, down), strict=True):
+        if upstream is not None:
+            middle += _turning(xp, factor, upstream, scale)
+    middle = _quotient(xp, middle, across**2 - down**2)
+    diagonal = xp.arange(s.shape[-1])
+    middle[..., diagonal, diagonal] += g
+    return middle
+
+
+@portable()
 def svd_factors_bp(
     xp: Any, a: Array, g: Array, g_u: Array | None, g_v: Array | None, *, full: bool
 ) -> Array:
-    s, u, v = svd_factors(xp, a)
-    g_u, g_v = _leading_columns(xp, g_u, u), _leading_columns(xp, g_v, v)
-    across, down = s[..., None, :], s[..., None]
-    on_u, on_v = _t(u) @ g_u, _t(v) @ g_v
-    turns = (on_u - _t(on_u)) * across + down * (on_v - _t(on_v))
-    inner = _quotient(xp, turns, across**2 - down**2) + g[..., None] * xp.eye(s.shape[-1])
-    da = u @ inner @ _t(v)
-    if a.shape[-2] > a.shape[-1]:
-        return da + _quotient(xp, g_u - u @ on_u, across) @ _t(v)
-    if a.shape[-2] < a.shape[-1]:
-        return da + u @ _t(_quotient(xp, g_v - v @ on_v, across))
-    return da
+    """Each input is widened only while it is needed, since the factors take memory enough."""
+    s, u, v = svd_factors(xp, in_float64(a))
+    if is_wide := a.shape[-2] < a.shape[-1]:
+        u, v, g_u, g_v = v, u, g_v, g_u
+    left = u @ _middle(xp, s, g, (u, g_u), (v, g_v))
+    if g_u is not None and a.shape[-2] != a.shape[-1]:
+        left += _leaving(xp, u, g_u, s)
+    del u
+    return v @ _t(left) if is_wide else left @ _t(v)
 
 
 def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array]:
