@@ -59,7 +59,9 @@ def _rounded(wide: Array, spec: TensorSpec, out: Array | None) -> Array:
 
 
 def _widened(x: Array) -> Array:
-    kept = None if x.dtype == FLOAT32 else prepared(x, in_float32)
+    if not is_half(x.dtype):  # such as the codes of quantised weights
+        return x
+    kept = prepared(x, in_float32)
     return in_float32(x) if kept is None else kept
 
 

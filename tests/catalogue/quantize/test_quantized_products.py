@@ -94,3 +94,13 @@ def test_cutting_the_work_into_pieces_changes_nothing(op, monkeypatch):
     monkeypatch.setattr(windows, "_CPU_PIECE", 1)
     for (arrays, attributes), expected in zip(samples, whole, strict=True):
         np.testing.assert_array_equal(execute(op, *arrays, **attributes), expected, strict=True)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_low_bit_product_in_float16_is_the_rounded_one_of_float32(bits):
+    rng = np.random.default_rng(0)
+    x, scales = (rng.standard_normal(shape).astype(np.float16) for shape in ((3, 64), (5, 2)))
+    codes = rng.integers(0, 256, (5, 2, 4 * bits), np.uint8)
+    wide = execute("matmul_low_bit", np.float32(x), codes, np.float32(scales), bits=bits)
+    y = execute("matmul_low_bit", x, codes, scales, bits=bits)
+    np.testing.assert_allclose(y, wide.astype(np.float16), rtol=2e-3, strict=True)
