@@ -7,6 +7,7 @@ import numpy as np
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch
 
+from ..pieces import fitting, pieces
 from ..support import in_float64, portable
 from .random import _generator
 
@@ -27,10 +28,13 @@ def draw_gamma(xp: Any, alpha: Array, rate: Array, *, seed: int | None) -> Array
 
 @portable()
 def draw_poisson(xp: Any, mean: Array, *, seed: int | None) -> Array:
-    mean = _on_host(xp, mean)
-    if not (is_valid := (mean >= 0) & (mean < _LARGEST_MEAN)).all():
-        raise Mismatch("mean", "numbers from 0 to 2**62", mean[~is_valid][0])
-    return _generator(seed).poisson(mean, mean.shape)
+    generator, means, counts = _generator(seed), mean.reshape(-1), np.empty(mean.size, mean.dtype)
+    for some in pieces(mean.size, fitting(np, 1)):
+        part = _on_host(xp, means[some])
+        if not (is_valid := (part >= 0) & (part < _LARGEST_MEAN)).all():
+            raise Mismatch("mean", "numbers from 0 to 2**62", part[~is_valid][0])
+        counts[some] = generator.poisson(part)
+    return counts.reshape(mean.shape)
 
 
 @portable()

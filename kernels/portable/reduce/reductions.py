@@ -7,8 +7,9 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOATS, Array
 
+from ..pieces import fitting, pieces
 from ..positions import Sizes, indices_along, output_shape, planned
-from ..support import in_float64, portable, widened
+from ..support import portable, widened
 
 
 @portable()
@@ -17,13 +18,24 @@ def _product_of_others(xp: Any, x: Array, *, axes: Sizes) -> Array:
     if not x.size:
         return xp.ones(x.shape)
     last = tuple(range(-len(axes), 0))
-    moved = xp.moveaxis(in_float64(x), axes, last)
+    moved = xp.moveaxis(x, axes, last)
     rows = moved.reshape(-1, math.prod(x.shape[axis] for axis in axes))
     others = xp.ones(rows.shape)
-    if rows.shape[1] > 1:
-        others[:, 1:] = rows[:, :-1].cumprod(axis=1)
-        others[:, :-1] *= rows[:, :0:-1].cumprod(axis=1)[:, ::-1]
+    for some in pieces(len(rows), fitting(xp, rows.shape[1])):
+        _times_running_product(xp, others[some, 1:], rows[some, :-1])
+        _times_running_product(xp, others[some, :-1][:, ::-1], rows[some, :0:-1])
     return xp.moveaxis(others.reshape(moved.shape), last, axes)
+
+
+def _times_running_product(xp: Any, y: Array, rows: Array) -> None:
+    """y *= rows.cumprod(axis=1), in float64, and a piece at a time if the rows are long."""
+    before = 1.0
+    for some in pieces(rows.shape[1], fitting(xp, len(rows))):
+        factors = rows[:, some].astype(np.float64)
+        factors[:, 0] *= before
+        products = factors.cumprod(axis=1)
+        y[:, some] *= products
+        before = products[:, -1]
 
 
 def _first_extreme(xp: Any, name: str, x: Array, axis: int) -> Array:

@@ -37,6 +37,16 @@ def _keys(xp: Any, x: Array) -> Array:
     return xp.where(x != x, largest, keys)
 
 
+def _narrow_keys(xp: Any, x: Array) -> Array:
+    """The same, but a 16-bit float has a key of 16 bits."""
+    if x.dtype not in FLOATS or x.itemsize != 2:
+        return _keys(xp, x)
+    bits, infinity = x.view(np.int16), int(np.array(np.inf, x.dtype).view(np.int16))
+    keys = bits & 0x7FFF
+    keys *= xp.where((bits < 0) & (keys <= infinity), np.int8(-1), np.int8(1))
+    return xp.minimum(keys, infinity + 1, out=keys)  # all NaNs are one value, and the largest
+
+
 def _smallest_unsorted(keys: Array, k: int) -> Array:
     """The columns of each row's k smallest keys, from left to right, in linear time."""
     threshold = np.partition(keys, k - 1, axis=1)[:, k - 1 : k]
@@ -121,7 +131,7 @@ def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Ar
     slices = xp.moveaxis(x, axis, 0)
     count = len(slices)
     require_size((count,), INT64)
-    rows = _keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
+    rows = _narrow_keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
     order = _row_order(xp, rows)
     rows = rows[order]
     # The extra edge closes the last run of equal rows.

@@ -32,7 +32,9 @@ def ids_lead_x(x: TensorSpec, ids: TensorSpec) -> None:
 def _as_rows(x: Tensor, ids: Tensor, count: int | None) -> tuple[Tensor, Tensor]:
     """x with one leading axis, and the ids as a vector that is known to be in range."""
     rows = ops.reshape(x, (math.prod(ids.shape), *x.shape[ids.ndim :]))
-    ids = as_dtype_of(flat(ids), INT64)
+    # int32 ids are not copied where they can number every row and every segment.
+    may_stay = ids.dtype == "int32" and count is not None and max(count, len(rows)) < 2**31
+    ids = flat(ids) if may_stay else as_dtype_of(flat(ids), INT64)
     valid = ids >= 0 if count is None else (ids >= 0) & (ids < count)
     expected = "ids of 0 or more" if count is None else f"ids from 0 to {count - 1}"
     return rows, ops.ensure(ids, valid, argument="ids", expected=expected)

@@ -138,15 +138,17 @@ def count_in_bins(x: Tensor, bounds: Tensor = None, *, bins: int = 10) -> Tensor
 
     A bin holds its lower edge. Values outside the bounds count in the end bins. NaN is refused.
     """
-    x = flat(x).astype(FLOAT64)
+    x = flat(x)
     if len(x) == 0:
         return filled(x, [bins], 0, INT64)
-    low, high = (ops.reduce_min(x), ops.reduce_max(x)) if bounds is None else bounds.astype(FLOAT64)
+    ends = (ops.reduce_min(x), ops.reduce_max(x)) if bounds is None else bounds
+    low, high = (end.astype(FLOAT64) for end in ends)
     width = high - low
-    valid = ~ops.isnan(x) & (width >= 0) & (width < math.inf)
+    valid = (x == x) & (width >= 0) & (width < math.inf)
     x = ops.ensure(x, valid, expected="numbers, and finite bounds in rising order")
+    x = x.astype(FLOAT64)  # after the check, so that it is fused and never stored
     places = ops.select(width > 0, (x - low) * bins / width, ops.select(x > low, bins, x * 0))
-    ids = ops.clip(ops.floor(places), 0, bins - 1).astype(INT64)
+    ids = ops.clip(ops.floor(places), 0, bins - 1).astype("int32" if bins < 2**31 else INT64)
     return ops.segment_reduce(filled(ids, ids.shape, 1), ids, count=bins)
 
 

@@ -112,3 +112,9 @@ def test_named_sizes_are_followed():
     assert infer("reduce_sum", x, axes=1).shape == ("N", 8)
     assert infer("reduce_max", x, axes=-1, keepdims=True).shape == ("N", "T", 1)
     assert infer("reduce_mean", x, TensorSpec((2,), "int64")).shape == (None,)
+
+
+def test_the_gradient_of_a_product_carries_across_the_pieces_of_a_long_row():
+    x = np.ones(1_200_000)
+    x[[3, 600_000, -2]] = 2, 3, 5
+    np.testing.assert_array_equal(execute("reduce_prod_bp", x, None, np.array(1.0)), 30 / x)

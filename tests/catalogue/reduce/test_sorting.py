@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from opsreg import OpError, execute
+from opsreg.core.dtypes import as_dtype
 from tests.moving import draws, ints
 
 
@@ -40,6 +41,14 @@ def test_unique_matches_onnxruntime():
         x = draw.array(draw.shape(max_rank=3, least=1), "float32", "int64", object, spread=1)
         axis = draw.choice(None, draw.axis(x.ndim))
         draw.compare("Unique", x, opset=11, outputs=4, axis=axis, sorted=draw.between(0, 1))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_unique_orders_every_16_bit_float_as_in_float32(dtype):
+    x = np.arange(2**16, dtype=np.uint16).view(as_dtype(dtype))
+    expected = execute("unique_all", execute("cast", x, dtype="float32"))[1:]
+    for actual, wanted in zip(execute("unique_all", x)[1:], expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
 
 
 def test_unique_has_one_nan_and_one_zero():
