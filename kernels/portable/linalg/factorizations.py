@@ -86,12 +86,17 @@ def triangular_solve(xp: Any, a: Array, b: Array, *, lower: bool, transpose: boo
     return _each(xp, lambda m, y: _scipy(xp).solve_triangular(m, y, **options), b, a, b)
 
 
-@_kernel
+@portable()
 def triangular_solve_bp(
     xp: Any, a: Array, b: Array, g: Array, *, lower: bool, transpose: bool
 ) -> tuple[Array, Array]:
-    db = triangular_solve(xp, a, g, lower=lower, transpose=not transpose)
-    da = -db @ _t(triangular_solve(xp, a, b, lower=lower, transpose=transpose))
+    def solved(y: Array, transpose: bool) -> Array:
+        """The inputs are widened only while they are needed."""
+        return triangular_solve(xp, in_float64(a), in_float64(y), lower=lower, transpose=transpose)
+
+    db = solved(g, not transpose)
+    da = db @ _t(solved(b, transpose))
+    da *= -1
     return (xp.tril if lower else xp.triu)(_t(da) if transpose else da), db
 
 
