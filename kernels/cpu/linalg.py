@@ -3,8 +3,11 @@
 That, weights kept in panels and epilogues pay in a graph. For one call alone the BLAS is quicker.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +17,7 @@ from opsreg.core.function_kernel import fill, function_kernel
 from opsreg.core.kernel import CPU, Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
-from opsreg.core.weights import may_copy, prepared
+from opsreg.core.weights import is_weight, may_copy, prepared
 from opsreg.formula.expr import attribute_at, input_at
 
 from ..common.elementwise import Elementwise
@@ -40,6 +43,18 @@ def _panels_of_transpose(weights: Array) -> Array:
     return in_panels(weights.T)
 
 
+def _in_passing_panels(is_transposed: bool, b: Array) -> Array:
+    return in_panels(b.T if is_transposed else b, allocate=buffers.empty)
+
+
+class _Route(NamedTuple):
+    """How to multiply arrays with certain strides. A kernel needs only their addresses."""
+
+    job: Job
+    copies_a: bool
+    panels_of: Callable[[Array], Array] | None
+
+
 class _Matmul:
     def __init__(self, call: Call) -> None:
         self._transpose_x = call.attributes["transpose_x"]
@@ -50,35 +65,51 @@ class _Matmul:
         *leading, columns = self._shape
         self.product_shape = (math.prod(leading), columns) if self._is_tall else self._shape
         self.epilogue: Epilogue | None = None
-        self._jobs: Layouts[Job] = Layouts()
+        self._routes: Layouts[_Route] = Layouts()
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         a, b, *operands = inputs
-        if self._transpose_x:
-            a = a.swapaxes(-1, -2)
-        if self._is_tall:
-            a = a.reshape(-1, a.shape[-1])
-        if a.strides[-1] != ITEM:
-            a = copied(a)
-        panels = None
-        if b.ndim == 2 and a.shape[-2] > FEW_ROWS and may_copy(b):
-            panels = prepared(b, _panels_of_transpose if self._transpose_y else in_panels)
-        if self._transpose_y:
-            b = b.swapaxes(-1, -2)
-        if panels is None and b.ndim == 2 and a.shape[-2] >= MANY_ROWS and b.shape[1] >= WIDE:
-            panels = in_panels(b, allocate=buffers.empty)
-        layout = (a.strides, b.strides, b.dtype, panels is None, threads.count)
-        job = self._jobs.get(layout) or self._jobs.add(layout, self._job(a, b, panels is not None))
+        layout = (a.strides, b.strides, b.dtype, is_weight(b), may_copy(b), threads.count)
+        job, copies_a, panels_of = self._routes.get(layout) or self._routes.add(
+            layout, self._route(a, b)
+        )
+        if copies_a:
+            a = copied(a.swapaxes(-1, -2) if self._transpose_x else a)
         out = outs[0] if outs else None
         c = c_ordered(out, self._shape, FLOAT32)
-        job.run((a, b if panels is None else panels, NO_TABLE, c, *map(dense, operands)))
+        job.run((a, panels_of(b) if panels_of else b, NO_TABLE, c, *map(dense, operands)))
         return (copied_into(c, out),)
 
-    def _job(self, a: Array, b: Array, is_in_panels: bool) -> Job:
-        down, across = (stride == b.itemsize for stride in b.strides[-2:])
+    def _route(self, a: Array, b: Array) -> _Route:
+        left, copies_a = self._rows_of(a)
+        rows, panels_of = left.shape[-2], None
+        # Weights in panels serve two rows as well, with no further kernel to compile.
+        streams = rows == 1 or (rows <= FEW_ROWS and is_weight(b) and not may_copy(b))
+        if b.ndim == 2 and may_copy(b) and not streams:
+            panels_of = partial(
+                prepared, prepare=_panels_of_transpose if self._transpose_y else in_panels
+            )
+        elif b.ndim == 2 and rows >= MANY_ROWS and self._shape[-1] >= WIDE:
+            panels_of = partial(_in_passing_panels, self._transpose_y)
+        right = b.swapaxes(-1, -2) if self._transpose_y else b
+        down, across = (stride == b.itemsize for stride in right.strides[-2:])
         source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
-        form = Form(Source.PANELS if is_in_panels else source, b.dtype)
-        return product_job(a, b, Strided.dense(self.product_shape, ITEM), form, self.epilogue)
+        form, c = (
+            Form(Source.PANELS if panels_of else source, b.dtype),
+            Strided.dense(self.product_shape, ITEM),
+        )
+        return _Route(
+            product_job(left, right, c, form, self.epilogue, streams=streams), copies_a, panels_of
+        )
+
+    def _rows_of(self, a: Array) -> tuple[Array, bool]:
+        """A as the kernel will see it, and whether it must first be copied into C order."""
+        a = a.swapaxes(-1, -2) if self._transpose_x else a
+        shape = (self.product_shape[0], a.shape[-1]) if self._is_tall else a.shape
+        with contextlib.suppress(ValueError):
+            if (view := a.reshape(shape, copy=False)).strides[-1] == ITEM:
+                return view, False
+        return Strided.dense(shape, ITEM), True
 
 
 def _matmul(call: Call) -> _Matmul | None:

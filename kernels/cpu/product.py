@@ -13,7 +13,7 @@ from opsreg.core.kernel import Call
 from ..common.layout import Loop, Strided, loops_over
 from .copying import copy_into
 from .epilogue import Epilogue
-from .few_rows import BAND_OF_DOTS, FEW_ROWS, WIDEST_BAND, emit_few_rows
+from .few_rows import BAND_OF_DOTS, WIDEST_BAND, emit_few_rows
 from .jit import host_is_supported, kernel_address, register_bytes
 from .pool import Job, chunk_units
 from .product_units import BLOCK_COLUMNS, Form, Sizes, Source
@@ -84,18 +84,20 @@ def product_job(
     epilogue: Epilogue | None = None,
     windows: Unfolding | None = None,
     b_words: Sequence[int] = (0, 0),
+    streams: bool = False,
 ) -> Job:
     """The job for arrays like these, each (*batch, rows, columns), where batches broadcast.
 
     Run it on A, B, the table, a C-ordered C, the epilogue's operands in C order, and then any
-    further arrays that B's source needs.
+    further arrays that B's source needs. With `streams` there are at most FEW_ROWS rows, and B
+    is read where it lies.
     """
     *batch, rows, columns = c.shape
     depth, operands = a.shape[-1], epilogue.operands if epilogue else []
     # B is packed again for each block of rows, unless it is in panels.
     most_rows = BLOCK_ROWS if form.source is Source.PANELS else 2 * BLOCK_ROWS
     block_rows = rounded_up(even_share(rows, most_rows), TILE_ROWS)
-    is_thin = rows <= FEW_ROWS and form.source in (Source.ROWS, Source.COLUMNS)
+    is_thin = streams and form.source in (Source.ROWS, Source.COLUMNS)
     block_columns = _band(math.prod(batch), columns, form.source) if is_thin else BLOCK_COLUMNS
     sizes = Sizes(
         rows,

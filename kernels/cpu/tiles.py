@@ -30,6 +30,8 @@ from .unfolding import Unfolded
 
 TILE_ROWS = 6
 """With two registers across, a tile's sums take 12 of AVX2's 16."""
+LOWER_TILE_ROWS = 4
+"""A lower one would be no quicker, as each step waits for the last."""
 BLOCK_DEPTH = 256
 """A panel this deep fills half of a first-level cache."""
 DEPTH_UNROLL = 4
@@ -59,8 +61,8 @@ def emit_product(code: Code, form: Form, unfolds: bool, width: int, tail: Tail |
 
 
 def _tile_rows(rows: Value) -> Iterator[tuple[Value, int]]:
-    """Each tile's first row and height. One or two rows that are left over get a lower tile."""
-    code, height, lower = rows.code, TILE_ROWS, 2
+    """Each tile's first row and height. A few rows that are left over get a lower tile."""
+    code, height, lower = rows.code, TILE_ROWS, LOWER_TILE_ROWS
     for row in code.range(0, rows - lower, height):
         yield row, height
     left = (rows - 1) % height + 1

@@ -10,8 +10,8 @@ import attrs
 
 from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, INTEGERS, UNSIGNED, Array, DType, as_dtype
 from opsreg.core.errors import Mismatch
-from opsreg.core.function_kernel import function_kernel
-from opsreg.core.kernel import PORTABLE, Call, Device, Runner
+from opsreg.core.function_kernel import fill, function_kernel
+from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
 from opsreg.core.opdef import Rule
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import Shape, TensorSpec
@@ -45,6 +45,30 @@ def planned(*ops: str, **derived: Callable[..., Any]) -> Callable[[F], F]:
 
         for op in ops or [function.__name__]:
             builtin_kernel(op, attrs.evolve(kernel, bind=bind))
+        return function
+
+    return register
+
+
+def viewing(*ops: str, by: Callable[..., Any]) -> Callable[[F], F]:
+    """Register `function(xp, x, parameter)`, which rearranges its first input and cannot fail.
+
+    `by` works the parameter out, as for `planned`. Graphs have many such nodes, so a call is lean.
+    """
+    rule = Rule(by)
+
+    def register(function: F) -> F:
+        def bind(call: Call, device: Device) -> Runner:
+            xp, parameter = device.xp, rule({**call.arguments, "outputs": call.outputs})
+
+            def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+                y = function(xp, inputs[0], parameter)
+                return (y,) if outs is None else fill(xp, outs, (y,))
+
+            return run
+
+        for op in ops or [function.__name__]:
+            builtin_kernel(op, Kernel(PORTABLE, ("cpu", "cuda"), bind, returns_views=True))
         return function
 
     return register

@@ -6,7 +6,8 @@ The system's allocator would give large blocks back, and every run would fault t
 import math
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,16 @@ class _Current(threading.local):
 
 
 current = _Current()
-"""A Session sets `current.buffers` while it runs."""
+
+
+@contextmanager
+def using(buffers: Buffers | None) -> Iterator[None]:
+    """Within it, this thread's kernels take their results from these buffers."""
+    outer, current.buffers = current.buffers, buffers
+    try:
+        yield
+    finally:
+        current.buffers = outer
 
 
 def empty(shape: Sequence[int], dtype: DType) -> Any:

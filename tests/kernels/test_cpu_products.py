@@ -95,11 +95,13 @@ def test_16_bit_products_sum_in_float32_and_round_once(dtype, registry):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("order", "CF")
-def test_a_few_rows_past_every_band(dtype, order):
+def test_a_few_rows_past_every_band(dtype, order, monkeypatch):
+    monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", 0)
     for rows, depth, columns in [(1, 2100, 137), (3, 23, 4133), (4, 517, 9)]:
         x, y = normal(2, rows, depth), normal(2, depth, columns, seed=1).astype(dtype)
-        y = y if order == "C" else y.swapaxes(1, 2).copy().swapaxes(1, 2)
-        assert_near(opsreg.execute("matmul", x, y, kernel="cpu"), x.astype(float) @ y, depth)
+        g, stored = Builder(), y if order == "C" else y.swapaxes(1, 2).copy()
+        z = g.matmul(g.input("x", x.shape), stored, transpose_y=order == "F")
+        assert_near(opsreg.Session(g.build(z=z)).run({"x": x})["z"], x.astype(float) @ y, depth)
 
 
 def test_a_large_model_keeps_no_panels(monkeypatch):

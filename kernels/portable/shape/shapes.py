@@ -5,12 +5,12 @@ from typing import Any
 
 from opsreg.core.dtypes import FLOAT64, Array
 
-from ..positions import Sizes, output_shape, planned
+from ..positions import Sizes, output_shape, planned, viewing
 from ..support import portable
 
 
-@planned("reshape", "flatten_2d", "squeeze", "expand_dims", shape=output_shape)
-def reshape(xp: Any, x: Array, *_: Array, shape: Sizes) -> Array:
+@viewing("reshape", "flatten_2d", "squeeze", "expand_dims", by=output_shape)
+def reshape(xp: Any, x: Array, shape: Sizes) -> Array:
     return x.reshape(shape)
 
 
@@ -19,8 +19,8 @@ def reshape_bp(xp: Any, x: Array, *others: Array) -> Array:
     return others[-1].reshape(x.shape)
 
 
-@portable()
-def transpose(xp: Any, x: Array, *, perm: Sizes | None) -> Array:
+@viewing(by=lambda perm: perm)
+def transpose(xp: Any, x: Array, perm: Sizes | None) -> Array:
     return x.T if perm is None else x.transpose(perm)
 
 
@@ -31,8 +31,8 @@ def transpose_bp(xp: Any, x: Array, g: Array, *, perm: Sizes | None) -> Array:
     return g.transpose(sorted(range(x.ndim), key=lambda axis: perm[axis] % x.ndim))
 
 
-@planned(shape=output_shape)
-def broadcast_to(xp: Any, x: Array, _: Array, *, shape: Sizes) -> Array:
+@viewing(by=output_shape)
+def broadcast_to(xp: Any, x: Array, shape: Sizes) -> Array:
     return x if x.shape == shape else xp.broadcast_to(x, shape)
 
 

@@ -10,7 +10,7 @@ from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ..index.places import combine_at
-from ..positions import Sizes, along, boxes, output_shape, planned, zeros
+from ..positions import Sizes, along, boxes, output_shape, planned, viewing, zeros
 from ..support import portable, widened
 
 Subscript = tuple[slice | EllipsisType, ...]
@@ -63,8 +63,8 @@ def slice_subscript(
     return (*slices, ...)
 
 
-@planned(subscript=slice_subscript)
-def strided_slice(xp: Any, x: Array, *_: Array | None, subscript: Subscript) -> Array:
+@viewing(by=slice_subscript)
+def strided_slice(xp: Any, x: Array, subscript: Subscript) -> Array:
     return x[subscript]
 
 

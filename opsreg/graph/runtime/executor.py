@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core import limits
+from opsreg.core import buffers, limits
 from opsreg.core.kernel import CPU
 from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
@@ -45,7 +45,7 @@ class Executor:
         key = tuple([signature(feed) for feed in feeds])
         plan = self._plans.get(key)
         if plan is None:
-            with self._planning:
+            with self._planning, buffers.using(None):  # constants outlast the run
                 plan = self._plans.get(key) or self._planner(feeds).plan_for(feeds)
                 remember(self._plans, key, plan, CACHED_PLANS)
         return plan

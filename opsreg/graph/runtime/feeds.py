@@ -39,9 +39,9 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
         raise Mismatch(f"feed {name!r}", describe(spec), actual)
     dims = spec.shape if isinstance(spec, TensorSpec) else ()
     for dim, size in zip(dims, array.shape, strict=False):
-        if not isinstance(dim, str):
+        if not isinstance(dim, str) or isinstance(dim, Label):
             continue
-        if sizes.setdefault(dim, (size, name))[0] != size and not isinstance(dim, Label):
+        if sizes.setdefault(dim, (size, name))[0] != size:
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
     return array
@@ -60,6 +60,8 @@ def _as_map(name: str, feed: Any, spec: MapSpec) -> Map:
 
 
 def _as_array(argument: str, feed: Any, dtype: DType | None) -> Array:
+    if type(feed) is np.ndarray and feed.dtype.kind in "fiub" and feed.dtype.isnative:
+        return feed
     array: Array = view_of(argument, feed)
     if array is None:
         try:

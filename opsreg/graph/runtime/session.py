@@ -3,8 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -146,24 +145,18 @@ class Session:
             data = self._data()
             given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
         values = [given[name] for name in executor.graph.inputs]
-        with self._reusing_buffers():
+        with buffers.using(own := self._take_buffers()):
             results = unshared(executor(values, observer), values)
-        return dict(zip(fetched, results if device is CPU else moved(results, device), strict=True))
-
-    @contextmanager
-    def _reusing_buffers(self) -> Iterator[None]:
-        """Each of the runs that are under way at once has a set of its own."""
-        try:
-            own = self._idle_buffers.pop()
-        except IndexError:
-            own = buffers.Buffers()
-        outer, buffers.current.buffers = buffers.current.buffers, own
-        try:
-            yield
-        finally:
-            buffers.current.buffers = outer
         own.end_run()
         self._idle_buffers.append(own)
+        return dict(zip(fetched, results if device is CPU else moved(results, device), strict=True))
+
+    def _take_buffers(self) -> buffers.Buffers:
+        """Each of the runs that are under way at once has a set of its own."""
+        try:
+            return self._idle_buffers.pop()
+        except IndexError:
+            return buffers.Buffers()
 
     def _given(self, feeds: Mapping[str, Any], override: Mapping[str, Any]) -> dict[str, Any]:
         graph = self.graph
