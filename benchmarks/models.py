@@ -4,7 +4,9 @@ Run it as `python -m benchmarks.models [MODEL ...]`. It downloads or builds each
 """
 
 import argparse
+import importlib.util
 import statistics
+import sys
 from collections import Counter
 from functools import partial
 from typing import Any
@@ -23,12 +25,29 @@ def measure(name: str, model: Model, threads: int, rounds: int, profile: bool) -
     ours, theirs = partial(session.run, model.feeds), partial(peer.run, None, model.feeds)
     for actual, expected in zip(ours().values(), theirs(), strict=True):
         _check(actual, expected, model.tolerance)
-    own_time, peer_time = compare({"opsreg": ours, "peer": theirs}, rounds, threads).values()
-    ratio = own_time / peer_time
-    print(f"| {name} | {own_time * 1e3:.1f} | {peer_time * 1e3:.1f} | {ratio:.2f} |", flush=True)
+    runners = {"opsreg": ours, "peer": theirs, **_openvino(model, threads)}
+    own_time, peer_time, *others = compare(runners, rounds, threads).values()
+    ratio, third = own_time / peer_time, "".join(f"{each * 1e3:.1f}" for each in others)
+    times = f"{own_time * 1e3:.1f} | {peer_time * 1e3:.1f}"
+    print(f"| {name} | {times} | {ratio:.2f} | {third} |", flush=True)
     if profile:
         _print_profile(session, model)
     return ratio
+
+
+def _openvino(model: Model, threads: int) -> dict[str, Any]:
+    """Its runner, in float32, if it is installed and takes the model."""
+    if importlib.util.find_spec("openvino") is None:
+        return {}
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report use
+    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    try:
+        core = importlib.import_module("openvino").Core()
+        run = partial(core.compile_model(model.path(), "CPU", options), model.feeds)
+        run()
+    except RuntimeError:
+        return {}
+    return {"openvino": run}
 
 
 def _check(actual: Any, expected: Any, tolerance: float | None) -> None:
@@ -60,8 +79,9 @@ def main() -> None:
     arguments = parser.parse_args()
     for threads in arguments.threads:
         opsreg.set_num_threads(threads)
-        print(f"\n{threads} thread(s)\n\n| model | opsreg, ms | ONNX Runtime, ms | ratio |")
-        print("|---|---|---|---|")
+        print(f"\n{threads} thread(s)\n")
+        print("| model | opsreg, ms | ONNX Runtime, ms | ratio | OpenVINO, ms |")
+        print("|---|---|---|---|---|")
         ratios = [
             measure(name, model_named(name), threads, arguments.rounds, arguments.profile)
             for name in arguments.models or NAMES

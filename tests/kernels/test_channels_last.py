@@ -70,6 +70,18 @@ def test_an_epilogue_operand_of_any_broadcast(shape):
     assert_near(y, convolved(geometry, x, weights, 1) * other)
 
 
+def test_a_large_model_convolves_along_one_axis_with_its_raw_weights(monkeypatch):
+    monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", 0)
+    for length in (7, 900):
+        geometry, x, weights = (
+            Geometry.even((length,), 3),
+            normal((1, 90, length)),
+            normal((70, 90, 3)),
+        )
+        y = run(lambda g, x, w=weights: g.conv(x, w, None, pads=(1, 1)), x)
+        assert_near(y, convolved(geometry, x, weights, 1))
+
+
 def test_the_layout_passes_through_a_network():
     g, wide, spread = Builder(), normal((32, 8, 3, 3), seed=1), normal((32, 1, 3, 3), seed=2)
     y = g.conv(g.input("x", (1, 8, 20, 20)), wide, None)
