@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.host_inputs import pad_widths
+from opsreg.core import buffers
 from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
@@ -17,6 +18,7 @@ from ..portable.shape.slicing import (
     slice_subscript,
     value_gradient,
 )
+from .channels_last import is_channels_last, to_first
 from .copying import copied, copy_into
 from .filtering import Matrix, filters
 from .moving import Function, tuned
@@ -31,8 +33,12 @@ def _joiner(parts: Sequence[TensorSpec], axis: int, whole: TensorSpec) -> Functi
     cuts, shape = cuts_of(parts, axis), sizes_of(whole)
 
     def run(*inputs: Array) -> Array:
-        y = np.empty(shape, whole.dtype)
-        for cut, part in zip(cuts, inputs[-len(cuts) :], strict=True):
+        given = inputs[-len(cuts) :]
+        if len(shape) > 2 and any(map(is_channels_last, given)):  # the next convolution wants that
+            y = to_first(buffers.empty((shape[0], *shape[2:], shape[1]), whole.dtype))
+        else:
+            y = buffers.empty(shape, whole.dtype)
+        for cut, part in zip(cuts, given, strict=True):
             copy_into(y[cut], part)
         return y
 

@@ -117,6 +117,14 @@ def test_pools_of_an_image_whose_channels_lie_last(seed):
     assert_near(mean, geometry.gather(x).mean(2))
 
 
+@pytest.mark.parametrize("axis", [1, 3])
+def test_joined_images_keep_their_channels_last(axis):
+    parts = np.moveaxis(normal((2, 70, 50, 16)), -1, 1), normal((2, 16, 70, 50), seed=1)
+    y = opsreg.execute("concat", *parts, axis=axis)
+    assert y.strides[1] == y.itemsize
+    assert_array_equal(y, np.concatenate(parts, axis))
+
+
 def test_integer_layers_are_exact(dots):
     for (geometry, batch, group, channels, filters), (a, b) in zip(LAYERS, itertools.cycle(PAIRS)):
         x, x_zero = codes(a, batch, group * channels, *geometry.image), codes(a, seed=2)
