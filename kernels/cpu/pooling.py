@@ -100,9 +100,11 @@ def _suits(layer: Layer, op: str) -> bool:
 
 def _channels_last(layer: Layer, call: Call) -> Callable[[Array], Array] | None:
     shape, op = sizes_of(call.outputs[0]), call.op.name
+    if op.endswith("_bp"):
+        return None
     is_maximum = op == "max_pool"
     epilogue = Epilogue.none() if is_maximum else _by_whole_window(layer, call)
-    if op.endswith("_bp") or epilogue is None:
+    if epilogue is None:
         return None
     slide = depthwise(shape, layer.windows, FLOAT32, epilogue, is_maximum)
     if slide is None:

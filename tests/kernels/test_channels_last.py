@@ -115,6 +115,9 @@ def test_pools_of_an_image_whose_channels_lie_last(seed):
     assert_array_equal(largest, geometry.gather(x, -np.inf).max(2))
     mean = opsreg.execute("average_pool", x, count_include_pad=True, **options)
     assert_near(mean, geometry.gather(x).mean(2))
+    for op in ("max_pool_bp", "average_pool_bp"):
+        dx, of_dense = (opsreg.execute(op, each, largest, **options) for each in (x, x.copy()))
+        assert_array_equal(dx, of_dense)
 
 
 @pytest.mark.parametrize("axis", [1, 3])

@@ -39,9 +39,9 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
         raise Mismatch(f"feed {name!r}", describe(spec), actual)
     dims = spec.shape if isinstance(spec, TensorSpec) else ()
     for dim, size in zip(dims, array.shape, strict=False):
-        if not isinstance(dim, str) or isinstance(dim, Label):
+        if not isinstance(dim, str):
             continue
-        if sizes.setdefault(dim, (size, name))[0] != size:
+        if sizes.setdefault(dim, (size, name))[0] != size and not isinstance(dim, Label):
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
     return array
