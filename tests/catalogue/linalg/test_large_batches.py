@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import opsreg
-from kernels.portable import pieces
 from opsreg.core.opdef import as_tuple
+from opsreg.kernels.portable import pieces
 from tests.memory import with_peak
+from tests.sample_calls import upstream
 
 SYSTEMS = ["solve", "triangular_solve", "least_squares"]
 OF_ONE = "matrix_inverse log_matrix_determinant cholesky sqrtm lu_factors qr singular_values"
@@ -23,8 +24,7 @@ def inputs_of(name, batch, size, dtype):
     if forward in SYSTEMS:
         inputs.append(a.astype(dtype))
     if forward != name:
-        specs = [spec for spec in as_tuple(opsreg.infer(forward, *inputs)) if spec.dtype == dtype]
-        inputs += [rng.standard_normal(spec.shape, np.float32).astype(dtype) for spec in specs]
+        inputs += upstream(opsreg.get_op(forward), inputs, {}, dtype)
     return inputs
 
 
