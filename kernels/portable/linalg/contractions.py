@@ -1,6 +1,5 @@
 """Einsum, products with chosen matrices, and determinants."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +10,7 @@ from opsreg.core.errors import Mismatch
 
 from ..pieces import fitting, pieces
 from ..support import in_float64, portable
+from .batches import by_pieces
 from .einsum import Term, contracted, labelled
 from .linalg import in_one_dtype
 
@@ -93,30 +93,18 @@ def _once_each(xp: Any, rows: Array, d: Array) -> tuple[Array, Array]:
     return distinct, total
 
 
-def _stacked(xp: Any, x: Array) -> tuple[Array, list[slice]]:
-    """The matrices along one axis, and slices of a few of them."""
-    count, size = math.prod(x.shape[:-2]), x.shape[-1]
-    return x.reshape(count, size, size), pieces(count, fitting(xp, size * size))
-
-
-@portable()
+@by_pieces
 def matrix_determinant(xp: Any, x: Array) -> Array:
-    matrices, parts = _stacked(xp, x)
-    y = xp.empty(len(matrices), np.float64)
-    for some in parts:
-        y[some] = xp.linalg.det(in_float64(matrices[some]))
-    return y.reshape(x.shape[:-2])
+    return xp.linalg.det(in_float64(x))
 
 
-@portable()
+@by_pieces
 def matrix_determinant_bp(xp: Any, x: Array, g: Array) -> Array:
-    matrices, parts = _stacked(xp, x)
-    dx, g = xp.empty(matrices.shape, x.dtype), in_float64(g).reshape(len(matrices), 1, 1)
-    for some in parts if x.size else ():
-        cofactors = _cofactors(xp, matrices[some])
-        cofactors *= g[some]
-        dx[some] = cofactors
-    return dx.reshape(x.shape)
+    if x.size == 0:
+        return xp.empty_like(x)
+    cofactors = _cofactors(xp, x.reshape(-1, *x.shape[-2:]))
+    cofactors *= in_float64(g).reshape(-1, 1, 1)
+    return cofactors.reshape(x.shape).astype(x.dtype, order="C")
 
 
 def _cofactors(xp: Any, x: Array) -> Array:

@@ -2,59 +2,25 @@
 
 import functools
 import importlib
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import as_tuple
 
-from ..pieces import fitting, pieces
-from ..support import in_float64, portable
+from ..support import in_float64
+from .batches import by_pieces
 
 _SINGULAR_GROWTH = 2.0**48
 """A solution that is this much larger than its right-hand side is mostly rounding error."""
 
 
-def _by_pieces(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Registers a function that gets a few matrices of a large batch at a time."""
-
-    @portable(function.__name__)
-    def kernel(xp: Any, a: Array, *others: Array | None, **attributes: Any) -> Any:
-        batch, given = a.shape[:-2], [x for x in (a, *others) if x is not None]
-        count, sizes = math.prod(batch), [math.prod(x.shape[len(batch) :]) for x in given]
-        each = max(a.shape[-2:]) ** 2 if attributes.get("full") else max(sizes)
-        together = fitting(xp, each)
-        if count <= together:
-            return function(xp, a, *others, **attributes)
-        stacks = [
-            x if x is None else x.reshape(count, *x.shape[len(batch) :]) for x in (a, *others)
-        ]
-        # Mixed inputs' results stay in float64, so that they too are rounded only once.
-        floats = a.dtype if all(x.dtype == a.dtype for x in given) else FLOAT64
-        results: list[Array] = []
-        for some in pieces(count, together):
-            ys = as_tuple(
-                function(xp, *(x if x is None else x[some] for x in stacks), **attributes)
-            )
-            results = results or [
-                xp.empty((count, *y.shape[1:]), floats if y.dtype == FLOAT64 else y.dtype)
-                for y in ys
-            ]
-            for result, y in zip(results, ys, strict=True):
-                result[some] = y
-        return [result.reshape(batch + result.shape[1:]) for result in results]
-
-    return function
-
-
 def _kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """As `_by_pieces`, for a function that gets its inputs in float64."""
+    """As `by_pieces`, for a function that gets its inputs in float64."""
 
-    @_by_pieces
+    @by_pieces
     @functools.wraps(function)
     def kernel(xp: Any, *inputs: Array | None, **attributes: Any) -> Any:
         return function(xp, *(x if x is None else in_float64(x) for x in inputs), **attributes)
@@ -123,7 +89,7 @@ def triangular_solve(xp: Any, a: Array, b: Array, *, lower: bool, transpose: boo
     return _each(xp, lambda m, y: _scipy(xp).solve_triangular(m, y, **options), b, a, b)
 
 
-@_by_pieces
+@by_pieces
 def triangular_solve_bp(
     xp: Any, a: Array, b: Array, g: Array, *, lower: bool, transpose: bool
 ) -> tuple[Array, Array]:
@@ -177,7 +143,7 @@ def _cholesky_factor(xp: Any, a: Array) -> Array:
     return y
 
 
-@_by_pieces
+@by_pieces
 def cholesky(xp: Any, a: Array, *, precise: bool) -> Array:
     y = _cholesky_factor(xp, in_float64(a))
     if precise or a.dtype != np.float32:
@@ -282,7 +248,7 @@ def qr_bp(xp: Any, a: Array, g: Array, g_r: Array | None, *, full: bool) -> Arra
     return xp.concatenate([square, q @ g_r[..., count:]], axis=-1)
 
 
-@_by_pieces
+@by_pieces
 def singular_values(xp: Any, a: Array) -> Array:
     _require_finite(xp, a)
     return xp.linalg.svd(in_float64(a), compute_uv=False)
@@ -295,7 +261,7 @@ def svd_factors(xp: Any, a: Array, *, full: bool = False) -> tuple[Array, Array,
     return s, u, _t(vt)
 
 
-@_by_pieces
+@by_pieces
 def singular_values_bp(xp: Any, a: Array, g: Array) -> Array:
     _, u, v = svd_factors(xp, in_float64(a))
     u *= g[..., None, :]
@@ -336,7 +302,7 @@ def _middle(xp: Any, s: Array, g: Array, *sides: tuple[Array, Array | None]) -> 
     return middle
 
 
-@_by_pieces
+@by_pieces
 def svd_factors_bp(
     xp: Any, a: Array, g: Array, g_u: Array | None, g_v: Array | None, *, full: bool
 ) -> Array:

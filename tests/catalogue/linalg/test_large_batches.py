@@ -2,16 +2,16 @@
 
 import numpy as np
 import pytest
+from opsreg.kernels.portable import pieces
 
 import opsreg
 from opsreg.core.opdef import as_tuple
-from opsreg.kernels.portable import pieces
 from tests.memory import with_peak
 from tests.sample_calls import upstream
 
 SYSTEMS = ["solve", "triangular_solve", "least_squares"]
 OF_ONE = "matrix_inverse log_matrix_determinant cholesky sqrtm lu_factors qr singular_values"
-FORWARD = [*SYSTEMS, *OF_ONE.split(), "svd_factors"]
+FORWARD = [*SYSTEMS, *OF_ONE.split(), "svd_factors", "matrix_determinant"]
 NAMES = [*FORWARD, *(f"{name}_bp" for name in FORWARD)]
 
 
