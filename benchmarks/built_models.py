@@ -184,63 +184,43 @@ def dinov2(dynamo=True):
     return cached(f"dinov2_{'dynamo' if dynamo else 'script'}", build), feeds
 
 
-def mobilenet(dynamo=True):
-    """MobileNetV2's layout, with random weights."""
+def vision(name, side=224, dynamo=False):
+    """One of `vision_networks`, with random weights."""
 
     def build(path):
         import torch
-        from torch import nn
 
-        def conv(i, o, k=1, stride=1, groups=1):
-            return [
-                nn.Conv2d(i, o, k, stride, k // 2, groups=groups, bias=False),
-                nn.BatchNorm2d(o, momentum=1),
-            ]
-
-        class Residual(nn.Sequential):
-            def forward(self, x):
-                return x + super().forward(x)
+        from benchmarks import vision_networks
 
         torch.manual_seed(0)
-        layers, i = [*conv(3, 32, 3, 2), nn.ReLU6()], 32
-        for t, o, n, s in [
-            (1, 16, 1, 1),
-            (6, 24, 2, 2),
-            (6, 32, 3, 2),
-            (6, 64, 4, 2),
-            (6, 96, 3, 1),
-            (6, 160, 3, 2),
-            (6, 320, 1, 1),
-        ]:
-            for j in range(n):
-                block = [
-                    *conv(i, i * t),
-                    nn.ReLU6(),
-                    *conv(i * t, i * t, 3, 1 if j else s, i * t),
-                    nn.ReLU6(),
-                    *conv(i * t, o),
-                ]
-                layers.append((Residual if j else nn.Sequential)(*block))
-                i = o
-        net = nn.Sequential(
-            *layers,
-            *conv(i, 1280),
-            nn.ReLU6(),
-            nn.AdaptiveAvgPool2d(1),
-            nn.Flatten(),
-            nn.Linear(1280, 1000),
-        )
-        x = normal(2, 3, 224, 224)
+        net, x = getattr(vision_networks, name)(), normal(2, 3, side, side)
         net(torch.from_numpy(x))  # sets the batch norm statistics
-        export(net, lambda m, x: m(x), {"x": x}, ["logits"], path, dynamo, {"x": {0: "N"}})
+        export(net, lambda m, x: m(x), {"x": x}, ["y"], path, dynamo, {"x": {0: "N"}})
 
-    return cached(f"mobilenet_{'dynamo' if dynamo else 'script'}", build), {
-        "x": normal(1, 3, 224, 224)
-    }
+    path = cached(f"{name.lower()}_{'dynamo' if dynamo else 'script'}", build)
+    return path, {"x": normal(1, 3, side, side)}
+
+
+def onnx_classifier(name, feed="gpu_0/data_0"):
+    """One of those that come with onnx, with random weights."""
+
+    def build(path):
+        import onnx
+
+        from tests.onnx.classifiers import classifier
+
+        model = classifier(name, np.random.default_rng(0))
+        # ONNX Runtime would not fold weights that are listed as inputs too.
+        stored = {tensor.name for tensor in model.graph.initializer}
+        for weight in [each for each in model.graph.input if each.name in stored]:
+            model.graph.input.remove(weight)
+        onnx.save(model, path)
+
+    return cached(name, build), {feed: normal(1, 3, 224, 224)}
 
 
 def mobilenet_int8(form="QDQ"):
-    source, feeds = mobilenet(dynamo=False)
+    source, feeds = vision("mobilenet")
 
     def build(path):
         from types import SimpleNamespace
@@ -290,10 +270,19 @@ MODELS: dict[str, Any] = {
     "minilm_q4": partial(minilm, "q4"),
     "minilm_ortopt": partial(minilm, "ortopt"),
     "smollm2_step": smollm2,
+    "smollm2_prompt": partial(smollm2, new=384, past=2),
     "whisper_tiny": whisper,
     "dinov2_small": dinov2,
-    "mobilenet": mobilenet,
+    "mobilenet": partial(vision, "mobilenet", dynamo=True),
     "mobilenet_qdq": mobilenet_int8,
+    "mobilenet_qoperator": partial(mobilenet_int8, "QOperator"),
+    "regnet": partial(vision, "regnet"),
+    "unet": partial(vision, "unet", 256),
+    "detector": partial(vision, "Detector", 640),
+    "squeezenet": partial(onnx_classifier, "squeezenet", "data_0"),
+    "shufflenet": partial(onnx_classifier, "shufflenet"),
+    "densenet": partial(onnx_classifier, "densenet121", "data_0"),
+    "inception": partial(onnx_classifier, "inception_v1", "data_0"),
     "sklearn_logreg": partial(sklearn, "logreg"),
     "sklearn_forest": partial(sklearn, "forest"),
 }

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from benchmarks import built_models
 
@@ -35,20 +34,7 @@ def piper() -> str:
 
 
 def resnet50() -> str:
-    """onnx's own ResNet-50, with random weights."""
-    path = platformdirs.user_cache_path("opsreg-benchmarks", ensure_exists=True) / "resnet50.onnx"
-    if not path.exists():
-        import onnx
-
-        from tests.onnx.classifiers import classifier
-
-        model = classifier("resnet50", np.random.default_rng(0))
-        # ONNX Runtime would not fold weights that are listed as inputs too.
-        stored = {tensor.name for tensor in model.graph.initializer}
-        for weight in [each for each in model.graph.input if each.name in stored]:
-            model.graph.input.remove(weight)
-        onnx.save(model, path)
-    return str(path)
+    return str(built_models.onnx_classifier("resnet50")[0])
 
 
 def tokens(batch: int, length: int) -> Feeds:
@@ -75,9 +61,9 @@ MODELS = {
 }
 
 _TOLERANCES = {
-    **dict.fromkeys(("kokoro", "minilm_int8", "mobilenet_qdq")),
+    **dict.fromkeys(("kokoro", "minilm_int8", "mobilenet_qdq", "mobilenet_qoperator")),
     "minilm_fp16": 1e-2,
-    "smollm2_step": 1e-3,
+    **dict.fromkeys(("smollm2_step", "smollm2_prompt"), 1e-3),
 }
 NAMES = [*MODELS, *built_models.MODELS]
 

@@ -1,10 +1,10 @@
-"""Times whole models beside ONNX Runtime.
+"""Times whole models beside ONNX Runtime and OpenVINO.
 
 Run it as `python -m benchmarks.models [MODEL ...]`. It downloads or builds each model once.
 """
 
 import argparse
-import importlib.util
+import importlib
 import statistics
 import sys
 from collections import Counter
@@ -20,7 +20,8 @@ from opsreg.graph import Session
 from opsreg.onnx import load
 
 
-def measure(name: str, model: Model, threads: int, rounds: int, profile: bool) -> float:
+def measure(name: str, model: Model, threads: int, rounds: int, profile: bool) -> list[float]:
+    """Our time over ONNX Runtime's, and over that of the faster of it and OpenVINO."""
     session, peer = Session(load(model.path())), onnx_runtime(model.path(), threads)
     ours, theirs = partial(session.run, model.feeds), partial(peer.run, None, model.feeds)
     for actual, expected in zip(ours().values(), theirs(), strict=True):
@@ -32,20 +33,19 @@ def measure(name: str, model: Model, threads: int, rounds: int, profile: bool) -
     print(f"| {name} | {times} | {ratio:.2f} | {third} |", flush=True)
     if profile:
         _print_profile(session, model)
-    return ratio
+    return [ratio, own_time / min([peer_time, *others])]
 
 
 def _openvino(model: Model, threads: int) -> dict[str, Any]:
-    """Its runner, in float32, if it is installed and takes the model."""
-    if importlib.util.find_spec("openvino") is None:
-        return {}
+    """Its runner, in float32, if it takes the model."""
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report use
     options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
     try:
         core = importlib.import_module("openvino").Core()
         run = partial(core.compile_model(model.path(), "CPU", options), model.feeds)
         run()
-    except RuntimeError:
+    except RuntimeError as error:
+        print(f"OpenVINO refuses the next model: {str(error).strip().splitlines()[-1]}")
         return {}
     return {"openvino": run}
 
@@ -87,11 +87,12 @@ def main() -> None:
             for name in arguments.models or NAMES
         }
         # scikit-learn's models are so much quicker than the peer that they would hide the rest.
-        if networks := [ratio for name, ratio in ratios.items() if not name.startswith("sklearn")]:
+        networks = [pair for name, pair in ratios.items() if not name.startswith("sklearn")]
+        peers = "ONNX Runtime", "the faster of it and OpenVINO"
+        for peer, column in zip(peers, zip(*networks, strict=True), strict=False):
             print(
-                f"\n{len(networks)} networks: median {statistics.median(networks):.2f}, "
-                f"geometric mean {statistics.geometric_mean(networks):.2f}, "
-                f"worst {max(networks):.2f}"
+                f"\n{len(column)} networks over {peer}: median {statistics.median(column):.2f}, "
+                f"geometric mean {statistics.geometric_mean(column):.2f}, worst {max(column):.2f}"
             )
 
 
