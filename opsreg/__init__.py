@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from opsreg import catalogue as _catalogue  # noqa: F401  (importing it declares the built-in ops)
+from opsreg import catalogue as _catalogue  # noqa: F401  (it tells the registry of the built-in ops)
 from opsreg import formula, ops
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch, OpError

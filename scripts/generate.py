@@ -1,4 +1,4 @@
-"""Rewrites schemas/, docs/ops/ and the stub from the declarations: `python -m scripts.generate`."""
+"""Rewrites schemas/, docs/ops/, the stub and the index of names: `python -m scripts.generate`."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,7 +20,7 @@ from opsreg.core.registry import BUILTINS, all_ops, lookup
 from scripts.stub import stub
 
 ROOT = Path(__file__).parents[1]
-PATTERNS = ("schemas/*.json", "docs/ops/*.md", "opsreg/ops.pyi")
+PATTERNS = ("schemas/*.json", "docs/ops/*.md", "opsreg/ops.pyi", "opsreg/catalogue/names.txt")
 NOTICE = "<!-- Generated from the declarations by `python -m scripts.generate`. Do not edit. -->"
 
 
@@ -30,6 +30,9 @@ def generated_files() -> dict[str, str]:
     families = {name: in_family(ops, name) for name in sorted({op.family for op in ops})}
     files = {"schemas/ops.schema.json": to_json(JSON_SCHEMA), "docs/ops/README.md": index(families)}
     files["opsreg/ops.pyi"] = stub(ops)
+    files["opsreg/catalogue/names.txt"] = "\n".join(
+        f"{name} {op.family}" for name, op in sorted(BUILTINS._ops.items())
+    )
     for name, members in families.items():
         files[f"schemas/{name}.json"] = _on_short_lines(to_json(document(members)))
         files[f"docs/ops/{name}.md"] = family_page(name, members)

@@ -1,7 +1,8 @@
 """Where ops and their kernels are found by name."""
 
+import importlib
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from opsreg.core.caches import Cache, Opaque, remember
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.gradient import named_gradient
 from opsreg.core.kernel import Kernel
-from opsreg.core.locks import Lock
+from opsreg.core.locks import Lock, importing
 from opsreg.core.opdef import OpDef, function_of, service
 from opsreg.core.other_names import hint
 from opsreg.core.plugins import load_plugins
@@ -67,6 +68,8 @@ class Registry(Opaque):
     def _find(self, name: object) -> OpDef | None:
         if not isinstance(name, str):
             return None
+        if (module := _pending.get(name)) and _import(module):
+            _pending.pop(name, None)
         op = next((each._ops[name] for each in self._lineage() if name in each._ops), None)
         if op is None:
             return named_gradient(name, self._find)
@@ -77,6 +80,8 @@ class Registry(Opaque):
         return op if op.gradient_of is None or (forward and forward.gradient == name) else None
 
     def _names(self) -> list[str]:
+        for module in _families:
+            _import(module)
         with _lock:
             names = [name for each in self._lineage() for name in each._ops]
             return [name for name in names if self._find(name) and not is_internal(name)]
@@ -95,9 +100,26 @@ def as_registry(given: object, argument: str = "registry") -> Registry:
     return given or GLOBAL
 
 
+def declare_on_demand(modules: Mapping[str, str], index: Iterable[Sequence[str]]) -> None:
+    """`modules` declare the built-in families. `index` pairs each op's names with its family."""
+    _families.extend(modules.values())
+    _pending.update({name: modules[family] for name, family in index if family in modules})
+
+
+def _import(module: str) -> bool:
+    """It waits for another thread's import. False if this thread is itself still in the module."""
+    with importing():
+        return not getattr(importlib.import_module(module).__spec__, "_initializing", False)
+
+
+def builtin_names() -> set[str]:
+    """Those of every built-in op, without importing its family."""
+    return {*_pending, *BUILTINS._ops}
+
+
 def is_internal(name: str) -> bool:
     """Whether it names a building block of opsreg's own definitions, which is never listed."""
-    return name.startswith("_") and name in BUILTINS._ops
+    return name.startswith("_") and (name in _pending or name in BUILTINS._ops)
 
 
 def lookup(registry: Registry, name: str | OpDef) -> OpDef:
@@ -111,7 +133,9 @@ def lookup(registry: Registry, name: str | OpDef) -> OpDef:
         # Last of all, so that libnd4j's names stay free for users' and plugins' ops.
         op = service("opsreg.nd4j.loading:only_in_libnd4j")(name)
     if op is None:
-        raise OpError(f"unknown op {name!r}.{hint(name, registry._names())}", op=name)
+        known = registry._names()  # which also declares an op that is newer than the index
+        if (op := registry._find(name)) is None:
+            raise OpError(f"unknown op {name!r}.{hint(name, known)}", op=name)
     return op
 
 
@@ -122,6 +146,9 @@ def all_ops(registry: Registry) -> list[OpDef]:
 
 def add_ops(registry: Registry, *ops: OpDef, replace: bool = False) -> None:
     """Add all of `ops`, or none if one of their names is taken."""
+    if registry is BUILTINS:
+        _add_builtins(ops)
+        return
     with _lock:
         for op in () if replace else ops:
             for name in op.names:
@@ -136,7 +163,18 @@ def add_ops(registry: Registry, *ops: OpDef, replace: bool = False) -> None:
         registry._forget_plans()
 
 
+def _add_builtins(ops: Iterable[OpDef]) -> None:
+    """No plan can have missed them. It takes no lock, whose holder may wait for this import."""
+    for name, op in {name: each for each in ops for name in each.names}.items():
+        # A family that Ctrl-C cut short declares its ops again.
+        assert BUILTINS._ops.get(name, op).family == op.family, f"two families declare {name}"
+        BUILTINS._ops[name] = op
+
+
 def add_kernel(registry: Registry, op: OpDef, kernel: Kernel) -> None:
+    if registry is BUILTINS:
+        builtin_kernel(op, kernel)
+        return
     registry._load_plugins()  # first, as the newest kernel wins
     with _lock:
         registry._forget_plans()
@@ -144,9 +182,9 @@ def add_kernel(registry: Registry, op: OpDef, kernel: Kernel) -> None:
         registry._forget_plans()
 
 
-def builtin_kernel(op: str, kernel: Kernel) -> None:
+def builtin_kernel(op: str | OpDef, kernel: Kernel) -> None:
     """Add one of opsreg's own kernels. They load before any plan could have passed them over."""
-    BUILTINS._kernels.setdefault(BUILTINS._ops[op], []).append(kernel)
+    BUILTINS._kernels.setdefault(lookup(BUILTINS, op), []).append(kernel)
 
 
 def registered_kernels(registry: Registry, op: OpDef) -> list[Kernel]:
@@ -216,6 +254,10 @@ def _lifetime(op: OpDef) -> int:
 
 
 _lock = Lock(fork_waits=True)
+_families: list[str] = []
+"""The modules that declare the built-in ops."""
+_pending: dict[str, str] = {}
+"""The module of each built-in name that has not been looked up yet."""
 
 BUILTINS = Registry.__new__(Registry)
 """opsreg's own ops. Users' replacements shadow them, so built-in kernels always find theirs."""

@@ -24,7 +24,7 @@ from opsreg.core.opdef import (
     as_tuple,
     service,
 )
-from opsreg.core.registry import BUILTINS, add_kernel, add_ops, lookup
+from opsreg.core.registry import BUILTINS, add_kernel, add_ops, builtin_names, lookup
 from opsreg.declaring.dtype_rules import FLOAT_INPUTS
 from opsreg.declaring.options import SignatureOptions
 from opsreg.declaring.signatures import shapes_rule, with_ranges, with_signature
@@ -52,7 +52,7 @@ Floats: TypeAlias = tuple[float, ...]
 AREAS: dict[str, list[OpDef]] = {}
 """The ops that each module of `forms` has declared."""
 
-_BUILTIN_CALLEES: dict[str, OpDef | None] = dict.fromkeys(BUILTINS._ops)
+_BUILTIN_CALLEES: dict[str, OpDef | None] = dict.fromkeys(builtin_names())
 """In a form's function a name means the built-in op, and never the form that shadows it."""
 
 _KINDS: dict[Any, str] = {

@@ -128,3 +128,60 @@ except KeyboardInterrupt:
 def test_without_plugins_a_call_makes_no_slow_search():
     script = "import sys, opsreg; opsreg.ops.relu(1.0); print('importlib.metadata' in sys.modules)"
     assert run_python(script) == "False"
+
+
+_FAMILIES = """
+import sys, opsreg
+def imported():
+    paths = [name.split(".") for name in sys.modules if name.startswith("opsreg.catalogue.")]
+    return {path[3] for path in paths if len(path) == 4}
+"""
+
+
+def test_a_family_is_imported_when_it_is_first_needed():
+    script = """
+assert not imported()
+opsreg.elementwise(lambda x: 2 * x, name="doubled")
+assert "doubled" in opsreg.Registry() and not imported()
+assert opsreg.ops.leakyrelu([-1.0], alpha=0.5) == -0.5 and imported() == {"rectifiers"}
+plans = opsreg.core.registry.GLOBAL._plans
+assert opsreg.get_op("tanh_bp_bp").gradient_of == "tanh_bp"
+assert opsreg.get_op("_loose_concat") and opsreg.core.registry.GLOBAL._plans is plans
+try:
+    opsreg.elementwise(lambda x: x, name="sub")
+except opsreg.OpError as error:
+    assert "belongs to op 'subtract'" in str(error)
+else:
+    raise AssertionError("the name of an op that was not yet declared was free")
+"""
+    run_python(_FAMILIES + script)
+
+
+def test_threads_that_ask_at_once_find_every_name_in_the_index():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from opsreg.core.registry import BUILTINS, builtin_names
+names = sorted(builtin_names())
+with ThreadPoolExecutor(8) as pool:
+    assert len(names) > 300 and all(pool.map(BUILTINS.__contains__, names))
+"""
+    run_python(_FAMILIES + script)
+
+
+def test_a_family_that_ctrl_c_cut_short_is_declared_again():
+    script = """
+from opsreg.declaring import family
+add_ops = family.add_ops
+def interrupted(registry, op, *others, **options):
+    add_ops(registry, op, *others, **options)
+    if op.name == "elu":
+        raise KeyboardInterrupt
+family.add_ops = interrupted
+try:
+    opsreg.get_op("lrelu")
+except KeyboardInterrupt:
+    family.add_ops = add_ops
+assert family.add_ops is add_ops
+assert opsreg.get_op("lrelu") is sys.modules["opsreg.catalogue.elementwise.rectifiers"].lrelu
+"""
+    run_python(_FAMILIES + script)

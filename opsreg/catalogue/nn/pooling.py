@@ -36,10 +36,6 @@ from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.family import Family
-from opsreg.formula.derivative import times_upstream
-from opsreg.formula.expr import Expr
-from opsreg.formula.functions import where
-from opsreg.formula.reducing import Axes, reduced, total, widened
 
 family = Family("pooling")
 
@@ -200,30 +196,6 @@ def global_average_pool(x: Any) -> Any:
     return ops.reduce_mean(x, axes=_spatial_axes(x), keepdims=True)
 
 
-def _scaled_p_norm(x: Expr, axes: Axes, p: Expr) -> tuple[Expr, Expr]:
-    """In units of the largest element, no power overflows or vanishes."""
-    largest = widened(reduced("fmax", abs(x), axes))
-    unit = where((largest > 0) & (largest < math.inf), largest, 1)
-    return total((widened(abs(x)) / unit) ** p, axes) ** (1 / widened(p)), unit
-
-
-def _p_norm_gradient(x: Expr, g: Expr, *, axes: Axes, p: Expr) -> Expr:
-    norm, unit = _scaled_p_norm(x, axes, p)
-    slope = (widened(abs(x)) / unit / norm) ** (widened(p) - 1)
-    return times_upstream(where(x == 0, 0, where(x < 0, -slope, slope)), g)
-
-
-def _p_norm_rule(x: Any, g: Any, *, axes: Axes, p: float) -> Any:
-    slope = ops.sign(x) * ops.pow(abs(x) / _p_norm(x, axes=axes, p=p), p - 1)
-    return ops.select(x == 0, 0, slope) * g
-
-
-@blocks.family.reducing(gradient=_p_norm_gradient, gradient_rule=_p_norm_rule, name="_p_norm")
-def _p_norm(x: Expr, *, axes: Axes, p: Expr) -> Expr:
-    norm, unit = _scaled_p_norm(x, axes, p)
-    return norm * unit
-
-
 @family.define(
     attributes=[NORM_ORDER],
     **_GLOBAL,
@@ -234,7 +206,7 @@ def global_lp_pool(x: Any, *, p: float) -> Any:
     if p in (1, 2):
         norm = ops.reduce_norm1 if p == 1 else ops.reduce_norm2
         return norm(x, axes=_spatial_axes(x), keepdims=True)
-    return _p_norm(x, axes=_spatial_axes(x), p=p)
+    return blocks.kept_p_norm(x, axes=_spatial_axes(x), p=p)
 
 
 def window_valid(**given: Any) -> None:

@@ -305,3 +305,27 @@ def _over_rms_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float) -> Tenso
 def over_rms(x: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
     """x / sqrt(mean(x ** 2) + epsilon), or 0 where that would divide by 0."""
     return x * _inverse_root(mean(widened(x * x), axes) + epsilon, x)
+
+
+def _scaled_p_norm(x: Expr, axes: Axes, p: Expr) -> tuple[Expr, Expr]:
+    """In units of the largest element, no power overflows or vanishes."""
+    largest = widened(reduced("fmax", abs(x), axes))
+    unit = where((largest > 0) & (largest < math.inf), largest, 1)
+    return total((widened(abs(x)) / unit) ** p, axes) ** (1 / widened(p)), unit
+
+
+def _p_norm_gradient(x: Expr, g: Expr, *, axes: Axes, p: Expr) -> Expr:
+    norm, unit = _scaled_p_norm(x, axes, p)
+    slope = (widened(abs(x)) / unit / norm) ** (widened(p) - 1)
+    return times_upstream(where(x == 0, 0, where(x < 0, -slope, slope)), g)
+
+
+def _p_norm_rule(x: Tensor, g: Tensor, *, axes: Axes, p: float) -> Tensor:
+    slope = ops.sign(x) * ops.pow(abs(x) / kept_p_norm(x, axes=axes, p=p), p - 1)
+    return ops.select(x == 0, 0, slope) * g
+
+
+@family.reducing(gradient=_p_norm_gradient, gradient_rule=_p_norm_rule, name="_p_norm")
+def kept_p_norm(x: Expr, *, axes: Axes, p: Expr) -> Expr:
+    norm, unit = _scaled_p_norm(x, axes, p)
+    return norm * unit
