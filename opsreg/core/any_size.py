@@ -10,7 +10,8 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import Any, TypeVar
+from itertools import chain, repeat
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -24,7 +25,7 @@ CACHED_CLASSES = 1024
 MOST_RECORDINGS = 8
 """For one class of shapes. Each stands for one way through the function."""
 _SMALL_CONTENTS = 64
-_ANYTHING: Any = object()
+_MISS: Any = object()
 BUILDERS: dict[type, Any] = {tuple: lambda *parts: parts, list: lambda *parts: [*parts]}
 """What makes a value from its parts, if not its class."""
 _FLAGS = (bool, np.bool_, str, np.dtype, type(None))
@@ -125,36 +126,45 @@ class _Recording:
     def __init__(self, inputs: Sequence[Any]) -> None:
         self.examples = list(inputs)
         """The value in each slot. The inputs have the first."""
-        self.constants: list[Any] = [None] * len(inputs)
-        self.steps: list[tuple[Callable[..., Any], Callable[..., Any], int, Any]] = []
-        """A function, what picks its operands, its result's slot, and what that must equal."""
         self.is_broken = False
         self._slots: dict[Any, int] = {}
+        self._lines = [f"def replay({', '.join(f'v{slot}' for slot in range(len(inputs)))}):"]
+        self._names: dict[str, Any] = {"MISS": _MISS}
+        """What those lines of Python call, and the constants that they read."""
 
-    def _new_slot(self, key: Any, example: Any, constant: Any = None) -> int:
+    def _new_slot(self, key: Any, example: Any) -> int:
         self.examples.append(example)
-        self.constants.append(constant)
         return self._slots.setdefault(key, len(self.examples) - 1)
 
     def slot_of(self, given: Any) -> int:
         if type(given) is Recorded:
             self.is_broken |= given._recording is not self
             return given._slot
-        return self._slots.get(id(given)) or self._new_slot(id(given), given, given)
+        slot = self._slots.get(id(given)) or self._new_slot(id(given), given)
+        self._names[f"v{slot}"] = given
+        return slot
 
     def step(self, function: Any, operands: Sequence[Any], guard: bool) -> tuple[Recorded, Any]:
         """The result's symbol and its value. A repeated step is kept once."""
         slots = [*map(self.slot_of, operands)]
         if (slot := self._slots.get(key := (function, guard, *slots))) is None:
-            pick = operator.itemgetter(*slots if slots[1:] else [slice(slots[0], slots[0] + 1)])
             try:
-                value = function(*pick(self.examples))
+                value = function(*map(self.examples.__getitem__, slots))
             except Exception:
                 self.is_broken = True  # the caller may catch it, and so branch
                 raise
-            slot, guard = self._new_slot(key, value), guard or isinstance(value, _FLAGS)
-            self.steps.append((function, pick, slot, value if guard else _ANYTHING))
+            slot = self._new_slot(key, value)
+            self._names[f"f{slot}"] = function
+            self._lines.append(f"v{slot} = f{slot}({', '.join(f'v{each}' for each in slots)})")
+            if guard or isinstance(value, _FLAGS):
+                self._names[f"seen{slot}"] = value
+                self._lines.append(f"if v{slot} != seen{slot}: return MISS")
         return Recorded(self, slot), self.examples[slot]
+
+    def replay(self, result: int) -> Callable[..., Any]:
+        """The steps as a function from the inputs to one slot. It misses if a guard fails."""
+        exec("\n ".join([*self._lines, f"return v{result}"]), self._names)
+        return self._names.pop("replay")  # type: ignore[no-any-return]
 
     def lifted(self, given: Any) -> Any:
         """One symbol for a tuple, a list or an attrs object that holds any. The rest stays."""
@@ -179,30 +189,15 @@ class _ShapeClass(Opaque):
 
     def __init__(self, first: Sequence[Any]) -> None:
         self._first, self._misses = first, 0
-        self._recordings: list[tuple[list[Any], list[Any], int]] = []
-
-    def replayed(self, inputs: Sequence[Any]) -> Any:
-        for constants, steps, result in self._recordings:
-            values = constants.copy()
-            values[: len(inputs)] = inputs
-            try:
-                for function, pick, slot, expected in steps:
-                    values[slot] = value = function(*pick(values))
-                    if expected is not _ANYTHING and value != expected:
-                        break
-                else:
-                    return values[result]
-            except Exception:  # the function itself raises it, or catches it
-                continue
-        return _ANYTHING
+        self.replays: list[Callable[..., Any]] = []
 
     def recorded(self, function: Callable[[list[Any]], Any], inputs: Sequence[Any]) -> Any:
         """Recording costs a few calls, so it waits for other sizes, and backs off if in vain."""
         if inputs == self._first:
-            return _ANYTHING
+            return _MISS
         self._misses += 1
         if self._misses > MOST_RECORDINGS and self._misses.bit_count() > 1:
-            return _ANYTHING
+            return _MISS
         recording = _Recording(inputs)
         symbols = [0, 1, *(Recorded(recording, slot) for slot in range(2, len(inputs)))]
         try:
@@ -210,12 +205,11 @@ class _ShapeClass(Opaque):
                 current.recording = recording
                 result = recording.slot_of(recording.lifted(function(symbols)))
                 if not recording.is_broken:
-                    newest = recording.constants, recording.steps, result
-                    self._recordings = [newest, *self._recordings][:MOST_RECORDINGS]
+                    self.replays = [recording.replay(result), *self.replays][:MOST_RECORDINGS]
                     return recording.examples[result]
         finally:
             current.recording = None
-        return _ANYTHING
+        return _MISS
 
 
 def replayed(
@@ -226,21 +220,26 @@ def replayed(
     numbers: Sequence[float] = (),
 ) -> T:
     """`function(shapes, numbers)`, from a recording if one fits. `key` has all else it reads."""
-    slots = {0: 0, 1: 1}
-    pattern = [slots.setdefault(size, len(slots)) for shape in shapes for size in shape]
-    inputs = [*slots, *numbers]
+    sizes = [0, 1, *chain.from_iterable(shapes)]
+    if {*map(type, sizes)} != {int} or current.recording:
+        return function(shapes, numbers)
+    inputs, result = [*sizes, *numbers], _MISS
+    if (known := cache.get(key := (key, (*map(len, shapes),), *map(sizes.index, sizes)))) is None:
+        remember(cache, key, _ShapeClass(inputs), CACHED_CLASSES)
+        return function(shapes, numbers)
+    for replay in known.replays:
+        try:
+            if (result := replay(*inputs)) is not _MISS:
+                return cast(T, result)
+        except Exception:  # the function itself raises it, or catches it
+            continue
 
     def on(symbols: list[Any]) -> T:
-        symbolic = [tuple(symbols[slots[size]] for size in shape) for shape in shapes]
-        return function(symbolic, symbols[len(slots) :])
+        symbolic = [tuple(symbols[sizes.index(size)] for size in shape) for shape in shapes]
+        return function(symbolic, symbols[len(sizes) :])
 
-    result: T = _ANYTHING
-    if {*map(type, slots)} == {int} and not current.recording:
-        if (known := cache.get(key := (key, (*map(len, shapes),), *pattern))) is None:
-            remember(cache, key, _ShapeClass(inputs), CACHED_CLASSES)
-        elif (result := known.replayed(inputs)) is _ANYTHING:
-            result = known.recorded(on, inputs)
-    return function(shapes, numbers) if result is _ANYTHING else result
+    result = known.recorded(on, inputs)
+    return function(shapes, numbers) if result is _MISS else cast(T, result)
 
 
 def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Callable[..., T]:
@@ -258,25 +257,21 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
 
         if has_users_code := runs_rules and op.has_own_rules:
             refuse_recording()
-        fixed: list[Any] = []
-        floats, forms, shapes = {}, [], []
-        is_unfit = False  # a key would keep a table alive, and a rate seldom comes again
-        for name, value in attributes.items():
-            if type(value) is float:
-                floats[name] = value
-            else:
-                fixed += name, value
-                is_unfit |= isinstance(value, Opaque)
-        for x in specs:
-            forms.append(x and x.dtype)
-            shapes.append(x.shape if x else ())
-            if x and x.value is not None:
-                is_unfit |= x.value.size > _SMALL_CONTENTS or x.dtype.kind not in "iub"
-                forms[-1] = is_unfit or (x.dtype, x.value.shape, x.value.tobytes())
-        if has_users_code or is_unfit or current.recording:
+        if has_users_code or current.recording:
+            return function(op, specs, attributes, *settings)
+        floats = {name: x for name, x in attributes.items() if type(x) is float}
+        fixed = ExactKey({**attributes, **dict.fromkeys(floats, float)}.values())
+        forms = [x and (x.dtype if x.value is None else _form_with_contents(x)) for x in specs]
+        if any(map(isinstance, chain(fixed, forms), repeat(Opaque))):  # a key would keep it alive
             return function(op, specs, attributes, *settings)
         cache = op.memo.get(function) or op.memo.setdefault(function, {})
-        key = ExactKey(fixed) if fixed else None, settings, *floats, *forms
+        key, shapes = (fixed, settings, *attributes, *forms), [x.shape if x else () for x in specs]
         return replayed(cache, key, on, shapes, [*floats.values()])
 
     return recorded
+
+
+def _form_with_contents(spec: Any) -> Any:
+    """A table is not worth a key, and a rate seldom comes again."""
+    is_fit = spec.value.size <= _SMALL_CONTENTS and spec.dtype.kind in "iub"
+    return (spec.dtype, spec.value.shape, spec.value.tobytes()) if is_fit else Opaque()

@@ -3,6 +3,8 @@
 import gc
 from collections import deque
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
+from itertools import compress
 from types import FunctionType, ModuleType, NoneType
 from typing import Any
 
@@ -11,6 +13,8 @@ import attrs
 MOST_BYTES = 2**23
 """What one op may keep for shapes other than its last two."""
 SMALL_BYTES = 1024
+SAMPLED = 5
+"""Measuring an entry costs as much as making it. While they hold little, one stands for so many."""
 
 
 class Opaque:
@@ -26,9 +30,6 @@ class Summarised:
 
     def holders(self) -> Iterable[Any]:
         raise NotImplementedError
-
-
-_NOT_ENTERED = (str, int, Opaque, type, frozenset, float, NoneType, ModuleType)
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
@@ -50,6 +51,18 @@ class _Account:
     held_before: dict[int, int] = attrs.Factory(dict)
     """The arrays of the entry before the newest."""
     charged: dict[int, int] = attrs.Factory(dict)
+    light: int = 0
+    """How many entries have come since one that held much of its own."""
+
+    def charge(self, entry: Any) -> None:
+        self.light += 1
+        if self.light >= SAMPLED and self.light % SAMPLED:
+            return
+        held, before = arrays_in(entry), self.held_before
+        for array in before.keys() - held.keys() - self.stored:
+            self.charged[array] = before[array] * (SAMPLED if self.light > SAMPLED else 1)
+        own = sum(held[array] for array in held.keys() - before.keys() - self.stored)
+        self.held_before, self.light = held, 0 if own > self.allowance // 64 else self.light
 
 
 class Cache(Opaque):
@@ -78,10 +91,7 @@ class Cache(Opaque):
             account = _Account(allowance, {*stored}, deque(maxlen=self._most_entries))
             remember(self._accounts, owner, account, self._most_entries)
         last, account.newest = account.newest or {}, entries
-        held = arrays_in(last)
-        for array in account.held_before.keys() - held.keys() - account.stored:
-            account.charged[array] = account.held_before[array]
-        account.held_before = held
+        account.charge(last)
         if is_full := sum(account.charged.values()) > account.allowance:
             for key in list(account.keys):
                 self.entries.pop(key, None)
@@ -98,7 +108,8 @@ def arrays_in(root: Any) -> dict[int, int]:
     found, level = {}, [root]
     seen: set[int] = set()
     while level:
-        new = {id(x): x for x in level if not issubclass(type(x), _NOT_ENTERED)}
+        level = [*compress(level, map(_is_entered, map(type, level)))]
+        new = dict(zip(map(id, level), level, strict=True))
         unseen = new.keys() - seen
         seen |= unseen
         containers, level = [], []
@@ -115,6 +126,11 @@ def arrays_in(root: Any) -> dict[int, int]:
                 found[id(each)] = each.nbytes
         level += gc.get_referents(*containers)
     return found
+
+
+@lru_cache(maxsize=1024)
+def _is_entered(kind: type) -> bool:
+    return not issubclass(kind, (str, int, Opaque, type, frozenset, float, NoneType, ModuleType))
 
 
 def _own_globals(function: FunctionType) -> list[Any]:

@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 from collections.abc import Sequence
+from itertools import repeat
 from queue import SimpleQueue
 
 import numpy as np
@@ -23,6 +24,7 @@ MOST_CHUNKS = 128
 WAKE_ELEMENTS = 200_000
 """A smaller job is over before a sleeping worker arrives, unless more such jobs follow at once."""
 BURST_SECONDS = 300e-6
+_FORMATS: dict[type, str] = {float: "d", np.float64: "d"}
 
 
 def chunk_units(units: int, elements: int, *, most: int = MOST_CHUNKS, multiple: int = 1) -> int:
@@ -31,18 +33,16 @@ def chunk_units(units: int, elements: int, *, most: int = MOST_CHUNKS, multiple:
     return -(-units // (chunks * multiple)) * multiple
 
 
-def _bits(word: float) -> float:
-    return int(struct.unpack("q", struct.pack("d", word))[0]) if isinstance(word, float) else word
-
-
 class Job(Opaque):
     """A kernel with its parameters: integers and floats, each an 8-byte word."""
 
     def __init__(
         self, address: int, units: int, chunk: int, parameters: Sequence[float], elements: int
     ) -> None:
-        words = [_bits(p) if p.__class__ is not int else p for p in parameters]
-        self.words = np.fromiter([address, units, chunk, *words], np.int64, len(words) + 3)
+        layout = "".join(map(_FORMATS.get, map(type, parameters), repeat("q")))
+        self.words = np.frombuffer(
+            bytearray(struct.pack(f"3q{layout}", address, units, chunk, *parameters)), np.int64
+        )
         self.is_shared = chunk < units
         self.elements = elements
         self._pool = started_pool()
