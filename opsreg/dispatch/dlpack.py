@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import weakref
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,11 @@ def from_dlpack(name: str, value: Any) -> Array:
         if device_type in _CUDA_DEVICE_TYPES:
             cupy = require_cupy()
             with cupy.cuda.Device(index):
-                return cupy.from_dlpack(value)
+                view = cupy.from_dlpack(value)  # which makes our stream wait for theirs
+            if streams := _other_stream(value):
+                # Once the call lets the view go, PyTorch may overwrite the tensor, or free it.
+                weakref.finalize(view, _wait_for, *streams).atexit = False
+            return view
         exporter = _BfloatAsBits(value)
         array = np.from_dlpack(exporter)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -64,15 +69,30 @@ def from_dlpack(name: str, value: Any) -> Array:
     return array.view(as_dtype("bfloat16")) if exporter.was_bfloat else array
 
 
+def _is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")  # no tensor exists before someone has imported it
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _other_stream(value: Any) -> tuple[int, Any, Any] | None:
+    """A CUDA tensor's device, with PyTorch's current stream and CuPy's, if those differ."""
+    if not (_is_tensor(value) and value.is_cuda):
+        return None
+    theirs = sys.modules["torch"].cuda.current_stream(value.device)
+    ours = require_cupy().cuda.get_current_stream(value.device.index)
+    return None if theirs.cuda_stream == ours.ptr else (value.device.index, theirs, ours)
+
+
+def _wait_for(device: int, theirs: Any, ours: Any) -> None:
+    cuda = require_cupy().cuda
+    with cuda.Device(device):
+        cuda.Stream.from_external(theirs).wait_event(ours.record())
+
+
 def announce_write(value: Any) -> None:
     """Tell PyTorch that one of its tensors was written to, which DLPack has no way to say."""
-    torch = sys.modules.get("torch")  # no tensor exists before someone has imported it
-    if torch is None or not isinstance(value, torch.Tensor):
-        return
-    # A backward pass that saved the old contents must fail, and not use the new ones.
-    torch.autograd.graph.increment_version(value)
-    if value.is_cuda:  # PyTorch's next work must wait for ours, which is on CuPy's stream
-        cuda = require_cupy().cuda
-        with cuda.Device(value.device.index):
-            theirs = cuda.Stream.from_external(torch.cuda.current_stream(value.device))
-            theirs.wait_event(cuda.get_current_stream().record())
+    if _is_tensor(value):
+        # A backward pass that saved the old contents must fail, and not use the new ones.
+        sys.modules["torch"].autograd.graph.increment_version(value)
+    if streams := _other_stream(value):  # an error's traceback may keep the view alive
+        _wait_for(*streams)

@@ -38,7 +38,7 @@ class CallPlan(Summarised):
     device: Device
     kernel: Kernel
     launch: Runner
-    """The kernel alone, whose results may be views of its inputs."""
+    """The kernel alone. Its device must be current, and its results may be views of its inputs."""
     run: Runner
     """The same with results that share memory with nothing."""
     returns_one: bool
@@ -89,7 +89,7 @@ def make_plan(
                 call,
                 device,
                 kernel,
-                launch=_on(device, launch),
+                launch=launch,
                 run=_on(device, run),
                 slots=op.input_slots(len(call.inputs)),
                 has_epilogue=fused is not None,

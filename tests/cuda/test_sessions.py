@@ -37,7 +37,7 @@ def test_shape_arithmetic_never_waits_for_the_device(optimize):
 def test_weights_move_once_and_no_output_aliases_them(monkeypatch):
     sizes = []
     monkeypatch.setattr(
-        runtime, "moved", lambda x, device: sizes.append(x.size) or placement.moved(x, device)
+        runtime, "resident", lambda x, on: sizes.append(x.size) or placement.resident(x, on)
     )
     g = Builder()
     w = g.add(np.ones(500, "f4"), 1, name="w")
@@ -100,3 +100,28 @@ def test_a_gradient_sees_the_noise_of_its_run(registry):
     first, second = (session.run({"x": upload(np.ones(64, "f4"))}) for _ in range(2))
     assert_close(first["x.grad"], first["y"].get())
     assert (first["y"].get() != second["y"].get()).any()
+
+
+def test_a_new_result_is_not_copied_and_any_other_is(cupy):
+    g = Builder()
+    x = g.input("x", (2, 3))
+    y = x + 1
+    outputs = {"y": y, "same": g.reshape(y, [6]), "fed": g.reshape(x, [6])}
+    session, x = Session(g.build(**outputs)), upload(X)
+    assert activity(lambda: session.run({"x": x}, "y")).launches == 1
+    arrays = [x, *session.run({"x": x}).values()]
+    assert len({each.data.ptr for each in arrays}) == 4
+    assert_close(tuple(arrays[1:]), (X + 1, (X + 1).ravel(), X.ravel()))
+
+
+def test_new_sizes_replan_with_values_that_change_sides():
+    """A range is a constant of the plan up to a size, and computed on the device beyond it."""
+    g = Builder()
+    y = g.input("x", ("N",))
+    for _ in range(3):
+        places = g.range(np.int64(0), g.gather(g.shape_of(y), np.int64(0)), np.int64(1))
+        y = y + g.cast(places, dtype="float32")
+    session = Session(g.build(y=y))
+    for size in (5, 6, 7, 1500, 1600, 8, 5):
+        y = session.run({"x": upload(np.ones(size, "f4"))})["y"]
+        assert_close(y, 1 + 3 * np.arange(size, dtype="f4"))

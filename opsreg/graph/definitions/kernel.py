@@ -23,7 +23,7 @@ from opsreg.graph.definitions.sharing import shared_executor
 from opsreg.graph.definitions.tracing import inside, traced
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.patterns import is_builtin
-from opsreg.graph.runtime.placement import moved
+from opsreg.graph.runtime.placement import moved, resident
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.tasks import gatherer
 
@@ -82,7 +82,7 @@ def _passed_on(one: OneCall, arity: int, backend: str, device: Device) -> Runner
     """Calls that differ only in the constants share a kernel."""
     call = one.call
     launch = _launch_of(call.op, call.inputs, ExactKey(call.attributes.items()), backend, device)
-    constants = {name: moved(array, device) for name, array in one.constants.items()}
+    constants = {name: resident(array, device) for name, array in one.constants.items()}
     return _on_the_callers_arrays(launch, one.operands, constants, arity)
 
 

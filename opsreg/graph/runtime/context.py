@@ -21,7 +21,7 @@ from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.fused.ops import Joined
-from opsreg.graph.runtime.placement import fits_device, host_positions, moved
+from opsreg.graph.runtime.placement import fits_device, host_positions, resident
 
 MAX_TENSOR_BYTES = 2**32
 CACHED_CALLS = 4096
@@ -187,7 +187,7 @@ class Runtime(Opaque):
         """The device's copy of a constant, which is made once and lives as long as the constant."""
         key = (id(constant), self.device)
         if key not in self._constants.uploads.entries:
-            self._constants.uploads.add(key, [constant], moved(constant, self.device))
+            self._constants.uploads.add(key, [constant], resident(constant, self.device))
         return self._constants.uploads.entries[key][1]
 
     def once(

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.core import streams
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.limits import require_size
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.arrays import in_native_order, view_of
+from opsreg.dispatch.arrays import in_native_order, is_cupy, view_of
 from opsreg.graph.ir import Graph, Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe, is_maps
 from opsreg.graph.labels import Label
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
+
+PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
 
 
 def checked_feeds(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, Any]:
@@ -37,11 +40,10 @@ def _checked(name: str, feed: Any, spec: Spec, sizes: dict[str, tuple[int, str]]
     if misshapen or (spec and spec.dtype != array.dtype):
         actual = describe(TensorSpec(array.shape, array.dtype))
         raise Mismatch(f"feed {name!r}", describe(spec), actual)
-    dims = spec.shape if isinstance(spec, TensorSpec) else ()
+    dims: Any = spec.shape if isinstance(spec, TensorSpec) else ()
     for dim, size in zip(dims, array.shape, strict=False):
-        if not isinstance(dim, str):
-            continue
-        if sizes.setdefault(dim, (size, name))[0] != size and not isinstance(dim, Label):
+        is_shared = isinstance(dim, str) and not isinstance(dim, Label)
+        if is_shared and sizes.setdefault(dim, (size, name))[0] != size:
             expected = f"{dim} = {sizes[dim][0]}, as in {sizes[dim][1]!r}"
             raise Mismatch(f"feed {name!r}", expected, f"{size} in shape {array.shape}")
     return array
@@ -60,7 +62,7 @@ def _as_map(name: str, feed: Any, spec: MapSpec) -> Map:
 
 
 def _as_array(argument: str, feed: Any, dtype: DType | None) -> Array:
-    if type(feed) is np.ndarray and feed.dtype.kind in "fiub" and feed.dtype.isnative:
+    if (type(feed) is np.ndarray or is_cupy(feed)) and feed.dtype in PLAIN_DTYPES:
         return feed
     array: Array = view_of(argument, feed)
     if array is None:
@@ -92,6 +94,8 @@ def arrays_in(values: Iterable[Any]) -> Iterator[Array]:
 
 MOST_SLACK = 1.25
 """A result that would keep more memory alive than this many times its own is copied."""
+GPU_BLOCK_BYTES = 512
+"""CuPy's pool rounds each size up to a multiple of this."""
 
 
 def unshared(results: Iterable[Any], feeds: Iterable[Any]) -> list[Any]:
@@ -106,23 +110,25 @@ def _detached(value: Any, taken: set[int]) -> Any:
             return value
         if isinstance(value, list):
             return [_detached(element, taken) for element in value]
-    owner = value if value.base is None else _owner(value)
-    is_ours = (
-        isinstance(owner, np.ndarray)  # CuPy has no read-only flag to tell a weight by
-        and value.flags.carray
-        and owner.flags.owndata
-        and id(owner) not in taken
-        and (owner is value or _is_worth_keeping(owner, value))
-    )
+    owner = _owner(value)
+    is_ours = id(owner) not in taken and _is_worth_keeping(owner, value)
     taken.add(id(owner))
     return value if is_ours else value.copy()
 
 
-def _is_worth_keeping(owner: Array, view: Array) -> bool:
-    return bool(owner.flags.writeable and owner.nbytes <= view.nbytes * MOST_SLACK)
+def _is_worth_keeping(owner: Any, view: Array) -> bool:
+    """A weight is read-only on the host, and kept on a GPU."""
+    most = view.nbytes * MOST_SLACK
+    if isinstance(owner, np.ndarray):
+        is_new = owner.flags.owndata and owner.flags.writeable
+        return bool(is_new and view.flags.carray and owner.nbytes <= most)
+    is_new = is_cupy(view) and not streams.is_kept(view)
+    return bool(is_new and view.flags.c_contiguous and owner.size <= most + GPU_BLOCK_BYTES)
 
 
 def _owner(array: Array) -> Any:
+    if type(array) is not np.ndarray and is_cupy(array):
+        return array.data.mem
     while getattr(array, "base", None) is not None:
         array = array.base
     return array
@@ -136,7 +142,7 @@ def random_feeds(
     A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
     Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
     """
-    known = {str(dim): size for dim, (size, _) in _named_sizes(given, graph.specs).items()}
+    known = _named_sizes(given, graph.specs)
     random = np.random.default_rng(0)
     feeds = dict(given)
     for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
@@ -156,8 +162,12 @@ def random_feeds(
     return feeds
 
 
-def _named_sizes(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, tuple[int, str]]:
-    sizes: dict[str, tuple[int, str]] = {}
-    for name in feeds.keys() & specs.keys():
-        _checked(name, feeds[name], specs[name], sizes)
-    return sizes
+def _named_sizes(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, int]:
+    checked = checked_feeds({name: x for name, x in feeds.items() if name in specs}, specs)
+    return {
+        str(dim): size
+        for name, x in checked.items()
+        if isinstance(spec := specs[name], TensorSpec)
+        for dim, size in zip(spec.shape, x.shape, strict=True)
+        if isinstance(dim, str)
+    }

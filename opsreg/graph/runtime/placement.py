@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.core import streams
 from opsreg.core.dtypes import REALS, Array, DType, as_dtypes
 from opsreg.core.kernel import CPU, Device
 from opsreg.core.opdef import OpDef
@@ -32,18 +33,25 @@ def stand_in(like: Any) -> Array:
 
 def moved(value: Any, device: Device) -> Any:
     """A value on `device`, copied if it is elsewhere. What CuPy cannot hold stays on the host."""
-    if is_maps(value):
-        return value
-    if isinstance(value, list):
+    if is_cupy(value):
+        if device.kind == "cpu":
+            return value.get()
+        if value.data.device_id == device.index:
+            return value
+    elif isinstance(value, list) and not is_maps(value):
         return [moved(element, device) for element in value]
-    if value is None or device == CPU:
-        return value.get() if is_cupy(value) else value
-    if is_cupy(value) and value.device.id == device.index:
-        return value
-    if not fits_device(value.dtype):
+    elif device.kind == "cpu" or not hasattr(value, "dtype") or not fits_device(value.dtype):
         return value
     with device.xp.cuda.Device(device.index):
         return device.xp.asarray(value)
+
+
+def resident(constant: Array, device: Device) -> Array:
+    """Like `moved`, for a host array whose copy is kept for later runs."""
+    if device.kind == "cpu" or not fits_device(constant.dtype):
+        return constant
+    with device.xp.cuda.Device(device.index):
+        return streams.resident(constant)
 
 
 @cached_with_op

@@ -18,7 +18,7 @@ from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL
 from opsreg.core.spec import TensorSpec, shared_spec
-from opsreg.dispatch.arrays import device_of
+from opsreg.dispatch.arrays import is_cupy
 from opsreg.dispatch.plan import SMALL_CALL
 from opsreg.graph.ir import ABSENT, Graph, Node, at_node, frozen
 from opsreg.graph.keys import Key
@@ -106,6 +106,7 @@ def _checking(steps: Iterable[Step], check: Callable[[], None]) -> Iterator[Step
 class _Pending(NamedTuple):
     task: Task
     launch: Runner
+    device: Device
     keys: tuple[Any, ...]
     """Its inputs: names, or (name, device) for the device's copy of a constant."""
 
@@ -124,7 +125,8 @@ class Planner:
     def _forget(self) -> None:
         self.known: dict[str, Any] = {ABSENT: None, **self.graph.constants}
         """An array where the contents are known, a TensorSpec where only the shape is."""
-        self.devices: dict[str, Device] = {}
+        self.on_host: dict[str, bool] = {}
+        """On a GPU, the side that each feed and each planned result is on."""
         self.pending: list[_Pending | None] = [None] * len(self.tasks)
         """None for a task that is folded."""
         self.last: GraphPlan | None = None
@@ -133,8 +135,8 @@ class Planner:
 
     def plan_for(self, feeds: Sequence[Any], fixed: Collection[str] = ()) -> GraphPlan:
         """The inputs in `fixed` will be these very arrays in each run of the plan."""
-        # An error, or a fork, may have cut the last plan short. On a GPU, values may change sides.
-        last, self.last = self.last if self.runtime.device is CPU else None, None
+        # An error, or a fork, may have cut the last plan short.
+        last, self.last = self.last, None
         if last is None:
             self._forget()
         self.last = self._replanned(feeds, fixed, last)
@@ -149,7 +151,7 @@ class Planner:
                 self._learn(name, feed, changed)
             elif hasattr(feed, "shape"):
                 self._learn(name, shared_spec(feed.shape, feed.dtype), changed)
-                self.devices[name] = device_of(feed)
+                self.on_host[name] = not is_cupy(feed)
         if last is None:
             self.pending = [self._visited(task, changed) for task in self.tasks]
             return self._plan()
@@ -170,21 +172,26 @@ class Planner:
     def _revisited(self, changed: set[str]) -> list[int]:
         """The tasks that the changes reach. Layers repeat, so most copy an earlier task."""
         known, visited = self.known, []
+        has_two_sides = self.runtime.device is not CPU
         firsts: dict[Any, int] = {}
         for number, (task, varying, forms) in enumerate(self._forms):
             if changed.isdisjoint(varying):
                 continue
             visited.append(number)
             was_folded = self.pending[number] is None
-            key = forms[was_folded], *map(id, map(known.get, varying))
+            key: Any = forms[was_folded], *map(id, map(known.get, varying))
+            if has_two_sides:
+                key += tuple(map(self.on_host.get, varying))
             if (first := firsts.get(key)) is None:
                 pending = self.pending[number] = self._visited(task, changed)
                 if known.keys() >= {*task.node.outputs} and (was_folded or pending):
                     firsts[key] = number
                 continue
             like = self.pending[first]
-            self.pending[number] = like and _Pending(task, like.launch, task.node.inputs)
+            self.pending[number] = like and self._later(task, like.launch, like.device)
             for name, twin in zip(task.node.outputs, self.tasks[first].node.outputs, strict=True):
+                if has_two_sides and twin in self.on_host:
+                    self.on_host[name] = self.on_host[twin]
                 if known.get(name) is not known[twin]:
                     known[name] = known[twin]
                     changed.add(name)
@@ -202,7 +209,7 @@ class Planner:
         for task in self.tasks:
             node, given = task.node, [constants.get(name) for name in task.node.inputs]
             absent = tuple(name == ABSENT for name in node.inputs + node.outputs)
-            call = node.op, ExactKey(node.attributes.values()), absent
+            call = node.op, task.device, ExactKey(node.attributes.values()), absent
             keys = [operands_key(given, task.hosts), tuple(map(id, given))]
             is_plain = isinstance(node.op, OpDef)
             forms = [
@@ -235,7 +242,7 @@ class Planner:
             return None, results
         bound = self.runtime.bind(node.op, operands, node.attributes, task.device)
         if bound.is_static and self.runtime.device is not CPU:
-            self.devices.update(dict.fromkeys(node.outputs, bound.device))
+            self.on_host.update(dict.fromkeys(node.outputs, bound.device is CPU))
         pending = self._later(task, self._launcher(task, bound), bound.device)
         return pending, bound.outputs if bound.is_static else ()
 
@@ -263,7 +270,8 @@ class Planner:
         if task.reads_only_shapes:
             return task.launch
         inputs = (name for i, name in enumerate(task.node.inputs) if i not in task.hosts)
-        in_place = all(self.devices.get(name, bound.device) == bound.device for name in inputs)
+        on_host = bound.device is CPU
+        in_place = all(self.on_host.get(name, on_host) == on_host for name in inputs)
         return bound.launch if in_place else placing(bound, task.hosts)
 
     def _later(self, task: Task, launch: Runner, device: Device) -> _Pending:
@@ -275,7 +283,7 @@ class Planner:
                 else name
                 for i, name in enumerate(keys)
             )
-        return _Pending(task, launch, keys)
+        return _Pending(task, launch, device, keys)
 
     def _plan(self) -> GraphPlan:
         """Walks backwards, so that the first sight of a value is its last use."""
@@ -284,7 +292,7 @@ class Planner:
         for number, pending in reversed(list(enumerate(self.pending))):
             if pending is None or live.isdisjoint(pending.task.node.outputs):
                 continue  # it is folded, or only its shape was needed
-            task, launch, keys = pending
+            task, launch, _, keys = pending
             node = task.node
             last_uses = [key for key in dict.fromkeys(keys + node.outputs) if key not in live]
             live.update(keys)
@@ -307,7 +315,10 @@ class Planner:
             if (pending := self.pending[number]) and (place := self.places.get(number)) is not None:
                 node, _, gather, outputs, last_uses = steps[place]
                 steps[place] = Step(node, pending.launch, gather, outputs, last_uses)
-        news = {name: self.known[name] for name in changed if name in last.constants}
+        news: dict[Any, Any] = {n: self.known[n] for n in changed if n in last.constants}
+        if (device := self.runtime.device) is not CPU:
+            uploads = (name for name in changed if (name, device) in last.constants)
+            news |= {(name, device): self.runtime.uploaded(self.known[name]) for name in uploads}
         return GraphPlan(last.inputs, last.outputs, last.constants | news, steps, self.runtime)
 
 

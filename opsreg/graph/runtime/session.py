@@ -23,7 +23,7 @@ from opsreg.graph.ir import Graph, Node, Spec
 from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime
 from opsreg.graph.runtime.executor import Executor, checkpoint, profiler
-from opsreg.graph.runtime.feeds import arrays_in, checked_feeds, unshared
+from opsreg.graph.runtime.feeds import PLAIN_DTYPES, arrays_in, checked_feeds, unshared
 from opsreg.graph.runtime.placement import data_inputs, fits_device, moved
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.profiles import Profile, Timing
@@ -32,7 +32,6 @@ from opsreg.graph.runtime.stretches import Shortcut
 
 CACHED_EXECUTORS = 16
 CHECKED_CALLS = 2048
-_PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
 _LOADER = "opsreg.onnx:load"
 """What reads a file. It builds on this package, so it is found by name when a path arrives."""
 
@@ -144,11 +143,15 @@ class Session:
         if device is not CPU or self._device:
             data = self._data()
             given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
+        if device is not CPU:
+            with device.xp.cuda.Device(device.index):
+                results = self._results(executor, None, given, observer)
+            return {name: moved(y, device) for name, y in results.items()}
         results = self._results(executor, None, given, observer)
-        if key is not None and device is CPU:
+        if key is not None:
             plan = executor.plan([given[name] for name in executor.graph.inputs])
             remember(self._checked, key, (executor, weakref.ref(plan)), CHECKED_CALLS)
-        return results if device is CPU else {name: moved(y, device) for name, y in results.items()}
+        return results
 
     def _results(
         self, executor: Executor, shortcut: Shortcut | None, given: Any, observer: Observer | None
@@ -218,7 +221,7 @@ def _call_key(feeds: Any, fetch: Any) -> Any:
         return None
     key: list[Any] = [fetch and tuple(fetch)]
     for name, x in feeds.items():
-        if type(x) is not np.ndarray or x.dtype not in _PLAIN_DTYPES:
+        if type(x) is not np.ndarray or x.dtype not in PLAIN_DTYPES:
             return None
         key.append((name, x.shape, x.dtype))
     return tuple(key)

@@ -103,6 +103,9 @@ def launch(function, *details):
     *shape, _shared_bytes, stream, arguments, _extra = details
     kernel = _kernels[function]
     STATE.launches.append((kernel.name, STATE.device, stream))
+    STATE.note("launch", stream)
+    if not STATE.runs_kernels:
+        return
     fault = _scheduler().launch(
         kernel.thread,
         (ctypes.c_uint * 6)(*shape),

@@ -9,7 +9,7 @@ from . import compiler, gxx, memory
 from .state import STATE, NotModelled
 
 DEVICES = 2
-DEVICE_TO_HOST = 2
+COPIES = {1: "upload", 2: "download"}
 # An H100's, by the numbers of cudaDeviceAttr: compute capability, multiprocessors, warp and block.
 ATTRIBUTES = {75: 9, 76: 0, 16: 132, 10: 32, 1: 1024}
 PROPERTIES = {"name": b"host emulation", "warpSize": 32, "major": 9, "minor": 0}
@@ -25,13 +25,20 @@ _stream_handles = itertools.count(100)
 _kept_alive = []
 
 
-def _copy(destination, source, size, kind, *_stream):
-    STATE.waits += kind == DEVICE_TO_HOST
+def _copy(destination, source, size, kind, stream=0):
+    STATE.waits += COPIES.get(kind) == "download"
+    STATE.note(COPIES.get(kind, "copy"), stream)
     ctypes.memmove(destination, source, size)
 
 
-def _wait(*_):
+def _fill(address, value, size, stream=0):
+    STATE.note("memset", stream)
+    ctypes.memset(address, value, size)
+
+
+def _wait(stream=None):
     STATE.waits += 1
+    STATE.note("wait", stream)
 
 
 def _set_device(device):
@@ -61,8 +68,8 @@ REPLACEMENTS = {
     "pointerGetMemoryType": _zero,
     "memcpy": _copy,
     "memcpyAsync": _copy,
-    "memset": ctypes.memset,
-    "memsetAsync": lambda address, value, size, stream: ctypes.memset(address, value, size),
+    "memset": _fill,
+    "memsetAsync": _fill,
     "deviceSynchronize": _wait,
     "streamSynchronize": _wait,
     "eventSynchronize": _wait,
@@ -70,9 +77,9 @@ REPLACEMENTS = {
     "streamCreateWithPriority": lambda flags, priority: next(_stream_handles),
     "streamDestroy": _nothing,
     "streamIsCapturing": _zero,
-    "streamWaitEvent": _nothing,
+    "streamWaitEvent": lambda stream, *_: STATE.note("wait for event", stream),
     "eventCreateWithFlags": lambda flags: 1,
-    "eventRecord": _nothing,
+    "eventRecord": lambda event, stream: STATE.note("record", stream),
     "eventQuery": _zero,
     "eventDestroy": _nothing,
     "moduleLoadData": compiler.load_module,

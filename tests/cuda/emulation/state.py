@@ -15,12 +15,20 @@ class State:
     """The kernel's name, the current device and the stream of each launch."""
     waits: int = 0
     """Downloads and synchronisations."""
+    log: list | None = None
+    """While it is a list, it gets the kind and the stream of each transfer, launch and wait."""
     stand_ins: set = field(default_factory=set)
     """The libraries that NumPy has stood in for during the current test."""
     checks_syntax_only: bool = False
     """Whether NVRTC stops before it makes GPU code, which saves most of its time."""
     backwards: bool = False
     """Whether blocks and threads run last to first, which shows up a missing barrier."""
+    runs_kernels: bool = True
+    """Without, a launch is only counted, and new memory reads as zeros."""
+
+    def note(self, kind, stream=None):
+        if self.log is not None:
+            self.log.append((kind, stream))
 
 
 STATE = State()
