@@ -7,7 +7,7 @@ import numpy as np
 
 from opsreg.core import streams
 from opsreg.core.dtypes import REALS, Array, DType, as_dtypes
-from opsreg.core.kernel import CPU, Device
+from opsreg.core.kernel import Device
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, cached_with_op, lookup
 from opsreg.dispatch.arrays import is_cupy
