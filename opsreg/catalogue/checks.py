@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from opsreg.core.dtypes import DType, DTypes, as_dtypes, promote
-from opsreg.core.errors import Mismatch
+from opsreg.core.errors import Mismatch, Undecided
 from opsreg.core.opdef import Constraint
-from opsreg.core.rules import constraint, shapes_differ
+from opsreg.core.rules import constraint, exceeds, normal_axis, shapes_differ, with_dim
 from opsreg.core.spec import Dim, Shape, TensorSpec
 
 INDEX_DTYPES = as_dtypes(["int32", "int64"])
@@ -67,3 +67,30 @@ def dtype_among(dtypes: DTypes, name: str = "dtype") -> Constraint:
             raise Mismatch(name, f"one of {dtypes}", dtype)
 
     return constraint(f"{name}_allowed", f"{name} is one of {dtypes}.", [name], check)
+
+
+def axis_or_none_in_range(x: TensorSpec, axis: int | None) -> None:
+    """axis is an axis of x, or None."""
+    if axis is not None:
+        normal_axis(axis, x.rank)
+
+
+def indices_fit_inside(x: TensorSpec, indices: TensorSpec, axis: int) -> None:
+    """indices has the rank of x, and is no larger apart from axis."""
+    if indices.rank != x.rank or any(map(exceeds, indices.shape, with_dim(x.shape, axis, None))):
+        expected = f"a shape within {x.shape}, apart from axis {axis}"
+        raise Mismatch("indices", expected, f"shape {indices.shape}")
+
+
+def require_index_tuples(shape: Shape, indices: TensorSpec) -> None:
+    if indices.rank == 0 or exceeds(indices.shape[-1], len(shape)):
+        expected = f"a last axis of size {len(shape)} or less, to index axes of shape {shape}"
+        raise Mismatch("indices", expected, f"shape {indices.shape}")
+
+
+def indexed_slices(shape: Shape, indices: TensorSpec) -> Shape:
+    """The shape of what the tuples along the last axis of `indices` pick from an array."""
+    depth = indices.shape[-1]
+    if not isinstance(depth, int):
+        raise Undecided("the result's rank depends on the size of the last axis of indices")
+    return indices.shape[:-1] + shape[depth:]

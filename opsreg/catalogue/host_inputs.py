@@ -1,11 +1,24 @@
-"""Reads axes, slices and pads from host inputs, for shape rules and kernels alike."""
+"""Host inputs, and the axes, sizes, slices and pads in them, for shape rules and kernels alike."""
 
 import math
 from collections.abc import Sequence
 
-from opsreg.core.errors import Mismatch
-from opsreg.core.rules import normal_axes, normal_axis
+from opsreg.core.dtypes import INTEGERS, DType
+from opsreg.core.errors import Mismatch, Undecided
+from opsreg.core.opdef import Input
+from opsreg.core.rules import normal_axes, normal_axis, unknown
 from opsreg.core.spec import TensorSpec
+
+
+def host_integers(name: str, doc: str = "", *, optional: bool = False) -> Input:
+    return Input(name, INTEGERS, doc, host=True, optional=optional)
+
+
+def length(vector: TensorSpec) -> int:
+    """How many values a host input has, which often settles a rank before they are known."""
+    if vector.size is None:
+        raise Undecided("the result's rank depends on the length of a host input")
+    return vector.size
 
 
 def integers(spec: TensorSpec, name: str) -> tuple[int, ...]:
@@ -20,6 +33,17 @@ def sizes_in(spec: TensorSpec, name: str) -> tuple[int, ...]:
     if any(size < 0 for size in sizes):
         raise Mismatch(name, "sizes of 0 or more", sizes)
     return sizes
+
+
+def shape_valid(shape: TensorSpec) -> None:
+    """shape holds sizes of 0 or more."""
+    sizes_in(shape, "shape")
+
+
+def of_shape(shape: TensorSpec, dtype: DType) -> TensorSpec:
+    """An array of the shape in a host input."""
+    dims = unknown(length(shape)) if shape.value is None else sizes_in(shape, "shape")
+    return TensorSpec(dims, dtype)
 
 
 def single(spec: TensorSpec, name: str) -> int:

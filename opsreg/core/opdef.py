@@ -3,7 +3,6 @@
 import inspect
 import keyword
 import pkgutil
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
@@ -15,13 +14,9 @@ import attrs
 from opsreg.core.attributes import Attribute
 from opsreg.core.caches import Memo, Opaque
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
-from opsreg.core.errors import OpError, suggestion
 from opsreg.core.locks import importing
 
 T = TypeVar("T")
-
-RESERVED_NAMES = ("out", "kernel", "registry", "i_args", "t_args", "b_args", "xp", "violates")
-"""What `execute`, a kernel or a `Sample` would mistake for a parameter of its own."""
 
 
 @attrs.frozen
@@ -265,37 +260,6 @@ class OpDef(Opaque):
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.Signature([*_input_parameters(self.inputs), *_keywords(self.attributes)])
-
-    def __attrs_post_init__(self) -> None:
-        for problem in self._problems():
-            raise OpError(f"cannot declare {self.name!r}: {problem}", op=self.name)
-
-    def _problems(self) -> Iterable[str]:
-        arguments = self.argument_names
-        for name in (*self.names, *arguments):
-            if not isinstance(name, str) or not name:
-                yield f"expected a name, got {name!r}"
-        for name, count in Counter(arguments).items():
-            if count > 1 or name in RESERVED_NAMES:
-                yield f"the argument name {name!r} is {'repeated' if count > 1 else 'reserved'}"
-        if not self.outputs:
-            yield "an op needs an output"
-        if sum(part.variadic for part in self.inputs) > 1:
-            yield "only one input can be variadic"
-        for name in self._mentioned_arguments():
-            if name not in arguments:
-                yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
-        kinds = {each.name: each.kind for each in self.attributes}
-        if self.along not in (None, ()) and kinds.get(str(self.along)) not in ("axis", "axes"):
-            yield f"along must name an attribute of kind axis or axes, got {self.along!r}"
-
-    def _mentioned_arguments(self) -> Iterable[str]:
-        for rule in (self.infer, self.align, *(each.check for each in self.constraints)):
-            yield from (rule and rule.needs) or ()
-        for output in self.outputs:
-            yield from output.overwrites
-        if self.reads_out is not None:
-            yield self.reads_out
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -3,14 +3,14 @@
 A check passes when a name or an unknown size leaves it open. It runs again on the actual sizes.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from itertools import zip_longest
 
 import attrs
 
 from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Constraint, Rule
-from opsreg.core.spec import Dim, Shape, TensorSpec
+from opsreg.core.spec import Dim, Shape, TensorSpec, element_count
 
 
 def differ(a: Dim, b: Dim) -> bool:
@@ -18,8 +18,36 @@ def differ(a: Dim, b: Dim) -> bool:
     return isinstance(a, int) and isinstance(b, int) and a != b
 
 
+def exceeds(a: Dim, b: Dim) -> bool:
+    """Whether one dimension is known to be larger than another."""
+    return isinstance(a, int) and isinstance(b, int) and a > b
+
+
 def shapes_differ(a: Shape, b: Shape) -> bool:
     return len(a) != len(b) or any(map(differ, a, b))
+
+
+def unknown(rank: int) -> Shape:
+    return (None,) * rank
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    """The product of dimensions. A name times 1 is that name."""
+    factors = [dim for dim in dims if dim != 1]
+    return factors[0] if len(factors) == 1 else element_count(factors)
+
+
+def with_dim(shape: Shape, axis: int, *dims: Dim) -> Shape:
+    """`shape` with one axis replaced by any number of others."""
+    axis %= len(shape)
+    return (*shape[:axis], *dims, *shape[axis + 1 :])
+
+
+def reduced_shape(shape: Shape, axes: Container[int], keepdims: bool) -> Shape:
+    """`shape` without these axes, which are counted from 0, or with 1 in their place."""
+    if keepdims:
+        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
+    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

@@ -11,7 +11,6 @@ import attrs
 
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError
-from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import OpDef, Output, Rule, Sample, as_tuple, call_op, service
 from opsreg.declaring.examples import fitting_samples
 from opsreg.declaring.options import Function
@@ -34,14 +33,19 @@ def with_whole_numbers(function: Function, signed: Function) -> Function:
     return call
 
 
-def from_slopes(slopes: Function, forward: OpDef) -> Function:
-    """The gradient of an elementwise definition, from a function that gives each input's slope."""
-    wanted = [forward.inputs.index(part) for part in differentiable_inputs(forward)]
+def from_slopes(slopes: Function, wanted: Sequence[int]) -> Function:
+    """The gradient rule of an elementwise op, for the inputs at `wanted`.
+
+    `slopes` takes the op's arguments, and gives each input's slope, or None for 0.
+    """
 
     def gradient(*inputs: Any, **attributes: Any) -> tuple[Any, ...]:
         *xs, g = inputs
         given = as_tuple(slopes(*xs, **attributes))
-        return tuple(call_op("multiply_bp", (xs[i], given[i], g), {})[0] for i in wanted)
+        return tuple(
+            None if given[i] is None else call_op("multiply_bp", (xs[i], given[i], g), {})[0]
+            for i in wanted
+        )
 
     return gradient
 

@@ -14,16 +14,7 @@ from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_from_outputs, gradient_op
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import (
-    Constraint,
-    Definition,
-    Input,
-    OpDef,
-    Output,
-    Rule,
-    as_names,
-    service,
-)
+from opsreg.core.opdef import Constraint, Definition, Input, OpDef, Output, Rule, as_names, service
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops, as_registry
 from opsreg.core.rules import inputs_broadcast, like
 from opsreg.declaring import formulas
@@ -36,7 +27,12 @@ from opsreg.declaring.options import (
     Function,
     Options,
 )
-from opsreg.declaring.parameters import of_definition, of_formula, read_parameters
+from opsreg.declaring.parameters import (
+    of_definition,
+    of_formula,
+    read_parameters,
+    require_sound_arguments,
+)
 from opsreg.declaring.signatures import (
     require_sound_patterns,
     shapes_rule,
@@ -204,8 +200,7 @@ class Family:
             raise OpError(f"cannot declare {name!r}: a derivative needs floats in and out", op=name)
         if not op.gradient:
             return self._add(op, options)[0]
-        wanted = [inputs.index(part) for part in differentiable_inputs(op)]
-        gradient = formula.gradient(wanted, op.differentiable)
+        gradient = formula.gradient(_differentiated(op), op.differentiable)
         if not self.is_builtin:
             with _declaring(name):
                 formulas.traced_as_declared(gradient, attributes)
@@ -295,7 +290,7 @@ class Family:
             op = _with_gradient(op, as_names(options.get("differentiable", ())))
         gradient = with_whole_numbers(self._fixed(own), function) if callable(own) else None
         if gradient and "gradient" not in options:
-            gradient = from_slopes(gradient, op)
+            gradient = from_slopes(gradient, _differentiated(op))
         rule = own if callable(own) and "gradient" in options else None
         self._add(op, options, definition=gradient_definition(op, gradient, rule))
         if "kernel" in options:
@@ -345,7 +340,7 @@ class Family:
             attributes = with_ranges(options.get("attributes", ()), options)
             shapes = shapes_rule(options, fields["inputs"], attributes)
         rules = [*map(options.get, ("infer", "constraints", "align")), shapes and shapes.needs]
-        return OpDef(
+        op = OpDef(
             name=name,
             family=self.name,
             doc=inspect.cleandoc(doc),
@@ -360,12 +355,16 @@ class Family:
             home=as_registry(options.get("registry", self.registry)),
             **fields,
         )
+        require_sound_arguments(op)
+        return op
 
     def _add(self, op: OpDef, options: Options, **gradient: Any) -> list[OpDef]:
         ops = [op]
         if op.gradient:
             ops.append(gradient_op(op, as_names(options.get("gradient_synonyms", ())), **gradient))
             ops += filter(None, [gradient_from_outputs(op, ops[1])])
+        for each in ops[1:]:
+            require_sound_arguments(each)
         op.declared_with.update({each.name: each for each in ops})
         listed = ops if self.is_builtin else ops[:2]  # a user's `_NAME_bp` is found by its name
         add_ops(op.home, *listed, replace=options.get("replace", False))
@@ -384,6 +383,10 @@ def _with_gradient(op: OpDef, names: Sequence[str] = ()) -> OpDef:
         return op
     positions = _positions(op.name, op.outputs, names)
     return attrs.evolve(op, gradient=f"{op.name}_bp", differentiable=positions)
+
+
+def _differentiated(op: OpDef) -> list[int]:
+    return [op.inputs.index(part) for part in differentiable_inputs(op)]
 
 
 def _positions(op: str, outputs: Sequence[Output], names: Sequence[str]) -> tuple[int, ...]:

@@ -1,14 +1,18 @@
-"""Reads an op's inputs and attributes from its function's signature."""
+"""Reads an op's inputs and attributes from its function's signature, and checks their names."""
 
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from opsreg.core.attributes import REQUIRED, Attribute
 from opsreg.core.dtypes import DTypes
 from opsreg.core.errors import OpError, suggestion
-from opsreg.core.opdef import Input
+from opsreg.core.opdef import Input, OpDef
+
+RESERVED_NAMES = ("out", "kernel", "registry", "i_args", "t_args", "b_args", "xp", "violates")
+"""What `execute`, a kernel or a `Sample` would mistake for a parameter of its own."""
 
 Parameter = inspect.Parameter
 Reader: TypeAlias = Callable[[Parameter, DTypes, Sequence[Attribute]], Input | Attribute]
@@ -104,3 +108,37 @@ def kind_of(parameter: Parameter) -> str | None:
     if {"tuple", "list", "Sequence"} & {*words}:
         return f"{scalar or 'int'}s"
     return scalar
+
+
+def require_sound_arguments(op: OpDef) -> None:
+    for problem in _problems(op):
+        raise OpError(f"cannot declare {op.name!r}: {problem}", op=op.name)
+
+
+def _problems(op: OpDef) -> Iterable[str]:
+    arguments = op.argument_names
+    for name in (*op.names, *arguments):
+        if not isinstance(name, str) or not name:
+            yield f"expected a name, got {name!r}"
+    for name, count in Counter(arguments).items():
+        if count > 1 or name in RESERVED_NAMES:
+            yield f"the argument name {name!r} is {'repeated' if count > 1 else 'reserved'}"
+    if not op.outputs:
+        yield "an op needs an output"
+    if sum(part.variadic for part in op.inputs) > 1:
+        yield "only one input can be variadic"
+    for name in _mentioned_arguments(op):
+        if name not in arguments:
+            yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
+    kinds = {each.name: each.kind for each in op.attributes}
+    if op.along not in (None, ()) and kinds.get(str(op.along)) not in ("axis", "axes"):
+        yield f"along must name an attribute of kind axis or axes, got {op.along!r}"
+
+
+def _mentioned_arguments(op: OpDef) -> Iterable[str]:
+    for rule in (op.infer, op.align, *(each.check for each in op.constraints)):
+        yield from (rule and rule.needs) or ()
+    for output in op.outputs:
+        yield from output.overwrites
+    if op.reads_out is not None:
+        yield op.reads_out

@@ -17,8 +17,6 @@ from opsreg.dispatch.plan import CallPlan, make_plan
 from opsreg.dispatch.validation import resolve
 
 _SCALARS = (float, generic)
-_HANDLERS = {is_dask: "opsreg.dask.chunked:execute_chunked"}
-"""Plug-ins by array type. Each is imported when the first such array arrives."""
 
 
 def execute(  # noqa: C901  (the cached path is kept free of function calls)
@@ -72,9 +70,9 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         record = draw_recorder.get()
         if record and (drawn := record(op, inputs, attributes | options, registry)) is not None:
             return drawn
-        for is_handled, handler in _HANDLERS.items():
-            if any(map(is_handled, arguments)):
-                return service(handler)(op, inputs, attributes, out, kernel, registry or GLOBAL)
+        if any(map(is_dask, arguments)):
+            execute_chunked = service("opsreg.dask.chunked:execute_chunked")
+            return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
     elif absent:
         inputs = _with_none_at(absent, inputs)

@@ -3,10 +3,8 @@
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.parts import LIKE_X, X
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Input, Sample
-from opsreg.declaring.family import Family
+from opsreg.catalogue.signatures import LIKE_X, X
+from opsreg.declaring import Attribute, Family, Input, Sample
 
 family = Family("assertions")
 

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from opsreg.catalogue.host_inputs import sizes_in
-from opsreg.catalogue.parts import LIKE_X, X, exceeds, host_integers, of_shape, shape_valid
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers, of_shape, shape_valid, sizes_in
+from opsreg.catalogue.signatures import LIKE_X, X
 from opsreg.core.dtypes import INTEGERS, DType
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
-from opsreg.core.rules import axis_in_range
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import axis_in_range, exceeds
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("distributions")
 

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.checks import one_number
-from opsreg.catalogue.parts import LIKE_X, SORTABLE
-from opsreg.core.attributes import Attribute, once_per_table
+from opsreg.catalogue.signatures import LIKE_X, SORTABLE
+from opsreg.core.attributes import once_per_table
 from opsreg.core.dtypes import EVERY_DTYPE, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
-from opsreg.core.spec import Dim, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Dim
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("ml")
 

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.data.ml import no_cycle, require_tables
-from opsreg.catalogue.parts import LIKE_X
-from opsreg.core.attributes import Attribute, once_per_table
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Sample
-from opsreg.core.spec import Dim, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.catalogue.signatures import LIKE_X
+from opsreg.core.attributes import once_per_table
+from opsreg.core.spec import Dim
+from opsreg.declaring import Attribute, Family, Mismatch, Sample, TensorSpec
 
 family = Family("predictors")
 

@@ -7,14 +7,10 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.composing import Tensor
-from opsreg.catalogue.parts import ORDERED, of_shape, shape_valid
-from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
+from opsreg.catalogue.host_inputs import of_shape, shape_valid
+from opsreg.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NUMBERS
 from opsreg.core.rules import differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("random")
 
@@ -76,7 +72,7 @@ family.declare(
     "bernoulli",
     "1 with probability p, else 0. A p below 0 or NaN counts as 0, and one above 1 as 1.",
     inputs=["p"],
-    outputs=[Output("y", ORDERED)],
+    outputs=[Output("y", NUMBERS)],
     attributes=[Attribute("dtype", "dtype", None, "The result's dtype. By default, p's."), _SEED],
     shapes={"p": "*shape", "y": "*shape"},
     dtype_of={"y": "dtype p"},

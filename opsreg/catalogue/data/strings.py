@@ -7,13 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute, once_per_table
+from opsreg.core.attributes import once_per_table
 from opsreg.core.dtypes import FLOAT32, INTEGERS, STRINGS, Array
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import constraint
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("strings")
 

@@ -6,11 +6,9 @@ The forms here neither cancel near 0 nor overflow in the tails, so some are not 
 import math
 
 from opsreg.catalogue.composing import Tensor, filled
-from opsreg.catalogue.parts import LIKE_X
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.dtypes import EVERY_DTYPE
-from opsreg.core.opdef import Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Sample
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import clip, exp, log1p, maximum, minimum, normal_cdf, where

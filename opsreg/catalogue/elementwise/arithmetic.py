@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, REALS
 from opsreg.core.kernel import Call
-from opsreg.core.opdef import Output, Sample
 from opsreg.core.rules import broadcast_shapes
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Output, Sample, TensorSpec
 from opsreg.formula import functions as f
 from opsreg.formula.derivative import differentiated_as
 from opsreg.formula.expr import Expr

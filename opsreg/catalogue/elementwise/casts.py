@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import (
     FLOATS,
     INTEGERS,
@@ -14,11 +13,8 @@ from opsreg.core.dtypes import (
     as_dtypes,
     bit_width,
 )
-from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import Call
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
 

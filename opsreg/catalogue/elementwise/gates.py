@@ -2,10 +2,8 @@
 
 from opsreg.catalogue.elementwise.activations import FAR, gelu
 from opsreg.catalogue.elementwise.rectifiers import SELU_ALPHA, SELU_SCALE
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Sample
-from opsreg.core.spec import Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Shape
+from opsreg.declaring import Attribute, Family, Sample, TensorSpec
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.functions import clip, expm1, minimum, where

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.elementwise.arithmetic import PAIRS
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import (
     BOOL,
     EVERY_DTYPE,
@@ -22,12 +21,9 @@ from opsreg.core.dtypes import (
     as_dtypes,
     promote,
 )
-from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import Call
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import broadcast_shapes
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
 

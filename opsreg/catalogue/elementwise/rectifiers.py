@@ -8,13 +8,10 @@ import math
 from typing import Any
 
 from opsreg import ops
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import differ, require_broadcast_to
-from opsreg.core.spec import Shape, TensorSpec, element_count
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Shape, element_count
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 from opsreg.formula.expr import Expr, Operand
 from opsreg.formula.functions import clip, exp, expm1, minimum, tanh, where
 

@@ -9,10 +9,10 @@ from opsreg import ops
 from opsreg.catalogue.composing import Tensor, as_dtype_of
 from opsreg.core.dtypes import FLOAT64, FLOATS, REALS
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import Input, OpDef, Sample
+from opsreg.core.opdef import OpDef
 from opsreg.core.rules import broadcast_shapes
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Family, Input, Sample, TensorSpec
+from opsreg.declaring.definitions import from_slopes
 
 family = Family("special")
 
@@ -26,26 +26,13 @@ _DIFFERENCES = (
 Slopes = Callable[..., Sequence[Tensor]]
 
 
-def _chain_rule(slopes: Slopes) -> Slopes:
-    """`slopes` takes the inputs, and gives the derivative in each, or None for 0."""
-
-    def rule(*inputs: Tensor) -> tuple[Tensor, ...]:
-        *xs, g = inputs
-        pairs = zip(xs, slopes(*xs), strict=True)
-        return tuple(
-            None if slope is None else ops.multiply_bp(x, slope, g)[0] for x, slope in pairs
-        )
-
-    return rule
-
-
 def _declare(name: str, doc: str, slopes: Slopes, **sample: Any) -> None:
     family.declare(
         name,
         doc,
         inputs=[Input(each, REALS if each == "n" else FLOATS) for each in sample],
         shapes={"y": "*shape"} | dict.fromkeys(sample, "*#shape"),
-        gradient_rule=_chain_rule(slopes),
+        gradient_rule=from_slopes(slopes, range(len(sample))),
         along=(),
         samples=[Sample(*sample.values())],
     )
@@ -60,7 +47,7 @@ def _slope(name: str, inputs: str, slopes: Slopes | None = None) -> OpDef:
     def infer(**specs: TensorSpec) -> TensorSpec:
         return TensorSpec(broadcast_shapes(*(x.shape for x in specs.values())), FLOAT64)
 
-    rule = _chain_rule(slopes) if slopes else refusal
+    rule = from_slopes(slopes, range(len(inputs.split()))) if slopes else refusal
     return family.declare(name, inputs=inputs.split(), infer=infer, gradient_rule=rule)
 
 

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from opsreg.core.dtypes import REALS
-from opsreg.core.opdef import Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Family, Sample
 from opsreg.formula import functions as f
 from opsreg.formula.derivative import differentiated_as
 from opsreg.formula.expr import Expr

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from opsreg.catalogue.parts import exceeds
-from opsreg.core.attributes import Attribute
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import exceeds
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("boxes")
 

@@ -14,11 +14,10 @@ from opsreg.catalogue.composing import (
     rounded_once,
     widened,
 )
-from opsreg.catalogue.parts import LIKE_X, axis_names
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import OpDef, Sample
+from opsreg.catalogue.signatures import LIKE_X, axis_names
+from opsreg.core.opdef import OpDef
 from opsreg.core.rules import normal_axis
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Sample
 
 family = Family("colours")
 

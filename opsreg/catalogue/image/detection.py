@@ -10,12 +10,8 @@ from opsreg.catalogue.checks import INDEX_DTYPES, one_number
 from opsreg.catalogue.composing import Tensor, added_along
 from opsreg.catalogue.derived_rules import declare_with_derived_rule
 from opsreg.catalogue.image import sampling_in_ops
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("detection")
 

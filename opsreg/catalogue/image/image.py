@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Output, Sample
 
 family = Family("image")
 

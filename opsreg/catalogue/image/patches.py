@@ -10,11 +10,8 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor
 from opsreg.catalogue.nn.windows import DILATIONS, IMAGES, PADS, STRIDES, spatial, window_fits
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Mismatch, Sample
 
 family = Family("patches")
 

@@ -10,13 +10,9 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, as_dtype_of, rounded_once
 from opsreg.catalogue.image.resize import resized_patterns
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INT64, INTEGERS, Array, DType, compute_dtype
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import normal_axes
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("resampling")
 

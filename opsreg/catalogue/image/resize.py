@@ -8,14 +8,12 @@ from opsreg import ops
 from opsreg.catalogue.checks import expect_shape
 from opsreg.catalogue.composing import Axes, chosen_axes
 from opsreg.catalogue.image.resized_length import common_scale, rounded_length, scaled_length
-from opsreg.catalogue.parts import axis_names
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOATS, INTEGERS, REALS, STRINGS
-from opsreg.core.errors import Mismatch, Undecided
-from opsreg.core.opdef import Input, Output, Sample
+from opsreg.core.errors import Undecided
 from opsreg.core.rules import normal_axes
-from opsreg.core.spec import Dim, Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Dim, Shape
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("resize")
 

@@ -11,14 +11,10 @@ from opsreg.catalogue.derived_rules import declare_with_derived_rule
 from opsreg.catalogue.image import sampling_in_ops
 from opsreg.catalogue.nn.convolution import require_groups
 from opsreg.catalogue.nn.windows import IMAGES, checked_window
-from opsreg.catalogue.parts import axis_names
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOAT64, INTEGERS, REALS, STRINGS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("sampling")
 

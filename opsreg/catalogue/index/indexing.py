@@ -8,6 +8,12 @@ import math
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.checks import (
+    axis_or_none_in_range,
+    indexed_slices,
+    indices_fit_inside,
+    require_index_tuples,
+)
 from opsreg.catalogue.composing import (
     Tensor,
     added_along,
@@ -18,24 +24,10 @@ from opsreg.catalogue.composing import (
     recorded,
     widened,
 )
-from opsreg.catalogue.parts import (
-    COMPLEX,
-    INDICES,
-    SORTABLE,
-    X,
-    axis_or_none_in_range,
-    indexed_slices,
-    indices_fit_inside,
-    require_index_tuples,
-    with_dim,
-)
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import COMPLEX, INDICES, SORTABLE, X
 from opsreg.core.dtypes import INT64
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import axis_in_range, shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import axis_in_range, shapes_differ, with_dim
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("indexing")
 

@@ -6,34 +6,22 @@ from functools import partial
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.checks import indexed_slices, indices_fit_inside, require_index_tuples
 from opsreg.catalogue.composing import Tensor, filled, places_in, recorded, times_upstream, widened
-from opsreg.catalogue.parts import (
-    COMPLEX,
-    INDICES,
-    ORDERED,
-    X,
-    axis_names,
-    indexed_slices,
-    indices_fit_inside,
-    require_index_tuples,
-)
-from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import EVERY_DTYPE, FLOAT64, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
+from opsreg.catalogue.signatures import COMPLEX, INDICES, X, axis_names
+from opsreg.core.dtypes import EVERY_DTYPE, FLOAT64, NUMBERS, REALS
 from opsreg.core.rules import axis_in_range, shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("scatter")
 
 _UPDATES = Input("updates", EVERY_DTYPE)
 _REDUCIBLE = {
     "none": EVERY_DTYPE,
-    "add": ORDERED + COMPLEX,
-    "mul": ORDERED + COMPLEX,
-    "max": ORDERED,
-    "min": ORDERED,
+    "add": NUMBERS + COMPLEX,
+    "mul": NUMBERS + COMPLEX,
+    "max": NUMBERS,
+    "min": NUMBERS,
     "mean": REALS,
 }
 _REDUCTION = Attribute(

@@ -15,12 +15,9 @@ from opsreg.catalogue.composing import (
     positions,
     rounded_once,
 )
-from opsreg.catalogue.parts import axis_names
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import EVERY_DTYPE, FLOAT64, FLOATS, INT64, INTEGERS, REALS, DType
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Output, Sample, TensorSpec
 
 family = Family("segments")
 

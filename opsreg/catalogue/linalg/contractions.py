@@ -23,17 +23,10 @@ from opsreg.catalogue.composing import (
     summed_like,
 )
 from opsreg.catalogue.derived_rules import declare_with_derived_rule
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOAT64, REALS, promote
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
-from opsreg.core.rules import (
-    broadcast_shapes,
-    broadcasts_conflict,
-    shapes_differ,
-)
-from opsreg.core.spec import Dim, Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import broadcast_shapes, broadcasts_conflict, shapes_differ
+from opsreg.core.spec import Dim, Shape
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("contractions")
 

@@ -7,9 +7,7 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, rounded_once
 from opsreg.catalogue.linalg import factorization_gradients as rules
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Output, Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Output, Sample
 
 family = Family("factorizations")
 

@@ -8,12 +8,9 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, in_one_dtype, is_one, summed_like
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INTEGERS, promote
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.spec import Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Shape
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 from opsreg.formula.expr import Expr
 
 family = Family("linalg")
@@ -39,7 +36,9 @@ def biasadd(x: Expr, bias: Expr, *, channels_first: bool) -> Expr:
     return x + bias
 
 
-def _product(transpose_x: bool, transpose_y: bool, transpose_z: bool) -> dict[str, list[str]]:
+def product_shapes(
+    transpose_x: bool = False, transpose_y: bool = False, transpose_z: bool = False
+) -> dict[str, list[str]]:
     matrices = "*batch columns rows" if transpose_z else "*batch rows columns"
     return {
         "x": ["*#batch inner rows" if transpose_x else "*#batch rows inner", "inner"],
@@ -137,7 +136,7 @@ family.declare(
         Attribute("alpha", "float", 1.0, position="t0"),
         Attribute("beta", "float", 0.0, position="t1"),
     ],
-    shapes=_product,
+    shapes=product_shapes,
     dtype_of={"z": "x y"},
     reads_out="beta",
     gradient_rule=_matmul_gradient,
@@ -157,7 +156,7 @@ family.declare(
     inputs=[Input("x", INTEGERS), Input("y", INTEGERS)],
     outputs=[Output("z", INTEGERS)],
     attributes=[Attribute("transpose_x", "bool", False), Attribute("transpose_y", "bool", False)],
-    shapes=lambda transpose_x, transpose_y: _product(transpose_x, transpose_y, False),
+    shapes=lambda transpose_x, transpose_y: product_shapes(transpose_x, transpose_y),
     dtype_of={"z": "x y"},
     constraints=[dtypes_combine],
     samples=[

@@ -7,19 +7,15 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import (
     Tensor,
+    in_one_dtype,
     merged_last,
     positions,
     recorded,
     rounded_once,
 )
-from opsreg.catalogue.parts import ORDERED
-from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import BOOL, FLOATS, REALS, promote
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Sample
+from opsreg.core.dtypes import BOOL, FLOATS, NUMBERS, REALS
 from opsreg.core.rules import normal_axes, shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Mismatch, Sample, TensorSpec
 
 family = Family("matrices")
 
@@ -32,7 +28,7 @@ def _in_band(x: Tensor, lowest: int | None, highest: int | None) -> Tensor:
 
 
 @family.define(
-    dtypes=ORDERED,
+    dtypes=NUMBERS,
     attributes=[
         Attribute("lowest", "int", None, "The diagonal is 0. None is no limit."),
         Attribute("highest", "int", None, "The diagonal is 0. None is no limit."),
@@ -47,7 +43,7 @@ def matrix_band(x: Tensor, *, lowest: int | None, highest: int | None) -> Tensor
 
 
 @family.define(
-    dtypes=ORDERED,
+    dtypes=NUMBERS,
     shapes={"x": "*batch n", "y": "*batch n n"},
     dtype_of={"y": "x"},
     samples=[Sample((2, 3))],
@@ -59,7 +55,7 @@ def matrix_diag(x: Tensor) -> Tensor:
 
 
 @family.define(
-    dtypes=ORDERED,
+    dtypes=NUMBERS,
     shapes={"x": _MATRICES, "y": _DIAGONALS},
     dtype_of={"y": "x"},
     samples=[Sample((2, 3, 4))],
@@ -72,7 +68,7 @@ def matrix_diag_part(x: Tensor) -> Tensor:
 
 
 @family.define(
-    dtypes=ORDERED,
+    dtypes=NUMBERS,
     shapes={"x": _MATRICES, "diagonal": _DIAGONALS, "y": _MATRICES},
     dtype_of={"diagonal": "x", "y": "x"},
     samples=[Sample((2, 3, 4), (2, 3)), Sample((3, 2), (2,))],
@@ -131,11 +127,10 @@ def contract(
     a: Tensor, b: Tensor, *, a_axes: tuple[int, ...] = (), b_axes: tuple[int, ...] = ()
 ) -> Tensor:
     """NumPy's tensordot: products summed over pairs of axes. The other axes of a come first."""
-    dtype = promote(a.dtype, b.dtype)
     sides = [merged_last(x, normal_axes(axes, x.ndim)) for x, axes in ((a, a_axes), (b, b_axes))]
     left, right = (ops.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in sides)
-    left, right = (x if x.dtype == dtype else x.astype(dtype) for x in (left, right))
-    product = ops.matmul if dtype in FLOATS else ops.wrapping_matmul
+    left, right = in_one_dtype([left, right])
+    product = ops.matmul if left.dtype in FLOATS else ops.wrapping_matmul
     return ops.reshape(
         product(left, right, transpose_y=True), sides[0].shape[:-1] + sides[1].shape[:-1]
     )

@@ -7,14 +7,11 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.checks import common_dtype, known_number, one_number
 from opsreg.catalogue.composing import Tensor, along, positions, widened
-from opsreg.catalogue.parts import host_integers
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers
 from opsreg.core.dtypes import REALS, DType
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, normal_axis
-from opsreg.core.spec import Dim, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Dim
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("signal")
 

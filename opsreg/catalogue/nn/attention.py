@@ -13,14 +13,9 @@ from opsreg.catalogue.checks import (
 )
 from opsreg.catalogue.nn.attention_steps import attend, rotate, rotate_back
 from opsreg.catalogue.nn.heads import by_head
-from opsreg.catalogue.parts import exceeds
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import differ, exceeds
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("attention")
 

@@ -1,19 +1,16 @@
 """Normalisation along chosen axes, beside `layer_norm`."""
 
-import math
 from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.nn.normalization import EPSILON, in_common_dtype, normalized_axes_valid
 from opsreg.catalogue.nn.pooling import NORM_ORDER
-from opsreg.catalogue.parts import LIKE_X, axis_names
-from opsreg.catalogue.reduce import blocks
-from opsreg.catalogue.reduce.blocks import is_double, negative_axes
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.reduce import formulas
+from opsreg.catalogue.reduce.formulas import is_double, negative_axes
+from opsreg.catalogue.signatures import LIKE_X, axis_names
 from opsreg.core.dtypes import FLOAT64, compute_dtype
-from opsreg.core.opdef import Sample
 from opsreg.core.rules import axis_in_range, normal_axes
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Sample
 
 family = Family("axis_norms")
 
@@ -40,7 +37,7 @@ def rms_norm(x: Any, gain: Any, *, axes: tuple[int, ...], epsilon: float) -> Any
     Where it and epsilon are both 0, the result is 0.
     """
     x = in_common_dtype(x, gain)
-    return blocks.over_rms(x, axes=negative_axes(axes, x), epsilon=epsilon) * gain
+    return formulas.over_rms(x, axes=negative_axes(axes, x), epsilon=epsilon) * gain
 
 
 def _statistics(x_rank: int, axes: tuple[int, ...]) -> dict[str, str]:
@@ -64,8 +61,8 @@ def layer_norm_statistics(x: Any, *, axes: tuple[int, ...], epsilon: float) -> A
     The axes stay, with size 1.
     """
     x, axes = x.astype(compute_dtype(x.dtype)), negative_axes(axes, x)
-    variance = blocks.kept_variance(x, axes=axes, double=is_double(x))
-    return blocks.kept_mean(x, axes=axes), 1 / ops.sqrt(variance + epsilon)
+    variance = formulas.kept_variance(x, axes=axes, double=is_double(x))
+    return formulas.kept_mean(x, axes=axes), 1 / ops.sqrt(variance + epsilon)
 
 
 @family.define(
@@ -79,7 +76,7 @@ def layer_norm_statistics(x: Any, *, axes: tuple[int, ...], epsilon: float) -> A
 def mean_variance_norm(x: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
     """(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`."""
     axes = negative_axes(axes, x)
-    return blocks.over_deviation(x, axes=axes, epsilon=epsilon, double=is_double(x))
+    return formulas.over_deviation(x, axes=axes, epsilon=epsilon, double=is_double(x))
 
 
 @family.define(
@@ -95,20 +92,14 @@ def lp_normalize(x: Any, *, axis: int, p: float) -> Any:
     wide, axes = x.astype(FLOAT64), negative_axes([axis], x)
     if is_double(x):
         # A power of two changes no quotient, and keeps the norm itself in range.
-        top = blocks.kept_max(abs(wide), axes=axes)
+        top = formulas.kept_max(abs(wide), axes=axes)
         wide = ops.select(top > 1e280, wide * 2.0**-128, wide)
     if p == 2:
-        norm = blocks.kept_norm(wide, axes=axes, double=is_double(x))
+        norm = formulas.kept_norm(wide, axes=axes, double=is_double(x))
     elif p == 1 and not is_double(x):
-        norm = blocks.kept_sum(abs(wide), axes=axes)
+        norm = formulas.kept_sum(abs(wide), axes=axes)
     else:
-        # In units of the largest element, no power overflows or vanishes.
-        largest = blocks.kept_max(abs(wide), axes=axes)
-        unit = ops.select((largest > 0) & (largest < math.inf), largest, 1)
-        shares = abs(wide) / unit
-        # Below a p of 1, the infinite slope at 0 must not reach the unit's gradient.
-        powers = ops.select(shares == 0, 0, shares**p)
-        norm = unit * blocks.kept_sum(powers, axes=axes) ** (1 / p)
+        norm = formulas.kept_p_norm(wide, axes=axes, p=p)
     divisor = ops.select(norm == 0, 1, norm)
     # A product is quicker, but a reciprocal in float64 has no wider range to fall back on.
     return wide / divisor if is_double(x) else (wide * (1 / divisor)).astype(x.dtype)

@@ -13,15 +13,12 @@ from opsreg.catalogue.nn.normalization import (
     in_common_dtype,
     normalized,
 )
-from opsreg.catalogue.parts import axis_names
-from opsreg.catalogue.reduce import blocks
-from opsreg.catalogue.reduce.blocks import is_double, negative_axes
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.reduce import formulas
+from opsreg.catalogue.reduce.formulas import is_double, negative_axes
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import compute_dtype
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Sample
-from opsreg.core.spec import Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Shape
+from opsreg.declaring import Attribute, Family, Mismatch, Sample, TensorSpec
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import sqrt
 
@@ -90,8 +87,8 @@ def batch_norm_training(x: Any, gain: Any, bias: Any, *, epsilon: float) -> Any:
     wide = x.astype(compute_dtype(x.dtype))
     axes = negative_axes([0, *range(1 + gain.rank, x.rank)], x)
     y = normalized(wide, from_axis_1(gain, x.rank), from_axis_1(bias, x.rank), axes, epsilon)
-    mean = blocks.kept_mean(wide, axes=axes)
-    variance = blocks.kept_variance(wide, axes=axes, double=is_double(x))
+    mean = formulas.kept_mean(wide, axes=axes)
+    variance = formulas.kept_variance(wide, axes=axes, double=is_double(x))
     if x.rank > 1:
         mean, variance = ops.squeeze(mean, axes), ops.squeeze(variance, axes)
     return y.astype(x.dtype), mean, variance

@@ -21,13 +21,10 @@ from opsreg.catalogue.nn.windows import (
     spatial,
     window_fits,
 )
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import INTEGERS, REALS, as_dtypes
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, like
-from opsreg.core.spec import TensorSpec, element_count
-from opsreg.declaring.family import Family
+from opsreg.core.spec import element_count
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("convolution")
 

@@ -7,11 +7,9 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import summed_like, weighted
-from opsreg.catalogue.reduce.blocks import shifted_exp, softmax
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.reduce.formulas import shifted_exp, softmax
 from opsreg.core.dtypes import INT64, as_dtype, compute_dtype, promote
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Output, Sample
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import expm1, log1p, where
 from opsreg.formula.reducing import Axes, narrowed, total

@@ -6,15 +6,11 @@ from typing import Any
 from opsreg import ops
 from opsreg.catalogue.checks import common_dtype
 from opsreg.catalogue.composing import as_dtype_of
-from opsreg.catalogue.parts import axis_names
-from opsreg.catalogue.reduce import blocks
-from opsreg.catalogue.reduce.blocks import is_double, negative_axes
-from opsreg.core.attributes import Attribute
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
+from opsreg.catalogue.reduce import formulas
+from opsreg.catalogue.reduce.formulas import is_double, negative_axes
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.rules import named, normal_axes
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("normalization")
 
@@ -45,7 +41,7 @@ def in_common_dtype(x: Any, *others: Any) -> Any:
 
 def normalized(x: Any, gain: Any, bias: Any, axes: Iterable[int], epsilon: float) -> Any:
     x = in_common_dtype(x, gain, bias)
-    z = blocks.standardized(x, axes=negative_axes(axes, x), epsilon=epsilon, double=is_double(x))
+    z = formulas.standardized(x, axes=negative_axes(axes, x), epsilon=epsilon, double=is_double(x))
     return z * gain if bias is None else z * gain + bias
 
 

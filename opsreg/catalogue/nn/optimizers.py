@@ -7,11 +7,9 @@ import numpy as np
 
 from opsreg.catalogue.checks import one_number
 from opsreg.catalogue.composing import makes_one_call
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array
-from opsreg.core.opdef import Input, OpDef, Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.opdef import OpDef
+from opsreg.declaring import Attribute, Family, Input, Output, Sample, TensorSpec
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import sqrt
 

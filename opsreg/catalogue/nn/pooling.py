@@ -28,14 +28,10 @@ from opsreg.catalogue.nn.windows import (
     checked_window,
     window_fits,
 )
-from opsreg.catalogue.reduce import blocks
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.reduce import formulas
 from opsreg.core.dtypes import INT64, INTEGERS, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("pooling")
 
@@ -206,7 +202,7 @@ def global_lp_pool(x: Any, *, p: float) -> Any:
     if p in (1, 2):
         norm = ops.reduce_norm1 if p == 1 else ops.reduce_norm2
         return norm(x, axes=_spatial_axes(x), keepdims=True)
-    return blocks.kept_p_norm(x, axes=_spatial_axes(x), p=p)
+    return formulas.kept_p_norm(x, axes=_spatial_axes(x), p=p)
 
 
 def window_valid(**given: Any) -> None:

@@ -8,13 +8,12 @@ import numpy as np
 
 from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.nn.recurrent_steps import ACTIVATIONS, layer
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.errors import Mismatch, suggestion
-from opsreg.core.opdef import Constraint, Input, Sample
+from opsreg.core.errors import suggestion
+from opsreg.core.opdef import Constraint
 from opsreg.core.rules import constraint
 from opsreg.core.spec import Shape
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample
 
 family = Family("recurrent")
 

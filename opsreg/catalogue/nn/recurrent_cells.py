@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, rounded_once
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Input, Sample
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Sample
 
 family = Family("recurrent_cells")
 

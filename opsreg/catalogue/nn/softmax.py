@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from opsreg.catalogue.parts import LIKE_X
-from opsreg.catalogue.reduce import blocks
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Output, Sample
+from opsreg.catalogue.reduce import formulas
+from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.rules import axis_in_range
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Output, Sample
 
 family = Family("softmax")
 
@@ -30,10 +28,10 @@ _ALONG_AN_AXIS: Any = {
 @family.define(**_ALONG_AN_AXIS)
 def softmax(x: Any, *, axis: int) -> Any:
     """exp(x) / sum(exp(x)) along an axis."""
-    return blocks.softmax(x, axes=blocks.negative_axes([axis], x))
+    return formulas.softmax(x, axes=formulas.negative_axes([axis], x))
 
 
 @family.define(**_ALONG_AN_AXIS)
 def log_softmax(x: Any, *, axis: int) -> Any:
     """x - log(sum(exp(x))) along an axis. It stays finite where softmax underflows."""
-    return blocks.log_softmax(x, axes=blocks.negative_axes([axis], x))
+    return formulas.log_softmax(x, axes=formulas.negative_axes([axis], x))

@@ -22,14 +22,10 @@ from opsreg.catalogue.composing import (
     widened,
 )
 from opsreg.catalogue.nn.heads import by_head
-from opsreg.catalogue.parts import axis_names, exceeds, unknown
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import EVERY_DTYPE, INT64, compute_dtype
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import differ, normal_axis
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import differ, exceeds, normal_axis, unknown
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("streaming")
 

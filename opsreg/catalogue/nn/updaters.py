@@ -11,8 +11,8 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, as_dtype_of, widened
 from opsreg.core.dtypes import FLOAT64, INTEGERS, promote
-from opsreg.core.opdef import Input, OpDef, Sample
-from opsreg.declaring.family import Family
+from opsreg.core.opdef import OpDef
+from opsreg.declaring import Family, Input, Sample
 
 family = Family("updaters")
 

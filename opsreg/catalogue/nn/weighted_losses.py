@@ -10,12 +10,11 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.checks import broadcastable
 from opsreg.catalogue.composing import Tensor, as_dtype_of, at_least, rounded_once, weighted
-from opsreg.catalogue.parts import axis_names
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOAT64
-from opsreg.core.opdef import Input, OpDef, Sample
+from opsreg.core.opdef import OpDef
 from opsreg.core.rules import normal_axis
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Sample
 
 family = Family("weighted_losses")
 

@@ -4,13 +4,9 @@ import math
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("gguf")
 

@@ -2,12 +2,8 @@
 
 import numpy as np
 
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("low_bit")
 

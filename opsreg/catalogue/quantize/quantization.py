@@ -19,7 +19,6 @@ from opsreg.catalogue.composing import (
     widened,
 )
 from opsreg.catalogue.elementwise.casts import SATURATE
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import (
     FLOAT32,
     FLOAT64,
@@ -30,11 +29,9 @@ from opsreg.core.dtypes import (
     as_dtypes,
     compute_dtype,
 )
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import differ, normal_axis, shapes_differ
-from opsreg.core.spec import Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.spec import Shape
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import cast, clip
 

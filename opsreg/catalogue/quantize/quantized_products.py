@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.catalogue.linalg.linalg import product_shapes
 from opsreg.catalogue.nn.convolution import conv_shapes, convolved, groups_fit
 from opsreg.catalogue.nn.windows import window_fits
 from opsreg.catalogue.quantize.quantization import may_be_single
 from opsreg.core.dtypes import as_dtypes
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.rules import require_broadcast_to
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Family, Input, Output, Sample, TensorSpec
 
 family = Family("quantized_products")
 
@@ -20,16 +19,6 @@ _BYTES = as_dtypes(["int8", "uint8"])
 _CODES = _BYTES + [f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 _CONV = lookup(BUILTINS, "conv")
 _SINGLE = ["", "1"]
-
-
-def _product_shapes(x_rank: int, y_rank: int) -> dict[str, Any]:
-    """Those of `matmul`."""
-    kept = {"*batch": max(x_rank, y_rank), "rows": x_rank, "columns": y_rank}
-    return {
-        "x": "*#batch rows depth" if x_rank > 1 else "depth",
-        "y": "*#batch depth columns" if y_rank > 1 else "depth",
-        "z": " ".join(word for word, rank in kept.items() if rank > 1),
-    }
 
 
 def _conv_shapes(x_rank: int, group: int) -> dict[str, Any]:
@@ -85,7 +74,7 @@ family.declare(
         Input("y_zero_point", _BYTES, optional=True),
     ],
     outputs=[Output("z", "int32")],
-    shapes=_product_shapes,
+    shapes=product_shapes(),
     dtype_of={"x_zero_point": "x", "y_zero_point": "y", "z": "int32"},
     constraints=[per_row_and_column],
     samples=[
@@ -103,10 +92,7 @@ family.declare(
     "The product of the matrices that x and y stand for, quantized by z's scale and zero point.",
     inputs=[*_quantized("x", _CODES), *_quantized("y", _CODES), *_quantized("z", _CODES)[1:]],
     outputs=[Output("z", _CODES)],
-    shapes=lambda x_rank, y_rank: {
-        **_product_shapes(x_rank, y_rank),
-        **dict.fromkeys(["z_scale", "z_zero_point"], _SINGLE),
-    },
+    shapes={**product_shapes(), "z_scale": _SINGLE, "z_zero_point": _SINGLE},
     dtype_of={"x_zero_point": "x", "y_zero_point": "y", "z": "z_zero_point"},
     constraints=[per_row_and_column],
     samples=[

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.checks import expect_shape
-from opsreg.core.attributes import Attribute
-from opsreg.core.opdef import Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Sample, TensorSpec
 
 family = Family("simulation")
 

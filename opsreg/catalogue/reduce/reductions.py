@@ -6,24 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.checks import axis_or_none_in_range
 from opsreg.catalogue.composing import chosen_axes, merged_last, times_upstream, unmerged
-from opsreg.catalogue.host_inputs import reduced_axes
-from opsreg.catalogue.parts import (
-    LIKE_X,
-    ORDERED,
-    axis_or_none_in_range,
-    host_integers,
-    length,
-    unknown,
-)
-from opsreg.catalogue.reduce import blocks
-from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, REALS, Array, DTypes
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import axis_in_range, named
-from opsreg.core.spec import Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.catalogue.host_inputs import host_integers, length, reduced_axes
+from opsreg.catalogue.reduce import formulas
+from opsreg.catalogue.signatures import LIKE_X
+from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, NUMBERS, REALS, Array, DTypes
+from opsreg.core.rules import axis_in_range, named, reduced_shape, unknown
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("reductions")
 
@@ -38,18 +28,12 @@ def reduced_axes_valid(
     reduced_axes(x, axes, axes_input)
 
 
-def _without(shape: Shape, axes: Sequence[int], keepdims: bool) -> Shape:
-    if keepdims:
-        return tuple(1 if axis in axes else dim for axis, dim in enumerate(shape))
-    return tuple(dim for axis, dim in enumerate(shape) if axis not in axes)
-
-
 def _reduced(
     x: TensorSpec, axes: tuple[int, ...] | None, axes_input: TensorSpec | None, keepdims: bool
 ) -> TensorSpec:
     if axes_input is not None and axes_input.value is None and axes_input.shape != (0,):
         return TensorSpec(unknown(x.rank if keepdims else x.rank - length(axes_input)), x.dtype)
-    return TensorSpec(_without(x.shape, reduced_axes(x, axes, axes_input), keepdims), x.dtype)
+    return TensorSpec(reduced_shape(x.shape, reduced_axes(x, axes, axes_input), keepdims), x.dtype)
 
 
 _SAMPLES = [
@@ -69,7 +53,7 @@ Kept: TypeAlias = Callable[..., Any]
 
 def _axes_of(x: Any, axes_input: Array | None, axes: tuple[int, ...] | None) -> tuple[int, ...]:
     given = None if axes_input is None else TensorSpec(axes_input.shape, INT64, value=axes_input)
-    return blocks.negative_axes(reduced_axes(x.spec, axes, given), x)
+    return formulas.negative_axes(reduced_axes(x.spec, axes, given), x)
 
 
 def _reduction(
@@ -116,7 +100,7 @@ def _through_floats(kept: Kept) -> Kept:
 
 
 def _mean(x: Any, axes: tuple[int, ...]) -> Any:
-    return (blocks.kept_mean if x.dtype in FLOATS else blocks.integer_mean)(x, axes=axes)
+    return (formulas.kept_mean if x.dtype in FLOATS else formulas.integer_mean)(x, axes=axes)
 
 
 def _product_gradient(
@@ -146,42 +130,42 @@ _product_of_others = family.declare(
 _reduction(
     "sum",
     "The sum over some axes. Floats are added in float64, and integers wrap.",
-    blocks.kept_sum,
+    formulas.kept_sum,
 )
 _reduction("mean", "The mean over some axes. That of integers is rounded towards 0.", _mean)
-_reduction("prod", "The product over some axes.", blocks.kept_product, gradient=_product_gradient)
+_reduction("prod", "The product over some axes.", formulas.kept_product, gradient=_product_gradient)
 _reduction(
     "max",
     "The maximum over some axes, or the lowest value if they are empty. Ties share the gradient.",
-    blocks.kept_max,
-    ORDERED,
+    formulas.kept_max,
+    NUMBERS,
 )
 _reduction(
     "min",
     "The minimum over some axes, or the highest value if they are empty. Ties share the gradient.",
-    blocks.kept_min,
-    ORDERED,
+    formulas.kept_min,
+    NUMBERS,
 )
 _reduction(
-    "norm1", "sum(abs(x)) over some axes.", lambda x, axes: blocks.kept_sum(abs(x), axes=axes)
+    "norm1", "sum(abs(x)) over some axes.", lambda x, axes: formulas.kept_sum(abs(x), axes=axes)
 )
 _reduction(
     "norm2",
     "sqrt(sum(x * x)) over some axes, with no overflow in the squares.",
-    _through_floats(lambda x, axes: blocks.kept_norm(x, axes=axes, double=blocks.is_double(x))),
+    _through_floats(lambda x, axes: formulas.kept_norm(x, axes=axes, double=formulas.is_double(x))),
 )
 _reduction(
-    "sqnorm", "sum(x * x) over some axes.", lambda x, axes: blocks.kept_sum(x * x, axes=axes)
+    "sqnorm", "sum(x * x) over some axes.", lambda x, axes: formulas.kept_sum(x * x, axes=axes)
 )
 _reduction(
     "logsumexp",
     "log(sum(exp(x))) over some axes, with no overflow in exp.",
-    _through_floats(blocks.kept_logsumexp),
+    _through_floats(formulas.kept_logsumexp),
 )
 _reduction(
     "logsum",
     "log(sum(x)) over some axes.",
-    _through_floats(blocks.kept_logsum),
+    _through_floats(formulas.kept_logsum),
     samples=[Sample(_POSITIVE, None), Sample(_POSITIVE, np.array([0, -1]), keepdims=True)],
 )
 
@@ -194,7 +178,7 @@ def has_candidates(x: TensorSpec, axis: int | None) -> None:
 
 def _positions(x: TensorSpec, axis: int | None, keepdims: bool) -> TensorSpec:
     axes = range(x.rank) if axis is None else [axis % x.rank]
-    return TensorSpec(_without(x.shape, axes, keepdims), INT64)
+    return TensorSpec(reduced_shape(x.shape, axes, keepdims), INT64)
 
 
 _TIES = np.array([[1.0, 3.0, 3.0, 1.0], [2.0, 2.0, 0.0, 0.0]])
@@ -203,7 +187,7 @@ for _name, _extreme in {"argmax": "maximum", "argmin": "minimum"}.items():
     family.declare(
         _name,
         f"The index of the {_extreme} along an axis, or in the flattened array. NaN always wins.",
-        inputs=[Input("x", ORDERED)],
+        inputs=[Input("x", NUMBERS)],
         outputs=[Output("indices", ["int64"])],
         attributes=[
             Attribute("axis", "axis", None, position="i0"),

@@ -12,14 +12,11 @@ from opsreg.catalogue.composing import (
     subscript,
     times_upstream,
 )
-from opsreg.catalogue.host_inputs import scanned_axis
-from opsreg.catalogue.parts import LIKE_X, host_integers
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers, scanned_axis
+from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.dtypes import FLOAT64, REALS
-from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import axis_in_range, constraint
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Sample, TensorSpec
 
 family = Family("scans")
 

@@ -3,16 +3,13 @@
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.checks import axis_or_none_in_range
 from opsreg.catalogue.composing import Tensor, filled
-from opsreg.catalogue.host_inputs import single
-from opsreg.catalogue.parts import SORTABLE, axis_or_none_in_range, exceeds, host_integers, with_dim
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers, single
+from opsreg.catalogue.signatures import SORTABLE
 from opsreg.core.dtypes import INT64, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import axis_in_range
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import axis_in_range, exceeds, with_dim
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("sorting")
 

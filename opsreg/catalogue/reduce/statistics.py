@@ -18,13 +18,10 @@ from opsreg.catalogue.composing import (
     merged_last,
     rounded_once,
 )
-from opsreg.catalogue.parts import LIKE_X
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import reduced_shape
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("statistics")
 
@@ -69,9 +66,7 @@ def mean_and_variance(x: Tensor, *, axes: Axes = None, keepdims: bool = False) -
 
 
 def _without_axes(x: TensorSpec, axes: Axes, keepdims: bool) -> TensorSpec:
-    chosen = chosen_axes(x, axes)
-    others = [size for axis, size in enumerate(x.shape) if axis not in chosen]
-    return TensorSpec(kept_shape(x, chosen) if keepdims else others, x.dtype)
+    return TensorSpec(reduced_shape(x.shape, chosen_axes(x, axes), keepdims), x.dtype)
 
 
 @family.define(

@@ -8,30 +8,20 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.checks import one_number
 from opsreg.catalogue.composing import Tensor, at_least_as_wide, total_like
-from opsreg.catalogue.host_inputs import single
-from opsreg.catalogue.parts import (
-    LIKE_X,
-    ORDERED,
-    X,
-    host_integers,
-    of_shape,
-    shape_valid,
-)
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers, of_shape, shape_valid, single
+from opsreg.catalogue.signatures import LIKE_X, X
 from opsreg.core.dtypes import (
     EVERY_DTYPE,
     FLOATS,
+    NUMBERS,
     REALS,
     STRINGS,
     as_dtypes,
     compute_dtype,
     promote,
 )
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
 from opsreg.core.rules import normal_axis
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("creation")
 
@@ -119,8 +109,8 @@ family.declare(
 family.declare(
     "eye_like",
     "A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere.",
-    inputs=[Input("x", ORDERED)],
-    outputs=[Output("y", ORDERED)],
+    inputs=[Input("x", NUMBERS)],
+    outputs=[Output("y", NUMBERS)],
     attributes=[
         Attribute("k", "int", 0),
         Attribute("dtype", "dtype", None, "That of x unless given."),

@@ -5,14 +5,9 @@ from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, is_open
-from opsreg.catalogue.parts import with_dim
-from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE, Array
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input
-from opsreg.core.rules import normal_axis, shapes_differ
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.rules import normal_axis, shapes_differ, with_dim
+from opsreg.declaring import Attribute, Family, Input, Mismatch, TensorSpec
 
 family = Family("loose_concat")
 

@@ -2,14 +2,9 @@
 
 import numpy as np
 
-from opsreg.catalogue.host_inputs import sizes_in
-from opsreg.catalogue.parts import ORDERED, host_integers, of_shape
-from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import REALS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.catalogue.host_inputs import host_integers, of_shape, sizes_in
+from opsreg.core.dtypes import NUMBERS, REALS
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("patterns")
 
@@ -27,7 +22,7 @@ family.declare(
     "band_mask",
     "Matrices with ones where column - row is from `lowest` to `highest`, and zeros elsewhere.",
     inputs=[host_integers("shape")],
-    outputs=[Output("y", ORDERED)],
+    outputs=[Output("y", NUMBERS)],
     attributes=[
         Attribute("lowest", "int", None, "None is no limit."),
         Attribute("highest", "int", None, "None is no limit."),

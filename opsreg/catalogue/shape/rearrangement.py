@@ -4,14 +4,11 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import expect_multiple, one_number
-from opsreg.catalogue.parts import X, axis_names, host_integers
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers
+from opsreg.catalogue.signatures import X, axis_names
 from opsreg.core.dtypes import INTEGERS
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import normal_axis
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
 family = Family("rearrangement")
 

@@ -7,15 +7,26 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, are_equal, at_least, at_least_as_wide, summed_like
-from opsreg.catalogue.host_inputs import integers, require_one_per_axis, sizes_in
-from opsreg.catalogue.parts import X, host_integers, length, product, unknown
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import (
+    host_integers,
+    integers,
+    length,
+    require_one_per_axis,
+    sizes_in,
+)
+from opsreg.catalogue.signatures import X
 from opsreg.core.dtypes import INT64
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
-from opsreg.core.rules import broadcast_shapes, broadcasts_conflict, differ, normal_axes
-from opsreg.core.spec import Dim, Shape, TensorSpec, element_count, sizes_of
-from opsreg.declaring.family import Family
+from opsreg.core.rules import (
+    broadcast_shapes,
+    broadcasts_conflict,
+    differ,
+    normal_axes,
+    product,
+    reduced_shape,
+    unknown,
+)
+from opsreg.core.spec import Dim, Shape, element_count, sizes_of
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("shapes")
 
@@ -161,8 +172,7 @@ def axes_have_size_one(x: TensorSpec, axes: TensorSpec | None) -> None:
 def _squeezed(x: TensorSpec, axes: TensorSpec | None) -> TensorSpec:
     if axes is not None and axes.value is None:
         return TensorSpec(unknown(x.rank - length(axes)), x.dtype)
-    gone = _squeezed_axes(x, axes)
-    return TensorSpec([dim for axis, dim in enumerate(x.shape) if axis not in gone], x.dtype)
+    return TensorSpec(reduced_shape(x.shape, _squeezed_axes(x, axes), keepdims=False), x.dtype)
 
 
 family.declare(

@@ -1,5 +1,6 @@
 """Ops that cut arrays, join them and give them borders."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -17,29 +18,32 @@ from opsreg.catalogue.composing import (
 )
 from opsreg.catalogue.host_inputs import (
     axes_or_first,
+    host_integers,
+    length,
     pad_widths,
     sizes_in,
     slice_bounds,
     sliced_range,
 )
-from opsreg.catalogue.parts import X, host_integers, length, unknown, with_dim
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.signatures import X
 from opsreg.core.dtypes import EVERY_DTYPE, INT64
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Input, Output, Sample
-from opsreg.core.rules import axis_in_range, constraint, differ, normal_axis, shapes_differ
-from opsreg.core.spec import Dim, Shape, TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.core.matching import most_known
+from opsreg.core.rules import (
+    axis_in_range,
+    constraint,
+    differ,
+    normal_axis,
+    shapes_differ,
+    unknown,
+    with_dim,
+)
+from opsreg.core.spec import Dim, Shape
+from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("slicing")
 
 _MOST_PARTS = 1 << 20
 _PAST_ANY_AXIS = 2**62
-
-
-def _best_known(dims: Shape) -> Dim:
-    """The most telling of dimensions that must be equal."""
-    return min(dims, key=lambda dim: (dim is None, isinstance(dim, str)))
 
 
 def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
@@ -53,11 +57,11 @@ def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
 
 
 def _joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
-    columns = list(zip(*(x.shape for x in xs), strict=True))
-    dims = [dim for dim in columns[axis] if dim != 0]
+    shapes = [x.shape for x in xs]
+    dims = [shape[axis] for shape in shapes if shape[axis] != 0]
     sizes = [dim for dim in dims if isinstance(dim, int)]
     total = sum(sizes) if sizes == dims else dims[0] if len(dims) == 1 else None
-    return TensorSpec(with_dim(tuple(map(_best_known, columns)), axis, total), xs[0].dtype)
+    return TensorSpec(with_dim(reduce(most_known, shapes), axis, total), xs[0].dtype)
 
 
 def _concat_gradient(*arrays: Tensor, axis: int) -> Any:

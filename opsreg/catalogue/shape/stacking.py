@@ -16,15 +16,11 @@ from opsreg.catalogue.composing import (
     is_open,
     subscript,
 )
-from opsreg.catalogue.host_inputs import pad_widths
-from opsreg.catalogue.parts import COMPLEX, LIKE_X, host_integers
-from opsreg.core.attributes import Attribute
+from opsreg.catalogue.host_inputs import host_integers, pad_widths
+from opsreg.catalogue.signatures import COMPLEX, LIKE_X
 from opsreg.core.dtypes import EVERY_DTYPE, STRINGS, Array
-from opsreg.core.errors import Mismatch
-from opsreg.core.opdef import Output, Sample
 from opsreg.core.rules import axis_in_range, differ, normal_axis
-from opsreg.core.spec import TensorSpec
-from opsreg.declaring.family import Family
+from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("stacking")
 

@@ -15,13 +15,13 @@ from opsreg.catalogue.composing import Tensor, count_along
 from opsreg.core.dtypes import FLOAT64, NUMBERS, REALS, compute_dtype
 from opsreg.core.opdef import OpDef
 from opsreg.core.rules import normal_axes
-from opsreg.declaring.family import Family
+from opsreg.declaring import Family
 from opsreg.formula.derivative import times_upstream
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import exp, log, log1p, sqrt, where
 from opsreg.formula.reducing import Axes, count, mean, narrowed, reduced, total, widened
 
-family = Family("blocks")
+family = Family("formulas")
 
 
 def negative_axes(axes: Iterable[int], x: Any) -> tuple[int, ...]:
