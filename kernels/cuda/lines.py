@@ -23,7 +23,7 @@ FEW_BLOCKS = 32
 TILES_A_SHARE = 4
 
 
-def _power_of_two(at_least: int, most: int) -> int:
+def power_of_two(at_least: int, most: int) -> int:
     return min(most, 1 << (at_least - 1).bit_length())
 
 
@@ -37,15 +37,15 @@ class _Grid(NamedTuple):
 
     @classmethod
     def of(cls, is_adjacent: bool, threads: int, lines: int) -> "_Grid":
-        most = LARGEST_BLOCK if is_adjacent else LARGEST_BLOCK // _power_of_two(lines, WARP)
-        return cls(is_adjacent, _power_of_two(threads, most), lines)
+        most = LARGEST_BLOCK if is_adjacent else LARGEST_BLOCK // power_of_two(lines, WARP)
+        return cls(is_adjacent, power_of_two(threads, most), lines)
 
     @property
     def teams(self) -> int:
         """In one block."""
         if self.is_adjacent:
             return 1 if self.team > WARP else SMALL_BLOCK // self.team
-        return max(_power_of_two(self.lines, WARP), SMALL_BLOCK // self.team)
+        return max(power_of_two(self.lines, WARP), SMALL_BLOCK // self.team)
 
     @property
     def block(self) -> tuple[int, int]:
