@@ -86,7 +86,7 @@ def _cast(x: str, source: DType, dtype: DType) -> str:
     return f"({c_type(dtype)})({x})"
 
 
-def _operation(expr: Expr, args: Sequence[str]) -> str:
+def operation(expr: Expr, args: Sequence[str]) -> str:
     kind, dtype = expr.kind, expr.dtype
     if kind in CASTS:
         return _cast(args[0], expr.args[0].dtype, dtype)
@@ -116,7 +116,7 @@ def statements(
         if expr.kind == "attribute":
             return f"scalars.values[{expr.value}]"
         kind = held_type(expr.dtype)
-        value = _operation(expr, args) if args else inputs[expr.value]
+        value = operation(expr, args) if args else inputs[expr.value]
         lines.append(f"const {kind} v{len(lines)} = ({kind})({value});")
         return f"v{len(lines) - 1}"
 

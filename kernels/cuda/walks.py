@@ -7,6 +7,7 @@ import attrs
 
 from opsreg.core.dtypes import Array, DType
 
+from ..common.addressing import divisor_words
 from ..common.layout import Loop
 from .nvrtc import c_type, struct
 
@@ -79,9 +80,7 @@ def walk_argument(loops: Sequence[Loop], arrays: int, most_loops: int) -> Array:
     """The `Walk` struct for these loops. Strides that are left out are 0."""
     words = [math.prod(loop.size for loop in loops), max(1, len(loops))]
     for loop in [*loops, *[Loop(1, ())] * (most_loops - len(loops))]:
-        # Division by a constant as a product and a shift, after Granlund and Montgomery.
-        shift = (loop.size - 1).bit_length()
-        multiplier = 2**32 * (2**shift - loop.size) // loop.size + 1
+        multiplier, shift = divisor_words(loop.size)
         words += [loop.size, multiplier, shift, *loop.strides, *[0] * (arrays - len(loop.strides))]
     return struct(words)
 

@@ -240,10 +240,12 @@ def _parameters(printed: _Printed, task: Elementwise, xp: Any) -> list[Any]:
 
 
 def _function(step: Expr, task: Elementwise, xp: Any) -> Any:
+    return _reduction(step, task, xp) if step.kind in REDUCTIONS else elementwise_function(step, xp)
+
+
+def elementwise_function(step: Expr, xp: Any) -> Any:
     if step.kind in CASTS:
         return _cast(step.args[0].dtype, step.dtype, xp)
-    if step.kind in REDUCTIONS:
-        return _reduction(step, task, xp)
     if step.kind in _SPECIAL:
         special = importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
         return getattr(special, _SPECIAL[step.kind])

@@ -94,6 +94,11 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
+def taken(x: Array, index: Array, axis: int) -> Array:
+    # `take` is the quicker, but it first copies the whole of an array that is not contiguous.
+    return x.take(index, axis=axis) if x.flags.c_contiguous else x[along(axis % x.ndim, index)]
+
+
 def indices_along(xp: Any, size: int, axis: int, rank: int) -> Array:
     """0, 1, 2 ... along one axis, in a shape that broadcasts along the others."""
     return xp.arange(size).reshape(size, *[1] * (rank - 1 - axis % rank))

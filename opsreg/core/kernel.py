@@ -114,3 +114,5 @@ class Kernel:
     """Whether a call outside a graph passes it over, unless it names it or has 16-bit inputs."""
     bind_fused: Callable[[Call, Call, Device], Runner | None] | None = None
     """Like `bind`, for the call and then a formula whose first input is its result."""
+    indexed: Callable[..., Any] | None = None
+    """The indexed formula that it runs, which each device's compiler then takes too."""

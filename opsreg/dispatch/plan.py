@@ -151,6 +151,10 @@ def _own_kernels(op: OpDef, backends: Sequence[str], registry: Registry) -> Iter
         yield from (kernel for kernel in registered_kernels(BUILTINS, op) if kernel.name == backend)
         if op.formula is not None and (module := _import_kernels(backend, "formula")):
             yield module.KERNEL
+        if backend != PORTABLE and _has_portable_kernel(op, BUILTINS):
+            for kernel in registered_kernels(BUILTINS, op):
+                if kernel.indexed and (module := _import_kernels(backend, "indexed")):
+                    yield module.kernel_for(kernel.indexed)
         if op.runs_as_definition or (op.definition and not _has_portable_kernel(op, registry)):
             yield service("opsreg.graph.definitions.kernel:definition_kernel")(backend, registry)
 

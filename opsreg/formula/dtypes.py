@@ -25,6 +25,7 @@ from opsreg.core.errors import OpError
 from opsreg.formula.expr import (
     CASTS,
     FOR_FLOATS,
+    INDEXED,
     REDUCTIONS,
     ROUNDINGS,
     Expr,
@@ -69,7 +70,16 @@ def _step(expr: Expr, args: list[Expr]) -> Expr:
             return in_dtype(x, BOOL)
         case kind, [x] if kind in REDUCTIONS:
             return _reduction(expr, x)
+        case kind, _ if kind in INDEXED:
+            return _indexed(expr, args)
     return _operation(expr, args)
+
+
+def _indexed(expr: Expr, args: list[Expr]) -> Expr:
+    if expr.kind != "fold" or expr.value == "each":
+        return expr.with_args(args)
+    term = in_dtype(args[1], compute_dtype(args[1].dtype))
+    return node("fold", (args[0], term), expr.value, term.dtype)
 
 
 def _operation(expr: Expr, args: Sequence[Expr]) -> Expr:

@@ -26,6 +26,8 @@ over all terms but one."""
 TRANSCENDENTAL = frozenset(
     ["exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "normal_cdf", "power"]
 ) | {"sin", "cos", "tan", "arcsin", "arccos", "arctan"}
+INDEXED = ("position", "tap", "load", "store", "check", "quotient", "fold")
+"""Steps of `indexed`, which take their arguments as they are. A "fold" is a loop over a tap."""
 FOR_FLOATS = TRANSCENDENTAL | {"divide", "sqrt", "fmod"}
 
 
@@ -53,6 +55,10 @@ class Expr(Symbolic):
         self.extent: Extent = extent.union(*(arg.extent for arg in args))
         if kind in REDUCTIONS:
             self.extent = self.extent.difference(value)
+        elif kind in ("position", "tap"):
+            self.extent |= {value}
+        elif kind == "fold":
+            self.extent -= {args[0].value}
         self.kinds: frozenset[str] = frozenset([kind]).union(*(arg.kinds for arg in args))
         """Its own kind, and that of every step beneath it."""
 

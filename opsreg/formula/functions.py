@@ -26,7 +26,8 @@ def minimum(a: Operand, b: Operand) -> Expr:
 
 def _or_nan(condition: Expr, operand: Expr) -> Expr:
     # An attribute is never NaN, and the plain comparison compiles to one instruction.
-    return condition | (operand != operand) if "input" in operand.kinds else condition
+    is_data = "input" in operand.kinds or "load" in operand.kinds
+    return condition | (operand != operand) if is_data else condition
 
 
 def clip(x: Operand, low: Operand, high: Operand) -> Expr:

@@ -10,13 +10,13 @@ from llvmlite import ir
 
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, UNSIGNED, DType, as_dtype
 from opsreg.formula.dtypes import is_typed
-from opsreg.formula.expr import CASTS, COMPARISONS, Expr, evaluate, input_at, rewrite
+from opsreg.formula.expr import CASTS, COMPARISONS, Expr, input_at, rewrite, walk
 from opsreg.formula.functions import cast
 
 from ...common.bounds import bounds_of
 from ...common.lowering import lowered
 from ...common.numbers import number_in
-from .code import F32, F64, I32, Code, Value, Variable
+from .code import F32, F64, I32, I64, Code, Value, Variable
 from .vectors import decoded, encoded, held_as
 
 _DIGITS = {FLOAT32: 23, FLOAT64: 52}
@@ -77,7 +77,17 @@ def _or_library(name: str, is_rare: Value, x: Value, usual: Value) -> Value:
     return result.value
 
 
+def _quotient(x: Value, factor: Value, shift: Value) -> Value:
+    """x // d for a positive d, as a product and a shift. A negative x is complemented."""
+    sign = x >> 31
+    size = x ^ sign
+    high = (size.cast("zext", I64) * factor.cast("zext", I64) >> 32).cast("trunc", I32)
+    quotient: Value = _instruction("lshr", high + size, shift) ^ sign
+    return quotient
+
+
 _FOR_ANY: dict[str, Callable[..., Value]] = {
+    "quotient": _quotient,
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -186,23 +196,26 @@ def evaluated(
     code: Code, expressions: Sequence[Expr], inputs: Sequence[Value], scalars: Sequence[Value] = ()
 ) -> tuple[Value, ...]:
     """The values of expressions whose inputs have dtypes."""
-
     known: dict[Expr, Value] = {}
-
-    def step(expr: Expr, args: list[Value]) -> Value:
-        if expr.kind == "constant":
-            known[expr] = constant_in(code, expr.value, expr.dtype)
-        elif expr.kind == "where":
-            known[expr] = _chosen(expr.args[0], args[1], args[2], known)
-        elif args:
-            known[expr] = _operation(expr, args)
+    roots = lowered(tuple(expressions))
+    for expr in walk(roots):
+        if expr.kind == "input":
+            known[expr] = inputs[expr.value]
+        elif expr.kind == "attribute":
+            known[expr] = scalars[expr.value].to(F64)
         else:
-            known[expr] = (
-                inputs[expr.value] if expr.kind == "input" else scalars[expr.value].to(F64)
-            )
-        return known[expr]
+            known[expr] = value_of(code, expr, known)
+    return tuple(known[root] for root in roots)
 
-    return evaluate(lowered(tuple(expressions)), step)
+
+def value_of(code: Code, expr: Expr, known: Mapping[Expr, Value]) -> Value:
+    """One lowered step, once its arguments are known."""
+    if expr.kind == "constant":
+        return constant_in(code, expr.value, expr.dtype)
+    args = [known[arg] for arg in expr.args]
+    if expr.kind == "where":
+        return _chosen(expr.args[0], args[1], args[2], known)
+    return _operation(expr, args)
 
 
 def _operation(expr: Expr, args: list[Value]) -> Value:

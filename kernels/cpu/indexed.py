@@ -1,0 +1,239 @@
+"""Any indexed program, as vector loops along the last axis of each step.
+
+A value that is the same in every lane stays a scalar. A load is a gather only if its lanes are
+neither adjacent nor all at one place.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+
+from opsreg.core import buffers
+from opsreg.core.dtypes import FLOATS, INT64, Array, DType
+from opsreg.core.kernel import Device, Kernel
+from opsreg.formula.expr import CASTS, Expr, walk
+from opsreg.formula.indexed import Program, Step
+from opsreg.formula.reducing import neutral
+
+from ..common.addressing import Nest, can_compile, combination, for_each_layout, table_of
+from ..common.indexed import Body, Execute, Loop, bind_indexed
+from ..portable.indexed import interpreted
+from .arrays.launching import resized, segments
+from .jit.arithmetic import constant_in, evaluated, value_of
+from .jit.code import BIT, F64, I8, I32, I64, POINTER, VOID, Code, Value, Variable, type_suffix
+from .jit.compiler import host_is_supported, kernel_address, register_bytes
+from .jit.vectors import decoded, encoded, held_as, lane_numbers, stored_as
+from .threads.pool import Job, chunk_units
+from .threads.scheduler import MOST_ARRAYS
+
+
+def kernel_for(formula: Callable[..., Any]) -> Kernel:
+    return Kernel("indexed", ("cpu",), partial(bind_indexed, compiled, formula))
+
+
+def compiled(program: Program, device: Device) -> Execute | None:
+    if not (host_is_supported() and can_compile(program, MOST_ARRAYS - 1)):
+        return None
+    launches = for_each_layout(program, lambda *step: _launch(program, *step))
+
+    def execute(arrays: Sequence[Array], values: Sequence[Any]) -> None:
+        flag = [buffers.empty((1,), INT64)] if program.errors else []
+        if flag:
+            flag[0][0] = 0
+        for launch in launches(arrays):
+            launch(arrays, values, flag)
+        if flag and (recorder := buffers.recorder()):
+            recorder.expect(flag[0], False)
+        elif flag and flag[0][0]:
+            interpreted(program, device)(arrays, values)  # which names the first bad index
+            raise RuntimeError("the indices changed during the call")
+
+    return execute
+
+
+def _launch(
+    program: Program, step: Step, nest: Nest, arrays: Sequence[Array]
+) -> Callable[..., None]:
+    """A unit is one vector. Threads divide only leading axes that part the stores among them."""
+    lanes, (*rows, length) = register_bytes() // 4, step.shape or (1,)
+    shape, steps = [*rows, -(-length // lanes)], walk(step.stores)
+    places = [set(x.args[2:]) for x in steps if x.kind == "store"]
+    are_shared = [any(axis not in place for place in places) for axis in step.axes]
+    together = math.prod(shape[[*are_shared, True].index(True) :]) if step.axes else 1
+    taps = math.prod(program.counts.get(x, 4) for x in steps if x.kind == "tap")
+    units, work = math.prod(shape), math.prod(step.shape) * min(taps, 4096)
+    address, chunk = kernel_address(_emit, nest, lanes), chunk_units(units, work, multiple=together)
+    tables, words = nest.tables, nest.words(arrays)
+
+    def job(values: Sequence[Any]) -> Job:
+        return Job(address, units, chunk, shape + words(values), work)
+
+    usual = job(program.values)
+
+    def launch(arrays: Sequence[Array], values: Sequence[Any], flag: Sequence[Array]) -> None:
+        chosen = usual if values is program.values else job(values)
+        chosen.run([*[arrays[table] for table in tables], *flag])
+
+    return launch
+
+
+def _emit(code: Code, nest: Nest, lanes: int) -> None:
+    emitter, (*outer, inner) = _Emitter(code, nest, lanes), nest.axes
+    *rows, width = code.words(len(nest.axes))
+    for row, start, stop in segments(code, width):
+        for axis, size in reversed(list(zip(outer, rows, strict=True))):
+            emitter.known[axis] = resized(
+                row if axis is outer[0] else row % size, held_as(axis.dtype)
+            )
+            row //= size
+        emitter.span = start, stop
+        emitter.emit(nest.body(inner))
+
+
+class _Emitter:
+    span: tuple[Value, Value]
+    """The vectors of the row that are to be done."""
+
+    def __init__(self, code: Code, nest: Nest, lanes: int) -> None:
+        self._code, self._inner, self._lanes = code, nest.axes[-1], lanes
+        self._tables = dict(zip(nest.tables, code.pointers(len(nest.tables)), strict=True))
+        self._active = code.constant(1, BIT)
+        """The lanes that lie within the row."""
+        self.known: dict[Expr, Value] = {}
+        for at, number in enumerate(nest.numbers, len(nest.axes)):
+            word, kind = code.arguments[1].word(at), held_as(number.dtype)
+            is_float = number.dtype in FLOATS
+            self.known[number] = (
+                word.cast("bitcast", F64).to(kind) if is_float else resized(word, kind)
+            )
+
+    def emit(self, body: Body) -> None:
+        for step in body:
+            if isinstance(step, Loop):
+                (self._along_row if step.fold.args[0] is self._inner else self._fold)(*step)
+            elif step.kind in ("load", "store", "check"):
+                arguments = (self.known[arg] for arg in step.args)
+                self.known[step] = getattr(self, f"_{step.kind}")(step, *arguments)
+            elif step.kind != "number":
+                self.known[step] = value_of(self._code, step, self.known)
+
+    def _along_row(self, fold: Expr, body: Body) -> None:
+        kind, length = held_as(self._inner.dtype), self.known[self._inner.args[0]]
+        for vector in self._code.range(*self.span):
+            first = resized(vector * self._lanes, kind)
+            self.known[self._inner] = first + lane_numbers(self._code, self._lanes, kind)
+            self._active = self.known[self._inner] < length
+            self.emit(body)
+
+    def _fold(self, fold: Expr, body: Body) -> None:
+        code, (tap, term, *_) = self._code, fold.args
+        count, total = self.known[tap.args[0]], None
+        if count.lanes:
+            count = self._active.select(count, 0).fold(Value.at_least, 1).lane(0)
+        if fold.value != "each":
+            start = constant_in(code, neutral(fold.value, fold.dtype), fold.dtype)
+            total = Variable(start.splat(self._lanes if self._inner.value in fold.extent else None))
+        for self.known[tap] in code.range(0, count):
+            self.emit(body)
+            if total:
+                total.value = self._combined(fold.value, fold.dtype, total.value, self.known[term])
+        if total:
+            self.known[fold] = total.value
+
+    def _combined(self, how: str, dtype: DType, total: Value, term: Value) -> Value:
+        return evaluated(self._code, [combination(how, dtype)], [total, term])[0]
+
+    def _check(self, step: Expr, holds: Value, value: Value) -> Value:
+        with self._code.when(_bits(~holds & self._active).differs(0)):
+            self._code.pointers(len(self._tables) + 1)[-1].store(self._code.constant(1))
+        return holds
+
+    def _stride(self, x: Expr) -> float:
+        """How much an integer grows from lane to lane, or NaN if that is not known."""
+        if x is self._inner or not self.known[x].lanes:
+            return int(x is self._inner)
+        match x.kind, x.args:
+            case "add" | "subtract", (a, b):
+                return self._stride(a) + self._stride(b) * (1 if x.kind == "add" else -1)
+            case "multiply", (a, b) if b.kind == "constant":
+                return self._stride(a) * float(b.value)
+            case kind, (a,) if kind in CASTS and a.dtype.kind == "i":
+                return self._stride(a)
+        return math.nan
+
+    def _address(self, access: Expr, offset: Value) -> tuple[Value, bool]:
+        """One address if the lanes are adjacent, and otherwise one for each lane."""
+        table = self._tables[table_of(access)]
+        if self._stride(access.args[2]) == access.dtype.itemsize:
+            return table.offset(resized(offset.lane(0), I64)), True
+        addresses = table.cast("ptrtoint", I64) + resized(offset, I64)
+        return addresses.splat(self._lanes).cast("inttoptr", POINTER), False
+
+    def _masked(self, action: str, address: Value, mask: Value, data: Value) -> Value:
+        """Call one of LLVM's masked loads, gathers, stores or scatters."""
+        name = f"llvm.masked.{action}.{type_suffix(data.ir.type)}.{type_suffix(address.ir.type)}"
+        where = address, self._code.constant(1, I32), mask
+        if action in ("load", "gather"):
+            return self._code.call(name, data.ir.type, *where, data)
+        return self._code.call(name, VOID, data, *where)
+
+    def _load(self, step: Expr, mask: Value, otherwise: Value, offset: Value) -> Value:
+        code, kind = self._code, stored_as(step.dtype)
+        if not offset.lanes:
+            is_read = _bits(mask & self._active if mask.lanes else mask).differs(0)
+            address = self._tables[step.value].offset(resized(offset, I64))
+            value = is_read.select(address, code.stack(kind)).load(kind)
+            return mask.select(decoded(value, step.dtype), otherwise)
+        (address, is_adjacent), read = self._address(step, offset), mask & self._active
+        loaded = Variable(code.constant(0, kind).splat(self._lanes))
+        if is_adjacent:  # without AVX-512, a mask is slow even if it leaves nothing out
+            for is_whole in code.branches(_bits(~read).equals(0)):
+                loaded.value = (
+                    address.load(loaded.value.ir.type)
+                    if is_whole
+                    else self._masked("load", address, read, loaded.value)
+                )
+        else:
+            loaded.value = self._masked("gather", address, read, loaded.value)
+        return mask.select(decoded(loaded.value, step.dtype), otherwise)
+
+    def _store(self, step: Expr, mask: Value, value: Value, offset: Value) -> None:
+        code, how, dtype = self._code, step.value[1], step.dtype
+        address, is_adjacent = self._address(step, offset)
+        mask, value = (x.splat(self._lanes) for x in (mask & self._active, value))
+        if not is_adjacent and how:
+            self._combine_each_lane(step, mask, value, offset)
+        elif not is_adjacent:
+            self._masked("scatter", address, mask, encoded(value, dtype))
+        else:
+            if how:
+                value = self._combined(
+                    how, dtype, self._masked("load", address, mask, value), value
+                )
+            for is_whole in code.branches(_bits(~mask).equals(0)):
+                if is_whole:
+                    address.store(encoded(value, dtype))
+                else:
+                    self._masked("store", address, mask, encoded(value, dtype))
+
+    def _combine_each_lane(self, step: Expr, mask: Value, value: Value, offset: Value) -> None:
+        """Several lanes may go to one place."""
+        code, table = self._code, self._tables[table_of(step)]
+        vectors = mask.cast("zext", I8), value, resized(offset, I64).splat(self._lanes)
+        spilt = [code.stack(vector.ir.type) for vector in vectors]
+        for slot, vector in zip(spilt, vectors, strict=True):
+            slot.store(vector)
+        for lane in code.range(0, code.constant(self._lanes)):
+            with code.when(spilt[0].offset(lane).load(I8).differs(0)):
+                place = table.offset(spilt[2].word(lane))
+                term = spilt[1].offset(lane * step.dtype.itemsize).load(value.element)
+                total = place.load(value.element)
+                place.store(self._combined(step.value[1], step.dtype, total, term))
+
+
+def _bits(mask: Value) -> Value:
+    """One integer that has a bit for each lane."""
+    return Value(mask.code, mask.code.builder.bitcast(mask.ir, ir.IntType(mask.lanes or 1)))
