@@ -5,9 +5,10 @@ from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, is_open
-from opsreg.core.dtypes import EVERY_DTYPE, Array
+from opsreg.catalogue.shape.slicing import joined, parts_line_up
+from opsreg.core.dtypes import EVERY_DTYPE
 from opsreg.core.rules import normal_axis, shapes_differ, with_dim
-from opsreg.declaring import Attribute, Family, Input, Mismatch, TensorSpec
+from opsreg.declaring import Attribute, Family, Input, TensorSpec
 
 family = Family("loose_concat")
 
@@ -20,26 +21,15 @@ def _joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
         columns = zip(*(x.shape for x in xs if x.rank == rank and x.size != 0), strict=True)
         shape = tuple(dims[0] if len(set(dims)) == 1 else None for dims in columns)
         return TensorSpec(with_dim(shape or (None,) * rank, axis, None), xs[0].dtype)
-    kept = [xs[position] for position in _kept(xs, axis)]
-    return TensorSpec(with_dim(kept[0].shape, axis, sum(x.shape[axis] for x in kept)), xs[0].dtype)  # type: ignore[misc]
+    kept = _kept(xs, axis)
+    parts_line_up(kept, axis)
+    return joined(kept, axis)
 
 
-def _kept(xs: Sequence[Any], axis: int) -> list[int]:
+def _kept(xs: Sequence[Any], axis: int) -> tuple[Any, ...]:
     first = next((x for x in xs if x.size), xs[0])
     others = with_dim(first.shape, axis, None)
-    kept = []
-    for position, x in enumerate(xs):
-        if x.dtype != first.dtype:
-            raise Mismatch("xs", f"one dtype, {first.dtype}", x.dtype)
-        if not shapes_differ(x.shape, others):
-            kept.append(position)
-        elif x.size:
-            raise Mismatch("xs", f"shape {first.shape} apart from axis {axis}", f"shape {x.shape}")
-    return kept
-
-
-def _kernel(xp: Any, *xs: Array, axis: int) -> Array:
-    return xp.concatenate([xs[position] for position in _kept(xs, axis)], axis)
+    return tuple(x for x in xs if x.size or not shapes_differ(x.shape, others))
 
 
 def _gradient(*arrays: Tensor, axis: int) -> list[Tensor]:
@@ -58,9 +48,9 @@ family.declare(
     "_loose_concat",
     "`concat`, which skips an empty array whose other sizes differ from the rest's.",
     inputs=[Input("xs", EVERY_DTYPE, variadic=True)],
-    dtype_of={"y": "xs"},
+    dtype_of={"xs": "xs", "y": "xs"},
     attributes=[Attribute("axis", "axis", 0)],
     infer=_joined,
-    kernel=_kernel,
+    kernel=lambda xp, *xs, axis: xp.concatenate(_kept(xs, axis), axis),
     gradient_rule=_gradient,
 )

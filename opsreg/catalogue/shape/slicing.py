@@ -56,7 +56,7 @@ def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
             raise Mismatch("xs", f"shape {xs[0].shape} apart from axis {axis}", f"shape {x.shape}")
 
 
-def _joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
+def joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
     shapes = [x.shape for x in xs]
     dims = [shape[axis] for shape in shapes if shape[axis] != 0]
     sizes = [dim for dim in dims if isinstance(dim, int)]
@@ -76,7 +76,7 @@ family.declare(
     dtype_of={"y": "xs"},
     attributes=[Attribute("axis", "axis", 0, position="i0")],
     constraints=[parts_line_up],
-    infer=_joined,
+    infer=joined,
     gradient_rule=_concat_gradient,
     samples=[
         Sample((2, 3), (1, 3)),

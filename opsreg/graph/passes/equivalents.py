@@ -8,9 +8,9 @@ import attrs
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.quantize.quantization import saturated
 from opsreg.core.dtypes import FLOAT32, DType, as_dtypes
 from opsreg.core.opdef import Definition, OpDef
+from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import ABSENT, Node
@@ -35,7 +35,7 @@ def _quantize(x: Any, scale: Any, zero: Any, *, axis: int, dtype: DType | None, 
     steps = ops.rint(x / along(scale, axis, x.rank))
     if zero is not None:
         steps, dtype = steps + along(zero, axis, x.rank).astype(FLOAT32), zero.dtype
-    return saturated(steps) if dtype is None else saturated(steps, dtype=dtype)
+    return lookup(BUILTINS, "_saturated")(steps, dtype="uint8" if dtype is None else dtype)
 
 
 def _dequantize(x: Any, scale: Any, zero: Any, *, axis: int, **_: Any) -> Any:
