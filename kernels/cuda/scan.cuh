@@ -1,12 +1,5 @@
-// A running combination along the middle axis of dense (outer, length, inner) arrays.
-//
-// A team of threads takes a line a tile at a time, through shared memory so that a warp reads and
-// writes neighbours. Where lines are few, each blockIdx.y takes a share of them, and a launch
-// before leaves the shares' totals. No atomics, so the bits are repeatable.
+// Running sums and the like. A state is made `of` an element and the factor that comes before it.
 
-using Long = long long;
-
-// Each STATE sums up a run of elements. It is made from one, and the factor that comes before it.
 struct Sum {
   WIDE total;
   static INLINE Sum none() { return {0}; }
@@ -61,62 +54,19 @@ struct Recurrence {
   INLINE double value() const { return total; }
 };
 
-// Threads are numbered by group, then by rank in the team, then by `width` adjacent lines.
-struct Scan { Long lines, length, inner, width, team, share, is_reversed, is_exclusive; };
-
-__shared__ STATE tiles[THREADS * ITEMS], totals[THREADS];
-
-// Gives `carried` combined with the elements from `first` to `end`, and stores each step.
-template <class Load, class Store>
-INLINE STATE scanned(STATE carried, Long first, Long end, int team, int width, Load load,
-                     Store store) {
-  const int lane = threadIdx.x % width, rank = threadIdx.x / width % team;
-  const int group = threadIdx.x - rank * width - lane;
-  STATE *tile = tiles + group * ITEMS + lane, *upto = totals + group + lane;
-  for (; first < end; first += team * ITEMS) {
-    UNROLLED for (int n = 0, i = rank; n < ITEMS; ++n, i += team)
-      tile[i * width] = first + i < end ? load(first + i) : STATE::none();
-    __syncthreads();
-    STATE own = rank ? STATE::none() : carried;
-    UNROLLED for (int n = 0, i = rank * ITEMS; n < ITEMS; ++n, ++i)
-      tile[i * width] = own = own.then(tile[i * width]);
-    for (int gap = 1;; gap *= 2) {
-      upto[rank * width] = own;
-      __syncthreads();
-      if (gap >= team) break;
-      if (rank >= gap) own = upto[(rank - gap) * width].then(own);
-      __syncthreads();
-    }
-    for (int i = rank; i < team * ITEMS && first + i < end; i += team) {
-      const STATE before = i < ITEMS ? STATE::none() : upto[(i / ITEMS - 1) * width];
-      store(first + i, before.then(tile[i * width]));
-    }
-    carried = upto[(team - 1) * width];
-    __syncthreads();
-  }
-  return carried;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS)
-opsreg_scan(const FACTOR* factors, const TERM* x, RESULT* y, STATE* shares, const Scan scan,
-            const bool only_totals) {
-  const auto [lines, length, inner, width, team, share, is_reversed, is_exclusive] = scan;
-  const Long group = (Long(blockIdx.x) * THREADS + threadIdx.x) / (team * width);
-  const Long line = group * width + threadIdx.x % width, step = is_reversed ? -inner : inner;
-  const Long origin = (line / inner * length + is_reversed * (length - 1)) * inner + line % inner;
-  const bool exists = line < lines;  // the others still join the barriers
-  const auto part = [&](Long i) { return exists ? shares[i * scan.lines + line] : STATE::none(); };
+opsreg_scan(const FACTOR* factors, const TERM* x, RESULT* y, STATE* shares, const Lines lines,
+            const bool is_last) {
+  const Team<STATE> team(lines);
+  const auto share = [&](Long i) -> STATE& { return shares[i * lines.count + team.line]; };
   const auto load = [&](Long i) {
-    if (!exists || (i -= scan.is_exclusive) < 0) return STATE::none();
-    const Long at = origin + i * step;
-    return STATE::of((WIDE)x[at], i ? double(factors[at - step]) : 0);
+    const Long at = team.origin + (i -= EXCLUSIVE) * team.step;
+    return i < 0 ? STATE::none() : STATE::of((WIDE)x[at], i ? double(factors[at - team.step]) : 0);
   };
   const auto store = [&](Long i, STATE state) {
-    if (exists && !only_totals) y[origin + i * step] = (RESULT)state.value();
+    if (is_last) y[team.origin + i * team.step] = (RESULT)state.value();
   };
-  const Long earlier = only_totals ? 0 : blockIdx.y, first = blockIdx.y * share;
-  STATE total = scanned(STATE::none(), 0, earlier, team, width, part, [](Long, STATE) {});
-  total = scanned(total, first, min(first + share, length), team, width, load, store);
-  if (only_totals && exists && threadIdx.x / width % team == 0)
-    shares[blockIdx.y * lines + line] = total;
+  const STATE before = team.total(is_last ? blockIdx.y : 0, share);
+  const STATE total = team.scan(before, team.first, team.end, load, store);
+  if (!is_last && team.exists && team.rank == 0) share(blockIdx.y) = total;
 }

@@ -102,3 +102,23 @@ def test_top_k(monkeypatch, shape, axis, k, dtype, largest):
     order = np.apply_along_axis(best_first, axis, x, largest).take(range(k), axis)
     results = opsreg.execute("top_k", upload(x), k, axis=axis, largest=largest, kernel="cuda")
     assert_close(results, (np.take_along_axis(x, order, axis), order))
+
+
+@pytest.mark.parametrize(("shape", "axis"), [*SHAPES, *FEW_AND_LONG, ((40, 3), None)])
+@pytest.mark.parametrize(
+    ("op", "dtype", "last"),
+    [("argmax", "float16", False), ("argmin", "float64", True), ("argmin", "bool", False)],
+)
+def test_the_position_of_an_extreme(monkeypatch, shape, axis, op, dtype, last):
+    monkeypatch.setattr(STATE, "backwards", last)
+    x = np.rint(normal(shape)).astype(dtype)
+    if dtype != "bool":
+        x.flat[np.random.default_rng(0).integers(x.size, size=3)] = np.nan
+    found = getattr(np, op)(np.flip(x, axis) if last else x, axis)
+    expected = (x.size if axis is None else shape[axis]) - 1 - found if last else found
+    assert_close(on_gpu(op, x, axis=axis, last=last, layout="reversed"), np.asarray(expected))
+
+
+def test_a_line_of_the_worst_value_has_its_extreme_first():
+    for x in (np.full((2, 9), -np.inf, "f2"), np.full((2, 9), -(2**63))):
+        assert_close(on_gpu("argmax", x, axis=1), np.zeros(2, int))

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import cupy
-import numpy as np
 
 from opsreg.catalogue.host_inputs import scanned_axis
 from opsreg.core.dtypes import FLOATS, Array
@@ -13,14 +12,9 @@ from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 
 from ...portable.positions import around
-from ..lines import TILES_A_SHARE, WARP, power_of_two
-from ..nvrtc import c_type, function, program, struct
+from ..nvrtc import c_type, function, program
+from ..teams import MACROS, Teams
 
-THREADS = 256
-ITEMS = 7
-"""For each thread in a tile. An odd number spreads them over the banks of shared memory."""
-ENOUGH_BLOCKS = 1024
-STATE_BYTES = 16
 _STATES = {
     "cumsum": "Sum",
     "cumprod": "Product",
@@ -35,11 +29,10 @@ def _source(call: Call, scanned: int) -> str:
     macros = {
         "STATE": "FloatProduct" if state == "Product" and y in FLOATS else state,
         "WIDE": "double" if y in FLOATS else "unsigned long long",
-        "THREADS": THREADS,
-        "ITEMS": ITEMS,
+        "EXCLUSIVE": int(call.attributes.get("exclusive", False)),
     }
     types = {"FACTOR": c_type(factors), "TERM": c_type(x), "RESULT": c_type(y)}
-    return program(["scan.cuh"], [factors, x, y], macros | types)
+    return program(["teams.cuh", "scan.cuh"], [factors, x, y], MACROS | macros | types)
 
 
 def _bind(call: Call, device: Device) -> Runner | None:
@@ -48,23 +41,13 @@ def _bind(call: Call, device: Device) -> Runner | None:
         return None
     scanned, shape = int("terms" in given), sizes_of(y)
     outer, length, inner = around(shape, scanned_axis(y, given["axis"], given.get("axis_input")))
-    width = power_of_two(inner, WARP)
-    team = power_of_two(-(-length // ITEMS), THREADS // width)
-    blocks, tiles = -(-outer * inner * team // THREADS), -(-length // (team * ITEMS))
-    share = max(TILES_A_SHARE, -(-tiles // max(1, ENOUGH_BLOCKS // blocks))) * team * ITEMS
-    shares = -(-length // share)
-    flags = given.get("reverse", False), given.get("exclusive", False)
-    scan = struct([outer * inner, length, inner, width, team, share, *flags])
+    teams = Teams.of(outer, length, inner, given.get("reverse", False))
     kernel = function(_source(call, scanned), "opsreg_scan", device.index)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         dense = [cupy.ascontiguousarray(x) for x in inputs[: scanned + 1]]
-        result = totals = cupy.ndarray(shape, y.dtype)
-        if shares > 1:
-            totals = cupy.ndarray(shares * outer * inner * STATE_BYTES, np.uint8)
-        for only_totals in (np.True_, np.False_)[shares == 1 :]:
-            arguments = dense[0], dense[scanned], result, totals, scan, only_totals
-            kernel((blocks, shares), (THREADS,), arguments)
+        result = cupy.ndarray(shape, y.dtype)
+        teams.launch(kernel, (dense[0], dense[scanned], result), teams.shares)
         return (result,) if outs is None else fill(cupy, outs, [result])
 
     return run
