@@ -9,8 +9,9 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.core.dtypes import FLOATS, compute_dtype, promote
-from opsreg.core.opdef import Symbolic, service
+from opsreg.core.opdef import Symbolic
 from opsreg.core.rules import normal_axes
+from opsreg.core.services import service
 from opsreg.core.spec import TensorSpec
 
 Tensor: TypeAlias = Any
@@ -64,7 +65,7 @@ def recorded(beside: Tensor, op: str, *inputs: Any, **attributes: Any) -> Tensor
 
 def scan(*arguments: Any, **options: Any) -> Any:
     """`opsreg.scan`, which belongs to the layer that traces definitions."""
-    return service("opsreg.graph.scanning:scan")(*arguments, **options)
+    return service("scan")(*arguments, **options)
 
 
 def filled(like: Tensor, shape: Any, value: Any, dtype: Any = None) -> Tensor:

@@ -2,10 +2,8 @@
 
 import inspect
 import keyword
-import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import cache
 from types import FunctionType, MappingProxyType
 from typing import Any, Protocol, TypeVar
 
@@ -14,7 +12,7 @@ import attrs
 from opsreg.core.attributes import Attribute
 from opsreg.core.caches import Memo, Opaque
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
-from opsreg.core.locks import importing
+from opsreg.core.services import service
 
 T = TypeVar("T")
 
@@ -174,20 +172,13 @@ def symbolic_among(arguments: Iterable[Any]) -> Symbolic | None:
     return None
 
 
-@cache
-def service(name: str) -> Any:
-    """A function of a higher layer, by "module:name". It is imported when it is first needed."""
-    with importing():
-        return pkgutil.resolve_name(name)
-
-
 def call_op(
     op: "str | OpDef", inputs: Sequence[Any], keywords: Mapping[str, Any], registry: Any = None
 ) -> Any:
     """What calling an op as a function does."""
     if (symbolic := symbolic_among((*inputs, *keywords.values()))) is not None:
         return symbolic.record(op, inputs, keywords)
-    execute = service("opsreg.dispatch.execution:execute")
+    execute = service("execute")
     return execute(op, *inputs, **{"registry": registry, **keywords})
 
 

@@ -1,6 +1,7 @@
 """Where ops and their kernels are found by name."""
 
 import importlib
+import pkgutil
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import wraps
@@ -12,9 +13,10 @@ from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.gradient import named_gradient
 from opsreg.core.kernel import Kernel
 from opsreg.core.locks import Lock, importing
-from opsreg.core.opdef import OpDef, function_of, service
+from opsreg.core.opdef import OpDef, function_of
 from opsreg.core.other_names import hint
 from opsreg.core.plugins import load_plugins
+from opsreg.core.services import service
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ class Registry(Opaque):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """It travels with an op declared in it, to a process that has only its own registries."""
-        return service, (f"{__name__}:{'BUILTINS' if self is BUILTINS else 'GLOBAL'}",)
+        return pkgutil.resolve_name, (f"{__name__}:{'BUILTINS' if self is BUILTINS else 'GLOBAL'}",)
 
     def _lineage(self) -> Iterator["Registry"]:
         registry: Registry | None = self
@@ -131,7 +133,7 @@ def lookup(registry: Registry, name: str | OpDef) -> OpDef:
         if not isinstance(name, str):
             raise Mismatch("op", "the name of an op", type(name).__name__)
         # Last of all, so that libnd4j's names stay free for users' and plugins' ops.
-        op = service("opsreg.nd4j.loading:only_in_libnd4j")(name)
+        op = service("only_in_libnd4j")(name)
     if op is None:
         known = registry._names()  # which also declares an op that is newer than the index
         if (op := registry._find(name)) is None:

@@ -11,7 +11,8 @@ import attrs
 
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef, Output, Rule, Sample, as_tuple, call_op, service
+from opsreg.core.opdef import OpDef, Output, Rule, Sample, as_tuple, call_op
+from opsreg.core.services import service
 from opsreg.declaring.examples import fitting_samples
 from opsreg.declaring.options import Function
 from opsreg.declaring.parameters import kind_of
@@ -53,7 +54,7 @@ def from_slopes(slopes: Function, wanted: Sequence[int]) -> Function:
 def with_probed_outputs(op: OpDef, function: Function, *, keep: bool) -> OpDef:
     """The op with the outputs that trial calls show. With `keep`, those declared stand."""
     tried = attrs.evolve(op, samples=(*op.samples, *_input_samples(op)))
-    probe = service("opsreg.graph.definitions.shapes:probe")(tried if op.shapes else op)
+    probe = service("probe")(tried if op.shapes else op)
     is_surrogate = op.surrogate_gradient or probe.has_surrogate
     op = attrs.evolve(op, random=op.random or probe.is_random, surrogate_gradient=is_surrogate)
     if keep:

@@ -14,9 +14,10 @@ from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_from_outputs, gradient_op
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import Constraint, Definition, Input, OpDef, Output, Rule, as_names, service
+from opsreg.core.opdef import Constraint, Definition, Input, OpDef, Output, Rule, as_names
 from opsreg.core.registry import BUILTINS, Registry, add_kernel, add_ops, as_registry
 from opsreg.core.rules import inputs_broadcast, like
+from opsreg.core.services import service
 from opsreg.declaring import formulas
 from opsreg.declaring.definitions import from_slopes, with_probed_outputs, with_whole_numbers
 from opsreg.declaring.gradients import calling_saved, for_inputs_of, gradient_definition
@@ -308,7 +309,7 @@ class Family:
             inputs, attributes = read_parameters(function, spelt_out, dtypes, of_definition)
 
         def traced_specs(**arguments: Any) -> Any:
-            output_specs = service("opsreg.graph.definitions.shapes:output_specs")
+            output_specs = service("output_specs")
             return output_specs(op.declared_with[name], arguments)
 
         op = self._op(

@@ -8,8 +8,9 @@ from numpy import generic, ndarray
 from opsreg.core.attributes import ExactKey
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.opdef import OpDef, draw_recorder, function_of, service, symbolic_among
+from opsreg.core.opdef import OpDef, draw_recorder, function_of, symbolic_among
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
+from opsreg.core.services import service
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.outputs import run_into
@@ -71,7 +72,7 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         if record and (drawn := record(op, inputs, attributes | options, registry)) is not None:
             return drawn
         if any(map(is_dask, arguments)):
-            execute_chunked = service("opsreg.dask.chunked:execute_chunked")
+            execute_chunked = service("execute_chunked")
             return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
     elif absent:

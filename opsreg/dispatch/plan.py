@@ -19,8 +19,9 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
 from opsreg.core.locks import importing
-from opsreg.core.opdef import Input, OpDef, service
+from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, cached_with_op, registered_kernels
+from opsreg.core.services import service
 from opsreg.dispatch.memory import detached
 
 LARGEST_OUTPUT_BYTES = 2**40
@@ -156,7 +157,7 @@ def _own_kernels(op: OpDef, backends: Sequence[str], registry: Registry) -> Iter
                 if kernel.indexed and (module := _import_kernels(backend, "indexed")):
                     yield module.kernel_for(kernel.indexed)
         if op.runs_as_definition or (op.definition and not _has_portable_kernel(op, registry)):
-            yield service("opsreg.graph.definitions.kernel:definition_kernel")(backend, registry)
+            yield service("definition_kernel")(backend, registry)
 
 
 def _has_portable_kernel(op: OpDef, registry: Registry) -> bool:
@@ -218,7 +219,7 @@ def _why_no_kernel(op: OpDef, device: Device, registry: Registry, forced: str | 
 
 def copy_of_view(compiles: bool, view: Array) -> Array:
     if compiles and view.size >= LARGE_COPY:
-        return service("opsreg.kernels.cpu.arrays.strided_copy:copied")(view)
+        return service("copied")(view)
     return view.copy()
 
 

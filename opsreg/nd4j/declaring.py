@@ -22,9 +22,9 @@ from opsreg.core.opdef import (
     Rule,
     Sample,
     as_tuple,
-    service,
 )
 from opsreg.core.registry import BUILTINS, add_kernel, add_ops, builtin_names, lookup
+from opsreg.core.services import service
 from opsreg.declaring.dtype_rules import FLOAT_INPUTS
 from opsreg.declaring.options import SignatureOptions
 from opsreg.declaring.signatures import shapes_rule, with_ranges, with_signature
@@ -137,7 +137,7 @@ def _declaration(function: Function, samples: Sequence[Sample], options: Options
     differentiable = tuple(i for i, word in enumerate(outputs) if "!" not in word)
 
     def traced_specs(**arguments: Any) -> Any:
-        return service("opsreg.graph.definitions.shapes:output_specs")(op, arguments)
+        return service("output_specs")(op, arguments)
 
     def relayed_specs(**arguments: Any) -> Any:
         specs = [spec for part in inputs for spec in as_tuple(arguments.pop(part.name))]

@@ -15,7 +15,8 @@ from opsreg.core.caches import remember
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU, Device, Runner
 from opsreg.core.locks import Lock
-from opsreg.core.opdef import as_names, service
+from opsreg.core.opdef import as_names
+from opsreg.core.services import service
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, is_cupy
 from opsreg.dispatch.plan import SMALL_CALL
@@ -32,8 +33,6 @@ from opsreg.graph.runtime.stretches import Shortcut
 
 CACHED_EXECUTORS = 16
 CHECKED_CALLS = 2048
-_LOADER = "opsreg.onnx:load"
-"""What reads a file. It builds on this package, so it is found by name when a path arrives."""
 
 Hook: TypeAlias = Callable[[Node, Sequence[Any], Sequence[Any]], object]
 
@@ -58,7 +57,7 @@ class Session:
         if not isinstance(max_tensor_bytes, int | float | np.number):
             raise Mismatch("max_tensor_bytes", "a number", type(max_tensor_bytes).__name__)
         if isinstance(graph, str | os.PathLike):
-            graph = service(_LOADER)(graph, max_tensor_bytes=max_tensor_bytes)
+            graph = service("load")(graph, max_tensor_bytes=max_tensor_bytes)
         if not isinstance(graph, Graph):
             expected = "a path, or a Graph as opsreg.onnx.load gives"
             raise Mismatch("graph", expected, type(graph).__name__)

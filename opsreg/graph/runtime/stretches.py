@@ -5,8 +5,9 @@ from typing import Any, TypeAlias
 
 from opsreg.core.caches import Opaque
 from opsreg.core.draws import may_draw
-from opsreg.core.opdef import OpDef, service
+from opsreg.core.opdef import OpDef
 from opsreg.core.registry import Registry, has_added_kernels
+from opsreg.core.services import service
 from opsreg.graph.fused.ops import Joined
 from opsreg.graph.ir import Identity
 from opsreg.graph.runtime.steps import Step, run_steps
@@ -14,8 +15,6 @@ from opsreg.graph.runtime.tasks import gatherer
 
 MOST_LAYOUTS = 4
 """Steps are recorded for so many layouts of their inputs, and run in Python for any others."""
-_RECORDER = "opsreg.kernels.cpu.threads.recording:Recorder"
-"""It needs LLVM, which a graph of small arrays never imports."""
 
 Shortcut: TypeAlias = Callable[[Sequence[Any]], Sequence[Any] | None]
 """Takes a graph's feeds and gives its outputs, or None if the run must go the usual way."""
@@ -28,7 +27,7 @@ class Recording:
         self, constants: Mapping[Any, Any], values: Mapping[Any, Any], registry: Registry
     ) -> None:
         self._constants, self._values, self._registry = constants, values, registry
-        self.recorder = service(_RECORDER)()
+        self.recorder = service("Recorder")()
         self.inputs: dict[str, Any] = {}
         self.made: dict[str, Any] = {}
         """What the steps so far have made, and later ones need."""
