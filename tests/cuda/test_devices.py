@@ -129,8 +129,8 @@ def test_a_missing_compiler_is_named(cupy, monkeypatch, missing):
 def test_a_missing_library_is_named(cupy, monkeypatch):
     error = ImportError()  # as CuPy reports it
     error.__cause__ = not_found("libcublas.so.13")
-    monkeypatch.setattr(cupy, "matmul", Mock(side_effect=error))
-    x = upload(normal((2, 2)))
+    monkeypatch.setattr("opsreg.kernels.cuda.blas.gemm", Mock(side_effect=error))
+    x = upload(normal(2))
     with pytest.raises(OpError, match=r"matmul: .*libcublas.so.13: install .*cuda13"):
         opsreg.execute("matmul", x, x)
 

@@ -5,42 +5,45 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array
-from opsreg.core.errors import Mismatch
+from opsreg.core.dtypes import Array, compute_dtype
 
 from ..pieces import fitting, pieces
-from ..support import in_float64, portable
+from ..support import in_float64, portable, widened
+from ..transfers import checked_on_host
 from .batches import by_pieces
 from .einsum import contracted, labelled
-from .linalg import in_one_dtype
+from .products import as_factors, product
 
 
 @portable()
 def einsum(xp: Any, *xs: Array, equation: str) -> Array:
-    return contracted(xp, *labelled(xp, in_one_dtype(*xs), equation))
+    factors = as_factors(xp, *xs)
+    # Only a lone product may be in 16 bits, since one on the way would be rounded.
+    operands = factors if len(xs) == 2 else list(map(widened, factors))
+    return contracted(xp, *labelled(xp, operands, equation))
 
 
-def _by_group(xp: Any, groups: Array, matrices: Array) -> Iterator[tuple[int, Array]]:
-    """Each matrix in use, with the flat places in `groups` that chose it, some at a time."""
-    choices = groups.ravel()
-    together = fitting(xp, max(matrices.shape[1:]) // 4)
-    for group in xp.unique(choices).tolist():
-        if not 0 <= group < len(matrices):
-            raise Mismatch("groups", f"groups from 0 to {len(matrices) - 1}", group)
-        (places,) = xp.nonzero(choices == group)
-        yield from ((group, places[some]) for some in pieces(len(places), together))
+def _by_group(xp: Any, groups: Array, matrices: Array) -> Iterator[tuple[int, Array, Array]]:
+    """Each matrix in use, the flat places in `groups` that chose it, and their rows of x."""
+    counts = np.bincount(checked_on_host(xp, "groups", groups, len(matrices) - 1).ravel())
+    places = xp.argsort(groups.ravel(), kind="stable")
+    rows, starts = places // max(1, groups.shape[1]), counts.cumsum() - counts
+    for group in np.flatnonzero(counts).tolist():
+        for some in pieces(counts[group], fitting(xp, max(matrices.shape[1:]) // 4)):
+            run = slice(starts[group] + some.start, starts[group] + some.stop)
+            yield group, places[run], rows[run]
 
 
 @portable()
 def grouped_matmul(
     xp: Any, x: Array, weights: Array, groups: Array, bias: Array | None, *, transpose_weights: bool
 ) -> Array:
-    x, weights, bias = in_one_dtype(x, weights, bias)
+    x, weights, bias = as_factors(xp, x, weights, bias)
     matrices = weights.swapaxes(1, 2) if transpose_weights else weights
     y = xp.empty((groups.size, matrices.shape[2]), x.dtype)
-    for group, places in _by_group(xp, groups, matrices):
-        products = xp.matmul(x[places // groups.shape[1]], matrices[group])
-        y[places] = products if bias is None else products + bias[group]
+    for group, places, rows in _by_group(xp, groups, matrices):
+        start = None if bias is None else xp.tile(bias[group], (len(rows), 1))
+        y[places] = product(xp, x[rows], matrices[group], start, add=True)
     return y.reshape(*groups.shape, matrices.shape[2])
 
 
@@ -55,28 +58,23 @@ def grouped_matmul_bp(
     *,
     transpose_weights: bool,
 ) -> tuple[Array, ...]:
-    x, weights, g = in_one_dtype(x, weights, g)
-    matrices = weights.swapaxes(1, 2) if transpose_weights else weights
-    g = g.reshape(groups.size, g.shape[2])
-    dx, dweights = xp.zeros(x.shape, x.dtype), xp.zeros(weights.shape, x.dtype)
+    x, weights, g = as_factors(xp, x, weights, g.reshape(groups.size, g.shape[2]))
+    dx, dweights = (xp.zeros(each.shape, compute_dtype(x.dtype)) for each in (x, weights))
+    matrices, dmatrices = (
+        w.swapaxes(1, 2) if transpose_weights else w for w in (weights, dweights)
+    )
     dbias = xp.zeros((len(weights), g.shape[1]), np.float64)
-    for group, places in _by_group(xp, groups, matrices):
-        rows, d = _summed_by_row(xp, places // groups.shape[1], g[places])
-        dx[rows] += xp.matmul(d, matrices[group].T)
-        dweights[group] += xp.matmul(d.T, x[rows]) if transpose_weights else xp.matmul(x[rows].T, d)
+    for group, places, rows in _by_group(xp, groups, matrices):
+        d = g[places]
+        terms = product(xp, d, matrices[group].T, xp.empty((len(d), x.shape[1]), dx.dtype))
+        if xp is np and np.diff(rows).all():  # no row chose the matrix twice
+            dx[rows] += terms
+        else:
+            xp.add.at(dx, rows, terms)
+        product(xp, x[rows].T, d, dmatrices[group], add=True)
         if bias is not None:
             dbias[group] += d.sum(axis=0, dtype=np.float64)
     return (dx, dweights) if bias is None else (dx, dweights, dbias)
-
-
-def _summed_by_row(xp: Any, rows: Array, d: Array) -> tuple[Array, Array]:
-    """A row of x may choose one matrix several times. Its gradients are then added up first."""
-    distinct, inverse = xp.unique(rows, return_inverse=True)
-    if len(distinct) == len(rows):
-        return rows, d
-    total = xp.zeros((len(distinct), d.shape[1]), d.dtype)
-    xp.add.at(total, inverse, d)
-    return distinct, total
 
 
 @by_pieces

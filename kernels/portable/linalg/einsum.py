@@ -8,7 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from opsreg.catalogue.linalg.contractions import axis_labels
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOATS, Array, compute_dtype
+
+from .products import as_factors, product
 
 Labels: TypeAlias = tuple[int, ...]
 
@@ -42,8 +44,10 @@ class Term(NamedTuple):
         x, axes = self.array, tuple(i for i, label in enumerate(self.labels) if label not in needed)
         if not axes:
             return self
-        total = x.sum(axis=axes, dtype=np.float64 if x.dtype.kind == "f" else x.dtype)
-        return Term(total.astype(x.dtype), tuple(x for x in self.labels if x in needed))
+        total = x.sum(axis=axes, dtype=np.float64 if x.dtype in FLOATS else x.dtype)
+        return Term(
+            total.astype(compute_dtype(x.dtype)), tuple(x for x in self.labels if x in needed)
+        )
 
 
 def labelled(xp: Any, xs: Sequence[Array], equation: str) -> tuple[list[Term], Labels]:
@@ -106,8 +110,11 @@ def _product(xp: Any, a: Term, b: Term, needed: set[int], output: Labels) -> Ter
     labels = (*batch, *rows, *columns)
     if not inner:
         return Term(a.arranged(labels) * b.arranged(labels), labels)
-    product = xp.matmul(_matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns))
-    return Term(product.reshape(a.sizes([*batch, *rows]) + b.sizes(columns)), labels)
+    factors = _matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns)
+    return Term(
+        product(xp, *as_factors(xp, *factors)).reshape(a.sizes([*batch, *rows]) + b.sizes(columns)),
+        labels,
+    )
 
 
 def _matrices(term: Term, batch: list[int], rows: list[int], columns: list[int]) -> Array:

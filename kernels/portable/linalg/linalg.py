@@ -1,35 +1,14 @@
-"""The matrix product, on the BLAS or cuBLAS."""
+"""The matrix product, with its transposes and vectors."""
 
 from typing import Any
 
 from opsreg.core.dtypes import Array, compute_dtype
 
-from ..support import portable, widened
+from ..support import portable
+from .products import as_factors, product
 
 
-def _transposed(x: Array, flag: bool = True) -> Array:
-    return x.swapaxes(-1, -2) if flag and x.ndim > 1 else x
-
-
-def in_one_dtype(*arrays: Array | None) -> list[Array]:
-    """The factors of a product, in the dtype that it is computed in."""
-    dtype = compute_dtype(*(array.dtype for array in arrays if array is not None))
-    return [None if array is None else array.astype(dtype, copy=False) for array in arrays]
-
-
-def _product(xp: Any, x: Array, y: Array, alpha: float) -> Array:
-    x, y = in_one_dtype(x, y)
-    if x.ndim > 2 and y.ndim == 2 and x.size and x.flags.c_contiguous:
-        # One large product is much quicker than a stack of small ones.
-        z = xp.matmul(x.reshape(-1, x.shape[-1]), y).reshape(*x.shape[:-1], y.shape[1])
-    else:
-        z = xp.matmul(x, y)
-    if alpha != 1:
-        z *= alpha
-    return z
-
-
-@portable()
+@portable("matmul", "wrapping_matmul")
 def matmul(
     xp: Any,
     x: Array,
@@ -37,16 +16,27 @@ def matmul(
     *,
     transpose_x: bool,
     transpose_y: bool,
-    transpose_z: bool,
-    alpha: float,
-    beta: float,
-    previous: Array | None,
+    transpose_z: bool = False,
+    alpha: float = 1,
+    beta: float = 0,
+    previous: Array = None,
 ) -> Array:
-    z = _product(xp, _transposed(x, transpose_x), _transposed(y, transpose_y), alpha)
-    z = _transposed(z, transpose_z and x.ndim > 1 and y.ndim > 1)
-    return z if beta == 0 else z + beta * widened(previous)
-
-
-@portable()
-def wrapping_matmul(xp: Any, x: Array, y: Array, *, transpose_x: bool, transpose_y: bool) -> Array:
-    return _product(xp, _transposed(x, transpose_x), _transposed(y, transpose_y), 1)
+    x, y = as_factors(xp, x, y)
+    a = x[None] if x.ndim == 1 else x.swapaxes(-1, -2) if transpose_x else x
+    b = y[:, None] if y.ndim == 1 else y.swapaxes(-1, -2) if transpose_y else y
+    lost = tuple(axis for axis, each in ((-2, x), (-1, y)) if each.ndim == 1)
+    is_turned = transpose_z and not lost
+    if beta == 0:
+        z = product(xp, a, b, alpha=alpha)
+        return z.swapaxes(-1, -2) if is_turned else z.squeeze(lost) if lost else z
+    z = previous.astype(compute_dtype(x.dtype))
+    z *= beta
+    product(
+        xp,
+        a,
+        b,
+        z.swapaxes(-1, -2) if is_turned else xp.expand_dims(z, lost),
+        alpha=alpha,
+        add=True,
+    )
+    return z

@@ -13,7 +13,7 @@ import numpy as np
 from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core.dtypes import FLOAT64, Array
 
-from ..linalg.linalg import in_one_dtype
+from ..linalg.products import as_factors
 from ..support import portable, widened
 from .windows import Piece, add_taps, blank_image, counts_of, fold, kernel_of, pieces, unfold
 
@@ -93,7 +93,7 @@ def _biased(xp: Any, y: Array, bias: Array | None) -> Array:
 def conv(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = in_one_dtype(x, weights, bias)
+    x, weights, bias = as_factors(np, x, weights, bias)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
     return _biased(xp, correlate(xp, x, weights, windows, group), bias)
 
@@ -102,7 +102,7 @@ def conv(
 def conv_transpose(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = in_one_dtype(x, weights, bias)
+    x, weights, bias = as_factors(np, x, weights, bias)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
     return _biased(xp, spread(xp, x, weights, windows, group), bias)
 
@@ -112,13 +112,13 @@ def conv_dx(xp: Any, *arrays: Array, group: int, transposed: bool, **sliding: An
     x, weights, g = arrays
     place = Sliding(**sliding).onto if transposed else Sliding(**sliding).over
     windows = place(x.shape[2:], weights.shape[2:])
-    g, weights, _ = in_one_dtype(g, weights, x[:0])
+    g, weights, _ = as_factors(np, g, weights, x[:0])
     return (correlate if transposed else spread)(xp, g, weights, windows, group)
 
 
 @portable("_conv_dweights")
 def conv_dweights(xp: Any, *arrays: Array, group: int, transposed: bool, **sliding: Any) -> Array:
-    x, weights, g = in_one_dtype(*arrays)
+    x, weights, g = as_factors(np, *arrays)
     place = Sliding(**sliding).onto if transposed else Sliding(**sliding).over
     image, results = (g, x) if transposed else (x, g)
     return _weight_gradient(xp, image, results, place(x.shape[2:], weights.shape[2:]), group)

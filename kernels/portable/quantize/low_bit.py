@@ -1,34 +1,63 @@
-"""Products with packed weights, which are unpacked a few columns at a time."""
+"""Products with packed weights, which are unpacked a few columns at a time, or not at all."""
 
 import math
 from typing import Any
 
-from opsreg.core.dtypes import Array, DType
+import numpy as np
 
+from opsreg.core.dtypes import Array, DType, compute_dtype
+from opsreg.formula import Expr, cast
+from opsreg.formula.reducing import total
+
+from ..fused import fused
+from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
-from ..support import portable, widened
+from ..support import portable
+
+FEW_ROWS = 8
+"""Up to here, a GPU reads the codes once for each row sooner than it unpacks them."""
+MOST_UNPACKED = 2**24
+"""About what a GPU's cache holds."""
 
 
-def _unpacked(xp: Any, packed: Array, bits: int, dtype: DType) -> Array:
-    codes = xp.empty((*packed.shape, 8 // bits), dtype)
-    for place in range(8 // bits):
-        codes[..., place] = (packed >> (place * bits)) & (2**bits - 1)
-    return codes.reshape(*packed.shape[:2], packed.shape[2] * 8 // bits)
+def _weights(
+    codes: Expr, scales: Expr, zero: Expr | None, *, bits: int, dtype: DType
+) -> list[Expr]:
+    """One for each place in a byte."""
+    places = [codes // 2**shift % 2**bits for shift in range(0, 8, bits)] if bits < 8 else [codes]
+    middle = 2 ** (bits - 1) if zero is None else cast(zero, dtype)
+    return [(cast(code, dtype) - middle) * cast(scales, dtype) for code in places]
+
+
+_unpack = fused(_weights)
+
+
+@fused
+def _dot_products(xs: list[Expr], *packed: Expr, **options: Any) -> list[Expr]:
+    first, *others = (x * w for x, w in zip(xs, _weights(*packed, **options), strict=True))
+    return [total(sum(others, first), (-2, -1))]
 
 
 @portable()
 def matmul_low_bit(
     xp: Any, x: Array, codes: Array, scales: Array, zero_points: Array | None, *, bits: int
 ) -> Array:
-    *batch, length = x.shape
-    rows = widened(x).reshape(math.prod(batch), length)
-    y = xp.empty((len(rows), len(codes)), rows.dtype)
-    for columns in pieces(len(codes), fitting(xp, math.prod(codes.shape[1:]) * 8 // bits)):
-        weights = _unpacked(xp, codes[columns], bits, rows.dtype)
-        if zero_points is None:
-            weights -= 2 ** (bits - 1)
-        else:
-            weights -= zero_points[columns, :, None].astype(rows.dtype)
-        weights *= scales[columns, :, None].astype(rows.dtype)
-        y[:, columns] = rows @ weights.reshape(len(weights), -1)[:, :length].T
+    (*batch, length), each = x.shape, 8 // bits
+    rows, depth = x.reshape(math.prod(batch), length), math.prod(codes.shape[1:]) * each
+    packed = codes, scales[..., None], None if zero_points is None else zero_points[..., None]
+    options = {"bits": bits, "dtype": compute_dtype(x.dtype)}
+    if xp is not np and len(rows) <= FEW_ROWS and length == depth:
+        y = xp.empty((len(rows), len(codes), 1, 1), x.dtype)
+        places = rows.reshape(len(rows), 1, *codes.shape[1:], each)
+        _dot_products([places[..., at] for at in range(each)], *packed, out=[y], **options)
+        return y.reshape(*batch, len(codes))
+    dtype = factor_dtype(xp, x.dtype) if scales.dtype == x.dtype else compute_dtype(x.dtype)
+    rows, y = rows.astype(dtype, copy=False), xp.empty((len(rows), len(codes)), dtype)
+    together = min(fitting(xp, depth), MOST_UNPACKED // max(1, depth))
+    for columns in pieces(len(codes), together):
+        some = [None if part is None else part[columns] for part in packed]
+        weights = xp.empty((*codes[columns].shape, each), dtype)
+        _unpack(*some, out=[weights[..., at] for at in range(each)], **options)
+        product(xp, rows, weights.reshape(len(weights), depth)[:, :length].T, y[:, columns])
+        del weights
     return y.reshape(*batch, len(codes))

@@ -1,4 +1,4 @@
-"""Products of 8-bit codes on the float BLAS, which is exact while no sum passes 2**24."""
+"""Products of 8-bit codes. A CPU uses the float BLAS, which is exact while no sum passes 2**24."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,8 +8,11 @@ import numpy as np
 
 from opsreg.catalogue.nn.windows import Sliding
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.formula import Expr, cast, clip, rint
 
-from ..conversion import converted, decoded
+from ..conversion import decoded
+from ..fused import fused
+from ..linalg.products import product
 from ..nn.convolution import correlate
 from ..nn.windows import counts_of, pieces
 from ..support import portable
@@ -18,8 +21,8 @@ from .quantization import saturated_codes
 _INT32 = np.dtype(np.int32)
 _EXACT = 2**24
 """float32 holds every integer up to this."""
-_TILE = {"numpy": 2**21, "cupy": 2**27}
-"""How many bytes become floats at once."""
+_TILE = {"numpy": 2**21, "cupy": 2**28}
+"""How many elements a product may have in its factors and its result."""
 
 Arrays: TypeAlias = Sequence[Array]
 
@@ -41,28 +44,25 @@ def _largest_magnitude(xp: Any, codes: Array, zero_point: Array | None) -> int:
     return int(max(int(zero_point.max()) - limits.min, limits.max - int(zero_point.min())))
 
 
-def _product(xp: Any, x: Array, y: Array) -> Array:
-    if y.ndim > 2:
-        return xp.matmul(x, y)
-    # One large product is much quicker than a stack of small ones.
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return xp.matmul(rows, y).reshape(*x.shape[:-1], y.shape[-1])
-
-
 def _per_row(parameter: Array | None) -> Array:
     return parameter[:, None] if parameter is not None and parameter.ndim == 1 else parameter
 
 
 def _sums(xp: Any, x: Array, x_zero: Array | None, y: Array, y_zero: Array | None) -> Array:
     """The product of two matrices. Integer sums are done in exact pieces."""
+    are_integers = x.dtype.kind in "iu" and y.dtype.kind in "iu"
+    if xp is not np and are_integers and x.size and y.size:
+        from ...cuda.integer_product import integer_product
+
+        return integer_product(x, x_zero, y, y_zero)
     a, b = _centred(xp, x, x_zero), _centred(xp, y, y_zero)
-    if x.dtype.kind not in "iu" or y.dtype.kind not in "iu":
-        return _product(xp, a.astype(FLOAT64), b.astype(FLOAT64))
+    if not are_integers:
+        return product(xp, a.astype(FLOAT64), b.astype(FLOAT64))
     step = _EXACT // (_largest_magnitude(xp, x, x_zero) * _largest_magnitude(xp, y, y_zero))
-    sums = _product(xp, a[..., :step], b[..., :step, :]).astype(np.int32)
+    sums = product(xp, a[..., :step], b[..., :step, :]).astype(np.int32)
     for start in range(step, a.shape[-1], step):
         piece = slice(start, start + step)
-        sums += _product(xp, a[..., piece], b[..., piece, :]).astype(np.int32)
+        sums += product(xp, a[..., piece], b[..., piece, :]).astype(np.int32)
     return sums
 
 
@@ -73,21 +73,21 @@ def _part(array: Array | None, axis: int, span: slice) -> Array:
     return array[(..., span, *[slice(None)] * (-axis - 1))]
 
 
-def _in_tiles(xp: Any, product: Callable[..., Array], rows: Arrays, columns: Arrays) -> Array:
-    """`product(xp, *rows, *columns)`, each of which is an operand and then its parameters."""
+def _in_tiles(xp: Any, multiply: Callable[..., Array], rows: Arrays, columns: Arrays) -> Array:
+    """`multiply(xp, *rows, *columns)`, each of which is an operand and then its parameters."""
     x, y = rows[0], columns[0]
     if x.ndim == 1:
-        return _in_tiles(xp, product, [x[None, :], *rows[1:]], columns).squeeze(-1 - (y.ndim > 1))
+        return _in_tiles(xp, multiply, [x[None, :], *rows[1:]], columns).squeeze(-1 - (y.ndim > 1))
     if y.ndim == 1:
-        return _in_tiles(xp, product, rows, [y[:, None], *columns[1:]]).squeeze(-1)
+        return _in_tiles(xp, multiply, rows, [y[:, None], *columns[1:]]).squeeze(-1)
     shape = (*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2], y.shape[-1])
     if x.size + y.size + math.prod(shape) <= _TILE[xp.__name__] or math.prod(shape) < 2:
-        return product(xp, *rows, *columns)
+        return multiply(xp, *rows, *columns)
     axis = shape.index(max(shape)) - len(shape)
     parts = [
         _in_tiles(
             xp,
-            product,
+            multiply,
             rows if axis == -1 else [_part(each, axis, span) for each in rows],
             columns if axis == -2 else [_part(each, axis, span) for each in columns],
         )
@@ -97,11 +97,24 @@ def _in_tiles(xp: Any, product: Callable[..., Array], rows: Arrays, columns: Arr
     return xp.concatenate(bits, axis).view(parts[0].dtype)
 
 
+@fused
+def _rescale(
+    sums: Expr, scales: list[Expr], zero_point: Expr | None, *, dtype: DType
+) -> list[Expr]:
+    """Integer codes, or without a zero point the steps from it."""
+    x_scale, y_scale, z_scale = (cast(scale, FLOAT64) for scale in scales)
+    steps = sums * (x_scale * y_scale) / z_scale
+    if zero_point is None:
+        return [steps]
+    return [clip(rint(steps) + zero_point, np.iinfo(dtype).min, np.iinfo(dtype).max)]
+
+
 def _requantized(xp: Any, sums: Array, *scales: Array, zero_point: Array) -> Array:
-    x_scale, y_scale, z_scale = (converted(xp, scale, FLOAT64) for scale in scales)
-    steps = sums * (x_scale * y_scale)
-    steps /= z_scale.reshape(())
-    return saturated_codes(xp, steps, decoded(xp, zero_point).reshape(()), zero_point.dtype)
+    scales, zero_point = (*scales[:2], scales[2].reshape(())), zero_point.reshape(())
+    is_integer = zero_point.dtype.kind in "iu"
+    z = xp.empty(sums.shape, zero_point.dtype if is_integer else FLOAT64)
+    _rescale(sums, scales, zero_point if is_integer else None, out=[z], dtype=z.dtype)
+    return z if is_integer else saturated_codes(xp, z, decoded(xp, zero_point), zero_point.dtype)
 
 
 @portable()
@@ -115,12 +128,12 @@ def matmul_integer(
 def quantized_matmul(xp: Any, *inputs: Array) -> Array:
     x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero = inputs
 
-    def product(xp: Any, *tile: Array) -> Array:
+    def multiply(xp: Any, *tile: Array) -> Array:
         x, x_scale, x_zero, y, y_scale, y_zero = tile
         sums = _sums(xp, x, x_zero, y, y_zero)
         return _requantized(xp, sums, x_scale, y_scale, z_scale, zero_point=z_zero)
 
-    return _in_tiles(xp, product, [x, _per_row(x_scale), _per_row(x_zero)], [y, y_scale, y_zero])
+    return _in_tiles(xp, multiply, [x, _per_row(x_scale), _per_row(x_zero)], [y, y_scale, y_zero])
 
 
 def _leading(parameter: Array | None, rank: int) -> Array:

@@ -81,7 +81,7 @@ def test_grouped_matmul_multiplies_each_row_by_its_own_matrices():
 
 @pytest.mark.parametrize("group", [-1, 2])
 def test_a_group_out_of_range_is_refused(group):
-    with pytest.raises(OpError, match=f"groups from 0 to 1, got {group}"):
+    with pytest.raises(OpError, match=f"groups: expected values from 0 to 1, got {group}"):
         execute("grouped_matmul", np.ones((1, 3)), np.ones((2, 3, 3)), [[0, group]])
 
 

@@ -12,10 +12,13 @@ from types import ModuleType
 import numpy as np
 import scipy.linalg
 
+from . import cublas
 from .state import STATE, NotModelled
 
 
 def install(cupy):
+    sys.modules["cupy_backends.cuda.libs"].cublas = cublas
+    sys.modules["cupy_backends.cuda.libs.cublas"] = cublas
     for name, function in {"sort": _sort, "argsort": _argsort, "lexsort": _lexsort}.items():
         setattr(cupy.cuda.thrust, name, function)
     for name in ("matmul", "dot", "tensordot"):

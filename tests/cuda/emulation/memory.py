@@ -30,3 +30,12 @@ def allocate(size):
 
 def free(address):
     _mappings.pop(address, None)
+
+
+def holds(address, size):
+    """Whether these bytes lie within one allocation."""
+    for start, mapping in list(_mappings.items()):
+        end = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + len(mapping) - mmap.PAGESIZE
+        if start <= address and address + size <= end:
+            return True
+    return False
