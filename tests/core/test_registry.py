@@ -5,6 +5,7 @@ import pytest
 
 import opsreg
 from opsreg import Registry, execute, get_op, list_ops
+from opsreg.core.services import MODULE_OF, service
 from tests.helpers import refused, run_python
 
 
@@ -185,3 +186,8 @@ assert family.add_ops is add_ops
 assert opsreg.get_op("lrelu") is sys.modules["opsreg.catalogue.elementwise.rectifiers"].lrelu
 """
     run_python(_FAMILIES + script)
+
+
+@pytest.mark.parametrize("name", MODULE_OF)
+def test_a_service_is_where_its_table_says(name):
+    assert callable(service(name))
