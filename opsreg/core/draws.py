@@ -4,6 +4,7 @@
 pass that has the key sees the forward draw, and calls with different keys cannot be merged.
 """
 
+import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -27,6 +28,12 @@ _current = threading.local()  # built-in kernels run without the caller's contex
 def generator() -> "np.random.Generator":  # in quotes, or each start would import it
     """What a kernel draws from when it has no seed."""
     return getattr(_current, "generator", None) or np.random.default_rng()
+
+
+def fresh_key() -> np.uint64:
+    """What decides a kernel's draws by position, when it has no seed."""
+    source = getattr(_current, "generator", None)
+    return np.uint64(int.from_bytes(os.urandom(8) if source is None else source.bytes(8)))
 
 
 def drawing_from(source: "np.random.Generator", run: Callable[[], T]) -> T:

@@ -23,13 +23,12 @@ def _bind(call: Call, device: Device) -> Runner | None:
         return None
     sizes = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
     teams, extreme = Teams.of(*sizes, call.attributes["last"]), call.op.name.removeprefix("arg")
+    worst = extreme == "min" if x.dtype == bool else neutral(extreme, x.dtype)
     macros = {
         "ITEM": c_type(x.dtype),
         "HELD": held_type(x.dtype),
         "BEATS": ">" if extreme == "max" else "<",
-        "WORST": literal(
-            extreme == "min" if x.dtype == bool else neutral(extreme, x.dtype), x.dtype
-        ),
+        "WORST": literal(worst, x.dtype),
     }
     source = program(["teams.cuh", "search.cuh"], [x.dtype], MACROS | macros)
     kernel = function(source, "opsreg_search", device.index)

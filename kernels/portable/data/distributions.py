@@ -1,18 +1,23 @@
-"""Random numbers. They are drawn on the CPU, so that a seed means the same on every device."""
+"""Random numbers that NumPy draws on the CPU, whichever device they are for."""
 
 from typing import Any
 
 import numpy as np
 
+from opsreg.core import draws
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch
 
 from ..pieces import fitting, pieces
 from ..support import in_float64, portable
 from ..transfers import on_host
-from .random import _generator
+from .random import seeded_generator
 
 _LARGEST_MEAN = 2.0**62
+
+
+def _generator(seed: int | None) -> Any:
+    return draws.generator() if seed is None else seeded_generator(seed)
 
 
 @portable()

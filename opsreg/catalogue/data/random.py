@@ -1,4 +1,8 @@
-"""Random numbers. With a seed, every call gives the same result, on every device."""
+"""Random numbers. With a seed, every call gives the same result, on every device.
+
+Those are drawn on the CPU. Without a seed they are drawn where the arrays are, which on a GPU saves
+the upload.
+"""
 
 import math
 
@@ -129,8 +133,9 @@ family.declare(
     "dropout",
     """x * mask / (1 - ratio), and the mask, which is false with probability ratio.
 
-    The mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`. The gradient of a
-    graph uses the mask that was drawn. A call of `dropout_bp` draws it again, so it needs a seed.
+    With a seed, the mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`. The
+    gradient of a graph uses the mask that was drawn. A call of `dropout_bp` draws it again, so it
+    needs a seed.
     """,
     inputs=[
         Input("x", _DROPPABLE),

@@ -5,6 +5,8 @@ from opsreg.kernels.portable import pieces
 from scipy import stats
 
 from opsreg import OpError, Session, execute
+from opsreg.core.draws import drawing_from
+from opsreg.core.dtypes import as_dtype
 from opsreg.graph import Builder, gradients
 from opsreg.onnx import load, save
 from tests.helpers import FLOATS, assert_same, normal, on_both_kernels
@@ -178,3 +180,61 @@ def test_drawing_in_pieces_follows_one_stream(scratch, monkeypatch):
 def test_draws_keep_the_memory_bound(op, x, options):
     y, peak = with_peak(lambda: execute(op, x, **options))
     assert peak <= 4 * (x.nbytes + y.nbytes) + 2**26
+
+
+def with_key(number, op, *inputs, **options):
+    return drawing_from(np.random.default_rng(number), lambda: execute(op, *inputs, **options))
+
+
+def test_a_word_is_the_documented_hash_of_the_key_and_the_position():
+    def mixed(x):
+        x = (x ^ x >> 16) * 0x85EBCA6B % 2**32
+        x = (x ^ x >> 13) * 0xC2B2AE35 % 2**32
+        return x ^ x >> 16
+
+    second, first = divmod(int.from_bytes(np.random.default_rng(1).bytes(8)), 2**32)
+    words = np.array([mixed((mixed(i ^ first) + second) % 2**32) for i in range(99)])
+    for kernel in ("portable", "cpu"):
+        _, mask = with_key(1, "dropout", np.ones((9, 11)).T, np.array(0.375), kernel=kernel)
+        assert_same(mask.ravel(), words >= 3 * 2**29)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("op", "attributes", "distribution"),
+    [
+        ("random_uniform", {"low": -2.0, "high": 3.0}, stats.uniform(-2, 5)),
+        ("random_normal", {"mean": 1.0, "scale": 4.0}, stats.norm(1, 4)),
+    ],
+)
+def test_draws_without_a_seed(op, attributes, distribution, dtype):
+    y, portable, other = (
+        with_key(key, op, [2**16], dtype=dtype, kernel=kernel, **attributes)
+        for key, kernel in [(0, "cpu"), (0, "portable"), (1, "cpu")]
+    )
+    np.testing.assert_allclose(y, portable, atol=64 * np.finfo(dtype).eps, rtol=0)
+    assert stats.kstest(y, distribution.cdf).pvalue > UNLIKELY
+    cells = (distribution.cdf([y, other]) * 16).astype(int).clip(0, 15)
+    pairs = [cells, *(cells[0].reshape(-1, 2, lag).swapaxes(0, 1) for lag in (1, 2, 256, 2**15))]
+    for a, b in pairs:
+        assert stats.chisquare(np.bincount((a * 16 + b).ravel(), minlength=256)).pvalue > UNLIKELY
+
+
+@on_both_kernels
+def test_choices_without_a_seed(kernel):
+    p = MANY[:, None] + np.float32([0, 0.2, 1, np.nan])
+    never, some, always, nan = with_key(0, "bernoulli", p, dtype="int8", kernel=kernel).sum(axis=0)
+    assert (never, always, nan) == (0, len(p), 0)
+    assert stats.binomtest(some, len(p), 0.2).pvalue > UNLIKELY
+    y = with_key(0, "multinomial", np.log([[1, 2, 5]]), sample_size=8000, kernel=kernel)
+    assert stats.chisquare(np.bincount(y[0]), [1000, 2000, 5000]).pvalue > UNLIKELY
+    y = with_key(0, "random_uniform", [len(p)], low=1, high=2, dtype="bfloat16", kernel=kernel)
+    assert (y.min(), y.max()) == (1, 2 - 2**-7)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("shape", [(), (0, 2), (40,)])
+def test_dropout_of_narrow_floats_and_few_elements(shape, seed):
+    x = np.full(shape, 3, as_dtype("float8_e4m3fn"))
+    y, mask = execute("dropout", x, np.array(0.25), seed=seed)
+    assert_identical(y, np.where(mask, 4, 0).astype(x.dtype))
