@@ -1,7 +1,6 @@
 """The command line. Exit status 0 is success, 1 a failed check or a difference, 2 bad input."""
 
 import importlib
-import importlib.util
 from typing import Any
 
 import click
@@ -20,10 +19,10 @@ class _BadInput(click.ClickException):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
+        if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command

@@ -8,8 +8,7 @@ import attrs
 import click
 
 from opsreg.cli.check import RANGES, parsed_ranges
-from opsreg.conformance.api import EFFORTS, as_dtype_list, require_dtypes, selection_of, settings_of
-from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.conformance.api import EFFORTS, selection_of, settings_of
 from opsreg.conformance.examples import examples_of
 from opsreg.conformance.peers.runtimes import has_onnx_form
 from opsreg.conformance.reports.onnx_layout import write_example
@@ -40,19 +39,16 @@ def command(
 ) -> None:
     """Write the cases of OPS, or of every op, as ONNX models with data and tolerances."""
     chosen = _chosen_ops(ops)
-    wanted = as_dtype_list(dtypes) or None
-    require_dtypes(chosen, wanted, GLOBAL)
-    selection = attrs.evolve(selection_of(chosen, (), parsed_ranges(ranges), None), for_onnx=True)
-    settings = attrs.evolve(settings_of(None, effort, seed, tails=True), selection=selection)
-    for op, dtype in ((x, dtype) for x in chosen for dtype in declared_dtypes(x).names):
-        if not wanted or dtype in [each.name for each in wanted]:
-            for taken in out.glob(f"{_stem(op)}_{dtype}_[0-9]*"):
-                raise OpError(f"{taken} is there already: give a folder without such cases")
+    selection = selection_of(chosen, dtypes or None, ranges=parsed_ranges(ranges))
+    settings = settings_of(None, effort, seed, selection=attrs.evolve(selection, for_onnx=True))
+    for op, dtype in ((each, dtype) for each in chosen for dtype in selection.dtypes_of(each)):
+        for taken in out.glob(f"{_stem(op)}_{dtype.name}_[0-9]*"):
+            raise OpError(f"{taken} is there already: give a folder without such cases")
     out.mkdir(parents=True, exist_ok=True)
     total = 0
     for op in chosen:
         count = 0
-        for example in examples_of(op, wanted, settings):
+        for example in examples_of(op, settings):
             count += write_example(example, out / f"{_stem(op)}_{example.dtype}_{count:04}")
         total += count
     click.echo(f"wrote {total} cases to {out}")

@@ -4,9 +4,8 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import click
@@ -15,23 +14,16 @@ from rich.progress import Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
-from opsreg.conformance.api import (
-    EFFORTS,
-    as_dtype_list,
-    evaluator_of,
-    require_dtypes,
-    results_of,
-    selection_of,
-    settings_of,
-    with_gradient,
-)
+from opsreg.cli.terminal import FILE
+from opsreg.cli.values import write_file
+from opsreg.conformance.api import EFFORTS, results_of, selection_of, settings_of, with_gradient
 from opsreg.conformance.peers import torch_implementations
-from opsreg.conformance.reports.formats import as_json, as_junit, printable
+from opsreg.conformance.reports.formats import as_json, as_junit
+from opsreg.conformance.reports.markup import printable
 from opsreg.conformance.reports.page import as_html
 from opsreg.conformance.reports.results import DECLARATION, Report, Result, grouped
-from opsreg.conformance.subjects import Subject, callable_subjects, chosen_devices, kernel_subjects
+from opsreg.conformance.subjects import Subject, chosen_devices, subjects_of
 from opsreg.core.errors import OpError
-from opsreg.core.files import atomic_write
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, all_ops, lookup
@@ -44,7 +36,6 @@ RANGES = click.option(
     metavar="INPUT=LOW:HIGH",
     help="Keep an input's values within these. May be repeated.",
 )
-_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("check")
@@ -79,9 +70,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--effort", type=click.Choice(EFFORTS), default="full", show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--tails/--no-tails", default=True, help="Whether a tail lost to cancellation fails.")
-@click.option("--json", "json_path", type=_FILE, help="Write the results as JSON.")
-@click.option("--junit", "junit_path", type=_FILE, help="Write the results as JUnit XML.")
-@click.option("--html", "html_path", type=_FILE, help="Write a page with error plots.")
+@click.option("--json", "json_path", type=FILE, help="Write the results as JSON.")
+@click.option("--junit", "junit_path", type=FILE, help="Write the results as JUnit XML.")
+@click.option("--html", "html_path", type=FILE, help="Write a page with error plots.")
 def command(
     ops: Sequence[str],
     implementation: str | None,
@@ -100,53 +91,48 @@ def command(
     html_path: Path | None,
 ) -> None:
     """Test the kernels of OPS and of their gradients, or of every op."""
-    files = [(json_path, as_json), (junit_path, as_junit), (html_path, as_html)]
-    for path, _ in files:
-        if path is not None and not path.parent.is_dir():  # found now, and not after the run
-            raise OpError(f"cannot write {path}: there is no folder {path.parent}")
-    if implementation and against not in (None, "torch"):
+    forms = ((json_path, as_json), (junit_path, as_junit), (html_path, as_html))
+    files = [(path, render) for path, render in forms if path is not None]
+    for path in (path for path, _ in files if not path.parent.is_dir()):  # before the run
+        raise OpError(f"cannot write {path}: there is no folder {path.parent}")
+    is_runtime = against not in (None, "torch")
+    if implementation and is_runtime:
         raise OpError("give either --implementation or a runtime to check, not both")
     # They may declare ops.
     function, trusted, accepts = (
         None if x is None else _load(x) for x in (implementation, reference, where)
     )
-    peer = _peer(against, timeout)
-    chosen = _chosen_ops(ops, function is not None, peer)
-    wanted = as_dtype_list(dtypes) or None
-    require_dtypes(chosen, wanted, GLOBAL)
-    places = chosen_devices(devices or None, for_callable=function is not None)
     if trusted is not None and len(ops) != 1:
         raise OpError(f"--reference needs the name of one op, got {len(ops)}")
-    selection = selection_of(chosen, (), parsed_ranges(ranges), accepts)
-    settings = attrs.evolve(
-        settings_of(None, effort, seed, tails),
-        evaluator=evaluator_of(None, chosen[0], trusted),
-        selection=attrs.evolve(selection, for_onnx=peer.is_runtime),
-    )
+    if function is not None and len(ops) != 1:
+        raise OpError(f"--implementation needs the name of one op, got {len(ops)}")
+    named = [lookup(GLOBAL, name) for name in ops]
+    with_gradients = (each for op in named for each in with_gradient(op, GLOBAL))
+    chosen = list(dict.fromkeys(named if implementation or is_runtime else with_gradients))
+    peers = {} if against is None else _peers(against, chosen or all_ops(GLOBAL), timeout)
+    for op in (each for each in named if against and each not in peers):
+        lack = "standard ONNX form" if is_runtime else "PyTorch version"
+        raise OpError(f"there is no {lack} of {op.name} to test")
+    chosen = chosen or list(peers or all_ops(GLOBAL))
+    places = chosen_devices(devices or None, for_callable=function is not None)
+    selection = selection_of(chosen, dtypes or None, (), parsed_ranges(ranges), accepts)
+    selection = attrs.evolve(selection, for_onnx=is_runtime)
+    settings = settings_of(None, effort, seed, tails, selection, {chosen[0]: trusted})
 
     results: list[Result] = []
     with _progress() as progress:
         task = progress.add_task("", total=len(chosen))
         for op in chosen:
             progress.update(task, description=printable(op.name))
-            if function is not None:
-                subjects = callable_subjects(function, places, GLOBAL)
-            else:
-                subjects = [] if peer.is_runtime else kernel_subjects(op, places, GLOBAL)
-            if peer.has(op):
-                version = peer.version(op.name)
-                subjects.append(
-                    Subject(peer.name, CPU, GLOBAL, version, is_runtime=peer.is_runtime)
-                )
-            results.extend(results_of(op, subjects, wanted, settings))
+            subjects = [] if is_runtime else subjects_of(op, function, places, GLOBAL)
+            subjects += [peers[op]] if op in peers else []
+            results.extend(results_of(op, subjects, settings))
             progress.advance(task)
 
     report = Report(tuple(results))
-    _show(report, _matrix(report) if peer.is_runtime else _table(report))
+    _show(report, _matrix(report) if is_runtime else _table(report))
     for path, render in files:
-        if path is not None:
-            with atomic_write(path) as file:
-                file.write(render(report).encode())
+        write_file(path, render(report).encode())
     sys.exit(0 if report.passed else 1)
 
 
@@ -171,40 +157,17 @@ def parsed_ranges(given: Sequence[str]) -> dict[str, tuple[float, float]]:
     return ranges
 
 
-class _Peer(NamedTuple):
-    """What `--against` names."""
-
-    name: str = ""
-    has: Callable[[OpDef], bool] = lambda _: False
-    version: Callable[[str], Any] = str
-    is_runtime: bool = False
-
-
-def _peer(name: str | None, timeout: float) -> _Peer:
-    if name is None:
-        return _Peer()
+def _peers(name: str, ops: Sequence[OpDef], timeout: float) -> dict[OpDef, Subject]:
+    """The versions of the ops in what `--against` names, where it has them."""
     if name == "torch":
         versions = torch_implementations()
-        return _Peer(name, lambda op: op.name in versions, versions.__getitem__)
+        return {x: Subject(name, CPU, GLOBAL, versions[x.name]) for x in ops if x.name in versions}
     from opsreg.conformance.peers.runtimes import RuntimeVersion, has_onnx_form, process_of
 
-    process_of(name).start()  # so that a wrong name is bad input, and not a failure in every case
-    has = cache(lambda op: not op.gradient_of and has_onnx_form(op))
-    return _Peer(name, has, lambda op: RuntimeVersion(name, op, timeout), is_runtime=True)
-
-
-def _chosen_ops(names: Sequence[str], has_function: bool, peer: _Peer) -> list[OpDef]:
-    named = [lookup(GLOBAL, name) for name in names]
-    if has_function and len(named) != 1:
-        raise OpError(f"--implementation needs the name of one op, got {len(named)}")
-    for op in (each for each in named if peer.name and not peer.has(each)):
-        lack = "standard ONNX form" if peer.is_runtime else "PyTorch version"
-        raise OpError(f"there is no {lack} of {op.name} to test")
-    if not named:
-        return [op for op in all_ops(GLOBAL) if not peer.name or peer.has(op)]
-    if has_function or peer.is_runtime:
-        return list(dict.fromkeys(named))
-    return list(dict.fromkeys(each for op in named for each in with_gradient(op, GLOBAL)))
+    process_of(name)  # so that a wrong name is bad input, and not a failure in every case
+    exported = (op for op in ops if not op.gradient_of and has_onnx_form(op))
+    functions = {op: RuntimeVersion(name, op.name, timeout) for op in exported}
+    return {op: Subject(name, CPU, GLOBAL, x, is_runtime=True) for op, x in functions.items()}
 
 
 def _progress() -> Progress:
@@ -261,8 +224,7 @@ def _table(report: Report) -> Table:
             else:
                 rows.append(([dtype or DECLARATION], cells))
         for position, (dtypes, cells) in enumerate(rows):
-            names = (
-                ", ".join(dtypes) if len(dtypes) <= 2 else f"{dtypes[0]} and {len(dtypes) - 1} more"
-            )
+            many = f"{dtypes[0]} and {len(dtypes) - 1} more"
+            names = many if len(dtypes) > 2 else ", ".join(dtypes)
             table.add_row(Text("" if position else printable(op)), names, *cells)
     return table

@@ -14,9 +14,7 @@ def lead_among_ops(name: str) -> Lead:
 
 def onnx_names(op: OpDef) -> tuple[str, ...]:
     """The operators that it is exported as, or else those of its name that are loaded as it."""
-    from opsreg.onnx.exporting import (
-        onnx_operators,
-    )  # onnx is slow to import, and `list` needs none
+    from opsreg.onnx.exporting import onnx_operators  # slow to import, and `list` needs none
 
     if op.home is not BUILTINS:
         return ()

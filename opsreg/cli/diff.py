@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from opsreg.cli.archives import read_archive, write_archive
-from opsreg.cli.model import FILE, named_sizes, shown
-from opsreg.cli.terminal import print_table
+from opsreg.cli.model import limit_option, named_sizes, shown
+from opsreg.cli.terminal import FILE, print_table
+from opsreg.cli.values import read_archive, write_archive, write_file
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
 from opsreg.conformance.divergence.formats import (
     as_json,
@@ -21,8 +21,6 @@ from opsreg.conformance.divergence.formats import (
 )
 from opsreg.conformance.divergence.page import as_html
 from opsreg.core.errors import Mismatch
-from opsreg.core.files import atomic_write
-from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.onnx.loading import load, read_model
 
 NAMES_PER_REASON = 5
@@ -60,13 +58,7 @@ STANDARD_OUTPUT = "-"
     type=click.Path(file_okay=False, path_type=Path),
     help="Write each diverging node to this folder, as a model with its inputs.",
 )
-@click.option(
-    "--max-tensor-bytes",
-    "limit",
-    type=click.IntRange(min=0),
-    default=MAX_TENSOR_BYTES,
-    help="As in `opsreg model`.",
-)
+@limit_option
 def command(
     path: Path,
     against: str,
@@ -95,9 +87,9 @@ def command(
     else:
         _print_report(result, saved)
         if json_path:
-            _write(json_path, as_json(result))
+            write_file(json_path, as_json(result).encode())
     if html_path:
-        _write(html_path, as_html(result))
+        write_file(html_path, as_html(result).encode())
     if not result.passed:
         raise click.exceptions.Exit(1)
 
@@ -119,11 +111,6 @@ def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
     return arrays
 
 
-def _write(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())
-
-
 def _print_report(result: Diff, saved: Sequence[Path]) -> None:
     for section in drift_sections(result):
         click.echo(shown(section.title))
@@ -142,8 +129,7 @@ def _save(divergence: Divergence, folder: Path, number: int) -> Path:
     path = folder / f"{number}_{name}.onnx"
     folder.mkdir(parents=True, exist_ok=True)
     write_archive(path.with_suffix(".npz"), divergence.inputs)
-    with atomic_write(path) as file:
-        file.write(divergence.model.SerializeToString())
+    write_file(path, divergence.model.SerializeToString())
     return path
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import click
 import onnx
 
-from opsreg.cli.archives import flattened, read_archive, write_archive
-from opsreg.cli.terminal import print_table
+from opsreg.cli.terminal import FILE, print_table
+from opsreg.cli.values import flattened, read_archive, write_archive
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
 from opsreg.core.spec import TensorSpec
@@ -26,7 +26,14 @@ from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type
 
 SLOWEST_NODES = 20
-FILE = click.Path(dir_okay=False, path_type=Path)
+limit_option = click.option(
+    "--max-tensor-bytes",
+    "limit",
+    type=click.IntRange(min=0),
+    default=MAX_TENSOR_BYTES,
+    show_default=True,
+    help="Refuse any larger tensor.",
+)
 
 
 @click.command("model")
@@ -37,14 +44,7 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option("--out", type=FILE, help="Write the outputs to this .npz file.")
 @click.option("--profile", is_flag=True, help="Print the time of each op and the slowest nodes.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
-@click.option(
-    "--max-tensor-bytes",
-    "limit",
-    type=click.IntRange(min=0),
-    default=MAX_TENSOR_BYTES,
-    show_default=True,
-    help="Refuse any larger tensor.",
-)
+@limit_option
 def command(
     path: Path,
     inputs: Path | None,

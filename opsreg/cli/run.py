@@ -11,7 +11,7 @@ import numpy as np
 
 import opsreg
 from opsreg.cli.catalogue import to_json
-from opsreg.cli.terminal import json_option, nd4j_option
+from opsreg.cli.terminal import FILE, json_option, nd4j_option
 from opsreg.cli.values import read_input, read_literal, save_arrays, with_dtype
 from opsreg.core.dtypes import Array, DType, as_dtype
 from opsreg.core.errors import OpError
@@ -32,7 +32,7 @@ RESULT_VERSION = 1
     "--out",
     "paths",
     multiple=True,
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Write an output to this .npy file. Give it once for each output.",
 )
 @nd4j_option

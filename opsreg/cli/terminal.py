@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import click
 from rich import box
@@ -14,6 +15,7 @@ from opsreg import nd4j
 PIPED_WIDTH = 10_000
 """Without a terminal each row is one line, for `grep`."""
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead.")
 nd4j_option = click.option(
     "--nd4j",

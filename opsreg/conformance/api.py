@@ -1,5 +1,6 @@
 """The public functions of the kit."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,12 +9,12 @@ import numpy as np
 
 from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of
 from opsreg.conformance.cases.choosing import Selection
-from opsreg.conformance.cases.making import Cases, declared_dtypes
+from opsreg.conformance.cases.making import Cases, declared_dtypes, float32_first
 from opsreg.conformance.cases.recipes import Recipe
 from opsreg.conformance.references.evaluation import Evaluator
 from opsreg.conformance.reports.results import Failure, Report, Result
 from opsreg.conformance.runner import Settings, run_cases, run_declaration, run_dtype
-from opsreg.conformance.subjects import Subject, callable_subjects, chosen_devices, kernel_subjects
+from opsreg.conformance.subjects import Subject, chosen_devices, subjects_of
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOAT32, Array, DType, as_dtype
 from opsreg.core.errors import Mismatch, OpError
@@ -25,6 +26,7 @@ from opsreg.dispatch.binding import bind
 __all__ = ["Failure", "Report", "Result", "check", "replay"]
 
 EFFORTS = ("full", "light")
+EVERY_CASE = Selection()
 
 
 def check(
@@ -53,22 +55,14 @@ def check(
     `where(*arrays, **attributes)` is true.
     """
     op = lookup(as_registry(registry), op)
-    settings = attrs.evolve(
-        settings_of(registry, effort, seed, tails),
-        evaluator=evaluator_of(registry, op, reference),
-        selection=selection_of([op], samples, ranges, where),
-    )
-    wanted = None if dtypes is None else as_dtype_list(dtypes)
-    require_dtypes([op], wanted, settings.registry)
+    selection = selection_of([op], dtypes, samples, ranges, where)
+    settings = settings_of(registry, effort, seed, tails, selection, {op: reference})
     names = None if devices is None else as_names(devices)
     places = chosen_devices(names, for_callable=implementation is not None)
     results: list[Result] = []
     for each in [op] if implementation is not None else with_gradient(op, settings.registry):
-        if implementation is None:
-            subjects = kernel_subjects(each, places, settings.registry)
-        else:
-            subjects = callable_subjects(implementation, places, settings.registry)
-        results.extend(results_of(each, subjects, wanted, settings))
+        subjects = subjects_of(each, implementation, places, settings.registry)
+        results.extend(results_of(each, subjects, settings))
     return Report(tuple(results))
 
 
@@ -89,17 +83,15 @@ def replay(
     A failure's snippet calls this. `inputs` are NumPy arrays, which are laid out as `layouts` says.
     """
     op = lookup(as_registry(registry), op)
-    settings = Settings(evaluator_of(registry, op, reference))
+    settings = settings_of(registry, references={op: reference})
     arranged, bound = bind(op, inputs, attributes or {})
     layouts = tuple(layouts or ["C"] * len(arranged))
     if len(layouts) != len(arranged) or not set(layouts) <= set(LAYOUTS):
         raise Mismatch("layouts", f"one of {LAYOUTS} for each input", layouts)
     case = Case(op, tuple(x if x is None else np.asarray(x) for x in arranged), bound, layouts)
     places = chosen_devices([device], for_callable=True)
-    if implementation is None:
-        subjects = [x for x in kernel_subjects(op, places, settings.registry) if x.name == kernel]
-    else:
-        subjects = callable_subjects(implementation, places, settings.registry)
+    found = subjects_of(op, implementation, places, settings.registry)
+    subjects = [each for each in found if each.function is not None or each.name == kernel]
     if not subjects:
         raise OpError(f"{op.name} has no kernel named {kernel!r} on {device}", op=op.name)
     dtype = case.arrays[0].dtype.name if case.arrays else ""
@@ -108,22 +100,31 @@ def replay(
         raise AssertionError(str(report))
 
 
-def settings_of(registry: Registry | None, effort: str, seed: int, tails: bool) -> Settings:
+def settings_of(
+    registry: Registry | None,
+    effort: str = "full",
+    seed: int = 0,
+    tails: bool = True,
+    selection: Selection = EVERY_CASE,
+    references: Mapping[OpDef, Any] | None = None,
+) -> Settings:
     effort = Attribute("effort", "str", choices=EFFORTS).convert(effort)
     seed = Attribute("seed", "int").convert(seed)
     if seed < 0:
         raise Mismatch("seed", "0 or more", seed)
-    return Settings(Evaluator(as_registry(registry)), effort == "light", seed, tails)
-
-
-def evaluator_of(registry: Registry | None, op: OpDef, reference: Any) -> Evaluator:
-    if not (reference is None or callable(reference)):
-        raise Mismatch("reference", "a callable", type(reference).__name__)
-    return Evaluator(as_registry(registry), {} if reference is None else {op: reference})
+    given = {op: each for op, each in (references or {}).items() if each is not None}
+    for each in itertools.filterfalse(callable, given.values()):
+        raise Mismatch("reference", "a callable", type(each).__name__)
+    evaluator = Evaluator(as_registry(registry), given)
+    return Settings(evaluator, effort == "light", seed, tails, selection)
 
 
 def selection_of(
-    ops: Sequence[OpDef], samples: Iterable[Any], ranges: Mapping[str, Any] | None, where: Any
+    ops: Sequence[OpDef],
+    dtypes: Any,
+    samples: Iterable[Any] = (),
+    ranges: Mapping[str, Any] | None = None,
+    where: Any = None,
 ) -> Selection:
     if not (where is None or callable(where)):
         raise Mismatch("where", "a callable", type(where).__name__)
@@ -136,8 +137,8 @@ def selection_of(
         if len(ends) != 2 or ends[0] > ends[1]:
             raise Mismatch("ranges", f"(low, high) for {name}", given)
         limits[name] = ends
-    given_samples = [samples] if isinstance(samples, Sample) else samples
-    return Selection([_usable(ops[0], each) for each in given_samples], limits, where)
+    usable = [_usable(ops[0], x) for x in ([samples] if isinstance(samples, Sample) else samples)]
+    return Selection(None if dtypes is None else _wanted(ops, dtypes), usable, limits, where)
 
 
 def _usable(op: OpDef, given: Any) -> Sample:
@@ -149,10 +150,10 @@ def _usable(op: OpDef, given: Any) -> Sample:
     if op.gradient_of and len(sample.inputs) == len(op.inputs):  # the kit makes its own g
         sample = Sample(*sample.inputs[: -op.upstream], **sample.attributes)
     errors = []
-    for dtype in sorted(declared_dtypes(op), key=lambda each: each.name != "float32"):
+    for dtype in float32_first(op):
         cases = Cases(forward, dtype, Evaluator(GLOBAL))
         try:
-            _ = cases.forward(Recipe.of(forward, sample), np.random.default_rng(0)).outputs
+            _ = cases.forward(Recipe.of(forward, sample)).outputs
         except OpError as error:
             errors.append(error)
         else:
@@ -160,19 +161,15 @@ def _usable(op: OpDef, given: Any) -> Sample:
     raise OpError(f"a sample is refused: {errors[0]}", op=op.name)
 
 
-def as_dtype_list(dtypes: Any) -> list[DType]:
-    is_one = isinstance(dtypes, str | type | np.dtype)
-    return list(dict.fromkeys(map(as_dtype, [dtypes] if is_one else dtypes)))
-
-
-def require_dtypes(
-    ops: Sequence[OpDef], wanted: Sequence[DType] | None, registry: Registry
-) -> None:
+def _wanted(ops: Sequence[OpDef], dtypes: Any) -> list[DType]:
     """A dtype that was asked for and never tested must not look like a pass."""
-    declared = [declared_dtypes(op, registry) for op in ops]
-    for dtype in wanted or ():
+    is_one = isinstance(dtypes, str | type | np.dtype)
+    wanted = list(dict.fromkeys(map(as_dtype, [dtypes] if is_one else dtypes)))
+    declared = list(map(declared_dtypes, ops))
+    for dtype in wanted:
         if not any(dtype in each for each in declared):
             raise Mismatch("dtypes", f"dtypes that {ops[0].name} takes ({declared[0]})", dtype)
+    return wanted
 
 
 def with_gradient(op: OpDef, registry: Registry) -> list[OpDef]:
@@ -181,26 +178,18 @@ def with_gradient(op: OpDef, registry: Registry) -> list[OpDef]:
     return [op, lookup(registry, op.gradient)] if op.gradient and not needs_key else [op]
 
 
-def results_of(
-    op: OpDef, subjects: Sequence[Subject], wanted: Sequence[DType] | None, settings: Settings
-) -> Iterator[Result]:
-    declared = declared_dtypes(op, settings.registry)
-    dtypes = [dtype for dtype in (declared if wanted is None else wanted) if dtype in declared]
+def results_of(op: OpDef, subjects: Sequence[Subject], settings: Settings) -> Iterator[Result]:
+    wanted, dtypes = settings.selection.dtypes, settings.selection.dtypes_of(op)
+    dtypes = sorted(dtypes, key=wanted.index) if wanted else dtypes
     if dtypes and all(subject.function is None for subject in subjects):
         yield from run_declaration(op, settings.registry)
     chief = dtypes if wanted is not None else [FLOAT32] if FLOAT32 in dtypes else dtypes[:1]
     # One of opsreg's kernels may serve only some dtypes, or only calls that are not small.
-    is_whole = wanted is None and not settings.light and settings.selection == Selection()
+    is_whole = not settings.light and settings.selection == EVERY_CASE
+    must_run = [each.function is None and (is_whole or not each.is_own) for each in subjects]
     for dtype in dtypes:
-        found = (
-            run_dtype(op, dtype, subjects, settings, is_chief=dtype in chief) if subjects else []
-        )
-        results = [
-            attrs.evolve(
-                result, must_run=subject.function is None and (is_whole or not subject.is_own)
-            )
-            for result, subject in zip(found, subjects, strict=True)
-        ]
+        found = run_dtype(op, dtype, subjects, settings, is_chief=dtype in chief)
+        results = [attrs.evolve(x, must_run=must) for x, must in zip(found, must_run, strict=True)]
         results = results or [Result(op.name, dtype.name, "no kernel", "cpu", 0, (), ())]
         if wanted is not None and not any(each.cases or each.unsupported for each in results):
             failure = Failure("cases", f"{dtype.name} was asked for, but no case ran in it")

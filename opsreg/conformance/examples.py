@@ -6,18 +6,18 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.api import as_dtype_list, require_dtypes, selection_of, settings_of
+from opsreg.conformance.api import selection_of, settings_of
 from opsreg.conformance.cases.case import Case, same_values
 from opsreg.conformance.cases.choosing import chosen_cases
-from opsreg.conformance.cases.making import Cases, declared_dtypes
+from opsreg.conformance.cases.making import Cases
 from opsreg.conformance.references.choices import has_a_choice, is_open_to_others
-from opsreg.conformance.references.expected_output import Expectation
+from opsreg.conformance.references.comparison import Expectation
 from opsreg.conformance.references.precision import precision_of, rounded
 from opsreg.conformance.references.reference import Reference
 from opsreg.conformance.runner import Settings
 from opsreg.core.dtypes import FLOATS, Array, DType
 from opsreg.core.opdef import OpDef, Sample, as_tuple
-from opsreg.core.registry import Registry, lookup
+from opsreg.core.registry import Registry, as_registry, lookup
 
 
 @attrs.frozen(eq=False)
@@ -55,25 +55,18 @@ def iter_cases(
     where: Callable[..., Any] | None = None,
 ) -> Iterator[Example]:
     """The cases of `check` that have one right answer, with dense inputs."""
-    settings = settings_of(registry, effort, seed, tails=True)
-    op = lookup(settings.registry, op)
-    wanted = None if dtypes is None else as_dtype_list(dtypes)
-    require_dtypes([op], wanted, settings.registry)
-    selection = selection_of([op], samples, ranges, where)
-    return examples_of(op, wanted, attrs.evolve(settings, selection=selection))
+    op = lookup(as_registry(registry), op)
+    selection = selection_of([op], dtypes, samples, ranges, where)
+    return examples_of(op, settings_of(registry, effort, seed, selection=selection))
 
 
-def examples_of(op: OpDef, wanted: Sequence[DType] | None, settings: Settings) -> Iterator[Example]:
-    dtypes = [each for each in declared_dtypes(op) if wanted is None or each in wanted]
-    for dtype in dtypes if not op.random else ():
+def examples_of(op: OpDef, settings: Settings) -> Iterator[Example]:
+    for dtype in () if op.random else settings.selection.dtypes_of(op):
         made = Cases(op, dtype, settings.evaluator, settings.seed)
         cases = chosen_cases(made, settings.selection, "light" if settings.light else "full")
-        while True:
-            with np.errstate(all="ignore"):  # which must not be left on while the caller runs
-                found = (_example(Reference(case, settings.evaluator), dtype) for case in cases)
-                example = next(filter(None, found), None)
-            if example is None:
-                break
+        found = filter(None, (_example(Reference(x, settings.evaluator), dtype) for x in cases))
+        # NumPy's errors must not be left switched off while the caller runs.
+        while example := np.errstate(all="ignore")(next)(found, None):
             yield example
 
 
@@ -89,15 +82,8 @@ def _example(reference: Reference, dtype: DType) -> Example | None:
     if source is not reference:
         pairs = [tuple(np.resize(x, case.inputs[0].shape) for x in pair) for pair in pairs]
     outputs, tolerances = zip(*pairs, strict=True)
-    return Example(
-        case.op.name,
-        dtype.name,
-        case.inputs,
-        case.attributes,
-        outputs,
-        tolerances,
-        reference.is_independent,
-    )
+    call = case.op.name, dtype.name, case.inputs, case.attributes
+    return Example(*call, outputs, tolerances, reference.is_independent)
 
 
 def _with_tolerance(expected: Expectation, dtype: DType) -> tuple[Array, ...]:

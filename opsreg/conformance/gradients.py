@@ -7,19 +7,18 @@ with differences of the first.
 
 import itertools
 import math
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple
 
+import attrs
 import numpy as np
 
 from opsreg.conformance.cases.case import Case
-from opsreg.conformance.references.comparison import Finding
-from opsreg.conformance.references.evaluation import BrokenReference, run_kernel, widened
+from opsreg.conformance.references.evaluation import OUTSIDE_THE_DOMAIN, run_kernel, widened
 from opsreg.conformance.references.precision import coarsest, precision_of
 from opsreg.conformance.references.reference import Reference
-from opsreg.conformance.references.table import Refused, Unspecified
+from opsreg.conformance.reports.results import Failure
 from opsreg.core.dtypes import FLOAT64, Array
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import carries_gradient, higher_gradient
@@ -36,7 +35,6 @@ _SMALLEST_VALUE = 2.0**-60
 _SIGMAS = 6
 _SHORTER = 1 / math.pi
 """A share of the step. It is irrational, so that no period fits both steps alike."""
-_OUTSIDE_THE_DOMAIN = (OpError, IndexError, Refused, Unspecified, BrokenReference)
 
 
 class _Probe(NamedTuple):
@@ -50,8 +48,22 @@ class _Probe(NamedTuple):
     """By the position of each moved input."""
 
 
-_made: weakref.WeakKeyDictionary[Reference, "FiniteDifferences | None"]
-_made = weakref.WeakKeyDictionary()
+class FullReference(Reference):
+    """A reference that also judges a gradient by finite differences."""
+
+    @cached_property
+    def differences(self) -> "FiniteDifferences | None":
+        """None unless the case is one on which they say something."""
+        case = self.case
+        if not case.op.gradient_of or case.op.surrogate_gradient or not _suits_differences(case):
+            return None
+        forward = widened(case.forward())
+        if forward is None or forward.reads_out or forward.op.random:
+            return None
+        if any(forward.outputs[at].dtype != FLOAT64 for at in case.upstream):
+            return None
+        differences = FiniteDifferences(self, forward)
+        return differences if differences._probes else None
 
 
 class FiniteDifferences:
@@ -63,37 +75,17 @@ class FiniteDifferences:
         self.is_independent = True
         """Whether the forward op's reference is."""
 
-    @staticmethod
-    def of(reference: Reference) -> "FiniteDifferences | None":
-        """None unless the case is one on which differences say something."""
-        if reference not in _made:
-            _made[reference] = FiniteDifferences._new(weakref.proxy(reference))
-        return _made[reference]
-
-    @staticmethod
-    def _new(reference: Reference) -> "FiniteDifferences | None":
-        case = reference.case
-        if not case.op.gradient_of or case.op.surrogate_gradient or not _suits_differences(case):
-            return None
-        forward = widened(case.forward())
-        if forward is None or forward.reads_out or forward.op.random:
-            return None
-        if any(forward.outputs[at].dtype != FLOAT64 for at in case.upstream):
-            return None
-        differences = FiniteDifferences(reference, forward)
-        return differences if differences._probes else None
-
-    def compare(self, gradients: Sequence[Array], is_own: bool) -> Iterator[Finding]:
+    def compare(self, gradients: Sequence[Array], is_own: bool) -> Iterator[Failure]:
         for probe in self._probes:
             chosen = {at: gradients[at].astype(FLOAT64) for at in probe.directions}
             if self._disagreement(probe, chosen, self._rounding):
                 measured = partial(self._measured_error, is_own)
                 if message := self._disagreement(self._confirmed(probe), chosen, measured):
-                    yield Finding("gradient", message)
+                    yield Failure("gradient", message)
                     return
 
     @cached_property
-    def second_order(self) -> list[Finding] | None:
+    def second_order(self) -> list[Failure] | None:
         """The gradient op's own gradient. None if it has none, or the case cannot show it."""
         case, evaluator = self._case, self._reference.evaluator
         op = higher_gradient(case.op, len(case.inputs))
@@ -102,14 +94,14 @@ class FiniteDifferences:
         rng = np.random.default_rng(0)
         upstream = [rng.standard_normal(sizes_of(y)) for y in case.outputs]
         inputs = (*case.inputs, *upstream, *[None] * (op.upstream - len(upstream)))
-        second = Case(op, inputs, case.attributes, ("C",) * len(inputs))
+        second = Case(op, inputs, case.attributes)
         try:
             results = run_kernel(second, evaluator.registry)
         except OpError as error:
             is_first_order = error.constraint == "gradient"  # as one of its steps is
-            return None if is_first_order else [Finding("second_derivative", f"raised {error}")]
-        findings = FiniteDifferences(Reference(second, evaluator), case).compare(results, True)
-        return [each._replace(check="second_derivative") for each in findings]
+            return None if is_first_order else [Failure("second_derivative", f"raised {error}")]
+        failures = FiniteDifferences(Reference(second, evaluator), case).compare(results, True)
+        return [attrs.evolve(each, check="second_derivative") for each in failures]
 
     def _rounding(self, output: int, gradient: Array) -> Array:
         eps = coarsest(*(x.dtype for x in self._case.floats.values())).eps
@@ -158,7 +150,7 @@ class FiniteDifferences:
         together = self._case.size > _MOST_TO_MOVE_ALONE and not self._is_elementwise
         try:
             probes = [self._probe(each, rng) for each in ([movable] if together else alone)]
-        except _OUTSIDE_THE_DOMAIN:
+        except OUTSIDE_THE_DOMAIN:
             return []
         return [each for each in probes if self._is_elementwise or np.isfinite(each.doubt).all()]
 
@@ -182,7 +174,7 @@ class FiniteDifferences:
         """
         try:
             before, after = self._either_side(probe.steps, _SHORTER)
-        except _OUTSIDE_THE_DOMAIN:
+        except OUTSIDE_THE_DOMAIN:
             return probe
         slope = (after - before) / (2 * _SHORTER * _STEP)
         steepest = np.maximum(abs(slope), abs(probe.slope))

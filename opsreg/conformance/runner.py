@@ -10,11 +10,11 @@ from opsreg.conformance.cases.case import Case, forward_of
 from opsreg.conformance.cases.choosing import Selection, chosen_cases
 from opsreg.conformance.cases.making import Cases
 from opsreg.conformance.cases.shrinking import shrink
-from opsreg.conformance.checks import examine
+from opsreg.conformance.checks import Examination
 from opsreg.conformance.constraints import DeclarationCheck
-from opsreg.conformance.references.comparison import Accuracy, Finding
+from opsreg.conformance.gradients import FullReference
+from opsreg.conformance.references.comparison import Accuracy
 from opsreg.conformance.references.evaluation import Evaluator
-from opsreg.conformance.references.reference import Reference
 from opsreg.conformance.reports.results import (
     DECLARATION,
     DIFFERENCES,
@@ -37,10 +37,10 @@ _MOST_CRASHES = 3
 @attrs.frozen
 class Settings:
     evaluator: Evaluator
-    light: bool = False
-    seed: int = 0
-    tails: bool = True
-    selection: Selection = attrs.field(factory=Selection)
+    light: bool
+    seed: int
+    tails: bool
+    selection: Selection
 
     @property
     def registry(self) -> Registry:
@@ -58,32 +58,32 @@ class Tally:
     references: Counter[str | None] = attrs.field(factory=Counter)
     checks: set[str] = attrs.field(factory=set)
     accuracy: Accuracy = attrs.field(factory=Accuracy)
-    first_findings: dict[str, tuple[Case, Finding]] = attrs.field(factory=dict)
+    first_failures: dict[str, tuple[Case, Failure]] = attrs.field(factory=dict)
     reference_fault: str | None = None
     crashes: int = 0
 
-    def add(self, reference: Reference) -> None:
+    def add(self, reference: FullReference) -> None:
         if self._has_seen_enough(reference.case):
             return
-        outcome = examine(self.subject, reference, self.accuracy)
-        self.cases += bool(outcome.checks)
-        self.unsupported += outcome.unsupported is not None
-        self.crashes += "crash" in outcome.checks
-        self.references[outcome.reference] += 1
+        examination = Examination(self.subject, reference, self.accuracy)
+        for failure in examination.failures():
+            if self.settings.tails or failure.check != "tails":
+                self.first_failures.setdefault(failure.check, (reference.case, failure))
+        self.cases += bool(examination.checks)
+        self.unsupported += examination.is_unsupported
+        self.crashes += "crash" in examination.checks
+        self.references[examination.compared_with] += 1
         self.reference_fault = self.reference_fault or reference.fault
-        self.checks |= outcome.checks - (set() if self.settings.tails else {"tails"})
-        for finding in outcome.findings:
-            if self.settings.tails or finding.check != "tails":
-                self.first_findings.setdefault(finding.check, (reference.case, finding))
+        self.checks |= examination.checks - (set() if self.settings.tails else {"tails"})
 
     def _has_seen_enough(self, case: Case) -> bool:
         """A wrong result takes long to judge, and so does a process that must start again."""
-        is_wrong = "values" in self.first_findings and case.size > _LARGEST_AFTER_A_FAILURE
+        is_wrong = "values" in self.first_failures and case.size > _LARGEST_AFTER_A_FAILURE
         return is_wrong or self.crashes >= _MOST_CRASHES
 
     def result(self, op: OpDef, dtype: str) -> Result:
         accuracy = self.accuracy
-        failures = [self._failure(*pair) for pair in self.first_findings.values()]
+        failures = [self._shrunk(*pair) for pair in self.first_failures.values()]
         if self.reference_fault and not self.references[INDEPENDENT]:
             message = f"the reference worked on no case. It raised {self.reference_fault}"
             failures.append(Failure("reference", message))
@@ -104,31 +104,21 @@ class Tally:
             unsupported=self.unsupported,
         )
 
-    def _failure(self, case: Case, finding: Finding) -> Failure:
-        check = finding.check
+    def _shrunk(self, case: Case, failure: Failure) -> Failure:
+        """The same failure in the smallest call that shows it, with the code to repeat that."""
+        check, evaluator = failure.check, self.settings.evaluator
 
-        def fails(candidate: Case) -> Finding | None:
+        def fails(candidate: Case) -> Failure | None:
             if not self.settings.selection.admits(candidate):
                 return None
-            findings = examine(self.subject, Reference(candidate, self.settings.evaluator)).findings
-            return next((each for each in findings if each.check == check), None)
+            failures = Examination(self.subject, FullReference(candidate, evaluator)).failures()
+            return next((each for each in failures if each.check == check), None)
 
         if check != "crash":
-            case, finding = shrink(case, finding, fails)
-        return Failure(
-            check,
-            finding.message,
-            case.inputs,
-            case.attributes,
-            finding.expected,
-            finding.actual,
-            snippet(
-                case,
-                self.subject,
-                self.settings.evaluator.given.get(forward_of(case.op))
-                or self.settings.evaluator.given.get(case.op),
-            ),
-        )
+            case, failure = shrink(case, failure, fails)
+        trusted = evaluator.given.get(forward_of(case.op)) or evaluator.given.get(case.op)
+        code = snippet(case, self.subject, trusted)
+        return attrs.evolve(failure, inputs=case.inputs, attributes=case.attributes, snippet=code)
 
 
 @np.errstate(all="ignore")
@@ -137,7 +127,7 @@ def run_cases(
 ) -> list[Result]:
     tallies = [Tally(subject, settings) for subject in subjects]
     for case in cases:
-        reference = Reference(case, settings.evaluator)
+        reference = FullReference(case, settings.evaluator)
         for tally in tallies:
             tally.add(reference)
     return [tally.result(op, dtype) for tally in tallies]
@@ -147,6 +137,8 @@ def run_dtype(
     op: OpDef, dtype: DType, subjects: Sequence[Subject], settings: Settings, *, is_chief: bool
 ) -> list[Result]:
     """In opsreg's kernels, and in a whole runtime, only a chief dtype gets every case."""
+    if not subjects:
+        return []
     are_own = all(subject.is_own for subject in subjects)
     is_runtime = all(subject.is_runtime for subject in subjects)
     lesser = "thin" if dtype in _MAJOR_DTYPES or is_runtime else "light"
@@ -167,7 +159,7 @@ def run_dtype(
 def run_declaration(op: OpDef, registry: Registry) -> list[Result]:
     """No result for an op that has neither samples nor constraints."""
     declaration = DeclarationCheck(op, registry)
-    failures = tuple(Failure(each.check, each.message) for each in declaration.findings())
+    failures = tuple(declaration.failures())
     checks = ("constraints", "samples")
     result = Result(op.name, "", DECLARATION, "cpu", declaration.count, checks, failures)
     return [result] if op.samples or op.constraints else []

@@ -53,21 +53,17 @@ class Subject:
         """Whether the case means anything to this subject."""
         if self.function is not None and case.reads_out:
             return False
-        if self.device.kind == "cpu":
-            return True
-        data = [x for part, x in zip(case.slots, case.inputs, strict=True) if not part.host]
-        return all(x is None or fits_device(x.dtype) for x in (*data, *case.outputs))
+        arrays = (*case.data.values(), *case.outputs)
+        return self.device.kind == "cpu" or all(fits_device(x.dtype) for x in arrays)
 
     def run(self, case: Case, inputs: Sequence[Array], outs: Sequence[Array] = ()) -> list[Any]:
         """The results, as arrays wherever they can be viewed as such."""
-        options: dict[str, Any] = (
-            {"out": outs[0] if len(outs) == 1 else tuple(outs)} if outs else {}
-        )
+        options: dict[str, Any] = {"out": tuple(outs) if outs[1:] else outs[0]} if outs else {}
         with warnings.catch_warnings(), np.errstate(all="warn", under="ignore"):
             warnings.simplefilter("error" if self.is_own else "ignore", RuntimeWarning)
             if self.function is not None:
                 returned = self.function(*inputs, **options, **case.attributes)
-            elif self.device.kind != "cpu" and _has_only_host_inputs(case):
+            elif self.device.kind != "cpu" and not case.data:
                 plan = self._plan(case, inputs)
                 returned = run_into(plan, inputs, outs) if outs else plan.run(inputs, None)
             else:
@@ -80,10 +76,6 @@ class Subject:
         specs = list(map(spec_of, case.slots, inputs))
         call = resolve(case.op, specs, bind_attributes(case.op, case.attributes))
         return make_plan(call, self.device, self.registry, self.name)
-
-
-def _has_only_host_inputs(case: Case) -> bool:
-    return all(part.host or x is None for part, x in zip(case.slots, case.inputs, strict=True))
 
 
 def _as_array(result: Any) -> Any:
@@ -114,18 +106,19 @@ def _has_gpu() -> bool:
 
 def kernel_subjects(op: OpDef, devices: Sequence[Device], registry: Registry) -> list[Subject]:
     return [
-        Subject(
-            kernel.name, device, registry, is_own=kernel in kernels_of(op, device.kind, BUILTINS)
-        )
+        Subject(each.name, device, registry, is_own=each in kernels_of(op, device.kind, BUILTINS))
         for device in devices
-        for kernel in kernels_of(op, device.kind, registry)
+        for each in kernels_of(op, device.kind, registry)
     ]
 
 
-def callable_subjects(
-    function: Callable[..., Any], devices: Sequence[Device], registry: Registry, name: str = ""
+def subjects_of(
+    op: OpDef, function: Callable[..., Any] | None, devices: Sequence[Device], registry: Registry
 ) -> list[Subject]:
+    """The function on each device, or without one the op's kernels."""
+    if function is None:
+        return kernel_subjects(op, devices, registry)
     if not callable(function):
         raise Mismatch("implementation", "a callable", type(function).__name__)
-    name = name or str(getattr(function, "__name__", type(function).__name__))
+    name = str(getattr(function, "__name__", type(function).__name__))
     return [Subject(name, device, registry, function) for device in devices]

@@ -38,27 +38,24 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _cells(
     *ops: Any, dtypes: Any = None, xfail: Mapping[str, str] | None = None, **options: Any
 ) -> Iterator[Any]:
-    from opsreg.conformance.api import as_dtype_list, require_dtypes
-    from opsreg.conformance.cases.making import declared_dtypes
+    from opsreg.conformance.api import selection_of
     from opsreg.core.registry import as_registry, lookup
 
     registry = as_registry(options.get("registry"))
     chosen = [lookup(registry, op) for op in ops]
-    wanted = None if dtypes is None else as_dtype_list(dtypes)
-    require_dtypes(chosen, wanted, registry)
+    selection = selection_of(chosen, dtypes)
     unused = dict(xfail or {})
     for op in chosen:
-        for dtype in declared_dtypes(op, registry):
-            if wanted is None or dtype in wanted:
-                name = f"{op.name}-{dtype.name}"
-                keys = [key for key in xfail or () if key in (name, op.name, dtype.name)]
-                unused = {key: why for key, why in unused.items() if key not in keys}
-                marks = [
-                    pytest.mark.xfail(reason=why, raises=AssertionError, strict=True)
-                    for key, why in (xfail or {}).items()
-                    if key in keys
-                ]
-                yield pytest.param({"op": op, "dtypes": [dtype], **options}, id=name, marks=marks)
+        for dtype in selection.dtypes_of(op):
+            name = f"{op.name}-{dtype.name}"
+            keys = [key for key in xfail or () if key in (name, op.name, dtype.name)]
+            unused = {key: why for key, why in unused.items() if key not in keys}
+            marks = [
+                pytest.mark.xfail(reason=why, raises=AssertionError, strict=True)
+                for key, why in (xfail or {}).items()
+                if key in keys
+            ]
+            yield pytest.param({"op": op, "dtypes": [dtype], **options}, id=name, marks=marks)
     if unused:
         pytest.fail(f"xfail names no test: {', '.join(map(repr, unused))}", pytrace=False)
 

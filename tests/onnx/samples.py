@@ -24,7 +24,7 @@ _PRODUCTS_OF_BYTES = ("QLinearConv", "QLinearMatMul", "MatMulInteger")
 
 def sample_calls(op, dtype="float32"):
     """In this dtype if the op has it, or else in one that it has."""
-    declared = declared_dtypes(op, GLOBAL)
+    declared = declared_dtypes(op)
     if not declared:
         return []
     preferred = (dtype, "int64", "uint8", *declared.names)

@@ -1,13 +1,13 @@
-"""Calls with one thing wrong, made from a valid call and the op's patterns and ranges."""
+"""Calls with one thing wrong, made from a valid call and the op's declaration."""
 
 import math
 from collections.abc import Iterator
 from typing import Any
 
-import attrs
 import numpy as np
 
 from opsreg.conformance.cases.case import Case, forward_of
+from opsreg.conformance.cases.recipes import attribute_values
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
@@ -18,16 +18,29 @@ from opsreg.declaring.shapes import patterns_for
 def bad_calls(case: Case) -> Iterator[tuple[str, Case]]:
     """The name of the argument that was spoilt, and the call."""
     for index, (part, array) in enumerate(zip(case.slots, case.inputs, strict=True)):
-        for other in reshaped(array) if array is not None and forward_of(case.op).shapes else ():
+        for other in _reshaped(array) if array is not None and forward_of(case.op).shapes else ():
             if _breaks_a_pattern(spoilt := case.with_inputs({index: other})):
                 yield part.name, spoilt
     for attribute in case.op.attributes:
         for value in _outside(attribute, case.attributes.get(attribute.name)):
-            attributes = {**case.attributes, attribute.name: value}
-            yield attribute.name, attrs.evolve(case, attributes=attributes)
+            yield attribute.name, case.with_attribute(attribute.name, value)
 
 
-def reshaped(array: Array) -> Iterator[Array]:
+def mutants(case: Case) -> Iterator[Case]:
+    """The call with one thing changed, which a constraint may or may not refuse."""
+    for index, array in reversed(list(enumerate(case.inputs))):
+        others = [] if array is None else list(_reshaped(array))
+        if others and array.dtype.kind in "if":
+            others += [np.full_like(array, value) for value in (-1, 0, 99)]
+            others += [array.astype(name) for name in ("float64", "float32", "int32", "int64")]
+        yield from (case.with_inputs({index: other}) for other in others)
+    rank = max((x.ndim for x in case.arrays), default=0)
+    for attribute in case.op.attributes:
+        for value in attribute_values(attribute, rank + 1):
+            yield case.with_attribute(attribute.name, value)
+
+
+def _reshaped(array: Array) -> Iterator[Array]:
     """With one axis longer, with other ranks, and empty."""
     shape = array.shape
     longer = [(*shape[:axis], shape[axis] + 1, *shape[axis + 1 :]) for axis in range(len(shape))]

@@ -14,6 +14,7 @@ from opsreg.core.opdef import Input, OpDef, as_tuple
 from opsreg.core.registry import BUILTINS
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.api import infer
+from opsreg.dispatch.arrays import spec_of
 
 LAYOUTS = ("C", "fortran", "stepped", "reversed", "permuted", "broadcast")
 COARSE_STEP, COARSE_LIMIT = 0.5, 4
@@ -25,9 +26,13 @@ def forward_of(op: OpDef) -> OpDef:
     return op.declared_with[op.gradient_of] if op.gradient_of else op
 
 
+def is_builtin(op: OpDef) -> bool:
+    return op.home is BUILTINS
+
+
 def zero_cancels(op: OpDef) -> bool:
     """Whether an upstream gradient of 0 gives 0 even where the slope is infinite or NaN."""
-    return op.formula is not None or (op.home is BUILTINS and op.family == "reductions")
+    return op.formula is not None or (is_builtin(op) and op.family == "reductions")
 
 
 @attrs.frozen(eq=False, slots=False)
@@ -36,7 +41,7 @@ class Case:
     inputs: tuple[Array, ...]
     """NumPy arrays in declared order, with None for an absent one."""
     attributes: Mapping[str, Any]
-    layouts: tuple[str, ...]
+    layouts: tuple[str, ...] = attrs.Factory(lambda x: ("C",) * len(x.inputs), takes_self=True)
     may_be_invalid: bool = False
     """Whether an index was put out of range on purpose, so that any error is a refusal."""
 
@@ -52,14 +57,20 @@ class Case:
     def arrays(self) -> list[Array]:
         return [array for array in self.inputs if array is not None]
 
+    @property
+    def specs(self) -> tuple[TensorSpec | None, ...]:
+        return tuple(map(spec_of, self.slots, self.inputs))
+
+    @cached_property
+    def data(self) -> dict[int, Array]:
+        """The given inputs that need not stay on the host, by position."""
+        pairs = enumerate(zip(self.slots, self.inputs, strict=True))
+        return {index: x for index, (part, x) in pairs if x is not None and not part.host}
+
     @cached_property
     def floats(self) -> dict[int, Array]:
         """The inputs that hold measurements rather than sizes or indices, by position."""
-        return {
-            index: array
-            for index, (part, array) in enumerate(zip(self.slots, self.inputs, strict=True))
-            if array is not None and array.dtype in FLOATS and not part.host
-        }
+        return {index: x for index, x in self.data.items() if x.dtype in FLOATS}
 
     @cached_property
     def operands(self) -> list[Array]:
@@ -122,6 +133,9 @@ class Case:
         inputs = tuple(replacements.get(index, x) for index, x in enumerate(self.inputs))
         return attrs.evolve(self, inputs=inputs)
 
+    def with_attribute(self, name: str, value: Any) -> "Case":
+        return attrs.evolve(self, attributes={**self.attributes, name: value})
+
     def output_name(self, index: int) -> str:
         declared = self.op.outputs
         is_plain = len(self.outputs) == len(declared) or not any(
@@ -156,18 +170,12 @@ def _arrangement(array: Array, layout: str, xp: Any) -> tuple[Array, Callable[[A
     if layout == "reversed":
         backwards = (slice(None, None, -1),) * rank
         return array[backwards], lambda block: block[backwards]
-    if layout == "stepped":
-        return _with_gaps(array)
+    if layout == "stepped":  # every other element of padded rows, so that no two axes merge
+        gapped = np.empty((*array.shape[:-1], 2 * array.shape[-1] + 1), array.dtype)
+        gapped[...] = np.array(77).astype(array.dtype)
+        gapped[..., 1::2] = array
+        return gapped, lambda block: block[..., 1::2]
     return _without_repeats(array), lambda block: xp.broadcast_to(block, array.shape)
-
-
-def _with_gaps(array: Array) -> tuple[Array, Callable[[Array], Array]]:
-    """Every other element of rows that are also padded, so that no two axes merge."""
-    *outer, width = array.shape
-    block = np.empty((*outer, 2 * width + 1), array.dtype)
-    block[...] = np.array(77).astype(array.dtype)
-    block[..., 1::2] = array
-    return block, lambda block: block[..., 1::2]
 
 
 def _without_repeats(array: Array) -> Array:

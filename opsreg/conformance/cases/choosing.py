@@ -10,7 +10,7 @@ import numpy as np
 from opsreg.conformance.cases.case import Case, forward_of
 from opsreg.conformance.cases.data import limited
 from opsreg.conformance.cases.fast_paths import MILLION, fast_paths, past_a_million
-from opsreg.conformance.cases.making import Cases
+from opsreg.conformance.cases.making import Cases, declared_dtypes
 from opsreg.conformance.cases.models import calls_in_models
 from opsreg.conformance.cases.recipes import (
     Recipe,
@@ -21,7 +21,8 @@ from opsreg.conformance.cases.recipes import (
 )
 from opsreg.conformance.cases.sizes import Sizes
 from opsreg.conformance.references.choices import is_left_open_by_onnx
-from opsreg.core.opdef import Sample
+from opsreg.core.dtypes import DType
+from opsreg.core.opdef import OpDef, Sample
 
 _THINNING = 8
 _LARGEST_TO_VARY = 1024
@@ -31,11 +32,15 @@ _LARGEST_TO_VARY = 1024
 class Selection:
     """What a user adds to the cases, and leaves out of them."""
 
+    dtypes: Sequence[DType] | None = None
     samples: Sequence[Sample] = attrs.field(factory=list)
     ranges: Mapping[str, tuple[float, float]] = attrs.field(factory=dict)
     where: Callable[..., Any] | None = None
     for_onnx: bool = False
     """Whether to keep to what ONNX specifies, with float attributes in its float32."""
+
+    def dtypes_of(self, op: OpDef) -> list[DType]:
+        return [x for x in declared_dtypes(op) if self.dtypes is None or x in self.dtypes]
 
     def admits(self, case: Case) -> bool:
         if self.for_onnx and is_left_open_by_onnx(case):
@@ -45,13 +50,11 @@ class Selection:
     def limit(self, case: Case) -> Case:
         if self.for_onnx:
             rounded = {name: _in_float32(value) for name, value in case.attributes.items()}
-            case = attrs.evolve(case, attributes=rounded, layouts=("C",) * len(case.inputs))
-        parts = enumerate(zip(case.slots, case.inputs, strict=True))
-        chosen = {
-            i: (x, self.ranges[part.name]) for i, (part, x) in parts if part.name in self.ranges
-        }
-        changed = {i: limited(x, *ends) for i, (x, ends) in chosen.items() if x is not None}
-        return case.with_inputs(changed) if changed else case
+            case = Case(case.op, case.inputs, rounded, may_be_invalid=case.may_be_invalid)
+        for index, (part, x) in enumerate(zip(case.slots, case.inputs, strict=True)):
+            if x is not None and part.name in self.ranges:
+                case = case.with_inputs({index: limited(x, *self.ranges[part.name])})
+        return case
 
 
 def _in_float32(value: Any) -> Any:

@@ -8,10 +8,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import LAYOUTS, PERIOD_OF_LARGE
-from opsreg.conformance.cases.recipes import Recipe, attribute_values
+from opsreg.conformance.cases.case import LAYOUTS, PERIOD_OF_LARGE, is_builtin
+from opsreg.conformance.cases.recipes import Recipe, attribute_values, is_plain_formula
 from opsreg.conformance.cases.sizes import Group, Sizes
-from opsreg.conformance.references.evaluation import builtin_reference, is_builtin
+from opsreg.conformance.references.evaluation import builtin_reference
 from opsreg.core.attributes import Attribute
 
 MILLION = 2**20
@@ -31,7 +31,7 @@ _STEPWISE = ("recurrent", "streaming", "detection", "strings")
 def fast_paths(starts: Sequence[Sizes], rng: np.random.Generator) -> Iterator[Recipe]:
     """`starts` has the richest first."""
     op = starts[0].op
-    if op.formula and not op.align:
+    if is_plain_formula(op):
         yield from _of_a_formula(starts[0].start)
         return
     swept = sorted(starts[:3], key=lambda each: -len(each.groups))[0]
@@ -102,7 +102,7 @@ def _grown(sizes: Sizes, groups: Sequence[Group], size: int) -> Recipe:
 
 def past_a_million(sizes: Sizes) -> Iterator[Recipe]:
     op, start = sizes.op, sizes.start
-    if op.formula and not op.align:
+    if is_plain_formula(op):
         shapes = [(257 * PERIOD_OF_LARGE,)] * len(start.shapes)
         yield attrs.evolve(start.reshaped(shapes), data="periodic")
     elif sizes.groups:
@@ -126,14 +126,13 @@ def _combinations(sizes: Sizes, rng: np.random.Generator) -> Iterator[Recipe]:
         for attribute in sizes.op.attributes:
             values = _usual_values(attribute, recipe)
             if values and rng.random() < 1 / (2 + attempt):
-                recipe = recipe.with_attribute(
-                    attribute.name, values[int(rng.integers(len(values)))]
-                )
+                value = values[int(rng.integers(len(values)))]
+                recipe = recipe.with_attribute(attribute.name, value)
         yield attrs.evolve(recipe, layout=str(rng.choice([*LAYOUTS[:-1], *["C"] * 10])))
 
 
 def _usual_values(attribute: Attribute, recipe: Recipe) -> Sequence[Any]:
     """A float has its extremes tried alone, since together they only make an op ill-conditioned."""
     if attribute.choices or attribute.kind in ("bool", "axis", "axes", "ints"):
-        return attribute_values(attribute, recipe)
+        return attribute_values(attribute, recipe.rank, recipe.attributes.get(attribute.name))
     return (1, 2, 3, 4, 8) if attribute.kind == "int" else ()

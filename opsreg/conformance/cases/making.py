@@ -2,19 +2,19 @@
 
 import itertools
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of
+from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of, is_builtin
 from opsreg.conformance.cases.data import around, converted, drawn_from, filled
-from opsreg.conformance.cases.recipes import Recipe, leading_input
+from opsreg.conformance.cases.recipes import Recipe, leading_input, starting_points
 from opsreg.conformance.references.evaluation import (
     MOST_IN_LONGDOUBLE,
     Evaluator,
     builtin_reference,
-    is_builtin,
 )
 from opsreg.conformance.references.intervals import kinks
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType, DTypes, as_dtype
@@ -42,7 +42,7 @@ def _dtype_attribute(op: OpDef) -> str | None:
     return names[0] if names and all(part.host for part in op.inputs) else None
 
 
-def declared_dtypes(op: OpDef, registry: Registry | None = None) -> DTypes:
+def declared_dtypes(op: OpDef) -> DTypes:
     """The dtypes to test an op in: those of the most permissive input that it requires."""
     forward = forward_of(op)
     if not forward.inputs or _dtype_attribute(forward):
@@ -57,6 +57,17 @@ def declared_dtypes(op: OpDef, registry: Registry | None = None) -> DTypes:
     return dtypes
 
 
+def float32_first(op: OpDef) -> list[DType]:
+    return sorted(declared_dtypes(op), key=lambda dtype: dtype != FLOAT32)
+
+
+def starting_cases(op: OpDef, registry: Registry, most_dtypes: int) -> Iterator[Case]:
+    """The op's valid samples, or what stands in for them, in each of its first few dtypes."""
+    for dtype in float32_first(op)[:most_dtypes]:
+        cases = Cases(op, dtype, Evaluator(registry))
+        yield from filter(None, (cases.valid(x, 0) for x in starting_points(forward_of(op))))
+
+
 @attrs.frozen
 class Cases:
     op: OpDef
@@ -69,7 +80,7 @@ class Cases:
         op, recipe = forward_of(self.op), self._with_codes_converted(recipe)
         given = [
             TensorSpec(x, self._dtype_of(part)) if isinstance(x, tuple) else self._given(part, x)
-            for part, x in zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True)
+            for part, x in recipe.by_slot(op)
         ]
         try:
             outputs = as_tuple(infer(op, *given, **recipe.attributes))
@@ -79,7 +90,7 @@ class Cases:
 
     def runs(self, recipe: Recipe) -> bool:
         """Whether the forward op accepts the data too, and its outputs cannot grow with them."""
-        case = self.forward(recipe, np.random.default_rng(0))
+        case = self.forward(recipe)
         try:
             self.evaluator.evaluate(attrs.evolve(case, may_be_invalid=True))
         except Exception:
@@ -122,7 +133,7 @@ class Cases:
     def _with_codes_converted(self, recipe: Recipe) -> Recipe:
         """Integers given for the leading input are data, not indices, so they change dtype too."""
         op = forward_of(self.op)
-        pairs = list(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
+        pairs = recipe.by_slot(op)
         given = next((x for part, x in pairs if part is leading_input(op)), None)
         if not isinstance(given, np.ndarray) or given.dtype not in INTEGERS:
             return recipe
@@ -136,15 +147,13 @@ class Cases:
         inputs = (converted(x, self.dtype) if follows(part, x) else x for part, x in pairs)
         return attrs.evolve(recipe, inputs=tuple(inputs))
 
-    def forward(self, recipe: Recipe, rng: np.random.Generator) -> Case:
+    def forward(self, recipe: Recipe, rng: np.random.Generator | None = None) -> Case:
         """The call of the forward op, valid or not."""
-        op = forward_of(self.op)
+        op, rng = forward_of(self.op), rng or np.random.default_rng(0)
         attributes = bind_attributes(op, recipe.attributes)
         layouts = _layouts(recipe, len(recipe.inputs))
         inputs: list[Array] = []
-        for index, (part, x) in enumerate(
-            zip(op.input_slots(len(layouts)), recipe.inputs, strict=True)
-        ):
+        for index, (part, x) in enumerate(recipe.by_slot(op)):
             dtype = self._dtype_of(part, other=recipe.mixed_dtypes and index > 0)
             if isinstance(x, tuple):
                 data = _data_of(op, recipe, index)
@@ -184,9 +193,8 @@ class Cases:
             dtype = next(x for x in (specs[at].dtype, self.dtype, FLOAT32) if x in FLOATS)
             data = "upstream" if recipe.upstream == "first" else recipe.upstream
             upstream.append(_fill(self.op, {}, rng, sizes_of(specs[at]), dtype, data, layouts[-1]))
-        return attrs.evolve(
-            forward, op=self.op, inputs=(*forward.inputs, *upstream), layouts=layouts
-        )
+        inputs = (*forward.inputs, *upstream)
+        return Case(self.op, inputs, forward.attributes, layouts, forward.may_be_invalid)
 
 
 def _hides_terms(op: OpDef) -> bool:

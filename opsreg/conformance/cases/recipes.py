@@ -37,17 +37,10 @@ _SHAPES = (
 )
 _BROADCASTS = (((3, 37), (37,)), ((5, 1), (1, 9)), ((2, 3, 9), (3, 1)), ((), (35,)), ((0, 3), (1,)))
 _FORMULA_DATA = ("kinks", "extreme", "nan", "infinite", "coarse", "sweep")
-_OTHER_DATA: tuple[str, ...] = (
-    "coarse",
-    "nan",
-    "large",
-    "infinite",
-    "masked",
-    "tiny",
-    "huge",
-    "offset",
+_OTHER_DATA = (
+    *("coarse", "nan", "large", "infinite", "masked"),
+    *("tiny", "huge", "offset", "negative", "overflowing"),
 )
-_OTHER_DATA += ("negative", "overflowing")
 _VALUES: dict[str, tuple[Any, ...]] = {
     "float": (0.3, 0.0, -0.7, 1.7, 2.5),
     "int": (2, 0, -1, 1, 3),
@@ -89,6 +82,9 @@ class Recipe:
         ranks = (len(x) if isinstance(x, tuple) else np.ndim(x) for x in self.inputs)
         return max(ranks, default=0)
 
+    def by_slot(self, op: OpDef) -> list[tuple[Input, Any]]:
+        return list(zip(op.input_slots(len(self.inputs)), self.inputs, strict=True))
+
     def reshaped(self, shapes: Sequence[tuple[int, ...]]) -> "Recipe":
         remaining = iter(shapes)
         inputs = tuple(next(remaining) if isinstance(x, tuple) else x for x in self.inputs)
@@ -120,34 +116,34 @@ class Recipe:
         return attrs.evolve(self, attributes={**self.attributes, name: value})
 
 
+def is_plain_formula(op: OpDef) -> bool:
+    """Whether its inputs need only broadcast, so that its cases need no search for valid sizes."""
+    return op.formula is not None and op.align is None
+
+
 def starting_points(op: OpDef) -> list[Recipe]:
     """The valid samples. Without any, calls that fit the patterns, or else common shapes."""
     samples = [Recipe.of(op, sample) for sample in op.samples if sample.violates is None]
     if op.shapes and (op.formula or not samples):
         samples += [Recipe.of(op, sample) for sample in fitting_samples(op)]
-    if samples and (op.formula is None or op.align is not None):
+    if samples and not is_plain_formula(op):
         return samples
     count = len(op.inputs) + any(part.variadic for part in op.inputs)
     shapes = [(shape,) * count for shape in _SHAPES]
     for a, b in _BROADCASTS if count > 1 else ():
         shapes += [(a, *[b] * (count - 1)), (b, *[a] * (count - 1))]
-    required = {each.name: _any_value(each) for each in op.attributes if each.required}
+    choices = {x.name: attribute_values(x, rank=1) for x in op.attributes if x.required}
+    required = {name: next(iter(values), ()) for name, values in choices.items()}
     required.update({name: samples[0].attributes[name] for name in required} if samples else {})
     return [Recipe(inputs, required) for inputs in shapes] + samples
 
 
-def _any_value(attribute: Attribute) -> Any:
-    return next(iter(attribute_values(attribute, Recipe(((1,),), {}))), ())
-
-
-def attribute_values(attribute: Attribute, recipe: Recipe) -> Sequence[Any]:
-    rank = recipe.rank
+def attribute_values(attribute: Attribute, rank: int, given: Any = None) -> Sequence[Any]:
+    """Values to try, in a call of this rank that may have given one."""
     if attribute.choices:
         return attribute.choices
     if attribute.kind == "ints":  # such as a window, its strides or its padding
-        given = recipe.attributes.get(
-            attribute.name, None if attribute.required else attribute.default
-        )
+        given = attribute.default if given is None and not attribute.required else given
         counts = [np.size(given)] if np.any(given) else [rank - 2, 2 * (rank - 2)]
         return [(n,) * count for count in counts if 0 < count <= 6 for n in (1, 2, 3)]
     if attribute.kind == "axis":
@@ -170,10 +166,9 @@ def leading_input(op: OpDef) -> Input:
 
 def index_arrays(op: OpDef, recipe: Recipe) -> list[int]:
     """The positions of the given arrays that may hold indices, labels or lengths."""
-    pairs = enumerate(zip(op.input_slots(len(recipe.inputs)), recipe.inputs, strict=True))
     return [
         index
-        for index, (part, x) in pairs
+        for index, (part, x) in enumerate(recipe.by_slot(op))
         if isinstance(x, np.ndarray) and x.size and x.dtype in (np.int32, np.int64)
         if not (part.host or op.formula or op.along == () or part is leading_input(op))
     ]
@@ -195,13 +190,11 @@ def variations(op: OpDef, starts: Sequence[Recipe]) -> Iterator[Recipe]:
     rotation = itertools.cycle(rich)
     for layout in (*LAYOUTS[1:], "mixed"):
         yield attrs.evolve(highest, layout=layout)
-        yield attrs.evolve(
-            rich[0] if op.formula and not op.align else next(rotation), layout=layout
-        )
+        yield attrs.evolve(rich[0] if is_plain_formula(op) else next(rotation), layout=layout)
     yield attrs.evolve(rich[0], mixed_dtypes=True)
     yield from _data_and_attributes(op, rich, highest)
     yield from _other_upstreams(op, rich[0])
-    for start in starts[:3] if op.formula is None or op.align else ():
+    for start in () if is_plain_formula(op) else starts[:3]:
         yield from _other_shapes(start)
         yield from _stray_indices(op, start)
     if op.formula:
@@ -210,9 +203,7 @@ def variations(op: OpDef, starts: Sequence[Recipe]) -> Iterator[Recipe]:
 
 def light_variations(op: OpDef, starts: Sequence[Recipe]) -> Iterator[Recipe]:
     richest = richest_first(starts)[0]
-    yield from (
-        starts if op.formula is None or op.align else [*starts[:3], *starts[len(_SHAPES) :][:2]]
-    )
+    yield from [*starts[:3], *starts[len(_SHAPES) :][:2]] if is_plain_formula(op) else starts
     yield attrs.evolve(richest, layout="stepped", data="coarse")
     yield attrs.evolve(richest, layout="reversed", data="nan")
     yield attrs.evolve(richest, data="extreme" if op.formula else "large")
@@ -238,12 +229,8 @@ def _stray_indices(op: OpDef, start: Recipe) -> Iterator[Recipe]:
     for index in index_arrays(op, start):
         given = start.inputs[index]
         beyond = sorted(n for n in start.lengths if n > given.max())
-        is_far_harmless = builtin_reference(op) and given.dtype == np.int64
-        for value in (
-            *beyond[:3],
-            -max(start.lengths, default=0) - 1,
-            *[2**32] * bool(is_far_harmless),
-        ):
+        far = [2**32] if builtin_reference(op) and given.dtype == np.int64 else []
+        for value in (*beyond[:3], -max(start.lengths, default=0) - 1, *far):
             stray = given.copy()
             stray.flat[-1] = value
             yield attrs.evolve(start.with_input(index, stray), may_be_invalid=True)
@@ -263,7 +250,7 @@ def _data_and_attributes(op: OpDef, rich: Sequence[Recipe], highest: Recipe) -> 
             yield from (attrs.evolve(each, data=data) for each in (first, roomy))
     for attribute in op.attributes:
         start = highest if attribute.kind in ("axis", "axes") else first
-        for value in attribute_values(attribute, start):
+        for value in attribute_values(attribute, start.rank, start.attributes.get(attribute.name)):
             varied = start.with_attribute(attribute.name, value)
             for data in ("ordinary", "kinks", "extreme", "sweep") if op.formula else ("ordinary",):
                 yield attrs.evolve(varied, data=data)

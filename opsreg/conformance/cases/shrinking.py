@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from opsreg.conformance.cases.case import Case, identical
-from opsreg.conformance.references.comparison import Finding
+from opsreg.conformance.reports.results import Failure
 from opsreg.conformance.reports.snippets import MOST_LISTED, PERIOD
 from opsreg.core.dtypes import Array
 
@@ -16,8 +16,8 @@ _MOST_ELEMENTS = 3 * 2**20
 
 
 def shrink(
-    case: Case, finding: Finding, fails: Callable[[Case], Finding | None]
-) -> tuple[Case, Finding]:
+    case: Case, failure: Failure, fails: Callable[[Case], Failure | None]
+) -> tuple[Case, Failure]:
     tries = elements = 0
     for simpler in (_plainer, _smaller, _plainer, _periodic):
         candidates = simpler(case)
@@ -28,9 +28,9 @@ def shrink(
                 continue
             tries, elements = tries + 1, elements + candidate.size
             if (found := fails(candidate)) is not None:
-                case, finding = candidate, found
+                case, failure = candidate, found
                 candidates = simpler(case)
-    return case, finding
+    return case, failure
 
 
 def _plainer(case: Case) -> Iterator[Case]:
@@ -42,17 +42,12 @@ def _plainer(case: Case) -> Iterator[Case]:
     for each in case.op.attributes:
         value = case.attributes[each.name]
         if not each.required and (value is None, value) != (each.default is None, each.default):
-            yield attrs.evolve(case, attributes={**case.attributes, each.name: each.default})
-
-
-def _data(case: Case) -> dict[int, Array]:
-    pairs = enumerate(zip(case.slots, case.inputs, strict=True))
-    return {index: x for index, (part, x) in pairs if x is not None and not part.host}
+            yield case.with_attribute(each.name, each.default)
 
 
 def _smaller(case: Case) -> Iterator[Case]:
     """Without a leading axis of 1, or with part of an axis cut off: the largest cuts first."""
-    data = _data(case)
+    data = case.data
     leading = {index: x[0, ...] for index, x in data.items() if x.ndim > 1 and len(x) == 1}
     if leading:
         yield case.with_inputs(leading)
@@ -61,14 +56,13 @@ def _smaller(case: Case) -> Iterator[Case]:
         for length in lengths:
             if cut := length >> halvings:
                 for kept in (slice(length - cut), slice(cut, None)):
-                    yield from _sliced(case, data, length, kept)
+                    yield from _sliced(case, length, kept)
 
 
-def _sliced(case: Case, data: dict[int, Array], length: int, kept: slice) -> Iterator[Case]:
+def _sliced(case: Case, length: int, kept: slice) -> Iterator[Case]:
     """Cuts every axis of this length, or else those at one position from the right."""
-    positions = {
-        axis - x.ndim for x in data.values() for axis, n in enumerate(x.shape) if n == length
-    }
+    data = case.data
+    positions = {a for x in data.values() for a in range(-x.ndim, 0) if x.shape[a] == length}
     for chosen in [positions, *({each} for each in sorted(positions) if len(positions) > 1)]:
 
         def cut(x: Array, chosen: set[int] = chosen) -> Array:
@@ -81,7 +75,7 @@ def _sliced(case: Case, data: dict[int, Array], length: int, kept: slice) -> Ite
 
 def _periodic(case: Case) -> Iterator[Case]:
     """A fault of size alone survives this, and the large array can then be written in a line."""
-    large = {index: x for index, x in _data(case).items() if x.size > MOST_LISTED}
+    large = {index: x for index, x in case.data.items() if x.size > MOST_LISTED}
     repeated = {index: np.resize(x.ravel()[:PERIOD], x.shape) for index, x in large.items()}
     changed = {index: x for index, x in repeated.items() if not identical(x, large[index])}
     if len(changed) > 1:

@@ -37,11 +37,10 @@ class Sizes:
 
     @cached_property
     def _lengths(self) -> dict[Axis, int]:
-        slots = self.op.input_slots(len(self.start.inputs))
         return {
             (index, axis): length
-            for index, x in enumerate(self.start.inputs)
-            if x is not None and not slots[index].host
+            for index, (part, x) in enumerate(self.start.by_slot(self.op))
+            if x is not None and not part.host
             for axis, length in enumerate(x if isinstance(x, tuple) else x.shape)
             if length
         }

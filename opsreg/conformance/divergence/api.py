@@ -4,6 +4,7 @@ import numbers
 import os
 import re
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,9 +17,8 @@ from opsreg.conformance.divergence.inputs import feeds_for, same_feeds, with_adv
 from opsreg.conformance.divergence.parts import Cutter, Engine, Values
 from opsreg.conformance.divergence.replay import UNOPTIMIZED, Replay
 from opsreg.conformance.divergence.results import Diff, Skip
-from opsreg.conformance.divergence.runtimes import PEERS, Peer
-from opsreg.conformance.divergence.steps import Step, node_steps
-from opsreg.conformance.divergence.walking import StepFailed
+from opsreg.conformance.divergence.steps import Step, StepFailed, node_steps
+from opsreg.conformance.peers.backends import KNOWN_RUNTIMES, Prepare, load_backend
 from opsreg.core.errors import Mismatch
 from opsreg.core.registry import Registry
 from opsreg.graph.ir import Graph
@@ -77,7 +77,7 @@ def diff(
 def _is_model(against: Model) -> bool:
     if not isinstance(against, str):
         return isinstance(against, os.PathLike | bytes | onnx.ModelProto)
-    if against in (UNOPTIMIZED, *PEERS) or re.fullmatch(r"cpu|cuda(:\d+)?", against):
+    if against in (UNOPTIMIZED, *KNOWN_RUNTIMES) or re.fullmatch(r"cpu|cuda(:\d+)?", against):
         return False
     return against.endswith(".onnx") or os.path.exists(against)  # noqa: PTH110  (it never raises)
 
@@ -86,18 +86,16 @@ def _against_runtime(replay: Replay, feeds: Values) -> Diff:
     found = replay.steps(feeds)
     result = replay.run(found, feeds)
     steps = [each for each in found if isinstance(each, Step)]
-    sides = Side(steps, feeds, replay.run_ours), Side(steps, feeds, replay.run_theirs)
-    return attrs.evolve(result, **follow(*sides, replay.source.graph.outputs))
+    ours, theirs = (Side(steps, feeds, partial(replay.results, ours=x)) for x in (True, False))
+    return attrs.evolve(result, **follow(ours, theirs, replay.source.graph.outputs))
 
 
 def _against_model(model: Model, source: Source, other: Model, feeds: Values, run: Engine) -> Diff:
     graph = load(other, registry=source.graph.registry, max_tensor_bytes=run.max_tensor_bytes)
     other_feeds = same_feeds(feeds, graph)
     outputs = source.graph.outputs
-    ours, theirs = (
-        _side(source, feeds, run),
-        _side(_source(other, graph, other_feeds), other_feeds, run),
-    )
+    ours = _side(source, feeds, run)
+    theirs = _side(_source(other, graph, other_feeds), other_feeds, run)
     shared = ours.names & theirs.names
     if shared.isdisjoint(outputs):
         raise Mismatch(
@@ -132,30 +130,26 @@ def _inputs_of(step: Step, graph: Graph) -> set[str]:
     return set(Cutter(graph).part(step.plain.outputs, graph.inputs).inputs)
 
 
-def _other_side(against: Any, ours: Engine) -> tuple[tuple[str, str], Engine | Peer]:
+def _other_side(against: Any, ours: Engine) -> tuple[tuple[str, str], Engine | Prepare]:
     """What to call the two sides, and how to run the second."""
     own_device = parsed_device(ours.device)
     if against == UNOPTIMIZED:
         return ("optimized", against), attrs.evolve(ours, optimizes_bodies=False)
-    if isinstance(against, str) and against in PEERS:
-        return ("opsreg", against), PEERS[against]()
+    if isinstance(against, str) and against in KNOWN_RUNTIMES:
+        return ("opsreg", against), load_backend(against, for_diff=True)
     if not re.fullmatch(r"cpu|cuda.*", str(against)):
-        expected = f"{', '.join(PEERS)}, {UNOPTIMIZED}, a device or a model's file"
+        expected = f"{', '.join(KNOWN_RUNTIMES)}, {UNOPTIMIZED}, a device or a model's file"
         raise Mismatch("against", expected, repr(against))
     if parsed_device(against) == own_device:
         raise Mismatch("against", f"another device than {ours.device!r}", repr(against))
     return (ours.device, against), attrs.evolve(ours, device=against)
 
 
-def _taking(graph: Graph, feeds: Values) -> Graph:
-    """The graph in which the inputs that are left to their defaults are constants."""
+def _source(model: Model, graph: Graph, feeds: Values) -> Source:
+    """In its graph, the inputs that are left to their defaults are constants."""
     unfed = {name: array for name, array in graph.defaults.items() if name not in feeds}
     constants = {**graph.constants, **unfed}
-    return attrs.evolve(graph, inputs=tuple(feeds), constants=constants, defaults={})
-
-
-def _source(model: Model, graph: Graph, feeds: Values) -> Source:
-    graph = _taking(graph, feeds)
+    graph = attrs.evolve(graph, inputs=tuple(feeds), constants=constants, defaults={})
     if isinstance(model, bytes):
         model = onnx.ModelProto.FromString(model)
     if isinstance(model, onnx.ModelProto):

@@ -9,8 +9,7 @@ from opsreg.conformance.divergence.distance import Distance, distance, incompara
 from opsreg.conformance.divergence.judging import ROUNDINGS
 from opsreg.conformance.divergence.parts import Values, is_random
 from opsreg.conformance.divergence.results import Drift
-from opsreg.conformance.divergence.steps import Step
-from opsreg.conformance.divergence.walking import RunStep, walk
+from opsreg.conformance.divergence.steps import RunStep, Step, walk
 
 LEAST_GROWTH = 2
 MOST_AMPLIFIERS = 5

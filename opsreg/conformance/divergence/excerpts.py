@@ -1,7 +1,8 @@
-"""A step as an ONNX model of its own."""
+"""A step, or one run of a branch or a loop's body in it, as an ONNX model of its own."""
 
+import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,16 +10,23 @@ import attrs
 import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
-from opsreg.conformance.divergence.parts import Values, fitted, spec_of_value
+from opsreg.conformance.divergence.parts import Cutter, Engine, Values, fitted, spec_of_value
 from opsreg.conformance.divergence.steps import Step, names_read
+from opsreg.core.errors import OpError
+from opsreg.core.kernel import CPU
 from opsreg.graph.constructs.bodies import any_size
+from opsreg.graph.constructs.control import Bodies, If, Iteration
 from opsreg.graph.constructs.sequences import SequenceEmpty
-from opsreg.graph.ir import Graph, SequenceSpec, Spec, UnrankedSpec
+from opsreg.graph.ir import Graph, Node, SequenceSpec, Spec, UnrankedSpec
+from opsreg.graph.runtime.context import Runtime
+from opsreg.graph.runtime.executor import Executor
 from opsreg.onnx.loading import load, model_opsets, read_model
 from opsreg.onnx.saving import save
-from opsreg.onnx.structure import captured_names
+from opsreg.onnx.structure import captured_names, label, subgraphs
 from opsreg.onnx.tensors import spec_of_type, type_of_spec
 
+MOST_RUNS = 100
+"""Of a loop with more iterations, the first ones and the last are kept."""
 _WEIGHTS_IR_VERSION = 4
 _FUNCTIONS_IR_VERSION = 10
 
@@ -90,10 +98,8 @@ class Source:
     def _model(self, body: onnx.GraphProto) -> onnx.ModelProto:
         """It has the oldest IR version that will do, since runtimes refuse one that is too new."""
         opsets = [helper.make_opsetid(*each) for each in model_opsets(self.model).items()]
-        oldest = helper.find_min_ir_version_for(opsets, ignore_unknown=True)
-        version = max(
-            oldest, _FUNCTIONS_IR_VERSION if self.model.functions else _WEIGHTS_IR_VERSION
-        )
+        least = _FUNCTIONS_IR_VERSION if self.model.functions else _WEIGHTS_IR_VERSION
+        version = max(least, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
         model = helper.make_model(
             body, opset_imports=opsets, ir_version=version, functions=self.model.functions
         )
@@ -114,3 +120,41 @@ def _of_part(part: Graph, values: Values) -> Excerpt:
         path = Path(folder, "part.onnx")
         save(attrs.evolve(fitted(part, values), defaults=stored), path)
         return read_model(path), feeds
+
+
+def subgraph_runs(
+    source: Source, step: Step, values: Values, engine: Engine
+) -> Iterator[tuple[str, int | None, Source, Values]]:
+    """Each run's node and attribute, its iteration, its model, and the inputs that opsreg gives."""
+    for node in step.plain.nodes:
+        if not isinstance(node.op, If | Iteration):
+            continue
+        protos = (p for p in source.model.graph.node if set(p.output) & set(node.outputs))
+        proto = next(filter(subgraphs, protos), None)
+        if proto is None:  # it is inside a model-local function
+            continue
+        names = [name for name in dict.fromkeys(node.inputs) if name]
+        part = Cutter(step.plain).part(names, step.plain.inputs)
+        given = dict(zip(names, engine(part, values), strict=True))
+        runtime = Runtime(CPU, source.graph.registry, engine.max_tensor_bytes, ())
+        for attribute, iteration, own in _runs(node, list(map(given.get, node.inputs)), runtime):
+            body: onnx.GraphProto = helper.get_node_attr_value(proto, attribute)
+            inner = source.of_subgraph(body, own, given, engine.max_tensor_bytes)
+            yield f"{label(proto)}/{attribute}", iteration, *inner
+
+
+def _runs(node: Node, inputs: list[Any], runtime: Runtime) -> list[tuple[str, Any, Sequence[Any]]]:
+    """The attribute that runs, the iteration, and the subgraph's own inputs."""
+    op: Any = node.op
+    if isinstance(op, If):
+        return [("then_branch" if inputs[0].all() else "else_branch", None, ())]
+    runs: list[tuple[str, Any, Sequence[Any]]] = []
+    executor, own = Executor(op.body.graph, runtime), len(inputs) - op.body.captures
+
+    def recording(feeds: Sequence[Any]) -> Sequence[Any]:
+        runs[MOST_RUNS - 1 :] = [("body", runs[-1][1] + 1 if runs else 0, feeds[: op.body.arity])]
+        return executor(feeds)
+
+    with contextlib.suppress(OpError):  # the last run then holds the node that fails
+        op.run(runtime, Bodies(recording), inputs[:own], inputs[own:])
+    return runs

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opsreg.conformance.divergence.parts import Values
-from opsreg.conformance.reports.formats import printable
+from opsreg.conformance.reports.markup import printable
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU

@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from importlib import resources
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opsreg.conformance.divergence.formats import (
@@ -14,7 +12,7 @@ from opsreg.conformance.divergence.formats import (
     share,
 )
 from opsreg.conformance.divergence.results import Diff, Drift
-from opsreg.conformance.reports.markup import tag
+from opsreg.conformance.reports.markup import page, tag
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 960, 380, 56, 24, 36, 44
 _LOWEST_POWER = -17
@@ -28,8 +26,7 @@ _COLOURS = {
 
 def as_html(result: Diff) -> str:
     *notes, verdict = conclusions(result)
-    parts = [tag("p", verdict, class_="verdict " + ("passed" if result.passed else "failed"))]
-    parts += [tag("p", note) for note in notes]
+    parts = [tag("p", note) for note in notes]
     parts += [tag("h2", "Relative error along the graph"), _figure(result)]
     for section in drift_sections(result):
         parts += _table(section)
@@ -37,19 +34,17 @@ def as_html(result: Diff) -> str:
         parts.append(tag("h2", "Nodes that diverge"))
     for each in result.divergences:
         lines = (tag("p", line) for line in divergence_lines(each))
-        parts.append(tag("section", *lines, class_="divergence"))
+        parts.append(tag("section", *lines, class_="failure"))
     if result.skipped:
         rows: list[tuple[str, ...]] = [(each.node, each.op, each.reason) for each in result.skipped]
         parts += _table(Section("Skipped", ("Node", "Op", "Reason"), rows))
-    frame = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    body = ElementTree.tostring(tag("main", *parts), "unicode", method="html")
-    return frame.replace("<main></main>", body)
+    return page("opsreg diff", verdict, result.passed, *parts)
 
 
 def _table(section: Section) -> list[Element]:
     header = tag("tr", *(tag("th", column) for column in section.columns))
     rows = (tag("tr", *(tag("td", cell) for cell in row)) for row in section.rows)
-    return [tag("h2", section.title), tag("table", header, *rows)]
+    return [tag("h2", section.title), tag("table", tag("thead", header), *rows)]
 
 
 class _Axes:

@@ -1,23 +1,19 @@
 """Runs each step on both sides from the same inputs, so that no error reaches the next step."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
 
 from opsreg.conformance.divergence.distance import distance
-from opsreg.conformance.divergence.excerpts import Source
-from opsreg.conformance.divergence.judging import Verdict, judge
+from opsreg.conformance.divergence.excerpts import Source, subgraph_runs
+from opsreg.conformance.divergence.judging import Referee, Verdict, judge
 from opsreg.conformance.divergence.parts import Engine, Values, is_random, tensors
-from opsreg.conformance.divergence.referee import Referee
 from opsreg.conformance.divergence.results import Diff, Divergence, Skip
-from opsreg.conformance.divergence.runtimes import Peer
-from opsreg.conformance.divergence.steps import Step, node_steps, optimized_steps
-from opsreg.conformance.divergence.subgraphs import subgraph_runs
-from opsreg.conformance.divergence.walking import walk
+from opsreg.conformance.divergence.steps import Step, node_steps, optimized_steps, walk
+from opsreg.conformance.peers.backends import Prepare
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import OpError
 from opsreg.graph.passes import PASSES
@@ -26,7 +22,6 @@ from opsreg.graph.runtime.session import parsed_device
 
 UNOPTIMIZED = "unoptimized"
 
-Outcome: TypeAlias = list[Any] | Exception
 Finding: TypeAlias = Divergence | Skip
 
 
@@ -35,7 +30,7 @@ class Replay:
     source: Source
     sides: tuple[str, str]
     ours: Engine
-    theirs: Engine | Peer
+    theirs: Engine | Prepare
 
     def steps(self, feeds: Values) -> list[Step | Skip]:
         graph = self.source.graph
@@ -58,7 +53,8 @@ class Replay:
             nonlocal compared
             results, whole = self._replayed(step, values)
             inner = self._inside(step, values, every_run=isinstance(whole, Divergence))
-            is_explained = isinstance(whole, Divergence) and _any_diverges(inner)
+            inner_diverges = any(isinstance(each, Divergence) for each in inner)
+            is_explained = isinstance(whole, Divergence) and inner_diverges
             found[id(step)] = inner if whole is None or is_explained else [whole, *inner]
             compared += not isinstance(whole, Skip)
             return results
@@ -85,19 +81,30 @@ class Replay:
                 break
         return findings
 
-    def run_ours(self, step: Step, values: Values) -> list[Any] | None:
-        """The first side's results. Where it fails, as `run` reports, the other stands in."""
-        return _first_to_work(step, values, self._our_results, self._their_results)
+    def results(self, step: Step, values: Values, *, ours: bool) -> list[Any] | None:
+        """One side's results. Where it fails, as `run` reports, the other stands in."""
+        outcomes = (self._attempt(step, values, ours=side) for side in (ours, not ours))
+        return next((each for each in outcomes if not isinstance(each, Exception)), None)
 
-    def run_theirs(self, step: Step, values: Values) -> list[Any] | None:
-        return _first_to_work(step, values, self._their_results, self._our_results)
+    def _attempt(self, step: Step, values: Values, *, ours: bool) -> list[Any] | Exception:
+        try:
+            if ours:
+                return self.ours(step.ours, values)
+            if isinstance(self.theirs, Engine):
+                return self.theirs(step.plain, values)
+            model, feeds = self.source.excerpt(step, values)
+            return self.theirs(model.SerializeToString())(feeds)
+        except Exception as error:  # another runtime, or a kernel under test, may raise anything
+            is_past_limit = isinstance(error, OpError) and error.constraint == "max_tensor_bytes"
+            if is_past_limit or isinstance(error, MemoryError):
+                raise
+            return error
 
     def _replayed(self, step: Step, values: Values) -> tuple[list[Any], Divergence | Skip | None]:
         """The results to go on with, and what there is to report."""
         if is_random(step.plain):
             return self.ours(step.ours, values), Skip(step.name, step.op, "its results are random")
-        ours = _attempt(lambda: self._our_results(step, values))
-        theirs = _attempt(lambda: self._their_results(step, values))
+        ours, theirs = (self._attempt(step, values, ours=side) for side in (True, False))
         if isinstance(ours, Exception):
             if isinstance(theirs, Exception):
                 raise ours
@@ -111,14 +118,6 @@ class Replay:
             return ours, self._divergence(step, values, ours, verdict)
         return self._compared(step, values, ours, theirs)
 
-    def _our_results(self, step: Step, values: Values) -> list[Any]:
-        return self.ours(step.ours, values)
-
-    def _their_results(self, step: Step, values: Values) -> list[Any]:
-        if isinstance(self.theirs, Engine):
-            return self.theirs(step.plain, values)
-        return self.theirs(*self.source.excerpt(step, values))
-
     def _compared(
         self, step: Step, values: Values, ours: list[Any], theirs: list[Any]
     ) -> tuple[list[Any], Divergence | Skip | None]:
@@ -127,10 +126,8 @@ class Replay:
         results = ours if step.ours is step.plain else theirs
         verdict = judge(ours, theirs, referee)
         if verdict is None:
-            is_blank = _is_all_nan(step.plain.outputs, ours)
-            return results, Skip(
-                step.name, step.op, "its results are all NaN"
-            ) if is_blank else None
+            blank = Skip(step.name, step.op, "its results are all NaN")
+            return results, blank if _is_all_nan(step.plain.outputs, ours) else None
         if verdict.errors and verdict.errors[1] < verdict.errors[0]:
             results = theirs
         divergence = self._divergence(step, values, results, verdict)
@@ -151,27 +148,6 @@ class Replay:
             model=model,
             inputs=inputs,
         )
-
-
-def _any_diverges(findings: Sequence[Finding]) -> bool:
-    return any(isinstance(each, Divergence) for each in findings)
-
-
-def _first_to_work(
-    step: Step, values: Values, *runs: Callable[[Step, Values], list[Any]]
-) -> list[Any] | None:
-    outcomes = (_attempt(partial(run, step, values)) for run in runs)
-    return next((each for each in outcomes if not isinstance(each, Exception)), None)
-
-
-def _attempt(run: Callable[[], list[Any]]) -> Outcome:
-    try:
-        return run()
-    except Exception as error:  # another runtime, or a kernel under test, may raise anything
-        is_past_limit = isinstance(error, OpError) and error.constraint == "max_tensor_bytes"
-        if is_past_limit or isinstance(error, MemoryError):
-            raise
-        return error
 
 
 def _summary(error: Exception) -> str:

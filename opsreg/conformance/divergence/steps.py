@@ -1,12 +1,14 @@
-"""Divides a model into the steps that both sides replay."""
+"""Divides a model into the steps that both sides replay, and runs them in order."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 import onnx
 
 from opsreg.conformance.divergence.parts import Cutter, Values
 from opsreg.conformance.divergence.results import Skip
+from opsreg.core.errors import OpError
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.constructs.bodies import any_size, specs_of
 from opsreg.graph.ir import Graph, MapSpec
@@ -59,14 +61,9 @@ def optimized_steps(graph: Graph, feeds: Values, runtime: Runtime) -> Iterator[S
     Folded and merged nodes are checked with the nodes that read them, since the unoptimised side
     computes those values again. So are nodes whose results the unoptimised graph has no name for.
     """
-    specs = [
-        declared
-        if isinstance(declared := graph.specs[name], TensorSpec | MapSpec)
-        else any_size(actual)
-        for name, actual in zip(
-            graph.inputs, specs_of([*map(feeds.get, graph.inputs)]), strict=True
-        )
-    ]
+    fed = zip(graph.inputs, specs_of([*map(feeds.get, graph.inputs)]), strict=True)
+    declared = {n: x for n in graph.inputs if isinstance(x := graph.specs[n], TensorSpec | MapSpec)}
+    specs = [declared[name] if name in declared else any_size(actual) for name, actual in fed]
     fast = optimized(graph.between(graph.inputs, graph.outputs), specs, runtime)
     plain_cutter, fast_cutter, available = Cutter(graph), Cutter(fast), set(graph.inputs)
 
@@ -81,3 +78,34 @@ def optimized_steps(graph: Graph, feeds: Values, runtime: Runtime) -> Iterator[S
     for name, renamed in zip(graph.outputs, fast.outputs, strict=True):
         if name != renamed or name not in available:
             yield step(name, "output", [name], [renamed])
+
+
+RunStep: TypeAlias = Callable[[Step, Values], Sequence[Any] | None]
+"""Gives a step's results, or None if they cannot be had."""
+
+
+class StepFailed(Exception):
+    """Carries an error up to the code that knows which inputs were made up."""
+
+    def __init__(self, step: Step, error: OpError) -> None:
+        self.step = step
+        self.error = error
+
+
+def walk(steps: Sequence[Step], feeds: Values, run: RunStep) -> Iterator[tuple[str, Any]]:
+    """Each value that the steps compute, by name. It is kept only while a later step needs it."""
+    last_uses = {name: step for step in steps for name in step.inputs}
+    values = dict(feeds)
+    for step in steps:
+        if not all(name in values for name in step.inputs):
+            continue
+        try:
+            results = run(step, values)
+        except OpError as error:
+            raise StepFailed(step, error) from None
+        if results is not None:
+            values.update(zip(step.plain.outputs, results, strict=True))
+            yield from zip(step.plain.outputs, results, strict=True)
+        for name in (*step.inputs, *step.plain.outputs):
+            if last_uses.get(name, step) is step:
+                values.pop(name, None)

@@ -2,7 +2,7 @@
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -28,7 +28,7 @@ class TorchVersion:
     op: str
 
     def __call__(self, *inputs: Array, **attributes: Any) -> Any:
-        case = Case(lookup(BUILTINS, self.op), inputs, attributes, ("C",) * len(inputs))
+        case = Case(lookup(BUILTINS, self.op), inputs, attributes)
         if any(each.dtype not in _DTYPES for each in (*case.arrays, *case.outputs)):
             raise NotImplementedError("PyTorch has no such dtype")
         try:
@@ -71,18 +71,14 @@ def _tensors(case: Case) -> list[Any]:
 def _forward(case: Case, tensors: Sequence[Any]) -> Sequence[Any]:
     """A function names the attributes that it follows. Any other must have its default."""
     function = _functions()[case.op.name]
-    return as_tuple(function(*tensors, **_keywords(function, case)))
-
-
-def _keywords(function: Callable[..., Any], case: Case) -> Mapping[str, Any]:
     parameters = inspect.signature(function).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        return case.attributes
+        return as_tuple(function(*tensors, **case.attributes))
     for each in case.op.attributes:
         if each.name not in parameters and case.attributes[each.name] != each.default:
             raise NotImplementedError(f"PyTorch has no {each.name}")
     offered = {**case.attributes, "like": case.outputs[0]}
-    return {name: value for name, value in offered.items() if name in parameters}
+    return as_tuple(function(*tensors, **{x: offered[x] for x in offered if x in parameters}))
 
 
 def _backward(case: Case) -> list[Any]:

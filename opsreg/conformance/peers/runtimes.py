@@ -8,16 +8,11 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import attrs
 
-from opsreg.conformance.cases.case import forward_of
-from opsreg.conformance.cases.making import Cases, declared_dtypes
-from opsreg.conformance.cases.recipes import starting_points
-from opsreg.conformance.references.evaluation import Evaluator
+from opsreg.conformance.cases.making import starting_cases
 from opsreg.conformance.subjects import Crash
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
@@ -28,6 +23,7 @@ from opsreg.onnx.standard import NoFormError
 
 DEFAULT_TIMEOUT = 30.0
 _TIME_TO_START = 120.0
+_processes: dict[str, "_Process"] = {}
 
 
 @attrs.frozen
@@ -47,83 +43,70 @@ class RuntimeVersion:
 
 
 def has_onnx_form(op: OpDef) -> bool:
-    def exports() -> Iterator[Any]:
-        for dtype in sorted(declared_dtypes(op), key=lambda each: each.name != "float32")[:6]:
-            cases = Cases(op, dtype, Evaluator(GLOBAL))
-            for case in filter(
-                None, (cases.valid(each, 0) for each in starting_points(forward_of(op)))
-            ):
-                with contextlib.suppress(NoFormError):
-                    yield model_of_call(op, case.inputs, case.attributes)
-
-    return any(exports())
+    for case in starting_cases(op, GLOBAL, most_dtypes=6):
+        with contextlib.suppress(NoFormError):
+            model_of_call(op, case.inputs, case.attributes)
+            return True
+    return False
 
 
 class _Process:
-    """Starts the worker when it is needed, and again after it has crashed or hung."""
+    """A worker, from its start until it crashes or hangs."""
 
     def __init__(self, runtime: str) -> None:
-        self._runtime = runtime
-        self._running: tuple[subprocess.Popen[bytes], queue.Queue[Any]] | None = None
-        atexit.register(self.stop)
-
-    def start(self) -> tuple["subprocess.Popen[bytes]", "queue.Queue[Any]"]:
-        if self._running is None:
-            process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.worker", self._runtime],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            )
-            self._running = process, queue.Queue()
-            threading.Thread(target=_listen, args=self._running, daemon=True).start()
-            try:
-                self._next_answer(self._running[1], _TIME_TO_START)
-            except (Crash, RuntimeError) as error:
-                self.stop()
-                raise OpError(f"cannot load the runtime {self._runtime!r}: {error}") from None
-        return self._running
-
-    def stop(self) -> int | None:
-        """Gives the exit status."""
-        if self._running is None:
-            return None
-        (process, _), self._running = self._running, None
-        process.kill()
-        with contextlib.suppress(OSError):
-            process.stdin.close()  # type: ignore[union-attr]
-        return process.wait()
+        self._process: Any = subprocess.Popen(
+            [sys.executable, "-m", f"{__package__}.worker", runtime],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        self._answers: queue.Queue[tuple[str, Any]] = queue.Queue()
+        self.is_stopped = False
+        atexit.register(self._stop)
+        threading.Thread(target=self._listen, daemon=True).start()
+        try:
+            self._next_answer(_TIME_TO_START)
+        except (Crash, RuntimeError) as error:
+            self._stop()
+            raise OpError(f"cannot load the runtime {runtime!r}: {error}") from None
 
     def ask(self, request: Any, timeout: float) -> Any:
-        process, answers = self.start()
-        assert process.stdin is not None
         with contextlib.suppress(OSError):  # it has died, which the listener reports
-            process.stdin.write(pickle.dumps(request))
-            process.stdin.flush()
-        return self._next_answer(answers, timeout)
+            self._process.stdin.write(pickle.dumps(request))
+            self._process.stdin.flush()
+        return self._next_answer(timeout)
 
-    def _next_answer(self, answers: "queue.Queue[Any]", timeout: float) -> Any:
+    def _stop(self) -> None:
+        self.is_stopped = True
+        self._process.kill()
+        with contextlib.suppress(OSError):
+            self._process.stdin.close()
+        self._process.wait()
+
+    def _listen(self) -> None:
+        with self._process.stdout, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+            while True:
+                self._answers.put(pickle.load(self._process.stdout))
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)  # for its own status, and not that of being killed
+        self._answers.put(("died", None))
+
+    def _next_answer(self, timeout: float) -> Any:
         try:
-            word, value = answers.get(timeout=timeout)
+            word, value = self._answers.get(timeout=timeout)
         except queue.Empty:
-            self.stop()
+            self._stop()
             raise Crash(f"the runtime gave no answer in {timeout:g} seconds") from None
         if word == "died":
-            raise Crash(f"the runtime's process ended with status {self.stop()}")
+            self._stop()
+            raise Crash(f"the runtime's process ended with status {self._process.returncode}")
         if word != "done":
             raise (NotImplementedError if word == "unsupported" else RuntimeError)(value)
         return value
 
 
-process_of = cache(_Process)
-
-
-def _listen(process: "subprocess.Popen[bytes]", answers: "queue.Queue[Any]") -> None:
-    assert process.stdout is not None
-    with process.stdout, contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
-        while True:
-            answers.put(pickle.load(process.stdout))
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(1)  # for its own status, and not that of being killed
-    answers.put(("died", None))
+def process_of(runtime: str) -> _Process:
+    if runtime not in _processes or _processes[runtime].is_stopped:
+        _processes[runtime] = _Process(runtime)
+    return _processes[runtime]

@@ -1,15 +1,11 @@
 """PyTorch's layers and losses, by opsreg's names and arguments."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 
-from opsreg.conformance.peers.torch_arrays import need
-
-F = torch.nn.functional
-Function = Callable[..., Any]
+from opsreg.conformance.peers.torch_arrays import F, Function, need
 
 
 def _window(x: Any, strides: Any, pads: Any, dilations: Any = ()) -> tuple[int, dict[str, Any]]:
@@ -84,9 +80,8 @@ def _trailing(x: Any, axes: Any) -> Any:
 
 def _batch_norm(x: Any, gain: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> Any:
     need(x.ndim > 1 and gain.ndim == 1, "such parameters")
-    if not mean.requires_grad:
-        return F.batch_norm(x, mean, variance, gain, bias, eps=epsilon)
-    raise NotImplementedError("PyTorch has no gradient for the running statistics")
+    need(not mean.requires_grad, "gradient for the running statistics")
+    return F.batch_norm(x, mean, variance, gain, bias, eps=epsilon)
 
 
 def _batch_norm_training(x: Any, gain: Any, bias: Any, epsilon: float) -> Any:
@@ -156,9 +151,8 @@ def _resize(
 
 def _grid_sample(x: Any, grid: Any, mode: str, padding: str, align_corners: bool) -> Any:
     need(grid.isfinite().all(), "rule for a point that is not finite")
-    return F.grid_sample(
-        x, grid, mode if mode == "nearest" else f"bi{mode}", padding, align_corners
-    )
+    theirs = mode if mode == "nearest" else f"bi{mode}"
+    return F.grid_sample(x, grid, theirs, padding, align_corners)
 
 
 def _affine_grid(theta: Any, size: Any, align_corners: bool) -> Any:

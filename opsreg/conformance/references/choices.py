@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsreg.conformance.cases.case import Case, forward_of, same_values
-from opsreg.conformance.references.evaluation import is_builtin
-from opsreg.conformance.references.table import WINDOW
+from opsreg.conformance.cases.case import Case, forward_of, is_builtin, same_values
+from opsreg.conformance.references.table import window_of
 from opsreg.conformance.references.windows import window_contents
 from opsreg.core.dtypes import FLOATS, Array
 
@@ -33,9 +32,10 @@ def is_open_to_others(case: Case) -> bool:
         return False
     # At a tie a gradient is a matter of convention, and at NaN or infinity there is none.
     is_finite = all(np.isfinite(x).all() for x in case.operands)
-    return not is_finite or bool(
-        op.gradient_of and (case.is_coarse or _gradient_has_a_choice(case))
-    )
+    if not is_finite or not op.gradient_of:
+        return not is_finite
+    goes_to_the_largest = is_builtin(op) and op.gradient_of in _FOLLOW_A_CHOICE
+    return case.is_coarse or (goes_to_the_largest and _has_ties(case.inputs[0]))
 
 
 def is_left_open_by_onnx(case: Case) -> bool:
@@ -83,13 +83,6 @@ def _has_ties(x: Array) -> bool:
     return bool(np.unique(x.astype(np.float64)).size < x.size)
 
 
-def _gradient_has_a_choice(case: Case) -> bool:
-    """Whether it goes to the largest of some elements, and two of them may be equal."""
-    if not (is_builtin(case.op) and case.op.gradient_of in _FOLLOW_A_CHOICE):
-        return False
-    return _has_ties(case.inputs[0])
-
-
 def with_our_choices(case: Case, results: Sequence[Array], ours: Sequence[Array]) -> list[Array]:
     """The results, with each index that is as good as the expected one changed to it."""
     valid = _VALID.get(case.op.name) if is_builtin(case.op) else None
@@ -107,13 +100,10 @@ def _top_k(case: Case, indices: Array, ours: Array) -> Array:
 
 
 def _max_pool_indices(case: Case, indices: Array, ours: Array) -> Array:
-    given = case.attributes
-    window = {name: value for name, value in given.items() if name in WINDOW}
-    picked = wanted = np.zeros(ours.shape, case.inputs[0].dtype)
+    x, window = case.inputs[0], window_of(case)
+    picked = wanted = np.zeros(ours.shape, x.dtype)
     inside = np.zeros(ours.shape, bool)
-    for values, positions in window_contents(
-        case.inputs[0], given["kernel_shape"], given["column_major"], window, case.outputs[0]
-    ):
+    for values, positions in window_contents(x, case.attributes["column_major"], window):
         inside |= (positions == indices) & (positions >= 0)
         picked = np.where(positions == indices, values, picked)
         wanted = np.where(positions == ours, values, wanted)

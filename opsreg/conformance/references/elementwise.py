@@ -1,6 +1,5 @@
-"""References for elementwise ops on integers and booleans, and for those that are no formula."""
+"""References for elementwise ops on integers, booleans and text, and those that are no formula."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -22,32 +21,23 @@ def _wrapped(values: Any, dtype: DType) -> Array:
     return np.asarray(np.asarray(values, object) % 2**64, np.uint64).astype(dtype)
 
 
-def _unary(name: str, function: Callable[[Array], Array], *, exact: bool = False) -> None:
-    reference(name, exact=exact)(lambda x: function(x))
+def _exactly(name: str, ufunc: np.ufunc) -> None:
+    reference(name, exact=True)(lambda *xs: ufunc(*xs))
 
 
-def _binary(name: str, function: Callable[[Array, Array], Array]) -> None:
-    reference(name, exact=True)(lambda x, y: function(x, y))
-
-
-for _name in ("sin", "cos", "tan", "asin", "acos", "atan"):
-    _unary(_name, getattr(np, _name.replace("a", "arc", _name.startswith("a"))))
-for _name in ("floor", "ceil", "rint", "abs", "sign", "isnan"):
-    _unary(_name, getattr(np, _name), exact=True)
-_unary("neg", np.negative, exact=True)
-_unary("boolean_not", np.logical_not, exact=True)
-_unary("toggle_bits", np.invert, exact=True)
-
-for _name in ("add", "subtract", "multiply", "maximum", "minimum"):
-    _binary(_name, getattr(np, _name))
-for _name in ("less", "less_equal", "greater", "greater_equal"):
-    _binary(_name, getattr(np, _name))
+for _name in ("floor", "ceil", "rint", "abs", "sign", "isnan", "add", "subtract", "multiply"):
+    _exactly(_name, getattr(np, _name))
+for _name in ("maximum", "minimum", "less", "less_equal", "greater", "greater_equal"):
+    _exactly(_name, getattr(np, _name))
 for _name in ("and", "or", "xor"):
-    _binary(f"boolean_{_name}", getattr(np, f"logical_{_name}"))
-    _binary(f"bitwise_{_name}", getattr(np, f"bitwise_{_name}"))
+    _exactly(f"boolean_{_name}", getattr(np, f"logical_{_name}"))
+    _exactly(f"bitwise_{_name}", getattr(np, f"bitwise_{_name}"))
+_exactly("neg", np.negative)
+_exactly("boolean_not", np.logical_not)
+_exactly("toggle_bits", np.invert)
+_exactly("equals", np.equal)
+_exactly("not_equals", np.not_equal)
 reference("atan2")(lambda y, x: np.arctan2(y, x))
-_binary("equals", np.equal)
-_binary("not_equals", np.not_equal)
 
 
 @reference(exact=True)
@@ -139,3 +129,18 @@ def cast(x: Array, *, dtype: DType, saturate: bool, round_mode: str) -> Array:
     limits = np.iinfo(dtype if dtype.itemsize >= 4 else np.int32)
     whole = np.frompyfunc(lambda each: min(max(int(each), limits.min), limits.max), 1, 1)
     return _wrapped(whole(np.nan_to_num(x)), dtype)
+
+
+@reference(exact=True)
+def string_concat(x: Array, y: Array) -> Array:
+    return np.asarray(np.frompyfunc("{}{}".format, 2, 1)(x, y), object)
+
+
+@moving()
+def label_encode(x: Array, keys: Array, values: Array, default: Array) -> Array:
+    def as_key(each: Any) -> Any:
+        return each if each == each else None
+
+    places = {as_key(key): place for place, key in enumerate(keys.tolist())}
+    found = [places.get(as_key(each), len(keys)) for each in x.ravel().tolist()]
+    return np.concatenate([values, default.ravel()])[np.array(found, int)].reshape(x.shape)

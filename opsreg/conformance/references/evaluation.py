@@ -8,9 +8,8 @@ import attrs
 import numpy as np
 
 from opsreg.catalogue.parts import ORDERED
-from opsreg.conformance.cases.case import Case
+from opsreg.conformance.cases.case import Case, is_builtin
 from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
-    data,
     elementwise,
     image,
     index,
@@ -25,7 +24,14 @@ from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
 from opsreg.conformance.references.formula_reference import FormulaReference
 from opsreg.conformance.references.intervals import Leaves, exact_values
 from opsreg.conformance.references.precision import precision_of
-from opsreg.conformance.references.table import REFERENCES, WINDOW, Entry
+from opsreg.conformance.references.table import (
+    REFERENCES,
+    WINDOW,
+    Entry,
+    Refused,
+    Unspecified,
+    window_of,
+)
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import Call
@@ -33,7 +39,6 @@ from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, Registry, cached_with_op
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import sizes_of
-from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.execution import execute
 from opsreg.dispatch.plan import kernels_of
 from opsreg.formula.expr import COMPARISONS, LOGIC, Expr, walk
@@ -56,8 +61,8 @@ class BrokenReference(Exception):
     """A user's reference raised something other than a refusal, or gave the wrong shapes."""
 
 
-def is_builtin(op: OpDef) -> bool:
-    return op.home is BUILTINS
+OUTSIDE_THE_DOMAIN = (OpError, IndexError, Refused, Unspecified, BrokenReference)
+"""What evaluating a case may raise once its inputs have been moved."""
 
 
 def builtin_reference(op: OpDef) -> Entry | None:
@@ -69,9 +74,8 @@ def _expressions(case: Case) -> tuple[Expr, ...]:
     formula = case.op.formula
     if formula is None or not all(x is not None and x.dtype in ORDERED for x in case.inputs):
         return ()
-    specs = tuple(map(spec_of, case.slots, case.inputs))
     covers = getattr(formula, "covers", None)
-    if covers is not None and not covers(Call(case.op, specs, case.attributes, case.outputs)):
+    if covers is not None and not covers(Call(case.op, case.specs, case.attributes, case.outputs)):
         return ()
     expressions = formula.trace(case.attributes)
     return () if any(each.reduces for each in expressions) else expressions
@@ -90,9 +94,6 @@ class Evaluator:
 
     def function_for(self, op: OpDef) -> Callable[..., Any] | None:
         return self.given.get(op, op.reference)
-
-    def without_reference(self, op: OpDef) -> "Evaluator":
-        return attrs.evolve(self, given={**self.given, op: None})
 
     def evaluate(self, case: Case, moved: Mapping[int, Array] | None = None) -> Evaluation:
         """The outputs, with floats in float64 or wider. `moved` replaces some of the inputs."""
@@ -124,14 +125,14 @@ class Evaluator:
 
 def op_by_op(case: Case, evaluate: Callable[[Case], Evaluation]) -> Evaluation:
     """A definition's own text, with each of its steps given to `evaluate`."""
-    graph = traced(case.op, tuple(map(spec_of, case.slots, case.inputs)), case.attributes)
+    graph = traced(case.op, case.specs, case.attributes)
     values = {**graph.constants, **{name: case.inputs[int(name)] for name in graph.inputs}}
     is_independent = True
     for node in graph.nodes:
         if not isinstance(node.op, OpDef):
             raise NotImplementedError
         inputs = tuple(values.get(name) for name in node.inputs)
-        step = Case(node.op, inputs, node.attributes, ("C",) * len(inputs))
+        step = Case(node.op, inputs, node.attributes)
         found = evaluate(step)
         is_independent &= found.is_independent or node.op.random
         for name, value, spec in zip(node.outputs, found.outputs, step.outputs, strict=True):
@@ -220,15 +221,12 @@ def _from_table(entry: Entry, case: Case, inputs: list[Array]) -> Evaluation:
     offered = {
         **case.attributes,
         "like": case.outputs[0],
-        "window": {name: value for name, value in case.attributes.items() if name in WINDOW},
+        "window": window_of(case),
         "previous": previous_contents(case)[0].astype(FLOAT64) if case.reads_out else None,
     }
-    returned = entry.function(
-        *(inputs if entry.native else _in(np.longdouble if needs_more else FLOAT64, inputs))[
-            :count
-        ],
-        **{name: offered[name] for name in entry.keywords if name in offered},
-    )
+    inputs = inputs if entry.native else _in(np.longdouble if needs_more else FLOAT64, inputs)
+    keywords = {name: offered[name] for name in entry.keywords if name in offered}
+    returned = entry.function(*inputs[:count], **keywords)
     return Evaluation(_as_declared(case, returned), is_exact=entry.exact)
 
 

@@ -1,12 +1,9 @@
 """References for matrix products, determinants and Fourier transforms."""
 
-from typing import Any
-
 import numpy as np
 
 from opsreg.conformance.references.table import reference, require_within
 from opsreg.core.dtypes import Array, DType
-from opsreg.core.spec import TensorSpec
 
 _LONGEST_TRANSFORM = 1100
 """The reference sums every term, so its work grows as the square."""
@@ -107,28 +104,27 @@ def stft(x: Array, step: Array, window: Array, frame_length: Array, *, onesided:
     return y[:, :, : length // 2 + 1] if onesided else y
 
 
-def _cosines(size: Array, periodic: bool, like: TensorSpec, *weights: Any) -> Array:
-    if like.dtype.kind in "iu":  # the truncation of a value near 1 is a matter of rounding
+def _cosines(size: Array, periodic: bool, dtype: DType, *weights: float) -> Array:
+    if dtype.kind in "iu":  # the truncation of a value near 1 is a matter of rounding
         raise NotImplementedError
     count = size.item()
-    turns = (
-        np.arange(count) / (count - (not periodic)) if count > 1 or periodic else np.ones(count) / 2
-    )
+    is_lone = count <= 1 and not periodic
+    turns = np.ones(count) / 2 if is_lone else np.arange(count) / (count - (not periodic))
     return sum(weight * np.cos(2 * np.pi * n * turns) for n, weight in enumerate(weights))
 
 
 @reference()
-def hann_window(size: Array, *, periodic: bool, dtype: DType, like: TensorSpec) -> Array:
-    return _cosines(size, periodic, like, 0.5, -0.5)
+def hann_window(size: Array, *, periodic: bool, dtype: DType) -> Array:
+    return _cosines(size, periodic, dtype, 0.5, -0.5)
 
 
 @reference()
-def blackman_window(size: Array, *, periodic: bool, dtype: DType, like: TensorSpec) -> Array:
-    return _cosines(size, periodic, like, 0.42, -0.5, 0.08)
+def blackman_window(size: Array, *, periodic: bool, dtype: DType) -> Array:
+    return _cosines(size, periodic, dtype, 0.42, -0.5, 0.08)
 
 
 @reference()
 def hamming_window(
-    size: Array, *, periodic: bool, dtype: DType, alpha: float, beta: float, like: TensorSpec
+    size: Array, *, periodic: bool, dtype: DType, alpha: float, beta: float
 ) -> Array:
-    return _cosines(size, periodic, like, alpha, -beta)
+    return _cosines(size, periodic, dtype, alpha, -beta)

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType, is_bfloat16
+from opsreg.conformance.cases.case import Case
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype, finfo
 
 
 class Precision(NamedTuple):
@@ -22,9 +23,7 @@ class Precision(NamedTuple):
 
 @cache
 def precision_of(dtype: DType) -> Precision:
-    if is_bfloat16(dtype):  # which NumPy's finfo does not know
-        return Precision(2.0**-7, 2.0**-126, 2.0**127 * (2 - 2.0**-7))
-    info = np.finfo(dtype)
+    info = finfo(dtype)
     return Precision(float(info.eps), float(info.tiny), float(info.max))
 
 
@@ -37,3 +36,15 @@ def coarsest(*dtypes: DType) -> Precision:
 def rounded(values: Array, dtype: DType) -> Array:
     """`values` as the nearest numbers of `dtype`, held in float64."""
     return np.asarray(values, np.float64).astype(dtype).astype(np.float64)
+
+
+def working_precision(case: Case, is_own: bool) -> Precision:
+    """What intermediate results may be rounded to. opsreg's 16-bit floats compute in float32."""
+    dtypes = [each.dtype for each in (*case.floats.values(), *case.outputs) if each.dtype in FLOATS]
+    return coarsest(FLOAT64, *(map(compute_dtype, dtypes) if is_own else dtypes))
+
+
+def median_magnitude(array: Array) -> float:
+    magnitudes = abs(array.ravel()[:: array.size // 4096 | 1].astype(FLOAT64))
+    magnitudes = np.sort(magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)])
+    return float(magnitudes[magnitudes.size // 2]) if magnitudes.size else 0.0

@@ -107,11 +107,10 @@ def conv_integer(
     *,
     group: int,
     window: Window,
-    like: TensorSpec,
 ) -> Array:
     x = _centred(x, _for_columns(x_zero_point))
     weights = _centred(weights, _for_filters(weights_zero_point, weights))
-    return conv(x, weights, None, group=group, window=window, like=like).astype(np.int64)
+    return conv(x, weights, None, group=group, window=window).astype(np.int64)
 
 
 @reference()
@@ -128,11 +127,8 @@ def quantized_conv(
     *,
     group: int,
     window: Window,
-    like: TensorSpec,
 ) -> Array:
-    z = conv_integer(
-        x, weights, x_zero_point, weights_zero_point, group=group, window=window, like=like
-    )
+    z = conv_integer(x, weights, x_zero_point, weights_zero_point, group=group, window=window)
     z = z if bias is None else z + per_channel(bias, z)
     z = z * per_channel(weights_scale.ravel(), z) * x_scale.item()
     return _codes(z / z_scale.item(), z_zero_point.item(), z_zero_point.dtype)

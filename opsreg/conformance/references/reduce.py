@@ -67,16 +67,6 @@ _reduction("logsum", lambda rows: np.log(rows.sum(axis=1)), whole=False)
 _reduction("logsumexp", _logsumexp, whole=False)
 
 
-def _kept(name: str, reduce: Callable[..., Array]) -> None:
-    """A building block of opsreg's definitions, which keeps its axes."""
-    reference(name)(lambda x, *, axes, double=False: reduce(x, axis=axes, keepdims=True))
-
-
-_kept("_sum", np.sum)
-_kept("_mean", np.mean)
-_kept("_variance", np.var)
-
-
 def _search(name: str, extreme: Callable[..., Array]) -> None:
     @reference(name, exact=True)
     def search(

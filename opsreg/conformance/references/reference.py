@@ -8,35 +8,33 @@ import math
 from collections.abc import Iterator
 from functools import cached_property, partial
 
-import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import PERIOD_OF_LARGE, Case
+from opsreg.conformance.cases.case import PERIOD_OF_LARGE, Case, is_builtin
 from opsreg.conformance.references.choices import cancelling_terms
-from opsreg.conformance.references.comparison import MOST_MEASURED
+from opsreg.conformance.references.comparison import MARGIN, Bounds, Expectation
 from opsreg.conformance.references.evaluation import (
+    OUTSIDE_THE_DOMAIN,
     BrokenReference,
     Evaluation,
     Evaluator,
-    is_builtin,
     is_float_formula,
     op_by_op,
     run_kernel,
     widened,
 )
-from opsreg.conformance.references.expected_output import Bounds, Expectation, working_precision
 from opsreg.conformance.references.formula_reference import FormulaReference
-from opsreg.conformance.references.precision import coarsest, precision_of
-from opsreg.conformance.references.table import Refused, Unspecified
+from opsreg.conformance.references.precision import (
+    median_magnitude,
+    precision_of,
+    working_precision,
+)
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
-from opsreg.core.errors import OpError
 
 _TRIALS = 10
 _LONG_STEPS = [4.0**-power for power in range(2, 14)]
 """A result can be insensitive to tiny changes yet not to larger ones, as the norm of two close
 numbers is. These steps find that kind of ill-conditioning."""
-_MARGIN = 4
-_LARGE_FOR_OUR_FORMULAS = 1024
 _FEW_TERMS = 32
 _SATURATING = 8
 """Beyond this, one term of a softmax outweighs the others."""
@@ -86,15 +84,7 @@ class Reference:
     @cached_property
     def expectations(self) -> list[Expectation]:
         if self.is_formula:
-            found = FormulaReference(self.case).expectations()
-            return [
-                attrs.evolve(
-                    each,
-                    bounds=partial(self._with_tail_scaled, each),
-                    tolerances=partial(self._if_large, each),
-                )
-                for each in found
-            ]
+            return FormulaReference(self.case).expectations()
         return [
             Expectation(
                 value,
@@ -106,27 +96,14 @@ class Reference:
             for index, value in enumerate(self._values)
         ]
 
-    def _with_tail_scaled(self, expected: Expectation, is_own: bool) -> Bounds:
-        """What a slope loses in its tail grows with the upstream gradient."""
-        bounds = expected.bounds(is_own)
-        factor = max([1, *(_median_magnitude(g) / 2 for g in self.case.upstream.values())])
-        return bounds._replace(tail=bounds.tail * factor)
-
-    def _if_large(self, expected: Expectation, is_own: bool) -> Iterator[Array]:
-        """Intervals are slow. A large case looks for lost elements, and small ones for digits."""
-        if self.case.size > (_LARGE_FOR_OUR_FORMULAS if is_own else MOST_MEASURED):
-            value, eps = expected.value, coarsest(*(y.dtype for y in self.case.outputs)).eps
-            size = np.fmax(abs(value), expected.scale) + min(1, _median_magnitude(value))
-            few = _MARGIN * working_precision(self.case, is_own).eps
-            yield np.nan_to_num((eps / 2 + 2 * few) * size, posinf=0)
-
     @cached_property
     def _evaluation(self) -> Evaluation:
         try:
             return self.evaluator.evaluate(self.case)
         except BrokenReference as error:
             self.fault = str(error)
-        self.evaluator = self.evaluator.without_reference(self.case.op)
+        given = {**self.evaluator.given, self.case.op: None}
+        self.evaluator = Evaluator(self.evaluator.registry, given)
         return self.evaluator.evaluate(self.case)
 
     @cached_property
@@ -148,8 +125,8 @@ class Reference:
         """For each output, the size of the terms that an element is made of."""
         if self._evaluation.is_exact:
             return [0.0] * len(self._values)
-        sizes = list(filter(None, map(_median_magnitude, self.case.floats.values())))
-        upstream = max([1.0, *map(_median_magnitude, self.case.upstream.values())])
+        sizes = list(filter(None, map(median_magnitude, self.case.floats.values())))
+        upstream = max([1.0, *map(median_magnitude, self.case.upstream.values())])
         is_moderate = max(sizes, default=0) < _SATURATING
 
         def scale(value: Array) -> float:
@@ -158,10 +135,10 @@ class Reference:
                 return max([float(abs(value).max(initial=0, where=np.isfinite(value))), *sizes])
             if is_builtin(self.case.op) and self.case.op.gradient_of == "attention":
                 # Where one key has nearly all the weight, products of g, v and k cancel.
-                return max(_median_magnitude(value), 8 * max(sizes[:3], default=0) ** 2)
+                return max(median_magnitude(value), 8 * max(sizes[:3], default=0) ** 2)
             # Terms may cancel in every element, so operands count too: less where many share them.
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
-            return max(_median_magnitude(value), upstream * min([1.0, *sizes]) / max(1, sharing))
+            return max(median_magnitude(value), upstream * min([1.0, *sizes]) / max(1, sharing))
 
         least = cancelling_terms(self.case)
         scales = [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
@@ -174,13 +151,9 @@ class Reference:
 
         Where all losses are alike, the two cancel however little the inputs can move either.
         """
-
-        def summed(case: Case) -> Case:
-            return attrs.evolve(case, attributes={**case.attributes, "reduction": "sum"})
-
-        forward, evaluate = self.case.forward(), self.evaluator.evaluate
-        mean, total = (evaluate(each).outputs[0] for each in (forward, summed(forward)))
-        shares = evaluate(summed(self.case)).outputs[1] * (mean / total)
+        summed, evaluate = self.case.with_attribute("reduction", "sum"), self.evaluator.evaluate
+        mean, total = (evaluate(each.forward()).outputs[0] for each in (self.case, summed))
+        shares = evaluate(summed).outputs[1] * (mean / total)
         return np.nan_to_num(abs(shares).astype(FLOAT64), posinf=0)
 
     def _mixed(self, value: Array) -> int:
@@ -218,7 +191,7 @@ class Reference:
                 moved = {index: np.asarray(x.astype(FLOAT64) * (1 + step * (-1) ** number))}
             try:
                 results = self.evaluator.evaluate(self.case, moved).outputs
-            except (OpError, IndexError, Refused, Unspecified, BrokenReference):
+            except OUTSIDE_THE_DOMAIN:
                 results = self._values
             self._trials[step, number] = _if_alike(results, self._values)
         return self._trials[step, number]
@@ -265,7 +238,7 @@ class Reference:
             return [
                 _if_alike(op_by_op(wide, rounded).outputs, self._values) for _ in range(_TRIALS)
             ]
-        except (NotImplementedError, OpError, IndexError, Refused, Unspecified, BrokenReference):
+        except (NotImplementedError, *OUTSIDE_THE_DOMAIN):
             return []
 
     def _tolerances(self, index: int, is_own: bool) -> Iterator[Array]:
@@ -305,13 +278,13 @@ class Reference:
         size, terms = abs(value) + self._scales[index], self._longest_sum(value)
         # In one unblocked sum, the terms get small beside the total and round the same way.
         drift = 0 if is_own else terms * min(terms * accumulator.eps, 1 / 4)
-        error = (_MARGIN * working.eps + accumulator.eps * (math.sqrt(terms) + drift)) * size
+        error = (MARGIN * working.eps + accumulator.eps * (math.sqrt(terms) + drift)) * size
         if trials:
             least, most = self._spread(index, is_own, trials)
             spread = (most - least) / 2
             if self.case.is_coarse:  # a jump at an exact tie is no rounding error
-                spread = np.fmin(spread, math.sqrt(working.eps) * size / (4 * _MARGIN))
-            error = error + _MARGIN * spread
+                spread = np.fmin(spread, math.sqrt(working.eps) * size / (4 * MARGIN))
+            error = error + MARGIN * spread
         return error + accumulator.tiny
 
     def _owes_nan(self, is_own: bool) -> bool:
@@ -330,9 +303,3 @@ def _weighs_classes_in_a_mean(case: Case) -> bool:
 def _if_alike(results: tuple[Array, ...], others: tuple[Array, ...]) -> tuple[Array, ...]:
     """The outputs of a nearby case, or `others` if its data make it a different problem."""
     return results if [x.shape for x in results] == [x.shape for x in others] else others
-
-
-def _median_magnitude(array: Array) -> float:
-    magnitudes = abs(array.ravel()[:: array.size // 4096 | 1].astype(FLOAT64))
-    magnitudes = np.sort(magnitudes[np.isfinite(magnitudes) & (magnitudes > 0)])
-    return float(magnitudes[magnitudes.size // 2]) if magnitudes.size else 0.0

@@ -4,7 +4,7 @@ A reference takes the inputs by position and the attributes that it names after 
 in float64 or wider, and results are rounded for it. It may also name
 
 - `like`, the declared spec of the first output;
-- `window`, a dict of the attributes that place sliding windows;
+- `window`, a dict of the attributes that place sliding windows, with that output's `shape`;
 - `previous`, what `out` held, for an op that reads it.
 
 It raises IndexError for data that any implementation must refuse, `Refused` for data that only
@@ -19,12 +19,13 @@ from typing import Any, TypeVar
 
 import attrs
 
+from opsreg.conformance.cases.case import Case
 from opsreg.core.dtypes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 WINDOW = (
-    *("strides", "dilations", "pads", "auto_pad"),
+    *("kernel_shape", "strides", "dilations", "pads", "auto_pad"),
     *("ceil_mode", "output_padding", "output_shape"),
 )
 
@@ -74,6 +75,11 @@ def reference(
 def moving(*names: str) -> Callable[[Function], Function]:
     """The same, for an op that only moves elements, whatever their dtype."""
     return reference(*names, exact=True, native=True)
+
+
+def window_of(case: Case) -> dict[str, Any]:
+    given = {name: value for name, value in case.attributes.items() if name in WINDOW}
+    return {**given, "shape": case.outputs[0].shape}
 
 
 def require_within(values: Array, least: int, most: int, error: type[Exception]) -> None:

@@ -10,7 +10,6 @@ import numpy as np
 from opsreg.conformance.references.reduce import lowest
 from opsreg.conformance.references.table import reference, require_within
 from opsreg.core.dtypes import Array
-from opsreg.core.spec import TensorSpec, sizes_of
 
 Window: TypeAlias = Mapping[str, Any]
 Sizes: TypeAlias = tuple[int, ...]
@@ -39,10 +38,8 @@ class _Grid:
         """Each tap, and the places in the canvas where the windows have it."""
         for tap in np.ndindex(*self._kernel):
             first = tap * self._dilations
-            yield (
-                tap,
-                (..., *map(slice, first, first + self._counts * self._strides, self._strides)),
-            )
+            ends = first + self._counts * self._strides
+            yield tap, (..., *map(slice, first, ends, self._strides))
 
     def padded(self, x: Array, fill: Any) -> Array:
         canvas = np.full((*x.shape[:2], *self.canvas), fill, x.dtype)
@@ -69,10 +66,8 @@ def per_channel(values: Array, x: Array) -> Array:
 
 
 @reference()
-def conv(
-    x: Array, weights: Array, bias: Array, *, group: int, window: Window, like: TensorSpec
-) -> Array:
-    shape = sizes_of(like)
+def conv(x: Array, weights: Array, bias: Array, *, group: int, window: Window) -> Array:
+    shape = window["shape"]
     grid = _Grid(x.shape[2:], shape[2:], weights.shape[2:], window)
     canvas, filters = grid.padded(x, 0), _filters(weights, group)
     y = np.zeros(shape, x.dtype)
@@ -82,10 +77,8 @@ def conv(
 
 
 @reference()
-def conv_transpose(
-    x: Array, weights: Array, bias: Array, *, group: int, window: Window, like: TensorSpec
-) -> Array:
-    shape = sizes_of(like)
+def conv_transpose(x: Array, weights: Array, bias: Array, *, group: int, window: Window) -> Array:
+    shape = window["shape"]
     grid = _Grid(shape[2:], x.shape[2:], weights.shape[2:], window)
     canvas, filters = np.zeros((*shape[:2], *grid.canvas), x.dtype), _filters(weights, group)
     for tap, places in grid.taps():
@@ -96,8 +89,8 @@ def conv_transpose(
 
 
 @reference()
-def fold(x: Array, image: Array, block: Array, *, window: Window, like: TensorSpec) -> Array:
-    shape, kernel, rank = sizes_of(like), tuple(block.tolist()), len(block)
+def fold(x: Array, image: Array, block: Array, *, window: Window) -> Array:
+    shape, kernel, rank = window["shape"], tuple(block.tolist()), len(block)
     padding = np.reshape(window["pads"] or [0] * 2 * rank, (2, rank)).sum(axis=0)
     spans = (np.array(kernel) - 1) * (window["dilations"] or 1) + 1
     counts = tuple(np.maximum((shape[2:] + padding - spans) // (window["strides"] or 1) + 1, 0))
@@ -109,13 +102,13 @@ def fold(x: Array, image: Array, block: Array, *, window: Window, like: TensorSp
     return canvas[grid.image]
 
 
-def _pooling(x: Array, kernel_shape: Sizes, window: Window, like: TensorSpec) -> _Grid:
-    return _Grid(x.shape[2:], sizes_of(like)[2:], kernel_shape, window)
+def _pooling(x: Array, window: Window) -> _Grid:
+    return _Grid(x.shape[2:], window["shape"][2:], window["kernel_shape"], window)
 
 
 @reference(exact=True)
-def max_pool(x: Array, *, kernel_shape: Sizes, window: Window, like: TensorSpec) -> Array:
-    return reduce(np.maximum, _pooling(x, kernel_shape, window, like).read(x, lowest(x)))
+def max_pool(x: Array, *, window: Window) -> Array:
+    return reduce(np.maximum, _pooling(x, window).read(x, lowest(x)))
 
 
 def flat_positions(shape: Sequence[int], column_major: bool) -> Array:
@@ -126,40 +119,32 @@ def flat_positions(shape: Sequence[int], column_major: bool) -> Array:
     return positions.transpose(0, 1, *range(len(shape) - 1, 1, -1))
 
 
-def window_contents(
-    x: Array, kernel_shape: Sizes, column_major: bool, window: Window, like: TensorSpec
-) -> Iterator[tuple[Array, Array]]:
+def window_contents(x: Array, column_major: bool, window: Window) -> Iterator[tuple[Array, Array]]:
     """For each tap, what each window has there and its index, which is -1 in the padding."""
-    grid = _pooling(x, kernel_shape, window, like)
+    grid = _pooling(x, window)
     return zip(grid.read(x, 0), grid.read(flat_positions(x.shape, column_major), -1), strict=True)
 
 
 @reference(exact=True)
-def max_pool_indices(
-    x: Array, *, kernel_shape: Sizes, column_major: bool, window: Window, like: TensorSpec
-) -> Array:
-    largest = max_pool(x, kernel_shape=kernel_shape, window=window, like=like)
+def max_pool_indices(x: Array, *, column_major: bool, window: Window) -> Array:
+    largest = max_pool(x, window=window)
     found = np.full(largest.shape, -1)
-    for values, positions in window_contents(x, kernel_shape, column_major, window, like):
+    for values, positions in window_contents(x, column_major, window):
         found = np.where((found < 0) & ((values == largest) | (values != values)), positions, found)
     return found
 
 
 @reference()
-def average_pool(
-    x: Array, *, kernel_shape: Sizes, count_include_pad: bool, window: Window, like: TensorSpec
-) -> Array:
-    grid = _pooling(x, kernel_shape, window, like)
+def average_pool(x: Array, *, count_include_pad: bool, window: Window) -> Array:
+    grid = _pooling(x, window)
     counted = np.zeros(grid.canvas)
     counted[grid.padded_image if count_include_pad else grid.image] = 1
     return sum(grid.read(x, 0)) / sum(counted[places] for _, places in grid.taps())
 
 
 @reference()
-def lp_pool(x: Array, *, kernel_shape: Sizes, p: float, window: Window, like: TensorSpec) -> Array:
-    return sum(_pooling(x, kernel_shape, window, like).read(abs(x) ** p, 0)) ** (
-        1 / x.dtype.type(p)
-    )
+def lp_pool(x: Array, *, p: float, window: Window) -> Array:
+    return sum(_pooling(x, window).read(abs(x) ** p, 0)) ** (1 / x.dtype.type(p))
 
 
 def _spatial(x: Array) -> dict[str, Any]:
@@ -182,11 +167,9 @@ def global_lp_pool(x: Array, *, p: float) -> Array:
 
 
 @reference(exact=True)
-def max_unpool(
-    x: Array, indices: Array, shape: Array, *, kernel_shape: Sizes, window: Window, like: TensorSpec
-) -> Array:
-    y = np.zeros(like.size or 0, x.dtype)
+def max_unpool(x: Array, indices: Array, shape: Array, *, window: Window) -> Array:
+    y = np.zeros(math.prod(window["shape"]), x.dtype)
     require_within(indices, 0, y.size - 1, IndexError)
     last = dict(zip(indices.ravel().tolist(), range(x.size), strict=True))
     y[list(last)] = x.ravel()[list(last.values())]
-    return y.reshape(sizes_of(like))
+    return y.reshape(window["shape"])

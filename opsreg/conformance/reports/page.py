@@ -1,13 +1,11 @@
-"""A report as one self-contained HTML page. It is built as a tree, so every name stays text."""
+"""A report as one self-contained HTML page."""
 
 import math
 from collections.abc import Iterator, Sequence
-from importlib import resources
-from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
 from opsreg.conformance.references.comparison import LARGEST_OCTAVE, PROFILE_LENGTH, SMALLEST_OCTAVE
-from opsreg.conformance.reports.markup import tag
+from opsreg.conformance.reports.markup import page, tag
 from opsreg.conformance.reports.results import DECLARATION, Report, Result, grouped
 
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 300, 150, 38, 16, 8, 20
@@ -18,17 +16,16 @@ _COLOURS = ("#2563eb", "#d97706", "#0d9488", "#a21caf", "#64748b", "#be123c")
 def as_html(report: Report) -> str:
     anchors = {result: f"failure{number}" for number, result in enumerate(report.results)}
     failed = [_failures(result, anchors[result]) for result in report.results if result.failures]
-    body = tag(
-        "main",
-        tag("p", report.summary, class_="verdict " + ("passed" if report.passed else "failed")),
+    return page(
+        "opsreg conformance",
+        report.summary,
+        report.passed,
         tag("h2", "Ops, dtypes and kernels"),
         tag("p", "A figure is the largest error in ULP. Hover for the checks that were applied."),
         tag("div", _matrix(report, anchors), class_="scroll"),
         *([tag("h2", "Failures"), *failed] if failed else []),
         *_plots(report),
     )
-    frame = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return frame.replace("<main></main>", ElementTree.tostring(body, "unicode", method="html"))
 
 
 def _matrix(report: Report, anchors: dict[Result, str]) -> Element:

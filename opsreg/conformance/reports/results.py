@@ -21,10 +21,10 @@ class Failure:
 
     check: str
     message: str
-    inputs: tuple[Array, ...] = ()
-    attributes: Mapping[str, Any] = attrs.field(factory=dict)
     expected: Array = None
     actual: Array = None
+    inputs: tuple[Array, ...] = ()
+    attributes: Mapping[str, Any] = attrs.field(factory=dict)
     snippet: str = ""
     """Python that raises AssertionError for as long as the fault is there."""
 

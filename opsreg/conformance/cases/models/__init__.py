@@ -1,7 +1,7 @@
 """The shapes and attributes that real models give opsreg's own ops, a little scaled down."""
 
+from opsreg.conformance.cases.case import is_builtin
 from opsreg.conformance.cases.models import dense, indexing, sequences, windows
-from opsreg.conformance.references.evaluation import is_builtin
 from opsreg.core.opdef import OpDef, Sample
 
 _MAKERS = {**dense.CALLS, **indexing.CALLS, **sequences.CALLS, **windows.CALLS}
