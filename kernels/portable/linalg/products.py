@@ -47,6 +47,8 @@ def _plain_product(xp: Any, a: Array, b: Array, out: Array, alpha: float, add: b
         z = xp.zeros(product_shape(a, b), a.dtype)
     elif xp is not np and a.dtype in FLOATS:  # at an alpha of 0, cuBLAS would not look for NaN
         z = product(xp, a, b, xp.empty(product_shape(a, b), compute_dtype(a.dtype)))
+    elif xp is np and out is not None and not add and alpha == 1 and a.ndim == b.ndim:
+        return np.matmul(a, b, out=out)
     elif a.ndim > 2 and b.ndim == 2 and a.flags.c_contiguous:
         # One large product is much quicker than a stack of small ones.
         z = xp.matmul(a.reshape(-1, a.shape[-1]), b).reshape(*a.shape[:-1], b.shape[1])

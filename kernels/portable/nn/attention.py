@@ -6,16 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType, compute_dtype
+from opsreg.core.dtypes import Array, DType
+from opsreg.formula import Expr
 
+from ..fused import fused
 from ..support import allocator, portable, widened
 from ..transfers import checked_on_host
 from .attention_blocks import Attention, merge_heads, split_heads
 
 
-def _by_head(make: Callable[..., Array], shape: Any, dtype: DType, like: Array) -> Array:
-    """A new array of rank 4, whose heads lie side by side if they do in `like`."""
-    if like.ndim == 4:
+def _by_head(
+    call: Attention, make: Callable[..., Array], shape: Any, dtype: DType, like: Array
+) -> Array:
+    """A new array of rank 4, whose heads may lie side by side if they do in `like`."""
+    if like.ndim == 4 or call.is_head_major:
         return make(shape, dtype)
     batch, heads, length, size = shape
     return make((batch, length, heads, size), dtype).swapaxes(1, 2)
@@ -28,7 +32,7 @@ def _shaped_like(x: Array, like: Array) -> Array:
 def attend(kind: type[Attention], xp: Any, *inputs: Array, **options: Any) -> tuple[Array, ...]:
     call, q = kind(xp, *inputs, **options), inputs[0]
     rows, (keys, size) = call.q.shape[:3], call.v.shape[2:]
-    y = _by_head(allocator(xp), (*rows, size), call.dtype, q)
+    y = _by_head(call, allocator(xp), (*rows, size), call.factor, q)
     scores = xp.empty((*rows, keys), q.dtype) if call.stage else None
     call.forward(y, scores)
     results = (_shaped_like(y, q), *call.present, scores)
@@ -41,13 +45,16 @@ def attention_backward(
     *inputs, g, g_key, g_value, g_scores = arrays
     call, (q, k, v, mask, past_key, *_) = kind(xp, *inputs, **options), inputs
     dq, dk, dv = (
-        _by_head(xp.zeros, x.shape, call.dtype, given)
-        for x, given in ((call.q, q), (call.k, k), (call.v, v))
+        _by_head(call, xp.zeros, x.shape, dtype, given)
+        for x, dtype, given in (
+            (call.q, call.factor, q),
+            (call.k, call.dtype, k),
+            (call.v, call.dtype, v),
+        )
     )
     is_bias = mask is not None and mask.dtype.kind != "b"
     dmask: Array = xp.zeros(mask.shape, call.dtype) if is_bias else None
-    g = split_heads(g, call.q.shape[1]).astype(call.dtype, copy=False)
-    g_scores = None if g_scores is None else widened(g_scores)
+    g = split_heads(g, call.q.shape[1]).astype(call.factor, copy=False)
     call.backward(g, g_scores, dq, dk, dv, dmask[(None,) * (4 - mask.ndim)] if is_bias else None)
     for gradient, upstream in ((dk, g_key), (dv, g_value)):
         if upstream is not None:
@@ -63,14 +70,6 @@ portable("attention")(partial(attend, Attention))
 portable("attention_bp")(partial(attention_backward, Attention))
 
 
-def _angles(xp: Any, cos: Array, sin: Array, positions: Array | None) -> list[Array]:
-    """cos and sin for each token, with an axis for the heads."""
-    if positions is not None:
-        checked_on_host(xp, "positions", positions, len(cos) - 1)
-        cos, sin = (table.take(positions.astype(np.int64), axis=0) for table in (cos, sin))
-    return [widened(cos)[:, None], widened(sin)[:, None]]
-
-
 def _pairs(x: Array, count: int, heads: int | None, interleaved: bool) -> tuple[Array, Array]:
     """Views of the first and the second element of each pair."""
     view = split_heads(x, heads)
@@ -79,15 +78,9 @@ def _pairs(x: Array, count: int, heads: int | None, interleaved: bool) -> tuple[
     return view[..., :count], view[..., count : 2 * count]
 
 
-def _rotated(x: Array, cos: Array, sin: Array, heads: int | None, interleaved: bool) -> Array:
-    y = x.astype(compute_dtype(x.dtype, cos.dtype, sin.dtype), order="C")
-    a, b = _pairs(y, cos.shape[-1], heads, interleaved)
-    from_a = sin * a
-    a *= cos
-    a -= sin * b
-    b *= cos
-    b += from_a
-    return y
+@fused
+def _rotate(a: Expr, b: Expr, cos: Expr, sin: Expr) -> list[Expr]:
+    return [a * cos - b * sin, b * cos + a * sin]
 
 
 @portable()
@@ -102,5 +95,12 @@ def rotary_embedding(
     rotated: int | None,
     interleaved: bool,
 ) -> Array:
-    cos, sin = _angles(xp, cos, sin, positions)
-    return _rotated(x, cos, sin, heads, interleaved)
+    if positions is not None:
+        checked_on_host(xp, "positions", positions, len(cos) - 1)
+        cos, sin = (
+            table.take(positions.astype(np.int64, copy=False), axis=0) for table in (cos, sin)
+        )
+    y = xp.empty(x.shape, x.dtype) if rotated is None else x.copy()
+    source, target = (_pairs(each, cos.shape[-1], heads, interleaved) for each in (x, y))
+    _rotate(*source, cos[:, None], sin[:, None], out=target)
+    return y

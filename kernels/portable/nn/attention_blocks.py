@@ -6,21 +6,28 @@ So memory does not grow as the length squared, and with a window neither does ti
 import itertools
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsreg.core.dtypes import Array, DType, compute_dtype
 
+from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
 from ..positions import part_in
 from ..support import sum_to_shape
 from ..transfers import checked_on_host
+from .attention_weights import before_end, weigh, weigh_back
 
 FEWEST_QUERIES = 64
 """A smaller block would make the products slow."""
 MOST_SCORES = 2**20
 """Even so a block is no larger than this, or than the keys."""
+FULL_GPU, GPU_TILE = 2**23, 128
+"""So many scores keep a GPU busy, and its products take so many queries at once."""
+FLOAT16_LIFT = 2**14
+"""Weights are stored so much larger, since those of a long row would be subnormal."""
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -102,8 +109,16 @@ class Attention:
             _appended_to_cache(xp, past, split_heads(new, kv_heads))
             for past, new in ((past_key, k), (past_value, v))
         )
+        narrow = factor_dtype(xp, q.dtype, k.dtype, v.dtype)
+        self.factor = narrow if compute_dtype(narrow) == self.dtype else self.dtype
+        # To cuBLAS, heads that lie side by side are one stack only within a sequence.
+        self.is_head_major = xp is not np and len(q) > 1
+        pairs = zip((split_heads(q, q_heads), *self.present), (q, k, v), strict=True)
         self.q, self.k, self.v = (
-            x.astype(self.dtype, copy=False) for x in (split_heads(q, q_heads), *self.present)
+            x.astype(
+                self.factor, "C" if self.is_head_major and given.ndim == 3 else "K", copy=False
+            )
+            for x, given in pairs
         )
         (batch, _, queries, size), keys = self.q.shape, self.k.shape[2]
         self.scale = max(size, 1) ** -0.5 if scale is None else scale
@@ -130,75 +145,60 @@ class Attention:
     def forward(self, y: Array, scores: Array | None) -> None:
         """Fill y, and the scores if any are wanted."""
         for block in self._blocks():
-            q, k = self.q[block.of_queries] * self.scale, self.k[block.of_keys]
-            kept = None if scores is None else scores[block.of_queries]
-            weights, total = self._weights(block, self._product(q, k.swapaxes(2, 3)), kept)
+            products = self._scores(self.q[block.of_queries], self.k[block.of_keys])
+            out = [self.xp.empty(products.shape, self.factor)]
+            out += [] if scores is None else [scores[block.of_queries]]
+            weigh(products, *self._rules(block), out=out, **self._options)
             v = self._without_padding(block, self.v)
-            self.xp.divide(self._product(weights, v), total, out=y[block.of_queries])
+            self._mixed(out[0], v, y[block.of_queries], 1 / self._options["lift"])
+            del products, out  # before the next block's are made
 
     def backward(
         self, g: Array, g_scores: Array | None, dq: Array, dk: Array, dv: Array, dmask: Array | None
     ) -> None:
         """Add to gradients that start as zeros. Each block's scores are computed again."""
         for block in self._blocks():
-            q, g_y = self.q[block.of_queries] * self.scale, g[block.of_queries]
+            q, g_y = self.q[block.of_queries], g[block.of_queries]
             shows_padding = self.stage in ("product", "softcap") and g_scores is not None
             k = self.k[block.of_keys] if shows_padding else self._without_padding(block, self.k)
-            products = self._product(q, k.swapaxes(2, 3))
-            slopes = self._cap_slopes(products) if self.softcap else None
-            weights, total = self._weights(block, products, None)
-            weights /= total
-            dv[block.of_keys] += self._summed_over_queries(block, weights, g_y)
-            d = self._product(g_y, self._without_padding(block, self.v).swapaxes(2, 3))
-            upstream = {} if g_scores is None else {self.stage: g_scores[block.of_queries]}
-            self._back_to_products(block, d, weights, slopes, upstream, dmask)
-            dq[block.of_queries] = self._product(d, k) * self.scale
-            dk[block.of_keys] += self._summed_over_queries(block, d, q)
-
-    def _back_to_products(
-        self,
-        block: Block,
-        d: Array,
-        weights: Array,
-        slopes: Array | None,
-        upstream: dict[str | None, Array],
-        dmask: Array | None,
-    ) -> None:
-        """Turn the weights' gradient into the products', in place."""
-        if "softmax" in upstream:
-            d += upstream["softmax"]
-        if d.size:  # relative to the heaviest key, or a weight near 1 would cancel what follows
-            d -= self.xp.take_along_axis(d, weights.argmax(axis=-1)[..., None], axis=-1)
-        d -= (d * weights).sum(axis=-1, keepdims=True)
-        d *= weights
-        if "mask" in upstream:
-            d += upstream["mask"]
-            self._hide(block, d, 0)
-        if dmask is not None:
-            part = block.of_mask(dmask)
-            part += sum_to_shape(self._covered(block, d), part.shape)
-        if "softcap" in upstream:
-            d += upstream["softcap"]
-        if slopes is not None:
-            d *= slopes
-        if "product" in upstream:
-            d += upstream["product"]
+            products = self._scores(q, k)
+            weights, d = (self.xp.empty(products.shape, self.factor) for _ in range(2))
+            dbias = [] if dmask is None else [self.xp.empty_like(products)]
+            weigh_back(
+                products,
+                self._scores(g_y, self._without_padding(block, self.v)),
+                None if g_scores is None else g_scores[block.of_queries],
+                *self._rules(block),
+                out=[weights, d, *dbias],
+                **self._options,
+            )
+            self._add_over_queries(weights, g_y, dv[block.of_keys], 1 / self._options["lift"])
+            self._add_over_queries(d, q, dk[block.of_keys], self.scale)
+            self._mixed(d, k, dq[block.of_queries], self.scale)
+            if dmask is not None:
+                part = block.of_mask(dmask)
+                part += sum_to_shape(dbias[0][..., : self.covered - block.keys.start], part.shape)
+            del products, weights, d, dbias
 
     def _blocks(self) -> Iterator[Block]:
         (batch, heads, queries, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
         if not heads:
             return
-        group, room, widest = heads // kv_heads, fitting(self.xp, 1), keys
+        group, widest = heads // kv_heads, keys
+        room = min(fitting(self.xp, 1), max(FULL_GPU, (self.q.size + self.k.size) // 2))
         rows = room // max(1, group * keys)
         is_windowed = self.left < self.unlimited and not self.stage
         if is_windowed or (self.right < self.unlimited and not self.stage):
             # The shorter a block, the fewer of its scores are hidden ones.
             rows = max(FEWEST_QUERIES, math.isqrt(room) // 8)
+            if self.xp is not np:  # but a GPU must be kept busy, by all heads at once if they fit
+                span = min(keys, rows + self.left + self.right)
+                rows = GPU_TILE * max(1, room // max(1, batch * heads * span * GPU_TILE))
             widest = min(keys, rows + self.left + self.right)
         each = max(1, group * widest)
         most = max(MOST_SCORES, room, self.k.size) // each
         rows = max(1, min(max(rows, FEWEST_QUERIES), queries, most))
-        together = fitting(self.xp, rows * each)
+        together = max(1, room // (rows * each))
         # Sequences of different lengths have their windows in different places.
         is_apart = is_windowed and self.lengths is not None
         for sequences, shared, some in itertools.product(
@@ -217,76 +217,61 @@ class Attention:
         stop = max(0, int(last))
         return slice(min(max(0, int(offsets.min()) + queries.start - self.left), stop), stop)
 
-    def _product(self, x: Array, y: Array) -> Array:
-        """x @ y, where adjacent heads of x share a head of y."""
-        return self.xp.matmul(_stacked(x, y.shape[1]), y).reshape(*x.shape[:3], y.shape[3])
+    def _scores(self, x: Array, y: Array) -> Array:
+        """x @ y', not rounded, where adjacent heads of x share a head of y."""
+        scores = self.xp.empty((*x.shape[:3], y.shape[2]), self.dtype)
+        product(self.xp, _stacked(x, y.shape[1]), y.swapaxes(2, 3), _stacked(scores, y.shape[1]))
+        return scores
 
-    def _summed_over_queries(self, block: Block, x: Array, y: Array) -> Array:
-        heads = block.kv_heads.stop - block.kv_heads.start
-        return self.xp.matmul(_stacked(x, heads).swapaxes(2, 3), _stacked(y, heads))
+    def _mixed(self, weights: Array, x: Array, out: Array, alpha: float) -> None:
+        if x.shape[1] == out.shape[1]:
+            product(self.xp, weights, x, out, alpha=alpha)
+        else:
+            mixed = product(self.xp, _stacked(weights, x.shape[1]), x, alpha=alpha)
+            out[...] = mixed.reshape(out.shape)
 
-    def _keep(self, stage: str, scores: Array, kept: Array | None) -> None:
-        if kept is not None and stage == self.stage:
-            kept[...] = scores
+    def _add_over_queries(self, x: Array, y: Array, out: Array, alpha: float) -> None:
+        x, y = _stacked(x, out.shape[1]), _stacked(y, out.shape[1])
+        product(self.xp, x.swapaxes(2, 3), y, out, alpha=alpha, add=True)
 
-    def _cap_slopes(self, products: Array) -> Array:
-        return 1 / self.xp.cosh(products / self.softcap) ** 2
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        is_bias = self.mask is not None and self.mask.dtype.kind != "b"
+        lift = FLOAT16_LIFT if self.factor == np.float16 else 1
+        return {"stage": self.stage, "is_bias": is_bias, "lift": lift}
 
-    def _cap(self, scores: Array, kept: Array | None) -> None:
-        self._keep("product", scores, kept)
-        if self.softcap:
-            scores /= self.softcap
-            self.xp.tanh(scores, out=scores)
-            scores *= self.softcap
-        self._keep("softcap", scores, kept)
+    @cached_property
+    def _positions(self) -> Array:
+        return self.xp.arange(
+            self.unlimited, dtype=np.int32 if self.unlimited < 2**31 else np.int64
+        )
 
-    def _weights(self, block: Block, scores: Array, kept: Array | None) -> tuple[Array, Array]:
-        """Softmax's numerators, in place, and denominators: 1 for a row with every key hidden."""
-        xp = self.xp
-        self._cap(scores, kept)
-        if self.mask is not None and self.mask.dtype.kind != "b":
-            covered = self._covered(block, scores)
-            covered += block.of_mask(self.mask).astype(self.dtype, copy=False)
-        self._hide(block, scores, -np.inf)
-        self._keep("mask", scores, kept)
-        if scores.shape[-1]:
-            largest = scores.max(axis=-1, keepdims=True)
-            scores -= xp.where(largest == -np.inf, 0, largest)
-        xp.exp(scores, out=scores)
-        total = xp.maximum(scores.sum(axis=-1, keepdims=True), 1)
-        if kept is not None and self.stage == "softmax":
-            kept[...] = scores / total
-        return scores, total
-
-    def _covered(self, block: Block, scores: Array) -> Array:
-        """The scores that the mask reaches."""
-        return scores[..., : self.covered - block.keys.start]
-
-    def _hide(self, block: Block, scores: Array, value: float) -> None:
-        xp, filler = self.xp, self.dtype.type(value)
-        if self.mask is not None and self.mask.dtype.kind == "b":
-            xp.copyto(self._covered(block, scores), filler, where=~block.of_mask(self.mask))
-        if self.covered < block.keys.stop:
-            scores[..., self.covered - block.keys.start :] = filler
-        if (padding := self._padding(block)) is not None:
-            xp.copyto(scores, filler, where=padding)
-        if min(self.left, self.right) == self.unlimited:
-            return
-        offset = self.past if self.lengths is None else self._ends(block) - self.q.shape[2]
-        own = xp.arange(block.queries.start, block.queries.stop)[:, None] + offset
-        keys = xp.arange(block.keys.start, block.keys.stop)
-        xp.copyto(scores, filler, where=(keys < own - self.left) | (keys > own + self.right))
+    def _rules(self, block: Block) -> tuple[Any, ...]:
+        """What `attention_weights` needs to know of a block."""
+        mask = None if self.mask is None else block.of_mask(self.mask)
+        covered = self.covered if self.covered < block.keys.stop else None
+        if covered is not None:  # only where the scores are returned
+            mask = self.xp.zeros((*self.mask.shape[:3], block.keys.stop), self.mask.dtype)
+            mask[..., :covered] = self.mask
+            mask = block.of_mask(mask)
+        left, right = (x if x < self.unlimited else None for x in (self.left, self.right))
+        ends = None if self.lengths is None else self._ends(block)
+        limits = None
+        if any(each is not None for each in (left, right, covered, ends)):
+            places = self._positions[block.keys], self._positions[block.queries, None]
+            offset = self.past if ends is None else -self.q.shape[2]
+            limits = *places, offset, left, right, covered, ends
+        return float(self.scale), float(self.softcap) or None, mask, limits
 
     def _ends(self, block: Block) -> Array:
         lengths: Array = self.lengths
-        return lengths[block.batch].astype(np.int64).reshape(-1, 1, 1, 1)
-
-    def _padding(self, block: Block) -> Array | None:
-        if self.lengths is None or self.ends[block.batch].min() >= block.keys.stop:
-            return None
-        return self.xp.arange(block.keys.start, block.keys.stop) >= self._ends(block)
+        return lengths[block.batch, None, None, None]
 
     def _without_padding(self, block: Block, x: Array) -> Array:
         """The block's keys or values. The unused part of a cache may hold anything, even NaN."""
-        padding, part = self._padding(block), x[block.of_keys]
-        return part if padding is None else self.xp.where(padding.swapaxes(2, 3), 0, part)
+        part = x[block.of_keys]
+        if self.lengths is None or self.ends[block.batch].min() >= block.keys.stop:
+            return part
+        cleared = self.xp.empty(part.shape, part.dtype)
+        before_end(part, self._positions[block.keys, None], self._ends(block), out=[cleared])
+        return cleared

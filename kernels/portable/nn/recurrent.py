@@ -5,23 +5,23 @@ segment is one large product, and the rest is a loop. A gradient keeps only the 
 segments, and runs each segment again just before it goes back through it.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opsreg.catalogue.nn.recurrent_steps import Cell, blocks
 from opsreg.core.dtypes import Array, compute_dtype
 
+from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
 from ..support import allocator, portable
 from ..transfers import checked_on_host
-from .cells import Cell, ElmanCell, GruCell, LstmCell, States, activations_named
+from .cells import States, advance, reset, reset_back, retreat
 
 TAPE_BYTES = 2**25
 """What a segment may keep for going back, beyond twice the size of the upstream gradient."""
-MOST_TAPED_STEPS = 2048
-"""Each step's Python objects take room too, however small its arrays are."""
 
 
 class Product(NamedTuple):
@@ -43,19 +43,15 @@ class Layer:
         *,
         direction: str,
         batch_first: bool,
-        activations: tuple[str, ...],
-        alphas: tuple[float, ...],
-        betas: tuple[float, ...],
-        clip: float | None,
-        **flags: bool,
+        **flags: Any,
     ) -> None:
         x, self.weights, self.recurrence, bias, lengths, *initial = arrays
         self.peepholes = initial.pop() if op == "lstm" else None
-        self.op, self.xp, self.clip, self.flags = op, xp, clip, flags
+        self.op, self.xp, self.flags = op, xp, flags
         self.direction, self.batch_first = direction, batch_first
-        self.activations = activations
-        self.functions = activations_named(xp, activations, alphas, betas)
-        self.dtype = compute_dtype(x.dtype, self.weights.dtype, self.recurrence.dtype)
+        self.activations = flags["activations"]
+        self.factor = factor_dtype(xp, x.dtype, self.weights.dtype, self.recurrence.dtype)
+        self.dtype = compute_dtype(self.factor)
         self.x = self.inside(x)
         self.steps, self.batch, self.features = self.x.shape
         self.directions, self.rows, self.hidden = self.recurrence.shape
@@ -88,7 +84,7 @@ class Layer:
     def new(self, make: Any, *sizes: int) -> Array:
         """A y or a state in the caller's layout, from its sizes before the batch."""
         shape = (self.batch, *sizes) if self.batch_first else (*sizes, self.batch)
-        return make((*shape, self.hidden), self.dtype)
+        return make((*shape, self.hidden), self.factor)
 
     def is_reversed(self, index: int) -> bool:
         return bool(index) or self.direction == "reverse"
@@ -102,11 +98,11 @@ class Layer:
 
     def operands(self, steps: slice, batch: slice) -> tuple[Array, Array | None]:
         """Some of x with zeros for padding, and which of its steps are inside their sequences."""
-        x = self.cast(self.x[steps, batch])
-        if self.lengths is None:
-            return x if x.flags.c_contiguous else x.copy(), None
-        active = self.xp.arange(steps.start, steps.stop)[:, None, None] < self.lengths[batch, None]
-        return self.xp.ascontiguousarray(self.xp.where(active, x, 0)), active
+        x, active = self.x[steps, batch], None
+        if self.lengths is not None:
+            times = self.xp.arange(steps.start, steps.stop)[:, None, None]
+            x = self.xp.where(active := times < self.lengths[batch, None], x, 0)
+        return x.astype(self.factor, order="C", copy=False), active
 
     def unless_empty(self, state: Array, batch: slice) -> Array:
         """A sequence of length 0 ends in a state of 0."""
@@ -114,74 +110,134 @@ class Layer:
 
 
 class Scan:
-    """The loop of one direction. A tuned kernel has its own, with the same methods."""
+    """The loop of one direction. A tuned kernel has its own, with the same methods.
+
+    A step adds R h to sums that hold W x and the biases, and applies one formula to them.
+    """
 
     def __init__(self, layer: Layer, index: int) -> None:
         self.layer, self.index = layer, index
 
     def taped_steps(self, batch: int, room: int) -> int:
         """How many steps of so many sequences can be kept in `room` elements."""
-        return min(MOST_TAPED_STEPS, room // max(1, batch * 10 * self.layer.rows))
+        return int(room // max(1, batch * 4 * self.layer.rows))
 
     def product(self, a: Array, b: Array) -> Array:
-        return self.layer.xp.matmul(a, b)
+        return product(self.layer.xp, a, b)
 
+    @cached_property
     def _cell(self) -> Cell:
-        layer, index = self.layer, self.index
-        each = {"rnn": 1, "gru": 2, "lstm": 3}[layer.op]
-        functions = layer.functions[-each:] if index else layer.functions[:each]
-        recurrence, bias = layer.cast(layer.recurrence[index]), layer.bias[index, layer.rows :]
-        common = (layer.xp, recurrence, bias, functions, layer.clip)
-        if layer.op != "lstm":
-            return GruCell(*common, **layer.flags) if layer.op == "gru" else ElmanCell(*common)
-        peepholes = None if layer.peepholes is None else layer.cast(layer.peepholes[index])
-        dpeepholes = None if layer.dpeepholes is None else layer.dpeepholes[index]
-        return LstmCell(*common, peepholes=peepholes, dpeepholes=dpeepholes, **layer.flags)
+        return Cell.of(self.layer.op, self.index, self.layer.flags)
+
+    @cached_property
+    def _recurrence(self) -> tuple[Array, Array]:
+        """The rows of R that multiply h, and those that wait for a GRU's reset gate."""
+        layer = self.layer
+        whole = layer.recurrence[self.index].astype(layer.factor, copy=False)
+        waits = layer.op == "gru" and not self._cell.linear_before_reset
+        return whole[: layer.rows - waits * layer.hidden], whole[
+            layer.rows - waits * layer.hidden :
+        ]
+
+    @cached_property
+    def _peepholes(self) -> list[Array]:
+        given = self.layer.peepholes
+        return [] if given is None else self._blocks(self.layer.cast(given[self.index]))
+
+    def _blocks(self, x: Array) -> list[Array]:
+        return blocks(x, x.shape[-1] // self.layer.hidden, self.layer.hidden)
 
     def _order(self, steps: int) -> range:
         return range(steps)[:: -1 if self.layer.is_reversed(self.index) else 1]
 
-    def _steps(self, cell: Cell, x: Array, active: Array | None, states: States) -> Iterator[Any]:
-        """Each step's number, the states after it, and its way back."""
-        layer, xp = self.layer, self.layer.xp
-        inputs = xp.matmul(as_matrix(x), layer.cast(layer.weights[self.index]).T)
-        inputs += layer.bias[self.index, : layer.rows]
-        inputs = inputs.reshape(*x.shape[:2], layer.rows)
-        for t in self._order(len(x)):
-            following, back = cell.step(inputs[t], states)
-            if active is not None:
-                following = tuple(map(partial(xp.where, active[t]), following, states))
-            states = following
-            yield t, states, back
+    def _empty(self, *shape: int) -> Array:
+        return self.layer.xp.empty(shape, self.layer.dtype)
+
+    def _sums(self, x: Array) -> Array:
+        layer, is_split = self.layer, self._cell.linear_before_reset
+        rows, hidden = layer.rows, layer.hidden
+        sums = self._empty(*x.shape[:2], rows + is_split * hidden)
+        from_x, from_h = layer.bias[self.index].reshape(2, rows)
+        weights = layer.weights[self.index].astype(layer.factor, copy=False)
+        sums[..., :rows] = from_x + from_h
+        if is_split:
+            sums[..., rows - hidden : rows] = from_h[-hidden:]
+            sums[..., rows:] = from_x[-hidden:]
+            product(layer.xp, x, weights[-hidden:].T, sums[..., rows:], add=True)
+            weights = weights[:-hidden]
+        product(layer.xp, x, weights.T, sums[..., : len(weights)], add=True)
+        return sums
+
+    def _run(
+        self, sums: Array, active: Array | None, old: States, new: States, y: Array, resets: Array
+    ) -> None:
+        """All are by step. 16-bit products get a rounded copy of h, and the states keep theirs."""
+        xp, cell, (first, last) = self.layer.xp, self._cell, self._recurrence
+        order = self._order(len(sums))
+        copies = [old[0][order[0]].astype(first.dtype)] if first.dtype != sums.dtype else []
+        for t in order:
+            states, gates = [each[t] for each in old], self._blocks(sums[t])
+            product(xp, (copies or states)[0], first.T, sums[t, :, : len(first)], add=True)
+            if len(last):
+                reset(gates[1], states[0], out=[resets[t]], cell=cell)
+                product(xp, resets[t], last.T, gates[2], add=True)
+            out, now = [*(each[t] for each in new), y[t], *copies], _at(active, t)
+            advance(gates, self._peepholes, states, now, out=out, cell=cell, copies=len(copies))
 
     def forward(self, x: Array, active: Array | None, states: States, y: Array | None) -> States:
         """The states after a segment. Fills y, if there is one."""
-        for t, following, _ in self._steps(self._cell(), x, active, states):
-            h = following[0]
-            if y is not None:
-                y[t] = h if active is None else self.layer.xp.where(active[t], h, 0)
-        return tuple(following)
+        states = tuple(each.copy() for each in states)
+        in_place = tuple([each] * len(x) for each in states)
+        spare = [self.layer.xp.empty(states[0].shape, x.dtype)] * len(x)
+        self._run(self._sums(x), active, in_place, in_place, spare if y is None else y, spare)
+        return states
+
+    def histories(self, steps: int, states: States) -> tuple[States, States]:
+        """Room for the states before each step and after it, with the first ones filled in."""
+        is_reversed = self.layer.is_reversed(self.index)
+        wholes = [self._empty(steps + 1, *state.shape) for state in states]
+        for whole, state in zip(wholes, states, strict=True):
+            whole[-1 if is_reversed else 0] = state
+        earlier, later = tuple(x[:-1] for x in wholes), tuple(x[1:] for x in wholes)
+        return (later, earlier) if is_reversed else (earlier, later)
 
     def backward(
         self, x: Array, active: Array | None, states: States, g: Array, dstates: States
     ) -> tuple[States, Array, list[Product]]:
         """The gradients of the states before a segment, of its W x, and of its products with R."""
-        xp, cell = self.layer.xp, self._cell()
-        tape = [(t, back) for t, _, back in self._steps(cell, x, active, states)]
-        dinputs = xp.empty((*x.shape[:2], self.layer.rows), x.dtype)
-        while tape:
-            t, back = tape.pop()
-            upstream = (dstates[0] + g[t], *dstates[1:])
-            if active is None:
-                dinputs[t], dstates = back(*upstream)
-            else:
-                dinputs[t], earlier = back(*(xp.where(active[t], each, 0) for each in upstream))
-                dstates = tuple(map(partial(xp.where, active[t]), earlier, dstates))
-        products = [
-            Product(slice(rows.start, rows.stop), *map(xp.concatenate, zip(*pairs, strict=True)))
-            for rows, pairs in cell.products.items()
-        ]
-        return dstates, as_matrix(dinputs), products
+        layer, cell, (first, last) = self.layer, self._cell, self._recurrence
+        xp, sums, (old, new) = layer.xp, self._sums(x), self.histories(len(x), states)
+        resets, spare = (
+            self._empty(len(x) * bool(len(last)), *g.shape[1:]),
+            self._empty(*g.shape[1:]),
+        )
+        self._run(sums, active, old, new, [spare] * len(x), resets)
+        dstates = tuple(each.copy() for each in dstates)
+        dpeepholes = self._empty(*x.shape[:2], len(self._peepholes) * layer.hidden)
+        for t in reversed(self._order(len(x))):  # each step's sums become their gradients
+            before, gates = [each[t] for each in old], self._blocks(sums[t])
+            read = [gates[0], None, gates[2]] if len(last) else gates
+            out = [*(gates[::2] if len(last) else gates), *self._blocks(dpeepholes[t]), *dstates]
+            retreat(
+                read, self._peepholes, before, _at(active, t), g[t], *dstates, out=out, cell=cell
+            )
+            if len(last):
+                product(xp, gates[2], last, spare)
+                reset_back(gates[1], *before, spare, *dstates, out=[gates[1], *dstates], cell=cell)
+            product(xp, sums[t, :, : len(first)], first, dstates[0], add=True)
+        if layer.dpeepholes is not None:
+            layer.dpeepholes[self.index] += dpeepholes.sum(axis=(0, 1), dtype=np.float64)
+        d, split = as_matrix(sums), len(first)
+        products = [Product(slice(split), d[:, :split], as_matrix(old[0]))]
+        if len(last):
+            products.append(Product(slice(split, None), d[:, split:], as_matrix(resets)))
+        if cell.linear_before_reset:
+            d = xp.concatenate([d[:, : 2 * layer.hidden], d[:, split:]], axis=1)
+        return dstates, d, products
+
+
+def _at(active: Array | None, t: int) -> Array | None:
+    return None if active is None else active[t]
 
 
 ScanMaker: TypeAlias = Callable[[Layer, int], Scan]
@@ -259,6 +315,7 @@ class _Gradients:
 def run_backward(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: Any) -> States:
     count = len(arrays) - (3 if op == "lstm" else 2)
     layer = Layer(op, xp, arrays[:count], **options)
+    layer.factor = layer.dtype  # gradients that pass through many steps would underflow in 16 bits
     d = _Gradients(layer, arrays[count], arrays[count + 1 :])
     for index in range(layer.directions if layer.hidden else 0):
         scan = scan_of(layer, index)

@@ -1,74 +1,109 @@
 """Recurrent layers as a `scan` of plainer ops, from which their higher gradients are derived."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, filled, move_axis, positions, scan
 from opsreg.core.dtypes import compute_dtype, promote
+from opsreg.core.registry import BUILTINS, lookup
+
+Tensors: TypeAlias = Sequence[Tensor]
+_ACTIVATION_COUNTS = {"rnn": 1, "gru": 2, "lstm": 3}
+
+
+def _own(op: str, *inputs: Any, **attributes: Any) -> Tensor:
+    """A call of the built-in op, even within a formula and where a user's has taken its name."""
+    return lookup(BUILTINS, op)(*inputs, **attributes)
+
 
 ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
-    "sigmoid": (lambda x: ops.sigmoid(x), ()),
-    "tanh": (lambda x: ops.tanh(x), ()),
-    "relu": (lambda x: ops.relu(x), ()),
-    "softsign": (lambda x: ops.softsign(x), ()),
-    "softplus": (lambda x: ops.softplus(x), ()),
-    "leakyrelu": (lambda a, x: ops.select(x > 0, x, a * x), (0.01,)),
-    "thresholdedrelu": (lambda a, x: ops.select(x < a, 0, x), (1.0,)),
-    "elu": (lambda a, x: ops.elu(x, alpha=a), (1.0,)),
+    **{x: (partial(_own, x), ()) for x in ("sigmoid", "tanh", "relu", "softsign", "softplus")},
+    "leakyrelu": (lambda a, x: _own("select", x > 0, x, a * x), (0.01,)),
+    "thresholdedrelu": (lambda a, x: _own("select", x < a, 0, x), (1.0,)),
+    "elu": (lambda a, x: _own("elu", x, alpha=a), (1.0,)),
     "affine": (lambda a, b, x: a * x + b, (1.0, 0.0)),
-    "scaledtanh": (lambda a, b, x: a * ops.tanh(b * x), (1.0, 1.0)),
-    "hardsigmoid": (lambda a, b, x: ops.clip(a * x + b, 0, 1), (0.2, 0.5)),
+    "scaledtanh": (lambda a, b, x: a * _own("tanh", b * x), (1.0, 1.0)),
+    "hardsigmoid": (lambda a, b, x: _own("clip", a * x + b, 0, 1), (0.2, 0.5)),
 }
 """Each function takes its alpha and beta first, if it has them. Their defaults follow it."""
 
 
 class Cell(NamedTuple):
-    """A layer in one direction. A step goes from W x plus its bias, and the states, to new ones."""
+    """What a step does after its products. It serves the definition, and the kernels' formulas."""
 
-    recurrence: Tensor
-    bias: Tensor
-    peepholes: Tensor
-    functions: Sequence[Callable[[Tensor], Tensor]]
-    options: Any
+    op: str
+    activations: tuple[tuple[str, tuple[float, ...]], ...]
+    """The name and the parameters of each."""
+    clip: float | None
+    input_forget: bool
+    linear_before_reset: bool
 
-    def _block(self, x: Tensor, index: int) -> Tensor:
-        size = self.recurrence.shape[1]
-        return x[..., index * size : (index + 1) * size]
+    @classmethod
+    def of(cls, op: str, direction: int, options: Mapping[str, Any]) -> "Cell":
+        unused, each = (iter(options["alphas"]), iter(options["betas"])), _ACTIVATION_COUNTS[op]
+        named = [(x, tuple(map(next, unused, ACTIVATIONS[x][1]))) for x in options["activations"]]
+        flags = options.get("input_forget", False), options.get("linear_before_reset", False)
+        return cls(op, tuple(named[-each:] if direction else named[:each]), options["clip"], *flags)
 
     def _activated(self, index: int, x: Tensor) -> Tensor:
-        clip = self.options["clip"]
-        return self.functions[index](x if clip is None else ops.clip(x, -clip, clip))
+        """An LSTM's c, which is the third, is not clipped."""
+        name, parameters = self.activations[index]
+        if self.clip is not None and index < 2:
+            x = _own("clip", x, -self.clip, self.clip)
+        return ACTIVATIONS[name][0](*parameters, x)
 
-    def _recalled(self, h: Tensor, rows: slice = slice(None)) -> Tensor:
-        product = ops.matmul(h, self.recurrence[rows], transpose_y=True)
-        return product if self.bias is None else product + self.bias[rows]
+    def reset(self, gate_sum: Tensor, x: Tensor) -> Tensor:
+        return self._activated(0, gate_sum) * x
 
-    def rnn(self, inputs: Tensor, h: Tensor) -> tuple[Tensor, ...]:
-        return (self._activated(0, inputs + self._recalled(h)),)
+    def step(self, sums: Tensors, peepholes: Tensors, states: Tensors) -> tuple[Tensor, ...]:
+        """The next states, from W x + R h + bias for each gate.
 
-    def gru(self, inputs: Tensor, h: Tensor) -> tuple[Tensor, ...]:
-        first, last = slice(2 * h.shape[1]), slice(2 * h.shape[1], None)
-        gates = self._activated(0, inputs[:, first] + self._recalled(h, first))
-        update, reset = self._block(gates, 0), self._block(gates, 1)
-        is_linear = self.options["linear_before_reset"]
-        recalled = reset * self._recalled(h, last) if is_linear else self._recalled(reset * h, last)
-        return ((1 - update) * self._activated(1, inputs[:, last] + recalled) + update * h,)
+        With linear_before_reset, a GRU's candidate comes in two parts: that of h, then that of x.
+        """
+        if self.op == "rnn":
+            return (self._activated(0, sums[0]),)
+        if self.op == "gru":
+            update, candidate = self._activated(0, sums[0]), sums[-1]
+            if self.linear_before_reset:
+                candidate = candidate + self.reset(sums[1], sums[2])
+            return ((1 - update) * self._activated(1, candidate) + update * states[0],)
 
-    def lstm(self, inputs: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, ...]:
-        sums = inputs + self._recalled(h)
+        def gate(index: int, c: Tensor) -> Tensor:
+            own = sums[index]
+            return self._activated(0, own + peepholes[index] * c if peepholes else own)
 
-        def gate(index: int, seen: Tensor) -> Tensor:
-            own = self._block(sums, index)
-            if self.peepholes is not None:
-                own = own + self._block(self.peepholes, index) * seen
-            return self._activated(0, own)
+        admit = gate(0, states[1])
+        keep = 1 - admit if self.input_forget else gate(2, states[1])
+        c = keep * states[1] + admit * self._activated(1, sums[3])
+        return gate(1, c) * self._activated(2, c), c
 
-        admit = gate(0, c)
-        keep = 1 - admit if self.options["input_forget"] else gate(2, c)
-        c = keep * c + admit * self._activated(1, self._block(sums, 3))
-        return gate(1, c) * self.functions[2](c), c
+
+def blocks(x: Tensor, count: int, size: int) -> list[Tensor]:
+    """The parts of the last axis that belong to each gate."""
+    return [] if x is None else [x[..., at * size : (at + 1) * size] for at in range(count)]
+
+
+def _advanced(cell: Cell, parts: Tensors, inputs: Tensor, *states: Tensor) -> tuple[Tensor, ...]:
+    """The next states, from W x plus its bias."""
+    (recurrence, bias, peepholes), h = parts, states[0]
+    size = recurrence.shape[1]
+
+    def recalled(h: Tensor, rows: slice = slice(None)) -> Tensor:
+        product = ops.matmul(h, recurrence[rows], transpose_y=True)
+        return product if bias is None else product + bias[rows]
+
+    if cell.op != "gru":
+        sums = inputs + recalled(h)
+        gates = [sums] if cell.op == "rnn" else blocks(sums, 4, size)
+        return cell.step(gates, blocks(peepholes, 3, size), states)
+    first, last = slice(2 * size), slice(2 * size, None)
+    gates = blocks(inputs[:, first] + recalled(h, first), 2, size)
+    if cell.linear_before_reset:
+        return cell.step([*gates, recalled(h, last), inputs[:, last]], [], states)
+    candidate = inputs[:, last] + recalled(cell.reset(gates[1], h), last)
+    return cell.step([*gates, candidate], [], states)
 
 
 def _scanned(
@@ -95,20 +130,14 @@ def _direction(
     weights, recurrence, bias, *initial = (
         None if part is None else part[index].astype(x.dtype) for part in parts
     )
-    unused = iter(options["alphas"]), iter(options["betas"])
-    functions = [
-        partial(function, *map(next, unused, defaults))
-        for function, defaults in map(ACTIVATIONS.__getitem__, options["activations"])
-    ]
-    each = {"rnn": 1, "gru": 2, "lstm": 3}[op]
     inputs, (rows, hidden) = ops.matmul(x, weights, transpose_y=True), parts[1].shape[1:]
     if bias is not None:
         inputs, bias = inputs + bias[:rows], bias[rows:]
     peepholes = initial.pop() if op == "lstm" else None
-    cell = Cell(recurrence, bias, peepholes, functions[-each:] if index else functions, options)
+    advance = partial(_advanced, Cell.of(op, index, options), (recurrence, bias, peepholes))
     initial = [filled(x, [x.shape[1], hidden], 0) if h is None else h for h in initial]
     reverse = bool(index) or options["direction"] == "reverse"
-    return _scanned(getattr(cell, op), inputs, active, initial, reverse)
+    return _scanned(advance, inputs, active, initial, reverse)
 
 
 def layer(op: str, x: Tensor, *inputs: Tensor, batch_first: bool, **options: Any) -> Any:

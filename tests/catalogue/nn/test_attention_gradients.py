@@ -106,7 +106,7 @@ def test_a_window_takes_linear_work(op, options, is_padded, monkeypatch):
     products = []
     matmul = np.matmul
     monkeypatch.setattr(
-        np, "matmul", lambda a, b: products.append(a.size * b.shape[-1]) or matmul(a, b)
+        np, "matmul", lambda a, b, **k: products.append(a.size * b.shape[-1]) or matmul(a, b, **k)
     )
 
     def work(length):

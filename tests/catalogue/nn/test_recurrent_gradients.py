@@ -94,7 +94,7 @@ def random_call(draw, op, steps, batch, features, hidden):
 def test_every_option_in_segments_of_any_size(op, seed, monkeypatch):
     draw = Draw(seed)
     monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(1, 2**19))
-    monkeypatch.setattr(recurrent, "MOST_TAPED_STEPS", draw.one_of(2, 100))
+    monkeypatch.setattr(recurrent, "TAPE_BYTES", draw.one_of(0, 2**25))
     inputs, options = random_call(draw, op, *draw.integers(1, 5, 4))
     count, _, hidden = inputs[2].shape
     options["clip"] = draw.maybe(0.7)
