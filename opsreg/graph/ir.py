@@ -11,7 +11,7 @@ from opsreg.core.draws import PLACE, keyed
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, Array, DType
 from opsreg.core.errors import Mismatch, OpError, Undecided, suggestion
 from opsreg.core.opdef import Input, OpDef
-from opsreg.core.registry import GLOBAL, Registry, lookup
+from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import declare_weight
@@ -139,6 +139,10 @@ class Node(Opaque):
     attributes: Mapping[str, Any] = attrs.field(factory=dict)
     name: str = ""
     """What errors and profiles call it. Nodes made from one ONNX node share that node's name."""
+
+    def calls(self, *names: str) -> bool:
+        """Whether its op is one of these built-in ones."""
+        return self.op.name in names and self.op is lookup(BUILTINS, self.op.name)
 
     def rewired(self, names: Mapping[str, str]) -> "Node":
         """This node with some of its values renamed."""

@@ -16,10 +16,11 @@ from opsreg.core.rules import differ, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import as_array
 from opsreg.graph.constructs.stepping import Along, scanned
-from opsreg.graph.definitions.foreign_draws import are_alike, mentions_a_generator
+from opsreg.graph.definitions.bytecode import mentions_a_generator
 from opsreg.graph.definitions.sizes import Path
 from opsreg.graph.definitions.symbolic_draft import SymbolicDraft
 from opsreg.graph.definitions.symbols import Symbol, symbols_in
+from opsreg.graph.definitions.tape import are_alike
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import conflict, describe, spec_of_array
 from opsreg.graph.runtime.session import Session

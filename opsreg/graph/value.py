@@ -54,7 +54,7 @@ def _is_truth(x: Any) -> bool:
 
 def _as_number(x: Any, beside: Any) -> Any:
     """As in NumPy, a boolean is 0 or 1 in the dtype of the number beside it."""
-    if not _is_truth(x) or _is_truth(beside):
+    if not _is_truth(x) or _is_truth(beside) or isinstance(beside, str | None):
         return x
     if isinstance(x, bool):
         return int(x)
@@ -231,11 +231,14 @@ class Value(Symbolic, ArrayMethods):
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def _beside_a_number(self, op: str, other: Any) -> Any:
+        return self.draft.op(op, _as_number(self, other), _as_number(other, self))
+
     def _compared(self, op: str, other: Any) -> Any:
         is_same = isinstance(other, Value) and (other.draft, other.name) == (self.draft, self.name)
         truth = is_same == (op == "equals")
         try:
-            return _Comparison(self.draft, self.draft.op(op, self, other).name, truth)
+            return _Comparison(self.draft, self._beside_a_number(op, other).name, truth)
         except OpError:
             if isinstance(other, Value | str | None):
                 return truth

@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef
-from opsreg.torch.derivatives import Launch, gradient_of, jvp, no_gradient, upstream_for, vjp
+from opsreg.torch.derivatives import Launch, gradient_for, jvp, no_gradient, upstream_for, vjp
 
 
 class Call(NamedTuple):
@@ -35,16 +35,17 @@ class Node(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
         outputs, reused = results[:count], results[count:]
         ctx.set_materialize_grads(False)
         ctx.call, ctx.forms = call, [(y.shape, y.dtype, y.device) for y in outputs]
-        ctx.gradient = gradient = gradient_of(call.op, inputs, count)
+        ctx.gradient = gradient = gradient_for(call.op, inputs, count)
         if gradient is None:
             return outputs
         kept = [outputs[at] if at < count else None for at in gradient.kept]
         ctx.host = {at: x for at, x in enumerate(inputs) if isinstance(x, list | tuple)}
-        tensors = [None if at in ctx.host else x for at, x in enumerate(inputs)]
-        ctx.save_for_backward(*tensors, *kept, *reused)
-        ctx.save_for_forward(*tensors, *kept)
+        for at in ctx.host:
+            inputs[at] = None
+        ctx.save_for_backward(*inputs, *kept, *reused)
+        ctx.save_for_forward(*inputs, *kept)
         uncovered = [at for at in range(count) if at not in gradient.covered]
-        ctx.mark_non_differentiable(*(outputs[at] for at in uncovered))
+        ctx.mark_non_differentiable(*map(outputs.__getitem__, uncovered))
         ctx.cut_off = [at for at in uncovered if outputs[at].is_floating_point()]
         return outputs
 

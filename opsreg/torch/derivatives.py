@@ -5,52 +5,26 @@ Those are operators too, so PyTorch differentiates them in turn, to any order.
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import attrs
 import torch
 
 from opsreg.core.errors import OpError
-from opsreg.core.gradient import carries_gradient
 from opsreg.core.opdef import Definition, OpDef, Output, Rule, as_tuple
 from opsreg.core.registry import cached_with_op
-from opsreg.graph.autodiff.reverse import gradient_for
+from opsreg.graph.autodiff.reverse import Gradient, gradient_of, why_no_gradient
 
 Launch = Callable[[OpDef, Sequence[Any], Mapping[str, Any]], Sequence[Any]]
 """Runs an op's operator on arranged inputs, with these named arguments."""
 
 
-class Gradient(NamedTuple):
-    """The gradient op of a call, and where its arguments and results belong."""
-
-    op: OpDef
-    kept: Sequence[int]
-    """The positions of the outputs that it takes after the call's inputs."""
-    covered: Sequence[int]
-    """Those of the outputs whose upstream gradients come last. Some may be beyond the call's."""
-    sources: Sequence[int]
-    """Those of the inputs that its results are the gradients of."""
-
-
-def gradient_of(op: OpDef, inputs: Sequence[Any], output_count: int) -> Gradient | None:
-    return _gradient_of(op, tuple(x is not None for x in inputs), output_count)
-
-
-@cached_with_op
-def _gradient_of(op: OpDef, present: tuple[bool, ...], output_count: int) -> Gradient | None:
-    gradient, kept = gradient_for(op, len(present))
-    if gradient is None:
-        return None
-    covered = range(output_count) if gradient.inputs[-1].variadic else gradient.differentiable
-    slots = enumerate(op.input_slots(len(present)))
-    sources = [at for at, part in slots if present[at] and carries_gradient(part)]
-    return Gradient(gradient, kept, covered, sources)
+def gradient_for(op: OpDef, inputs: Sequence[Any], output_count: int) -> Gradient | None:
+    return gradient_of(op, tuple([x is not None for x in inputs]), output_count)
 
 
 def no_gradient(op: OpDef, prefix: str = "") -> OpError:
-    reason = ", since it is a kernel: a higher order needs a gradient_rule written in ops"
-    message = f"{prefix}{op.name} has no gradient{reason if op.upstream else ''}"
-    return OpError(message, op=op.name, constraint="gradient")
+    return OpError(prefix + why_no_gradient(op), op=op.name, constraint="gradient")
 
 
 def upstream_for(
@@ -100,7 +74,7 @@ def jvp(
     """The outputs' tangents, by position. A gradient op is linear in g: this is its transpose."""
     zeros = [_zeros(*form) for form in forms]
     arguments = [*saved, *upstream_for(gradient, zeros, forms)]
-    second = gradient_of(gradient.op, arguments, len(gradient.sources))
+    second = gradient_for(gradient.op, arguments, len(gradient.sources))
     if second is None:
         raise no_gradient(gradient.op, "forward-mode differentiation is not possible: ")
     upstream = upstream_for(second, [tangents[at] for at in gradient.sources], ())

@@ -4,7 +4,8 @@ import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from operator import attrgetter
+from typing import Any, cast
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
@@ -35,6 +36,7 @@ _dispatched: set["Operator"] = set()
 """They stay for good, since a traced or compiled program may know them by name alone."""
 _lock = Lock()
 _BUFFERS = TensorBuffers()
+_REQUIRES_GRAD = attrgetter("requires_grad")
 
 
 def function(op: str | OpDef, *, registry: Registry | None = None) -> Callable[..., Any]:
@@ -58,26 +60,17 @@ def _registered(op: str | OpDef, registry: Registry | None) -> str:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator, unused-ignore]
 def _call(name: str, /, *inputs: Any, **keywords: Any) -> Any:
     operator = _by_name[name]
-    given, named = operator.schema.arguments(inputs, keywords)
-    results = as_tuple(operator.launch(given, named))
+    results = operator.launch(*operator.schema.arguments(inputs, keywords))
     is_one = len(results) == 1 and not operator.schema.op.outputs[0].variadic
-    return results[0] if is_one else results
+    return results[0] if is_one else tuple(results)
 
 
 def _operator(op: OpDef, registry: Registry) -> "Operator":
     memo = registry._memo if op.home is BUILTINS else op.memo
-    with _lock:
-        if (op, registry) not in memo:
-            memo[op, registry] = Operator(op, registry)
-        operator: Operator = memo[op, registry]
-        return operator
-
-
-def _launch(
-    registry: Registry, op: OpDef, arranged: Sequence[Any], named: Mapping[str, Any]
-) -> tuple[Any, ...]:
-    operator = _operator(op, registry)
-    return as_tuple(operator.launch(operator.schema.grouped(arranged), named))
+    if (op, registry) not in memo:
+        with _lock:
+            memo[op, registry] = memo.get((op, registry)) or Operator(op, registry)
+    return cast(Operator, memo[op, registry])
 
 
 def _weakly(method: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -147,62 +140,62 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
     def __call__(self, /, *inputs: Any, **keywords: Any) -> Any:
         return _call(self.name, *inputs, **keywords)
 
-    def launch(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
-        """Call it with the arguments that its schema describes."""
-        if self._needs_key(given, named):
-            return self._with_key(given, named)
-        inputs = self.schema.flat(given)
-        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+    def launch(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
+        """Call it on arranged inputs, with the named arguments that its schema describes."""
+        if self._needs_key(inputs, named):
+            return self._with_key(inputs, named)
+        op, tensors = self.schema.op, [x for x in inputs if isinstance(x, torch.Tensor)]
         if not self._may_skip_dispatcher(tensors):
-            return self._overload(*given, **named)
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
-            return self._compute(*given, **named)
+            return as_tuple(self._overload(*self.schema.grouped(inputs), **named))
+        if not (torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))):
+            return self._execute(op, inputs, named)
         if halves := self._reuse.halves(inputs, named):
-            run = partial(self._execute, halves[0], inputs, {})
-            return self._recorded(run, inputs, named, partial(self._run_backward_half, halves[1]))
-        return self._recorded(partial(self._compute, *given, **named), inputs, named)
+            call = Call(op, named, self._launch_op, partial(self._run_backward_half, halves[1]))
+            return self._node.record(call, partial(self._execute, halves[0], inputs, {}), inputs)
+        call = Call(op, named, self._launch_op)
+        return self._node.record(call, partial(self._execute, op, inputs, named), inputs)
+
+    def _launch_op(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+        return _operator(op, self._registry).launch(inputs, named)
 
     def _may_skip_dispatcher(self, tensors: Sequence[Any]) -> bool:
-        may_skip = self._is_as_declared and not (
-            forward_ad._current_level >= 0 and _has_tangent(tensors)
-        )
-        return may_skip and is_ordinary(f"{NAMESPACE}::{self.name}", tensors)
+        if not self._is_as_declared or (forward_ad._current_level >= 0 and _has_tangent(tensors)):
+            return False
+        return is_ordinary(f"{NAMESPACE}::{self.name}", tensors)
 
     def _run_backward_half(self, half: OpDef, inputs: Sequence[Any]) -> list[Any] | None:
         """It is no operator, so it declines a call that something watches or transforms."""
         may_run = self._may_skip_dispatcher([x for x in inputs if x is not None])
         return self._execute(half, inputs, {}) if may_run else None
 
-    def _recorded(self, run: Any, inputs: Any, named: Any, backward_half: Any = None) -> Any:
-        call = Call(self.schema.op, named, partial(_launch, self._registry), backward_half)
-        return self._returned(list(self._node.record(call, lambda: as_tuple(run()), inputs)))
-
-    def _needs_key(self, given: Sequence[Any], named: Mapping[str, Any]) -> bool:
+    def _needs_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> bool:
         if not (self._may_draw and self._is_as_declared):
             return False
-        signature = repr((_forms(given), named))  # a symbolic size has a name, but no hash
+        forms = [(*x.shape, x.dtype) if isinstance(x, torch.Tensor) else x for x in inputs]
+        signature = repr((forms, named))  # a symbolic size has a name, but no hash
         if (found := self._draws.get(signature)) is None:
-            found = would_draw(self.schema, given, named)
+            found = would_draw(self.schema, inputs, named)
             remember(self._draws, signature, found, CACHED_SIGNATURES)
         return found
 
-    def _with_key(self, given: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    def _with_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
         """Only the key is random, and PyTorch knows how to seed, replay and compile its draw."""
-        key = torch.randint(draws.KEY_COUNT, (), device=device_of(self.schema, given))
-        return _operator(draws.keyed(self.schema.op), self._registry).launch([key, *given], named)
+        key = torch.randint(draws.KEY_COUNT, (), device=device_of(self.schema.op, inputs))
+        return self._launch_op(draws.keyed(self.schema.op), [key, *inputs], named)
 
     def _autograd(self, usual: Any, keyset: Any, /, *given: Any, **named: Any) -> Any:
         """In place of PyTorch's autograd kernel, which would take a tangent for 0."""
-        if self._needs_key(given, named):
-            return self._with_key(given, named)
+        inputs = self.schema.flat(given)
+        if self._needs_key(inputs, named):
+            return self._returned(self._with_key(inputs, named))
         if self._backward_fn is not None:
-            if self._gives_floats and _has_tangent(given):
+            if self._gives_floats and _has_tangent(inputs):
                 message = f"{self.name}: a registered backward has no forward-mode differentiation"
                 raise OpError(message, op=self.schema.op.name, constraint="gradient")
             return usual.call_boxed(keyset, *given, **named)
         reverse, forward = torch.is_grad_enabled(), forward_ad._is_fwd_grad_enabled()
 
-        def run() -> Any:
+        def run() -> Sequence[Any]:
             # A node turns both modes off, but the outer levels of `torch.func` are yet to record.
             with (
                 torch.set_grad_enabled(reverse),
@@ -210,24 +203,23 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
                 torch._C._AutoDispatchBelowAutograd(),
             ):
                 below = keyset & torch._C._after_autograd_keyset
-                return self._overload.redispatch(below, *given, **named)
+                return as_tuple(self._overload.redispatch(below, *given, **named))
 
         with enable_single_level_autograd_function():
-            return self._recorded(run, self.schema.flat(given), named)
+            call = Call(self.schema.op, named, self._launch_op)
+            return self._returned(self._node.record(call, run, inputs))
 
     def _vmap(self, info: Any, axes: Any, /, *given: Any, **named: Any) -> Any:
         schema, op = self.schema, self.schema.op
 
         def run(inputs: Sequence[Any]) -> Any:
             ignores_keys = op.random and op.unkeyed is not None
-            draws_anew = ignores_keys or self._needs_key(schema.grouped(inputs), named)
+            draws_anew = ignores_keys or self._needs_key(inputs, named)
             if draws_anew and info.randomness != "different":
                 raise OpError(f'{op.name}: vmap needs randomness="different"', op=op.name)
-            return _launch(self._registry, op, inputs, named)
+            return self.launch(inputs, named)
 
-        def fake(inputs: Sequence[Any]) -> Any:
-            return fake_results(schema, schema.grouped(inputs), named)
-
+        fake = partial(fake_results, schema, named=named)
         results = batched(op, run, fake, info.batch_size, schema.flat(given), schema.flat(axes))
         return self._returned(results), 0
 
@@ -242,50 +234,38 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         return self
 
     def _run(self, /, *given: Any, **named: Any) -> Any:
-        if self._needs_key(given, named):  # a call through torch.ops that passed no `_autograd`
-            return self._with_key(given, named)
-        return self._compute(*given, **named)
-
-    def _compute(self, /, *given: Any, **named: Any) -> Any:
-        return self._returned(self._execute(self.schema.op, self.schema.flat(given), named))
+        inputs = self.schema.flat(given)
+        if self._needs_key(inputs, named):  # a call through torch.ops that passed no `_autograd`
+            return self._returned(self._with_key(inputs, named))
+        return self._returned(self._execute(self.schema.op, inputs, named))
 
     def _execute(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         def array(part: Input, x: Any) -> Any:
+            if x is None:
+                return None
             return host_array(part, x, named) if part.host else as_array(part.name, x)
 
-        with beside(x for x in inputs if isinstance(x, torch.Tensor)):
-            try:
-                pairs = zip(op.input_slots(len(inputs)), inputs, strict=True)
-                arrays = [x if x is None else array(part, x) for part, x in pairs]
-                attributes = self.schema.attributes(named)
-                compute = partial(execute, op, *arrays, registry=self._registry, **attributes)
-                return list(map(as_tensor, as_tuple(buffers.using(_BUFFERS, compute))))
-            except Mismatch as mismatch:
-                raise mismatch.within(op.name, "array") from None
+        def run() -> list[Any]:
+            arrays = map(array, op.input_slots(len(inputs)), inputs)
+            results = execute(op, *arrays, registry=self._registry, **self.schema.attributes(named))
+            return list(map(as_tensor, as_tuple(results)))
+
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        try:
+            return beside(tensors, buffers.using, _BUFFERS, run)
+        except Mismatch as mismatch:
+            raise mismatch.within(op.name, "array") from None
 
     def _fake(self, /, *given: Any, **named: Any) -> Any:
-        return self._returned(fake_results(self.schema, given, named))
+        return self._returned(fake_results(self.schema, self.schema.flat(given), named))
 
-    def _returned(self, results: list[Any]) -> Any:
+    def _returned(self, results: Sequence[Any]) -> Any:
         """In the form that the schema gives."""
         if self.schema.returns_list:
-            return results
+            return list(results)
         return results[0] if len(results) == 1 else tuple(results)
 
 
-def _forms(given: Sequence[Any]) -> list[Any]:
-    """The arguments, with each tensor's shape and dtype in its place."""
-    return [
-        (*x.shape, x.dtype)
-        if isinstance(x, torch.Tensor)
-        else _forms(x)
-        if isinstance(x, list)
-        else x
-        for x in given
-    ]
-
-
-def _has_tangent(given: Any) -> bool:
-    if isinstance(given, torch.Tensor):
-        return forward_ad.unpack_dual(given).tangent is not None
-    return isinstance(given, list | tuple) and any(map(_has_tangent, given))
+def _has_tangent(inputs: Sequence[Any]) -> bool:
+    tensors = (x for x in inputs if isinstance(x, torch.Tensor))
+    return any(forward_ad.unpack_dual(x).tangent is not None for x in tensors)

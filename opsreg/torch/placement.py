@@ -1,35 +1,36 @@
 """Makes kernels run where PyTorch's own do: on its stream, or on its threads."""
 
-import contextlib
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from opsreg.core import threads
 from opsreg.core.kernel import require_cupy
 
+T = TypeVar("T")
+
 _PROCESS = os.getpid()
 """A forked child would wait for ever for OpenMP threads that only its parent has."""
 
 
-def beside(tensors: Iterable[Any]) -> contextlib.AbstractContextManager[Any]:
-    stack = contextlib.ExitStack()
-    if device := next((each.device for each in tensors if each.is_cuda), None):
-        cuda = require_cupy().cuda
-        stack.enter_context(torch.cuda.device(device))
-        stack.enter_context(cuda.Device(device.index))
-        stack.enter_context(cuda.Stream.from_external(torch.cuda.current_stream(device)))
-    elif (
-        (size := torch.get_num_threads()) > 1
-        and os.getpid() == _PROCESS
-        and (addresses := _openmp())
-    ):
-        stack.callback(threads.team.reset, threads.team.set(threads.Team(size, *addresses)))
-    return stack
+def beside(tensors: Sequence[Any], run: Callable[..., T], *arguments: Any) -> T:
+    if devices := [each.device for each in tensors if each.is_cuda]:
+        cuda, device = require_cupy().cuda, devices[0]
+        with (
+            torch.cuda.device(device),
+            cuda.Device(device.index),
+            cuda.Stream.from_external(torch.cuda.current_stream(device)),
+        ):
+            return run(*arguments)
+    size, context = torch.get_num_threads(), copy_context()
+    if size > 1 and os.getpid() == _PROCESS and (addresses := _openmp()):
+        context.run(threads.team.set, threads.Team(size, *addresses))
+    return context.run(run, *arguments)
 
 
 @cache

@@ -9,13 +9,12 @@ from opsreg.core.caches import remember
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import Registry, has_added_kernels
-from opsreg.core.spec import shared_spec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.definitions.halves import halves
-from opsreg.torch.derivatives import gradient_of, narrowed
+from opsreg.torch.derivatives import gradient_for, narrowed
+from opsreg.torch.fake import specs_of
 from opsreg.torch.schemas import Schema
-from opsreg.torch.tensors import dtype_name
 
 CACHED_SIGNATURES = 256
 
@@ -33,7 +32,7 @@ class Reuse:
             return None
         if self._plans() is not self._registry._plans:  # a kernel may have been added
             self._plans, self._found = weakref.ref(self._registry._plans), {}
-        kind = tuple(x if x is None else (x.ndim, x.dtype, x.requires_grad) for x in inputs)
+        kind = tuple([x if x is None else (x.ndim, x.dtype, x.requires_grad) for x in inputs])
         if self._found.get(kind, True) is None:
             return None
         signature = kind, tuple(x if x is None else x.shape for x in inputs), repr(named)
@@ -46,16 +45,14 @@ class Reuse:
 
     def _split(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[OpDef, OpDef] | None:
         op, registry = self._schema.op, self._registry
-        gradient = gradient_of(op, inputs, len(op.outputs))
+        gradient = gradient_for(op, inputs, len(op.outputs))
         if gradient is None or gradient.kept or not gradient.op.runs_as_definition:
             return None
         wanted = tuple(inputs[at].requires_grad for at in gradient.sources)
         whole = (each.unkeyed or each for each in (op, gradient.op))
         if not any(wanted) or any(has_added_kernels(registry, each) for each in whole):
             return None
-        specs = [
-            x if x is None else shared_spec(tuple(x.shape), dtype_name(x.dtype)) for x in inputs
-        ]
+        specs = specs_of(op, inputs, named, {})
         attributes = bind_attributes(op, self._schema.attributes(named))
         resolve(op, specs, attributes)
         backward = narrowed(gradient.op, wanted)

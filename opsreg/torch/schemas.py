@@ -3,6 +3,7 @@
 import keyword
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch import arrays
-from opsreg.dispatch.binding import bind
+from opsreg.dispatch.binding import bind, bind_attributes
 from opsreg.torch.tensors import dtype_name, torch_dtype
 
 _TYPES = {
@@ -51,7 +52,6 @@ class Schema:
         self.returns_list = any(part.optional or part.variadic for part in op.outputs)
         self.is_plain = not any(part.host or part.variadic for part in op.inputs)
         """Whether each input is one tensor, or absent."""
-        self._binds_by_position = self.is_plain and not any(x.required for x in op.attributes)
 
     def __str__(self) -> str:
         op = self.op
@@ -78,18 +78,20 @@ class Schema:
     def arguments(
         self, inputs: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """The operator's arguments, for a call as `execute` takes it."""
-        op = self.op
-        is_complete = self._binds_by_position and len(inputs) == len(op.inputs) and not keywords
-        if is_complete and all(isinstance(x, torch.Tensor) for x in inputs):
-            return list(inputs), {}
-        arranged, bound = bind(op, inputs, {name: _plain(x) for name, x in keywords.items()})
+        """The arranged inputs and the named arguments, for a call as `execute` takes it."""
+        op, keywords = self.op, {name: _plain(x) for name, x in keywords.items()}
+        is_complete = self.is_plain and len(inputs) == len(op.inputs)
+        is_complete = is_complete and all(map(isinstance, inputs, repeat(torch.Tensor)))
+        if is_complete and keywords.keys() <= self._attributes.keys():
+            arranged, bound = inputs, bind_attributes(op, keywords) if op.attributes else {}
+        else:
+            arranged, bound, is_complete = *bind(op, inputs, keywords), False
         named = {
             name: value.name if each.kind == "dtype" else value
             for name, each in self._attributes.items()
             if (value := bound[each.name]) is not each.default
         }
-        if self.is_plain and all(x is None or isinstance(x, torch.Tensor) for x in arranged):
+        if is_complete:
             return list(arranged), named
         slots = op.input_slots(len(arranged))
         try:
@@ -99,30 +101,21 @@ class Schema:
             ]
         except Mismatch as mismatch:
             raise mismatch.within(op.name, "array") from None
-        return self.grouped(converted), named
+        return converted, named
 
     def grouped(self, arranged: Sequence[Any]) -> list[Any]:
         """The operator's positional arguments: a variadic input's are one list."""
-        if self.is_plain:
-            return list(arranged)
         by_name = self.op.by_input_name(arranged)
         return [list(by_name[p.name]) if p.variadic else by_name[p.name] for p in self.op.inputs]
 
     def flat(self, given: Sequence[Any]) -> list[Any]:
         """The reverse of `grouped`. The dispatcher leaves out absent inputs at the end."""
         padded: list[Any] = [*given, *[None] * (len(self.op.inputs) - len(given))]
-        if self.is_plain:
-            return padded
         return [
             each
             for part, value in zip(self.op.inputs, padded, strict=True)
             for each in (value if part.variadic and not part.host else [value])
         ]
-
-    def arranged(self, given: Sequence[Any]) -> list[tuple[Input, Any]]:
-        """The operator's positional arguments one by one, each with its declaration."""
-        flat = self.flat(given)
-        return list(zip(self.op.input_slots(len(flat)), flat, strict=True))
 
     def attributes(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """Those that were given, under their declared names."""
@@ -168,6 +161,8 @@ def _with_tensors(op: OpDef, arranged: Sequence[Any]) -> list[Any]:
         None if part.host else _plain(x) for part, x in zip(slots, arranged, strict=True)
     ]
     tensors = [x for x in data if torch.is_tensor(x)]
+    if len(tensors) == sum(x is not None for x in data):
+        return list(arranged)
     specs = [TensorSpec((), dtype_name(x.dtype)) if torch.is_tensor(x) else x for x in data]
     results = list(arranged)
     for index, spec in enumerate(arrays.as_specs(op, specs)):

@@ -20,6 +20,7 @@ _STAND_INS = {
 _TORCH_STAND_INS = {getattr(torch, a): getattr(torch, b) for a, b in _STAND_INS.items()}
 
 
+@cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
 

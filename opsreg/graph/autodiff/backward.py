@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -10,11 +11,11 @@ from opsreg.core.draws import PLACE, keyed
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.gradient import gradient_after
 from opsreg.core.opdef import OpDef, as_names
-from opsreg.graph.autodiff.reverse import construct_gradients, may_be_float, pull_back
+from opsreg.graph.autodiff.reverse import construct_gradients, may_be_float, pull_back, pull_through
 from opsreg.graph.constructs.deferred import Deferred
 from opsreg.graph.definitions.tracing import node_draws
 from opsreg.graph.draft import Draft, Value, redrafted
-from opsreg.graph.ir import Graph, Identity, Node, Spec, describe
+from opsreg.graph.ir import Graph, Node, Spec, describe
 from opsreg.graph.keys import Key
 
 
@@ -93,14 +94,6 @@ class DeferredGradient(Deferred):
         return [specs[position] for position in self.wanted]
 
     def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        own = list(inputs[: self.arity])
-        # A name each, so that a value that is two of the inputs gets each one's gradient once.
-        sources = [draft.construct(Identity(), [own[position]])[0] for position in self.wanted]
-        for position, source in zip(self.wanted, sources, strict=True):
-            own[position] = source
-        mark = draft.mark()
-        outputs = self.forward.build(draft, own)
-        upstream = zip(self.used, inputs[self.arity :], strict=True)
-        seeds = [(outputs[position].name, g) for position, g in upstream if g is not None]
-        names = [source.name for source in sources]
-        return pull_back(draft, draft.nodes[mark.nodes :], seeds, names)
+        own, upstream = inputs[: self.arity], zip(self.used, inputs[self.arity :], strict=True)
+        build = partial(self.forward.build, draft)
+        return pull_through(draft, build, own, self.wanted, dict(upstream))

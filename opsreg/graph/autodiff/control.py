@@ -11,7 +11,7 @@ from opsreg.core.dtypes import FLOATS, compute_dtype
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
-from opsreg.graph.autodiff.reverse import construct_gradients, pull_back
+from opsreg.graph.autodiff.reverse import construct_gradients, pull_through
 from opsreg.graph.constructs.bodies import Body
 from opsreg.graph.constructs.control import BatchedScan, If, Loop, Scan
 from opsreg.graph.constructs.deferred import Deferred
@@ -32,17 +32,14 @@ def _pulled(
     draft: Draft, name: str, body: Body, inputs: Sequence[Value], wanted: Any, upstream: Upstream
 ) -> list[Value]:
     """Add the body's nodes again, and then the gradients of its inputs at the wanted positions."""
-    # A name each, so that a value that is two of the inputs gets each one's gradient once.
-    own = [
-        draft.construct(Identity(), [x])[0] if at in wanted else x for at, x in enumerate(inputs)
-    ]
-    mark = draft.mark()
-    outputs = draft.inline(body.graph, own)
-    nodes = draft.nodes[mark.nodes :]
-    if any(node_draws(node, draft) for node in nodes):
-        raise _refusal(name, "if it draws random numbers: draw them outside, and pass them in")
-    seeds = [(outputs[at].name, g) for at, g in upstream.items()]
-    return pull_back(draft, nodes, seeds, [own[at].name for at in wanted])
+
+    def build(own: list[Any]) -> list[Value]:
+        mark, outputs = draft.mark(), draft.inline(body.graph, own)
+        if any(node_draws(node, draft) for node in draft.nodes[mark.nodes :]):
+            raise _refusal(name, "if it draws random numbers: draw them outside, and pass them in")
+        return outputs
+
+    return pull_through(draft, build, inputs, wanted, upstream)
 
 
 @construct_gradients.register

@@ -1,14 +1,16 @@
 """Reverse-mode differentiation, from the `_bp` ops that declarations name."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import singledispatch
-from typing import Any
+from typing import Any, NamedTuple
 
 from opsreg.core.draws import keyed
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import carries_gradient, gradient_after, higher_gradient
 from opsreg.core.opdef import OpDef
+from opsreg.core.registry import cached_with_op
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.autodiff.straight_through import straight_through
 from opsreg.graph.draft import Draft, Value
@@ -57,14 +59,53 @@ def pull_back(
     return [sweep.gradient(name) for name in wrt]
 
 
-def gradient_for(op: OpDef, count: int) -> tuple[OpDef | None, Sequence[int]]:
-    """The gradient op of any op's call on `count` inputs, and the outputs that it takes."""
-    if op.gradient is not None:
-        return gradient_after(op)
-    if op.unkeyed is None:
-        return higher_gradient(op, count), ()
-    gradient = higher_gradient(op.unkeyed, count - 1)
-    return gradient and keyed(gradient), ()
+def pull_through(
+    draft: Draft,
+    build: Callable[[list[Any]], Sequence[Value]],
+    inputs: Sequence[Any],
+    wanted: Sequence[int],
+    upstream: Mapping[int, Value | None],
+) -> list[Value]:
+    """Add what `build` makes of the inputs, and then the gradients at the wanted positions."""
+    # A name each, so that a value that is two of the inputs gets each one's gradient once.
+    own = [
+        draft.construct(Identity(), [x])[0] if at in wanted else x for at, x in enumerate(inputs)
+    ]
+    mark, outputs = draft.mark(), build(own)
+    seeds = [(outputs[at].name, g) for at, g in upstream.items() if g is not None]
+    return pull_back(draft, draft.nodes[mark.nodes :], seeds, [own[at].name for at in wanted])
+
+
+class Gradient(NamedTuple):
+    """The gradient op of a call, and where its arguments and results belong."""
+
+    op: OpDef
+    kept: Sequence[int]
+    """The positions of the outputs that it takes after the call's inputs."""
+    covered: Sequence[int]
+    """Those of the outputs whose upstream gradients come last. Some may be beyond the call's."""
+    sources: Sequence[int]
+    """Those of the inputs that its results are the gradients of."""
+
+
+@cached_with_op
+def gradient_of(op: OpDef, present: tuple[bool, ...], output_count: int) -> Gradient | None:
+    """For any op's call, in which these inputs are present."""
+    gradient, kept = gradient_after(op) if op.gradient else (None, [])
+    if gradient is None:
+        gradient = higher_gradient(op.unkeyed or op, len(present) - bool(op.unkeyed))
+        if gradient is None:
+            return None
+        gradient = keyed(gradient) if op.unkeyed else gradient
+    covered = range(output_count) if gradient.inputs[-1].variadic else gradient.differentiable
+    slots = enumerate(op.input_slots(len(present)))
+    sources = [at for at, part in slots if present[at] and carries_gradient(part)]
+    return Gradient(gradient, kept, covered, sources)
+
+
+def why_no_gradient(op: OpDef) -> str:
+    reason = ", since it is a kernel: a higher order needs a gradient_rule written in ops"
+    return f"{op.name} has no gradient{reason if op.upstream else ''}"
 
 
 def may_be_float(spec: Spec) -> bool:
@@ -111,16 +152,13 @@ class _Sweep:
     def blocker(self, node: Node, used: set[str]) -> str | None:
         op = node.op
         if not isinstance(op, OpDef):
-            passes = construct_gradients.dispatch(type(op)) is not construct_gradients.dispatch(
-                object
-            )
-            return None if passes else f"{op.name} has no gradient"
-        gradient, _ = gradient_for(op, len(node.inputs))
+            is_known = isinstance(op, tuple(construct_gradients.registry.keys() - {object}))
+            return None if is_known else f"{op.name} has no gradient"
+        gradient = gradient_of(op, tuple(map(bool, node.inputs)), len(node.outputs))
         if gradient is None:
-            reason = ", since it is a kernel: a higher order needs a gradient_rule written in ops"
-            return f"{op.name} has no gradient{reason if op.upstream else ''}"
-        for output, name in zip(op.outputs, node.outputs, strict=False):
-            if name in used and name not in _covered_outputs(node, gradient):
+            return why_no_gradient(op)
+        for at, (output, name) in enumerate(zip(op.outputs, node.outputs, strict=False)):
+            if name in used and at not in gradient.covered:
                 return f"{op.name} has no gradient for its output {output.name}"
         for part, name in zip(op.input_slots(len(node.inputs)), node.inputs, strict=True):
             if name in self._varying and not carries_gradient(part):
@@ -138,27 +176,14 @@ class _Sweep:
         return zip([node.inputs[i] for i in wanted], results, strict=True)
 
     def _of_op(self, node: Node, op: OpDef) -> Iterable[tuple[str, Value]]:
-        own = zip(op.input_slots(len(node.inputs)), node.inputs, strict=True)
-        sources = [name for part, name in own if carries_gradient(part) and name != ABSENT]
-        gradient, saved = gradient_for(op, len(node.inputs))
+        gradient = gradient_of(op, tuple(map(bool, node.inputs)), len(node.outputs))
         assert gradient is not None
-        inputs = (*node.inputs, *_outputs_at(node, saved))
-        covered = _covered_outputs(node, gradient)
-        slots = gradient.input_slots(len(inputs) + len(covered))[len(inputs) :]
-        upstream = [
-            self.gradient(name).name if name in self._found or not part.optional else ABSENT
-            for part, name in zip(slots, covered, strict=True)
-        ]
-        results = self._draft.append(gradient, (*inputs, *upstream), len(sources), node.attributes)
+        outputs = defaultdict(lambda: ABSENT, enumerate(node.outputs))  # some are optional
+        inputs = [*node.inputs, *(outputs[at] for at in gradient.kept)]
+        slots = gradient.op.input_slots(len(inputs) + len(gradient.covered))[len(inputs) :]
+        for part, at in zip(slots, gradient.covered, strict=True):
+            is_needed = outputs[at] in self._found or not part.optional
+            inputs.append(self.gradient(outputs[at]).name if is_needed else ABSENT)
+        sources = [node.inputs[at] for at in gradient.sources]
+        results = self._draft.append(gradient.op, tuple(inputs), len(sources), node.attributes)
         return zip(sources, results, strict=True)
-
-
-def _outputs_at(node: Node, positions: Iterable[int]) -> list[str]:
-    """An optional one may be absent."""
-    return [node.outputs[at] if at < len(node.outputs) else ABSENT for at in positions]
-
-
-def _covered_outputs(node: Node, gradient: OpDef) -> Sequence[str]:
-    """The outputs whose upstream gradients the gradient op takes."""
-    is_variadic = gradient.inputs[-1].variadic
-    return node.outputs if is_variadic else _outputs_at(node, gradient.differentiable)

@@ -35,7 +35,7 @@ def straight_through(nodes: Sequence[Node], specs: Mapping[str, Spec]) -> list[N
     origins: dict[str, frozenset[str]] = {}  # of the codes: what they were made from
     for node in nodes:
         first = node.inputs[0] if node.inputs else ABSENT
-        if _is(node, "quantize_linear"):
+        if node.calls("quantize_linear"):
             quantizers[node.outputs[0]] = node
         elif first in quantizers and isinstance(node.op, Identity):
             quantizers[node.outputs[0]] = quantizers[first]
@@ -48,12 +48,8 @@ def straight_through(nodes: Sequence[Node], specs: Mapping[str, Spec]) -> list[N
     return seen
 
 
-def _is(node: Node, *names: str) -> bool:
-    return node.op.name in names and node.op is lookup(BUILTINS, node.op.name)
-
-
 def _as_pair(quantize: Node, node: Node) -> Node | None:
-    if not _is(node, "dequantize_linear") or any(
+    if not node.calls("dequantize_linear") or any(
         node.attributes[name] != quantize.attributes[name] for name in ("axis", "block_size")
     ):
         return None
@@ -73,7 +69,7 @@ def _follow_codes(
         dtype = getattr(specs.get(name), "dtype", None)
         if dtype is not None and dtype.kind == "b":
             continue
-        if position == 0 and _is(node, *_QUANTIZING):
+        if position == 0 and node.calls(*_QUANTIZING):
             origins[name] = read.union(node.inputs)
         elif dtype is None or dtype in FLOATS:
             floats.append(name)

@@ -5,6 +5,11 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+_TELLING_NAMES = {
+    *("random", "default_rng", "RandomState", "rand", "randn", "randint", "integers", "gauss"),
+    *("normal", "standard_normal", "uniform", "binomial", "choice", "permutation"),
+}
+
 
 def functions_of(function: Any) -> Iterator[FunctionType]:
     """It, and the functions which it encloses or uses from its own module."""
@@ -42,6 +47,11 @@ def asks_for_types(function: Any) -> bool:
 def catches_errors(function: Any) -> bool:
     codes = (code for code in code_of(function) if code.co_exceptiontable)
     return any(x.opname == "CHECK_EXC_MATCH" for code in codes for x in dis.get_instructions(code))
+
+
+def mentions_a_generator(function: Any) -> bool:
+    """Whether it may draw from NumPy's or Python's, which only a second trace would show."""
+    return any(_TELLING_NAMES.intersection(code.co_names) for code in code_of(function))
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -14,10 +14,10 @@ from opsreg.core.opdef import Definition, Input, OpDef, Output, Rule, function_o
 from opsreg.core.registry import Registry
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.definitions.tape import Trace
-from opsreg.graph.definitions.tracing import node_draws, trace_of
-from opsreg.graph.ir import ABSENT, Graph, Identity, Node
-from opsreg.graph.passes.definitions import opened, with_wanted_gradients
-from opsreg.graph.runtime.context import constant_key
+from opsreg.graph.definitions.tracing import trace_of
+from opsreg.graph.ir import ABSENT, Node
+from opsreg.graph.passes.definitions import Flattened
+from opsreg.graph.passes.duplicates import remove_duplicates
 
 _COSTLY_FAMILIES = {
     *("linalg", "contractions", "convolution", "attention", "recurrent"),
@@ -39,22 +39,26 @@ def halves(
     The first takes `op`'s inputs, and gives its outputs and then the saved values. The second
     takes those inputs, the saved values, and the upstream gradients of the `covered` outputs.
     """
-    joint, settings = _Joint(registry), ExactKey(attributes.items())
-    inputs = joint.inputs(specs)
-    outputs = joint.add(trace_of(op, tuple(specs), settings), inputs)
+    joint, settings = Flattened(registry), ExactKey(attributes.items())
+    inputs = [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
+    outputs = joint.add(trace_of(op, tuple(specs), settings), "forward/", inputs)
     costly = [name for node in joint.nodes if _is_costly(node) for name in node.outputs]
     if not costly:
         return None
-    upstream_specs = [joint.specs[outputs[at]] for at in covered]
-    upstream = joint.inputs(upstream_specs)
-    results = joint.add(trace_of(gradient, (*specs, *upstream_specs), settings), inputs + upstream)
-    rest = joint.graph().between([*filter(None, inputs), *costly, *upstream], results)
+    upstream = {f"g{at}": joint.specs[outputs[at]] for at in covered}
+    backward = trace_of(gradient, (*specs, *upstream.values()), settings)
+    results = joint.add(backward, "backward/", [*inputs, *upstream])
+    # The gradient repeats the forward steps. Of equal constants, one that does not vary is kept.
+    joint.constants = dict(sorted(joint.constants.items(), key=lambda x: x[0] in joint.variables))
+    graph = remove_duplicates(joint.graph((), [*outputs, *results]), None)
+    outputs, results = list(graph.outputs[: len(outputs)]), list(graph.outputs[len(outputs) :])
+    rest = graph.between([*filter(None, inputs), *costly, *upstream], results)
     read = {name for node in rest.nodes for name in node.inputs}.union(results)
-    saved = [name for name in costly if name in read]
-    if not saved:
+    if not (saved := [name for name in costly if name in read]):
         return None
-    forward = joint.cut(op, inputs, [*outputs, *saved])
-    return forward, joint.cut(gradient, [*inputs, *saved, *upstream], results)
+    whole = Trace(graph, frozenset(joint.variables))
+    forward = _cut(whole, op, inputs, [*outputs, *saved])
+    return forward, _cut(whole, gradient, [*inputs, *saved, *upstream], results)
 
 
 def _is_costly(node: Node) -> bool:
@@ -62,81 +66,22 @@ def _is_costly(node: Node) -> bool:
     return isinstance(op, OpDef) and op.formula is None and op.family in _COSTLY_FAMILIES
 
 
-class _Joint:
-    """Traces in one graph, with their definitions opened up. Equal steps and constants are one."""
-
-    def __init__(self, registry: Registry) -> None:
-        self._registry = registry
-        self.nodes: list[Node] = []
-        self.specs: dict[str, Any] = {}
-        self._constants: dict[str, Any] = {}
-        self._variables: set[str] = set()
-        self._known: dict[Any, list[str]] = {}
-
-    def inputs(self, specs: Sequence[Any]) -> list[str]:
-        return [ABSENT if spec is None else self._value(spec) for spec in specs]
-
-    def _value(self, spec: Any) -> str:
-        name = f"value{len(self.specs)}"
-        self.specs[name] = spec
-        return name
-
-    def add(self, trace: Trace, inputs: Sequence[str]) -> list[str]:
-        graph = with_wanted_gradients(attrs.evolve(trace.graph, registry=self._registry))
-        names = {ABSENT: ABSENT} | {name: inputs[int(name)] for name in graph.inputs}
-        for name, array in graph.constants.items():
-            names[name] = self._constant(array, graph.specs[name], name in trace.variables)
-        for node in graph.nodes:
-            operands = [names[name] for name in node.inputs]
-            if isinstance(node.op, Identity):
-                results = operands
-            elif inner := opened(node, graph, folds=True):
-                results = self.add(inner, operands)
-            else:
-                results = self._step(node, graph, tuple(operands))
-            names.update(zip(node.outputs, results, strict=True))
-        return [names[name] for name in graph.outputs]
-
-    def _constant(self, array: Any, spec: Any, varies: bool) -> str:
-        key = constant_key(array), varies
-        if key not in self._known:
-            (name,) = self._known[key] = [self._value(spec)]
-            self._constants[name] = array
-            self._variables.update([name] * varies)
-        return self._known[key][0]
-
-    def _step(self, node: Node, graph: Graph, operands: tuple[str, ...]) -> list[str]:
-        key = id(node.op), operands, ExactKey(node.attributes.items())
-        if key not in self._known or node_draws(node, graph):
-            names = self._known[key] = [self._value(graph.specs[name]) for name in node.outputs]
-            self.nodes.append(attrs.evolve(node, inputs=operands, outputs=tuple(names)))
-        return self._known[key]
-
-    def graph(self, names: Mapping[str, str] | None = None) -> Graph:
-        names = names or {}
-        return Graph(
-            inputs=(),
-            outputs=(),
-            nodes=tuple(node.rewired(names) for node in self.nodes),
-            specs={names.get(name, name): spec for name, spec in self.specs.items()},
-            constants=self._constants,
-            registry=self._registry,
-        )
-
-    def cut(self, like: OpDef, inputs: Sequence[str], outputs: Sequence[str]) -> OpDef:
-        """The op that computes some of the values from others. Errors give the name of `like`."""
-        positions = {name: str(at) for at, name in enumerate(inputs) if name != ABSENT}
-        results = [positions.get(name, name) for name in outputs]
-        graph = self.graph(positions).between(list(positions.values()), results)
-        trace = Trace(graph, frozenset(self._variables.intersection(graph.constants)))
-        specs = [TensorSpec(self.specs[name].shape, self.specs[name].dtype) for name in outputs]
-        return OpDef(
-            name=like.name,
-            family=like.family,
-            doc=like.doc,
-            inputs=tuple(Input(f"x{at}", EVERY_DTYPE, optional=True) for at in range(len(inputs))),
-            outputs=tuple(Output(f"y{at}", EVERY_DTYPE) for at in range(len(outputs))),
-            infer=Rule(lambda: specs),
-            definition=Definition(function_of(like), trace=trace),
-            home=like.home,
-        )
+def _cut(whole: Trace, like: OpDef, inputs: Sequence[str], outputs: Sequence[str]) -> OpDef:
+    """The op that computes some of the values from others. Errors give the name of `like`."""
+    names = {name: str(at) for at, name in enumerate(inputs) if name != ABSENT}
+    specs: dict[str, Any] = {names.get(name, name): x for name, x in whole.graph.specs.items()}
+    nodes = tuple(node.rewired(names) for node in whole.graph.nodes)
+    graph = attrs.evolve(whole.graph, nodes=nodes, specs=specs)
+    graph = graph.between(list(names.values()), [names.get(name, name) for name in outputs])
+    trace = Trace(graph, whole.variables.intersection(graph.constants))
+    results = [TensorSpec(specs[name].shape, specs[name].dtype) for name in graph.outputs]
+    return OpDef(
+        name=like.name,
+        family=like.family,
+        doc=like.doc,
+        inputs=tuple(Input(f"x{at}", EVERY_DTYPE, optional=True) for at in range(len(inputs))),
+        outputs=tuple(Output(f"y{at}", EVERY_DTYPE) for at in range(len(outputs))),
+        infer=Rule(lambda: results),
+        definition=Definition(function_of(like), trace=trace),
+        home=like.home,
+    )

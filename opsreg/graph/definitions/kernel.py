@@ -1,9 +1,11 @@
 """The kernels of a definition: its graph, fused and planned as in a Session."""
 
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
+from opsreg.core import buffers, limits
 from opsreg.core.any_size import for_any_size
 from opsreg.core.attributes import ExactKey
 from opsreg.core.dtypes import Array
@@ -12,22 +14,18 @@ from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import CPU, PORTABLE, Call, Device, Kernel, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, Registry, is_internal
-from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.memory import detached
 from opsreg.dispatch.plan import copy_of_view, make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.one_call import OneCall, one_call
-from opsreg.graph.definitions.sharing import shared_executor
-from opsreg.graph.definitions.tracing import inside, traced
-from opsreg.graph.ir import Graph, Node
-from opsreg.graph.passes.patterns import is_builtin
+from opsreg.graph.definitions.sharing import SharedExecutor, shared_executor
+from opsreg.graph.definitions.tracing import inside, trace_of, traced
+from opsreg.graph.ir import Node, Spec, conflict
 from opsreg.graph.runtime.placement import moved, resident
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.tasks import gatherer
-
-_VIEWS = ("squeeze", "expand_dims", "reshape")
 
 
 def definition_kernel(backend: str, registry: Registry) -> Kernel:
@@ -37,36 +35,43 @@ def definition_kernel(backend: str, registry: Registry) -> Kernel:
 
 
 def _bind(backend: str, registry: Registry, call: Call, device: Device) -> Runner:
-    specs, arity = (*call.inputs, *call.outputs), len(call.inputs)
-    if one := one_call(call.op, call.inputs, call.attributes):
+    op, arity = call.op, len(call.inputs)
+    if one := one_call(op, call.inputs, call.attributes):
         return _passed_on(one, arity, backend, device)
-    inputs, is_lone = _outline(call.op, specs, call.attributes, arity)
-    if is_lone:
-        return _passed_on(_lone_block(call), arity, backend, device)
-    registry = BUILTINS if call.op.home is BUILTINS else registry
-    return _Runner(call.op, inputs, partial(shared_executor, call, registry, backend), device).run
+    registry = BUILTINS if op.home is BUILTINS else registry
+    # A registry's plans are replaced when a kernel is added.
+    scope = weakref.ref(registry), weakref.ref(registry._plans), limits.current.limit
+    try:
+        outputs, shared = _optimised(op, call.inputs, call.attributes, scope, backend, device)
+        if outputs != call.outputs:
+            _require_declared_outputs(call, outputs)
+        if shared:
+            return buffers.using(None, _Runner, call, *shared).run
+    except OpError as error:
+        raise inside(op, error) from None
+    return _passed_on(_lone_block(call), arity, backend, device)
 
 
 @partial(for_any_size, runs_rules=False)
-def _outline(op: OpDef, specs: Any, attributes: Any, arity: int) -> tuple[Sequence[int], bool]:
-    """Which inputs its graph reads, and whether that is one built-in formula."""
-    graph = traced(op, specs[:arity], attributes)
-    _require_declared_outputs(Call(op, specs[:arity], attributes, specs[arity:]), graph)
-    is_lone = [node.outputs for node in graph.nodes] == [graph.outputs] and all(
+def _optimised(op: OpDef, specs: Any, attributes: Any, *settings: Any) -> tuple[Any, Any]:
+    """Its outputs' specs and what a `_Runner` takes, unless it is one built-in formula."""
+    trace = trace_of(op, specs, ExactKey(attributes.items()))
+    graph, slots = trace.graph, op.input_slots(len(specs))
+    outputs = tuple(graph.specs[name] for name in graph.outputs)
+    if [node.outputs for node in graph.nodes] == [graph.outputs] and all(
         _makes_new_arrays(node) and is_internal(node.op.name) for node in graph.nodes
-    )
-    slots = op.input_slots(arity)
-    return tuple(at for at in map(int, graph.inputs) if not slots[at].host), is_lone
-
-
-def _require_declared_outputs(call: Call, graph: Graph) -> None:
-    given = [graph.specs[name] for name in graph.outputs]
-    if len(given) != len(call.outputs) or any(
-        isinstance(spec, TensorSpec)
-        and (spec.dtype != declared.dtype or shapes_differ(spec.shape, declared.shape))
-        for spec, declared in zip(given, call.outputs, strict=True)
     ):
-        message = f"{call.op.name}: its definition must return {list(call.outputs)}, got {given}"
+        return outputs, None
+    gather = gatherer([at for at in map(int, graph.inputs) if not slots[at].host])
+    return outputs, (gather, *shared_executor(op, trace, len(specs), *settings))
+
+
+def _require_declared_outputs(call: Call, given: Sequence[Spec]) -> None:
+    pairs = zip(given, call.outputs, strict=False)
+    if len(given) != len(call.outputs) or any(
+        isinstance(spec, TensorSpec) and conflict(spec, declared) for spec, declared in pairs
+    ):
+        message = f"{call.op.name}: its definition must return {[*call.outputs]}, got {[*given]}"
         raise OpError(message, op=call.op.name, constraint="kernel_result")
 
 
@@ -114,48 +119,35 @@ def _on_the_callers_arrays(
 
 
 class _Runner:
-    def __init__(
-        self, op: OpDef, inputs: Sequence[int], share: Callable[..., Any], device: Device
-    ) -> None:
-        self._op = op
-        self._share = share
-        self._device = device
-        self._gather = gatherer(inputs)
-        self._launch: Runner | None = None
+    def __init__(self, call: Call, gather: Any, executor: SharedExecutor, variables: Any) -> None:
+        self._op, self._gather = call.op, gather
+        self._executor = executor
+        """It is held so that calls at other sizes find it."""
+        self._plan = plan = executor.plan_with(gather(call.inputs), dict(variables))
+        self._are_new = _are_new(plan)
+        self._fused: Runner | None = None
+        """If all is fused, the one kernel, which can write straight into the caller's outputs."""
+        if self._are_new and [x.outputs for x in plan.steps] == [plan.outputs]:
+            _, launch, pick, *_ = plan.steps[0]
+            operands = pick({key: key for key in (*plan.inputs, *plan.constants)})
+            self._fused = _on_the_callers_arrays(launch, operands, plan.constants, len(call.inputs))
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         try:
-            if self._launch is None:
-                self._launch = self._planned(inputs)
-            return self._launch(inputs, outs)
+            if self._fused:
+                return self._fused(inputs, outs)
+            results = self._plan.run(self._gather(inputs))
         except OpError as error:
             raise inside(self._op, error) from None
-
-    def _planned(self, inputs: Sequence[Array]) -> Runner:
-        # The executor is held, so that calls at other sizes find it. The trace is let go.
-        shared = self._share(self._device)
-        self._executor, variables = shared
-        self._share = lambda _: shared
-        plan = self._executor.plan_with(self._gather(inputs), variables)
-        if not (are_new := _are_new(plan)) or [x.outputs for x in plan.steps] != [plan.outputs]:
-            return partial(self._run_plan, plan, are_new)
-        # All is fused, so the one kernel can write straight into the caller's outputs.
-        _, launch, gather, *_ = plan.steps[0]
-        operands = gather({key: key for key in (*plan.inputs, *plan.constants)})
-        return _on_the_callers_arrays(launch, operands, plan.constants, len(inputs))
-
-    def _run_plan(
-        self, plan: GraphPlan, are_new: bool, inputs: Sequence[Array], outs: Sequence[Array] | None
-    ) -> tuple[Array, ...]:
-        results = plan.run(self._gather(inputs))
-        if self._device is not CPU:
-            results = moved(results, self._device)
+        runtime = self._plan.runtime
+        if runtime.device is not CPU:
+            results = moved(results, runtime.device)
         if outs is not None:
-            return fill(self._device.xp, outs, results)
-        if are_new:
+            return fill(runtime.device.xp, outs, results)
+        if self._are_new:
             return tuple(results)
-        copy = partial(copy_of_view, plan.runtime.kernel == "cpu")
-        return detached(results, (*inputs, *plan.constants.values()), copy)
+        copy = partial(copy_of_view, runtime.kernel == "cpu")
+        return detached(results, (*inputs, *self._plan.constants.values()), copy)
 
 
 def _are_new(plan: GraphPlan) -> bool:
@@ -164,7 +156,7 @@ def _are_new(plan: GraphPlan) -> bool:
     for step in plan.steps:
         if _makes_new_arrays(step.node):
             sources.update({name: name for name in step.outputs})
-        elif any(is_builtin(step.node, view) for view in _VIEWS):
+        elif step.node.calls("squeeze", "expand_dims", "reshape"):
             sources[step.outputs[0]] = sources.get(step.node.inputs[0])
     found = [sources.get(name) for name in plan.outputs]
     return None not in found and len(set(found)) == len(found)

@@ -59,7 +59,7 @@ class Traced(Value):
         return Value.__pow__(self, power)
 
     def _compared(self, op: str, other: Any) -> Any:
-        return NotImplemented if other is None else self.draft.op(op, self, other)
+        return NotImplemented if other is None else self._beside_a_number(op, other)
 
 
 class SymbolicDraft(Draft):

@@ -15,6 +15,7 @@ from opsreg.core.dtypes import Array, DType
 from opsreg.core.opdef import OpDef
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import Graph, Node, Spec, frozen, spec_of_array
+from opsreg.graph.runtime.context import contents_key
 
 Outline: TypeAlias = Callable[[Node, Draft], Any]
 """What the rest of a trace may have relied on about a node, such as its outputs' ranks."""
@@ -24,6 +25,19 @@ class Trace(NamedTuple):
     graph: Graph
     variables: frozenset[str] = frozenset()
     """The constants that follow from sizes and float attributes."""
+
+
+def are_alike(first: Graph, second: Graph) -> bool:
+    """Whether two traces took the same steps with the same numbers."""
+
+    def outline(graph: Graph) -> Any:
+        steps = [(node.op.name, node.inputs, repr(node.attributes)) for node in graph.nodes]
+        return steps, graph.outputs, [(name, x.shape) for name, x in graph.constants.items()]
+
+    pairs = zip(first.constants.values(), second.constants.values(), strict=True)
+    return outline(first) == outline(second) and all(
+        a is b or contents_key(a) == contents_key(b) for a, b in pairs
+    )
 
 
 def mapped(function: Callable[[Any], Any], given: Any) -> Any:

@@ -6,7 +6,6 @@ import re
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import compress, repeat
 from typing import Any
 
 import attrs
@@ -15,25 +14,22 @@ import numpy as np
 from opsreg.core import draws
 from opsreg.core.any_size import for_any_size, refuse_recording
 from opsreg.core.attributes import ExactKey
-from opsreg.core.dtypes import FLOAT32, FLOATS, INTEGERS, Array, DType
+from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 from opsreg.core.errors import OpError, Undecided
-from opsreg.core.gradient import carries_gradient
 from opsreg.core.opdef import Definition, OpDef, as_tuple, draw_recorder
 from opsreg.core.registry import BUILTINS, as_registry, cached_in_bytes, is_internal, lookup
 from opsreg.core.spec import Dim, TensorSpec
 from opsreg.dispatch.arrays import as_specs
 from opsreg.dispatch.binding import bind
 from opsreg.formula.rounding import discontinuous_inputs
-from opsreg.graph.autodiff.formulas import formula_gradients
-from opsreg.graph.autodiff.reverse import pull_back
-from opsreg.graph.definitions.bytecode import asks_for_types, catches_errors
-from opsreg.graph.definitions.foreign_draws import are_alike, mentions_a_generator
+from opsreg.graph.definitions.bytecode import asks_for_types, catches_errors, mentions_a_generator
+from opsreg.graph.definitions.gradient_tracing import GradientCall
 from opsreg.graph.definitions.sizes import NEEDS_A_SIZE, Path, every_path
-from opsreg.graph.definitions.symbolic_draft import SymbolicDraft, Traced
+from opsreg.graph.definitions.symbolic_draft import SymbolicDraft
 from opsreg.graph.definitions.symbols import Known, Open, Symbol, applied, examples, symbols_in
-from opsreg.graph.definitions.tape import AttributeOf, Tape, Trace, leaves
+from opsreg.graph.definitions.tape import AttributeOf, Tape, Trace, are_alike, leaves
 from opsreg.graph.definitions.wrapping import wrap_globals
-from opsreg.graph.draft import Draft, Value
+from opsreg.graph.draft import Draft, Mark, Value
 from opsreg.graph.ir import Construct, Graph, Node, Spec
 
 _PACKAGE = pathlib.Path(__file__).parents[2]
@@ -49,6 +45,33 @@ class _Trace(SymbolicDraft):
         self.callees = _definition(op).callees
         self.place: tuple[int, ...] = ()
         self.random_calls = 0
+
+    def outputs(self, op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> list[Any]:
+        """Add the steps of an op's definition. An absent optional output is left out."""
+        if op.unkeyed is not None:
+            self.key, self.place = inputs[0].name, attributes[draws.PLACE.name]
+            return self.outputs(op.unkeyed, inputs[1:], draws.without_place(attributes))
+        if _definition(op).forward is not None:
+            return GradientCall(self, op, inputs, attributes).outputs()
+        results = self.results(_definition(op).function, inputs, attributes)
+        return [y for y in results if y is not None]
+
+    def results(self, function: Any, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        if self.is_users:
+            wrap_globals(function)
+        outer = draw_recorder.set(self.called)
+        try:
+            results = as_tuple(function(*inputs, **named))
+        finally:
+            draw_recorder.reset(outer)
+        return [None if y is None else self.traced(y) for y in results]
+
+    def first_draw(self, since: Mark) -> str | None:
+        return next((x.op.name for x in self.nodes[since.nodes :] if node_draws(x, self)), None)
+
+    def would_draw(self, op: OpDef, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+        specs = as_specs(op, [self.specs[x.name] if isinstance(x, Value) else x for x in inputs])
+        return call_draws(op, specs, examples(dict(attributes)))
 
     def append(
         self, op: OpDef | Construct, inputs: tuple[str, ...], count: int, bound: Mapping[str, Any]
@@ -146,13 +169,10 @@ def trace_of(op: OpDef, specs: tuple[Spec, ...], attributes: tuple[tuple[str, An
     if _has_open_sizes(specs) or _does(op, asks_for_types):
         return Trace(_checked_trace(op, specs, given, Path(None, _dims(specs))))
     is_fixed = [part.host and not _has_host_values(op) for part in op.input_slots(len(specs))]
-    tapes = _tapes(
-        op,
-        tuple(
-            x if x is None or kept else _erased(x) for kept, x in zip(is_fixed, specs, strict=True)
-        ),
-        ExactKey(float if isinstance(value, float) else value for value in given.values()),
-    )
+    pairs: Any = zip(is_fixed, specs, strict=True)
+    forms = tuple(x if x is None or kept else (x.rank, x.dtype) for kept, x in pairs)
+    numbers = ExactKey(float if isinstance(x, float) else x for x in given.values())
+    tapes = _tapes(op, forms, numbers)
     for tape, first in tapes.copy():
         if trace := tape.replayed(first, specs, given):
             return trace
@@ -177,10 +197,6 @@ def _has_host_values(op: OpDef) -> bool:
     if forward is None or _definition(op).function is not None:
         return forward is not None and not forward.runs_as_definition
     return forward.definition is not None and _has_host_values(forward)
-
-
-def _erased(spec: Any) -> Any:
-    return spec.rank, spec.dtype
 
 
 def _outline(node: Node, draft: Draft) -> Any:
@@ -296,7 +312,7 @@ def _trace(
     }
     try:
         with np.errstate(all="ignore"):
-            outputs = _outputs(op, draft, inputs, attributes)
+            outputs = draft.outputs(op, inputs, attributes)
         if draft.has_formatted:
             path.refuse()
     except Undecided:
@@ -317,177 +333,6 @@ def _trace(
     return graph.between(graph.inputs, graph.outputs)
 
 
-def _outputs(
-    op: OpDef, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
-) -> Sequence[Value]:
-    if op.unkeyed is not None:
-        draft.key, draft.place = inputs[0].name, attributes[draws.PLACE.name]
-        return _outputs(op.unkeyed, draft, inputs[1:], draws.without_place(attributes))
-    if (forward := _definition(op).forward) is not None:
-        return _gradients(op, forward, draft, inputs, attributes)
-    results = _results(_definition(op).function, draft, inputs, attributes)
-    return [y for y in results if y is not None]  # an absent optional output
-
-
-def _gradients(
-    op: OpDef, forward: OpDef, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
-) -> list[Value]:
-    definition = _definition(op)
-    first = len(forward.inputs) if op.inputs[-1].variadic else len(inputs) - op.upstream
-    count = first - len(definition.outputs) * definition.is_given_outputs
-    own, saved, upstream = list(inputs[:count]), inputs[count:first], inputs[first:]
-    slots = [at for at, part in enumerate(forward.input_slots(count)) if carries_gradient(part)]
-    dtypes = {
-        at: x.dtype
-        if x.dtype in FLOATS
-        else _float_dtype(forward, draft, own, upstream, attributes)
-        for at in slots
-        if (x := own[at]) is not None
-    }
-    wanted = list(compress(dtypes, definition.wanted or repeat(True)))
-    # The gradient of an integer input is that of the same numbers as floats. A mask stays a mask.
-    for at, dtype in dtypes.items():
-        if own[at].dtype in INTEGERS:
-            own[at] = own[at].astype(dtype)
-    if definition.function is not None:
-        asked = {"wanted": tuple(at in wanted for at in slots)} if definition.asks_wanted else {}
-        results = _by_rule(definition, draft, (own, saved, upstream), attributes, asked)
-        found = _by_input(results, slots, list(dtypes))
-    elif forward.definition is None:
-        found = dict(zip(slots, formula_gradients(forward, own, upstream, attributes), strict=True))
-    else:
-        derived = _derived(op, draft, own, upstream, [own[at] for at in wanted], attributes)
-        found = dict(zip(wanted, derived, strict=True))
-    return [
-        _zeros(draft, own[at], dtypes[at])
-        if found[at] is None
-        else draft.traced(found[at], dtypes[at])
-        for at in wanted
-    ]
-
-
-def _by_rule(
-    rule: Definition,
-    draft: _Trace,
-    inputs: tuple[Sequence[Any], Sequence[Any], Sequence[Any]],
-    attributes: Mapping[str, Any],
-    asked: Mapping[str, Any],
-) -> Sequence[Traced | None]:
-    """`inputs` are the forward ones, any outputs that are given, and the upstream gradients."""
-    forward, (own, saved, upstream) = rule.forward, inputs
-    assert forward is not None
-    upstream = _with_zeros(forward, draft, own, upstream, attributes)
-    mark, draft.key = draft.mark(), None  # its calls have no place in the forward pass
-    if rule.outputs and not rule.is_given_outputs:
-        computed = dict(enumerate(_forward_outputs(forward, draft, own, attributes)))
-        saved = list(map(computed.get, rule.outputs))
-    outputs = {forward.outputs[at].name: y for at, y in zip(rule.outputs, saved, strict=True)}
-    results = _results(rule.function, draft, [*own, *upstream], {**attributes, **outputs, **asked})
-    if draws.may_draw(forward) and _first_draw(draft.nodes[mark.nodes :], draft):
-        specs = as_specs(forward, [draft.specs[x.name] if isinstance(x, Value) else x for x in own])
-        if call_draws(forward, specs, examples(dict(attributes))):
-            raise OpError("its own gradient would draw other numbers than the forward call")
-    return results
-
-
-def _by_input(results: Sequence[Any], slots: list[int], present: list[int]) -> dict[int, Any]:
-    """A rule may give None for the gradient of an absent input, or leave it out."""
-    for positions in (slots, present):
-        if len(results) == len(positions):
-            return dict(zip(positions, results, strict=True))
-    given = [dx for dx in results if dx is not None]
-    if len(given) != len(present):
-        raise OpError(f"expected {len(present)} gradients, one for each input, got {len(results)}")
-    return dict(zip(present, given, strict=True))
-
-
-def _results(
-    function: Any, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
-) -> list[Traced | None]:
-    if draft.is_users:
-        wrap_globals(function)
-    outer = draw_recorder.set(draft.called)
-    try:
-        results = as_tuple(function(*inputs, **attributes))
-    finally:
-        draw_recorder.reset(outer)
-    return [None if y is None else draft.traced(y) for y in results]
-
-
-def _zeros(draft: _Trace, like: Value, dtype: DType) -> Traced:
-    return draft.traced(draft.op("broadcast_to", draft.constant(np.zeros((), dtype)), like.shape))
-
-
-def _forward_outputs(
-    forward: OpDef, draft: _Trace, inputs: Sequence[Any], attributes: Mapping[str, Any]
-) -> Sequence[Traced]:
-    """The call takes no place among the draws."""
-    key, draft.key = draft.key, None
-    outputs = as_tuple(draft.op(forward, *inputs, **attributes))
-    draft.key = key
-    return outputs
-
-
-def _float_dtype(
-    forward: OpDef,
-    draft: _Trace,
-    inputs: Sequence[Any],
-    upstream: Sequence[Any],
-    attributes: Mapping[str, Any],
-) -> DType:
-    y = _forward_outputs(forward, draft, inputs, attributes)[
-        0 if forward.upstream else forward.differentiable[0]
-    ]
-    return y.dtype if y.dtype in FLOATS else upstream[0].dtype
-
-
-def _with_zeros(
-    forward: OpDef,
-    draft: _Trace,
-    inputs: Sequence[Any],
-    upstream: Sequence[Value | None],
-    attributes: Mapping[str, Any],
-) -> Sequence[Value | None]:
-    """An author's gradient gets zeros for an upstream gradient that the caller left out."""
-    if all(g is not None for g in upstream):
-        return upstream
-    outputs = _forward_outputs(forward, draft, inputs, attributes)
-
-    def zeros(position: int) -> Value | None:
-        y = outputs[position] if position < len(outputs) else None
-        return None if y is None else _zeros(draft, y, y.dtype)
-
-    pairs = zip(forward.differentiable, upstream, strict=True)
-    return [zeros(position) if g is None else g for position, g in pairs]
-
-
-def _derived(
-    op: OpDef,
-    draft: _Trace,
-    inputs: Sequence[Any],
-    upstream: Sequence[Value | None],
-    sources: Sequence[Value],
-    attributes: Mapping[str, Any],
-) -> list[Value]:
-    """Traces the forward definition, and then differentiates that in reverse mode."""
-    forward = _definition(op).forward
-    assert forward is not None
-    draft.callees = _definition(forward).callees
-    mark = draft.mark()
-    outputs = _outputs(forward, draft, inputs, attributes)
-    nodes = draft.nodes[mark.nodes :]
-    if name := _first_draw(nodes, draft):
-        others = "" if draft.key else "differentiate with graph.gradients or opsreg.torch, "
-        raise OpError(
-            f"its gradient would draw {name}'s random numbers again: "
-            f"{others}give that op a seed, or pass the numbers in as an input"
-        )
-    positions = range(len(outputs)) if op.inputs[-1].variadic else op.differentiable
-    pairs = zip(positions, upstream, strict=False)
-    seeds = [(outputs[position].name, g) for position, g in pairs if g is not None]
-    return pull_back(draft, nodes, seeds, [x.name for x in sources])
-
-
 def call_draws(op: OpDef, specs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
     """Whether a call may draw numbers that no seed or key decides.
 
@@ -503,13 +348,13 @@ def call_draws(op: OpDef, specs: Sequence[Any], attributes: Mapping[str, Any]) -
 @partial(for_any_size, runs_rules=False)
 def _definition_draws(op: OpDef, specs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
     with contextlib.suppress(OpError):
-        return any(_first_draw(graph.nodes, graph) for _, graph in paths(op, specs, attributes))
+        return any(_graph_draws(graph) for _, graph in paths(op, specs, attributes))
     return op.random
 
 
 def node_draws(node: Node, graph: Graph | Draft) -> bool:
     if not isinstance(node.op, OpDef):
-        return node.op.random or any(_first_draw(each.nodes, each) for each in node.op.graphs)
+        return node.op.random or any(map(_graph_draws, node.op.graphs))
     if not draws.may_draw(node.op):
         return False
     specs = []
@@ -522,8 +367,8 @@ def node_draws(node: Node, graph: Graph | Draft) -> bool:
     return call_draws(node.op, specs, node.attributes)
 
 
-def _first_draw(nodes: Sequence[Node], graph: Graph | Draft) -> str | None:
-    return next((node.op.name for node in nodes if node_draws(node, graph)), None)
+def _graph_draws(graph: Graph) -> bool:
+    return any(node_draws(node, graph) for node in graph.nodes)
 
 
 def _is_idle_dropout(op: OpDef, specs: Sequence[Any]) -> bool:

@@ -13,13 +13,17 @@ from opsreg.graph.draft import redrafted
 from opsreg.graph.ir import Graph, Spec
 from opsreg.graph.passes.attention import fuse_attention
 from opsreg.graph.passes.constants import fold_constants
-from opsreg.graph.passes.dead import remove_dead_nodes
 from opsreg.graph.passes.definitions import inliner, with_wanted_gradients
 from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
 from opsreg.graph.passes.integers import multiply_integers
 from opsreg.graph.runtime.context import Runtime
+
+
+def remove_dead_nodes(graph: Graph, runtime: Runtime) -> Graph:
+    return graph.between(graph.inputs, graph.outputs)
+
 
 _PASSES = (
     multiply_integers,

@@ -1,5 +1,6 @@
 """Opens definitions up, so that their steps can fuse with each other and with their neighbours."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import attrs
 
 from opsreg.core.attributes import ExactKey
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import Undecided
 from opsreg.core.gradient import only
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import GLOBAL, has_added_kernels
+from opsreg.core.registry import GLOBAL, Registry, has_added_kernels
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.definitions.open_checks import checks_are_done
 from opsreg.graph.definitions.tape import Trace
@@ -76,3 +78,41 @@ def opened(node: Node, draft: Any, *, folds: bool) -> Trace | None:
     except Undecided:
         return None
     return None if trace and any(reads_only_shapes(x.op) for x in trace.graph.nodes) else trace
+
+
+class Flattened:
+    """Traces in one graph, with the definitions that they call opened up for their known sizes."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
+        self.nodes: list[Node] = []
+        self.specs: dict[str, Any] = {}
+        self.constants: dict[str, Array] = {}
+        self.variables: set[str] = set()
+
+    def add(self, trace: Trace, prefix: str, inputs: Sequence[str]) -> list[str]:
+        """Gives the names of its outputs. Those of its own values start with `prefix`."""
+        graph = with_wanted_gradients(attrs.evolve(trace.graph, registry=self.registry))
+        names = {name: prefix + name for name in graph.specs}
+        names.update({name: inputs[int(name)] for name in graph.inputs})
+        self.specs.update({names[name]: spec for name, spec in graph.specs.items()})
+        self.constants.update({names[name]: x for name, x in graph.constants.items()})
+        self.variables.update(names[name] for name in trace.variables)
+        for own in graph.nodes:
+            node = own.rewired(names)
+            if inner := opened(own, graph, folds=True):
+                results = self.add(inner, f"{node.outputs[0]}/", node.inputs)
+                names.update(zip(own.outputs, results, strict=True))
+            else:
+                self.nodes.append(node)
+        return [names[name] for name in graph.outputs]
+
+    def graph(self, inputs: Sequence[str], outputs: Sequence[str]) -> Graph:
+        return Graph(
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            nodes=tuple(self.nodes),
+            specs=self.specs,
+            constants=self.constants,
+            registry=self.registry,
+        )

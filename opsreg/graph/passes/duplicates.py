@@ -11,7 +11,7 @@ from opsreg.graph.ir import Graph, Identity
 from opsreg.graph.runtime.context import Runtime, constant_key
 
 
-def remove_duplicates(graph: Graph, runtime: Runtime) -> Graph:
+def remove_duplicates(graph: Graph, runtime: Runtime | None) -> Graph:
     """Merges equal small constants and equal calls, and sees through second names."""
     first: dict[Any, Any] = {}
     same = {

@@ -1,6 +1,6 @@
 """Definitions that stand in for some ops in a graph, where their steps can be folded and fused."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,6 @@ from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft
 from opsreg.graph.ir import ABSENT, Node
-from opsreg.graph.passes.patterns import is_builtin
 
 _SHORT_INTEGERS = as_dtypes(["int8", "uint8", "int16", "uint16"])
 
@@ -52,41 +51,34 @@ def _has_known_statistics(node: Node, specs: Sequence[TensorSpec], draft: Draft)
     return is_plain and are_single and draft.constants.keys() >= set(node.inputs[1:])
 
 
-def _is_plainly_scaled(
-    specs: Sequence[TensorSpec], attributes: Mapping[str, Any], numbers: Any, codes: Any
-) -> bool:
-    """Whether short integers stand for float32, with parameters of a known size."""
-    floats = (specs[1].dtype, numbers, attributes.get("precision"))
+def is_plainly_scaled(node: Node, specs: Sequence[TensorSpec]) -> bool:
+    """Whether it goes between float32 and short integers, with parameters of a known size."""
+    given, numbers, codes = node.attributes, node.attributes["dtype"], specs[0].dtype
+    if node.op.name == "quantize_linear":
+        numbers, codes = specs[0].dtype, specs[2].dtype if len(specs) > 2 else given["dtype"]
+    floats = (specs[1].dtype, numbers, given.get("precision"))
     is_single = all(dtype is None or dtype == FLOAT32 for dtype in floats)
-    is_whole = not attributes["block_size"] and all(spec.size for spec in specs[1:])
+    is_whole = not given["block_size"] and all(spec.size for spec in specs[1:])
     return is_single and is_whole and (codes is None or codes in _SHORT_INTEGERS)
 
 
-def _quantizes_plainly(node: Node, specs: Sequence[TensorSpec], draft: Draft) -> bool:
-    codes = specs[2].dtype if len(specs) > 2 else node.attributes["dtype"]
-    return _is_plainly_scaled(specs, node.attributes, specs[0].dtype, codes)
-
-
-def _dequantizes_plainly(node: Node, specs: Sequence[TensorSpec], draft: Draft) -> bool:
-    return _is_plainly_scaled(specs, node.attributes, node.attributes["dtype"], specs[0].dtype)
-
-
-_EQUIVALENTS: dict[str, tuple[Callable[..., Any], Callable[..., bool]]] = {
-    "batch_norm": (_batch_norm, _has_known_statistics),
-    "quantize_linear": (_quantize, _quantizes_plainly),
-    "dequantize_linear": (_dequantize, _dequantizes_plainly),
+_EQUIVALENTS: dict[str, Callable[..., Any]] = {
+    "batch_norm": _batch_norm,
+    "quantize_linear": _quantize,
+    "dequantize_linear": _dequantize,
 }
 
 
 def equivalent(node: Node, draft: Draft) -> OpDef | None:
     """The node's op with a definition that holds for this call, if there is one."""
-    op = node.op
-    if not (isinstance(op, OpDef) and op.name in _EQUIVALENTS and is_builtin(node, op.name)):
+    if not node.calls(*_EQUIVALENTS):
         return None
     specs: list[Any] = [draft.specs[name] for name in node.inputs if name != ABSENT]
-    return _defined(op) if _EQUIVALENTS[op.name][1](node, specs, draft) else None
+    if node.op.name == "batch_norm":
+        return _defined(node.op) if _has_known_statistics(node, specs, draft) else None
+    return _defined(node.op) if is_plainly_scaled(node, specs) else None
 
 
 @cache
 def _defined(op: OpDef) -> OpDef:
-    return attrs.evolve(op, definition=Definition(_EQUIVALENTS[op.name][0]))
+    return attrs.evolve(op, definition=Definition(_EQUIVALENTS[op.name]))

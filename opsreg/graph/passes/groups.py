@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from opsreg.core.opdef import OpDef
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.passes.patterns import is_builtin
 
 MOST_MEMBERS = 64
 MOST_ARRAYS = 20
@@ -32,15 +31,10 @@ def reduces(node: Node) -> bool:
 
 def _widens(node: Node, graph: Graph) -> bool:
     """Whether it turns bytes into something larger. If they are stored anyway, that can wait."""
-    source, result = (
-        getattr(graph.specs.get(x[0]), "dtype", None) for x in (node.inputs, node.outputs)
-    )
-    return (
-        is_builtin(node, "cast")
-        and source is not None
-        and result is not None
-        and source.itemsize == 1 < result.itemsize
-    )
+    if not node.calls("cast"):
+        return False
+    x, y = (getattr(graph.specs.get(n[0]), "dtype", None) for n in (node.inputs, node.outputs))
+    return x is not None and y is not None and x.itemsize == 1 < y.itemsize
 
 
 def grouped(graph: Graph, fusable: Collection[Node]) -> list[list[Node]]:

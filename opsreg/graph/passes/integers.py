@@ -7,20 +7,18 @@ from typing import Any, NamedTuple
 import attrs
 
 from opsreg import ops
-from opsreg.core.dtypes import FLOAT32, as_dtypes
+from opsreg.core.dtypes import FLOAT32
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.graph.draft import redrafted
 from opsreg.graph.ir import ABSENT, Graph, Node
-from opsreg.graph.passes.equivalents import along
-from opsreg.graph.passes.patterns import is_builtin
+from opsreg.graph.passes.equivalents import along, is_plainly_scaled
 from opsreg.graph.runtime.context import Runtime
 
 MOST_TERMS = 2**31 // 255**2
 """No sum of so many products overflows int32."""
-_BYTES = as_dtypes(["int8", "uint8"])
 
 
 class _Coded(NamedTuple):
@@ -31,7 +29,7 @@ class _Coded(NamedTuple):
 
 def multiply_integers(graph: Graph, runtime: Runtime) -> Graph:
     """A `conv` or `matmul` gets exact integer sums, which are scaled afterwards."""
-    sources = {n.outputs[0]: n for n in graph.nodes if is_builtin(n, "dequantize_linear")}
+    sources = {n.outputs[0]: n for n in graph.nodes if n.calls("dequantize_linear")}
     if not sources or runtime.device is not CPU:
         return graph
     draft = redrafted(attrs.evolve(graph, nodes=()))
@@ -68,11 +66,11 @@ def _is_integer_layer(node: Node, operands: Sequence[Node], graph: Graph) -> boo
     if not isinstance(spec, TensorSpec) or not spec.size:
         return False
     shape = sizes_of(spec)
-    if is_builtin(node, "conv"):
+    if node.calls("conv"):
         axis, bias = 0, graph.specs.get(node.inputs[2], TensorSpec(shape[:1], FLOAT32))
         is_plain = given["group"] == 1 or (given["group"], 1) == shape[:2]
         is_plain &= bias == TensorSpec(shape[:1], FLOAT32)
-    elif is_builtin(node, "matmul"):
+    elif node.calls("matmul"):
         axis = 0 if given["transpose_y"] else 1
         others = given["transpose_x"], given["transpose_z"], given["alpha"] != 1, given["beta"]
         is_plain = len(shape) == 2 and not any(others)
@@ -85,12 +83,9 @@ def _is_integer_layer(node: Node, operands: Sequence[Node], graph: Graph) -> boo
 def _are_bytes(source: Node, axis: int | None, graph: Graph) -> bool:
     """Whether it makes float32 of 8-bit codes, with one scale or one for each index on `axis`."""
     specs: list[Any] = [graph.specs.get(name) for name in source.inputs if name != ABSENT]
-    if not all(isinstance(spec, TensorSpec) for spec in specs) or source.attributes["block_size"]:
+    if not all(isinstance(spec, TensorSpec) for spec in specs):
         return False
-    (codes, scale, *_), result = specs, source.attributes["dtype"]
-    are_single = all(dtype is None or dtype == FLOAT32 for dtype in (scale.dtype, result))
-    if codes.dtype not in _BYTES or not are_single:
-        return False
-    if not all(spec.size for spec in specs[1:]):
+    codes, scale, *_ = specs
+    if codes.dtype.itemsize > 1 or not is_plainly_scaled(source, specs):
         return False
     return bool(scale.size == 1 or source.attributes["axis"] % codes.rank == axis)

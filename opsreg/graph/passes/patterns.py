@@ -5,8 +5,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from opsreg.core.opdef import OpDef
-from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.ir import Graph, Node
 
@@ -19,9 +17,9 @@ class Op:
 
     name: str
     operands: tuple["Pattern", ...]
-    label: str | None
+    label: str
 
-    def __init__(self, name: str, *operands: "Pattern", label: str | None = None) -> None:
+    def __init__(self, name: str, *operands: "Pattern", label: str = "") -> None:
         self.__attrs_init__(name, operands, label)
 
 
@@ -31,42 +29,30 @@ Found: TypeAlias = Mapping[str, Any]
 """By label, a value's name or a node."""
 
 
-class Matcher:
-    def __init__(self, graph: Graph) -> None:
-        self._producers = {name: node for node in graph.nodes for name in node.outputs}
-
-    def matches(self, pattern: Pattern, name: str, found: Found) -> Iterator[Found]:
-        if isinstance(pattern, str):
-            if found.get(pattern, name) == name:
-                yield {**found, pattern: name}
-        elif isinstance(pattern, list):
-            for option in pattern:
-                yield from self.matches(option, name, found)
-        elif (node := self._producers.get(name)) and is_builtin(node, pattern.name):
-            yield from self._node_matches(pattern, node, found)
-
-    def _node_matches(self, pattern: Op, node: Node, found: Found) -> Iterator[Found]:
-        if pattern.label:
-            if found.get(pattern.label, node) is not node:
-                return
-            found = {**found, pattern.label: node}
-        yield from self._all(pattern.operands, node.inputs, found)
-        if pattern.name in COMMUTATIVE:
-            yield from self._all(pattern.operands, node.inputs[::-1], found)
-
-    def _all(
-        self, patterns: Sequence[Pattern], names: Sequence[str], found: Found
-    ) -> Iterator[Found]:
-        if not patterns:
-            yield found
-            return
-        for each in self.matches(patterns[0], names[0], found):
-            yield from self._all(patterns[1:], names[1:], each)
+def _matches(
+    pairs: Sequence[tuple[Pattern, str]], found: Found, producers: Mapping[str, Node]
+) -> Iterator[Found]:
+    """Each way in which every pattern matches the value beside it."""
+    if not pairs:
+        yield found
+        return
+    (pattern, name), *rest = pairs
+    if isinstance(pattern, str):
+        if found.get(pattern, name) == name:
+            yield from _matches(rest, {**found, pattern: name}, producers)
+    elif isinstance(pattern, list):
+        for option in pattern:
+            yield from _matches([(option, name), *rest], found, producers)
+    elif (node := producers.get(name)) and node.calls(pattern.name):
+        found = {pattern.label: node, **found} if pattern.label else found
+        orders = [node.inputs, node.inputs[::-1]] if pattern.name in COMMUTATIVE else [node.inputs]
+        for names in orders if found.get(pattern.label, node) is node else ():
+            operands = zip(pattern.operands, names, strict=False)
+            yield from _matches([*operands, *rest], found, producers)
 
 
 def is_builtin(node: Node, name: str) -> bool:
-    op = node.op
-    return isinstance(op, OpDef) and op.name == name and op is lookup(BUILTINS, name)
+    return node.calls(name)
 
 
 def replaced(
@@ -76,10 +62,10 @@ def replaced(
 
     The match's other nodes stay until dead nodes are removed, since something else may read them.
     """
-    matcher = Matcher(graph)
+    producers = {name: node for node in graph.nodes for name in node.outputs}
 
     def best(node: Node) -> Node:
-        matches = matcher.matches(pattern, node.outputs[0], {}) if node.outputs else ()
+        matches = _matches([(pattern, node.outputs[0])], {}, producers) if node.outputs else ()
         return next(filter(None, (replacement(node, found) for found in matches)), node)
 
     return attrs.evolve(graph, nodes=tuple(map(best, graph.nodes)))

@@ -17,7 +17,6 @@ from opsreg.core.spec import Shape, TensorSpec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.ir import Graph, Node, frozen, spec_of_array
-from opsreg.graph.passes.patterns import is_builtin
 
 
 class _Squeezed(NamedTuple):
@@ -52,10 +51,10 @@ class _Rewriter:
         node = original.rewired(self._same)
         if original in self._fusable and self._lifted(node):
             return
-        if is_builtin(node, "squeeze") and node.inputs[0] in self._fused_values:
+        if node.calls("squeeze") and node.inputs[0] in self._fused_values:
             if axes := self._axes(node, node.inputs[0]):
                 self._squeezed[node.outputs[0]] = _Squeezed(node.inputs[0], axes)
-        elif is_builtin(node, "expand_dims"):
+        elif node.calls("expand_dims"):
             known = self._squeezed.get(node.inputs[0])
             if known and self._axes(node, node.outputs[0]) == known.axes:
                 self._same[node.outputs[0]] = known.source

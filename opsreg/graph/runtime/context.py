@@ -2,14 +2,14 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from opsreg.core import limits
 from opsreg.core.attributes import ExactKey
-from opsreg.core.caches import Opaque, remember
+from opsreg.core.caches import Cache, Opaque, remember
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
@@ -21,16 +21,17 @@ from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.fused.ops import Joined
+from opsreg.graph.ir import Node
 from opsreg.graph.runtime.placement import fits_device, host_positions, resident
 
 MAX_TENSOR_BYTES = 2**32
 CACHED_CALLS = 4096
+CACHED_LATE_CALLS = 512
 CACHED_DERIVATIONS = 65536
 _SMALL_CONSTANT = 64
 
 
-@attrs.frozen
-class Bound:
+class Bound(NamedTuple):
     """A checked call with its kernel."""
 
     launch: Runner
@@ -118,6 +119,9 @@ class Runtime(Opaque):
     """The keys to come for each seeded random operator. They outlast its plans."""
     _constants: _Constants = attrs.field()
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
+    _late: weakref.WeakValueDictionary[Any, Cache] = attrs.field(
+        factory=weakref.WeakValueDictionary, init=False
+    )
 
     @_constants.default
     def _own_or_shared(self) -> _Constants:
@@ -146,6 +150,11 @@ class Runtime(Opaque):
             remember(self._calls, key, bound, CACHED_CALLS)
         return bound
 
+    def late_calls(self, node: Node, device: Device) -> Cache:
+        """The kernels, by `operands_key`, of all the nodes like this that bind as they run."""
+        key = node.op, device, ExactKey(node.attributes.values())
+        return self._late.setdefault(key, Cache(CACHED_LATE_CALLS))
+
     def forget_calls(self) -> None:
         """For when plans are dropped to free their arrays, which their calls hold too."""
         self._calls.clear()
@@ -170,16 +179,16 @@ class Runtime(Opaque):
             limit = limits.current.limit
         for spec in call.outputs:
             require_size(spec.shape, spec.dtype, limit)
-        dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
-        if device != CPU and (op.cpu_only or not all(map(fits_device, dtypes))):
-            device = CPU
+        if device is not CPU:
+            dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
+            device = device if all(map(fits_device, dtypes)) and not op.cpu_only else CPU
         planner = op.plan if isinstance(op, Joined) else make_plan
         registry = self.registry or GLOBAL
         # A small call of a definition must use the kernels of a user's that a large one would.
         is_portable = self.kernel == PORTABLE and not has_added_kernels(registry, op)
         forced = PORTABLE if is_portable else None
         plan = planner(call, device, registry, forced, in_graph=True, may_grow=may_grow)
-        is_static = all(isinstance(dim, int) for spec in call.outputs for dim in spec.shape)
+        is_static = {type(dim) for spec in call.outputs for dim in spec.shape} <= {int}
         launch = plan.launch if is_static else _refusing_past(limit, plan.launch)
         return Bound(launch, device, call.outputs, is_static)
 

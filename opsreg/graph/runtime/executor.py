@@ -2,23 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 
 from opsreg.core import buffers, limits
 from opsreg.core.caches import Cache, remember
-from opsreg.core.kernel import CPU
 from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import hold_once
 from opsreg.graph.ir import Graph, Map, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime
-from opsreg.graph.runtime.placement import host_nodes
 from opsreg.graph.runtime.plan import GraphPlan, Planner
 from opsreg.graph.runtime.steps import Observer
-from opsreg.graph.runtime.tasks import Task
 
 CACHED_PLANS = 64
 CACHED_STEPS = 2**15
@@ -62,33 +60,22 @@ class Executor:
         if plan is None:
             with self._planning:  # constants outlast the run, and so take none of its buffers
                 if (plan := self._plans.entries.get(key)) is None:
-                    plan = buffers.using(None, self._new_plan, feeds)
+                    plan = buffers.using(None, lambda: self._planner(feeds).plan_for(feeds))
                     if self._plans.add({key: plan}):
                         self._runtime.forget_calls()
         return plan
 
-    def _new_plan(self, feeds: Sequence[Any]) -> GraphPlan:
-        return self._planner(feeds).plan_for(feeds)
-
     def _planner(self, feeds: Sequence[Any]) -> Planner:
-        named = list(zip(self.graph.inputs, feeds, strict=True))
-        specs = tuple(_general_spec(self.graph.specs[name], feed) for name, feed in named)
-        on_host = frozenset(name for name, feed in named if isinstance(feed, np.ndarray))
-        if (specs, on_host) not in self._planners:
-            runtime = self._runtime
-            graph = optimized(self.graph, specs, runtime)
+        specs = tuple(map(_general_spec, map(self.graph.specs.get, self.graph.inputs), feeds))
+        on_host = tuple(compress(self.graph.inputs, map(isinstance, feeds, repeat(np.ndarray))))
+        if (planner := self._planners.get((specs, on_host))) is None:
+            graph = optimized(self.graph, specs, self._runtime)
             if sum(x.nbytes for x in graph.constants.values()) > COPIED_BYTES:
                 for weight in graph.constants.values():
                     hold_once(weight)
-            hosted = set() if runtime.device is CPU else host_nodes(graph, on_host)
-            tasks = [
-                Task.of(node, CPU if node in hosted else runtime.device, runtime)
-                for node in graph.nodes
-            ]
-            remember(
-                self._planners, (specs, on_host), Planner(graph, tasks, runtime), CACHED_PLANNERS
-            )
-        return self._planners[specs, on_host]
+            planner = Planner(graph, on_host, self._runtime)
+            remember(self._planners, (specs, on_host), planner, CACHED_PLANNERS)
+        return planner
 
 
 def signature(value: Any) -> Any:

@@ -1,8 +1,10 @@
 """The kernels to launch for one signature of a graph's inputs."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from functools import cached_property
-from itertools import zip_longest
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import repeat, zip_longest
+from operator import attrgetter, not_
+from types import NoneType
 from typing import Any, NamedTuple
 
 import attrs
@@ -14,16 +16,15 @@ from opsreg.core.caches import SMALL_BYTES, Summarised
 from opsreg.core.draws import may_draw
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
-from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
+from opsreg.core.kernel import CPU, PORTABLE, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL
 from opsreg.core.spec import TensorSpec, shared_spec
-from opsreg.dispatch.arrays import is_cupy
 from opsreg.dispatch.plan import SMALL_CALL
-from opsreg.graph.ir import ABSENT, Graph, Node, at_node, frozen
+from opsreg.graph.ir import ABSENT, Graph, at_node, frozen
 from opsreg.graph.keys import Key
 from opsreg.graph.runtime.context import Bound, Runtime, contents_key, operands_key
-from opsreg.graph.runtime.placement import stand_in
+from opsreg.graph.runtime.placement import host_nodes, stand_in
 from opsreg.graph.runtime.steps import Observer, Step, run_steps
 from opsreg.graph.runtime.stretches import Shortcut, Stretch, in_stretches
 from opsreg.graph.runtime.tasks import Task, gatherer, placing
@@ -50,8 +51,7 @@ class GraphPlan(Summarised):
 
     def holders(self) -> Iterable[Any]:
         large = [x for x in self.constants.values() if x is not None and x.nbytes > SMALL_BYTES]
-        launches = {id(step.launch): step.launch for step in self.steps}
-        return *launches.values(), *large, self.repeats, self.recorded
+        return *map(attrgetter("launch"), self.steps), *large, self.repeats, self.recorded
 
     def run(
         self,
@@ -103,12 +103,16 @@ def _checking(steps: Iterable[Step], check: Callable[[], None]) -> Iterator[Step
         yield step
 
 
-class _Pending(NamedTuple):
-    task: Task
-    launch: Runner
-    device: Device
-    keys: tuple[Any, ...]
-    """Its inputs: names, or (name, device) for the device's copy of a constant."""
+class _Layout(NamedTuple):
+    """What a plan has besides its kernels, and keeps while the same tasks are folded."""
+
+    numbers: Sequence[int]
+    """Those of the tasks that run."""
+    columns: Sequence[Sequence[Any]]
+    """The fields of their steps, without the kernels."""
+    constants: list[str]
+    uploads: list[str]
+    """The constants that a GPU reads. The key of its copy is (name, device)."""
 
 
 class Planner:
@@ -117,211 +121,152 @@ class Planner:
     It remembers its last plan, and looks again only at the nodes that new shapes reach.
     """
 
-    def __init__(self, graph: Graph, tasks: Sequence[Task], runtime: Runtime) -> None:
-        self.graph, self.tasks, self.runtime = graph, tasks, runtime
-        self.folds = "fold_constants" in runtime.passes
-        self._forget()
-
-    def _forget(self) -> None:
-        self.known: dict[str, Any] = {ABSENT: None, **self.graph.constants}
-        """An array where the contents are known, a TensorSpec where only the shape is."""
-        self.on_host: dict[str, bool] = {}
-        """On a GPU, the side that each feed and each planned result is on."""
-        self.pending: list[_Pending | None] = [None] * len(self.tasks)
-        """None for a task that is folded."""
-        self.last: GraphPlan | None = None
-        self.places: dict[int, int] = {}
-        """Where in the last plan each task's step is."""
+    def __init__(self, graph: Graph, fed_on_host: Collection[str], runtime: Runtime) -> None:
+        self._graph, self._runtime, self._fed_on_host = graph, runtime, fed_on_host
+        hosted = set() if runtime.device is CPU else host_nodes(graph, fed_on_host)
+        devices = [CPU if node in hosted else runtime.device for node in graph.nodes]
+        self._tasks = list(map(Task, graph.nodes, devices, repeat(runtime)))
+        self._forms = _forms(self._tasks, graph.constants)
+        self._layout: _Layout | None = None
 
     def plan_for(self, feeds: Sequence[Any], fixed: Collection[str] = ()) -> GraphPlan:
-        """The inputs in `fixed` will be these very arrays in each run of the plan."""
+        """The inputs in `fixed` will be these very arrays in each run. Others may be specs."""
         # An error, or a fork, may have cut the last plan short.
-        last, self.last = self.last, None
-        if last is None:
-            self._forget()
-        self.last = self._replanned(feeds, fixed, last)
-        return self.last
+        layout, self._layout, changed = self._layout, None, set[str]()
+        if layout is None:
+            changed.add(ABSENT)  # which reaches every task
+            self._known: dict[str, Any] = dict(self._graph.constants)
+            """An array where the contents are known, a TensorSpec where only the shape is."""
+            self._bound: list[Bound | None] = [None] * len(self._tasks)
+            """None for a task that is folded."""
+            self._on_host = {n: n in self._fed_on_host for n in {*self._graph.inputs} - {*fixed}}
+            """On a GPU, the side that each feed and each planned result is on."""
+        for name, feed in zip(self._graph.inputs, feeds, strict=True):
+            if hasattr(feed, "shape"):
+                old = self._known.get(name)
+                new = feed if name in fixed else shared_spec(feed.shape, feed.dtype)
+                if _unless_equal(new, old) is not old:
+                    self._known[name] = new
+                    changed.add(name)
+        folded = [*map(not_, self._bound)]
+        self._follow(changed)
+        if layout is None or folded != [*map(not_, self._bound)]:
+            layout = self._new_layout()
+        plan, self._layout = self._plan(layout), layout
+        return plan
 
-    def _replanned(
-        self, feeds: Sequence[Any], fixed: Collection[str], last: GraphPlan | None
-    ) -> GraphPlan:
-        changed: set[str] = set()
-        for name, feed in zip(self.graph.inputs, feeds, strict=True):
-            if name in fixed:
-                self._learn(name, feed, changed)
-            elif hasattr(feed, "shape"):
-                self._learn(name, shared_spec(feed.shape, feed.dtype), changed)
-                self.on_host[name] = not is_cupy(feed)
-        if last is None:
-            self.pending = [self._visited(task, changed) for task in self.tasks]
-            return self._plan()
-        were_folded = [pending is None for pending in self.pending]
-        visited = self._revisited(changed)
-        is_alike = were_folded == [pending is None for pending in self.pending]
-        return self._patched(last, visited, changed) if is_alike else self._plan()
-
-    def _visited(self, task: Task, changed: set[str]) -> _Pending | None:
-        try:
-            pending, outputs = self._add(task)
-        except OpError as error:
-            raise at_node(task.node.name, error) from None
-        for name, output in zip_longest(task.node.outputs, outputs):
-            self._learn(name, output, changed)
-        return pending
-
-    def _revisited(self, changed: set[str]) -> list[int]:
-        """The tasks that the changes reach. Layers repeat, so most copy an earlier task."""
-        known, visited = self.known, []
-        has_two_sides = self.runtime.device is not CPU
-        firsts: dict[Any, int] = {}
-        for number, (task, varying, forms) in enumerate(self._forms):
+    def _follow(self, changed: set[str]) -> None:
+        """Visits the tasks that the changes reach. Layers repeat, so most copy an earlier task."""
+        known, bounds, on_host = self._known, self._bound, self._on_host
+        has_two_sides = self._runtime.device is not CPU
+        firsts: dict[Any, tuple[Bound | None, list[Any]]] = {}
+        for number, varying, outputs, forms in self._forms:
             if changed.isdisjoint(varying):
                 continue
-            visited.append(number)
-            was_folded = self.pending[number] is None
+            was_folded = bounds[number] is None
             key: Any = forms[was_folded], *map(id, map(known.get, varying))
             if has_two_sides:
-                key += tuple(map(self.on_host.get, varying))
-            if (first := firsts.get(key)) is None:
-                pending = self.pending[number] = self._visited(task, changed)
-                if known.keys() >= {*task.node.outputs} and (was_folded or pending):
-                    firsts[key] = number
-                continue
-            like = self.pending[first]
-            self.pending[number] = like and self._later(task, like.launch, like.device)
-            for name, twin in zip(task.node.outputs, self.tasks[first].node.outputs, strict=True):
-                if has_two_sides and twin in self.on_host:
-                    self.on_host[name] = self.on_host[twin]
-                if known.get(name) is not known[twin]:
-                    known[name] = known[twin]
+                key += tuple(map(on_host.get, varying))
+            if (found := firsts.get(key)) is None:
+                bound, results = self._visited(self._tasks[number])
+                found = bound, [*map(_unless_equal, results, map(known.get, outputs))]
+                if results and (was_folded or bound):
+                    firsts[key] = found
+            bounds[number], results = found
+            if has_two_sides and (bound := bounds[number]) and bound.is_static:
+                on_host.update(dict.fromkeys(outputs, bound.device is CPU))
+            for name, result in zip_longest(outputs, results):
+                if known.get(name) is not result:
+                    known[name] = result
                     changed.add(name)
-        return visited
 
-    @cached_property
-    def _forms(self) -> list[tuple[Task, list[str], list[int]]]:
-        """Each task, its inputs that are no constants, and two numbers that like tasks share.
-
-        The first goes by its constants' shapes, which choose a kernel. The second goes by the
-        constants themselves, which folding reads.
-        """
-        numbers: dict[Any, int] = {}
-        constants, found = self.graph.constants, []
-        for task in self.tasks:
-            node, given = task.node, [constants.get(name) for name in task.node.inputs]
-            absent = tuple(name == ABSENT for name in node.inputs + node.outputs)
-            call = node.op, task.device, ExactKey(node.attributes.values()), absent
-            keys = [operands_key(given, task.hosts), tuple(map(id, given))]
-            is_plain = isinstance(node.op, OpDef)
-            forms = [
-                numbers.setdefault((call, x) if is_plain else node, len(numbers)) for x in keys
-            ]
-            found.append((task, [name for name in node.inputs if name not in constants], forms))
-        return found
-
-    def _learn(self, name: str, value: Any, changed: set[str]) -> None:
-        """None stands for nothing known."""
-        old = self.known.get(name)
-        if old is value or (type(old) is type(value) and _key(old) == _key(value)):
-            return
-        changed.add(name)
-        if value is None:
-            del self.known[name]
-        else:
-            self.known[name] = value
-
-    def _add(self, task: Task) -> tuple[_Pending | None, Sequence[Any]]:
-        """Its step, and what is known of its outputs."""
-        node = task.node
-        operands = self._operands(task)
-        if operands is None or not isinstance(node.op, OpDef):
+    def _visited(self, task: Task) -> tuple[Bound | None, Sequence[Any]]:
+        """Its kernel unless it is folded, and what is known of its outputs."""
+        node, runtime = task.node, self._runtime
+        if not isinstance(node.op, OpDef):
             known = node.op.infer(()) if isinstance(node.op, Key) else ()
-            return self._later(task, task.launch, task.device), known
+            return Bound(task.run_construct, task.device, (), False), known
+        operands: list[Any] = [*map(self._known.get, node.inputs)]
+        kinds = [*map(type, operands)]
+        lacks_contents = any(kinds[at] is not np.ndarray for at in task.hosts)
+        if lacks_contents or kinds.count(NoneType) > node.inputs.count(ABSENT):
+            return Bound(task.bind_and_run, task.device, (), False), ()
         if task.reads_only_shapes:
-            operands = [x if x is None else stand_in(x) for x in operands]
-        if self.folds and (results := self._folded(node, node.op, operands)) is not None:
-            return None, results
-        bound = self.runtime.bind(node.op, operands, node.attributes, task.device)
-        if bound.is_static and self.runtime.device is not CPU:
-            self.on_host.update(dict.fromkeys(node.outputs, bound.device is CPU))
-        pending = self._later(task, self._launcher(task, bound), bound.device)
-        return pending, bound.outputs if bound.is_static else ()
-
-    def _operands(self, task: Task) -> Sequence[Any] | None:
+            operands, kinds = [x if x is None else stand_in(x) for x in operands], []
+        folds = TensorSpec not in kinds and "fold_constants" in runtime.passes
         try:
-            operands = task.gather(self.known)
-        except KeyError:
-            return None
-        for position in task.hosts:
-            if type(operands[position]) is not np.ndarray:
-                return None
-        return operands
+            if folds and not may_draw(node.op):
+                bound = runtime.bind(node.op, operands, node.attributes, CPU, folding=True)
+                if all((spec.size or 0) <= FOLDED_ELEMENTS for spec in bound.outputs):
+                    return None, list(map(frozen, bound.launch(operands, None)))
+            bound = runtime.bind(node.op, operands, node.attributes, task.device)
+        except OpError as error:
+            raise at_node(node.name, error) from None
+        if runtime.device is not CPU:
+            bound = bound._replace(launch=self._across_sides(task, bound))
+        return bound, bound.outputs if bound.is_static else ()
 
-    def _folded(self, node: Node, op: OpDef, operands: Sequence[Any]) -> Sequence[Array] | None:
-        if may_draw(op) or TensorSpec in map(type, operands):
-            return None
-        bound = self.runtime.bind(op, operands, node.attributes, CPU, folding=True)
-        if any((spec.size or 0) > FOLDED_ELEMENTS for spec in bound.outputs):
-            return None
-        return list(map(frozen, bound.launch(operands, None)))
-
-    def _launcher(self, task: Task, bound: Bound) -> Runner:
-        if self.runtime.device is CPU:
-            return bound.launch
+    def _across_sides(self, task: Task, bound: Bound) -> Runner:
         if task.reads_only_shapes:
-            return task.launch
+            return task.bind_and_run
         inputs = (name for i, name in enumerate(task.node.inputs) if i not in task.hosts)
         on_host = bound.device is CPU
-        in_place = all(self.on_host.get(name, on_host) == on_host for name in inputs)
+        in_place = all(self._on_host.get(name, on_host) == on_host for name in inputs)
         return bound.launch if in_place else placing(bound, task.hosts)
 
-    def _later(self, task: Task, launch: Runner, device: Device) -> _Pending:
-        keys: tuple[Any, ...] = task.node.inputs
-        if device is not CPU:
-            keys = tuple(
-                (name, device)
-                if i not in task.hosts and type(self.known.get(name)) is np.ndarray
-                else name
-                for i, name in enumerate(keys)
-            )
-        return _Pending(task, launch, device, keys)
-
-    def _plan(self) -> GraphPlan:
+    def _new_layout(self) -> _Layout:
         """Walks backwards, so that the first sight of a value is its last use."""
-        live: set[Any] = set(self.graph.outputs)
-        steps = {}
-        for number, pending in reversed(list(enumerate(self.pending))):
-            if pending is None or live.isdisjoint(pending.task.node.outputs):
+        arrays = {name for name, x in self._known.items() if type(x) is np.ndarray}
+        live: set[Any] = set(self._graph.outputs)
+        rows = []
+        for number, bound in reversed(list(enumerate(self._bound))):
+            task = self._tasks[number]
+            if bound is None or live.isdisjoint(outputs := task.node.outputs):
                 continue  # it is folded, or only its shape was needed
-            task, launch, _, keys = pending
-            node = task.node
-            last_uses = [key for key in dict.fromkeys(keys + node.outputs) if key not in live]
+            keys: list[Any] = list(task.node.inputs)
+            for at, name in enumerate(keys) if bound.device is not CPU else ():
+                keys[at] = (name, bound.device) if name in arrays and at not in task.hosts else name
+            last_uses = [key for key in dict.fromkeys((*keys, *outputs)) if key not in live]
             live.update(keys)
-            gather = task.gather if keys is node.inputs else gatherer(keys)
-            steps[number] = Step(node, launch, gather, node.outputs, last_uses)
-        constants: dict[Any, Any] = {ABSENT: None}
-        for key in live:
-            if isinstance(key, tuple):
-                constants[key] = self.runtime.uploaded(self.known[key[0]])
-            elif type(self.known.get(key)) is np.ndarray:
-                constants[key] = self.known[key]
-        self.places = {number: place for place, number in enumerate(reversed(steps))}
-        ordered = [*steps.values()][::-1]
-        return GraphPlan(self.graph.inputs, self.graph.outputs, constants, ordered, self.runtime)
+            rows.append((number, task.node, gatherer(keys), outputs, last_uses))
+        uploads = [key[0] for key in live if isinstance(key, tuple)]
+        numbers, *columns = ([row[at] for row in reversed(rows)] for at in range(5))
+        return _Layout(numbers, columns, [ABSENT, *live & arrays], uploads)
 
-    def _patched(self, last: GraphPlan, visited: Sequence[int], changed: set[str]) -> GraphPlan:
-        """The last plan's steps, with other kernels and constants."""
-        steps = last.steps.copy()
-        for number in visited:
-            if (pending := self.pending[number]) and (place := self.places.get(number)) is not None:
-                node, _, gather, outputs, last_uses = steps[place]
-                steps[place] = Step(node, pending.launch, gather, outputs, last_uses)
-        news: dict[Any, Any] = {n: self.known[n] for n in changed if n in last.constants}
-        if (device := self.runtime.device) is not CPU:
-            uploads = (name for name in changed if (name, device) in last.constants)
-            news |= {(name, device): self.runtime.uploaded(self.known[name]) for name in uploads}
-        return GraphPlan(last.inputs, last.outputs, last.constants | news, steps, self.runtime)
+    def _plan(self, layout: _Layout) -> GraphPlan:
+        runtime, known = self._runtime, self._known
+        constants: Any = dict(zip(layout.constants, map(known.get, layout.constants), strict=True))
+        for name in layout.uploads:
+            constants[name, runtime.device] = runtime.uploaded(known[name])
+        bounds: Any = map(self._bound.__getitem__, layout.numbers)
+        nodes, *others = layout.columns
+        rows = zip(nodes, map(attrgetter("launch"), bounds), *others, strict=True)
+        steps = list(map(partial(tuple.__new__, Step), rows))  # with no Python call for each
+        return GraphPlan(self._graph.inputs, self._graph.outputs, constants, steps, runtime)
 
 
-def _key(known: Any) -> Any:
-    """Equal for equal specs, and for equal arrays."""
-    return (known.shape, known.dtype, contents_key(known)) if type(known) is np.ndarray else known
+def _forms(tasks: Sequence[Task], constants: Mapping[str, Array]) -> list[tuple[Any, ...]]:
+    """Each task's number, its inputs that may vary, its outputs, and two forms that twins share.
+
+    The first goes by its constants' shapes, which choose a kernel. The second goes by the
+    constants themselves, which folding reads.
+    """
+    numbers: dict[Any, int] = {}
+    found = []
+    for number, task in enumerate(tasks):
+        node, given = task.node, [*map(constants.get, task.node.inputs)]
+        call = node.op, task.device, ExactKey(node.attributes.values()), *map(bool, node.inputs)
+        keys = [(call, operands_key(given, task.hosts)), (call, *map(id, given))]
+        is_plain = isinstance(node.op, OpDef)
+        forms = [numbers.setdefault(key if is_plain else node, len(numbers)) for key in keys]
+        varying = [ABSENT, *(name for name in node.inputs if name not in constants)]
+        found.append((number, varying, node.outputs, forms))
+    return found
+
+
+def _unless_equal(new: Any, old: Any) -> Any:
+    """The old spec or array if it will do, so that what reads it is not visited."""
+    if type(new) is not np.ndarray or type(old) is not np.ndarray:
+        return old if new is old or (type(new) is type(old) and new == old) else new
+    is_equal = (new.shape, new.dtype) == (old.shape, old.dtype)
+    return old if is_equal and contents_key(new) == contents_key(old) else new
