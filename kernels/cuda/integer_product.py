@@ -4,6 +4,8 @@ import cupy
 import numpy as np
 
 from opsreg.core.dtypes import Array
+from opsreg.core.streams import kept
+from opsreg.core.weights import prepared
 from opsreg.formula import Expr, cast
 from opsreg.formula.reducing import total
 
@@ -41,6 +43,10 @@ def _signed_rows(codes: Array, count: int, needs_sums: bool) -> tuple[Array, Arr
     return signed, sums
 
 
+def _column_sums(weights: Array) -> Array:
+    return kept(_signed_rows(weights.swapaxes(-1, -2), weights.shape[-1], True)[1])
+
+
 @fused
 def _centre(products: Expr, depth: Expr, *sides: list[Expr], shifts: tuple[int, int]) -> list[Expr]:
     """The sum of (x - a)(y - b) is that of xy, less b sum(x) and a sum(y), plus depth times ab."""
@@ -59,7 +65,9 @@ def integer_product(x: Array, x_zero: Array | None, y: Array, y_zero: Array | No
     has_a, has_b = (z is not None or bool(_shift(codes)) for codes, z in ((x, x_zero), (y, y_zero)))
     width = columns + -columns % MULTIPLE
     left, x_sums = _signed_rows(x, rows, has_b)
-    right, y_sums = _signed_rows(y.swapaxes(-1, -2), width, has_a)
+    y_sums = prepared(y, _column_sums) if has_a else None
+    right, fresh_sums = _signed_rows(y.swapaxes(-1, -2), width, has_a and y_sums is None)
+    y_sums = fresh_sums if y_sums is None else y_sums
     padded = cupy.empty((*np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), rows, width), np.int32)
     gemm(left, right.swapaxes(-1, -2), padded)
     z = padded if width == columns else cupy.empty((*padded.shape[:-1], columns), np.int32)

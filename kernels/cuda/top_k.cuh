@@ -9,19 +9,21 @@ constexpr long long NOBODY = 0x7fffffff;  // the position of padding, which lose
 
 INLINE bool is_above(HELD a, HELD b) { return a > b || (a != a && b == b); }
 
+// Calls `visit(slot, line, which segment of it, place in that)` for this thread's slots.
+template <class Visit> INLINE void each_slot(const Round& round, Visit visit) {
+  const unsigned segment = round.segment, segments = round.segments;
+  for (unsigned slot = threadIdx.x; slot < TILE; slot += THREADS) {
+    const unsigned number = blockIdx.x * (TILE / segment) + slot / segment;
+    visit(slot, number / segments, number % segments, slot % segment);
+  }
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
 opsreg_top_k(const ITEM* x, const long long* earlier, ITEM* values, long long* winners,
              const Round round) {
   __shared__ HELD held[TILE];
   __shared__ int positions[TILE];
   const int run = round.run, segment = round.segment;
-  // Calls `visit(slot, line, which segment of it, place in that)` for this thread's slots.
-  const auto each_slot = [&](auto visit) {
-    for (int slot = threadIdx.x; slot < TILE; slot += THREADS) {
-      const unsigned number = blockIdx.x * (TILE / segment) + slot / segment, each = round.segments;
-      visit(slot, (long long)(number / each), (long long)(number % each), slot % segment);
-    }
-  };
   // In each run that starts at a multiple of `span`, orders the pairs i and i ^ `flip`.
   const auto order = [&](int span, int gap, int flip) {
     __syncthreads();
@@ -36,7 +38,7 @@ opsreg_top_k(const ITEM* x, const long long* earlier, ITEM* values, long long* w
         held[i] = b, held[j] = a, positions[i] = q, positions[j] = p;
     }
   };
-  each_slot([&](int slot, long long line, long long part, int place) {
+  each_slot(round, [&](int slot, long long line, long long part, int place) {
     const long long i = part * segment + place;
     long long position = line < round.lines && i < round.candidates ? i : NOBODY;
     if (position != NOBODY && round.candidates < round.length)
@@ -51,7 +53,7 @@ opsreg_top_k(const ITEM* x, const long long* earlier, ITEM* values, long long* w
     for (int gap = run / 2; gap; gap /= 2) order(span, gap, gap);
   }
   __syncthreads();
-  each_slot([&](int slot, long long line, long long part, int place) {
+  each_slot(round, [&](int slot, long long line, long long part, int place) {
     if (line >= round.lines || place >= round.k) return;
     const long long i = (line * round.segments + part) * round.k + place;
     winners[i] = positions[slot];

@@ -9,6 +9,7 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import require_cupy
+from opsreg.core.weights import declare_weight
 
 MOST_RETIRED, MOST_RETIRED_BYTES = 256, 2**20
 """Small blocks are given back in batches, since that waits for the device."""
@@ -26,7 +27,9 @@ def resident(array: Array) -> Array:
     """A copy on the current device. It waits for the upload alone, not for the caller's work."""
     cupy = require_cupy()
     with _upload_stream(cupy.cuda.runtime.getDevice()):
-        return kept(cupy.asarray(array))
+        copy = kept(cupy.asarray(array))
+    declare_weight(copy)
+    return copy
 
 
 def kept(array: Array) -> Array:

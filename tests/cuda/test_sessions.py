@@ -8,7 +8,7 @@ from opsreg import OpError, Registry, Session
 from opsreg.graph import Builder, gradients
 from opsreg.graph.runtime import context as runtime
 from opsreg.graph.runtime import placement
-from tests.cuda.support import activity, assert_close, upload
+from tests.cuda.support import activity, assert_close, normal, upload
 from tests.onnx.support import assert_same, parse, run
 from tests.onnx.test_control import CASES
 
@@ -125,3 +125,13 @@ def test_new_sizes_replan_with_values_that_change_sides():
     for size in (5, 6, 7, 1500, 1600, 8, 5):
         y = session.run({"x": upload(np.ones(size, "f4"))})["y"]
         assert_close(y, 1 + 3 * np.arange(size, dtype="f4"))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bool", "complex128"])
+@pytest.mark.parametrize(("axis", "sizes"), [(0, [2, 3]), (-1, [1, 0, 4]), (1, [1])])
+def test_a_join_of_views(dtype, axis, sizes):
+    parts = [np.moveaxis(normal((n, 3, 2), seed=n).round().astype(dtype), 0, axis) for n in sizes]
+    on_gpu = [upload(x, "reversed") for x in parts]
+    assert_close(opsreg.execute("concat", *on_gpu, axis=axis), np.concatenate(parts, axis), slack=0)
+    if dtype != "complex128":
+        assert activity(lambda: opsreg.execute("concat", *on_gpu, axis=axis)) == (1, False)

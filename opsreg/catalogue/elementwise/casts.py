@@ -12,6 +12,7 @@ from opsreg.core.dtypes import (
     DType,
     as_dtypes,
     bit_width,
+    is_bfloat16,
 )
 from opsreg.core.kernel import Call
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
@@ -37,11 +38,9 @@ def _in_dtype(x: TensorSpec, dtype: DType) -> TensorSpec:
 
 
 def _is_plain(call: Call) -> bool:
-    """64-bit integers would be rounded twice on their way to a 16-bit float."""
+    """64-bit integers would be rounded twice on their way to a bfloat16."""
     source, dtype = call.inputs[0].dtype, call.outputs[0].dtype
-    rounds_twice = (
-        source in INTEGERS and source.itemsize == 8 and dtype in FLOATS and dtype.itemsize == 2
-    )
+    rounds_twice = source in INTEGERS and source.itemsize == 8 and is_bfloat16(dtype)
     return source in NUMBERS and dtype in NUMBERS and not rounds_twice
 
 

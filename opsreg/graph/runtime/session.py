@@ -4,7 +4,9 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import copy_context
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import attrs
@@ -20,7 +22,7 @@ from opsreg.core.services import service
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, is_cupy
 from opsreg.dispatch.plan import SMALL_CALL
-from opsreg.graph.ir import Graph, Node, Spec
+from opsreg.graph.ir import Construct, Graph, Node, Spec
 from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime
 from opsreg.graph.runtime.executor import Executor, checkpoint, profiler
@@ -82,7 +84,6 @@ class Session:
         self._executors: dict[Any, Executor] = {}
         self._checked: dict[Any, tuple[Executor, weakref.ref[GraphPlan]]] = {}
         """For calls that have passed every check, by `_call_key`."""
-        self._data_inputs: set[str] | None = None
         self._buffers = BufferPool()
         self._lock = Lock()
 
@@ -140,17 +141,27 @@ class Session:
         if missing := [n for n in needed if n not in given and n not in self.graph.defaults]:
             raise OpError(f"missing feed: {', '.join(map(repr, missing))}", argument=missing[0])
         if device is not CPU or self._device:
-            data = self._data()
+            data = self._data
             given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
         if device is not CPU:
             with device.xp.cuda.Device(device.index):
-                results = self._results(executor, None, given, observer)
+                results = self._results_on_gpu(executor, given, observer)
             return {name: moved(y, device) for name, y in results.items()}
         results = self._results(executor, None, given, observer)
         if key is not None:
             plan = executor.plan([given[name] for name in executor.graph.inputs])
             remember(self._checked, key, (executor, weakref.ref(plan)), CHECKED_CALLS)
         return results
+
+    def _results_on_gpu(
+        self, executor: Executor, given: Any, observer: Observer | None
+    ) -> dict[str, Any]:
+        """Indices are checked in one wait at the end. Until then a bad one gives zeros."""
+        if observer is None and not self._has_loops:
+            # After an error the run is repeated with each check in its place, to name the cause.
+            with suppress(OpError), service("checking_indices")():
+                return self._results(executor, None, given, None)
+        return self._results(executor, None, given, observer)
 
     def _results(
         self, executor: Executor, shortcut: Shortcut | None, given: Any, observer: Observer | None
@@ -174,10 +185,14 @@ class Session:
             raise OpError(f"cannot override {name!r}: its contents decided the graph's structure")
         return checked_feeds({**feeds, **override}, graph.specs)
 
+    @cached_property
     def _data(self) -> set[str]:
-        if self._data_inputs is None:
-            self._data_inputs = data_inputs(self.graph)
-        return self._data_inputs
+        return data_inputs(self.graph)
+
+    @cached_property
+    def _has_loops(self) -> bool:
+        """Such a graph might never end, if it went on past a bad index."""
+        return _has_loops(self.graph)
 
     def _device_of(self, given: Mapping[str, Any]) -> Device:
         """Strings and shapes may be NumPy arrays beside CuPy ones. Other data may not."""
@@ -187,7 +202,7 @@ class Session:
             (name, array)
             for name, value in given.items()
             for array in arrays_in([value])
-            if is_cupy(array) or (name in self._data() and fits_device(array.dtype))
+            if is_cupy(array) or (name in self._data and fits_device(array.dtype))
         ]
         return common_device("Session", arrays)
 
@@ -228,6 +243,11 @@ def _call_key(feeds: Any, fetch: Any) -> Any:
 
 def _unshared_results(executor: Executor, feeds: list[Any], observer: Observer | None) -> list[Any]:
     return unshared(executor(feeds, observer), feeds)
+
+
+def _has_loops(graph: Graph) -> bool:
+    constructs = (node.op for node in graph.nodes if isinstance(node.op, Construct))
+    return any(op.name == "Loop" or any(map(_has_loops, op.graphs)) for op in constructs)
 
 
 def _is_fixed(spec: Spec) -> bool:
