@@ -4,107 +4,200 @@ With x for the image and y for the windows' results, three products serve both d
 their gradients: `correlate` makes y, `spread` makes x and `_weight_gradient` makes the weights.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.nn.windows import Sliding, Windows
-from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.catalogue.nn.windows import Sliding, WindowAxis, Windows
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array, compute_dtype
+from opsreg.formula import Expr, reducing
 
-from ..linalg.products import as_factors
+from ..fused import fused
+from ..linalg.products import as_factors, product
+from ..positions import boxes
 from ..support import portable, widened
 from .windows import Piece, add_taps, blank_image, counts_of, fold, kernel_of, pieces, unfold
 
 _LONGEST_SUM = 512
+_FEW_CHANNELS = 4
+"""Groups of no more are too small for a GPU's matrix products, and threads sum them directly."""
+_GPU_ROOM = range(2**23, 2**29)
+"""The bytes that unfolded windows may take at once. Within this, they follow the operands'."""
+_ALLOWANCE, _GRADIENT_ALLOWANCE = 1.8, 2.75
+"""So many times an image and its results. A gradient has three such arrays, not two."""
 
 
-def _product(xp: Any, a: Array, b: Array) -> Array:
-    """`a @ b` in blocks, since for small matrices a CPU's BLAS adds all the terms in one run."""
-    depth = a.shape[-1]
-    if xp is not np or a.dtype == FLOAT64 or depth <= _LONGEST_SUM:
-        return xp.matmul(a, b)
-    blocks = [slice(start, start + _LONGEST_SUM) for start in range(0, depth, _LONGEST_SUM)]
-    return sum(a[..., block] @ b[..., block, :] for block in blocks)
+def on_gpu(formula: str, *operands: Array | None, **attributes: Any) -> Array:
+    """One of the formulas of `kernels.cuda.windows`, which cannot be imported without CuPy."""
+    from ...cuda import indexed, windows
+
+    return indexed.launch_formula(getattr(windows, formula), *operands, **attributes)[0]
 
 
-def _pieces(
-    xp: Any, batch: int, shape: Sequence[int], windows: Windows, group: int
-) -> Iterator[Piece]:
-    """For weights of this shape. A window takes its taps in every channel, or its results."""
-    return pieces(xp, (batch,), windows, max(prod(shape[1:]) * group, shape[0]))
+def is_direct(xp: Any, x: Array, shape: Sequence[int], group: int) -> bool:
+    """For weights of this shape."""
+    is_narrow = group > 1 and 0 < shape[1] <= _FEW_CHANNELS
+    return xp is not np and is_narrow and bool(x.size and shape[0])
 
 
-def _matrices(array: Array, group: int, rank: int) -> Array:
+def _is_pointwise(windows: Windows) -> bool:
+    return all(w.kernel == w.stride == 1 and not w.before and w.count == w.size for w in windows)
+
+
+def pieces_for(
+    xp: Any, x: Array, y: Array, windows: Windows, itemsize: int, allowance: float = _ALLOWANCE
+) -> list[Piece]:
+    """A window takes its taps in every channel, of this size each, and on a CPU its results."""
+    taps = x.shape[1] * prod(kernel_of(windows))
+    if xp is np or not y.size:
+        return list(pieces(xp, (len(x),), windows, max(taps, y.shape[1])))
+    room = min(max(int(allowance * (x.nbytes + y.nbytes)), _GPU_ROOM.start), _GPU_ROOM.stop)
+    found = []
+    for batch, *box in boxes((len(x), *counts_of(windows)), taps * itemsize, room):
+        axes, parts = zip(*map(WindowAxis.cut, windows, box), strict=True)
+        found.append(Piece(axes, (batch, ..., *parts), (batch, ..., *box)))
+    return found
+
+
+def unfolded(
+    xp: Any, x: Array, windows: Windows, fill: Array | None = None, batch_at: int = 0
+) -> Array:
+    """(channels, *kernel, *counts), with the batch put in. The windows of a 1x1 kernel are x."""
+    if xp is np or _is_pointwise(windows):
+        padding = 0 if fill is None or xp is not np else fill.item()
+        return xp.moveaxis(unfold(xp, x, windows, padding), 0, batch_at)
+    return on_gpu("im2col", x, fill, windows=windows, batch_at=batch_at)
+
+
+def matrices(array: Array, group: int, rank: int) -> Array:
     """(batch, group, rows, windows), from an array whose last `rank` axes count windows."""
     rows = prod(array.shape[1:-rank]) // group
     return array.reshape(len(array), group, rows, prod(array.shape[-rank:]))
 
 
-def _filters(weights: Array, group: int) -> Array:
-    return weights.reshape(group, len(weights) // group, prod(weights.shape[1:]))
+def filters_of(weights: Array, group: int) -> Array:
+    return weights.reshape(1, group, len(weights) // group, prod(weights.shape[1:]))
 
 
-def correlate(xp: Any, x: Array, weights: Array, windows: Windows, group: int) -> Array:
-    """`conv` without a bias, on arrays of one dtype. The windows of a 1x1 kernel are x itself."""
-    filters, shape = _filters(weights, group), (len(x), len(weights), *counts_of(windows))
-    y = xp.empty(shape, x.dtype)
-    for piece in _pieces(xp, len(x), weights.shape, windows, group):
-        taps = unfold(xp, x[piece.image], piece.windows)
-        part = _product(xp, filters, _matrices(taps, group, len(windows)))
-        if part.size == y.size:
-            return part.reshape(shape)
-        y[piece.results] = part.reshape(y[piece.results].shape)
+def _multiply(xp: Any, a: Array, b: Array, out: Array, add: bool = False) -> None:
+    """In blocks, since for small matrices a CPU's BLAS adds all the terms in one run."""
+    depth = max(1, a.shape[-1])
+    step = _LONGEST_SUM if xp is np and a.dtype != FLOAT64 else depth
+    for start in range(0, depth, step):
+        block = slice(start, start + step)
+        product(xp, a[..., block], b[..., block, :], out, add=add or start > 0)
+
+
+def _starting_from(xp: Any, bias: Array | None, shape: Sequence[int], like: Array) -> Array:
+    """Products are added to the bias, so that a result is rounded once."""
+    y = xp.empty(shape, like.dtype)
+    if bias is not None:
+        y[...] = bias.reshape(len(bias), *[1] * (y.ndim - 2))
     return y
 
 
-def spread(xp: Any, y: Array, weights: Array, windows: Windows, group: int) -> Array:
-    x = blank_image(xp, (len(y), weights.shape[1] * group), windows, y.dtype)
-    filters = _filters(weights, group).swapaxes(1, 2)
-    for piece in _pieces(xp, len(y), weights.shape, windows, group):
-        terms = _product(xp, filters, _matrices(y[piece.results], group, len(windows)))
-        shape = (len(terms), x.shape[1], *kernel_of(windows), *counts_of(piece.windows))
-        add_taps(x[piece.image], terms.reshape(shape), piece.windows)
+def correlate(
+    xp: Any, x: Array, weights: Array, windows: Windows, group: int, bias: Array | None = None
+) -> Array:
+    """`conv`, on arrays as `as_factors` gives them."""
+    if is_direct(xp, x, weights.shape, group):
+        return on_gpu("correlate", x, weights, bias, None, None, windows=windows, dtype=x.dtype)
+    filters, rank = filters_of(weights, group), len(windows)
+    y = _starting_from(xp, bias, (len(x), len(weights), *counts_of(windows)), x)
+    for piece in pieces_for(xp, x, y, windows, x.itemsize):
+        columns = matrices(unfolded(xp, x[piece.image], piece.windows), group, rank)
+        _multiply(xp, filters, columns, matrices(y[piece.results], group, rank), bias is not None)
+        del columns  # before the next ones are made
+    return y
+
+
+def spread(
+    xp: Any, y: Array, weights: Array, windows: Windows, group: int, bias: Array | None = None
+) -> Array:
+    """`conv_transpose`, likewise."""
+    if is_direct(xp, y, (weights.shape[1], len(weights) // group), group):
+        return on_gpu("spread", y, weights, bias, windows=windows, group=group)
+    filters, rank = filters_of(weights, group).swapaxes(2, 3), len(windows)
+    shape, wide = (
+        (len(y), weights.shape[1] * group, *(w.size for w in windows)),
+        compute_dtype(y.dtype),
+    )
+    if _is_pointwise(windows):
+        x = _starting_from(xp, bias, shape, y)
+        _multiply(xp, filters, matrices(y, group, rank), matrices(x, group, rank), bias is not None)
+        return x
+    x = xp.empty(shape, y.dtype)
+    some = pieces_for(xp, x, y, windows, wide.itemsize, _GRADIENT_ALLOWANCE)
+    # On a GPU, whole images are each written once. Parts of one must be added up.
+    adds = xp is np or not some or counts_of(some[0].windows) != counts_of(windows)
+    x = blank_image(xp, shape[:2], windows, wide) if adds else x
+    for piece in some:
+        results = y[piece.results]
+        terms = xp.empty((len(results), shape[1], *kernel_of(windows), *results.shape[2:]), wide)
+        _multiply(xp, filters, matrices(results, group, rank), matrices(terms, group, rank))
+        if xp is np:
+            add_taps(x[piece.image], terms, piece.windows)
+        elif adds:
+            x[piece.image] += on_gpu("col2im", terms, None, windows=piece.windows, dtype=wide)
+        else:
+            on_gpu("col2im", terms, bias, windows=windows, dtype=x.dtype, outs=[x[piece.image[0]]])
+        del terms
+    if adds and bias is not None:
+        x += bias.reshape(len(bias), *[1] * rank)
     return x
 
 
 def _weight_gradient(xp: Any, x: Array, y: Array, windows: Windows, group: int) -> Array:
-    def batch_with_windows(array: Array) -> Array:
-        moved = xp.moveaxis(array, 0, -len(windows) - 1)
-        return _matrices(moved[None], group, len(windows) + 1)[0]
+    shape, rank = (y.shape[1], x.shape[1] // group, *kernel_of(windows)), len(windows)
+    if is_direct(xp, x, shape, group) and y.size:
+        return _summed(xp, on_gpu("weight_shares", x, y, windows=windows, group=group), -1, x)
+    some = pieces_for(xp, x, y, windows, x.itemsize, _GRADIENT_ALLOWANCE)
+    # A GPU has more to do at once if large images are multiplied apart. Otherwise the batch is
+    # one more axis of windows.
+    are_apart = xp is not np and bool(some) and prod(y.shape[2:]) >= 8 * shape[0] // group
+    shares = len(x[some[0].image]) if are_apart else 1
+    total = xp.zeros((shares, *shape), FLOAT64 if xp is np else compute_dtype(x.dtype))
+    for piece in some:
+        taps = unfolded(xp, x[piece.image], piece.windows, batch_at=0 if are_apart else 1 + rank)
+        results = y[piece.results]
+        if not are_apart:
+            taps, results = taps[None], results.swapaxes(0, 1)[None]
+        taps, results = (matrices(z, group, rank + (not are_apart)) for z in (taps, results))
+        sums = matrices(total[: len(taps)], group, 1 + rank)
+        _multiply(xp, results, taps.swapaxes(2, 3), sums, add=True)
+        del taps, results
+    return total[0] if shares == 1 else _summed(xp, total, -total.ndim, x)
 
-    total = xp.zeros((y.shape[1], x.shape[1] // group, *kernel_of(windows)), FLOAT64)
-    for piece in _pieces(xp, len(x), total.shape, windows, group):
-        columns = batch_with_windows(unfold(xp, x[piece.image], piece.windows)).swapaxes(1, 2)
-        total += _product(xp, batch_with_windows(y[piece.results]), columns).reshape(total.shape)
+
+@fused
+def _sum_along(shares: Expr, *, axis: int) -> list[Expr]:
+    return [reducing.total(shares, [axis])]
+
+
+def _summed(xp: Any, shares: Array, axis: int, like: Array) -> Array:
+    total = xp.empty(np.delete(shares.shape, axis).tolist(), like.dtype)
+    _sum_along(shares, out=[xp.expand_dims(total, axis)], axis=axis)
     return total
-
-
-def _biased(xp: Any, y: Array, bias: Array | None) -> Array:
-    """y, which is the kernel's own, with the bias added. It comes out contiguous."""
-    y = xp.ascontiguousarray(y)
-    if bias is not None:
-        y += bias.reshape(bias.shape + (1,) * (y.ndim - 2))
-    return y
 
 
 @portable()
 def conv(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = as_factors(np, x, weights, bias)
+    x, weights, bias = as_factors(xp, x, weights, bias)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
-    return _biased(xp, correlate(xp, x, weights, windows, group), bias)
+    return correlate(xp, x, weights, windows, group, bias)
 
 
 @portable()
 def conv_transpose(
     xp: Any, x: Array, weights: Array, bias: Array | None, *, group: int, **sliding: Any
 ) -> Array:
-    x, weights, bias = as_factors(np, x, weights, bias)
+    x, weights, bias = as_factors(xp, x, weights, bias)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
-    return _biased(xp, spread(xp, x, weights, windows, group), bias)
+    return spread(xp, x, weights, windows, group, bias)
 
 
 @portable("_conv_dx")
@@ -112,13 +205,13 @@ def conv_dx(xp: Any, *arrays: Array, group: int, transposed: bool, **sliding: An
     x, weights, g = arrays
     place = Sliding(**sliding).onto if transposed else Sliding(**sliding).over
     windows = place(x.shape[2:], weights.shape[2:])
-    g, weights, _ = as_factors(np, g, weights, x[:0])
+    g, weights, _ = as_factors(xp, g, weights, x[:0])
     return (correlate if transposed else spread)(xp, g, weights, windows, group)
 
 
 @portable("_conv_dweights")
 def conv_dweights(xp: Any, *arrays: Array, group: int, transposed: bool, **sliding: Any) -> Array:
-    x, weights, g = as_factors(np, *arrays)
+    x, weights, g = as_factors(xp, *arrays)
     place = Sliding(**sliding).onto if transposed else Sliding(**sliding).over
     image, results = (g, x) if transposed else (x, g)
     return _weight_gradient(xp, image, results, place(x.shape[2:], weights.shape[2:]), group)
@@ -130,8 +223,10 @@ def fold_columns(
 ) -> Array:
     block = block_shape.tolist()
     windows = Sliding(**sliding).over(image_shape.tolist(), block)
-    terms = widened(x).reshape(len(x), x.shape[1] // prod(block), *block, *counts_of(windows))
-    return fold(xp, terms, windows)
+    terms = x.reshape(len(x), x.shape[1] // prod(block), *block, *counts_of(windows))
+    if xp is not np and x.dtype in FLOATS:
+        return on_gpu("col2im", terms, None, windows=windows, dtype=x.dtype)
+    return fold(xp, widened(terms), windows)
 
 
 @portable()
@@ -139,4 +234,4 @@ def fold_bp(
     xp: Any, x: Array, image_shape: Array, block_shape: Array, g: Array, **sliding: Any
 ) -> Array:
     windows = Sliding(**sliding).over(image_shape.tolist(), block_shape.tolist())
-    return unfold(xp, g, windows).copy().reshape(x.shape)
+    return xp.ascontiguousarray(unfolded(xp, g, windows)).reshape(x.shape)

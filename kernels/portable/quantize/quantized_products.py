@@ -13,8 +13,8 @@ from opsreg.formula import Expr, cast, clip, rint
 from ..conversion import decoded
 from ..fused import fused
 from ..linalg.products import product
-from ..nn.convolution import correlate
-from ..nn.windows import counts_of, pieces
+from ..nn.convolution import filters_of, is_direct, matrices, on_gpu, pieces_for, unfolded
+from ..nn.windows import counts_of
 from ..support import portable
 from .quantization import saturated_codes
 
@@ -153,19 +153,20 @@ def _convolved(
 ) -> Array:
     """`finish` of the int32 sums, a piece at a time. An operand comes with its zero point."""
     (x, x_zero), (weights, zero) = image, kernel
-    filters = _centred(xp, weights, _leading(zero, x.ndim))
-    heaviest = math.prod(weights.shape[1:]) * _largest_magnitude(xp, weights, zero)
-    allowed = _EXACT // _largest_magnitude(xp, x, x_zero)
-    if heaviest > allowed and xp is np:  # trained weights are far lighter than the worst
-        heaviest = abs(filters).sum(axis=tuple(range(1, x.ndim))).max(initial=0)
-    real, whole = (FLOAT32, np.int32) if heaviest <= allowed else (FLOAT64, np.int64)
-    filters = filters.astype(real, copy=False)
     windows = Sliding(**sliding).over(x.shape[2:], weights.shape[2:])
+    if is_direct(xp, x, weights.shape, group):
+        extras = None, x_zero, zero
+        return finish(on_gpu("correlate", x, weights, *extras, windows=windows, dtype=_INT32))
+    if zero is not None:
+        zero = zero.reshape(()) if zero.size == 1 else zero.reshape(group, len(weights) // group, 1)
     z = xp.empty((len(x), len(weights), *counts_of(windows)), dtype)
-    for piece in pieces(xp, (len(x),), windows, x.shape[1] + len(weights)):
-        part = _centred(xp, x[piece.image], x_zero).astype(real, copy=False)
-        sums = correlate(xp, part, filters, piece.windows, group)
-        z[piece.results] = finish(sums.astype(whole).astype(np.int32, copy=False))
+    for piece in pieces_for(xp, x, z, windows, itemsize=2):  # taps are copied once more
+        taps = matrices(unfolded(xp, x[piece.image], piece.windows, x_zero), group, len(windows))
+        sums = _sums(xp, filters_of(weights, group), zero, taps, x_zero)
+        results = finish(sums.reshape(z[piece.results].shape))
+        if results.size == z.size:
+            return results
+        z[piece.results] = results
     return z
 
 

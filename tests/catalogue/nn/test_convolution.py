@@ -136,7 +136,7 @@ def test_an_output_larger_than_the_windows_cover_grows_at_the_end():
 def test_a_pointwise_kernel_does_not_copy_its_input(monkeypatch):
     x, operands = np.ones((2, 3, 4, 5), "f4"), []
     matmul = np.matmul
-    monkeypatch.setattr(np, "matmul", lambda a, b: operands.append(b) or matmul(a, b))
+    monkeypatch.setattr(np, "matmul", lambda a, b, **k: operands.append(b) or matmul(a, b, **k))
     execute("conv", x, np.ones((2, 3, 1, 1), "f4"), kernel="portable")
     assert [np.shares_memory(x, each) for each in operands] == [True]
 
