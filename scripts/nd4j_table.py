@@ -13,7 +13,7 @@ from opsreg.cli.wording import ARGUMENT_COLUMNS, argument_rows, facts, one_line,
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.nd4j.declaring import AREAS
-from opsreg.nd4j.loading import whole_registry
+from opsreg.nd4j.loading import forward_name, whole_registry
 from scripts.generate import _on_short_lines, _prose, _table
 
 ROOT = Path(__file__).parents[1]
@@ -36,7 +36,9 @@ AS_THEY_ARE = """
 def index() -> str:
     lines = [f'"""The names in each area. {NOTICE}"""', "", "NAMES = {"]
     for area, ops in sorted(AREAS.items()):
-        names = textwrap.wrap(" ".join(sorted(name for op in ops for name in op.names)), 92)
+        every = {name for op in ops for name in op.names}
+        kept = (x for x in every if forward_name(x) == x or forward_name(x) not in every)
+        names = textwrap.wrap(" ".join(sorted(kept)), 92)
         lines += [f'    "{area}": """', *(f"        {line}" for line in names), '    """,']
     return "\n".join([*lines, "}"])
 

@@ -24,6 +24,8 @@ DTYPE_CODES = {
     **{7 + power: f"int{8 << power}" for power in range(4)},
     **{11 + power: f"uint{8 << power}" for power in range(4)},
 }
+INT32 = np.dtype(np.int32)
+"""What libnd4j gives where opsreg would give int64."""
 C_ORDER, F_ORDER = 99, 102
 _EVERY_AXIS = 2**31 - 1
 """What ND4J's Java side passes as the axis of a whole reduction."""
@@ -86,12 +88,9 @@ def number(name: str, host: Array | None, otherwise: float | None = None) -> Any
     return value
 
 
-def whole(
-    name: str, host: Array | None, otherwise: int | None = None, least: float = -math.inf
-) -> int:
+def whole(name: str, host: Array | None, otherwise: float | None = None) -> int:
     value = number(name, host, otherwise)
     expect(math.isfinite(value), name, "a whole number", value)
-    expect(int(value) >= least, name, f"{least} or more", value)
     return int(value)
 
 
@@ -106,12 +105,8 @@ def without_order(sizes: tuple[int, ...]) -> tuple[int, ...]:
     return sizes[1:] if sizes[:1] in ((-C_ORDER,), (-F_ORDER,)) else sizes
 
 
-def reduced_axes(x: Any, host: Array | None, axes: Sequence[int]) -> tuple[int, ...]:
-    """The axes in a host input or else in a list, counted from 0 and sorted. None means all."""
-    return axes_within(x.ndim, ints(host, axes))
-
-
 def axes_within(rank: int, axes: Sequence[int]) -> tuple[int, ...]:
+    """The axes, counted from 0 and sorted. None means all."""
     if not axes or _EVERY_AXIS in axes or (rank == 0 and {*axes} <= {0, -1}):
         return tuple(range(rank))
     return tuple(sorted({normal_axis(axis, rank, "axes") for axis in axes}))

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of
+from opsreg.catalogue.composing import as_dtype_of, count_along
 from opsreg.catalogue.parts import axis_names
-from opsreg.core.dtypes import FLOAT32, FLOATS, INT64, Array
+from opsreg.core.dtypes import FLOAT32, FLOATS, INT64
 from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
 from opsreg.core.rules import constraint, differ, shapes_differ
 from opsreg.core.spec import TensorSpec
@@ -17,19 +17,14 @@ from opsreg.nd4j.arguments import axes_within, expect, ints
 Spec = TensorSpec | None
 """What a constraint gets for an optional input."""
 
-ALIKE: Any = {"shapes": {"x": "*shape", "y": "*shape"}, "dtype_of": {"y": "x"}}
-"""The options of a form whose y is like its x."""
-MOVING: Any = {"dtype_of": {"y": "x"}}
-"""The options of a form whose y holds elements of x."""
-
-
-def contents(spec: Spec) -> Array | None:
-    return None if spec is None else spec.contents
+ALIKE = {"x y": "*shape"}
+"""The patterns of a form whose y has the shape of x."""
+BROADCAST = {"x y": "*#shape", "z": "*shape"}
 
 
 def listed(name: str, spec: Spec, otherwise: Sequence[int] = ()) -> tuple[int, ...]:
     """`ints`, for a constraint."""
-    return ints(contents(spec), otherwise, name)
+    return ints(spec and spec.contents, otherwise, name)
 
 
 def no_negative_size(shape: Spec) -> None:
@@ -38,9 +33,9 @@ def no_negative_size(shape: Spec) -> None:
     expect(min(sizes, default=0) >= 0, "shape", "sizes of 0 or more", sizes)
 
 
-def axes_in_range(x: TensorSpec, axes_input: Spec, axes: Sequence[int]) -> None:
+def axes_in_range(x: TensorSpec, axes: Sequence[int]) -> None:
     """The axes are axes of x."""
-    axes_within(x.rank, listed("axes", axes_input, axes))
+    axes_within(x.rank, axes)
 
 
 def reduced_pattern(rank: int, axes: Sequence[int], keepdims: bool) -> str:
@@ -50,16 +45,16 @@ def reduced_pattern(rank: int, axes: Sequence[int], keepdims: bool) -> str:
     return " ".join("1" if at in chosen else n for at, n in sizes if keepdims or at not in chosen)
 
 
-def reduction_patterns(
-    outputs: str, axes: Sequence[int], keepdims: bool, x_rank: int, axes_input_rank: int | None
+def reducing(
+    axes: Sequence[int], keepdims: bool, x_rank: int, axes_input_rank: int | None, y: str = "y"
 ) -> dict[str, str]:
-    """Those of x and of these outputs. Patterns cannot read the axes in an input."""
+    """The patterns of a reduction. They cannot read the axes in an input."""
     left = reduced_pattern(x_rank, axes, keepdims) if axes_input_rank is None else "..."
-    return {"x": " ".join(axis_names(x_rank)), **dict.fromkeys(outputs.split(), left)}
+    return {"x": " ".join(axis_names(x_rank)), y: left}
 
 
-def reducing(outputs: str) -> Rule:
-    return Rule(partial(reduction_patterns, outputs))
+def reduced(outputs: str = "y") -> Rule:
+    return Rule(partial(reducing, y=outputs), ("axes", "keepdims", "x_rank", "axes_input_rank"))
 
 
 def one_size(x: TensorSpec, y: TensorSpec) -> None:
@@ -111,6 +106,16 @@ def in_range(indices: Any, sizes: Any, argument: str = "indices") -> Any:
 
 def not_negative(x: Any, argument: str) -> Any:
     return ops.ensure(x, x >= 0, argument=argument, expected="numbers of 0 or more")
+
+
+def largest_magnitude(x: Any, axes: Sequence[int], keepdims: bool = False) -> Any:
+    return ops.maximum(ops.reduce_max(abs(x), axes=axes, keepdims=keepdims), 0)
+
+
+def spread(reduce: Any, x: Any, axes: Sequence[int], unbiased: bool, keepdims: bool = False) -> Any:
+    """A variance or a deviation. That of one element is 0, even if it is unbiased."""
+    correction = int(unbiased and count_along(x, axes) > 1)
+    return reduce(x, axes=axes, keepdims=keepdims, correction=correction)
 
 
 def as_floats(x: Any) -> Any:

@@ -1,53 +1,28 @@
 """Declares a calling form: a definition whose signature gives its inputs and attributes."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from types import UnionType
-from typing import Annotated, Any, TypeAlias, Unpack, get_args
+from typing import Any, TypeAlias, TypedDict, Unpack
 
 import attrs
 
-from opsreg.core.attributes import REQUIRED
-from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NUMBERS, REALS, STRINGS, DType, DTypes
+from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, DTypes
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_op
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import (
-    Constraint,
-    Definition,
-    Input,
-    OpDef,
-    Output,
-    Rule,
-    Sample,
-    as_tuple,
-)
+from opsreg.core.opdef import Definition, OpDef, Output, Rule, Sample, as_tuple
 from opsreg.core.registry import BUILTINS, add_kernel, add_ops, builtin_names, lookup
 from opsreg.core.services import service
 from opsreg.declaring.dtype_rules import FLOAT_INPUTS
-from opsreg.declaring.options import SignatureOptions
-from opsreg.declaring.signatures import shapes_rule, with_ranges, with_signature
+from opsreg.declaring.signatures import shapes_rule, with_signature
 from opsreg.dispatch.api import infer
-from opsreg.nd4j.arguments import LIST, ONE_VALUE, Argument
 from opsreg.nd4j.calls import REARRANGEMENTS, Rearrangement
 from opsreg.nd4j.loading import REGISTRY
+from opsreg.nd4j.parameters import Parameters, by_name
 
 Function: TypeAlias = Callable[..., Any]
 
-# The annotations of inputs, some with patterns. A host input reaches the function as an array.
-Data: TypeAlias = Annotated[Any, Input("", EVERY_DTYPE)]
-Number: TypeAlias = Annotated[Any, Input("", NUMBERS)]
-Real: TypeAlias = Annotated[Any, Input("", REALS)]
-Float: TypeAlias = Annotated[Any, Input("", FLOATS)]
-Index: TypeAlias = Annotated[Any, Input("", INTEGERS)]
-Host: TypeAlias = Annotated[Any, Input("", REALS, host=True)]
-Scalar: TypeAlias = Annotated[Any, Input("", REALS, host=True), ONE_VALUE]
-Listed: TypeAlias = Annotated[Any, Input("", REALS, host=True), LIST]
-Filling: TypeAlias = Annotated[Any, Input("", NUMBERS, host=True), ONE_VALUE]
-Text: TypeAlias = Annotated[Any, Input("", STRINGS, host=True)]
-Ints: TypeAlias = tuple[int, ...]
-Floats: TypeAlias = tuple[float, ...]
 
 AREAS: dict[str, list[OpDef]] = {}
 """The ops that each module of `forms` has declared."""
@@ -55,54 +30,62 @@ AREAS: dict[str, list[OpDef]] = {}
 _BUILTIN_CALLEES: dict[str, OpDef | None] = dict.fromkeys(builtin_names())
 """In a form's function a name means the built-in op, and never the form that shadows it."""
 
-_KINDS: dict[Any, str] = {
-    bool: "bool",
-    int: "int",
-    float: "float",
-    str: "str",
-    Ints: "ints",
-    Floats: "floats",
-    DType: "dtype",
-}
 
+class Options(TypedDict, total=False):
+    """A key of any of the tables may be several names."""
 
-class Options(SignatureOptions, total=False):
     name: str
-    doc: str
+    """Any further words are synonyms. It is usually the function's, without a leading `_`."""
     synonyms: str
-    i: str
-    """The attributes in `i_args`, in order. `*name` takes the rest, and `_` skips a place."""
-    t: str
-    b: str
-    d: str
+    twin: str
+    """The name of another op that is declared alike."""
+    doc: str
+    inputs: Mapping[str, Any]
+    """The annotations of inputs that the function takes in `*`, written as outputs are."""
+    takes: Any
+    """The annotation of the inputs that the function annotates as `Any`."""
     defaults: Mapping[str, Any]
     """Attributes that the function takes in `**`. A type in place of a value is required."""
     choices: Mapping[str, Sequence[Any]]
+    ranges: Mapping[str, str]
+    i: str
+    """The attributes in `i_args`, where `_` skips a place. Usually its integers and flags."""
+    t: str
+    """Usually its floats, and for `d` its dtype. No usual list has what a given list has."""
+    b: str
+    d: str
     outputs: str
-    """`*name` is several, `name?` is optional and `name!` has no gradient."""
-    dtypes: Mapping[str, DTypes]
-    """What an output may be, where no rule of `dtype_of` says which it is."""
+    """`*name` is several, `name?` is optional and `name!` has no gradient.
+
+    It is usually y, or z if y is an input, or dx for a gradient.
+    """
+    shapes: Mapping[str, Any] | Rule | Function
+    dtype_of: Mapping[str, str | DTypes]
+    """A rule, or what an output may be if no rule says which it is. See `_usual_dtype`."""
+    gives: str | DTypes
+    """The same, for every output."""
     constraints: Sequence[Any]
-    gradient: Function | bool
+    gradient: bool
     gradient_synonyms: str
     own_bp: bool
     """libnd4j's `NAME_bp` is a form of its own, so the usual gradient op is `NAME_vjp`."""
     rearrange: Rearrangement
-    relays: bool
-    """It has only host inputs, so nothing to trace. Its function gives the `Relay` to make."""
     listed: bool
     """False for a step of other forms, which is in no registry."""
-    random: bool
     cpu_only: bool
 
 
 def form(*samples: Sample, **options: Unpack[Options]) -> Callable[[Function], OpDef]:
-    """Declare a function of built-in ops in libnd4j's registry, with its gradient."""
+    """Declare a function of built-in ops in libnd4j's registry, with its gradient.
+
+    One with only host inputs may have nothing to trace, and is annotated to return a `Relay`.
+    """
 
     def declare(function: Function) -> OpDef:
+        if twin := options.pop("twin", None):
+            renamed: Options = {**options, "name": twin, "synonyms": ""}
+            form(*samples, **renamed)(function)
         op = _declaration(function, samples, options)
-        if op.definition is None:
-            add_kernel(REGISTRY, op, function_kernel(PORTABLE, partial(_relayed, function)))
         if "rearrange" in options:
             REARRANGEMENTS[op] = options["rearrange"]
         return _register(op, function.__module__, options)
@@ -126,15 +109,18 @@ def _definition(function: Function | None, forward: OpDef | None = None) -> Defi
     return Definition(function, forward, callees=_BUILTIN_CALLEES)
 
 
-def _declaration(function: Function, samples: Sequence[Sample], options: Options) -> OpDef:
-    name = options.get("name", function.__name__)
-    parameters = inspect.signature(function).parameters.values()
-    annotated = {
-        _input(each): each.annotation for each in parameters if each.kind < each.KEYWORD_ONLY
-    }
-    inputs = list(annotated)
-    outputs = options.get("outputs", "y").split()
-    differentiable = tuple(i for i, word in enumerate(outputs) if "!" not in word)
+def _declaration(written: Function, samples: Sequence[Sample], options: Options) -> OpDef:
+    name, *synonyms = options.get("name", written.__name__.lstrip("_")).split()
+    parameters = Parameters(written, options)
+    function, inputs = parameters.with_values(written), parameters.inputs
+    relays = written.__annotations__["return"] is Relay
+    is_gradient = name.endswith(("_bp", "_grad", "Bp"))
+    usual = "dx" if is_gradient else "z" if any(part.name == "y" for part in inputs) else "y"
+    words = {word.strip("*?!"): word for word in options.get("outputs", usual).split()}
+    dtypes = {each: options.get("gives") or _usual_dtype(each, parameters) for each in words}
+    dtypes |= by_name(options.get("dtype_of", {}))
+    rules = {each: rule for each, rule in dtypes.items() if isinstance(rule, str)}
+    constraints = [*parameters.constraints, *options.get("constraints", ())]
 
     def traced_specs(**arguments: Any) -> Any:
         return service("output_specs")(op, arguments)
@@ -144,109 +130,86 @@ def _declaration(function: Function, samples: Sequence[Sample], options: Options
         relay = function(*(spec and spec.contents for spec in specs), **arguments)
         return infer(lookup(BUILTINS, relay.op), *relay.inputs, **relay.attributes)
 
-    attributes = with_ranges(list(_attributes(function, options)), options)
     op = OpDef(
         name=name,
         family="nd4j",
-        doc=inspect.cleandoc(options.get("doc") or function.__doc__ or ""),
-        synonyms=tuple(options.get("synonyms", "").split()),
+        doc=inspect.cleandoc(options.get("doc") or written.__doc__ or ""),
+        synonyms=(*synonyms, *options.get("synonyms", "").split()),
         inputs=tuple(inputs),
-        outputs=tuple(_output(word, options) for word in outputs),
-        attributes=attributes,
-        shapes=_with_annotations(shapes_rule(options, inputs, attributes), annotated),
-        constraints=tuple(map(Constraint.of, options.get("constraints", ()))),
+        outputs=tuple(_output(word, dtypes[each]) for each, word in words.items()),
+        attributes=tuple(parameters.attributes.values()),
+        shapes=_shapes(options.get("shapes", {}), parameters, words.values()),
+        constraints=tuple(map(parameters.constraint, constraints)),
         samples=tuple(samples),
-        infer=Rule(relayed_specs if options.get("relays") else traced_specs),
-        definition=None if options.get("relays") else _definition(function),
-        random=options.get("random", False),
+        infer=Rule(relayed_specs if relays else traced_specs),
+        definition=None if relays else _definition(function),
+        random="seed" in parameters.attributes,
         cpu_only=options.get("cpu_only", False),
         home=REGISTRY,
     )
-    op = with_signature(op, _with_usual_dtypes(op, options))
-    is_gradient = name.endswith(("_bp", "_grad", "Bp"))
-    wanted = options.get("gradient", op.definition is not None and not is_gradient)
-    if wanted and differentiable and differentiable_inputs(op):
-        gradient = f"{name}_{'vjp' if options.get('own_bp') else 'bp'}"
-        op = attrs.evolve(op, gradient=gradient, differentiable=differentiable)
+    op = with_signature(op, {"dtype_of": rules})
+    if relays:
+        add_kernel(REGISTRY, op, function_kernel(PORTABLE, partial(_relayed, function)))
+    elif options.get("gradient", not is_gradient):
+        op = _with_gradient(op, words, "vjp" if options.get("own_bp") else "bp")
     return op
 
 
-def _with_annotations(rule: Rule | None, annotated: Mapping[Input, Any]) -> Rule | None:
-    """An input that the rule leaves out has the patterns of its annotation."""
-    usual = {part.name: each for part, kind in annotated.items() for each in get_args(kind)[2:]}
-    if not usual:
-        return rule
-    own = rule or Rule(dict, ())
-    return Rule(lambda **settings: {**usual, **own(settings)}, own.needs)
+def _output(word: str, dtypes: str | DTypes) -> Output:
+    declared = dtypes if isinstance(dtypes, DTypes) else EVERY_DTYPE
+    return Output(word.strip("*?!"), declared, optional="?" in word, variadic="*" in word)
 
 
-def of_dtype(dtypes: DTypes, output: str = "y", otherwise: str = "") -> Any:
-    """The options of a form whose `dtype` attribute, or else an input, gives an output's."""
-    return {"choices": {"dtype": list(dtypes)}, "dtype_of": {output: f"dtype {otherwise}"}}
+def _usual_dtype(output: str, parameters: Parameters) -> str:
+    """dx is like x. Others follow `dtype`, or the floats beside a `Float`, or the first input."""
+    arrays = [part for part in parameters.inputs if not part.host]
+    if any(output == f"d{part.name}" for part in arrays):
+        return output[1:]
+    if "dtype" in parameters.attributes:
+        return "dtype"
+    needs_floats = any(part.dtypes == FLOATS and not part.optional for part in arrays)
+    return FLOAT_INPUTS if needs_floats and len(arrays) > 1 else parameters.inputs[0].name
 
 
-def _with_usual_dtypes(op: OpDef, options: Options) -> Options:
-    """Where a form with patterns needs a `Float`, its outputs are by default like its floats."""
-    if op.shapes is None or all(part.optional or part.dtypes != FLOATS for part in op.inputs):
-        return options
-    names = [part.name for part in op.outputs if part.name not in options.get("dtypes", {})]
-    dtype_of = {**dict.fromkeys(names, FLOAT_INPUTS), **options.get("dtype_of", {})}
-    return {**options, "dtype_of": dtype_of}
+def _shapes(given: Any, parameters: Parameters, outputs: Iterable[str]) -> Rule | None:
+    """Where the patterns leave one out, an input has its annotation's, and dx has that of x."""
+    if not (given or parameters.patterns):
+        return None
+    own = shapes_rule({"shapes": given}, parameters.inputs, [*parameters.attributes.values()])
+    assert own is not None
+
+    def patterns(**settings: Any) -> dict[str, Any]:
+        found = {**parameters.patterns, **by_name(own(settings))}
+        exact = {
+            f"d{x}": each for x, each in found.items() if type(each) is str and "#" not in each
+        }
+        return {dx: exact[dx] for dx in outputs if dx in exact} | found
+
+    return Rule(patterns, own.needs)
+
+
+def _with_gradient(op: OpDef, words: Mapping[str, str], suffix: str) -> OpDef:
+    positions = tuple(
+        at
+        for at, y in enumerate(op.outputs)
+        if "!" not in words[y.name] and {*y.dtypes.names} & {*FLOATS.names}
+    )
+    if not (positions and differentiable_inputs(op)):
+        return op
+    return attrs.evolve(op, gradient=f"{op.name}_{suffix}", differentiable=positions)
 
 
 def _register(op: OpDef, module: str, options: Options) -> OpDef:
     ops = [op]
     if op.gradient:
-        own = options.get("gradient")
-        definition = _definition(own if callable(own) else None, forward=op)
-        derived = gradient_op(op, options.get("gradient_synonyms", "").split(), None, definition)
+        synonyms = options.get("gradient_synonyms", "").split()
+        derived = gradient_op(op, synonyms, None, _definition(None, forward=op))
         ops.append(attrs.evolve(derived, name=op.gradient))
     op.declared_with.update({each.name: each for each in ops})
     if options.get("listed", True):
         AREAS.setdefault(module.rpartition(".")[2], []).extend(ops)
         add_ops(REGISTRY, *ops, replace=True)
     return op
-
-
-def _input(parameter: inspect.Parameter) -> Input:
-    model: Input = get_args(parameter.annotation)[1]
-    is_starred = parameter.kind is parameter.VAR_POSITIONAL
-    optional = parameter.default is None or parameter.name.startswith("maybe_")
-    name = parameter.name.removeprefix("maybe_")  # Python has no default before a required one
-    return attrs.evolve(model, name=name, optional=optional, variadic=is_starred)
-
-
-def _output(word: str, options: Options) -> Output:
-    name = word.strip("*?!")
-    dtypes = options.get("dtypes", {}).get(name, EVERY_DTYPE)
-    return Output(name, dtypes, optional="?" in word, variadic="*" in word)
-
-
-def _attributes(function: Function, options: Options) -> Iterator[Argument]:
-    declared = {
-        each.name: (each.annotation, REQUIRED if each.default is each.empty else each.default)
-        for each in inspect.signature(function).parameters.values()
-        if each.kind is each.KEYWORD_ONLY
-    }
-    for name, value in options.get("defaults", {}).items():
-        declared[name] = (value, REQUIRED) if isinstance(value, type) else (type(value), value)
-    places: dict[str, list[str]] = {name: [] for name in (*declared, "_")}
-    for letter in "ibtd":
-        for index, word in enumerate(str(options.get(letter, "")).split()):
-            places[word.lstrip("*")].append(f"{letter}{index}{':' * word.startswith('*')}")
-    for name, (annotation, default) in declared.items():
-        kind = _KINDS[get_args(annotation)[0] if type(annotation) is UnionType else annotation]
-        position = next((place for place in places[name] if place[0] != "d"), None)
-        others = [place for place in places[name] if place != position]
-        yield Argument(
-            name,
-            kind,
-            default,
-            f"`nd4j.execute` also reads it from {' and '.join(others)}." if others else "",
-            position=position,
-            choices=options.get("choices", {}).get(name, ()),
-            places=tuple(places[name]),
-        )
 
 
 def respell(module: str, builtin: str, names: str, gradient_synonyms: str = "") -> None:

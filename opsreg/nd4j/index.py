@@ -2,179 +2,111 @@
 
 NAMES = {
     "creation": """
-        alpha_dropout alpha_dropout_bp alpha_dropout_vjp choice compat_sparse_to_dense
-        compat_sparse_to_dense_bp compat_string_split distribution_bernoulli distribution_binomial
-        distribution_gaussian distribution_lognormal distribution_truncated distribution_uniform
-        dropout dropout_bp dropout_inverted dropout_vjp eye fill fill_as fill_like filllike
-        lin_space onehot ones_as probablistic_merge probablistic_merge_bp random_bernoulli
-        random_crop random_exponential random_gamma random_multinomial random_normal random_poisson
-        random_shuffle randomnormal randomuniform range sequence_mask tri zeros_as zeros_like
-        zeroslike
+        alpha_dropout choice compat_sparse_to_dense compat_string_split distribution_bernoulli
+        distribution_binomial distribution_gaussian distribution_lognormal distribution_truncated
+        distribution_uniform dropout dropout_inverted eye fill fill_as fill_like filllike lin_space
+        onehot ones_as probablistic_merge random_bernoulli random_crop random_exponential
+        random_gamma random_multinomial random_normal random_poisson random_shuffle randomnormal
+        randomuniform range sequence_mask tri zeros_as zeros_like zeroslike
     """,
     "elementwise": """
-        BetaInc BiasAddGrad BitCast Cast ClipByValue Div Floor Floor_bp LinearGrad Log1p Log1p_bp
-        MergeMax MergeMaxIndex Mul PolyGamma Pow Pow_bp Pow_vjp RDiv RSub RealDiv ReluGrad
-        SoftplusGrad SoftsignGrad Sub TanhGrad Zeta accumulate_n accumulaten add_n addn assign
-        assign_bp axpy axpy_bp betaInc betainc betainc_bp bias_add biasadd biasadd_bp bitcast
-        bits_hamming_distance boolean_and boolean_not boolean_or boolean_xor cast cast_bp
-        check_numerics check_numerics_bp clipbyvalue clipbyvalue_bp compare_and_bitpack copy
-        cyclic_rshift_bits cyclic_shift_bits digamma digamma_bp div divide divide_bp divide_no_nan
-        divide_no_nan_bp elu elu_bp elu_vjp equal equals fake_quant_with_min_max_args
+        BetaInc BiasAddGrad BitCast Cast ClipByValue Div Floor LinearGrad Log1p MergeMax
+        MergeMaxIndex Mul PolyGamma Pow RDiv RSub RealDiv ReluGrad SoftplusGrad SoftsignGrad Sub
+        TanhGrad Zeta accumulate_n accumulaten add_n addn assign axpy betaInc betainc bias_add
+        biasadd bitcast bits_hamming_distance boolean_and boolean_not boolean_or boolean_xor cast
+        check_numerics clipbyvalue compare_and_bitpack copy cyclic_rshift_bits cyclic_shift_bits
+        digamma div divide divide_no_nan elu equal equals fake_quant_with_min_max_args
         fake_quant_with_min_max_args_per_channel fake_quant_with_min_max_vars
-        fake_quant_with_min_max_vars_per_channel floor floordiv floordiv_bp identity identity_bp
-        identity_n linear log1p maximum maximum_bp maximum_vjp mergeadd mergeadd_bp mergeavg
-        mergeavg_bp mergemax mergemax_bp mergemaxindex mergesum minimum minimum_bp minimum_vjp mod
-        mod_bp mul multiply multiply_bp polyGamma polygamma polygamma_bp realdiv realdiv_bp relu
-        relu_bp reversedivide reversedivide_bp reversemod reversemod_bp reversesubtract
-        reversesubtract_bp set softplus softplus_bp softsign softsign_bp square square_bp
-        squareddifference squaredsubtract squaredsubtract_bp sub subtract subtract_bp tanh tanh_bp
-        tf_atan2 tf_atan2_bp to_double to_double_bp to_float16 to_float16_bp to_float32
-        to_float32_bp to_int32 to_int64 to_uint32 to_uint64 toggle_bits truncatediv truncatediv_bp
-        zeta zeta_bp
+        fake_quant_with_min_max_vars_per_channel floor floordiv identity identity_n linear log1p
+        maximum mergeadd mergeavg mergemax mergemaxindex mergesum minimum mod mul multiply polyGamma
+        polygamma realdiv relu reversedivide reversemod reversesubtract set softplus softsign square
+        squareddifference squaredsubtract sub subtract tanh tf_atan2 to_double to_float16 to_float32
+        to_int32 to_int64 to_uint32 to_uint64 toggle_bits truncatediv zeta
     """,
     "images": """
-        adjust_contrast adjust_contrast_bp adjust_contrast_v2 adjust_contrast_v2_bp adjust_hue
-        adjust_hue_bp adjust_saturation adjust_saturation_bp crop_and_resize crop_and_resize_bp
-        draw_bounding_boxes image_resize image_resize_bp non_max_suppression
-        non_max_suppression_overlaps non_max_suppression_v3 resize_area resize_area_bp
-        resize_bicubic resize_bicubic_bp resize_bilinear resize_bilinear_bp resize_images
-        resize_images_bp resize_nearest_neighbor resize_nearest_neighbor_bp rgb_to_grs rgb_to_grs_bp
+        adjust_contrast adjust_contrast_v2 adjust_hue adjust_saturation crop_and_resize
+        draw_bounding_boxes image_resize non_max_suppression non_max_suppression_overlaps
+        non_max_suppression_v3 resize_area resize_bicubic resize_bilinear resize_images
+        resize_nearest_neighbor rgb_to_grs
     """,
     "layers": """
-        batchnorm batchnorm_bp batchnorm_vjp dot_product_attention dot_product_attention_bp
-        dot_product_attention_vjp fused_batch_norm fused_batch_norm_bp layer_norm layer_norm_bp
-        local_response_normalization lrn lrn_bp multi_head_dot_product_attention
-        multi_head_dot_product_attention_bp multi_head_dot_product_attention_vjp relu_layer
-        relu_layer_bp standardize standardize_bp xw_plus_b xw_plus_b_bp
+        batchnorm dot_product_attention fused_batch_norm layer_norm local_response_normalization lrn
+        multi_head_dot_product_attention relu_layer standardize xw_plus_b
     """,
     "legacy": """
-        BinaryMinimalRelativeError BinaryMinimalRelativeError_bp BinaryRelativeError
-        BinaryRelativeError_bp Reciprocal Reciprocal_bp RelativeError RelativeError_bp
-        _geluderivative _geluderivative_bp _mishderivative _mishderivative_bp _powderivative
-        _powderivative_bp _precise_geluderivative _precise_geluderivative_bp _sigmoidderivative
-        _sigmoidderivative_bp _swishderivative _swishderivative_bp _tanhderivative
-        _tanhderivative_bp add_scalar add_scalar_bp amax_pairwise amax_pairwise_bp amin_pairwise
-        amin_pairwise_bp and and_scalar bool_not broadcast_amax broadcast_amax_bp broadcast_amin
-        broadcast_amin_bp broadcast_equalto broadcast_greaterthan broadcast_greaterthanorequal
-        broadcast_lessthan broadcast_lessthanorequal broadcast_max broadcast_max_bp broadcast_min
-        broadcast_min_bp broadcast_notequal broadcastadd broadcastadd_bp broadcastcopy
-        broadcastcopy_bp broadcastdiv broadcastdiv_bp broadcastmul broadcastmul_bp broadcastrdiv
-        broadcastrdiv_bp broadcastrsub broadcastrsub_bp broadcastsub broadcastsub_bp car car_bp cas
-        cas_bp cubederivative cubederivative_bp div_scalar div_scalar_bp eps eps_scalar
-        equals_scalar erfc erfc_bp fmod_scalar fmod_scalar_bp greaterthan_scalar
-        greaterthanorequal_scalar hard_sigmoidderivative hard_sigmoidderivative_bp
-        hardtanhderivative hardtanhderivative_bp isfinite lessthan_scalar lessthanorequal_scalar
-        log_x log_x_bp logsigmoid logsigmoid_bp match_condition_transform max_pairwise
-        max_pairwise_bp max_scalar max_scalar_bp min_pairwise min_pairwise_bp mul_scalar
-        mul_scalar_bp not not_scalar notequals_scalar oneminus oneminus_bp or or_scalar pow pow_bp
-        pow_pairwise pow_pairwise_bp precise_gelu precise_gelu_bp rational_tanh_derivative
-        rational_tanh_derivative_bp rdiv_scalar rdiv_scalar_bp rectified_tanh_derivative
-        rectified_tanh_derivative_bp remainder remainder_bp remainder_scalar remainder_scalar_bp
-        replace_nans replace_nans_bp round round_bp rsqrt rsqrt_bp rsub_scalar rsub_scalar_bp
-        scalar_min scalar_min_bp seluderivative seluderivative_bp set_scalar set_scalar_bp
-        softsignderivative softsignderivative_bp stabilize stabilize_bp step step_bp sub_scalar
-        sub_scalar_bp tanderivative tanderivative_bp timesoneminus timesoneminus_bp xor xor_scalar
+        BinaryMinimalRelativeError BinaryRelativeError Reciprocal RelativeError _geluderivative
+        _mishderivative _powderivative _precise_geluderivative _sigmoidderivative _swishderivative
+        _tanhderivative add_scalar amax_pairwise amin_pairwise and and_scalar bool_not
+        broadcast_amax broadcast_amin broadcast_equalto broadcast_greaterthan
+        broadcast_greaterthanorequal broadcast_lessthan broadcast_lessthanorequal broadcast_max
+        broadcast_min broadcast_notequal broadcastadd broadcastcopy broadcastdiv broadcastmul
+        broadcastrdiv broadcastrsub broadcastsub car cas cubederivative div_scalar eps eps_scalar
+        equals_scalar erfc fmod_scalar greaterthan_scalar greaterthanorequal_scalar
+        hard_sigmoidderivative hardtanhderivative isfinite lessthan_scalar lessthanorequal_scalar
+        log_x logsigmoid match_condition_transform max_pairwise max_scalar min_pairwise mul_scalar
+        not not_scalar notequals_scalar oneminus or or_scalar pow pow_pairwise precise_gelu
+        rational_tanh_derivative rdiv_scalar rectified_tanh_derivative remainder remainder_scalar
+        replace_nans round rsqrt rsub_scalar scalar_min seluderivative set_scalar softsignderivative
+        stabilize step sub_scalar tanderivative timesoneminus xor xor_scalar
     """,
     "legacy_reductions": """
-        all amax amax_bp amean amean_bp amin amin_bp any asum asum_bp cosinedistance
-        cosinedistance_bp cosinesimilarity cosinesimilarity_bp countNonZero countZero entropy
-        entropy_bp equals_with_eps euclidean euclidean_bp first_index hammingdistance hasinf hasnan
-        jaccarddistance jaccarddistance_bp last_index logentropy logentropy_bp manhattan
-        manhattan_bp match_condition reduce_normmax reduce_normmax_bp shannonentropy
-        shannonentropy_bp std std_bp var var_bp
+        all amax amean amin any asum cosinedistance cosinesimilarity countNonZero countZero entropy
+        equals_with_eps euclidean first_index hammingdistance hasinf hasnan jaccarddistance
+        last_index logentropy manhattan match_condition reduce_normmax shannonentropy std var
     """,
     "linalg": """
-        DiagPart MatrixDiag MatrixSetDiag MatrixSolveLs band_part batched_gemm diag diag_bp
-        diag_part diag_part_bp lstsq lstsq_bp lu lu_bp matrix_band_part matrix_band_part_bp
-        matrix_set_diag matrix_set_diag_bp solve_ls solve_ls_bp svd svd_bp tensordot tensormmul
-        tensormmul_bp tensormmul_vjp triu triu_bp
+        DiagPart MatrixDiag MatrixSetDiag MatrixSolveLs band_part batched_gemm diag diag_part lstsq
+        lu matrix_band_part matrix_set_diag solve_ls svd tensordot tensormmul triu
     """,
     "losses": """
-        absolute_difference_loss absolute_difference_loss_bp absolute_difference_loss_grad
-        cosine_distance_loss cosine_distance_loss_bp cosine_distance_loss_grad hinge_loss
-        hinge_loss_bp hinge_loss_grad huber_loss huber_loss_bp huber_loss_grad l2_loss l2_loss_bp
-        log_loss log_loss_bp log_loss_grad log_poisson_loss log_poisson_loss_bp
-        log_poisson_loss_grad mean_pairwssqerr_loss mean_pairwssqerr_loss_bp
-        mean_pairwssqerr_loss_grad mean_sqerr_loss mean_sqerr_loss_bp mean_sqerr_loss_grad
-        sigm_cross_entropy_loss sigm_cross_entropy_loss_bp sigm_cross_entropy_loss_grad
-        softmax_cross_entropy_loss softmax_cross_entropy_loss_bp softmax_cross_entropy_loss_grad
-        softmax_cross_entropy_loss_with_logits softmax_cross_entropy_loss_with_logits_bp
-        softmax_cross_entropy_loss_with_logits_grad sparse_softmax_cross_entropy_loss_with_logits
-        sparse_softmax_cross_entropy_loss_with_logits_bp
-        sparse_softmax_cross_entropy_loss_with_logits_grad weighted_cross_entropy_with_logits
-        weighted_cross_entropy_with_logits_bp
+        absolute_difference_loss cosine_distance_loss hinge_loss huber_loss l2_loss log_loss
+        log_poisson_loss mean_pairwssqerr_loss mean_sqerr_loss sigm_cross_entropy_loss
+        softmax_cross_entropy_loss softmax_cross_entropy_loss_with_logits
+        sparse_softmax_cross_entropy_loss_with_logits weighted_cross_entropy_with_logits
     """,
     "lstms": """
-        lstm lstmBlock lstmBlockCell lstmBlockCell_bp lstmBlock_bp lstmCell lstmCell_bp lstmLayer
-        lstmLayerCell lstmLayerCellBp lstmLayerCell_bp lstmLayer_bp lstm_bp
+        lstm lstmBlock lstmBlockCell lstmCell lstmLayer lstmLayerCell lstmLayerCellBp
     """,
     "recurrent": """
-        dynamic_bidirectional_rnn dynamic_bidirectional_rnn_bp dynamic_rnn dynamic_rnn_bp gru
-        gruCell gruCell_bp gru_bp sru sruCell sruCell_bp sru_bi sru_bi_bp sru_bi_vjp sru_bp sru_vjp
-        static_bidirectional_rnn static_bidirectional_rnn_bp static_rnn static_rnn_bp
+        dynamic_bidirectional_rnn dynamic_rnn gru gruCell sru sruCell sru_bi
+        static_bidirectional_rnn static_rnn
     """,
     "reductions": """
-        IsMax argamax argamin argmax argmin bincount bincount_bp clipbyavgnorm clipbyavgnorm_bp
-        clipbynorm clipbynorm_bp confusion_matrix cumprod cumprod_bp cumprod_vjp cumsum cumsum_bp
-        cumsum_vjp histogram histogram_fixed_width in_top_k is_non_decreasing is_numeric_tensor
-        is_strictly_increasing ismax listdiff moments moments_bp norm norm_bp normalize_moments
-        normalize_moments_bp nth_element nth_element_bp percentile percentile_bp reduce_dot_bp
-        reduce_logsumexp reduce_logsumexp_bp reduce_max reduce_max_bp reduce_max_vjp reduce_mean
-        reduce_mean_bp reduce_mean_vjp reduce_min reduce_min_bp reduce_min_vjp reduce_norm1
-        reduce_norm1_bp reduce_norm1_vjp reduce_norm2 reduce_norm2_bp reduce_norm2_vjp
-        reduce_norm_max reduce_norm_max_bp reduce_norm_max_vjp reduce_prod reduce_prod_bp
-        reduce_prod_vjp reduce_sqnorm reduce_sqnorm_bp reduce_sqnorm_vjp reduce_stdev
-        reduce_stdev_bp reduce_stdev_vjp reduce_sum reduce_sum_bp reduce_sum_vjp reduce_variance
-        reduce_variance_bp reduce_variance_vjp sufficient_statistics sufficient_statistics_bp top_k
-        top_k_bp unique unique_with_counts zero_fraction
+        IsMax argamax argamin argmax argmin bincount clipbyavgnorm clipbynorm confusion_matrix
+        cumprod cumsum histogram histogram_fixed_width in_top_k is_non_decreasing is_numeric_tensor
+        is_strictly_increasing ismax listdiff moments norm normalize_moments nth_element percentile
+        reduce_dot_bp reduce_logsumexp reduce_max reduce_mean reduce_min reduce_norm1 reduce_norm2
+        reduce_norm_max reduce_prod reduce_sqnorm reduce_stdev reduce_sum reduce_variance
+        sufficient_statistics top_k unique unique_with_counts zero_fraction
     """,
     "segments": """
         ScatterAdd ScatterDiv ScatterMax ScatterMin ScatterMul ScatterSub ScatterUpdate
-        dynamic_partition dynamic_partition_bp dynamic_partition_vjp dynamic_stitch
-        dynamic_stitch_bp scatter_add scatter_add_bp scatter_div scatter_div_bp scatter_max
-        scatter_max_bp scatter_min scatter_min_bp scatter_mul scatter_mul_bp scatter_nd
-        scatter_nd_add scatter_nd_add_bp scatter_nd_bp scatter_nd_sub scatter_nd_sub_bp
-        scatter_nd_update scatter_nd_update_bp scatter_sub scatter_sub_bp scatter_upd scatter_upd_bp
-        scatter_update scatter_update_bp scatterupdate segment_max segment_max_bp segment_max_vjp
-        segment_mean segment_mean_bp segment_mean_vjp segment_min segment_min_bp segment_min_vjp
-        segment_prod segment_prod_bp segment_prod_vjp segment_sum segment_sum_bp segment_sum_vjp
-        unsorted_segment_max unsorted_segment_max_bp unsorted_segment_max_vjp unsorted_segment_mean
-        unsorted_segment_mean_bp unsorted_segment_mean_vjp unsorted_segment_min
-        unsorted_segment_min_bp unsorted_segment_min_vjp unsorted_segment_prod
-        unsorted_segment_prod_bp unsorted_segment_prod_vjp unsorted_segment_sqrt_n
-        unsorted_segment_sqrt_n_bp unsorted_segment_sqrt_n_vjp unsorted_segment_sum
-        unsorted_segment_sum_bp unsorted_segment_sum_vjp
+        dynamic_partition dynamic_stitch scatter_add scatter_div scatter_max scatter_min scatter_mul
+        scatter_nd scatter_nd_add scatter_nd_sub scatter_nd_update scatter_sub scatter_upd
+        scatter_update scatterupdate segment_max segment_mean segment_min segment_prod segment_sum
+        unsorted_segment_max unsorted_segment_mean unsorted_segment_min unsorted_segment_prod
+        unsorted_segment_sqrt_n unsorted_segment_sum
     """,
     "shapes": """
-        InvertPermutation Pack ParallelConcat batch_to_space batch_to_space_bp
-        broadcast_dynamic_shape broadcast_to broadcast_to_bp concat concat_bp concat_v2 concatv2
-        depth_to_space depth_to_space_bp evaluate_reduction_shape expand_dims expand_dims_bp flatten
-        flatten_bp invert_permutation meshgrid pack parallel_stack parallel_stack_bp permute
-        permute_bp rank repeat repeat_bp reshape reshape_as reshape_bp reshapeas reshapeas_bp shape
-        shape_n shape_of shapes_of size_at space_to_batch space_to_batch_bp space_to_depth
-        space_to_depth_bp split split_bp split_v split_v_bp squeeze squeeze_bp stack stack_bp tear
-        tear_bp tile tile_bp tile_to_shape tile_to_shape_bp tile_to_shape_vjp transpose transpose_bp
-        unpack unstack unstack_bp
+        InvertPermutation Pack ParallelConcat batch_to_space broadcast_dynamic_shape broadcast_to
+        concat concat_v2 concatv2 depth_to_space evaluate_reduction_shape expand_dims flatten
+        invert_permutation meshgrid pack parallel_stack permute rank repeat reshape reshape_as
+        reshapeas shape shape_n shape_of shapes_of size_at space_to_batch space_to_depth split
+        split_v squeeze stack tear tile tile_to_shape transpose unpack unstack
     """,
     "slices": """
-        Where choose embedding_lookup embedding_lookup_bp gather gather_bp gather_nd gather_nd_bp
-        mirror_pad mirror_pad_bp pad pad_bp reverse reverse_bp reverse_sequence reverse_sequence_bp
-        reverse_v2 roll roll_bp select select_bp slice slice_bp strided_slice strided_slice_bp
-        strided_slice_vjp stridedslice where_np
+        Where choose embedding_lookup gather gather_nd mirror_pad pad reverse reverse_sequence
+        reverse_v2 roll select slice strided_slice stridedslice where_np
     """,
     "updaters": """
         ApplyGradientDescent ada_delta_updater ada_grad_updater ada_max_updater adam_updater
         ams_grad_updater apply_sgd nadam_updater nesterovs_updater rms_prop_updater sgd_updater
     """,
     "windows": """
-        AvgPool AvgPool2D MaxPool MaxPool2D MaxPool2D_bp MaxPool_bp PnormPool PnormPool2D avgpool
-        avgpool2d avgpool2d_bp avgpool3dnew avgpool3dnew_bp col2im col2im_bp conv1d conv1d_bp conv2d
-        conv2d_bp conv2d_input_bp conv3dnew conv3dnew_bp deconv2d deconv2d_bp deconv2d_tf
-        deconv2d_tf_bp deconv3d deconv3d_bp depthwise_conv2d depthwise_conv2d_bp dilation2d
-        dilation2d_bp extract_image_patches extract_image_patches_bp im2col im2col_bp
-        max_pool_with_argmax max_pool_with_argmax_bp maxpool maxpool2d maxpool2d_bp maxpool3dnew
-        maxpool3dnew_bp pnormpool pnormpool2d pnormpool2d_bp pointwise_conv2d pointwise_conv2d_bp
-        sconv2d sconv2d_bp sconv2d_vjp upsampling upsampling2d upsampling2d_bp upsampling2d_vjp
-        upsampling3d upsampling3d_bp upsampling3d_vjp upsampling_bp
+        AvgPool AvgPool2D MaxPool MaxPool2D PnormPool PnormPool2D avgpool avgpool2d avgpool3dnew
+        col2im conv1d conv2d conv2d_input_bp conv3dnew deconv2d deconv2d_tf deconv3d
+        depthwise_conv2d dilation2d extract_image_patches im2col max_pool_with_argmax maxpool
+        maxpool2d maxpool3dnew pnormpool pnormpool2d pointwise_conv2d sconv2d upsampling
+        upsampling2d upsampling3d
     """,
 }

@@ -2,6 +2,7 @@
 
 import importlib
 import pkgutil
+import re
 from functools import cache
 
 from opsreg.core.opdef import OpDef
@@ -21,6 +22,15 @@ def _load(area: str | None) -> None:
         importlib.import_module(f"{forms.__name__}.{area}")
 
 
+def _area_of(name: str) -> str | None:
+    return _AREA_OF.get(name) or _AREA_OF.get(forward_name(name))
+
+
+def forward_name(name: str) -> str:
+    """The index leaves out a gradient that is named after an op in it."""
+    return re.sub("_(bp|vjp|grad)$", "", name)
+
+
 def whole_registry() -> Registry:
     for area in pkgutil.iter_modules(forms.__path__):
         _load(area.name)
@@ -28,8 +38,8 @@ def whole_registry() -> Registry:
 
 
 def find(name: str | OpDef) -> OpDef:
-    if isinstance(name, str) and name in _AREA_OF:
-        _load(_AREA_OF[name])
+    if isinstance(name, str) and (area := _area_of(name)):
+        _load(area)
     elif isinstance(name, str):
         # A global synonym or gradient goes the way of its op, which may be about to be shadowed.
         op = lookup(REGISTRY, name)
@@ -41,5 +51,5 @@ def only_in_libnd4j(name: str) -> OpDef | None:
     """The op for a name that another registry lacks, if libnd4j has one."""
     if name in _MISLEADING:
         return None
-    _load(_AREA_OF.get(name))
+    _load(_area_of(name))
     return REGISTRY._ops.get(name)

@@ -1,7 +1,7 @@
 """Ops that make arrays, random ones included."""
 
 import math
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from opsreg.core.rules import broadcasts_to, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import (
     DTYPE_CODES,
+    INT32,
     ONE_VALUE,
     expect,
     ints,
@@ -34,28 +35,32 @@ from opsreg.nd4j.arguments import (
     whole,
     without_order,
 )
-from opsreg.nd4j.checks import ALIKE, Spec, in_range, listed, no_negative_size, not_negative
-from opsreg.nd4j.declaring import (
+from opsreg.nd4j.checks import ALIKE, Spec, in_range, listed, not_negative
+from opsreg.nd4j.declaring import Function, Relay, form
+from opsreg.nd4j.kinds import (
+    Amount,
+    Count,
     Data,
+    Element,
     Filling,
     Float,
     Floats,
-    Function,
+    FloatType,
     Host,
     Index,
     Ints,
     Listed,
+    NumberType,
     Real,
-    Relay,
+    RealType,
     Scalar,
+    Share,
+    Sizes,
     Text,
-    form,
-    of_dtype,
 )
 
 _X = Sample((2, 3))
 _SHAPE = np.array([2, 3])
-_SIZED: Any = {"constraints": [no_negative_size]}
 
 
 def _sizes(shape: Any) -> Any:
@@ -63,23 +68,13 @@ def _sizes(shape: Any) -> Any:
 
 
 def _narrowest_integers(values: Ints) -> DType:
-    return np.dtype(np.int32) if max(map(abs, values)) < 2**31 else INT64
+    return INT32 if max(map(abs, values)) < 2**31 else INT64
 
 
-@form(
-    Sample(integers=(1, 7, 2)),
-    name="range",
-    i="*integers",
-    t="*floats",
-    d="dtype",
-    relays=True,
-    shapes={"y": "_"},
-    dtypes={"y": REALS},
-    choices={"dtype": list(REALS)},
-)
+@form(Sample(integers=(1, 7, 2)), shapes={"y": "_"}, gives=REALS)
 def _range(
-    *maybe_bounds: Host, integers: Ints = (), floats: Floats = (), dtype: DType | None = None
-) -> Any:
+    *maybe_bounds: Host, integers: Ints = (), floats: Floats = (), dtype: RealType | None = None
+) -> Relay:
     """From (limit) or (start, limit, delta=1): as inputs, as integers or as floats."""
     # libnd4j's own tests pass whole arrays here, of which it reads the first element.
     given = [number("bounds", each.flat[:1]) for each in maybe_bounds] or [*(integers or floats)]
@@ -96,48 +91,20 @@ def _range(
     return Relay("range", start, limit, delta)
 
 
-@form(
-    Sample(start=1, stop=2, count=5),
-    i="count",
-    t="start stop",
-    d="dtype",
-    relays=True,
-    shapes={"y": "_count"},
-    ranges={"count": "[0, inf)"},
-    **of_dtype(REALS),
-)
-def lin_space(
-    start_input: Scalar = None,
-    stop_input: Scalar = None,
-    count_input: Scalar = None,
-    *,
-    start: float | None = None,
-    stop: float | None = None,
-    count: int | None = None,
-    dtype: DType = FLOAT32,
-) -> Any:
+@form(Sample(start=1, stop=2, count=5), shapes={"y": "_count"})
+def lin_space(start: float, stop: float, count: Count, *, dtype: RealType = FLOAT32) -> Relay:
     """Evenly spaced numbers, with the stop included."""
-    start, stop = number("start", start_input, start), number("stop", stop_input, stop)
-    count = whole("count", count_input, count)
     return Relay("linspace", start=start, stop=stop, count=count, dtype=dtype)
 
 
-@form(
-    Sample(_SHAPE, value=1.5),
-    Sample(_SHAPE, np.array(2.5)),
-    i="integer",
-    t="value",
-    relays=True,
-    dtypes={"y": NUMBERS},
-    **_SIZED,
-)
+@form(Sample(_SHAPE, value=1.5), Sample(_SHAPE, np.array(2.5)), gives=NUMBERS)
 def fill(
-    shape: Listed,
+    shape: Sizes,
     value_input: Filling = None,
     *,
     value: float | None = None,
     integer: int | None = None,
-) -> Any:
+) -> Relay:
     """An array of one value: an input, a float32 or an int32."""
     if value_input is not None:
         filling = np.array(number("value", value_input), value_input.dtype)
@@ -148,22 +115,13 @@ def fill(
     return Relay("fill", _sizes(shape), filling)
 
 
-@form(
-    Sample((2, 3), value=2),
-    synonyms="filllike fill_like",
-    i="integer",
-    t="value",
-    outputs="y!",
-    **ALIKE,
-)
-def fill_as(
-    x: Data, value_input: Filling = None, *, value: float | None = None, integer: int | None = None
-) -> Any:
+@form(Sample((2, 3), value=2), synonyms="filllike fill_like", outputs="y!", shapes=ALIKE)
+def fill_as(x: Data, value: Element | None = None, *, integer: int | None = None) -> Any:
     """An array like x, of one value."""
-    return filled(x, x.shape, number("value", value_input, integer if value is None else value))
+    return filled(x, x.shape, number("value", None, integer if value is None else value))
 
 
-_FILLED: Any = {"d": "dtype", "outputs": "y!", **ALIKE, "dtype_of": {"y": "dtype x"}}
+_FILLED: Any = {"outputs": "y!", "shapes": ALIKE, "gives": "dtype x"}
 
 
 @form(_X, **_FILLED)
@@ -178,35 +136,20 @@ def zeros_as(x: Data, *, dtype: DType | None = None) -> Any:
     return filled(x, x.shape, 0, dtype)
 
 
-@form(
-    Sample(sizes=(-99, 2, 3, 2)),
-    i="*sizes",
-    t="dtype",
-    d="dtype",
-    relays=True,
-    shapes={"y": "... _rows _columns"},
-    **of_dtype(NUMBERS),
-)
-def eye(*maybe_sizes_inputs: Listed, sizes: Ints = (), dtype: DType = FLOAT32) -> Any:
+@form(Sample(sizes=(-99, 2, 3, 2)), t="dtype", d="dtype", shapes={"y": "... _rows _columns"})
+def eye(*maybe_sizes_inputs: Listed, sizes: Ints = (), dtype: NumberType = FLOAT32) -> Relay:
     """Identity matrices. The sizes are an optional order, rows, columns and then the batch."""
-    sizes = without_order(
-        sum((ints(each, name="sizes") for each in maybe_sizes_inputs), ()) or sizes
-    )
+    given = sum((ints(each, name="sizes") for each in maybe_sizes_inputs), ())
+    sizes = without_order(given or sizes)
     expect(bool(sizes), "sizes", "a number of rows", "none")
     expect(min(sizes) >= 0, "sizes", "0 or more", sizes)
     return Relay("band_mask", sizes[2:] + (sizes * 2)[:2], lowest=0, highest=0, dtype=dtype)
 
 
-@form(
-    Sample(rows=3, columns=4, diagonal=1),
-    i="rows columns diagonal",
-    d="dtype",
-    relays=True,
-    shapes={"y": "rows _columns"},
-    ranges={"rows": "[0, inf)", "columns": "[0, inf)"},
-    **of_dtype(NUMBERS),
-)
-def tri(*, rows: int, columns: int | None = None, diagonal: int = 0, dtype: DType = FLOAT32) -> Any:
+@form(Sample(rows=3, columns=4, diagonal=1), shapes={"y": "rows _columns"})
+def tri(
+    *, rows: Count, columns: Count | None = None, diagonal: int = 0, dtype: NumberType = FLOAT32
+) -> Relay:
     """Ones on and below a diagonal."""
     shape = [rows, rows if columns is None else columns]
     return Relay("band_mask", shape, highest=diagonal, dtype=dtype)
@@ -218,31 +161,21 @@ def _onehot_patterns(axis: int, indices_rank: int) -> dict[str, str]:
 
 
 @form(
-    Sample(np.array([[0, 2, -1]]), depth=3),
-    i="axis depth",
-    t="on off",
-    d="dtype",
-    outputs="y!",
-    shapes=_onehot_patterns,
-    ranges={"depth": "[0, inf)"},
-    **of_dtype(NUMBERS),
+    Sample(np.array([[0, 2, -1]]), depth=3), i="axis depth", outputs="y!", shapes=_onehot_patterns
 )
 def onehot(
     indices: Real,
-    depth_input: Scalar = None,
-    on_input: Filling = None,
-    off_input: Filling = None,
+    depth: Count,
+    on: Element = 1,
+    off: Element = 0,
     *,
     axis: int = -1,
-    depth: int | None = None,
-    on: float = 1,
-    off: float = 0,
-    dtype: DType = FLOAT32,
+    dtype: NumberType = FLOAT32,
 ) -> Any:
     """`on` at each index along a new axis, and `off` elsewhere. An index may be out of range."""
-    count, axis = whole("depth", depth_input, depth, least=0), axis % (indices.ndim + 1)
-    classes = along(positions(indices, count), axis, indices.ndim + 1)
-    values = np.array([number("on", on_input, on), number("off", off_input, off)]).astype(dtype)
+    axis %= indices.ndim + 1
+    classes = along(positions(indices, depth), axis, indices.ndim + 1)
+    values = np.array([on, off]).astype(dtype)
     return ops.select(ops.expand_dims(indices.astype(INT64), [axis]) == classes, *values)
 
 
@@ -251,12 +184,14 @@ def onehot(
     i="width dtype",
     d="dtype",
     shapes={"lengths": "*batch", "y": "*batch _width"},
-    dtypes={"y": NUMBERS},
-    choices={"dtype": list(NUMBERS)},
-    ranges={"width": "[0, inf)"},
+    gives=NUMBERS,
 )
 def sequence_mask(
-    lengths: Index, width_input: Scalar = None, *, width: int | None = None, dtype: DType = BOOL
+    lengths: Index,
+    width_input: Scalar = None,
+    *,
+    width: Count | None = None,
+    dtype: NumberType = BOOL,
 ) -> Any:
     """True before each length, along a new last axis that is at least as long as all of them.
 
@@ -265,9 +200,9 @@ def sequence_mask(
     if width_input is not None and width is not None:
         expect(width in DTYPE_CODES, "width", "a dtype's code, beside a width input", width)
         dtype = as_dtype(DTYPE_CODES[width])
-    lengths = as_dtype_of(lengths, INT64)
-    least = np.array([whole("width", width_input, width or 0, least=0)], INT64)
-    steps = ops.range(0, ops.reduce_max(ops.concat(flat(lengths), least)), 1)
+    lengths, least = as_dtype_of(lengths, INT64), whole("width", width_input, width or 0)
+    expect(least >= 0, "width", "0 or more", least)
+    steps = ops.range(0, ops.reduce_max(ops.concat(flat(lengths), np.array([least], INT64))), 1)
     return as_dtype_of(steps < lengths[..., None], dtype)
 
 
@@ -279,12 +214,9 @@ def sequence_mask(
         "values": vector("count"),
         "default": ONE_VALUE,
     },
-    dtype_of={"default": "values", "y": "values"},
-    **_SIZED,
+    dtype_of={"default y": "values"},
 )
-def compat_sparse_to_dense(
-    indices: Index, shape: Listed, values: Data, default: Data = None
-) -> Any:
+def compat_sparse_to_dense(indices: Index, shape: Sizes, values: Data, default: Data = None) -> Any:
     """The array that holds these values at these coordinates, and a default elsewhere."""
     if default is None:
         blank = filled(values, ints(shape), "" if values.dtype.hasobject else 0)
@@ -295,10 +227,10 @@ def compat_sparse_to_dense(
 
 @form(
     Sample(np.array(["a b", "c"], object), np.array(" ", object)),
-    outputs="coordinates! pieces!",
+    outputs="coordinates pieces",
     cpu_only=True,
-    shapes={"delimiter": ONE_VALUE, "coordinates": "_", "pieces": "_"},
-    dtype_of={"coordinates": "int64", "pieces": "strings"},
+    shapes={"delimiter": ONE_VALUE, "coordinates pieces": "_"},
+    dtype_of={"coordinates": "int64"},
 )
 def compat_string_split(strings: Annotated[Any, Input("", STRINGS)], delimiter: Text) -> Any:
     """The pieces of each string, and their flattened coordinates: the string's, then a number."""
@@ -308,80 +240,44 @@ def compat_string_split(strings: Annotated[Any, Input("", STRINGS)], delimiter: 
     return coordinates, ops.compress(ops.reshape(parts, [-1]), ops.reshape(is_piece, [-1]))
 
 
-# A seed of 0 is no seed, as in libnd4j. Forms without a place for one take it by name.
-_DRAWN: Any = {"random": True, "relays": True, **_SIZED}
-
-
-@form(
-    Sample(_SHAPE, low=-1, high=2, seed=1),
-    synonyms="distribution_uniform",
-    i="dtype",
-    t="low high",
-    **of_dtype(REALS),
-    **_DRAWN,
-)
+# A seed of 0 is no seed, as in libnd4j. Forms with no place for one in `i` take it by name.
+@form(Sample(_SHAPE, low=-1, high=2, seed=1), synonyms="distribution_uniform", i="dtype")
 def randomuniform(
-    shape: Listed,
-    low_input: Scalar = None,
-    high_input: Scalar = None,
-    *,
-    low: float = 0,
-    high: float = 1,
-    dtype: DType = FLOAT32,
-    seed: int = 0,
-) -> Any:
+    shape: Sizes, low: float = 0, high: float = 1, *, dtype: RealType = FLOAT32, seed: int = 0
+) -> Relay:
     """Numbers drawn evenly from low up to, but not including, high."""
-    bounds = {"low": number("low", low_input, low), "high": number("high", high_input, high)}
     if dtype not in FLOATS:
-        bounds = {name: whole(name, None, value) for name, value in bounds.items()}
+        low, high = whole("low", None, low), whole("high", None, high)
     op = "random_uniform" if dtype in FLOATS else "draw_integers"
-    return Relay(op, _sizes(shape), dtype=dtype, seed=seed or None, **bounds)
+    return Relay(op, _sizes(shape), low=low, high=high, dtype=dtype, seed=seed or None)
 
 
-@form(
-    Sample(_SHAPE, seed=1),
-    synonyms="randomnormal distribution_gaussian",
-    t="mean deviation",
-    d="dtype",
-    ranges={"deviation": "[0, inf)"},
-    **of_dtype(FLOATS),
-    **_DRAWN,
-)
+@form(Sample(_SHAPE, seed=1), synonyms="randomnormal distribution_gaussian", i="")
 def random_normal(
-    shape: Listed, *, mean: float = 0, deviation: float = 1, dtype: DType = FLOAT32, seed: int = 0
-) -> Any:
+    shape: Sizes,
+    *,
+    mean: float = 0,
+    deviation: Amount = 1,
+    dtype: FloatType = FLOAT32,
+    seed: int = 0,
+) -> Relay:
     """Normally distributed numbers."""
     options = {"mean": mean, "scale": deviation, "dtype": dtype, "seed": seed or None}
     return Relay("random_normal", _sizes(shape), **options)
 
 
-@form(
-    Sample(_SHAPE, p=0.3, seed=1),
-    synonyms="distribution_bernoulli",
-    t="p",
-    d="dtype",
-    ranges={"p": "[0, 1]"},
-    **of_dtype(NUMBERS),
-    **_DRAWN,
-)
+@form(Sample(_SHAPE, p=0.3, seed=1), synonyms="distribution_bernoulli", i="")
 def random_bernoulli(
-    shape: Listed, *, p: float = 0.5, dtype: DType = FLOAT32, seed: int = 0
-) -> Any:
+    shape: Sizes, *, p: Share = 0.5, dtype: NumberType = FLOAT32, seed: int = 0
+) -> Relay:
     """1 with probability p, and otherwise 0."""
     return Relay("bernoulli", np.broadcast_to(p, _sizes(shape)), dtype=dtype, seed=seed or None)
 
 
-@form(
-    Sample(_SHAPE, rate=2, seed=1),
-    t="rate",
-    d="dtype",
-    ranges={"rate": "(0, inf)"},
-    **of_dtype(FLOATS),
-    **_DRAWN,
-)
+@form(Sample(_SHAPE, rate=2, seed=1), i="", ranges={"rate": "(0, inf)"})
 def random_exponential(
-    shape: Listed, *, rate: float = 1, dtype: DType = FLOAT32, seed: int = 0
-) -> Any:
+    shape: Sizes, *, rate: float = 1, dtype: FloatType = FLOAT32, seed: int = 0
+) -> Relay:
     """Exponentially distributed numbers, whose mean is 1 / rate."""
     ones = np.broadcast_to(np.ones((), dtype), _sizes(shape))
     return Relay("draw_gamma", ones, np.array(rate), seed=seed or None)
@@ -389,18 +285,19 @@ def random_exponential(
 
 def _declare_distribution(name: str, doc: str, quantile: Function, **options: Any) -> None:
     """`quantile` turns numbers drawn evenly from 0 to 1 into the distribution's."""
-    defaults = options["defaults"]
 
     # Without an input to trace, a seeded draw would be made once and kept as a constant.
-    @form(Sample((), _SHAPE), name=name, defaults=defaults, listed=False, random=True, outputs="y!")
+    @form(Sample((), _SHAPE), name=name, listed=False, outputs="y!", **options)
     def draw(like: Float, shape: Listed, *, seed: int = 0, **parameters: Any) -> Any:
         even = recorded(like, "random_uniform", shape, dtype=FLOAT64, seed=seed or None)
         return as_dtype_of(quantile(even, **parameters), like.dtype)
 
-    options |= {"t": " ".join(defaults), "d": "dtype", **of_dtype(FLOATS), **_DRAWN}
-
-    @form(Sample(_SHAPE, seed=1), name=name, doc=doc, **options)
-    def distribution(shape: Listed, *, dtype: DType = FLOAT32, seed: int = 0, **given: Any) -> Any:
+    @form(
+        Sample(_SHAPE, seed=1), name=name, doc=doc, i="", t=" ".join(options["defaults"]), **options
+    )
+    def distribution(
+        shape: Sizes, *, dtype: FloatType = FLOAT32, seed: int = 0, **given: Any
+    ) -> Relay:
         return Relay(draw, np.zeros((), dtype), _sizes(shape), seed=seed, **given)
 
 
@@ -443,7 +340,6 @@ _declare_distribution(
 )
 
 _PARAMETERS = np.array([0.5, 3.0], np.float32)
-_SEEDED: Any = {"random": True, "i": "seed", "outputs": "y!", **_SIZED}
 
 
 def _positive(x: Any, argument: str) -> Any:
@@ -452,25 +348,24 @@ def _positive(x: Any, argument: str) -> Any:
 
 @form(
     Sample(_SHAPE, _PARAMETERS, seed=1),
-    d="dtype",
-    shapes={"alpha": "*#each", "rate": "*#each"},
-    **of_dtype(REALS, "y", "alpha"),
-    **_SEEDED,
+    outputs="y!",
+    shapes={"alpha rate": "*#each"},
+    gives="dtype alpha",
 )
 def random_gamma(
-    shape: Listed, alpha: Float, rate: Float = None, *, seed: int = 0, dtype: DType | None = None
+    shape: Sizes, alpha: Float, rate: Float = None, *, seed: int = 0, dtype: RealType | None = None
 ) -> Any:
     """Numbers from gamma distributions. The shape of the parameters is appended to the shape."""
     each = (alpha if rate is None else alpha * rate).shape
     alphas = ops.broadcast_to(_positive(alpha, "alpha").astype(FLOAT64), ints(shape) + each)
-    drawn = ops.draw_gamma(
-        alphas, 1.0 if rate is None else _positive(rate, "rate"), seed=seed or None
-    )
-    return as_dtype_of(drawn, dtype or alpha.dtype)
+    rates = 1.0 if rate is None else _positive(rate, "rate")
+    return as_dtype_of(ops.draw_gamma(alphas, rates, seed=seed or None), dtype or alpha.dtype)
 
 
-@form(Sample(_SHAPE, _PARAMETERS, seed=1), d="dtype", **of_dtype(REALS, "y", "mean"), **_SEEDED)
-def random_poisson(shape: Listed, mean: Float, *, seed: int = 0, dtype: DType | None = None) -> Any:
+@form(Sample(_SHAPE, _PARAMETERS, seed=1), outputs="y!", gives="dtype mean")
+def random_poisson(
+    shape: Sizes, mean: Float, *, seed: int = 0, dtype: RealType | None = None
+) -> Any:
     """Counts from Poisson distributions. The shape of the means is appended to the shape."""
     means = ops.broadcast_to(not_negative(mean, "mean").astype(FLOAT64), ints(shape) + mean.shape)
     return as_dtype_of(ops.draw_poisson(means, seed=seed or None), dtype or mean.dtype)
@@ -479,22 +374,17 @@ def random_poisson(shape: Listed, mean: Float, *, seed: int = 0, dtype: DType | 
 @form(
     Sample((2, 3), np.array(4), seed=1),
     i="batch_axis dtype",
-    shapes=lambda batch_axis: (
-        {"logits": "_ batch", "classes": "_ batch"}
-        if batch_axis % 2
-        else {"logits": "batch _", "classes": "batch _"}
-    ),
+    shapes=lambda batch_axis: {"logits classes": "_ batch" if batch_axis % 2 else "batch _"},
     ranges={"batch_axis": "[-2, 1]"},
     outputs="classes!",
-    random=True,
-    **of_dtype(REALS, "classes"),
 )
 def random_multinomial(
-    logits: Float, count: Scalar, *, batch_axis: int = -1, dtype: DType = INT64, seed: int = 0
+    logits: Float, count: Scalar, *, batch_axis: int = -1, dtype: RealType = INT64, seed: int = 0
 ) -> Any:
     """Classes drawn by their logits. The draws replace the classes on the other axis."""
     is_transposed = batch_axis % 2 == 1
-    rows, size = logits.T if is_transposed else logits, whole("count", count, least=0)
+    rows, size = logits.T if is_transposed else logits, whole("count", count)
+    expect(size >= 0, "count", "0 or more", size)
     expect(rows.shape[1] > 0, "logits", "one class or more", f"shape {logits.shape}")
     drawn = ops.multinomial(rows, sample_size=size, dtype=INT64, seed=seed or None)
     return as_dtype_of(drawn.T if is_transposed else drawn, dtype)
@@ -502,11 +392,11 @@ def random_multinomial(
 
 @form(
     Sample((2,), _PARAMETERS, _SHAPE, seed=1),
-    shapes={"x": "*options", "weights": "*options"},
-    dtype_of={"y": "x"},
-    **_SEEDED,
+    outputs="y!",
+    shapes={"x weights": "*options"},
+    gives="x",
 )
-def choice(x: Real, weights: Float, shape: Listed = None, *, seed: int = 0) -> Any:
+def choice(x: Real, weights: Float, shape: Sizes = None, *, seed: int = 0) -> Any:
     """Elements of x, drawn with chances in proportion to the weights, in a shape or else in x's."""
     sizes, weights = ints(shape, x.shape), flat(weights).astype(FLOAT64)
     expect(weights.shape[0] > 0, "x", "an element to choose", f"shape {x.shape}")
@@ -516,7 +406,7 @@ def choice(x: Real, weights: Float, shape: Listed = None, *, seed: int = 0) -> A
     return ops.reshape(ops.gather(flat(x), drawn), sizes)
 
 
-@form(Sample((5, 2), seed=1), random=True, outputs="y!", **ALIKE)
+@form(Sample((5, 2), seed=1), i="", outputs="y!", shapes=ALIKE)
 def random_shuffle(x: Data, *, seed: int = 0) -> Any:
     """x with its rows in a random order."""
     return ops.shuffle(x, seed=seed or None) if x.ndim else x
@@ -530,12 +420,8 @@ def shape_fits_inside(x: TensorSpec, shape: TensorSpec) -> None:
     expect(fits, "shape", f"a shape within {x.shape}", sizes)
 
 
-@form(
-    Sample((4, 5), _SHAPE, seed=1),
-    dtype_of={"y": "x"},
-    **_SEEDED | {"constraints": [no_negative_size, shape_fits_inside]},
-)
-def random_crop(x: Data, shape: Listed, *, seed: int = 0) -> Any:
+@form(Sample((4, 5), _SHAPE, seed=1), outputs="y!", constraints=[shape_fits_inside])
+def random_crop(x: Data, shape: Sizes, *, seed: int = 0) -> Any:
     """A box of x with this shape, at a random place."""
     return ops.crop_at_random(x, ints(shape), seed=seed or None)
 
@@ -552,51 +438,34 @@ def noise_broadcasts(x: TensorSpec, noise_shape: Spec) -> None:
     expect(fits, "noise_shape", f"a shape that broadcasts to {x.shape}", shape)
 
 
-_DROPPED: Any = {"i": "seed", "random": True, "ranges": {"keep": "(0, 1]"}}
+Kept: TypeAlias = Annotated[float, "(0, 1]"]
 
 
 @form(
     Sample((2, 3), keep=0.5, seed=1),
     Sample((2, 3), np.array([2]), keep=0.5, violates="noise_broadcasts"),
     synonyms="dropout_inverted",
-    t="keep",
     own_bp=True,
     constraints=[noise_broadcasts],
-    **ALIKE,
-    **_DROPPED,
+    shapes=ALIKE,
 )
-def dropout(x: Float, noise_shape: Listed = None, *, seed: int = 0, keep: float) -> Any:
+def dropout(x: Float, noise_shape: Listed = None, *, seed: int = 0, keep: Kept) -> Any:
     """x / keep with probability keep, and otherwise 0. Without a seed each call differs."""
     return ops.select(_is_kept(x, noise_shape, keep, seed or None), x / keep, 0)
 
 
-_ALIKE: Any = {"outputs": "z", "dtype_of": {"z": "x"}, **_DROPPED}
-
-
-@form(
-    Sample((2, 3), keep=0.5, a=2, seed=1),
-    t="keep a b c",
-    shapes=dict.fromkeys("xz", "*shape"),
-    own_bp=True,
-    **_ALIKE,
-)
+@form(Sample((2, 3), keep=0.5, a=2, seed=1), outputs="z", shapes={"x z": "*shape"}, own_bp=True)
 def alpha_dropout(
-    x: Float, *, seed: int = 0, keep: float, a: float = 1, b: float = 0, c: float = 0
+    x: Float, *, seed: int = 0, keep: Kept, a: float = 1, b: float = 0, c: float = 0
 ) -> Any:
     """a * x + b with probability keep, and otherwise a * c + b."""
     return a * ops.select(_is_kept(x, None, keep, seed or None), x, c) + b
 
 
-@form(
-    Sample((2, 3), (2, 3), p=0.5, seed=1),
-    t="p",
-    shapes=dict.fromkeys("xyz", "*shape"),
-    **_ALIKE | {"ranges": {"p": "[0, 1]"}},
-)
-def probablistic_merge(x: Real, y: Real, *, seed: int = 0, p: float) -> Any:
+@form(Sample((2, 3), (2, 3), p=0.5, seed=1), shapes={"x y z": "*shape"})
+def probablistic_merge(x: Real, y: Real, *, seed: int = 0, p: Share) -> Any:
     """y with probability p, and otherwise x. The spelling is ND4J's."""
-    takes_y = ops.bernoulli(filled(x, x.shape, p, FLOAT64), dtype=BOOL, seed=seed or None)
-    return ops.select(takes_y, as_dtype_of(y, x.dtype), x)
+    return ops.select(_is_kept(x, None, p, seed or None), as_dtype_of(y, x.dtype), x)
 
 
 def seed_is_given(seed: int, keep: float) -> None:
@@ -605,23 +474,21 @@ def seed_is_given(seed: int, keep: float) -> None:
 
 
 _BACK: Any = {
-    "outputs": "dx",
-    "shapes": dict.fromkeys(["x", "g", "dx"], "*shape"),
-    "dtype_of": {"dx": "g"},
+    "shapes": {"x g": "*shape"},
+    "gives": "g",
     "constraints": [noise_broadcasts, seed_is_given],
-    **_DROPPED,
 }
 
 
-@form(Sample((2, 3), (2, 3), np.array([3]), keep=0.5, seed=1), t="keep", **_BACK)
-def dropout_bp(x: Float, g: Float, noise_shape: Listed = None, *, seed: int, keep: float) -> Any:
+@form(Sample((2, 3), (2, 3), np.array([3]), keep=0.5, seed=1), **_BACK)
+def dropout_bp(x: Float, g: Float, noise_shape: Listed = None, *, seed: int, keep: Kept) -> Any:
     """g / keep where `dropout` with the same seed keeps x, and otherwise 0."""
     return ops.select(_is_kept(x, noise_shape, keep, seed), g / keep, 0)
 
 
-@form(Sample((2, 3), (2, 3), np.array([3]), keep=0.5, a=2, seed=1), t="keep a", **_BACK)
+@form(Sample((2, 3), (2, 3), np.array([3]), keep=0.5, a=2, seed=1), **_BACK)
 def alpha_dropout_bp(
-    x: Float, g: Float, noise_shape: Listed = None, *, seed: int, keep: float, a: float
+    x: Float, g: Float, noise_shape: Listed = None, *, seed: int, keep: Kept, a: float
 ) -> Any:
     """The gradient of a * x + b where x is kept, and of a constant elsewhere."""
     return ops.select(_is_kept(x, noise_shape, keep, seed), g * a, 0)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,11 @@ from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, flat, rounded_once
 from opsreg.core.dtypes import (
     BOOL,
+    EVERY_DTYPE,
     FLOAT32,
     FLOATS,
     INT64,
     INTEGERS,
-    NUMBERS,
     REALS,
     DType,
     promote,
@@ -23,21 +22,10 @@ from opsreg.core.dtypes import (
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import ONE_VALUE, expect, number, only_element, vector
-from opsreg.nd4j.checks import ALIKE, g_fits, one_size
-from opsreg.nd4j.declaring import (
-    Data,
-    Float,
-    Index,
-    Number,
-    Real,
-    Scalar,
-    Text,
-    form,
-    of_dtype,
-    respell,
-    vjp,
-)
+from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, only_element, vector
+from opsreg.nd4j.checks import ALIKE, BROADCAST, g_fits, one_size
+from opsreg.nd4j.declaring import Function, form, respell, vjp
+from opsreg.nd4j.kinds import Data, Float, Index, IntegerType, Number, NumberType, Real, Text
 
 for _builtin, _names in {
     "subtract": "subtract Sub",
@@ -66,17 +54,13 @@ for _builtin, _gradient in {
 
 _X = Sample((2, 3))
 _PAIR = Sample((2, 3), (3,))
-_BROADCAST = {"x": "*#shape", "y": "*#shape", "z": "*shape"}
 _INTEGERS = np.array([[5, -3, 96]], np.int32), np.array([1, 7, 30], np.int32)
 
 
-def _binary(names: str, doc: str, function: Callable[..., Any], **options: Any) -> OpDef:
-    name, *synonyms = names.split()
-    options = {"synonyms": " ".join(synonyms), "dtype_of": {"z": "x y"}, **options}
-
-    @form(_PAIR, name=name, doc=doc, outputs="z", shapes=_BROADCAST, **options)
+def _binary(name: str, doc: str, function: Function, gives: Any = "x y", **options: Any) -> OpDef:
+    @form(_PAIR, name=name, doc=doc, shapes=BROADCAST, gives=gives, **options)
     def binary(x: Real, y: Real) -> Any:
-        return (function if name == "assign" else rounded_once(function))(x, y)
+        return (function if function is _assigned else rounded_once(function))(x, y)
 
     return binary
 
@@ -112,18 +96,12 @@ _binary(
     "C's y % x, on the truncated operands.",
     lambda x, y: ops.fmod(_truncated(y), _truncated(x)),
 )
-_binary(
-    "assign set copy", "y, broadcast against x and in its dtype.", _assigned, dtype_of={"z": "x"}
-)
-_POW = _binary("Pow", "x to the power y.", ops.pow, own_bp=True, dtype_of={}, dtypes={"z": REALS})
+_binary("assign set copy", "y, broadcast against x and in its dtype.", _assigned, gives="x")
+_POW = _binary("Pow", "x to the power y.", ops.pow, REALS, own_bp=True)
 _MAXIMUM = _binary("maximum", "The larger of x and y.", ops.maximum, own_bp=True)
 _MINIMUM = _binary("minimum", "The smaller of x and y.", ops.minimum, own_bp=True)
 _TRIPLE = Sample((2, 3), (3,), (2, 3))
-_BACK: Any = {
-    "outputs": "dx dy",
-    "shapes": {"x": "*#shape", "y": "*#shape"},
-    "dtype_of": {"dx": "x", "dy": "y"},
-}
+_BACK: Any = {"outputs": "dx dy", "shapes": {"x y": "*#shape"}}
 
 
 @form(_TRIPLE, name="Pow_bp", constraints=[g_fits(_POW)], **_BACK)
@@ -144,37 +122,31 @@ def minimum_bp(x: Float, y: Float, g: Float) -> Any:
     return ops.minimum_bp(x, y, g)[0], ops.minimum_bp(y, x, g)[0]
 
 
-@form(_X, t="alpha", own_bp=True, **ALIKE)
+@form(_X, own_bp=True, shapes=ALIKE)
 def elu(x: Float, *, alpha: float = 1) -> Any:
     """alpha * (exp(x) - 1) below 0, and x elsewhere."""
     return ops.elu(x, alpha=alpha)
 
 
-@form(
-    Sample((2, 3), (2, 3)),
-    t="alpha",
-    outputs="dx",
-    shapes=dict.fromkeys(["x", "g", "dx"], "*shape"),
-    dtype_of={"dx": "x"},
-)
+@form(Sample((2, 3), (2, 3)), shapes={"x g": "*shape"})
 def elu_bp(x: Float, g: Float, *, alpha: float = 1) -> Any:
     """The gradient of `elu`, whose slope at 0 is 1."""
     return ops.select(x == 0, as_dtype_of(g, x.dtype), vjp(elu)(x, g, alpha=alpha))
 
 
-@form(_X, **ALIKE)
+@form(_X, shapes=ALIKE)
 def square(x: Real) -> Any:
     """x * x."""
     return x * x
 
 
-@form(Sample(np.array([0.5, 3.0])), **ALIKE)
+@form(Sample(np.array([0.5, 3.0])), shapes=ALIKE)
 def digamma(x: Float) -> Any:
     """The derivative of `lgamma`. It is +∞ at 0 and at the negative integers."""
     return ops.select((x <= 0) & (x == ops.floor(x)), math.inf, ops.digamma(x))
 
 
-@form(_PAIR, t="a", outputs="z", shapes={**_BROADCAST, "a_input": ONE_VALUE})
+@form(_PAIR, shapes={**BROADCAST, "a_input": ONE_VALUE})
 @rounded_once
 def axpy(x: Float, y: Float, a_input: Float = None, *, a: float = 1) -> Any:
     """a * y + x."""
@@ -189,9 +161,8 @@ def bounds_in_order(low: float, high: float) -> None:
 @form(
     Sample((2, 3), low=-0.5, high=0.25),
     synonyms="ClipByValue",
-    t="low high",
     constraints=[bounds_in_order],
-    **ALIKE,
+    shapes=ALIKE,
 )
 def clipbyvalue(x: Real, *, low: float, high: float) -> Any:
     """x held between two bounds."""
@@ -202,77 +173,58 @@ def clipbyvalue(x: Real, *, low: float, high: float) -> Any:
 
 
 _THREE = Sample((2, 3), (2, 3), (2, 3))
-_MERGING: Any = {"shapes": {"xs": "*shape", "y": "*shape"}, "dtype_of": {"y": "xs"}}
+_MERGING = {"xs y": "*shape"}
 
 
-@form(_THREE, synonyms="mergesum add_n addn accumulaten accumulate_n", **_MERGING)
+@form(_THREE, synonyms="mergesum add_n addn accumulaten accumulate_n", shapes=_MERGING)
 @rounded_once
 def mergeadd(*xs: Real) -> Any:
     """The sum of arrays of one shape."""
     return functools.reduce(ops.add, xs)
 
 
-@form(_THREE, **_MERGING)
+@form(_THREE, shapes=_MERGING)
 @rounded_once
 def mergeavg(*xs: Float) -> Any:
     """The mean of arrays of one shape."""
     return mergeadd(*xs) / len(xs)
 
 
-@form(_THREE, synonyms="MergeMax", **_MERGING)
+@form(_THREE, synonyms="MergeMax", shapes=_MERGING)
 def mergemax(*xs: Real) -> Any:
     """The maximum of arrays of one shape. The first to hold it takes the gradient."""
     return functools.reduce(ops.maximum, xs)
 
 
 @form(
-    _THREE,
-    synonyms="MergeMaxIndex",
-    i="dtype",
-    outputs="indices!",
-    shapes={"xs": "*shape", "indices": "*shape"},
-    **of_dtype(INTEGERS, "indices"),
+    _THREE, synonyms="MergeMaxIndex", i="dtype", outputs="indices", shapes={"xs indices": "*shape"}
 )
-def mergemaxindex(*xs: Real, dtype: DType = np.dtype(np.int32)) -> Any:  # noqa: B008
+def mergemaxindex(*xs: Real, dtype: IntegerType = INT32) -> Any:
     """Which input is the first to hold the maximum."""
     return as_dtype_of(ops.argmax(ops.stack(*xs), axis=0), dtype)
 
 
-@form(Sample((2, 3), (4,)), outputs="*ys", gradient=False, shapes={"xs": "..."})
+@form(Sample((2, 3), (4,)), outputs="*ys", gradient=False, shapes={"xs": "..."}, gives=EVERY_DTYPE)
 def identity_n(*xs: Data) -> Any:
     """A copy of each input."""
     return xs
 
 
-@form(_X, **ALIKE)
+@form(_X, shapes=ALIKE)
 def check_numerics(x: Float, message: Text = None) -> Any:
     """A copy, or an error if an element is not finite."""
     said = "" if message is None else f" ({' '.join(map(str, message.flat))})"
     return ops.ensure(x, abs(x) < math.inf, expected=f"finite numbers{said}")
 
 
-@form(
-    Sample((2, 3), dtype="float64"),
-    synonyms="Cast",
-    i="dtype",
-    d="dtype",
-    shapes=ALIKE["shapes"],
-    dtype_of={"y": "dtype"},
-)
+@form(Sample((2, 3), dtype="float64"), synonyms="Cast", i="dtype", d="dtype", shapes=ALIKE)
 def cast(x: Data, *, dtype: DType) -> Any:
     """x in another dtype."""
     return x.astype(dtype)
 
 
 def _declare_conversion(name: str, dtype: str) -> None:
-    @form(
-        _X,
-        name=f"to_{name}",
-        doc=f"x in {dtype}.",
-        outputs="y" if dtype in FLOATS else "y!",
-        shapes=ALIKE["shapes"],
-        dtype_of={"y": dtype},
-    )
+    @form(_X, name=f"to_{name}", doc=f"x in {dtype}.", shapes=ALIKE, gives=dtype)
     def convert(x: Number) -> Any:
         return x.astype(dtype)
 
@@ -302,9 +254,8 @@ def last_axis_fills_dtype(x: TensorSpec, dtype: DType) -> None:
     i="dtype",
     outputs="y!",
     constraints=[last_axis_fills_dtype],
-    **of_dtype(NUMBERS),
 )
-def bitcast(x: Real, *, dtype: DType) -> Any:
+def bitcast(x: Real, *, dtype: NumberType) -> Any:
     """The same bytes as another dtype. A narrower one adds a last axis, a wider one takes it."""
     old, new = x.dtype.itemsize, dtype.itemsize
     narrow, wide = sorted((old, new))
@@ -317,10 +268,7 @@ def bitcast(x: Real, *, dtype: DType) -> Any:
     return ops.bitcast(bits, dtype=dtype)
 
 
-_ROTATING: Any = {
-    "shapes": {"x": "*#shape", "count": "*#shape", "y": "*shape"},
-    "dtype_of": {"y": "x"},
-}
+_ROTATING = {"x count": "*#shape", "y": "*shape"}
 
 
 def _rotated_left(x: Any, count: Any) -> Any:
@@ -329,24 +277,20 @@ def _rotated_left(x: Any, count: Any) -> Any:
     return ops.bitcast(ops.shift_bits(bits, left) | ops.rshift_bits(bits, right), dtype=x.dtype)
 
 
-@form(Sample(*_INTEGERS), **_ROTATING)
+@form(Sample(*_INTEGERS), shapes=_ROTATING)
 def cyclic_shift_bits(x: Index, count: Index) -> Any:
     """The bits of x rotated left."""
     return _rotated_left(x, count.astype(INT64))
 
 
-@form(Sample(*_INTEGERS), **_ROTATING)
+@form(Sample(*_INTEGERS), shapes=_ROTATING)
 def cyclic_rshift_bits(x: Index, count: Index) -> Any:
     """The bits of x rotated right."""
     return _rotated_left(x, -count.astype(INT64))
 
 
 @form(
-    Sample(*_INTEGERS),
-    outputs="z",
-    shapes={"z": ""},
-    dtype_of={"y": "x", "z": "int64"},
-    constraints=[one_size],
+    Sample(*_INTEGERS), shapes={"z": ""}, dtype_of={"y": "x", "z": "int64"}, constraints=[one_size]
 )
 def bits_hamming_distance(x: Index, y: Index) -> Any:
     """How many bits differ between two arrays of one dtype and size."""
@@ -354,7 +298,7 @@ def bits_hamming_distance(x: Index, y: Index) -> Any:
     return ops.reduce_sum(ops.gather(ones_in_byte, bitcast(flat(x) ^ flat(y), dtype="uint8")))
 
 
-@form(Sample(*_INTEGERS), outputs="*ys", shapes={"xs": "..."}, dtypes={"ys": INTEGERS})
+@form(Sample(*_INTEGERS), outputs="*ys", shapes={"xs": "..."}, gives=INTEGERS)
 def toggle_bits(*xs: Index) -> Any:
     """Each input with every bit flipped."""
     return tuple(~x for x in xs)
@@ -368,8 +312,8 @@ def _declare_logic(name: str) -> None:
         name=f"boolean_{name}",
         doc=doc,
         outputs="z!",
-        shapes=_BROADCAST,
-        dtype_of={"z": "x y"},
+        shapes=BROADCAST,
+        gives="x y",
     )
     def logic(x: Number, y: Number) -> Any:
         dtype = promote(x.dtype, y.dtype)
@@ -382,54 +326,44 @@ for _name in ("and", "or", "xor"):
     _declare_logic(_name)
 
 
-@form(_X, outputs="y!", shapes=ALIKE["shapes"], dtype_of={"y": "bool"})
+@form(_X, shapes=ALIKE, gives="bool")
 def boolean_not(x: Number) -> Any:
     """Where x is 0 or false."""
     return ~x if x.dtype == BOOL else x == 0
 
 
-@form(
-    Sample((2, 3), ()),
-    outputs="y!",
-    shapes={"x": "*shape", "threshold": "*#shape", "y": "*shape"},
-    dtype_of={"y": "uint8"},
-)
+@form(Sample((2, 3), ()), shapes={"x y": "*shape", "threshold": "*#shape"}, gives="uint8")
 def compare_and_bitpack(x: Real, threshold: Real) -> Any:
     """x > threshold, as uint8. Unlike TensorFlow's op, it packs nothing."""
     return (x > threshold).astype("uint8")
 
 
-_QUANTIZED: Any = {"i": "bits", "b": "narrow", "defaults": {"bits": 8, "narrow": False}}
-_QUANTIZED |= {"gradient": False, "ranges": {"bits": "[2, 16]"}, "dtype_of": {"y": "x"}}
+_QUANTIZED: Any = {
+    "b": "narrow",
+    "defaults": {"bits": 8, "narrow": False},
+    "ranges": {"bits": "[2, 16]"},
+    "gives": "x",
+    "gradient": False,
+}
 
 
 @form(
     Sample((2, 3), low=-1, high=2),
     synonyms="fake_quant_with_min_max_args",
-    t="low high",
-    shapes=ALIKE["shapes"],
+    shapes=ALIKE,
     **_QUANTIZED,
 )
-def fake_quant_with_min_max_vars(
-    x: Float,
-    low_input: Scalar = None,
-    high_input: Scalar = None,
-    *,
-    low: float | None = None,
-    high: float | None = None,
-    **grid: Any,
-) -> Any:
+def fake_quant_with_min_max_vars(x: Float, low: float, high: float, **grid: Any) -> Any:
     """`fake_quantize` with one range."""
-    bounds = number("low", low_input, low), number("high", high_input, high)
-    expect(bounds[0] < bounds[1], "low, high", "bounds with low < high", bounds)
-    dtype = promote(x.dtype, FLOAT32)
-    return as_dtype_of(ops.fake_quantize(x, *np.array(bounds, dtype), **grid), x.dtype)
+    expect(low < high, "low, high", "bounds with low < high", (low, high))
+    bounds = np.array([low, high], promote(x.dtype, FLOAT32))
+    return as_dtype_of(ops.fake_quantize(x, *bounds, **grid), x.dtype)
 
 
 @form(
     Sample((3, 2), np.array([-1.0, 0]), np.array([2.0, 1])),
     synonyms="fake_quant_with_min_max_args_per_channel",
-    shapes={"x": "*batch n", "low": vector("n"), "high": vector("n"), "y": "*batch n"},
+    shapes={"x y": "*batch n", "low high": vector("n")},
     **_QUANTIZED,
 )
 def fake_quant_with_min_max_vars_per_channel(x: Float, low: Float, high: Float, **grid: Any) -> Any:

@@ -14,9 +14,10 @@ from opsreg.core.dtypes import FLOAT32, INT64, REALS, Array
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axis
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import expect, ints, number, vector, whole
+from opsreg.nd4j.arguments import INT32, expect, ints, vector, whole
 from opsreg.nd4j.checks import as_floats
-from opsreg.nd4j.declaring import Float, Host, Index, Ints, Real, Scalar, form
+from opsreg.nd4j.declaring import Function, form
+from opsreg.nd4j.kinds import Count, Float, Host, Index, Ints, Real, Scalar, Share
 
 _IMAGE, _SIZE = (2, 3, 5, 2), np.array([4, 3])
 _NO_PIXELS = Sample((2, 0, 5, 2), _SIZE, violates="has_pixels")
@@ -30,6 +31,9 @@ _RESIZED = {
 def has_pixels(x: TensorSpec) -> None:
     """The height and the width of x are 1 or more."""
     expect(0 not in x.shape[-3:-1], "x", "images that have pixels", f"shape {x.shape}")
+
+
+_RESIZING: Any = {"shapes": _RESIZED, "constraints": [has_pixels]}
 
 
 def _scale(old: int, new: int, align: bool) -> Any:
@@ -56,10 +60,8 @@ def _linear(x: Any, axis: int, new: int, align: bool, half: bool) -> Any:
 def _cubic(x: Any, axis: int, new: int, align: bool, half: bool) -> Any:
     centres = _places(x.shape[axis], new, align, half).astype(float)[:, None]
     fractions, offsets = np.rint(centres % 1 * 1024) / 1024, np.arange(-1, 3)
-    places, weights = (
-        np.floor(centres) + offsets,
-        cubic(abs(offsets - fractions), 0, 0.75 - half / 4),
-    )
+    places = np.floor(centres) + offsets
+    weights = cubic(abs(offsets - fractions), 0, 0.75 - half / 4)
     if half:
         weights *= (places >= 0) & (places < x.shape[axis])
         weights /= weights.sum(axis=1, keepdims=True)
@@ -77,7 +79,7 @@ def _size(size: Ints) -> Ints:
 
 
 @rounded_once
-def _resized(x: Any, *, size: Ints, along: Callable[..., Any], align: bool, half: bool) -> Any:
+def _resized(x: Any, *, size: Ints, along: Function, align: bool, half: bool) -> Any:
     expect(not (align and half), "align, half", "one of them at most", "both")
     x = x if along is _nearest else as_floats(x)
     for axis, new in enumerate(_size(size), x.ndim - 3):
@@ -85,46 +87,37 @@ def _resized(x: Any, *, size: Ints, along: Callable[..., Any], align: bool, half
     return x
 
 
-def _declare_resize(name: str, doc: str, along: Callable[..., Any], flags: str) -> None:
+def _declare_resize(name: str, doc: str, along: Function, flags: str = "align half") -> None:
     doc += " `align` joins the corner pixels' centres, and `half` their outer edges."
+    gives = "x" if along is _nearest else "x float"
 
     @form(
         Sample(_IMAGE, _SIZE),
         _NO_PIXELS,
-        name=f"resize_{name}",
+        name=name,
         doc=doc,
-        i="*size",
+        i="size",
         b=flags,
-        shapes=_RESIZED,
-        dtype_of={"y": "x" if along is _nearest else "x float"},
-        constraints=[has_pixels],
+        gives=gives,
+        **_RESIZING,
     )
-    def resize(
-        x: Real,
-        size_input: Host = None,
-        *,
-        size: Ints = (),
-        align: bool = False,
-        half: bool = False,
-    ) -> Any:
-        return _resized(x, size=ints(size_input, size[:2]), along=along, align=align, half=half)
+    def resize(x: Real, size: Ints = (), *, align: bool = False, half: bool = False) -> Any:
+        return _resized(x, size=size[:2], along=along, align=align, half=half)
 
 
-_declare_resize("bilinear", "Linear interpolation.", _linear, "align half")
-_declare_resize("nearest_neighbor", "The nearest pixel.", _nearest, "align half")
-_declare_resize("bicubic", "Keys' interpolation, in steps of 1/1024.", _cubic, "align half")
-_declare_resize("area", "The mean over each new pixel.", _area, "align")
+_declare_resize("resize_bilinear", "Linear interpolation.", _linear)
+_declare_resize("resize_nearest_neighbor", "The nearest pixel.", _nearest)
+_declare_resize("resize_bicubic", "Keys' interpolation, in steps of 1/1024.", _cubic)
+_declare_resize("resize_area", "The mean over each new pixel.", _area, "align")
 _METHODS = [_linear, _nearest, _cubic, _area]
 
 
 @form(
     Sample(_IMAGE, _SIZE, size_and_method=(3,)),
     _NO_PIXELS,
-    i="*size_and_method",
     b="align keep_aspect",
-    shapes=_RESIZED,
-    dtype_of={"y": "x float"},
-    constraints=[has_pixels],
+    gives="x float",
+    **_RESIZING,
 )
 def resize_images(
     x: Real,
@@ -154,12 +147,10 @@ _FILTERS = ("triangle", "", "keys", "area", "gaussian", "lanczos3", "lanczos5", 
 @form(
     Sample(_IMAGE, _SIZE, method=5, antialias=True),
     _NO_PIXELS,
-    i="method",
     b="_ antialias",
     choices={"method": range(len(_FILTERS))},
-    shapes=_RESIZED,
-    dtypes={"y": REALS},
-    constraints=[has_pixels],
+    gives=REALS,
+    **_RESIZING,
 )
 def image_resize(x: Real, size_input: Host, *, method: int = 0, antialias: bool = False) -> Any:
     """As `resize_images` with half pixels, and 4 Gaussian, 5 and 6 Lanczos, and 7 Mitchell."""
@@ -176,8 +167,6 @@ _BOXES = np.array([[0.125, 0.0625, 0.875, 0.6875], [0.1875, 0.3125, 0.9375, 0.81
 @form(
     Sample(_IMAGE, _BOXES, np.array([1, 0]), _SIZE),
     Sample((2, 0, 5, 2), _BOXES, np.array([1, 0]), _SIZE, violates="has_pixels"),
-    i="nearest",
-    t="outside",
     shapes={
         "x": "batch height width channels",
         "boxes": "count 4",
@@ -185,7 +174,7 @@ _BOXES = np.array([[0.125, 0.0625, 0.875, 0.6875], [0.1875, 0.3125, 0.9375, 0.81
         "size": vector("2"),
         "y": "count _ _ channels",
     },
-    dtype_of={"y": "x float"},
+    gives="x float",
     constraints=[has_pixels],
 )
 def crop_and_resize(
@@ -213,35 +202,30 @@ def _colour_shapes(channels: str) -> Any:
     return shapes
 
 
-@form(Sample(_COLOURS), i="axis", shapes=_colour_shapes("1"), dtype_of={"y": "x"})
+@form(Sample(_COLOURS), shapes=_colour_shapes("1"))
 def rgb_to_grs(x: Real, *, axis: int = -1) -> Any:
     """`rgb_to_gray`. Integers are truncated."""
     return as_dtype_of(ops.rgb_to_gray(as_floats(x), axis=axis), x.dtype)
 
 
-@form(Sample(_COLOURS, delta=0.3), i="axis", t="delta", shapes=_colour_shapes("3"))
-def adjust_hue(
-    x: Float, delta_input: Scalar = None, *, delta: float | None = None, axis: int = -1
-) -> Any:
+@form(Sample(_COLOURS, delta=0.3), shapes=_colour_shapes("3"))
+def adjust_hue(x: Float, delta: float, *, axis: int = -1) -> Any:
     """`shift_hue`."""
-    return ops.shift_hue(x, turns=number("delta", delta_input, delta), axis=axis)
+    return ops.shift_hue(x, turns=delta, axis=axis)
 
 
-@form(Sample(_COLOURS, factor=0.6), i="axis", t="factor", shapes=_colour_shapes("3"))
-def adjust_saturation(
-    x: Float, factor_input: Scalar = None, *, factor: float | None = None, axis: int = -1
-) -> Any:
+@form(Sample(_COLOURS, factor=0.6), shapes=_colour_shapes("3"))
+def adjust_saturation(x: Float, factor: float, *, axis: int = -1) -> Any:
     """`scale_saturation`."""
-    return ops.scale_saturation(x, factor=number("factor", factor_input, factor), axis=axis)
+    return ops.scale_saturation(x, factor=factor, axis=axis)
 
 
 def _declare_contrast(name: str, over: str, axes: Callable[[int], Any]) -> None:
     doc = f"`scale_contrast` about each channel's mean over {over}."
-    shapes = dict.fromkeys(["x", "y"], "*batch height width channels")
+    shapes = {"x y": "*batch height width channels"}
 
-    @form(Sample(_IMAGE, factor=1.5), name=name, doc=doc, t="factor", shapes=shapes)
-    def contrast(x: Float, factor_input: Scalar = None, *, factor: float | None = None) -> Any:
-        factor = number("factor", factor_input, factor)
+    @form(Sample(_IMAGE, factor=1.5), name=name, doc=doc, shapes=shapes)
+    def contrast(x: Float, factor: float) -> Any:
         return ops.scale_contrast(x, factor=factor, axes=axes(x.ndim))
 
 
@@ -266,12 +250,11 @@ def colours_fit(x: TensorSpec, colours: TensorSpec | None) -> None:
     Sample((1, 6, 7, 3), _BOXES[None]),
     Sample((1, 6, 7, 3), _BOXES[None], (2, 2), violates="colours_fit"),
     shapes={
-        "x": "batch height width channels",
+        "x y": "batch height width channels",
         "boxes": "batch _ 4",
         "colours": ["_count _components", "0"],
-        "y": "batch height width channels",
     },
-    dtype_of={"y": "x"},
+    gives="x",
     constraints=[colours_fit],
     gradient=False,
 )
@@ -282,61 +265,38 @@ def draw_bounding_boxes(x: Float, boxes: Float, colours: Float = None) -> Any:
     return ops.draw_boxes(x, boxes, colours)
 
 
-_SUPPRESSION: Any = {
-    "i": "limit",
-    "t": "threshold least_score",
-    "defaults": {"threshold": 0.5, "least_score": -math.inf},
-    "outputs": "chosen!",
-    "dtype_of": {"chosen": "int32"},
-}
+_CHOSEN: Any = {"outputs": "chosen", "gives": "int32"}
 _SCORED = {"scores": "count", "chosen": "_"}
 
 
-def _suppressed(
+@form(
+    Sample(_BOXES, (2,), limit=2),
+    twin="non_max_suppression_v3",
+    shapes={"boxes": "count 4", **_SCORED},
+    **_CHOSEN,
+)
+def non_max_suppression(
     boxes: Float,
     scores: Float,
-    limit_input: Scalar = None,
-    threshold_input: Scalar = None,
-    least_score_input: Scalar = None,
-    *,
-    limit: int | None = None,
-    **given: float,
+    limit: Count,
+    threshold: Share = 0.5,
+    least_score: float = -math.inf,
 ) -> Any:
     """The boxes, best first, whose IoU with no better chosen box is above the threshold."""
-    threshold = number("threshold", threshold_input, given["threshold"])
-    expect(0 <= threshold <= 1, "threshold", "0 to 1", threshold)
-    least = number("least_score", least_score_input, given["least_score"])
-    most = whole("limit", limit_input, limit, least=0)
-    threshold, least = np.array([threshold, least], FLOAT32)
-    chosen = ops.non_max_suppression(boxes[None], scores[None, None], most, threshold, least)
-    return chosen[:, 2].astype(np.int32)
-
-
-for _name in ("non_max_suppression", "non_max_suppression_v3"):
-    form(
-        Sample(_BOXES, (2,), limit=2),
-        name=_name,
-        shapes={"boxes": "count 4", **_SCORED},
-        ranges={"limit": "[0, inf)", "threshold": "[0, 1]"},
-        **_SUPPRESSION,
-    )(_suppressed)
+    bounds = np.array([threshold, least_score], FLOAT32)
+    chosen = ops.non_max_suppression(boxes[None], scores[None, None], limit, *bounds)
+    return chosen[:, 2].astype(INT32)
 
 
 @form(
     Sample((3, 3), (3,), limit=2),
+    defaults={"threshold": 0.5, "least_score": -math.inf},
     shapes={"overlaps": "count count", **_SCORED},
-    ranges={"limit": "[0, inf)"},
     cpu_only=True,
-    **_SUPPRESSION,
+    **_CHOSEN,
 )
 def non_max_suppression_overlaps(
-    overlaps: Float,
-    scores: Float,
-    limit_input: Scalar = None,
-    *,
-    limit: int | None = None,
-    **given: float,
+    overlaps: Float, scores: Float, limit: Count, **given: float
 ) -> Any:
     """`suppress_overlapping`."""
-    limit = whole("limit", limit_input, limit, least=0)
-    return ops.suppress_overlapping(overlaps, scores, limit=limit, **given).astype(np.int32)
+    return ops.suppress_overlapping(overlaps, scores, limit=limit, **given).astype(INT32)

@@ -9,25 +9,22 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, rounded_once
 from opsreg.catalogue.parts import axis_names
-from opsreg.core.opdef import Sample
+from opsreg.core.opdef import OpDef, Rule, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import expect, reduced_axes, vector
-from opsreg.nd4j.declaring import Float, Ints, Listed, Number, form, vjp
-
-_NOT_NEGATIVE = "[0, inf)"
+from opsreg.nd4j.arguments import axes_within, expect, vector
+from opsreg.nd4j.checks import ALIKE
+from opsreg.nd4j.declaring import form, vjp
+from opsreg.nd4j.kinds import Amount, Count, Float, Ints, Number
 
 
 @form(
     Sample((2, 1, 2, 5), radius=1, bias=1, alpha=0.5, beta=0.75),
     synonyms="local_response_normalization",
-    i="radius",
-    t="bias alpha beta",
-    shapes=dict.fromkeys(["x", "y"], "batch height width channels"),
-    ranges={"radius": _NOT_NEGATIVE},
+    shapes={"x y": "batch height width channels"},
 )
 @rounded_once
-def lrn(x: Float, *, radius: int, bias: float, alpha: float, beta: float) -> Any:
+def lrn(x: Float, *, radius: Count, bias: float, alpha: float, beta: float) -> Any:
     """x / (bias + alpha * Σx²) ** beta, over the channels of NHWC within the radius."""
     channels = x.shape[-1]
     radius = min(radius, channels)
@@ -43,34 +40,35 @@ def _standardized(x: Any, axes: Ints) -> Any:
     return ops.select(is_flat, 0, centred / ops.select(is_flat, 1, deviation))
 
 
-@form(Sample((2, 5), axes=(1,)), i="*axes", shapes={"x": "*shape", "y": "*shape"})
+@form(Sample((2, 5), axes=(1,)), shapes=ALIKE)
 @rounded_once
-def standardize(x: Float, axes_input: Listed = None, *, axes: Ints = ()) -> Any:
+def standardize(x: Float, axes: Ints = ()) -> Any:
     """(x - mean) / the population's deviation, and 0 where that would be NaN."""
-    return _standardized(x, reduced_axes(x, axes_input, axes))
+    return _standardized(x, axes_within(x.ndim, axes))
 
 
 def _layer_norm_shapes(channels_first: bool, x_rank: int) -> dict[str, str]:
     x = "batch channels *rest" if channels_first and x_rank > 1 else "*batch channels"
-    return {"x": x, "gain": "channels", "bias": "channels", "y": x}
+    return {"x y": x, "gain bias": "channels"}
 
 
-@form(
-    Sample((2, 5), (5,), (5,), axes=(1,)), i="*axes", b="channels_first", shapes=_layer_norm_shapes
-)
+@form(Sample((2, 5), (5,), (5,), axes=(1,)), b="channels_first", shapes=_layer_norm_shapes)
 @rounded_once
 def layer_norm(
     x: Float, gain: Float, bias: Float = None, *, axes: Ints = (), channels_first: bool = True
 ) -> Any:
     """`standardize`, with no epsilon, and then a gain and a bias for each channel."""
     axis = 1 if channels_first and x.ndim > 1 else -1
-    y = _standardized(x, reduced_axes(x, None, axes)) * along(gain, axis, x.ndim)
+    y = _standardized(x, axes_within(x.ndim, axes)) * along(gain, axis, x.ndim)
     return y if bias is None else y + along(bias, axis, x.ndim)
 
 
-_BATCH_NORM: Any = {"i": "has_gain has_bias *axes", "t": "epsilon"}
-_BATCH_NORM["defaults"] = {"has_gain": True, "has_bias": True, "epsilon": 1e-5}
-_BATCH_NORM["ranges"] = {"epsilon": _NOT_NEGATIVE}
+_BATCH_NORM: Any = {
+    "i": "has_gain has_bias axes",
+    "defaults": {"has_gain has_bias": True, "epsilon": 1e-5},
+    "ranges": {"epsilon": "[0, inf)"},
+    "gives": "floats",
+}
 _STATISTICS = (2, 3, 4), (3,), np.array([0.5, 2.0, 1.25]), (3,), (3,)
 
 
@@ -142,8 +140,7 @@ def batchnorm_bp(x: Float, *parameters_and_g: Float, axes: Ints = (), **given: A
 
 def _fused_shapes(channels_first: bool) -> dict[str, str]:
     x = "batch channels height width" if channels_first else "batch height width channels"
-    vectors = ["gain", "bias", "mean", "variance", "batch_mean", "batch_variance"]
-    return {"x": x, "y": x, **dict.fromkeys(vectors, "channels")}
+    return {"x y": x, "gain bias mean variance batch_mean batch_variance": "channels"}
 
 
 def statistics_given(mean: TensorSpec | None, variance: TensorSpec | None, training: bool) -> None:
@@ -154,10 +151,7 @@ def statistics_given(mean: TensorSpec | None, variance: TensorSpec | None, train
 
 @form(
     Sample((2, 2, 3, 4), (4,), (4,)),
-    i="channels_first training",
-    t="epsilon",
     shapes=_fused_shapes,
-    ranges={"epsilon": _NOT_NEGATIVE},
     constraints=[statistics_given],
     outputs="y batch_mean! batch_variance!",
 )
@@ -171,7 +165,7 @@ def fused_batch_norm(
     *,
     channels_first: bool = False,
     training: bool = True,
-    epsilon: float = 0.001,
+    epsilon: Amount = 0.001,
 ) -> Any:
     """Batch normalisation, and in training the batch's mean and unbiased variance, or else 0."""
     axis = 1 if channels_first else 3
@@ -193,20 +187,20 @@ def _dense_shapes(transposed: bool) -> dict[str, Any]:
     return {"x": "batch inputs", "weights": weights, "bias": "units", "y": "batch units"}
 
 
-@form(_DENSE, i="transposed", shapes=_dense_shapes)
+@form(_DENSE, shapes=_dense_shapes)
 @rounded_once
 def xw_plus_b(x: Float, weights: Float, bias: Float, *, transposed: bool = False) -> Any:
     """x @ weights + bias. If `transposed`, the weights are (out, in)."""
     return ops.biasadd(ops.matmul(x, weights, transpose_y=transposed), bias)
 
 
-@form(_DENSE, t="cutoff", shapes=_dense_shapes(False) | {"bias": vector("units")})
+@form(_DENSE, shapes=_dense_shapes(False) | {"bias": vector("units")})
 def relu_layer(x: Float, weights: Float, bias: Float, *, cutoff: float = 0) -> Any:
     """The larger of `xw_plus_b` and a cutoff."""
     return ops.relu(xw_plus_b(x, weights, flat(bias)), cutoff=cutoff)
 
 
-_ATTENTION: Any = {"i": "scaled with_weights", "outputs": "y weights?!", "own_bp": True}
+_ATTENTION: Any = {"outputs": "y weights?!", "own_bp": True}
 _QKV = (2, 3, 4), (2, 3, 5), (2, 2, 5)
 
 
@@ -223,11 +217,26 @@ def _attention_shapes(q_rank: int) -> dict[str, str]:
     }
 
 
-def _backward(shapes: dict[str, str]) -> dict[str, str]:
-    """The patterns of an attention's gradient, which the mask has none of."""
-    inputs = {name: each for name, each in shapes.items() if name not in ("y", "weights")}
-    gradients = {f"d{name}": each for name, each in inputs.items() if name != "mask"}
-    return {**inputs, "g": shapes["y"], **gradients}
+def _declare_gradient(forward: OpDef, sample: Sample) -> None:
+    """It takes g before the mask, which has no gradient."""
+    names, own = [part.name for part in forward.inputs[:-1]], forward.shapes
+    assert own is not None
+
+    def shapes(**settings: Any) -> dict[str, str]:
+        found = own(settings)
+        return {name: found[name] for name in (*names, "mask")} | {"g": found["y"]}
+
+    @form(
+        sample,
+        name=f"{forward.name}_bp",
+        doc=f"The gradient of `{forward.name}`.",
+        inputs={" ".join([*names, "g"]): Float, "mask?": Number},
+        outputs=" ".join(f"d{name}" for name in names),
+        shapes=Rule(shapes, own.needs),
+    )
+    def backward(*inputs: Any, scaled: bool = True) -> Any:
+        *arrays, g, mask = inputs
+        return vjp(forward)(*arrays, mask, g, scaled=scaled)[: len(arrays)]
 
 
 @form(Sample(*_QKV), shapes=_attention_shapes, **_ATTENTION)
@@ -249,20 +258,6 @@ def dot_product_attention(
         scores = scores + (ops.reshape(as_dtype_of(mask, scores.dtype), shape) - 1) * 1e9
     weights = ops.softmax(scores, axis=-2)
     return v @ weights, weights if with_weights else None
-
-
-@form(
-    Sample(*_QKV, (2, 2, 4)),
-    i="scaled",
-    outputs="dq dk dv",
-    shapes=lambda q_rank: _backward(_attention_shapes(q_rank)),
-    dtype_of={f"d{name}": name for name in "qkv"},
-)
-def dot_product_attention_bp(
-    q: Float, k: Float, v: Float, g: Float, mask: Number = None, *, scaled: bool = True
-) -> Any:
-    """The gradient of `dot_product_attention`."""
-    return vjp(dot_product_attention)(q, k, v, mask, g, scaled=scaled)[:3]
 
 
 _PROJECTED = *_QKV, (2, 3, 3), (2, 3, 3), (2, 3, 2), (6, 4)
@@ -302,26 +297,5 @@ def multi_head_dot_product_attention(
     return ops.matmul(wo, joined, transpose_x=True), weights if with_weights else None
 
 
-@form(
-    Sample(*_PROJECTED, (2, 4, 4)),
-    i="scaled",
-    outputs="dq dk dv dwq dwk dwv dwo",
-    shapes=_backward(_HEADS),
-    dtype_of={f"d{name}": name for name in ("q", "k", "v", "wq", "wk", "wv", "wo")},
-)
-def multi_head_dot_product_attention_bp(
-    q: Float,
-    k: Float,
-    v: Float,
-    wq: Float,
-    wk: Float,
-    wv: Float,
-    wo: Float,
-    g: Float,
-    mask: Number = None,
-    *,
-    scaled: bool = True,
-) -> Any:
-    """The gradient of `multi_head_dot_product_attention`."""
-    inputs = q, k, v, wq, wk, wv, wo, mask
-    return vjp(multi_head_dot_product_attention)(*inputs, g, scaled=scaled)[:7]
+_declare_gradient(dot_product_attention, Sample(*_QKV, (2, 2, 4)))
+_declare_gradient(multi_head_dot_product_attention, Sample(*_PROJECTED, (2, 4, 4)))

@@ -12,18 +12,13 @@ from opsreg.catalogue.elementwise.rectifiers import SELU_ALPHA, SELU_SCALE
 from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS
 from opsreg.core.opdef import Sample
 from opsreg.nd4j.arguments import expect, spanning, spanning_patterns
+from opsreg.nd4j.checks import BROADCAST
 from opsreg.nd4j.conditions import CONDITION, TESTS_DOC, as_compared, passes
-from opsreg.nd4j.declaring import Float, Function, Ints, Number, Real, form, respell
+from opsreg.nd4j.declaring import Function, form, respell
+from opsreg.nd4j.kinds import Float, Ints, Number, Real
 
 _X = np.array([[0.25, 1.75, 0.625], [3.125, 0.875, 2.25]])
-_ALIKE = dict.fromkeys("xyz", "*shape")
-
-
-def _declare(function: Function, sample: Sample, takes: Any, gives: str, /, **options: Any) -> None:
-    """`takes` is the annotation of x and y, and `gives` the result's dtype or whose it is."""
-    function.__annotations__.update(x=takes, y=takes)
-    outputs = "z!" if gives == "bool" else "z"
-    form(sample, outputs=outputs, dtype_of={"z": gives}, **options)(function)
+_ALIKE = {"x y z": "*shape"}
 
 
 def _numeric(x: Any) -> Any:
@@ -33,11 +28,13 @@ def _numeric(x: Any) -> Any:
 def _transform(
     name: str, doc: str, function: Function, takes: Any = Float, gives: str = "x", **options: Any
 ) -> None:
+    """`takes` is the annotation of x, and `gives` the result's dtype or whose it is."""
+    sample = Sample(_X, **options.pop("sample", {}))
+    options |= {"outputs": "z", "shapes": {"x z": "*shape"}}
+
+    @form(sample, name=name, doc=doc, takes=takes, gives=gives, **options)
     def transform(x: Any, **attributes: Any) -> Any:
         return (function if gives == "bool" else rounded_once(function))(_numeric(x), **attributes)
-
-    sample, shapes = Sample(_X, **options.pop("sample", {})), dict.fromkeys("xz", "*shape")
-    _declare(transform, sample, takes, gives, name=name, doc=doc, shapes=shapes, **options)
 
 
 def _erfc(x: Any) -> Any:
@@ -66,7 +63,7 @@ _transform("timesoneminus", "x * (1 - x).", lambda x: x * (1 - x), Real)
 _transform("round", "The nearest whole number. Halves go away from 0.", _round, Real)
 _transform("bool_not", "Where x is 0 or false.", lambda x: x == 0, Number, "bool")
 _transform("isfinite", "Where x is finite.", lambda x: abs(x) < math.inf, Number, "bool")
-_K: Any = {"t": "k", "defaults": {"k": 1.0}, "ranges": {"k": "(0, inf)"}}
+_K: Any = {"defaults": {"k": 1.0}, "ranges": {"k": "(0, inf)"}}
 _transform("stabilize", "x held within 3.79297773665 / k of 0.", _stabilize, **_K)
 _TESTED: Any = {"sample": {"test": 3, "value": 1}, **CONDITION}
 _DOC = f"Where x passes a test against a value.\n\n{TESTS_DOC}"
@@ -143,29 +140,28 @@ def _scalar(
         expect(gives == "bool", "scalar", f"a whole number that fits x's {x.dtype}", scalar)
         return function(x.astype(FLOAT64), scalar)
 
-    options = {"t": "scalar", "defaults": {"scalar": y}, "sample": {"scalar": 2}}
+    options = {"defaults": {"scalar": y}, "sample": {"scalar": 2}}
     _transform(name, f"{doc} y is the scalar.", apply, takes, gives, **options)
 
 
 def _pairwise(
     name: str, doc: str, function: Function, takes: Any = Real, gives: str = "x y", **options: Any
 ) -> None:
+    sample = Sample(_X, _X[::-1] + 0.1, **options.pop("sample", {}))
+
+    @form(sample, name=name, doc=doc, takes=takes, gives=gives, shapes=_ALIKE, **options)
     def pairwise(x: Any, y: Any, **attributes: Any) -> Any:
         return rounded_once(function)(*in_one_dtype([_numeric(x), _numeric(y)]), **attributes)
-
-    sample = Sample(_X, _X[::-1] + 0.1, **options.pop("sample", {}))
-    _declare(pairwise, sample, takes, gives, name=name, doc=doc, shapes=_ALIKE, **options)
 
 
 def _broadcast(
     name: str, doc: str, function: Function, takes: Any = Real, gives: str = "x y"
 ) -> None:
+    sample, doc = Sample((2, 3), (2,), axes=(0,)), f"{doc} y spans these axes of x."
+
+    @form(sample, name=name, doc=doc, takes=takes, gives=gives, shapes=spanning_patterns)
     def broadcast(x: Any, y: Any, *, axes: Ints = ()) -> Any:
         return function(*in_one_dtype([_numeric(x), _numeric(spanning(y, x, axes))]))
-
-    options = {"name": name, "doc": f"{doc} y spans these axes of x.", "i": "*axes"}
-    sample = Sample((2, 3), (2,), axes=(0,))
-    _declare(broadcast, sample, takes, gives, shapes=spanning_patterns, **options)
 
 
 def _binary(names: str, doc: str, function: Function, takes: Any = Real, **gives: str) -> None:
@@ -233,7 +229,7 @@ def _logic(name: str) -> None:
         return getattr(ops, f"boolean_{name}")(x != false, y != false)
 
     _comparison(f"{name}_scalar", f"x {name} y is other than 0", combine)
-    options = {"t": "false", "defaults": {"false": 0.0}}
+    options = {"defaults": {"false": 0.0}}
     _pairwise(name, f"Where x {name} y is other than `false`.", combine, Number, "bool", **options)
 
 
@@ -256,8 +252,7 @@ for _name, _thresholds, _also in [
     ("BinaryMinimalRelativeError", "threshold least_difference", " and |x - y| ≥ least_difference"),
 ]:
     _DOC = f"1 where `RelativeError` is above the threshold{_also}, else 0."
-    _zeros = dict.fromkeys(_thresholds.split(), 0.0)
-    _pairwise(_name, _DOC, _is_far, Float, t=_thresholds, defaults=_zeros)
+    _pairwise(_name, _DOC, _is_far, Float, defaults={_thresholds: 0.0})
 
 
 def _replaced(x: Any, y: Any, **condition: Any) -> Any:
@@ -271,9 +266,7 @@ _pairwise("car", _DOC, _replaced, **{**_TESTED, "t": "value _ epsilon test"})
 @form(
     Sample(_X, _X[::-1], test=3, value=1),
     doc=f"y where y passes a test, else x. With no y, `new` where x passes.\n\n{TESTS_DOC}",
-    outputs="z",
     shapes=_ALIKE,
-    dtype_of={"z": "x"},
     **{**CONDITION, "t": "value new epsilon test"},
 )
 def cas(x: Real, y: Real = None, *, new: float = 0, **condition: Any) -> Any:
@@ -284,15 +277,7 @@ def cas(x: Real, y: Real = None, *, new: float = 0, **condition: Any) -> Any:
     return ops.select(passes(x, **condition), new if is_float else int(new), x)
 
 
-@form(
-    Sample(_X, exponent=2.5),
-    Sample(_X, (3,)),
-    name="pow",
-    t="exponent",
-    outputs="z",
-    shapes={"x": "*#shape", "y": "*#shape", "z": "*shape"},
-    dtype_of={"z": "x"},
-)
+@form(Sample(_X, exponent=2.5), Sample(_X, (3,)), shapes=BROADCAST)
 def _pow(x: Real, y: Real = None, *, exponent: float | None = None) -> Any:
     """x to the power y, or else to the power of the exponent."""
     expect(y is not None or exponent is not None, "exponent", "a value, or an input y", "none")

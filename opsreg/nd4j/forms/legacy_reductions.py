@@ -1,6 +1,7 @@
 """ND4J's legacy reductions: of one array, of a pair, and to a position."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from opsreg import ops
 from opsreg.catalogue.composing import count_along, kept_shape, merged_last, positions, rounded_once
 from opsreg.core.dtypes import FLOAT32, FLOATS, INT64, promote
 from opsreg.core.opdef import Sample
-from opsreg.nd4j.arguments import axes_within, reduced_axes, spanning, spanning_patterns
-from opsreg.nd4j.checks import axes_in_range, reduced_pattern, reducing
+from opsreg.nd4j.arguments import axes_within, spanning, spanning_patterns
+from opsreg.nd4j.checks import largest_magnitude, reduced, reduced_pattern, spread
 from opsreg.nd4j.conditions import CONDITION, EPSILON, TESTS_DOC, passes
-from opsreg.nd4j.declaring import Float, Function, Ints, Listed, Number, Real, form
+from opsreg.nd4j.declaring import Function, form
+from opsreg.nd4j.kinds import Axes, Float, Ints, Number, Real
 
 _X = np.linspace(0.03, 0.97, 24).reshape(2, 3, 4)
 
@@ -21,21 +23,15 @@ def _reduction(
     name: str, doc: str, reduce: Function, takes: Any = Float, gives: str = "x", **options: Any
 ) -> None:
     """`takes` is the annotation of x, and `gives` the result's dtype or whose it is."""
+    own = {"axes": (0, 2), **options.pop("sample", {})}
+    samples = Sample(_X, **own), Sample(_X, np.array([3]), violates="axes_in_range", **own)
+    options = {"doc": f"{doc} No axes means all.", "i": "axes", "b": "keepdims", **options}
 
-    def reduction(
-        x: Any, axes_input: Listed = None, *, axes: Ints = (), keepdims: bool = False, **others: Any
-    ) -> Any:
-        axes = reduced_axes(x, axes_input, axes)
+    @form(*samples, name=name, takes=takes, gives=gives, shapes=reduced(), **options)
+    def reduction(x: Any, axes: Axes = (), *, keepdims: bool = False, **others: Any) -> Any:
+        axes = axes_within(x.ndim, axes)
         y = (rounded_once(reduce) if gives == "x" else reduce)(x, axes, **others)
         return ops.reshape(y, kept_shape(x, axes)) if keepdims else y
-
-    reduction.__annotations__["x"] = takes
-    sample = Sample(_X, axes=(0, 2), **options.pop("sample", {}))
-    outputs, doc = "y" if gives == "x" else "y!", f"{doc} No axes means all."
-    options = {"i": "*axes", "b": "keepdims", "dtype_of": {"y": gives}, **options}
-    options |= {"shapes": reducing("y"), "constraints": [axes_in_range]}
-    outside = Sample(_X, np.array([3]), violates="axes_in_range", **sample.attributes)
-    form(sample, outside, name=name, doc=doc, outputs=outputs, **options)(reduction)
 
 
 def _sum(x: Any, axes: Ints) -> Any:
@@ -50,16 +46,12 @@ def _is_zero(x: Any) -> Any:
     return ~x.astype(bool)
 
 
-def _largest_magnitude(x: Any, axes: Ints) -> Any:
-    return ops.maximum(ops.reduce_max(abs(x), axes=axes), 0)
-
-
 def _entropy(x: Any, axes: Ints) -> Any:
     return -_sum(x * ops.log(ops.select(x == 0, 1, x)), axes)
 
 
-_reduction("amax", "The largest magnitude.", _largest_magnitude, Real)
-_reduction("reduce_normmax", "The largest magnitude, as a float.", _largest_magnitude)
+_reduction("amax", "The largest magnitude.", largest_magnitude, Real)
+_reduction("reduce_normmax", "The largest magnitude, as a float.", largest_magnitude)
 _reduction("amin", "The least magnitude.", lambda x, a: ops.reduce_min(abs(x), axes=a), Real)
 _reduction("asum", "The sum of magnitudes.", lambda x, a: _sum(abs(x), a), Real)
 _reduction("amean", "The mean magnitude.", lambda x, a: ops.reduce_mean(abs(x), axes=a))
@@ -77,16 +69,11 @@ _reduction("hasinf", "Whether any is ±∞.", lambda x, a: _count(ops.isinf(x), 
 _reduction("hasnan", "Whether any is NaN.", lambda x, a: _count(ops.isnan(x), a) > 0, Float, "bool")
 
 
-def _spread(name: str, what: str, reduce: Function) -> None:
-    def spread(x: Any, axes: Ints, unbiased: bool) -> Any:
-        return reduce(x, axes=axes, correction=int(unbiased and count_along(x, axes) > 1))
-
-    doc = f"The {what}. If unbiased, it divides by n - 1."
-    _reduction(name, doc, spread, b="keepdims unbiased", defaults={"unbiased": True})
-
-
-_spread("var", "variance", ops.variance)
-_spread("std", "standard deviation", ops.standard_deviation)
+_SPREAD: Any = {"b": "keepdims unbiased", "defaults": {"unbiased": True}}
+_DOC = "The {}. If unbiased, it divides by n - 1."
+_reduction("var", _DOC.format("variance"), partial(spread, ops.variance), **_SPREAD)
+_deviation = partial(spread, ops.standard_deviation)
+_reduction("std", _DOC.format("standard deviation"), _deviation, **_SPREAD)
 
 
 def _search(name: str, what: str, find: Function) -> None:
@@ -120,17 +107,15 @@ def _pair_patterns(axes: Ints, keepdims: bool, x_rank: int) -> dict[str, Any]:
 
 
 def _distance(name: str, doc: str, reduce: Function, takes: Any = Float, **options: Any) -> None:
+    sample = Sample(_X, _X[::-1, ::-1] + 0.01, axes=(0, 2))
+    options |= {"doc": f"{doc} y is like x, or spans the axes. No axes means all.", "b": "keepdims"}
+
+    @form(sample, name=name, takes=takes, gives="x y float", shapes=_pair_patterns, **options)
     def distance(x: Any, y: Any, *, axes: Ints = (), keepdims: bool = False, **others: Any) -> Any:
         y = y if y.shape == x.shape else spanning(y, x, axes)
         axes = axes_within(x.ndim, axes)
         z = rounded_once(reduce)(x, y, axes, **others)
         return ops.reshape(z, kept_shape(x, axes)) if keepdims else z
-
-    distance.__annotations__.update(x=takes, y=takes)
-    doc = f"{doc} y is like x, or spans the axes. No axes means all."
-    options = {"i": "*axes", "b": "keepdims", "shapes": _pair_patterns, **options}
-    sample = Sample(_X, _X[::-1, ::-1] + 0.01, axes=(0, 2))
-    form(sample, name=name, doc=doc, outputs="z", dtype_of={"z": "x y float"}, **options)(distance)
 
 
 def _cosine(x: Any, y: Any, axes: Ints) -> Any:
@@ -164,5 +149,4 @@ _distance("manhattan", "sum(|x - y|).", lambda x, y, a: _sum(abs(x - y), a))
 _distance("jaccarddistance", "1 - sum(minimum(x, y)) / sum(maximum(x, y)).", _jaccard)
 _distance("hammingdistance", "The share of places where x ≠ y.", _hamming, Real, gradient=False)
 _DOC = "How many pairs differ by more than epsilon, both absolutely and relative to the larger."
-_NEAR: Any = {"t": "epsilon", "defaults": {"epsilon": EPSILON}, "gradient": False}
-_distance("equals_with_eps", _DOC, _differing, **_NEAR)
+_distance("equals_with_eps", _DOC, _differing, defaults={"epsilon": EPSILON}, gradient=False)

@@ -8,12 +8,12 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, flat, rounded_once
 from opsreg.catalogue.parts import axis_names
-from opsreg.core.dtypes import DType
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import ONE_VALUE, expect, vector, whole
-from opsreg.nd4j.declaring import Float, Ints, Number, Real, Scalar, form, respell, vjp
+from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, vector
+from opsreg.nd4j.declaring import form, respell, vjp
+from opsreg.nd4j.kinds import Amount, Float, IndexType, Ints, Number, Real
 
 respell(__name__, "matrix_set_diag", "matrix_set_diag MatrixSetDiag")
 
@@ -40,9 +40,8 @@ def _product_shapes(axes: Ints, a_rank: int, b_rank: int) -> dict[str, str]:
 @form(
     Sample((2, 3), (3, 4), **_PAIRED),
     synonyms="tensordot",
-    i="*axes",
     shapes=_product_shapes,
-    dtype_of={"y": "a b"},
+    gives="a b",
     own_bp=True,
 )
 def tensormmul(a: Real, b: Real, *, axes: Ints) -> Any:
@@ -53,16 +52,10 @@ def tensormmul(a: Real, b: Real, *, axes: Ints) -> Any:
 
 def _product_gradient_shapes(axes: Ints, a_rank: int, b_rank: int) -> dict[str, Any]:
     a, b, y = _product_shapes(axes, a_rank, b_rank).values()
-    return {"a": a, "b": b, "g": list(dict.fromkeys([y, *ONE_VALUE])), "da": a, "db": b}
+    return {"a": a, "b": b, "g": list(dict.fromkeys([y, *ONE_VALUE]))}
 
 
-@form(
-    Sample((2, 3), (3, 4), (2, 4), **_PAIRED),
-    i="*axes",
-    outputs="da db",
-    shapes=_product_gradient_shapes,
-    dtype_of={"da": "a", "db": "b"},
-)
+@form(Sample((2, 3), (3, 4), (2, 4), **_PAIRED), outputs="da db", shapes=_product_gradient_shapes)
 def tensormmul_bp(a: Float, b: Float, g: Float, *, axes: Ints) -> Any:
     """The gradient of `tensormmul`. A single number in g stands for all."""
     shape = tensormmul(a, b, axes=axes).shape
@@ -102,11 +95,10 @@ _GEMM = {"m": 2, "n": 4, "k": 3, "lda": 3, "ldb": 4, "ldc": 2, "count": 1}
 
 @form(
     Sample((1,), (1,), (2, 3), (3, 4), transpose_a=1, transpose_b=1, **_GEMM),  # type: ignore[arg-type]
-    i="transpose_a transpose_b m n k lda ldb ldc count",
-    defaults=dict.fromkeys(["transpose_a", "transpose_b", *_GEMM], int),
-    choices=dict.fromkeys(["transpose_a", "transpose_b"], (0, 1, 111, 112)),
+    defaults={"transpose_a transpose_b m n k lda ldb ldc count": int},
+    choices={"transpose_a transpose_b": (0, 1, 111, 112)},
     outputs="*products",
-    shapes={"alphas": vector("count"), "betas": vector("count"), "products": "m n"},
+    shapes={"alphas betas": vector("count"), "products": "m n"},
     ranges=dict.fromkeys(_GEMM, "[1, inf)"),
     constraints=[matrices_fit],
     gradient=False,
@@ -128,7 +120,7 @@ def batched_gemm(alphas: Float, betas: Float, *matrices: Float, **given: int) ->
     return tuple(flat(alphas)[i] * (lefts[i] @ rights[i]) for i in range(count))
 
 
-@form(Sample((2, 3)), synonyms="MatrixDiag", dtype_of={"y": "x"})
+@form(Sample((2, 3)), synonyms="MatrixDiag")
 def diag(x: Number) -> Any:
     """x on the diagonal of shape x.shape + x.shape. A scalar, a row or a column is a vector."""
     shape = flat(x).shape if x.ndim == 0 or (x.ndim == 2 and 1 in x.shape) else x.shape
@@ -141,7 +133,7 @@ def _halves(x_rank: int) -> dict[str, str]:
     return {"x": f"{half} {half}", "y": half}
 
 
-@form(Sample((2, 3, 2, 3)), synonyms="DiagPart", shapes=_halves, dtype_of={"y": "x"})
+@form(Sample((2, 3, 2, 3)), synonyms="DiagPart", shapes=_halves)
 def diag_part(x: Number) -> Any:
     """The inverse of `diag`."""
     half = x.shape[: x.ndim // 2]
@@ -149,32 +141,17 @@ def diag_part(x: Number) -> Any:
 
 
 @form(
-    Sample((2, 3, 4), lower=1, upper=0),
-    synonyms="band_part",
-    i="lower upper",
-    shapes=dict.fromkeys(["x", "y"], "*batch rows columns"),
-    dtype_of={"y": "x"},
+    Sample((2, 3, 4), lower=1, upper=0), synonyms="band_part", shapes={"x y": "*batch rows columns"}
 )
-def matrix_band_part(
-    x: Number,
-    lower_input: Scalar = None,
-    upper_input: Scalar = None,
-    *,
-    lower: int | None = None,
-    upper: int | None = None,
-) -> Any:
+def matrix_band_part(x: Number, lower: int, upper: int) -> Any:
     """x within so many diagonals below and above the main one. A negative count keeps all."""
-    below, above = whole("lower", lower_input, lower), whole("upper", upper_input, upper)
-    return ops.matrix_band(
-        x, lowest=None if below < 0 else -below, highest=None if above < 0 else above
-    )
+    lowest, highest = None if lower < 0 else -lower, None if upper < 0 else upper
+    return ops.matrix_band(x, lowest=lowest, highest=highest)
 
 
 @form(
     Sample((2, 3, 4), diagonal=1),
-    i="diagonal",
     shapes={"x": ["*batch rows columns", "n"], "y": ["*batch rows columns", "n n"]},
-    dtype_of={"y": "x"},
 )
 def triu(x: Number, *, diagonal: int = 0) -> Any:
     """x on and above a diagonal. A vector is first repeated as the rows of a square."""
@@ -182,32 +159,26 @@ def triu(x: Number, *, diagonal: int = 0) -> Any:
     return ops.matrix_band(matrices, lowest=diagonal)
 
 
-def _least_squares(a: Float, b: Float, *, ridge: float = 0, fast: bool = True) -> Any:
+@form(
+    Sample(_MATRIX[:, :2], (3, 2)),
+    synonyms="MatrixSolveLs",
+    twin="solve_ls",
+    b="fast",
+    shapes={"a": "*batch m n", "b": "*batch m k", "y": "*batch n k"},
+)
+def lstsq(a: Float, b: Float, *, ridge: Amount = 0, fast: bool = True) -> Any:
     """`least_squares`. The ridge counts only if `fast`."""
     return ops.least_squares(a, b, ridge=ridge if fast else 0)
-
-
-for _name, _synonym in (("lstsq", "MatrixSolveLs"), ("solve_ls", "")):
-    form(
-        Sample(_MATRIX[:, :2], (3, 2)),
-        name=_name,
-        synonyms=_synonym,
-        t="ridge",
-        b="fast",
-        shapes={"a": "*batch m n", "b": "*batch m k", "y": "*batch n k"},
-        ranges={"ridge": "[0, inf)"},
-    )(_least_squares)
 
 
 @form(
     Sample(_MATRIX),
     i="dtype",
-    outputs="factors rows!",
-    choices={"dtype": ("int32", "int64")},
-    shapes={"a": "*batch n n", "factors": "*batch n n", "rows": "*batch n"},
-    dtype_of={"rows": "dtype"},
+    outputs="factors rows",
+    shapes={"a factors": "*batch n n", "rows": "*batch n"},
+    dtype_of={"factors": "a"},
 )
-def lu(a: Float, *, dtype: DType = np.dtype(np.int32)) -> Any:  # noqa: B008
+def lu(a: Float, *, dtype: IndexType = INT32) -> Any:
     """`lu_factors`, with the rows in this dtype."""
     factors, rows = ops.lu_factors(a)
     return factors, as_dtype_of(rows, dtype)
@@ -219,7 +190,7 @@ def _svd_shapes(full: bool, vectors: bool) -> dict[str, str]:
     return {"a": "*batch m n", "s": "*batch min(m,n)", **bases}
 
 
-@form(Sample(_MATRIX), i="full vectors threshold", outputs="s u? v?", shapes=_svd_shapes)
+@form(Sample(_MATRIX), outputs="s u? v?", shapes=_svd_shapes)
 def svd(a: Float, *, full: bool = False, vectors: bool = True, threshold: int = 16) -> Any:
     """The singular values, and with `vectors` u and v. The threshold changes nothing."""
     return ops.svd_factors(a, full=full) if vectors else ops.singular_values(a)

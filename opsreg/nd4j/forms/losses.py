@@ -1,6 +1,5 @@
 """Losses. The weighted ones take (predictions, weights, labels) and a reduction's number."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,10 +12,13 @@ from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.opdef import Rule, Sample
 from opsreg.core.rules import normal_axis
 from opsreg.nd4j.arguments import ONE_VALUE, expect, vector
-from opsreg.nd4j.declaring import Float, Index, Real, form, vjp
+from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.kinds import Float, Index, Real
 
 _REDUCTIONS = ("none", "sum", "mean", "mean_nonzero")
-_RANGES = {"delta": "[0, inf]", "epsilon": "[0, inf)"}
+_REDUCTIONS_DOC = (
+    "The reductions are 0 none, 1 sum, 2 mean by weight, 3 mean over non-zero weights."
+)
 _SHARES = np.array([[0.25, 0.5, 0.875], [0.625, 0.125, 0.75]])
 _SAMPLE = Sample(_SHARES, np.array([[0.5], [2.0]]), _SHARES[::-1], reduction=2)
 
@@ -25,9 +27,8 @@ def _weighted_shapes(sizes: list[str], loss: list[str]) -> dict[str, Any]:
     """For predictions of these sizes. Weights are one value, or have the rank of the loss."""
     spread = " ".join(size if size == "1" else f"#{size}" for size in loss)
     return {
-        "predictions": " ".join(sizes),
+        "predictions labels": " ".join(sizes),
         "weights": list(dict.fromkeys([spread, *ONE_VALUE])),
-        "labels": " ".join(sizes),
         "loss": " ".join(loss),
     }
 
@@ -64,69 +65,46 @@ def _per_distribution(predictions_rank: int, weights_rank: int) -> dict[str, Any
     return shapes
 
 
-def _declare(
-    name: str,
-    loss: Callable[..., Any],
-    unreduced: Callable[..., dict[str, Any]] = _per_element,
-    i: str = "",
-    t: str = "",
-    **own: Any,
-) -> None:
+def _declare(name: str, loss: Function, unreduced: Function = _per_element, **own: Any) -> None:
     """`loss` takes predictions, labels and weights, a reduction's name and its own attributes."""
     asked = ("labels_rank", *(Rule(unreduced).needs or ()))
 
     def forward_shapes(labels_rank: int, reduction: int = 0, **given: Any) -> dict[str, Any]:
         rank = given["predictions_rank"]  # first, or the weights between the two get the blame
-        expect(
-            labels_rank == rank, "labels", f"rank {rank}, as in predictions", f"rank {labels_rank}"
-        )
-        return unreduced(**given) | ({"loss": ""} if reduction else {})
+        expected = f"rank {rank}, as in predictions"
+        expect(labels_rank == rank, "labels", expected, f"rank {labels_rank}")
+        return {**unreduced(**given), **({"loss": ""} if reduction else {})}
 
     def backward_shapes(**given: Any) -> dict[str, Any]:
-        shapes = forward_shapes(**given)
-        del shapes["loss"]
-        return shapes | dict.fromkeys(["dpredictions", "dlabels"], shapes["labels"])
+        return {name: each for name, each in forward_shapes(**given).items() if name != "loss"}
 
-    options: Any = {"i": f"reduction {i}", "t": t, "defaults": own}
-    options["ranges"] = {each: _RANGES[each] for each in own if each in _RANGES}
-    options["choices"] = {"reduction": range(len(_REDUCTIONS))}
-    what = (loss.__doc__ or "").splitlines()[0]
-    doc = (
-        f"{what} The reductions are 0 none, 1 sum, 2 mean by weight, 3 mean over non-zero weights."
-    )
+    options: Any = {
+        "defaults": {"reduction": 0, **own},
+        "ranges": {"delta": "[0, inf]", "epsilon": "[0, inf)"},
+        "choices": {"reduction": range(len(_REDUCTIONS))},
+    }
+    doc = f"{(loss.__doc__ or '').splitlines()[0]} {_REDUCTIONS_DOC}"
+    shapes = Rule(forward_shapes, ("reduction", *asked))
 
-    @form(
-        _SAMPLE,
-        name=name,
-        doc=doc,
-        outputs="loss",
-        shapes=Rule(forward_shapes, ("reduction", *asked)),
-        **options,
-    )
-    def forward(
-        predictions: Float, weights: Float, labels: Real, *, reduction: int = 0, **own: Any
-    ) -> Any:
+    @form(_SAMPLE, name=name, doc=doc, outputs="loss", shapes=shapes, **options)
+    def forward(predictions: Float, weights: Float, labels: Real, **given: Any) -> Any:
         labels = labels if labels.dtype in FLOATS else labels.astype(predictions.dtype)
         weights = ops.reshape(weights, ()) if weights.ndim > predictions.ndim else weights
-        return loss(predictions, labels, weights, reduction=_REDUCTIONS[reduction], **own)
-
-    doc = f"The gradient of `{name}`, which is summed if its reduction is 0."
+        given["reduction"] = _REDUCTIONS[given["reduction"]]
+        return loss(predictions, labels, weights, **given)
 
     @form(
         _SAMPLE,
         name=f"{name}_grad",
-        doc=doc,
+        doc=f"The gradient of `{name}`, which is summed if its reduction is 0.",
         outputs="dpredictions dweights dlabels",
         shapes=Rule(backward_shapes, asked),
-        dtype_of={"dpredictions": "predictions", "dweights": "weights"},
-        dtypes={"dlabels": FLOATS},
+        dtype_of={"dlabels": FLOATS},
         **options,
     )
-    def backward(
-        predictions: Float, weights: Float, labels: Real, *, reduction: int = 0, **own: Any
-    ) -> Any:
-        one = filled(predictions, (), 1)
-        return vjp(forward)(predictions, weights, labels, one, reduction=reduction or 1, **own)
+    def backward(predictions: Float, weights: Float, labels: Real, **given: Any) -> Any:
+        given["reduction"] = given["reduction"] or 1
+        return vjp(forward)(predictions, weights, labels, filled(predictions, (), 1), **given)
 
 
 @rounded_once
@@ -155,15 +133,13 @@ def _pairwise_loss(p: Any, labels: Any, weights: Any, *, reduction: str) -> Any:
 
 _declare("absolute_difference_loss", ops.l1_loss)
 _declare("mean_sqerr_loss", ops.mse_loss)
-_declare("huber_loss", ops.huber, t="delta", delta=1.0)
+_declare("huber_loss", ops.huber, delta=1.0)
 _declare("hinge_loss", ops.hinge)
-_declare("log_loss", ops.binary_cross_entropy, t="epsilon", epsilon=1e-7)
-_declare("log_poisson_loss", ops.poisson_nll_loss, i="full", full=False)
-_declare("cosine_distance_loss", ops.cosine_loss, _per_vector, i="axis", axis=-1)
-_declare("sigm_cross_entropy_loss", ops.sigmoid_cross_entropy, t="smoothing", smoothing=0.0)
-_declare(
-    "softmax_cross_entropy_loss", _softmax_loss, _per_distribution, t="smoothing", smoothing=0.0
-)
+_declare("log_loss", ops.binary_cross_entropy, epsilon=1e-7)
+_declare("log_poisson_loss", ops.poisson_nll_loss, full=False)
+_declare("cosine_distance_loss", ops.cosine_loss, _per_vector, axis=-1)
+_declare("sigm_cross_entropy_loss", ops.sigmoid_cross_entropy, smoothing=0.0)
+_declare("softmax_cross_entropy_loss", _softmax_loss, _per_distribution, smoothing=0.0)
 _declare("mean_pairwssqerr_loss", _pairwise_loss, _per_item)
 
 _PAIR = Sample((2, 3), _SHARES)
@@ -171,29 +147,22 @@ _PAIR = Sample((2, 3), _SHARES)
 
 def _along_classes(logits_rank: int, axis: int) -> dict[str, str]:
     sizes = axis_names(logits_rank)
-    shapes = dict.fromkeys(["logits", "labels"], " ".join(sizes))
+    shapes = {"logits labels": " ".join(sizes)}
     del sizes[normal_axis(axis, logits_rank)]
     return shapes | {"loss": " ".join(sizes)}
 
 
 def _like_logits(logits_rank: int, axis: int) -> dict[str, str]:
-    logits = _along_classes(logits_rank, axis)["logits"]
-    return dict.fromkeys(["logits", "labels", "dlogits", "dlabels"], logits)
+    return {"logits labels": _along_classes(logits_rank, axis)["logits labels"]}
 
 
-@form(_PAIR, i="axis", outputs="loss", shapes=_along_classes)
+@form(_PAIR, outputs="loss", shapes=_along_classes)
 def softmax_cross_entropy_loss_with_logits(logits: Float, labels: Float, *, axis: int = -1) -> Any:
     """The cross-entropy of softmax along an axis, which is dropped."""
     return ops.squeeze(ops.soft_cross_entropy(logits, labels, axis=axis, reduction="none"), [axis])
 
 
-@form(
-    _PAIR,
-    i="axis",
-    outputs="dlogits dlabels",
-    shapes=_like_logits,
-    dtype_of={"dlogits": "logits", "dlabels": "labels"},
-)
+@form(_PAIR, outputs="dlogits dlabels", shapes=_like_logits)
 def softmax_cross_entropy_loss_with_logits_grad(
     logits: Float, labels: Float, *, axis: int = -1
 ) -> Any:
@@ -220,7 +189,7 @@ def sparse_softmax_cross_entropy_loss_with_logits(labels: Index, logits: Float) 
     return -ops.gather_elements(ops.log_softmax(logits), labels[..., None], axis=-1)[..., 0]
 
 
-@form(_CLASSES, outputs="dlogits", shapes=_SPARSE | {"dlogits": "*batch classes"})
+@form(_CLASSES, outputs="dlogits", shapes=_SPARSE)
 def sparse_softmax_cross_entropy_loss_with_logits_grad(labels: Index, logits: Float) -> Any:
     """The gradient of the sum of `sparse_softmax_cross_entropy_loss_with_logits`."""
     labels, ones = _valid_classes(labels, logits), filled(logits, labels.shape, 1)
@@ -230,7 +199,7 @@ def sparse_softmax_cross_entropy_loss_with_logits_grad(labels: Index, logits: Fl
 def _class_weight_shapes(targets_rank: int) -> dict[str, Any]:
     each = "*batch classes" if targets_rank else ""
     weights = [*vector("classes"), *ONE_VALUE] if targets_rank else ONE_VALUE
-    return {"targets": each, "logits": each, "weights": weights, "loss": each}
+    return {"targets logits loss": each, "weights": weights}
 
 
 @form(Sample(_SHARES, (2, 3), (3,)), outputs="loss", shapes=_class_weight_shapes)

@@ -1,6 +1,7 @@
 """LSTM cells and layers. N is the batch, T time, I the input size and U the units."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,58 +12,42 @@ from opsreg.catalogue.nn.recurrent_cells import LstmStep, blocks, clipped, lstm_
 from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.opdef import Rule, Sample
 from opsreg.nd4j.arguments import expect
-from opsreg.nd4j.declaring import Float, Floats, Index, Real, Scalar, form, vjp
+from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.kinds import Float, Floats, Index, Real, Scalar
 
 _CELL: Any = {
-    "i": "use_peepholes project",
-    "t": "cell_clip projection_clip forget_bias",
-    "defaults": {
-        **dict.fromkeys(["use_peepholes", "project"], False),
-        **dict.fromkeys(["cell_clip", "projection_clip", "forget_bias"], 0.0),
-    },
+    "inputs": {"weights recurrence peepholes projection bias": Float},
+    "defaults": {"use_peepholes project": False, "cell_clip projection_clip forget_bias": 0.0},
     "outputs": "new_h new_c",
 }
 _STATES_AND_WEIGHTS = (2, 2), (2, 3), (4, 12), (2, 12), (9,), (3, 2), (12,)
 
 
-def _cell_shapes(time: str) -> Callable[[bool], dict[str, str]]:
-    def shapes(project: bool) -> dict[str, str]:
-        outputs = "projected" if project else "units"
-        return {
-            "x": f"{time} batch inputs",
-            "h": f"batch {outputs}",
-            "c": "batch units",
-            "weights": "inputs 4*units",
-            "recurrence": f"{outputs} 4*units",
-            "peepholes": "3*units",
-            "projection": f"units {outputs}",
-            "bias": "4*units",
-            "new_h": f"{time} batch {outputs}",
-            "new_c": f"{time} batch units",
-        }
-
-    return shapes
+def _cell_shapes(time: str, project: bool) -> dict[str, str]:
+    outputs = "projected" if project else "units"
+    return {
+        "x": f"{time} batch inputs",
+        "h": f"batch {outputs}",
+        "c": "batch units",
+        "weights": "inputs 4*units",
+        "recurrence": f"{outputs} 4*units",
+        "peepholes": "3*units",
+        "projection": f"units {outputs}",
+        "bias": "4*units",
+        "new_h": f"{time} batch {outputs}",
+        "new_c": f"{time} batch units",
+    }
 
 
 @form(
     Sample((2, 4), *_STATES_AND_WEIGHTS, use_peepholes=True, project=True),
-    name="lstmCell",
-    shapes=_cell_shapes(""),
+    shapes=partial(_cell_shapes, ""),
     **_CELL,
 )
 @rounded_once
-def _cell(
-    x: Float,
-    h: Float,
-    c: Float,
-    weights: Float,
-    recurrence: Float,
-    peepholes: Float,
-    projection: Float,
-    bias: Float,
-    **given: Any,
-) -> Any:
+def lstmCell(x: Float, h: Float, c: Float, *parameters: Any, **given: Any) -> Any:
     """`lstm_cell`, with h then projected and clipped if asked."""
+    weights, recurrence, peepholes, projection, bias = parameters
     peepholes = peepholes if given["use_peepholes"] else None
     options = {"forget_bias": given["forget_bias"], "cell_clip": max(0, given["cell_clip"])}
     h, c = ops.lstm_cell(x, h, c, weights, recurrence, bias, peepholes, **options)
@@ -78,109 +63,77 @@ def _stacked(steps: Sequence[Sequence[Any]], axis: int = 0) -> tuple[Any, ...]:
     return tuple(ops.stack(*each, axis=axis) for each in zip(*steps, strict=True))
 
 
-@form(Sample((3, 2, 4), *_STATES_AND_WEIGHTS, project=True), shapes=_cell_shapes("time"), **_CELL)
+@form(
+    Sample((3, 2, 4), *_STATES_AND_WEIGHTS, project=True),
+    shapes=partial(_cell_shapes, "time"),
+    **_CELL,
+)
 @rounded_once
-def lstm(
-    x: Float,
-    h: Float,
-    c: Float,
-    weights: Float,
-    recurrence: Float,
-    peepholes: Float,
-    projection: Float,
-    bias: Float,
-    **given: Any,
-) -> Any:
+def lstm(x: Float, h: Float, c: Float, *parameters: Any, **given: Any) -> Any:
     """`lstmCell` over x of shape (T, N, I). It gives every step's h and c."""
     steps = []
     for row in _time_steps(x):
-        h, c = _cell(row, h, c, weights, recurrence, peepholes, projection, bias, **given)
+        h, c = lstmCell(row, h, c, *parameters, **given)
         steps.append((h, c))
     return _stacked(steps)
 
 
-_BLOCK: Any = {"t": "forget_bias cell_clip"}
-_BLOCK["outputs"] = "input_gate new_c forget_gate output_gate candidate squashed_c new_h"
-_BLOCK["defaults"] = {"use_peepholes": False, "forget_bias": 0.0, "cell_clip": 0.0}
+_PEEPHOLES = "input_peephole forget_peephole output_peephole"
+_BLOCK: Any = {
+    "inputs": {f"weights {_PEEPHOLES} bias": Float},
+    "defaults": {"use_peepholes": False, "forget_bias cell_clip": 0.0},
+    "outputs": "input_gate new_c forget_gate output_gate candidate squashed_c new_h",
+}
 _BLOCK_INPUTS = (2, 3), (2, 3), (7, 12), (3,), (3,), (3,), (12,)
 
 
-def _block_shapes(use_peepholes: bool, layout: str = "batch {}") -> dict[str, str]:
-    peepholes = [f"{gate}_peephole" for gate in ("input", "forget", "output") if use_peepholes]
+def _block_shapes(use_peepholes: bool, layout: int | None = None) -> dict[str, str]:
+    sequences = "time batch {}", "batch {} time", "batch time {}"
+    axes = "batch {}" if layout is None else sequences[layout]
     return {
-        "x": layout.format("inputs"),
-        "c": "batch units",
-        "h": "batch units",
+        "x": axes.format("inputs"),
+        "c h": "batch units",
         "weights": "inputs+units 4*units",
-        **dict.fromkeys(peepholes, "units"),
+        **({_PEEPHOLES: "units"} if use_peepholes else {}),
         "bias": "4*units",
-        **dict.fromkeys(_BLOCK["outputs"].split(), layout.format("units")),
+        _BLOCK["outputs"]: axes.format("units"),
     }
-
-
-def _block_layer_shapes(use_peepholes: bool, layout: int) -> dict[str, Any]:
-    axes = ("time batch {}", "batch {} time", "batch time {}")[layout]
-    return _block_shapes(use_peepholes, axes)
 
 
 @form(
     Sample((2, 4), *_BLOCK_INPUTS, use_peepholes=True),
-    name="lstmBlockCell",
-    i="use_peepholes",
     shapes=Rule(_block_shapes, ("use_peepholes",)),
     **_BLOCK,
 )
 @rounded_once
-def _block_cell(
-    x: Float,
-    c: Float,
-    h: Float,
-    weights: Float,
-    input_peephole: Float,
-    forget_peephole: Float,
-    output_peephole: Float,
-    bias: Float,
-    **given: Any,
-) -> Any:
+def lstmBlockCell(x: Float, c: Float, h: Float, *parameters: Any, **given: Any) -> Any:
     """A step with weights (I + U, 4U), whose blocks are input, candidate, forget and output."""
+    weights, *peepholes, bias = parameters
     i, z, f, o = blocks(ops.concat(x, h, axis=1) @ weights + bias, 4)
-    holes = (input_peephole, forget_peephole, output_peephole) if given["use_peepholes"] else None
+    holes = peepholes if given["use_peepholes"] else None
     return tuple(lstm_step((i, f, z, o), c, holes, given["forget_bias"], given["cell_clip"]))
 
 
 @form(
     Sample(np.array(3), (3, 2, 4), *_BLOCK_INPUTS),
-    name="lstmBlock",
     i="use_peepholes layout",
     choices={"layout": range(3)},
-    shapes=_block_layer_shapes,
+    shapes=_block_shapes,
     **_BLOCK,
 )
 @rounded_once
-def _block(
-    length: Scalar,
-    x: Float,
-    c: Float,
-    h: Float,
-    weights: Float,
-    input_peephole: Float,
-    forget_peephole: Float,
-    output_peephole: Float,
-    bias: Float,
-    *,
-    layout: int = 0,
-    **given: Any,
+def lstmBlock(
+    length: Scalar, x: Float, c: Float, h: Float, *parameters: Any, layout: int = 0, **given: Any
 ) -> Any:
     """`lstmBlockCell` for every step, in layout 0 TNI, 1 NIT or 2 NTI. The length is unused."""
     time, steps = (0, 2, 1)[layout], []
-    parameters = weights, input_peephole, forget_peephole, output_peephole, bias
     for row in _time_steps(x, time):
-        steps.append(LstmStep(*_block_cell(row, c, h, *parameters, **given)))
+        steps.append(LstmStep(*lstmBlockCell(row, c, h, *parameters, **given)))
         c, h = steps[-1].c, steps[-1].h
     return _stacked(steps, time)
 
 
-_ACTIVATIONS: list[tuple[str, int, Callable[..., Any]]] = [
+_ACTIVATIONS: list[tuple[str, int, Function]] = [
     ("tanh", 0, ops.tanh),
     ("relu", 0, ops.relu),
     ("sigmoid", 0, ops.sigmoid),
@@ -197,7 +150,7 @@ _ACTIVATIONS: list[tuple[str, int, Callable[..., Any]]] = [
 _ROLES = {"gate_activation": 2, "cell_activation": 0, "output_activation": 0}
 
 
-def _activations(given: dict[str, Any]) -> Iterator[tuple[str, Floats, Callable[..., Any]]]:
+def _activations(given: dict[str, Any]) -> Iterator[tuple[str, Floats, Function]]:
     constants = given["constants"]
     for role in _ROLES:
         name, count, function = _ACTIVATIONS[given[role]]
@@ -216,12 +169,10 @@ def _layer_step(x: Any, h: Any, c: Any, parameters: Sequence[Any], given: dict[s
     return step.h, step.c
 
 
-def _options(i: str, flags: Sequence[str], **own: Any) -> Any:
+def _options(flags: Sequence[str], **own: int) -> Any:
     return {
-        "i": f"{i} {' '.join(_ROLES)}",
-        "t": "cell_clip *constants",
         "b": " ".join(flags),
-        "defaults": {**own, **_ROLES, "cell_clip": 0.0, **dict.fromkeys(flags, False)},
+        "defaults": {**own, **_ROLES, "cell_clip": 0.0, "constants": (), " ".join(flags): False},
         "ranges": {"cell_clip": "[0, inf]"},
         "choices": {"layout": range(4), "direction": range(5)}
         | dict.fromkeys(_ROLES, range(len(_ACTIVATIONS))),
@@ -242,101 +193,74 @@ def _slot_shapes(slots: Sequence[tuple[bool, Any]], ways: str = "") -> dict[str,
     return weights | {f"others[{at}]": pattern for at, pattern in enumerate(present)}
 
 
-def _step_shapes(*, backward: bool) -> Callable[..., dict[str, Any]]:
-    def shapes(has_bias: bool, has_peepholes: bool, x_rank: int) -> dict[str, Any]:
-        batch = "" if x_rank == 1 else "batch"
-        x, state = f"{batch} inputs", f"{batch} units"
-        slots = [(has_bias, "4*units"), (True, state), (True, state), (has_peepholes, "3*units")]
-        inputs = {"x": x, **_slot_shapes([*slots, (backward, state)])}
-        return inputs | (_gradient_shapes(inputs) if backward else {"new_h": state, "new_c": state})
-
-    return shapes
+def _step_shapes(backward: bool, has_bias: bool, has_peepholes: bool, x_rank: int) -> Any:
+    batch = "" if x_rank == 1 else "batch"
+    state = f"{batch} units"
+    slots = [(has_bias, "4*units"), (True, state), (True, state), (has_peepholes, "3*units")]
+    inputs = {"x": f"{batch} inputs", **_slot_shapes([*slots, (backward, state)])}
+    return inputs if backward else inputs | {"new_h new_c": state}
 
 
-def _gradient_shapes(inputs: dict[str, Any]) -> dict[str, Any]:
-    return {f"d{name}": inputs[name] for name in ("x", "weights", "recurrence")}
-
-
-_GRADIENT_DTYPES = {"dx": "x", "dweights": "weights", "drecurrence": "recurrence"}
-_STEP = _options("", ["has_bias", "has_peepholes"])
+_STEP = _options(["has_bias", "has_peepholes"])
 _STEP_SAMPLE = (2, 4), (4, 12), (3, 12), (12,), (2, 3), (2, 3)
 
 
 @form(
     Sample(*_STEP_SAMPLE, has_bias=True),
-    name="lstmLayerCell",
     outputs="new_h new_c",
-    shapes=_step_shapes(backward=False),
+    shapes=partial(_step_shapes, False),
     **_STEP,
 )
 @rounded_once
-def _layer_cell(
-    x: Float,
-    weights: Float,
-    recurrence: Float,
-    *others: Float,
-    constants: Floats = (),
-    **given: Any,
-) -> Any:
+def lstmLayerCell(x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any) -> Any:
     """One step of `lstmLayer`. The others are any bias, h, c and any peepholes."""
-    bias, h, c, peepholes = _in_slots(
-        others, [given["has_bias"], True, True, given["has_peepholes"]]
-    )
-    parameters = weights, recurrence, bias, peepholes
-    return _layer_step(x, h, c, parameters, {**given, "constants": constants})
+    is_given = given["has_bias"], True, True, given["has_peepholes"]
+    bias, h, c, peepholes = _in_slots(others, is_given)
+    return _layer_step(x, h, c, (weights, recurrence, bias, peepholes), given)
 
 
 @form(
     Sample(*_STEP_SAMPLE, (2, 3), has_bias=True),
-    name="lstmLayerCellBp",
     outputs="dx dweights drecurrence *dothers",
-    shapes=_step_shapes(backward=True),
-    dtype_of=_GRADIENT_DTYPES,
-    dtypes={"dothers": FLOATS},
+    shapes=partial(_step_shapes, True),
+    dtype_of={"dothers": FLOATS},
     **_STEP,
 )
-def _layer_cell_bp(
-    x: Float,
-    weights: Float,
-    recurrence: Float,
-    *others: Float,
-    constants: Floats = (),
-    **given: Any,
+def lstmLayerCellBp(
+    x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any
 ) -> Any:
     """The gradient of `lstmLayerCell`. The last input is the upstream gradient of h."""
-    count = 3 + given["has_bias"] + given["has_peepholes"]
-    *inputs, g = _in_slots(others, [True] * count)
-    upstream = g, ops.zeros_like(g)
-    return vjp(_layer_cell)(
-        x, weights, recurrence, *inputs, *upstream, constants=constants, **given
-    )
+    *inputs, g = _in_slots(others, [True] * (3 + given["has_bias"] + given["has_peepholes"]))
+    return vjp(lstmLayerCell)(x, weights, recurrence, *inputs, g, ops.zeros_like(g), **given)
 
 
 def _compiled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: Any) -> Any:
     """Through the built-in `lstm`, whose blocks are input, output, forget and candidate."""
 
-    def reordered(each: Any, order: Sequence[int]) -> Any:
+    def reordered(each: Any, order: Sequence[int] = (0, 3, 1, 2)) -> Any:
         parts = blocks(each, len(order))
         return ops.concat(*(parts[k] for k in order), axis=-1).T[None]
 
     weights, recurrence, bias, peepholes = parameters
     if bias is not None:
-        bias = reordered(bias, (0, 3, 1, 2))
+        bias = reordered(bias)
         bias = ops.concat(bias, ops.zeros_like(bias), axis=1)
-    names, constants, _ = zip(*_activations(given), strict=True)
-    constants = [
-        (0.2, 0.5) if n == "hardsigmoid" else c for n, c in zip(names, constants, strict=True)
-    ]
-    y, h, c = ops.lstm(
+    peepholes = None if peepholes is None else reordered(peepholes, (0, 2, 1))
+    inputs = (
         x,
-        reordered(weights, (0, 3, 1, 2)),
-        reordered(recurrence, (0, 3, 1, 2)),
+        reordered(weights),
+        reordered(recurrence),
         bias,
         lengths,
         h[None],
         c[None],
-        None if peepholes is None else reordered(peepholes, (0, 2, 1)),
-        activations=names,
+        peepholes,
+    )
+    activations = list(_activations(given))
+    constants = [(0.2, 0.5) if name == "hardsigmoid" else own for name, own, _ in activations]
+    y, h, c = ops.lstm(
+        *inputs,
+        activations=[name for name, *_ in activations],
         alphas=[own[0] for own in constants if own],
         betas=[own[1] for own in constants if len(own) > 1],
     )
@@ -356,76 +280,53 @@ def _unrolled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: 
 
 _INPUT_FLAGS = [f"has_{name}" for name in ("bias", "lengths", "h", "c", "peepholes")]
 _OUTPUT_FLAGS = [f"gives_{name}" for name in ("sequence", "h", "c")]
-_LAYER = _options("layout direction", _INPUT_FLAGS + _OUTPUT_FLAGS, layout=0, direction=0)
+_LAYER = _options(_INPUT_FLAGS + _OUTPUT_FLAGS, layout=0, direction=0)
 _TIME_FIRST = ((0, 1, 2), (1, 0, 2), (2, 0, 1), (0, 1, 2))
 
 
-@form(outputs="sequence last_h last_c", listed=False, name="lstmLayer", **_LAYER)
+@form(
+    name="lstmLayer",
+    listed=False,
+    inputs={"bias?": Float, "lengths?": Index, "h? c? peepholes?": Float},
+    outputs="sequence last_h last_c",
+    **_LAYER,
+)
 @rounded_once
-def _whole_layer(
-    x: Float,
-    weights: Float,
-    recurrence: Float,
-    bias: Float = None,
-    lengths: Index = None,
-    h: Float = None,
-    c: Float = None,
-    peepholes: Float = None,
-    *,
-    constants: Floats = (),
-    **given: Any,
-) -> Any:
-    layout, direction, given["constants"] = given["layout"], given["direction"], constants
-    x = ops.transpose(x, perm=_TIME_FIRST[layout])
+def _whole_layer(x: Float, weights: Float, recurrence: Float, *others: Any, **given: Any) -> Any:
+    bias, lengths, h, c, peepholes = others
+    direction, perm = given["direction"], _TIME_FIRST[given["layout"]]
+    x = ops.transpose(x, perm=perm)
     steps, batch, _ = x.shape
     lengths = filled(x, [batch], steps, INT64) if lengths is None else lengths
-    valid = (lengths >= 0) & (lengths <= steps)
-    lengths = ops.ensure(
-        lengths, valid, argument="others", expected=f"lengths of 0 to {steps} steps"
-    )
+    valid, expected = (lengths >= 0) & (lengths <= steps), f"lengths of 0 to {steps} steps"
+    lengths = ops.ensure(lengths, valid, argument="others", expected=expected)
     blank = filled(x, (*weights.shape[:-2], batch, recurrence.shape[-2]), 0)
-    own = [
-        blank if h is None else h,
-        blank if c is None else c,
-        weights,
-        recurrence,
-        bias,
-        peepholes,
-    ]
+    h, c = (blank if state is None else state for state in (h, c))
+    own = [h, c, weights, recurrence, bias, peepholes]
     run = _unrolled_run if given["cell_clip"] > 0 else _compiled_run
 
-    def one_way(arrays: Sequence[Any], turned: Callable[[Any], Any]) -> Any:
+    def one_way(arrays: Sequence[Any], turned: Function = lambda each: each) -> Any:
         y, h, c = run(turned(x), lengths, arrays[0], arrays[1], arrays[2:], given)
         return turned(y), h, c
 
     if direction < 2:
-        y, h, c = one_way(own, lambda each: each[::-1] if direction else each)
-        return ops.transpose(y, perm=np.argsort(_TIME_FIRST[layout]).tolist()), h, c
-    ahead, back = ([each if each is None else each[way] for each in own] for way in range(2))
-    both = (
-        one_way(ahead, lambda each: each),
-        one_way(back, lambda each: ops.reverse_sequence(each, lengths)),
-    )
-    ys = [y for y, _, _ in both]
-    states = _stacked([each[1:] for each in both])
-    if direction == 4:
-        return ops.stack(*ys, axis=1), *states
-    y = ys[0] + ys[1] if direction == 2 else ops.concat(*ys, axis=2)
-    return ops.transpose(y, perm=np.argsort(_TIME_FIRST[layout]).tolist()), *states
+        y, h, c = one_way(own, lambda each: each[::-1]) if direction else one_way(own)
+    else:
+        ahead, back = ([each if each is None else each[way] for each in own] for way in range(2))
+        both = one_way(ahead), one_way(back, lambda each: ops.reverse_sequence(each, lengths))
+        ys, (h, c) = [y for y, _, _ in both], _stacked([each[1:] for each in both])
+        if direction == 4:
+            return ops.stack(*ys, axis=1), h, c
+        y = ys[0] + ys[1] if direction == 2 else ops.concat(*ys, axis=2)
+    return ops.transpose(y, perm=np.argsort(perm).tolist()), h, c
 
 
 def _layer_inputs(others: Sequence[Any], like: Any, given: dict[str, Any]) -> list[Any]:
-    expect(
-        any(given[flag] for flag in _OUTPUT_FLAGS),
-        "gives_sequence",
-        "this, gives_h or gives_c to be true",
-        "none",
-    )
-    slots = zip(
-        _INPUT_FLAGS, _in_slots(others, [given[flag] for flag in _INPUT_FLAGS]), strict=True
-    )
-    dtypes = {"has_lengths": INT64}
-    return [x if x is None else as_dtype_of(x, dtypes.get(flag, like.dtype)) for flag, x in slots]
+    gives_some = any(given[flag] for flag in _OUTPUT_FLAGS)
+    expect(gives_some, "gives_sequence", "this, gives_h or gives_c to be true", "none")
+    arrays = _in_slots(others, [given[flag] for flag in _INPUT_FLAGS])
+    dtypes = (INT64 if flag == "has_lengths" else like.dtype for flag in _INPUT_FLAGS)
+    return [x if x is None else as_dtype_of(x, to) for x, to in zip(arrays, dtypes, strict=True)]
 
 
 def _layer_shapes(layout: int, direction: int, **flags: bool) -> dict[str, Any]:
@@ -436,8 +337,7 @@ def _layer_shapes(layout: int, direction: int, **flags: bool) -> dict[str, Any]:
     sequence = "time 2 batch units" if direction == 4 else axes.format(units)
     patterns = f"{ways} 4*units", "batch", state, state, f"{ways} 3*units", sequence, state, state
     slots = list(zip(flags.values(), patterns, strict=False))
-    inputs = {"x": axes.format("inputs"), **_slot_shapes(slots, ways)}
-    return inputs | (_gradient_shapes(inputs) if "gives_h" in flags else {})
+    return {"x": axes.format("inputs"), **_slot_shapes(slots, ways)}
 
 
 _LAYER_SAMPLE = (3, 2, 4), (4, 8), (2, 8), (8,)
@@ -447,20 +347,13 @@ _ASKED: Any = {"has_bias": True, "gives_sequence": True}
 @form(
     Sample(*_LAYER_SAMPLE, **_ASKED),
     Sample(*_LAYER_SAMPLE, cell_clip=0.5, direction=1, **_ASKED),
-    name="lstmLayer",
-    outputs="*asked",
+    outputs="*asked!",
     shapes=Rule(_layer_shapes, (*_INPUT_FLAGS, "layout", "direction")),
-    dtype_of={"asked": "x weights recurrence"},
-    gradient=False,
+    gives="x weights recurrence",
     **_LAYER,
 )
-def _layer(
-    x: Float,
-    weights: Float,
-    recurrence: Float,
-    *maybe_others: Real,
-    constants: Floats = (),
-    **given: Any,
+def lstmLayer(
+    x: Float, weights: Float, recurrence: Float, *maybe_others: Real, **given: Any
 ) -> Any:
     """An LSTM. The flags say which inputs follow, and which of the sequence, h and c it gives.
 
@@ -468,31 +361,26 @@ def _layer(
     both: 2 summed, 3 joined, 4 on axis 1. The activations are 0 tanh, 1 relu, 2 sigmoid, 3 affine,
     4 leaky, 5 thresholded, 6 scaled tanh, 7 hard sigmoid, 8 elu, 9 softsign and 10 softplus.
     """
-    others = _layer_inputs(maybe_others, x, given)
-    outputs = _whole_layer(x, weights, recurrence, *others, constants=constants, **given)
+    outputs = _whole_layer(x, weights, recurrence, *_layer_inputs(maybe_others, x, given), **given)
     return tuple(y for y, flag in zip(outputs, _OUTPUT_FLAGS, strict=True) if given[flag])
 
 
 @form(
     Sample(*_LAYER_SAMPLE, (3, 2, 2), **_ASKED),
-    name="lstmLayer_bp",
     outputs="dx dweights drecurrence *dothers?",
     shapes=Rule(_layer_shapes, (*_INPUT_FLAGS, *_OUTPUT_FLAGS, "layout", "direction")),
-    dtype_of=_GRADIENT_DTYPES | {"dothers": "x"},
+    dtype_of={"dothers": "x"},
     **_LAYER,
 )
-def _layer_bp(
-    x: Float, weights: Float, recurrence: Float, *others: Real, constants: Floats = (), **given: Any
-) -> Any:
+def lstmLayer_bp(x: Float, weights: Float, recurrence: Float, *others: Real, **given: Any) -> Any:
     """The gradient of `lstmLayer`, from one for each output asked for. That of lengths is 0."""
     inputs = [x, weights, recurrence, *_layer_inputs(others, x, given)]
     count = sum(given[flag] for flag in _INPUT_FLAGS)
     upstream = _in_slots(others[count:], [given[flag] for flag in _OUTPUT_FLAGS])
-    outputs = _whole_layer(*inputs, constants=constants, **given)
     gs = [
         filled(y, y.shape, 0) if g is None else as_dtype_of(g, y.dtype)
-        for g, y in zip(upstream, outputs, strict=True)
+        for g, y in zip(upstream, _whole_layer(*inputs, **given), strict=True)
     ]
-    found = iter(vjp(_whole_layer)(*inputs, *gs, constants=constants, **given))
+    found = iter(vjp(_whole_layer)(*inputs, *gs, **given))
     present = [each for each in inputs if each is not None]
     return tuple(next(found) if a.dtype in FLOATS else filled(x, a.shape, 0) for a in present)

@@ -10,7 +10,8 @@ from opsreg.core.dtypes import INT64
 from opsreg.core.opdef import Rule, Sample
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import expect, vector
-from opsreg.nd4j.declaring import Float, Real, form, respell
+from opsreg.nd4j.declaring import form, respell
+from opsreg.nd4j.kinds import Float, Real
 
 respell(__name__, "sru_cell", "sruCell")
 
@@ -25,7 +26,7 @@ respell(__name__, "sru_cell", "sruCell")
         "candidate_weights": "inputs+units units",
         "gate_bias": "2*units",
         "candidate_bias": "units",
-        **dict.fromkeys(["h", "reset", "update", "candidate", "new_h"], "batch units"),
+        "h reset update candidate new_h": "batch units",
     },
 )
 @rounded_once
@@ -53,7 +54,7 @@ def _gru_cell(
         "bias": "3*units",
         "y": "time batch units",
     },
-    dtype_of={"y": "x weights recurrence"},
+    gives="x weights recurrence",
 )
 def gru(x: Float, h: Float, weights: Float, recurrence: Float, bias: Float) -> Any:
     """`gru_cell` over x of shape (T, N, I). It gives every step's h."""
@@ -64,22 +65,19 @@ def gru(x: Float, h: Float, weights: Float, recurrence: Float, bias: Float) -> A
 
     bias = update_first(bias)
     biases = ops.concat(bias, ops.zeros_like(bias), axis=1)
-    return ops.gru(x, update_first(weights), update_first(recurrence), biases, None, h[None])[0][
-        :, 0
-    ]
+    y, _ = ops.gru(x, update_first(weights), update_first(recurrence), biases, None, h[None])
+    return y[:, 0]
 
 
 def _rnn(x: Any, parameters: Sequence[Any], h: Any, lengths: Any, direction: str) -> Any:
     weights, recurrence, bias = parameters
     h = None if h is None else as_dtype_of(h, x.dtype)[None]
     if lengths is not None:
-        lengths = ops.ensure(
-            lengths, lengths >= 0, argument="others", expected="lengths of 0 or more"
-        )
+        valid = lengths >= 0
+        lengths = ops.ensure(lengths, valid, argument="others", expected="lengths of 0 or more")
         lengths = ops.minimum(as_dtype_of(lengths, INT64), len(x))
-    y, last = ops.rnn(
-        x, weights.T[None], recurrence.T[None], bias[None], lengths, h, direction=direction
-    )
+    stacked = weights.T[None], recurrence.T[None], bias[None]
+    y, last = ops.rnn(x, *stacked, lengths, h, direction=direction)
     if lengths is not None and h is not None:  # the built-in op ends an empty sequence in 0
         last = ops.select(lengths[:, None] == 0, h, last)
     return y[:, 0], last[0]
@@ -88,103 +86,69 @@ def _rnn(x: Any, parameters: Sequence[Any], h: Any, lengths: Any, direction: str
 def _states_and_lengths(others: Sequence[Any], count: int) -> tuple[Sequence[Any], Any]:
     """The initial states are matrices, and the lengths are not."""
     states = count if others and others[0].ndim == 2 else 0
-    fits = len(others) in (states, states + 1)
-    expect(
-        fits, "others", f"{count} states or none, and then lengths or none", f"{len(others)} arrays"
-    )
+    expected = f"{count} states or none, and then lengths or none"
+    expect(len(others) in (states, states + 1), "others", expected, f"{len(others)} arrays")
     return others[:states] or [None] * count, others[states] if len(others) > states else None
 
 
-def _rnn_shapes(ways: Sequence[str], others_rank: int | None, time_first: bool) -> dict[str, Any]:
-    """Those of the inputs. Each way is what the names of a direction start with."""
-    shapes: dict[str, Any] = {"x": f"{_steps(time_first)} inputs"}
-    for way in ways:
-        shapes[f"{way}weights"] = f"inputs {way}units"
-        shapes[f"{way}recurrence"] = f"{way}units {way}units"
-        shapes[f"{way}bias"] = f"2*{way}units"
-    states = [f"batch {way}units" for way in ways] if others_rank != 1 else []
-    return shapes | {f"others[{at}]": each for at, each in enumerate([*states, "batch"])}
+_AHEAD, _BACK = "", "backward_"
+"""The ways, by what the names of their parameters start with."""
 
 
-def _steps(time_first: bool) -> str:
-    return "time batch" if time_first else "batch time"
+def _declare_rnn(name: str, doc: str, sequences: dict[str, list[str]], **options: Any) -> None:
+    """`sequences` has the ways that each such output joins. Each way's last h follows them."""
+    ways = [way for joined in sequences.values() for way in joined]
+    lasts = {"forward_h": [_AHEAD], "backward_h": [_BACK]} if _BACK in ways else {"last_h": ways}
+    outputs = sequences | lasts
 
+    def shapes(others_rank: int | None, time_first: bool = True) -> dict[str, str]:
+        steps = "time batch" if time_first else "batch time"
+        found = {"x": f"{steps} inputs"}
+        for way in ways:
+            found[f"{way}weights"] = f"inputs {way}units"
+            found[f"{way}recurrence"] = f"{way}units {way}units"
+            found[f"{way}bias"] = f"2*{way}units"
+        for y, joined in outputs.items():
+            units = "+".join(f"{way}units" for way in joined)
+            found[y] = f"{'batch' if y in lasts else steps} {units}"
+        states = [f"batch {way}units" for way in ways if others_rank != 1]
+        return found | {f"others[{at}]": each for at, each in enumerate([*states, "batch"])}
 
-_RNN = (5, 4), (4, 4), (8,)
-_UNITS = {"forward": "units", "backward": "backward_units", "joined": "units+backward_units"}
-_DTYPES = {
-    "forward": "x weights recurrence",
-    "backward": "x backward_weights backward_recurrence",
-    "joined": "x weights recurrence backward_weights backward_recurrence",
-}
-
-
-def _declare_rnns(kind: str, **options: Any) -> None:
-    layout = "x is (N, T, I) unless time is first." if options else "x is (T, N, I)."
-    doc = f"An RNN of tanh, whose bias (2U) has two halves to add. {layout}"
-    asked = ("others_rank", *options.get("defaults", ()))
-
-    def one_way_shapes(others_rank: int | None, time_first: bool = True) -> dict[str, Any]:
-        outputs = {"sequence": f"{_steps(time_first)} units", "last_h": "batch units"}
-        return _rnn_shapes([""], others_rank, time_first) | outputs
+    def matrices(joined: list[str]) -> str:
+        return " ".join(f"{way}weights {way}recurrence" for way in joined)
 
     @form(
-        Sample((3, 2, 5), *_RNN),
-        name=f"{kind}_rnn",
-        doc=f"{doc} A first h and lengths may follow.",
-        outputs="sequence last_h",
-        shapes=Rule(one_way_shapes, asked),
-        dtype_of=dict.fromkeys(["sequence", "last_h"], _DTYPES["forward"]),
+        Sample((3, 2, 5), *[(5, 4), (4, 4), (8,)] * len(ways)),
+        name=name,
+        doc=doc,
+        inputs={f"{w}weights {w}recurrence {w}bias": Float for w in ways} | {"*others?": Real},
+        outputs=" ".join(outputs),
+        shapes=Rule(shapes, ("others_rank", *options.get("defaults", ()))),
+        dtype_of={y: f"x {matrices(joined)}" for y, joined in outputs.items()},
         **options,
     )
-    def one_way(
-        x: Float, weights: Float, recurrence: Float, bias: Float, *maybe_others: Real, **given: bool
-    ) -> Any:
+    def rnn(x: Float, *arrays: Any, **given: bool) -> Any:
         time = int(not given.get("time_first", True))
-        (h,), lengths = _states_and_lengths(maybe_others, 1)
-        y, h = _rnn(move_axis(x, time, 0), (weights, recurrence, bias), h, lengths, "forward")
-        return move_axis(y, 0, time), h
-
-    sequences = ["forward", "backward"] if options else ["joined"]
-    names = [*sequences, "forward_h", "backward_h"]
-
-    def both_ways_shapes(others_rank: int | None, time_first: bool = True) -> dict[str, Any]:
-        outputs = {name: f"{_steps(time_first)} {_UNITS[name]}" for name in sequences}
-        outputs |= {"forward_h": "batch units", "backward_h": "batch backward_units"}
-        return _rnn_shapes(["", "backward_"], others_rank, time_first) | outputs
-
-    @form(
-        Sample((3, 2, 5), *_RNN, *_RNN),
-        name=f"{kind}_bidirectional_rnn",
-        doc=f"`{kind}_rnn` both ways: three parameters for each, any two states, any lengths.",
-        outputs=" ".join(names),
-        shapes=Rule(both_ways_shapes, asked),
-        dtype_of={name: _DTYPES[name.removesuffix("_h")] for name in names},
-        **options,
-    )
-    def both_ways(
-        x: Float,
-        weights: Float,
-        recurrence: Float,
-        bias: Float,
-        backward_weights: Float,
-        backward_recurrence: Float,
-        backward_bias: Float,
-        *maybe_others: Real,
-        **given: bool,
-    ) -> Any:
-        time = int(not given.get("time_first", True))
-        states, lengths = _states_and_lengths(maybe_others, 2)
-        x = move_axis(x, time, 0)
-        ahead, ahead_h = _rnn(x, (weights, recurrence, bias), states[0], lengths, "forward")
-        parameters = backward_weights, backward_recurrence, backward_bias
-        back, back_h = _rnn(x, parameters, states[1], lengths, "reverse")
-        ys = (ahead, back) if options else (ops.concat(*in_one_dtype([ahead, back]), axis=2),)
-        return *(move_axis(y, 0, time) for y in ys), ahead_h, back_h
+        states, lengths = _states_and_lengths(arrays[3 * len(ways) :], len(ways))
+        x, ys, hs = move_axis(x, time, 0), {}, {}
+        for at, way in enumerate(ways):
+            direction = "reverse" if way == _BACK else "forward"
+            ys[way], hs[way] = _rnn(x, arrays[3 * at :][:3], states[at], lengths, direction)
+        parts = (in_one_dtype([ys[way] for way in joined]) for joined in sequences.values())
+        whole = (ops.concat(*each, axis=2) if len(each) > 1 else each[0] for each in parts)
+        return *(move_axis(y, 0, time) for y in whole), *hs.values()
 
 
-_declare_rnns("static")
-_declare_rnns("dynamic", i="time_first", defaults={"time_first": False})
+_ONE_WAY = "An RNN of tanh, whose bias (2U) has two halves to add. x is {}."
+_ONE_WAY += " A first h and lengths may follow."
+_BOTH_WAYS = "`{}_rnn` both ways: three parameters for each, any two states, any lengths."
+_DYNAMIC: Any = {"defaults": {"time_first": False}}
+_declare_rnn("static_rnn", _ONE_WAY.format("(T, N, I)"), {"sequence": [_AHEAD]})
+_declare_rnn("static_bidirectional_rnn", _BOTH_WAYS.format("static"), {"joined": [_AHEAD, _BACK]})
+_DOC = _ONE_WAY.format("(N, T, I) unless time is first")
+_declare_rnn("dynamic_rnn", _DOC, {"sequence": [_AHEAD]}, **_DYNAMIC)
+_APART = {"forward": [_AHEAD], "backward": [_BACK]}
+_declare_rnn("dynamic_bidirectional_rnn", _BOTH_WAYS.format("dynamic"), _APART, **_DYNAMIC)
 
 
 def _sru_gates(sums: Sequence[Any], bias: Any) -> tuple[Any, Any, Any]:
@@ -229,14 +193,14 @@ def _bias_gradient(dsums: Sequence[Any]) -> Any:
 
 def _sru_options(x: str, weights: str, dbias: str, *constraints: Any) -> tuple[Any, Any]:
     """Those of a layer and of its gradient, from the patterns of three arrays."""
-    states = dict.fromkeys(["c0", "mask"], "batch features")
-    shapes = {"x": x, "weights": weights, "bias": "2*features", "c": x, **states}
+    shapes = {"x c": x, "weights": weights, "bias": "2*features", "c0 mask": "batch features"}
     backward = {"bias": vector("2*features"), "dweights": f"batch {weights}", "dbias": dbias}
-    backward |= {"g_h": x, "dx": x, "g_last_c": "batch features", "dc0": "batch features"}
-    both = {"constraints": constraints}
+    backward |= {"g_h": x, "g_last_c": "batch features"}
+    both = {"constraints": constraints, "gives": "floats"}
+    later = {"inputs": {"c g_last_c g_h mask?": Float}}
     return (
         {"outputs": "h c", "shapes": shapes | {"h": x}, "own_bp": True, **both},
-        {"outputs": "dx dweights dbias dc0", "shapes": shapes | backward, **both},
+        {"outputs": "dx dweights dbias dc0", "shapes": shapes | backward, **later, **both},
     )
 
 
@@ -255,17 +219,9 @@ def sru(x: Float, weights: Float, bias: Float, c0: Float, mask: Float = None) ->
 
 @form(Sample(*_SRU, (2, 3, 4), (2, 3), (2, 3, 4)), **_LAYER_BP)
 @rounded_once
-def sru_bp(
-    x: Float,
-    weights: Float,
-    bias: Float,
-    c0: Float,
-    c: Float,
-    g_last_c: Float,
-    g_h: Float,
-    mask: Float = None,
-) -> Any:
+def sru_bp(x: Float, weights: Float, bias: Float, c0: Float, *later: Any) -> Any:
     """The gradient of `sru`, from its c. dweights has a matrix for each item of the batch."""
+    c, g_last_c, g_h, mask = later
     x, c, g_h = (move_axis(each, 2, 0) for each in (x, c, g_h))
     mask = 1 if mask is None else mask
     x = x * mask
@@ -320,17 +276,9 @@ def sru_bi(x: Float, weights: Float, bias: Float, c0: Float, mask: Float = None)
     **_BI_BP,
 )
 @rounded_once
-def sru_bi_bp(
-    x: Float,
-    weights: Float,
-    bias: Float,
-    c0: Float,
-    c: Float,
-    g_last_c: Float,
-    g_h: Float,
-    mask: Float = None,
-) -> Any:
+def sru_bi_bp(x: Float, weights: Float, bias: Float, c0: Float, *later: Any) -> Any:
     """The gradient of `sru_bi`, from its c. dweights has a matrix for each item of the batch."""
+    c, g_last_c, g_h, mask = later
     mask = 1 if mask is None else mask
     x = x * mask
     states, upstream = (c0, _half_turned(c)), (g_last_c, _half_turned(g_h))

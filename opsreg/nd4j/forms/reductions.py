@@ -1,8 +1,8 @@
 """Reductions, scans, statistics and order."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -18,56 +18,48 @@ from opsreg.catalogue.composing import (
     rounded_once,
     unmerged,
 )
-from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, REALS, DType
-from opsreg.core.opdef import OpDef, Sample
+from opsreg.core.dtypes import FLOAT64, INT64, REALS
+from opsreg.core.opdef import Sample
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import (
-    LIST,
-    ONE_VALUE,
-    axes_within,
-    expect,
-    ints,
-    reduced_axes,
-    vector,
-    whole,
-)
+from opsreg.nd4j.arguments import INT32, LIST, ONE_VALUE, axes_within, expect, ints, vector, whole
 from opsreg.nd4j.checks import (
     ALIKE,
-    Spec,
     as_floats,
     axes_in_range,
     both_or_neither,
     in_range,
-    listed,
+    largest_magnitude,
     not_negative,
+    reduced,
     reducing,
-    reduction_patterns,
+    spread,
 )
-from opsreg.nd4j.declaring import (
+from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.kinds import (
+    Axes,
+    Count,
     Data,
     Float,
     Index,
+    IntegerType,
     Ints,
     Listed,
     Number,
+    Positive,
     Real,
+    RealType,
     Scalar,
-    form,
-    of_dtype,
-    vjp,
 )
 
-_LISTS: Any = {"i": "*axes", "b": "keepdims", "t": "keepdims"}
+_LISTS: Any = {"b": "keepdims", "t": "keepdims"}
 _SAMPLE = Sample((2, 3, 4), axes=(0, 2))
 _SAMPLES = _SAMPLE, Sample((2, 3), np.array([2]), violates="axes_in_range")
-_REDUCING: Any = {"shapes": reducing("y"), "constraints": [axes_in_range]}
-_BP_SAMPLE = Sample((2, 3, 4), (3,), axes=(0, 2))
 
 
-def g_is_reduced(x: TensorSpec, g: TensorSpec, axes_input: Spec, axes: Ints) -> None:
+def g_is_reduced(x: TensorSpec, g: TensorSpec, axes: Ints) -> None:
     """g has the shape of x without the axes, or with 1 for each."""
-    chosen = axes_within(x.rank, listed("axes", axes_input, axes))
+    chosen = axes_within(x.rank, axes)
     left = tuple(n for axis, n in enumerate(x.shape) if axis not in chosen)
     kept = tuple(kept_shape(x, chosen))
     shapes = [left, kept, *([(1, *left), (*left, 1)] if len(left) == 1 else [])]
@@ -76,9 +68,9 @@ def g_is_reduced(x: TensorSpec, g: TensorSpec, axes_input: Spec, axes: Ints) -> 
     expect(fits, "g", f"shape {left} or {kept}", f"shape {g.shape}")
 
 
-def has_candidates(x: TensorSpec, axes: Ints, **others: Any) -> None:
+def has_candidates(x: TensorSpec, axes: Ints) -> None:
     """The axes are axes of x, and there is an element to choose along them."""
-    chosen = axes_within(x.rank, listed("axes", others.get("axes_input"), axes))
+    chosen = axes_within(x.rank, axes)
     is_empty = any(x.shape[axis] == 0 for axis in chosen)
     expect(not is_empty, "x", f"an element to choose along axes {chosen}", f"shape {x.shape}")
 
@@ -93,72 +85,37 @@ def _to_first_maximum(x: Any, g: Any, axes: Ints) -> Any:
     return ops.select(_is_first_maximum(x, axes), g, 0)
 
 
-_FIRST_EXTREME_TAKES_G: dict[str, Callable[..., Any]] = {
+_FIRST_EXTREME_TAKES_G: dict[str, Function] = {
     "reduce_max": _to_first_maximum,
     "reduce_min": lambda x, g, axes: _to_first_maximum(-x, g, axes),
     "reduce_norm_max": lambda x, g, axes: _to_first_maximum(abs(x), g, axes) * ops.sign(x),
 }
 
 
-def _declare_bp(forward: OpDef, **lists: Any) -> None:
-    doc = f"The gradient of `{forward.name}`. g may have the reduced axes or not."
+def _declare(name: str, doc: str, reduce: Function, gives: str = "x float", **options: Any) -> None:
+    options, doc = options or _LISTS, f"{doc} No axes means all."
+
+    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, gives=gives, shapes=reduced(), **options)
+    def forward(x: Real, axes: Axes = (), *, keepdims: bool = False, **own: bool) -> Any:
+        x = x if gives == "x" else as_floats(x)
+        return reduce(x, axes=axes_within(x.ndim, axes), keepdims=keepdims, **own)
 
     @form(
-        _BP_SAMPLE,
-        name=f"{forward.name}_bp",
-        doc=doc,
-        outputs="dx",
-        shapes={"x": "*shape", "dx": "*shape"},
-        dtype_of={"dx": "x"},
-        constraints=[g_is_reduced, *[has_candidates] * (forward.name in _FIRST_EXTREME_TAKES_G)],
-        **lists,
+        Sample((2, 3, 4), (3,), axes=(0, 2)),
+        name=f"{name}_bp",
+        doc=f"The gradient of `{name}`. g may have the reduced axes or not.",
+        shapes={"x": "*shape"},
+        constraints=[g_is_reduced, *[has_candidates] * (name in _FIRST_EXTREME_TAKES_G)],
+        **options,
     )
     def backward(
-        x: Float,
-        g: Float,
-        axes_input: Listed = None,
-        *,
-        axes: Ints = (),
-        keepdims: bool = False,
-        **options: Any,
+        x: Float, g: Float, axes: Ints = (), *, keepdims: bool = False, **own: bool
     ) -> Any:
-        axes = reduced_axes(x, axes_input, axes)
+        axes = axes_within(x.ndim, axes)
         g = as_dtype_of(ops.reshape(g, kept_shape(x, axes)), x.dtype)
-        if forward.name in _FIRST_EXTREME_TAKES_G:
-            return _FIRST_EXTREME_TAKES_G[forward.name](x, g, axes)
-        return vjp(forward)(x, None, g, axes=axes, keepdims=True, **options)
-
-
-def _declare(
-    name: str, doc: str, reduce: Callable[..., Any], gives: str = "x float", **lists: Any
-) -> None:
-    lists, doc = lists or _LISTS, f"{doc} No axes means all."
-
-    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, dtype_of={"y": gives}, **_REDUCING, **lists)
-    def forward(
-        x: Real,
-        axes_input: Listed = None,
-        *,
-        axes: Ints = (),
-        keepdims: bool = False,
-        **options: Any,
-    ) -> Any:
-        x = x if gives == "x" else as_floats(x)
-        return reduce(x, axes=reduced_axes(x, axes_input, axes), keepdims=keepdims, **options)
-
-    _declare_bp(forward, **lists)
-
-
-def _spread(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    def of(x: Any, *, axes: Ints, keepdims: bool, unbiased: bool) -> Any:
-        correction = int(unbiased and count_along(x, axes) > 1)
-        return reduce(x, axes=axes, keepdims=keepdims, correction=correction)
-
-    return of
-
-
-def _largest_magnitude(x: Any, **options: Any) -> Any:
-    return ops.maximum(ops.reduce_max(abs(x), **options), 0)
+        if name in _FIRST_EXTREME_TAKES_G:
+            return _FIRST_EXTREME_TAKES_G[name](x, g, axes)
+        return vjp(forward)(x, None, g, axes=axes, keepdims=True, **own)
 
 
 _declare("reduce_sum", "The sum.", ops.reduce_sum, "x")
@@ -169,92 +126,64 @@ _declare("reduce_mean", "The mean.", ops.reduce_mean)
 _declare("reduce_norm1", "The sum of magnitudes.", ops.reduce_norm1)
 _declare("reduce_norm2", "The Euclidean norm.", ops.reduce_norm2)
 _declare("reduce_sqnorm", "The sum of squares.", ops.reduce_sqnorm)
-_declare("reduce_norm_max", "The largest magnitude.", _largest_magnitude)
-_SPREAD: Any = {"i": "*axes", "defaults": {"unbiased": False}}
-_SPREAD["b"] = _SPREAD["t"] = "keepdims unbiased"
-_declare("reduce_variance", "The variance.", _spread(ops.variance), **_SPREAD)
-_declare("reduce_stdev", "The standard deviation.", _spread(ops.standard_deviation), **_SPREAD)
+_declare("reduce_norm_max", "The largest magnitude.", largest_magnitude)
+_SPREAD: Any = {"b": "keepdims unbiased", "t": "keepdims unbiased", "defaults": {"unbiased": False}}
+_declare("reduce_variance", "The variance.", partial(spread, ops.variance), **_SPREAD)
+_deviation = partial(spread, ops.standard_deviation)
+_declare("reduce_stdev", "The standard deviation.", _deviation, **_SPREAD)
 
 
-@form(*_SAMPLES, i="*axes", t="keepdims", **_REDUCING)
-def reduce_logsumexp(
-    x: Float, axes_input: Listed = None, *, axes: Ints = (), keepdims: bool = False
-) -> Any:
+@form(*_SAMPLES, t="keepdims", shapes=reduced())
+def reduce_logsumexp(x: Float, axes: Axes = (), *, keepdims: bool = False) -> Any:
     """The logarithm of the sum of exponentials. No axes means all."""
-    return ops.reduce_logsumexp(x, axes=reduced_axes(x, axes_input, axes), keepdims=keepdims)
+    return ops.reduce_logsumexp(x, axes=axes_within(x.ndim, axes), keepdims=keepdims)
 
 
 @form(
     Sample((2, 3), (2, 3), (2,), axes=(1,)),
     outputs="dx dy",
-    shapes=dict.fromkeys(["x", "y", "dx", "dy"], "*shape"),
+    shapes=ALIKE,
     dtype_of={"dx": "g y", "dy": "g x"},
     constraints=[g_is_reduced],
     **_LISTS,
 )
-def reduce_dot_bp(
-    x: Float,
-    y: Float,
-    g: Float,
-    axes_input: Listed = None,
-    *,
-    axes: Ints = (),
-    keepdims: bool = False,
-) -> Any:
+def reduce_dot_bp(x: Float, y: Float, g: Float, axes: Ints = (), *, keepdims: bool = False) -> Any:
     """The gradient of the sum of x * y over some axes."""
-    g = ops.reshape(g, kept_shape(x, reduced_axes(x, axes_input, axes)))
+    g = ops.reshape(g, kept_shape(x, axes_within(x.ndim, axes)))
     return g * y, g * x
 
 
 def _norm_patterns(axes: Ints, x_rank: int, axes_input_rank: int | None) -> Any:
-    return reduction_patterns("y", axes, False, x_rank, axes_input_rank)
+    return reducing(axes, False, x_rank, axes_input_rank)
 
 
-@form(
-    *_SAMPLES,
-    i="*axes",
-    t="kind",
-    choices={"kind": range(5)},
-    shapes=_norm_patterns,
-    constraints=[axes_in_range],
-)
-def norm(x: Float, axes_input: Listed = None, *, axes: Ints = (), kind: int = 0) -> Any:
+@form(*_SAMPLES, t="kind", shapes=_norm_patterns)
+def norm(x: Float, axes: Axes = (), *, kind: Annotated[int, range(5)] = 0) -> Any:
     """The Euclidean norm (kinds 0, 1 and 3), the sum of magnitudes (2) or the largest (4)."""
-    reduce: Any = {2: ops.reduce_norm1, 4: _largest_magnitude}.get(kind, ops.reduce_norm2)
-    return reduce(x, axes=reduced_axes(x, axes_input, axes))
+    reduce: Any = {2: ops.reduce_norm1, 4: largest_magnitude}.get(kind, ops.reduce_norm2)
+    return reduce(x, axes=axes_within(x.ndim, axes))
 
 
 def _search_patterns(axes: Ints, keepdims: bool, x_rank: int, axes_input_rank: int | None) -> Any:
-    return reduction_patterns("indices", axes, keepdims and bool(axes), x_rank, axes_input_rank)
+    return reducing(axes, keepdims and bool(axes), x_rank, axes_input_rank, "indices")
 
 
-def _declare_search(name: str, what: str, search: Callable[..., Any]) -> None:
-    doc = f"Where the {what} is first. For several axes, the flat index within them."
-
+def _declare_search(name: str, what: str, search: Function) -> None:
     @form(
         *_SAMPLES,
         name=name,
-        doc=doc,
-        i="*axes",
+        doc=f"Where the {what} is first. For several axes, the flat index within them.",
         b="keepdims",
-        d="dtype",
-        outputs="indices!",
+        outputs="indices",
         shapes=_search_patterns,
-        constraints=[axes_in_range, has_candidates],
-        **of_dtype(INTEGERS, "indices"),
+        constraints=[has_candidates],
     )
     def where(
-        x: Real,
-        axes_input: Listed = None,
-        *,
-        axes: Ints = (),
-        keepdims: bool = False,
-        dtype: DType = INT64,
+        x: Real, axes: Axes = (), *, keepdims: bool = False, dtype: IntegerType = INT64
     ) -> Any:
-        chosen = reduced_axes(x, axes_input, axes)
+        chosen = axes_within(x.ndim, axes)
         found = as_dtype_of(search(merged_last(x, chosen), axis=-1), dtype)
-        keeps = keepdims and ints(axes_input, axes)
-        return ops.reshape(found, kept_shape(x, chosen)) if keeps else found
+        return ops.reshape(found, kept_shape(x, chosen)) if keepdims and axes else found
 
 
 _declare_search("argmax", "largest element", ops.argmax)
@@ -263,35 +192,30 @@ _declare_search("argamax", "largest magnitude", lambda x, axis: ops.argmax(abs(x
 _declare_search("argamin", "smallest magnitude", lambda x, axis: ops.argmin(abs(x), axis=axis))
 
 
-@form(_SAMPLE, synonyms="IsMax", i="*axes", outputs="y!", constraints=[has_candidates], **ALIKE)
+@form(_SAMPLE, synonyms="IsMax", outputs="y!", constraints=[has_candidates], shapes=ALIKE)
 def ismax(x: Real, *, axes: Ints = ()) -> Any:
     """1 at the first maximum over the axes, and 0 elsewhere."""
-    return _is_first_maximum(x, reduced_axes(x, None, axes)).astype(x.dtype)
+    return _is_first_maximum(x, axes_within(x.ndim, axes)).astype(x.dtype)
 
 
 def _declare_scan(name: str, what: str) -> None:
-    lists: Any = {
-        "i": "exclusive reverse *axes",
-        "defaults": {"exclusive": False, "reverse": False},
-    }
+    lists: Any = {"i": "exclusive reverse axes", "defaults": {"exclusive reverse": False}}
     doc = f"The running {what}. Several axes are one flattened run, and no axes means all."
 
-    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, constraints=[axes_in_range], **ALIKE, **lists)
-    def forward(x: Real, axes_input: Listed = None, *, axes: Ints = (), **flags: bool) -> Any:
-        axes = reduced_axes(x, axes_input, axes)
+    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, shapes=ALIKE, **lists)
+    def forward(x: Real, axes: Axes = (), **flags: bool) -> Any:
+        axes = axes_within(x.ndim, axes)
         if len(axes) == 1:
             return getattr(ops, name)(x, axis=axes[0], **flags)
         return unmerged(getattr(ops, name)(merged_last(x, axes), axis=-1, **flags), x, axes)
 
-    doc = f"The gradient of `{name}`. With an axes input there is a second output, of ones."
-
     @form(
         Sample((2, 3), None, (2, 3)),
         name=f"{name}_bp",
-        doc=doc,
+        doc=f"The gradient of `{name}`. With an axes input there is a second output, of ones.",
         outputs="dx daxes?",
-        shapes=dict.fromkeys(["x", "g", "dx"], "*shape"),
-        dtype_of={"dx": "x", "daxes": "axes_input"},
+        shapes={"x g": "*shape"},
+        dtype_of={"daxes": "axes_input"},
         constraints=[axes_in_range],
         **lists,
     )
@@ -306,26 +230,16 @@ _declare_scan("cumsum", "sum")
 _declare_scan("cumprod", "product")
 
 
-@form(
-    *_SAMPLES,
-    outputs="mean variance",
-    shapes=reducing("mean variance"),
-    constraints=[axes_in_range],
-    **_LISTS,
-)
-def moments(x: Float, axes_input: Listed = None, *, axes: Ints = (), keepdims: bool = False) -> Any:
+@form(*_SAMPLES, outputs="mean variance", shapes=reduced("mean variance"), **_LISTS)
+def moments(x: Float, axes: Axes = (), *, keepdims: bool = False) -> Any:
     """The mean and the population's variance. No axes means all."""
-    return ops.mean_and_variance(x, axes=reduced_axes(x, axes_input, axes), keepdims=keepdims)
+    return ops.mean_and_variance(x, axes=axes_within(x.ndim, axes), keepdims=keepdims)
 
 
 @form(
     Sample(np.array(4.0), (3,), (3,)),
-    t="shift",
     outputs="mean variance",
-    shapes={
-        **dict.fromkeys(["sums", "squares", "mean", "variance"], "*shape"),
-        "count": ["*#shape", *ONE_VALUE],
-    },
+    shapes={"sums squares mean variance": "*shape", "count": ["*#shape", *ONE_VALUE]},
 )
 @rounded_once
 def normalize_moments(count: Float, sums: Float, squares: Float, *, shift: float = 0) -> Any:
@@ -337,9 +251,8 @@ def normalize_moments(count: Float, sums: Float, squares: Float, *, shift: float
 
 @form(
     Sample((2, 3), np.array([0])),
-    t="shift",
     outputs="count! sums squares shift?!",
-    shapes={"x": "...", "count": "", "sums": "...", "squares": "...", "shift": ""},
+    shapes={"x sums squares": "...", "count shift": ""},
 )
 def sufficient_statistics(x: Float, axes_input: Listed, *, shift: float | None = None) -> Any:
     """The count, the sum and the sum of squares, and the shift as it came."""
@@ -355,32 +268,25 @@ def sufficient_statistics(x: Float, axes_input: Listed, *, shift: float | None =
 @form(
     Sample((2, 5), axes=(1,), q=30),
     Sample((2, 0), q=30, violates="has_candidates"),
-    i="*axes",
     t="q rule keepdims",
     choices={"rule": range(3)},
     ranges={"q": "[0, 100]"},
-    dtype_of={"y": "x"},
-    shapes=lambda axes, keepdims, x_rank: reduction_patterns("y", axes, keepdims, x_rank, None),
+    shapes=lambda axes, keepdims, x_rank: reducing(axes, keepdims, x_rank, None),
     constraints=[has_candidates],
 )
 def percentile(x: Real, *, axes: Ints = (), q: float, rule: int = 2, keepdims: bool = False) -> Any:
     """The element at q from 0 to 100: the lower (rule 0), the higher (1) or the nearest (2)."""
-    axes, method = reduced_axes(x, None, axes), ("lower", "higher", "nearest")[rule]
+    axes, method = axes_within(x.ndim, axes), ("lower", "higher", "nearest")[rule]
     return ops.quantile(x, q=q / 100, axes=axes, keepdims=keepdims, method=method)
 
 
-@form(
-    Sample((2, 3)),
-    outputs="share!",
-    shapes={"x": "...", "share": ""},
-    dtype_of={"share": "float64"},
-)
+@form(Sample((2, 3)), outputs="share!", shapes={"x": "...", "share": ""}, gives="float64")
 def zero_fraction(x: Number) -> Any:
     """The share of the elements that are 0, in float64."""
     return ops.reduce_mean((x.astype(FLOAT64) == 0).astype(FLOAT64))
 
 
-_QUESTION: Any = {"outputs": "y!", "shapes": {"x": "...", "y": ""}, "dtype_of": {"y": "bool"}}
+_QUESTION: Any = {"shapes": {"x": "...", "y": ""}, "gives": "bool"}
 
 
 def _all(conditions: Any) -> Any:
@@ -407,16 +313,13 @@ def is_numeric_tensor(x: Data) -> Any:
 
 @form(
     Sample((2, 5), k=3, sorted=False),
-    i="k",
     b="sorted",
-    outputs="values indices!",
-    shapes={"x": "*batch n", "values": "*batch _k", "indices": "*batch _k"},
-    dtype_of={"values": "x", "indices": "int64"},
-    ranges={"k": "[0, inf)"},
+    outputs="values indices",
+    shapes={"x": "*batch n", "values indices": "*batch _k"},
+    dtype_of={"indices": "int64"},
 )
-def top_k(x: Real, k_input: Scalar = None, *, k: int = 1, sorted: bool = True) -> Any:
+def top_k(x: Real, k: Count = 1, *, sorted: bool = True) -> Any:
     """The k largest along the last axis. Unsorted, they keep their order in x."""
-    k = whole("k", k_input, k)
     indices = ops.top_k(x, k)[1]
     indices = indices if sorted else ops.top_k(indices, k, largest=False)[0]
     return ops.gather_elements(x, indices, axis=-1), indices
@@ -424,16 +327,13 @@ def top_k(x: Real, k_input: Scalar = None, *, k: int = 1, sorted: bool = True) -
 
 def n_is_a_place(x: TensorSpec, n: TensorSpec) -> None:
     """n is a position on the last axis of x."""
-    place, size = whole("n", n.contents, least=0), x.shape[-1]
+    place, size = whole("n", n.contents), x.shape[-1]
+    expect(place >= 0, "n", "0 or more", place)
     expect(not isinstance(size, int) or place < size, "n", f"a position below {size}", place)
 
 
 @form(
-    Sample((2, 5), np.array(1)),
-    i="descending",
-    shapes={"x": "*batch _", "y": "*batch"},
-    dtype_of={"y": "x"},
-    constraints=[n_is_a_place],
+    Sample((2, 5), np.array(1)), shapes={"x": "*batch _", "y": "*batch"}, constraints=[n_is_a_place]
 )
 def nth_element(x: Real, n: Scalar, *, descending: bool = False) -> Any:
     """Element n of the sorted last axis."""
@@ -451,14 +351,11 @@ def k_within_classes(scores: TensorSpec, k: int) -> None:
 @form(
     Sample((2, 5), np.array([1, 4]), k=2),
     Sample((2, 5), np.array([1, 4]), k=6, violates="k_within_classes"),
-    i="k",
-    outputs="y!",
     shapes={"scores": "rows classes", "targets": vector("rows"), "y": "rows"},
-    dtype_of={"y": "bool"},
-    ranges={"k": "[1, inf)"},
+    gives="bool",
     constraints=[k_within_classes],
 )
-def in_top_k(scores: Real, targets: Index, *, k: int) -> Any:
+def in_top_k(scores: Real, targets: Index, *, k: Positive) -> Any:
     """Whether each row's target is among the indices of its k largest scores."""
     targets = ops.reshape(targets, (scores.shape[0], 1)).astype(INT64)
     return ops.reduce_max(ops.top_k(scores, k)[1] == targets, axes=1)
@@ -469,11 +366,12 @@ _REPEATS = Sample(np.array([3, 1, 3, 2]))
 
 def _picking(outputs: str, **shapes: Any) -> Any:
     """The options of a form that gives a vector of values, and then vectors of integers."""
-    names = outputs.split()
+    dtypes = {outputs: "int64", "values": "x"}
     return {
-        "outputs": " ".join(f"{name}!" for name in names),
-        "shapes": {**shapes, **dict.fromkeys(names, "_")},
-        "dtype_of": {**dict.fromkeys(names, "int64"), "values": "x"},
+        "outputs": outputs,
+        "shapes": {**shapes, outputs: "_"},
+        "dtype_of": dtypes,
+        "gradient": False,
     }
 
 
@@ -512,45 +410,32 @@ def _lengths_after_weights(inputs: list[Any], named: dict[str, Any]) -> None:
     i="shortest longest dtype",
     rearrange=_lengths_after_weights,
     shapes={"x": "*shape", "weights": ["*shape", "0"], "y": "_"},
-    dtypes={"y": REALS},
-    choices={"dtype": list(REALS)},
-    ranges={"longest": "[0, inf)"},
+    gives=REALS,
     constraints=[both_or_neither("shortest_input", "longest_input")],
 )
 def bincount(
     x: Index,
     weights: Real = None,
-    shortest_input: Scalar = None,
-    longest_input: Scalar = None,
-    *,
     shortest: int = 0,
-    longest: int | None = None,
-    dtype: DType = np.dtype(np.int32),  # noqa: B008
+    longest: Count | None = None,
+    *,
+    dtype: RealType = INT32,
 ) -> Any:
     """How often each value occurs, or the sums of their weights.
 
     `nd4j.execute` also takes the inputs as (x, shortest, longest).
     """
-    has_weights = weights is not None and weights.shape == x.shape
-    counts = ops.count_values(
-        not_negative(flat(x), "x"),
-        flat(weights) if has_weights else None,
-        shortest=max(whole("shortest", shortest_input, shortest), 0),
-        longest=longest if longest_input is None else whole("longest", longest_input, least=0),
-    )
-    return counts if has_weights else as_dtype_of(counts, dtype)
+    weights = flat(weights) if weights is not None and weights.shape == x.shape else None
+    values = not_negative(flat(x), "x")
+    counts = ops.count_values(values, weights, shortest=max(shortest, 0), longest=longest)
+    return as_dtype_of(counts, dtype) if weights is None else counts
 
 
-_BINS: Any = {
-    "i": "bins",
-    "ranges": {"bins": "[1, inf)"},
-    "outputs": "counts!",
-    "dtype_of": {"counts": "int64"},
-}
+_BINS: Any = {"outputs": "counts", "gives": "int64"}
 
 
 @form(Sample(np.array([1.0, 2.5, 4.0]), bins=2), shapes={"x": "...", "counts": "bins"}, **_BINS)
-def histogram(x: Real, *, bins: int) -> Any:
+def histogram(x: Real, *, bins: Positive) -> Any:
     """Counts in equal bins from the smallest element to the largest."""
     return ops.count_in_bins(x, bins=bins)
 
@@ -566,36 +451,26 @@ def two_bounds(bounds: TensorSpec) -> None:
     constraints=[two_bounds],
     **_BINS,
 )
-def histogram_fixed_width(
-    x: Real, bounds: Real, bins_input: Scalar = None, *, bins: int = 100
-) -> Any:
+def histogram_fixed_width(x: Real, bounds: Real, bins: Positive = 100) -> Any:
     """Counts in equal bins between two bounds. Values outside go to the end bins."""
     ends = flat(bounds)
     are_valid = (ends[0] <= ends[1]) & (abs(ends) < math.inf)
     ends = ops.ensure(ends, are_valid, argument="bounds", expected="finite bounds in rising order")
-    bins = whole("bins", bins_input, bins, least=1)
     return ops.count_in_bins(x, ends, bins=bins)
 
 
 @form(
     Sample(np.array([1, 2, 1]), np.array([0, 2, 0])),
-    i="classes",
-    d="dtype",
     outputs="counts!",
-    shapes={
-        **dict.fromkeys(["labels", "predictions", "weights"], vector("n")),
-        "counts": "classes classes",
-    },
-    ranges={"classes": "[0, inf)"},
-    **of_dtype(REALS, "counts"),
+    shapes={"labels predictions weights": vector("n"), "counts": "classes classes"},
 )
 def confusion_matrix(
     labels: Index,
     predictions: Index,
     weights: Real = None,
     *,
-    classes: int | None = None,
-    dtype: DType = INT64,
+    classes: Count | None = None,
+    dtype: RealType = INT64,
 ) -> Any:
     """The count or weight of each pair, with a row for each label."""
     columns = (
@@ -609,25 +484,11 @@ def confusion_matrix(
     return as_dtype_of(ops.scatter_nd_update(blank, pairs, values, reduction="add"), dtype)
 
 
-def axes_of_x(x: TensorSpec, axes: Ints) -> None:
-    """The axes are axes of x."""
-    axes_within(x.rank, axes)
-
-
 def _declare_clip(name: str, doc: str, by_count: bool) -> None:
-    @form(
-        Sample((2, 3), axes=(1,), limit=0.5),
-        name=name,
-        doc=doc,
-        i="*axes",
-        t="limit",
-        ranges={"limit": "[0, inf]"},
-        constraints=[axes_of_x],
-        **ALIKE,
-    )
-    def clip(x: Float, *, axes: Ints = (), limit: float) -> Any:
-        axes = reduced_axes(x, None, axes)
-        count = math.prod(x.shape[axis] for axis in axes) if by_count else 1
+    @form(Sample((2, 3), axes=(1,), limit=0.5), name=name, doc=doc, shapes=ALIKE)
+    def clip(x: Float, *, axes: Axes = (), limit: Annotated[float, "[0, inf]"]) -> Any:
+        axes = axes_within(x.ndim, axes)
+        count = count_along(x, axes) if by_count else 1
         return ops.clip_by_norm(x, limit=limit * count, axes=axes)
 
 

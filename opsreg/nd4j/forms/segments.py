@@ -1,6 +1,7 @@
 """Segment reductions, scatters and partitions."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,19 +21,15 @@ from opsreg.core.dtypes import FLOATS, INT64, REALS, DType
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import Shape, TensorSpec, element_count
-from opsreg.nd4j.arguments import expect, ints, vector, whole
-from opsreg.nd4j.checks import ALIKE, in_range, listed, no_negative_size, not_negative
-from opsreg.nd4j.declaring import Data, Float, Index, Ints, Listed, Real, Scalar, form, vjp
+from opsreg.nd4j.arguments import expect, ints, vector
+from opsreg.nd4j.checks import ALIKE, in_range, listed, not_negative
+from opsreg.nd4j.declaring import form, vjp
+from opsreg.nd4j.kinds import Count, Data, Float, Index, Ints, Positive, Real, Sizes
 
 _IDS = np.array([0, 0, 2, 3])
 _ROWS = {"x": "rows *rest", "ids": vector("rows")}
-_SEGMENTS: Any = {
-    "shapes": {**_ROWS, "y": "_segments *rest"},
-    "dtype_of": {"y": "x"},
-    "own_bp": True,
-}
-_COUNTED: Any = {"i": "count", "ranges": {"count": "[0, inf)"}}
-_BACK: Any = {"outputs": "dx ids_again", "dtype_of": {"dx": "x", "ids_again": "ids"}}
+_SEGMENTS: Any = {"shapes": {**_ROWS, "y": "_segments *rest"}, "own_bp": True}
+_BACK: Any = {"outputs": "dx ids_again", "dtype_of": {"ids_again": "ids"}}
 
 
 def _sorted(ids: Any) -> Any:
@@ -40,10 +37,12 @@ def _sorted(ids: Any) -> Any:
 
 
 def _declare_segment_bp(forward: OpDef, reduction: str, is_sorted: bool) -> None:
-    options: Any = {} if is_sorted else {**_COUNTED, "defaults": {"count": int}}
+    options: Any = (
+        {} if is_sorted else {"defaults": {"count": int}, "ranges": {"count": "[0, inf)"}}
+    )
     doc = f"The gradient of `{forward.name}`, and the ids again. Every tied extreme takes all of g."
     sample = Sample((4, 2), _IDS, (4, 2), **dict[str, Any]({} if is_sorted else {"count": 4}))
-    shapes = {**_ROWS, "g": "count *rest", "dx": "rows *rest"}
+    shapes = {**_ROWS, "g": "count *rest"}
 
     @form(sample, name=f"{forward.name}_bp", doc=doc, shapes=shapes, **_BACK, **options)
     def backward(x: Float, ids: Index, g: Float, **count: int) -> Any:
@@ -78,11 +77,9 @@ def _declare_unsorted(reduction: str) -> None:
     doc = f"The {reduction} of the rows of x with each id, for `count` ids in any order."
     sample = Sample((4, 2), _IDS[::-1], count=5)
 
-    @form(sample, name=f"unsorted_segment_{reduction}", doc=doc, **_SEGMENTS, **_COUNTED)
-    def forward(
-        x: Real, ids: Index, count_input: Scalar = None, *, count: int | None = None
-    ) -> Any:
-        count, empty = whole("count", count_input, count, least=0), None
+    @form(sample, name=f"unsorted_segment_{reduction}", doc=doc, **_SEGMENTS)
+    def forward(x: Real, ids: Index, count: Count) -> Any:
+        empty = None
         if reduction in ("max", "min") and x.dtype in FLOATS:
             empty = _largest(x.dtype) * (-1 if reduction == "max" else 1)
         y = ops.segment_reduce(x, flat(ids), reduction=reduction, count=count, empty=empty)
@@ -99,7 +96,7 @@ for _reduction in ("sum", "mean", "max", "min", "prod"):
     _declare_unsorted(_reduction)
 _declare_unsorted("sqrt_n")
 
-_FLAGS: Any = {"b": "lock check", "defaults": {"lock": False, "check": False}}
+_FLAGS: Any = {"b": "lock check", "defaults": {"lock check": False}}
 """Neither changes a result: updates never race, and indices are always checked."""
 
 
@@ -107,24 +104,21 @@ def _scatter_patterns(indices_rank: int) -> dict[str, Any]:
     """The updates have a row for each index, in the indices' shape or flattened."""
     picks = axis_names(indices_rank)
     rows = dict.fromkeys([" ".join([*picks, "*rest"]), f"{'*'.join(picks) or 1} *rest"])
-    return {"x": "rows *rest", "indices": " ".join(picks), "updates": [*rows], "y": "rows *rest"}
+    return {"x y": "rows *rest", "indices": " ".join(picks), "updates": [*rows]}
 
 
-def _declare_scatter(name: str, synonym: str, reduction: str) -> None:
+def _declare_scatter(name: str, reduction: str) -> None:
     doc = f"`scatter_rows` with reduction {reduction}."
-    options: Any = {"shapes": _scatter_patterns, "dtype_of": {"y": "x"}, **_FLAGS}
 
-    @form(
-        Sample((5, 2), _IDS, (4, 2)), name=f"scatter_{name}", doc=doc, synonyms=synonym, **options
-    )
+    @form(Sample((5, 2), _IDS, (4, 2)), name=name, doc=doc, shapes=_scatter_patterns, **_FLAGS)
     def scatter(x: Real, indices: Index, updates: Real, **flags: bool) -> Any:
         rows = ops.reshape(as_dtype_of(updates, x.dtype), flat(indices).shape + x.shape[1:])
         return ops.scatter_rows(x, in_range(flat(indices), x.shape[0]), rows, reduction=reduction)
 
 
 for _name in ("add", "sub", "mul", "div", "max", "min"):
-    _declare_scatter(_name, f"Scatter{_name.title()}", _name)
-_declare_scatter("upd", "ScatterUpdate", "none")
+    _declare_scatter(f"scatter_{_name} Scatter{_name.title()}", _name)
+_declare_scatter("scatter_upd ScatterUpdate", "none")
 
 
 def _require_updates(shape: Shape, indices: TensorSpec, updates: TensorSpec) -> None:
@@ -168,7 +162,7 @@ def _declare_scatter_nd(name: str, reduction: str) -> None:
         name=f"scatter_nd_{name}",
         doc=doc,
         constraints=[an_update_for_each_tuple],
-        **ALIKE,
+        shapes=ALIKE,
         **_FLAGS,
     )
     def scatter(x: Real, indices: Index, updates: Real, **flags: bool) -> Any:
@@ -181,11 +175,11 @@ for _name, _reduction in {"add": "add", "sub": "sub", "update": "none"}.items():
 
 @form(
     Sample(_TUPLES, (3,), np.array([3, 2])),
-    dtype_of={"y": "updates"},
-    constraints=[no_negative_size, updates_fit_shape],
+    gives="updates",
+    constraints=[updates_fit_shape],
     **_FLAGS,
 )
-def scatter_nd(indices: Index, updates: Real, shape: Listed, **flags: bool) -> Any:
+def scatter_nd(indices: Index, updates: Real, shape: Sizes, **flags: bool) -> Any:
     """`scatter_nd_add` into zeros."""
     return _scattered_nd(filled(updates, ints(shape), 0), indices, updates, "add")
 
@@ -199,9 +193,8 @@ _UPDATES: list[Any] = [
 def _axes_and_slices(rank: int, lists: Ints) -> tuple[list[int], Ints]:
     spans = lists[0] if lists else -1
     is_whole = 0 <= spans < len(lists) - 1 and 0 <= lists[spans + 1] <= len(lists) - spans - 2
-    expect(
-        is_whole, "lists", "a count and that many axes, then a count and that many slices", lists
-    )
+    expected = "a count and that many axes, then a count and that many slices"
+    expect(is_whole, "lists", expected, lists)
     slices = lists[spans + 2 :][: lists[spans + 1]]
     return sorted(normal_axes(lists[1 : spans + 1], rank, "lists")), slices
 
@@ -225,10 +218,9 @@ def an_update_for_each_slice(x: TensorSpec, updates: TensorSpec, lists: Ints) ->
 @form(
     Sample((3, 2), (2, 2), operation=4, lists=(1, 1, 2, 2, 0)),
     synonyms="scatterupdate",
-    i="operation *lists",
     choices={"operation": range(len(_UPDATES))},
     constraints=[an_update_for_each_slice],
-    **ALIKE,
+    shapes=ALIKE,
 )
 def scatter_update(x: Real, updates: Real, *, operation: int, lists: Ints) -> Any:
     """x with some slices updated: 0 +, 1 -, 2 *, 3 /, 4 update - x, 5 update / x, 6 a copy.
@@ -250,24 +242,14 @@ def scatter_update(x: Real, updates: Real, *, operation: int, lists: Ints) -> An
     return unmerged(rows, x, axes)
 
 
-def _partitioned(parts: str, *like_x: str) -> Any:
-    """The options of a form whose ids span the leading axes of x."""
-
-    def patterns(ids_rank: int) -> dict[str, str]:
-        ids = " ".join(axis_names(ids_rank))
-        return {"ids": ids, parts: "_ *rest", **dict.fromkeys(like_x, f"{ids} *rest")}
-
-    return {"i": "parts", "ranges": {"parts": "[1, inf)"}, "shapes": patterns}
+def _partitioned(parts: str, ids_rank: int) -> dict[str, str]:
+    """The ids span the leading axes of x."""
+    ids = " ".join(axis_names(ids_rank))
+    return {"x": f"{ids} *rest", "ids": ids, parts: "_ *rest"}
 
 
-@form(
-    Sample((4, 2), _IDS, parts=4),
-    outputs="*ys",
-    dtype_of={"ys": "x"},
-    own_bp=True,
-    **_partitioned("ys", "x"),
-)
-def dynamic_partition(x: Data, ids: Index, *, parts: int) -> Any:
+@form(Sample((4, 2), _IDS, parts=4), outputs="*ys", own_bp=True, shapes=partial(_partitioned, "ys"))
+def dynamic_partition(x: Data, ids: Index, *, parts: Positive) -> Any:
     """For each k below `parts`, the slices of x whose id is k."""
     return ops.partition(x, ids, parts=parts)
 
@@ -280,10 +262,10 @@ def a_g_for_each_part(gs: tuple[TensorSpec, ...], parts: int) -> None:
 @form(
     Sample((4,), _IDS // 2, (2,), (2,), parts=2),
     constraints=[a_g_for_each_part],
+    shapes=partial(_partitioned, "gs"),
     **_BACK,
-    **_partitioned("gs", "x", "dx"),
 )
-def dynamic_partition_bp(x: Float, ids: Index, *gs: Float, parts: int) -> Any:
+def dynamic_partition_bp(x: Float, ids: Index, *gs: Float, parts: Positive) -> Any:
     """The gradient of `dynamic_partition`, and the ids again."""
     checked = in_range(ids, parts, "ids")
     for part, g in enumerate(gs):
@@ -306,17 +288,15 @@ def data_for_each_id(ids_and_data: tuple[TensorSpec, ...]) -> None:
 
 @form(
     Sample(np.array([2, 0]), np.array([[1]]), (2, 3), (1, 1, 3)),
-    dtypes={"y": REALS},
+    gives=REALS,
     constraints=[data_for_each_id],
 )
 def dynamic_stitch(*ids_and_data: Real) -> Any:
     """From n arrays of ids and then n of data: row k is the last slice whose id is k."""
     count = len(ids_and_data) // 2
     ids, data = ids_and_data[:count], ids_and_data[count:]
-    rows = [
-        ops.reshape(x, flat(own).shape + x.shape[own.ndim :])
-        for own, x in zip(ids, data, strict=True)
-    ]
+    pairs = zip(ids, data, strict=True)
+    rows = [ops.reshape(x, flat(own).shape + x.shape[own.ndim :]) for own, x in pairs]
     rows = in_one_dtype([x for x in rows if x.shape[0]] or rows[:1])
     ids = tuple(ops.rint(own) if own.dtype in FLOATS else own for own in ids)
     places = ops.concat(*(flat(own).astype(INT64) for own in ids))

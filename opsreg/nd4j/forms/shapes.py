@@ -7,6 +7,7 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import (
+    along,
     as_dtype_of,
     axes_in_range,
     flat,
@@ -15,7 +16,7 @@ from opsreg.catalogue.composing import (
     move_axis,
     positions,
 )
-from opsreg.core.dtypes import INT64, INTEGERS, REALS, DType, promote
+from opsreg.core.dtypes import EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Input, Sample
 from opsreg.core.rules import (
     axis_in_range,
@@ -39,19 +40,19 @@ from opsreg.nd4j.arguments import (
     without_order,
 )
 from opsreg.nd4j.calls import REARRANGEMENTS
-from opsreg.nd4j.checks import MOVING, Spec, dtypes_mix, listed, no_negative_size, one_size
-from opsreg.nd4j.declaring import (
+from opsreg.nd4j.checks import Spec, dtypes_mix, listed, one_size
+from opsreg.nd4j.declaring import form, respell, vjp
+from opsreg.nd4j.kinds import (
     Data,
     Float,
     Host,
     Index,
+    IntegerType,
     Ints,
     Listed,
+    Positive,
     Scalar,
-    form,
-    of_dtype,
-    respell,
-    vjp,
+    Sizes,
 )
 
 _X = Sample((2, 3))
@@ -70,13 +71,7 @@ def size_is_kept(x: TensorSpec, shape: Spec, sizes: Ints) -> None:
         expect(fits, name, f"a shape for the {x.size} elements of x of shape {x.shape}", target)
 
 
-@form(
-    Sample((2, 3), sizes=(-99, 3, -1)),
-    Sample((2, 3), np.array([6])),
-    i="*sizes",
-    constraints=[size_is_kept],
-    **MOVING,
-)
+@form(Sample((2, 3), sizes=(-99, 3, -1)), Sample((2, 3), np.array([6])), constraints=[size_is_kept])
 def reshape(x: Data, shape: Listed = None, *, sizes: Ints = ()) -> Any:
     """x in another shape, in which one size may be -1. A memory order before them is ignored."""
     target = ints(shape, without_order(sizes))
@@ -87,43 +82,34 @@ def reshape(x: Data, shape: Listed = None, *, sizes: Ints = ()) -> Any:
 
 
 @form(
-    Sample((2, 3), (3, 2)),
-    synonyms="reshape_as",
-    outputs="z",
-    shapes={"y": "*shape", "z": "*shape"},
-    dtype_of={"z": "x"},
-    constraints=[one_size],
+    Sample((2, 3), (3, 2)), synonyms="reshape_as", shapes={"y z": "*shape"}, constraints=[one_size]
 )
 def reshapeas(x: Data, y: Data) -> Any:
     """x in the shape of y."""
     return ops.reshape(x, y.shape)
 
 
-def perm_is_permutation(x: TensorSpec, perm_input: Spec, perm: Ints) -> None:
+def perm_is_permutation(x: TensorSpec, perm: Ints) -> None:
     """perm is empty, or names each axis of x once."""
-    if (order := listed("perm", perm_input, perm)) and x.rank:
-        expect(len(order) == x.rank, "perm", f"{x.rank} axes, for x of shape {x.shape}", order)
-        normal_axes(order, x.rank, "perm")
+    if perm and x.rank:
+        expect(len(perm) == x.rank, "perm", f"{x.rank} axes, for x of shape {x.shape}", perm)
+        normal_axes(perm, x.rank, "perm")
 
 
-def _permuted(x: Data, perm_input: Listed = None, *, perm: Ints = ()) -> Any:
+@form(Sample((2, 3, 4), perm=(2, 0, 1)), twin="permute", constraints=[perm_is_permutation])
+def transpose(x: Data, perm: Ints = ()) -> Any:
     """x with its axes in this order, or else reversed."""
-    return ops.transpose(x, perm=ints(perm_input, perm) or None) if x.ndim else x
+    return ops.transpose(x, perm=perm or None) if x.ndim else x
 
 
-for _name in ("transpose", "permute"):
-    _options: Any = {"name": _name, "i": "*perm", "constraints": [perm_is_permutation], **MOVING}
-    form(Sample((2, 3, 4), perm=(2, 0, 1)), **_options)(_permuted)
-
-
-@form(Sample((2, 3), axis=-1), i="axis", **MOVING)
+@form(Sample((2, 3), axis=-1))
 def expand_dims(x: Data, axis_input: Scalar = None, *, axis: int | None = None) -> Any:
     """x with a new axis of size 1."""
     axis = whole("axis", axis_input if axis is None else None, axis)
     return ops.expand_dims(x, [normal_axis(axis, x.ndim + 1)])
 
 
-@form(Sample((2, 1, 3)), i="*axes", **MOVING)
+@form(Sample((2, 1, 3)))
 def squeeze(x: Data, axes_input: Listed = None, *, axes: Ints = ()) -> Any:
     """x without those of these axes that have size 1. No axes means all."""
     chosen = axes_within(x.ndim, axes or ints(axes_input, name="axes"))
@@ -133,27 +119,21 @@ def squeeze(x: Data, axes_input: Listed = None, *, axes: Ints = ()) -> Any:
 def x_broadcasts(x: TensorSpec, shape: TensorSpec) -> None:
     """x broadcasts to the shape."""
     target = listed("shape", shape)
-    expect(
-        broadcasts_to(x.shape, target),
-        "shape",
-        f"one that x of shape {x.shape} broadcasts to",
-        target,
-    )
+    expected = f"one that x of shape {x.shape} broadcasts to"
+    expect(broadcasts_to(x.shape, target), "shape", expected, target)
 
 
-@form(Sample((3,), np.array([2.0, 3.0])), constraints=[no_negative_size, x_broadcasts], **MOVING)
-def broadcast_to(x: Data, shape: Listed) -> Any:
+@form(Sample((3,), np.array([2.0, 3.0])), constraints=[x_broadcasts])
+def broadcast_to(x: Data, shape: Sizes) -> Any:
     """x broadcast to a shape."""
     return ops.broadcast_to(x, ints(shape))
 
 
 @form(
     Sample((3,), shape=(2, 3)),
-    i="*shape",
     own_bp=True,
     shapes={"x": "*#shape", "y": "*shape"},
     ranges={"shape": "[0, inf)"},
-    **MOVING,
 )
 def tile_to_shape(x: Data, *, shape: Ints = ()) -> Any:
     """x broadcast to a shape."""
@@ -165,7 +145,7 @@ def _spread_patterns(shape: Ints) -> dict[str, str]:
     return {"x": f"*#{name}", "g": f"*{name}"}
 
 
-@form(Sample((3,), (2, 3)), i="*shape", shapes=_spread_patterns, **MOVING)
+@form(Sample((3,), (2, 3)), outputs="y", shapes=_spread_patterns, gives="x")
 def tile_to_shape_bp(x: Float, g: Float, *, shape: Ints = ()) -> Any:
     """g, summed to the shape of x."""
     return ops.broadcast_to_bp(x, g.shape, g)
@@ -178,7 +158,7 @@ def a_repeat_for_each_axis(x: TensorSpec, repeats_input: Spec, repeats: Ints) ->
     expect(fits, "repeats", f"{x.rank} counts of 0 or more, for x of shape {x.shape}", counts)
 
 
-@form(Sample((2, 3), repeats=(2, 1)), i="*repeats", constraints=[a_repeat_for_each_axis], **MOVING)
+@form(Sample((2, 3), repeats=(2, 1)), constraints=[a_repeat_for_each_axis])
 def tile(x: Data, repeats_input: Listed = None, *, repeats: Ints = ()) -> Any:
     """x repeated as a whole along each axis."""
     return ops.tile(x, repeats if len(repeats) == x.ndim else ints(repeats_input, repeats))
@@ -193,12 +173,7 @@ def a_count_for_each_element(x: TensorSpec, counts_and_axis: Ints) -> None:
     expect(fits, name, f"1 or {size} counts of 0 or more before the axis", counts)
 
 
-@form(
-    Sample((2, 3), counts_and_axis=(2, 1)),
-    i="*counts_and_axis",
-    constraints=[a_count_for_each_element],
-    **MOVING,
-)
+@form(Sample((2, 3), counts_and_axis=(2, 1)), constraints=[a_count_for_each_element])
 def repeat(x: Data, *, counts_and_axis: Ints) -> Any:
     """Each element along an axis repeated: by one count, or by one for each. The axis is last."""
     return ops.repeat_elements(x, counts=counts_and_axis[:-1], axis=counts_and_axis[-1])
@@ -233,10 +208,10 @@ def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
     _MIXING,
     constraints=[dtypes_mix("xs"), parts_line_up],
     synonyms="ParallelConcat concat_v2 concatv2",
-    i="axis",
     b="axis_is_input",
     choices={"axis_is_input": [False]},
     rearrange=_axis_from_last_input,
+    gives=EVERY_DTYPE,
 )
 def concat(*xs: Data, axis: int = 0, axis_is_input: bool = False) -> Any:
     """The arrays joined along an axis. Scalars count as vectors, and empty arrays are skipped.
@@ -253,10 +228,8 @@ REARRANGEMENTS[vjp(concat)] = _axis_from_last_input
 @form(
     Sample((2, 3), (4,), order=F_ORDER),
     _MIXING,
-    i="order",
     choices={"order": [C_ORDER, F_ORDER]},
     shapes={"xs": "...", "y": "_"},
-    dtype_of={"y": "xs"},
     constraints=[dtypes_mix("xs")],
 )
 def flatten(*xs: Data, order: int = C_ORDER) -> Any:
@@ -272,7 +245,6 @@ respell(__name__, "unstack", "unstack unpack")
     Sample((2, 3), (2, 3)),
     _MIXING,
     shapes={"xs": "*shape", "y": "_ *shape"},
-    dtype_of={"y": "xs"},
     constraints=[dtypes_mix("xs")],
 )
 def parallel_stack(*xs: Data) -> Any:
@@ -285,23 +257,16 @@ def _array_before_axis(inputs: list[Any], named: dict[str, Any]) -> None:
         inputs.reverse()
 
 
-@form(
-    Sample((2, 4), parts=2, axis=1),
-    i="parts axis",
-    outputs="*ys",
-    rearrange=_array_before_axis,
-    ranges={"parts": "[1, inf)"},
-    dtype_of={"ys": "x"},
-)
-def split(x: Data, axis_input: Scalar = None, *, parts: int, axis: int = 0) -> Any:
+@form(Sample((2, 4), parts=2, axis=1), i="parts axis", outputs="*ys", rearrange=_array_before_axis)
+def split(x: Data, axis: int = 0, *, parts: Positive) -> Any:
     """x in equal parts. `nd4j.execute` also takes the inputs as (axis, x)."""
-    return ops.split(x, parts=parts, axis=whole("axis", axis_input, axis))
+    return ops.split(x, parts=parts, axis=axis)
 
 
-@form(Sample((2, 5), np.array([2, -1]), axis=1), i="axis", outputs="*ys", dtype_of={"ys": "x"})
-def split_v(x: Data, sizes: Listed, axis_input: Scalar = None, *, axis: int = 0) -> Any:
+@form(Sample((2, 5), np.array([2, -1]), axis=1), outputs="*ys")
+def split_v(x: Data, sizes: Listed, axis: int = 0) -> Any:
     """x in parts of these sizes, of which one may be -1 for the rest."""
-    axis, given = normal_axis(whole("axis", axis_input, axis), x.ndim), ints(sizes, name="sizes")
+    axis, given = normal_axis(axis, x.ndim), ints(sizes, name="sizes")
     rest = x.shape[axis] - sum(given) - 1
     parts = [rest if size == -1 else size for size in given]
     fits = given.count(-1) <= 1 and min(parts, default=-1) >= 0 and sum(parts) == x.shape[axis]
@@ -309,13 +274,7 @@ def split_v(x: Data, sizes: Listed, axis_input: Scalar = None, *, axis: int = 0)
     return ops.split(x, parts, axis=axis)
 
 
-@form(
-    Sample((2, 3, 2), axes=(0, 2)),
-    i="*axes",
-    outputs="*ys",
-    dtype_of={"ys": "x"},
-    constraints=[axes_in_range],
-)
+@form(Sample((2, 3, 2), axes=(0, 2)), outputs="*ys", constraints=[axes_in_range])
 def tear(x: Data, *, axes: Ints) -> Any:
     """The pieces that span these axes: one for each position on the others."""
     spanned = sorted(normal_axes(axes, x.ndim))
@@ -325,20 +284,13 @@ def tear(x: Data, *, axes: Ints) -> Any:
     return ops.unstack(ops.reshape(lines, shape))
 
 
-@form(Sample((2,), (3,)), i="swap", outputs="*grids", gradient=False, shapes={"xs": "..."})
+@form(Sample((2,), (3,)), outputs="*grids", gradient=False, shapes={"xs": "..."}, gives=EVERY_DTYPE)
 def meshgrid(*xs: Data, swap: bool = True) -> Any:
     """A grid for each flattened input. With `swap`, the first runs along axis 1."""
     axes = [1, 0, *range(2, len(xs))] if swap and len(xs) > 1 else range(len(xs))
     shape = [math.prod(xs[axis].shape) for axis in axes]
-    return tuple(
-        ops.broadcast_to(
-            ops.reshape(x, [n if i == axis else 1 for i, n in enumerate(shape)]), shape
-        )
-        for x, axis in zip(xs, axes, strict=True)
-    )
-
-
-_BLOCKS: Any = {"ranges": {"block_size": "[1, inf)"}, **MOVING}
+    lines = (along(x, axis, len(xs)) for x, axis in zip(xs, axes, strict=True))
+    return tuple(ops.broadcast_to(line, shape) for line in lines)
 
 
 def _declare_depth_move(name: str, sample: Sample, channels: str, scale: str) -> None:
@@ -349,8 +301,8 @@ def _declare_depth_move(name: str, sample: Sample, channels: str, scale: str) ->
         y = layout.format(channels, f"h{scale}block_size w{scale}block_size")
         return {"x": layout.format("c", "h w"), "y": y}
 
-    @form(sample, name=name, doc=doc, i="block_size channels_last", shapes=patterns, **_BLOCKS)
-    def move(x: Data, *, block_size: int, channels_last: bool = False) -> Any:
+    @form(sample, name=name, doc=doc, shapes=patterns)
+    def move(x: Data, *, block_size: Positive, channels_last: bool = False) -> Any:
         axis = 3 if channels_last else 1
         return move_axis(getattr(ops, name)(move_axis(x, axis, 1), block_size=block_size), 1, axis)
 
@@ -378,9 +330,8 @@ def blocks_cover_image(x: TensorSpec, pads: TensorSpec, block_size: int) -> None
     """The padded height and width are multiples of block_size."""
     for size, more in zip(x.shape[1:3], _margin_sums("pads", pads), strict=True):
         fits = not isinstance(size, int) or (size + more) % block_size == 0
-        expect(
-            fits, "x", f"a padded height and width divisible by {block_size}", f"shape {x.shape}"
-        )
+        expected = f"a padded height and width divisible by {block_size}"
+        expect(fits, "x", expected, f"shape {x.shape}")
 
 
 def batch_makes_blocks(x: TensorSpec, crops: TensorSpec, block_size: int) -> None:
@@ -394,37 +345,26 @@ def batch_makes_blocks(x: TensorSpec, crops: TensorSpec, block_size: int) -> Non
 
 @form(
     Sample((1, 2, 2, 3), _MARGINS, block_size=2),
-    i="block_size",
     shapes={"x": "n h w c", "pads": "2 2", "y": "n*block_size*block_size _ _ c"},
     constraints=[blocks_cover_image],
-    **_BLOCKS,
 )
-def space_to_batch(x: Data, pads: Host, *, block_size: int) -> Any:
+def space_to_batch(x: Data, pads: Host, *, block_size: Positive) -> Any:
     """`space_to_batch_nd` for square blocks of NHWC images."""
     return ops.space_to_batch_nd(x, [block_size] * 2, np.reshape(ints(pads), (2, 2)))
 
 
 @form(
     Sample((4, 2, 2, 3), _MARGINS, block_size=2),
-    i="block_size",
     shapes={"x": "n h w c", "crops": "2 2", "y": "n//block_size//block_size _ _ c"},
     constraints=[batch_makes_blocks],
-    **_BLOCKS,
 )
-def batch_to_space(x: Data, crops: Host, *, block_size: int) -> Any:
+def batch_to_space(x: Data, crops: Host, *, block_size: Positive) -> Any:
     """`batch_to_space_nd` for square blocks of NHWC images."""
     return ops.batch_to_space_nd(x, [block_size] * 2, np.reshape(ints(crops), (2, 2)))
 
 
-@form(
-    _X,
-    synonyms="shape",
-    i="dtype",
-    outputs="shape!",
-    shapes={"x": "...", "shape": "_"},
-    **of_dtype(INTEGERS, "shape"),
-)
-def shape_of(x: Data, *, dtype: DType = INT64) -> Any:
+@form(_X, synonyms="shape", i="dtype", outputs="shape", shapes={"x": "...", "shape": "_"})
+def shape_of(x: Data, *, dtype: IntegerType = INT64) -> Any:
     """The shape of x."""
     return ops.shape_of(x).astype(dtype)
 
@@ -432,16 +372,16 @@ def shape_of(x: Data, *, dtype: DType = INT64) -> Any:
 @form(
     Sample((2, 3), (4,)),
     synonyms="shape_n",
-    outputs="*shapes!",
+    outputs="*shapes",
     shapes={"xs": "...", "shapes": "_"},
-    dtype_of={"shapes": "int64"},
+    gives="int64",
 )
 def shapes_of(*xs: Data) -> Any:
     """The shape of each input."""
     return tuple(map(ops.shape_of, xs))
 
 
-@form(_X, outputs="rank!", shapes={"x": "...", "rank": ""}, dtype_of={"rank": "int32"})
+@form(_X, outputs="rank", shapes={"x": "...", "rank": ""}, gives="int32")
 def rank(x: Data) -> Any:
     """The number of axes, as an int32 scalar."""
     return np.array(x.ndim, np.int32)
@@ -449,10 +389,9 @@ def rank(x: Data) -> Any:
 
 @form(
     Sample((2, 3), axis=-1),
-    i="axis",
-    outputs="size!",
+    outputs="size",
     shapes={"x": "...", "size": ""},
-    dtype_of={"size": "int64"},
+    gives="int64",
     constraints=[axis_in_range()],
 )
 def size_at(x: Data, *, axis: int) -> Any:
@@ -465,16 +404,15 @@ def shapes_broadcast(a: TensorSpec, b: TensorSpec) -> None:
     first, second = listed("a", a), listed("b", b)
     for name, sizes in (("a", first), ("b", second)):
         expect(min(sizes, default=0) >= 0, name, "sizes of 0 or more", sizes)
-    expect(
-        not broadcasts_conflict(first, second), "b", f"sizes that broadcast with {first}", second
-    )
+    fits = not broadcasts_conflict(first, second)
+    expect(fits, "b", f"sizes that broadcast with {first}", second)
 
 
 @form(
     Sample(np.array([2.0, 1]), np.array([3.0])),
-    outputs="shape!",
+    outputs="shape",
     shapes={"shape": "_"},
-    dtype_of={"shape": "a b"},
+    gives="a b",
     constraints=[shapes_broadcast],
 )
 def broadcast_dynamic_shape(a: Listed, b: Listed) -> Any:
@@ -485,13 +423,12 @@ def broadcast_dynamic_shape(a: Listed, b: Listed) -> Any:
 @form(
     Sample(np.array([2.0, 3, 4]), np.array([1])),
     b="keepdims as_matrix",
-    outputs="reduced!",
+    outputs="reduced",
     shapes={"reduced": "_"},
-    dtype_of={"reduced": "int64"},
-    constraints=[no_negative_size],
+    gives="int64",
 )
 def evaluate_reduction_shape(
-    shape: Listed, axes: Listed, *, keepdims: bool = False, as_matrix: bool = False
+    shape: Sizes, axes: Listed, *, keepdims: bool = False, as_matrix: bool = False
 ) -> Any:
     """The shape that a reduction leaves. With `as_matrix` it has two axes at least."""
     sizes = ints(shape)
@@ -504,11 +441,7 @@ def evaluate_reduction_shape(
 
 
 @form(
-    Sample(np.array([2, 0, 1])),
-    synonyms="InvertPermutation",
-    outputs="inverse!",
-    shapes={"p": LIST},
-    dtype_of={"inverse": "p"},
+    Sample(np.array([2, 0, 1])), synonyms="InvertPermutation", outputs="inverse", shapes={"p": LIST}
 )
 def invert_permutation(p: Index) -> Any:
     """The permutation that undoes p."""

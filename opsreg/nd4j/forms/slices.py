@@ -1,46 +1,29 @@
 """Ops that slice, pad, reverse and pick elements."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, flat
 from opsreg.catalogue.parts import axis_names
-from opsreg.core.dtypes import BOOL, INT64, REALS, promote
+from opsreg.core.dtypes import BOOL, EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import named, normal_axes, normal_axis, shapes_differ
+from opsreg.core.rules import normal_axes, normal_axis, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import ONE_VALUE, expect, ints, number, vector, whole
-from opsreg.nd4j.checks import (
-    ALIKE,
-    MOVING,
-    Spec,
-    both_or_neither,
-    contents,
-    dtypes_mix,
-    g_fits,
-    in_range,
-    listed,
-)
+from opsreg.nd4j.arguments import ONE_VALUE, expect, ints, vector
+from opsreg.nd4j.checks import ALIKE, Spec, both_or_neither, dtypes_mix, g_fits, in_range, listed
 from opsreg.nd4j.conditions import TESTS, TESTS_DOC, passes
-from opsreg.nd4j.declaring import (
-    Data,
-    Filling,
-    Float,
-    Host,
-    Index,
-    Ints,
-    Listed,
-    Number,
-    Real,
-    Scalar,
-    form,
-    vjp,
-)
+from opsreg.nd4j.declaring import form, vjp
+from opsreg.nd4j.kinds import Data, Element, Float, Host, Index, Ints, Listed, Number, Real
 
 _MASKS = ["begin_mask", "ellipsis_mask", "end_mask", "new_axis_mask", "shrink_mask"]
-_STRIDED: Any = {"i": f"{' '.join(_MASKS)} *bounds", "defaults": dict.fromkeys(_MASKS, 0)}
+_STRIDED: Any = {
+    "inputs": {"begin? end? steps?": Listed},
+    "i": f"{' '.join(_MASKS)} bounds",
+    "defaults": dict.fromkeys(_MASKS, 0),
+}
 
 
 def _subscript(bit: int, start: int, end: int, step: int, masks: dict[str, int]) -> Any:
@@ -50,36 +33,31 @@ def _subscript(bit: int, start: int, end: int, step: int, masks: dict[str, int])
     return start if shrinks else slice(None if no_start else start, None if no_end else end, step)
 
 
-def _subscripts(begin: Any, end: Any, steps: Any, bounds: Ints, masks: dict[str, int]) -> list[Any]:
+def _subscripts(hosts: Sequence[Any], bounds: Ints, masks: dict[str, int]) -> list[Any]:
+    begin, end, steps = hosts
     if begin is not None and not bounds:
-        columns = [
-            ints(begin, (), "begin"),
-            ints(end, (), "end"),
-            ints(steps, [1] * begin.size, "steps"),
-        ]
+        columns = [ints(begin, name="begin"), ints(end, name="end")]
+        columns.append(ints(steps, [1] * begin.size, "steps"))
         for name, column in zip(("end", "steps"), columns[1:], strict=True):
             expect(len(column) == begin.size, name, f"{begin.size} values, as in begin", column)
     else:
         expect(len(bounds) % 3 == 0, "bounds", "as many begins as ends and steps", bounds)
         columns = np.reshape(bounds, (3, len(bounds) // 3)).tolist()
-    return [
-        _subscript(bit, a, b, step, masks)
-        for bit, (a, b, step) in enumerate(zip(*columns, strict=True))
-    ]
+    entries = enumerate(zip(*columns, strict=True))
+    return [_subscript(bit, a, b, step, masks) for bit, (a, b, step) in entries]
 
 
 def bounds_fit(
     x: TensorSpec, begin: Spec, end: Spec, steps: Spec, bounds: Ints, **masks: int
 ) -> None:
     """No axis of x has two entries, no step is 0, and the begin of a shrunk axis is in range."""
-    items = _subscripts(contents(begin), contents(end), contents(steps), bounds, masks)
+    items = _subscripts([each and each.contents for each in (begin, end, steps)], bounds, masks)
     expect(items.count(...) <= 1, "ellipsis_mask", "one bit at most", masks["ellipsis_mask"])
     items = [item for item in items if item is not None]
     spare = x.rank - len(items) + items.count(...)
     begins, strides = ("bounds", "bounds") if bounds else ("begin", "steps")
-    expect(
-        spare >= 0, begins, f"at most {x.rank} entries, for x of shape {x.shape}", x.rank - spare
-    )
+    expected = f"at most {x.rank} entries, for x of shape {x.shape}"
+    expect(spare >= 0, begins, expected, x.rank - spare)
     at = items.index(...) if ... in items else len(items)
     for item, size in zip([*items[:at], *[None] * spare, *items[at + 1 :]], x.shape, strict=True):
         if isinstance(item, slice):
@@ -93,43 +71,23 @@ def bounds_fit(
     synonyms="stridedslice",
     own_bp=True,
     constraints=[bounds_fit],
-    **MOVING,
     **_STRIDED,
 )
-def strided_slice(
-    x: Data,
-    begin: Listed = None,
-    end: Listed = None,
-    steps: Listed = None,
-    *,
-    bounds: Ints = (),
-    **masks: int,
-) -> Any:
+def strided_slice(x: Data, *hosts: Any, bounds: Ints = (), **masks: int) -> Any:
     """TensorFlow's strided slice. `bounds` is all begins, then all ends, then all steps."""
-    return x[tuple(_subscripts(begin, end, steps, bounds, masks))]
+    return x[tuple(_subscripts(hosts, bounds, masks))]
 
 
 @form(
     Sample((3, 4), (2, 2), bounds=(1, 0, 3, 4, 1, 2)),
-    outputs="dx",
-    shapes={"x": "*shape", "dx": "*shape"},
-    dtype_of={"dx": "x"},
+    shapes={"x": "*shape"},
     constraints=[g_fits(strided_slice)],
     **_STRIDED,
 )
-def strided_slice_bp(
-    x: Float,
-    g: Float,
-    begin: Listed = None,
-    end: Listed = None,
-    steps: Listed = None,
-    *,
-    bounds: Ints = (),
-    **masks: int,
-) -> Any:
+def strided_slice_bp(x: Float, g: Float, *hosts: Any, bounds: Ints = (), **masks: int) -> Any:
     """The gradient of `strided_slice`."""
-    g = ops.reshape(g, strided_slice(x, begin, end, steps, bounds=bounds, **masks).shape)
-    return vjp(strided_slice)(x, begin, end, steps, g, bounds=bounds, **masks)
+    g = ops.reshape(g, strided_slice(x, *hosts, bounds=bounds, **masks).shape)
+    return vjp(strided_slice)(x, *hosts, g, bounds=bounds, **masks)
 
 
 def box_is_inside(x: TensorSpec, begin: Spec, size: Spec, bounds: Ints) -> None:
@@ -142,24 +100,16 @@ def box_is_inside(x: TensorSpec, begin: Spec, size: Spec, bounds: Ints) -> None:
         expect(fits, name, f"{x.rank} values of {least} or more, one for each axis", values)
     ends = zip(starts, sizes, x.shape, strict=True)
     is_inside = all(a + max(k, 0) <= n for a, k, n in ends if isinstance(n, int))
-    expect(
-        is_inside, ", ".join(dict.fromkeys(names)), f"a box within shape {x.shape}", (starts, sizes)
-    )
+    blamed = ", ".join(dict.fromkeys(names))
+    expect(is_inside, blamed, f"a box within shape {x.shape}", (starts, sizes))
 
 
-@form(
-    Sample((3, 4), bounds=(1, 1, 2, -1)),
-    name="slice",
-    i="*bounds",
-    constraints=[box_is_inside],
-    **MOVING,
-)
+@form(Sample((3, 4), bounds=(1, 1, 2, -1)), constraints=[box_is_inside])
 def _slice(x: Data, begin: Listed = None, size: Listed = None, *, bounds: Ints = ()) -> Any:
     """A box of x. `bounds` is all begins and then all sizes, of which -1 runs to the end."""
     starts, sizes = ints(begin, bounds[: x.ndim]), ints(size, bounds[x.ndim : 2 * x.ndim])
-    return x[
-        tuple(slice(a, None if k == -1 else a + k) for a, k in zip(starts, sizes, strict=True))
-    ]
+    box = (slice(a, None if k == -1 else a + k) for a, k in zip(starts, sizes, strict=True))
+    return x[tuple(box)]
 
 
 def _pad_patterns(x_rank: int) -> dict[str, Any]:
@@ -168,24 +118,15 @@ def _pad_patterns(x_rank: int) -> dict[str, Any]:
     return {"x": " ".join(axis_names(x_rank)), "pads": pads, "y": " ".join("_" * x_rank) or "..."}
 
 
-def _require_pads(x: TensorSpec, pads: TensorSpec, mode: str) -> None:
+def pads_fit(x: TensorSpec, pads: TensorSpec, **given: Any) -> None:
+    """The pads are 0 or more, and mirror no more elements than there are."""
+    mode = _MODES[given["mode"] if "mode" in given else 1 + given["symmetric"]]
     values = listed("pads", pads)
     expect(min(values, default=0) >= 0, "pads", "pads of 0 or more", values)
     for at, count in enumerate(values if mode != "constant" else ()):
         if count and isinstance(size := (x.shape or (1,))[at // 2], int):
             most = max(size - (mode == "reflect"), 0)
             expect(count <= most, "pads", f"at most {most} to mirror on axis {at // 2}", count)
-
-
-@named("pads_fit")
-def _pads_fit_mode(x: TensorSpec, pads: TensorSpec, mode: int) -> None:
-    """The pads are 0 or more, and mirror no more elements than there are."""
-    _require_pads(x, pads, _MODES[mode])
-
-
-def pads_fit(x: TensorSpec, pads: TensorSpec, symmetric: bool) -> None:
-    """The pads are 0 or more, and mirror no more elements than there are."""
-    _require_pads(x, pads, _MODES[1 + symmetric])
 
 
 def _padded(x: Any, pads: Any, mode: str, value: Any = None) -> Any:
@@ -200,50 +141,29 @@ _MODES = ("constant", "reflect", "symmetric")
 _PADS = np.array([[1, 0], [2, 1]])
 
 
-@form(
-    Sample((2, 3), _PADS, value=1.5),
-    i="mode",
-    t="value",
-    choices={"mode": range(3)},
-    shapes=_pad_patterns,
-    constraints=[_pads_fit_mode],
-    **MOVING,
-)
-def pad(
-    x: Data, pads: Host, value_input: Filling = None, *, mode: int = 0, value: float = 0
-) -> Any:
+@form(Sample((2, 3), _PADS, value=1.5), shapes=_pad_patterns, constraints=[pads_fit])
+def pad(x: Data, pads: Host, value: Element = 0, *, mode: Annotated[int, range(3)] = 0) -> Any:
     """x padded with a value (mode 0), its reflection (1) or its mirror image with the edge (2)."""
-    filling = np.array(number("value", value_input, value)).astype(x.dtype) if mode == 0 else None
-    return _padded(x, pads, _MODES[mode], filling)
+    return _padded(x, pads, _MODES[mode], np.array(value).astype(x.dtype) if mode == 0 else None)
 
 
-@form(
-    Sample((2, 3), _PADS, symmetric=True),
-    i="symmetric",
-    shapes=_pad_patterns,
-    constraints=[pads_fit],
-    **MOVING,
-)
+@form(Sample((2, 3), _PADS, symmetric=True), shapes=_pad_patterns, constraints=[pads_fit])
 def mirror_pad(x: Data, pads: Host, *, symmetric: bool = False) -> Any:
     """x padded with its reflection, which repeats the edge if it is symmetric."""
     return _padded(x, pads, _MODES[1 + symmetric])
 
 
-def axes_are_distinct(x: TensorSpec, axes_input: Spec, axes: Ints) -> None:
+def axes_are_distinct(x: TensorSpec, axes: Ints) -> None:
     """The axes are distinct axes of x."""
-    normal_axes(listed("axes", axes_input, axes), x.rank)
+    normal_axes(axes, x.rank)
 
 
 @form(
-    Sample((2, 3), axes=(1,)),
-    synonyms="reverse_v2",
-    i="*axes",
-    constraints=[axes_are_distinct],
-    **ALIKE,
+    Sample((2, 3), axes=(1,)), synonyms="reverse_v2", constraints=[axes_are_distinct], shapes=ALIKE
 )
-def reverse(x: Data, axes_input: Listed = None, *, axes: Ints = ()) -> Any:
+def reverse(x: Data, axes: Ints = ()) -> Any:
     """x reversed along these axes. With none, it is unchanged."""
-    return ops.flip(x, axes=ints(axes_input, axes))
+    return ops.flip(x, axes=axes)
 
 
 def _sequence_patterns(time_axis: int, batch_axis: int, x_rank: int) -> dict[str, Any]:
@@ -253,42 +173,31 @@ def _sequence_patterns(time_axis: int, batch_axis: int, x_rank: int) -> dict[str
     return {"x": " ".join(sizes), "lengths": lengths, "y": " ".join(sizes)}
 
 
-@form(
-    Sample((2, 3), np.array([3, 2]), time_axis=1),
-    i="time_axis batch_axis",
-    shapes=_sequence_patterns,
-    **MOVING,
-)
+@form(Sample((2, 3), np.array([3, 2]), time_axis=1), shapes=_sequence_patterns)
 def reverse_sequence(x: Data, lengths: Index, *, time_axis: int, batch_axis: int = 0) -> Any:
     """Each item of the batch reversed within its length."""
     lengths = as_dtype_of(flat(lengths), INT64)
     return ops.reverse_sequence(x, lengths, time_axis=time_axis, batch_axis=batch_axis)
 
 
-def a_shift_for_each_axis(x: TensorSpec, shifts: Spec, axes_input: Spec, axes: Ints) -> None:
+def a_shift_for_each_axis(x: TensorSpec, shifts: Spec, axes: Ints) -> None:
     """The axes are axes of x, with one shift for all or one for each."""
-    chosen = [normal_axis(each, x.rank, "axes") for each in listed("axes", axes_input, axes)]
+    chosen = [normal_axis(each, x.rank, "axes") for each in axes]
     steps = listed("shifts", shifts, [0])
-    expect(
-        len(steps) in (1, len(chosen) or 1),
-        "shifts",
-        f"one, or one for each of the axes {chosen}",
-        steps,
-    )
+    expected = f"one, or one for each of the axes {chosen}"
+    expect(len(steps) in (1, len(chosen) or 1), "shifts", expected, steps)
 
 
 @form(
     Sample((2, 3), shift=2),
     Sample((2, 3), np.array([1]), np.array([1])),
-    i="shift *axes",
+    i="shift axes",
     constraints=[a_shift_for_each_axis],
-    **ALIKE,
+    shapes=ALIKE,
 )
-def roll(
-    x: Data, shifts: Listed = None, axes_input: Listed = None, *, shift: int = 0, axes: Ints = ()
-) -> Any:
+def roll(x: Data, shifts: Listed = None, axes: Ints = (), *, shift: int = 0) -> Any:
     """x rolled along axes. One shift serves them all. With no axes, x is rolled flat."""
-    axes, steps = ints(axes_input, axes), ints(shifts, [shift])
+    steps = ints(shifts, [shift])
     if not axes:
         return ops.reshape(ops.roll_axes(flat(x), shifts=steps, axes=[0]), x.shape)
     return ops.roll_axes(x, shifts=steps * len(axes) if len(steps) == 1 else steps, axes=axes)
@@ -297,16 +206,12 @@ def roll(
 @form(
     Sample((2, 3), np.array([2, 0]), axis=1),
     Sample((3, 2), listed=(1,)),
-    i="axis *listed",
     shapes={"x": "_ ..."},
     ranges={"listed": "[0, inf)"},
-    **MOVING,
 )
-def gather(
-    x: Data, indices: Index = None, axis_input: Scalar = None, *, axis: int = 0, listed: Ints = ()
-) -> Any:
+def gather(x: Data, indices: Index = None, axis: int = 0, *, listed: Ints = ()) -> Any:
     """The slices of x at these indices. They may be listed instead: a single one drops the axis."""
-    (axis,) = normal_axes([whole("axis", axis_input, axis)], x.ndim, "axis")
+    axis = normal_axis(axis, x.ndim)
     if indices is not None:
         return ops.gather(x, in_range(indices, x.shape[axis]), axis=axis)
     expect(bool(listed), "indices", "an input, or a list", "neither")
@@ -321,7 +226,7 @@ def tuples_fit(x: TensorSpec, indices: TensorSpec) -> None:
     expect(fits, "indices", f"a last axis of {x.rank} or less", f"shape {indices.shape}")
 
 
-@form(Sample((2, 3), np.array([[1, 2], [0, 0]])), constraints=[tuples_fit], **MOVING)
+@form(Sample((2, 3), np.array([[1, 2], [0, 0]])), constraints=[tuples_fit])
 def gather_nd(x: Data, indices: Index) -> Any:
     """The slices of x that the tuples along the last axis of indices address."""
     indices = indices if indices.ndim else indices[None]
@@ -338,7 +243,7 @@ def tables_come_first(tables_and_ids: tuple[TensorSpec, ...]) -> None:
         expect(fits, f"{name}[{at}]", f"shape {tables[0].shape}, as the first", f"shape {x.shape}")
 
 
-@form(Sample((3, 2), np.array([2, 0])), dtypes={"y": REALS}, constraints=[tables_come_first])
+@form(Sample((3, 2), np.array([2, 0])), gives=REALS, constraints=[tables_come_first])
 def embedding_lookup(*tables_and_ids: Real) -> Any:
     """The rows of one table, or several whole tables stacked, by the ids in the last input."""
     *tables, ids = tables_and_ids
@@ -362,15 +267,18 @@ _CHOICES = {"condition": ["rows *rest", *vector("rows"), *ONE_VALUE], "x": ["", 
 _PAIRED = {**_CHOICES, "y": _CHOICES["x"]}
 _MIXING = Sample(_ROWS, np.ones(2), np.ones(2, np.complex64), violates="dtypes_mix")
 _WHERE_SAMPLES = Sample(_ROWS), _MIXING, Sample(_ROWS, (2,), violates="both_or_neither")
-_WHERE: Any = {"constraints": [both_or_neither("x", "y"), dtypes_mix("x", "y")], "gradient": False}
+_WHERE: Any = {
+    "constraints": [both_or_neither("x", "y"), dtypes_mix("x", "y")],
+    "gives": EVERY_DTYPE,
+    "gradient": False,
+}
 
 
 @form(
     Sample(_ROWS, (2, 3), (2, 3)),
     _MIXING,
-    dtype_of={"z": "x y"},
+    gives="x y",
     constraints=[dtypes_mix("x", "y")],
-    outputs="z",
     shapes={**_PAIRED, "z": ["rows *rest", "..."]},
 )
 def select(condition: Number, x: Data, y: Data) -> Any:
@@ -378,14 +286,7 @@ def select(condition: Number, x: Data, y: Data) -> Any:
     return _selected(condition, x, y)
 
 
-@form(
-    *_WHERE_SAMPLES,
-    Sample(_ROWS, (2, 3), (2, 3)),
-    name="Where",
-    outputs="z",
-    shapes=_PAIRED,
-    **_WHERE,
-)
+@form(*_WHERE_SAMPLES, Sample(_ROWS, (2, 3), (2, 3)), name="Where", shapes=_PAIRED, **_WHERE)
 def _where(condition: Number, x: Data = None, y: Data = None) -> Any:
     """The coordinates of the non-zeros, a row each. With x and y, it is `select`."""
     return ops.nonzero(condition).T if x is None else _selected(condition, x, y)
@@ -406,22 +307,19 @@ def where_np(condition: Number, x: Data = None, y: Data = None) -> Any:
         expect(y.shape == x.shape, "y", f"one value, or shape {x.shape}", f"shape {y.shape}")
         return _selected(truth, ops.reshape(values, x.shape), x)
     turns = ops.maximum(ops.cumsum(flat(truth).astype(INT64)) - 1, 0)
-    turns = ops.ensure(
-        turns, turns < values.shape[0], argument="y", expected="a value for each true place"
-    )
+    has_value = turns < values.shape[0]
+    turns = ops.ensure(turns, has_value, argument="y", expected="a value for each true place")
     return _selected(truth, ops.reshape(ops.gather(values, turns), x.shape), x)
 
 
 @form(
     Sample((2, 3), test=3),
     doc=f"The elements of x that pass a test against y or a value, and their count.\n\n{TESTS_DOC}",
-    i="test",
-    t="value",
     choices={"test": TESTS},
-    outputs="chosen count!",
+    outputs="chosen count",
     gradient=False,
     shapes={"x": "*shape", "y": ["*shape", *ONE_VALUE], "chosen": "_", "count": ""},
-    dtype_of={"chosen": "x", "count": "int64"},
+    dtype_of={"count": "int64"},
 )
 def choose(x: Real, y: Real = None, *, test: int, value: float = 0) -> Any:
     other = value if y is None else flat(y).astype("float64")

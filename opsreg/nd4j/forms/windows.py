@@ -13,31 +13,27 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, flat, move_axis
-from opsreg.core.dtypes import FLOATS, INT64, DType
+from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.opdef import OpDef, Rule, Sample
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.nd4j.arguments import expect, ints, vector
-from opsreg.nd4j.declaring import Data, Float, Host, Ints, Real, form, vjp
+from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.kinds import Count, Data, Float, Host, IndexType, Ints, Real
 
 _SAME, _CAUSAL = 1, 2
 _LENGTHS = {"d": "depth", "h": "height", "w": "width"}
-_POSITIVE, _NOT_NEGATIVE = "[1, inf)", "[0, inf)"
+_RANGES = {"sd sh sw dd dh dw": "[1, inf)", "pd ph pw": "[0, inf)"}
 
 
-def _ranges(kinds: str, axes: str) -> dict[str, str]:
-    return {k + axis: _NOT_NEGATIVE if k == "p" else _POSITIVE for k in kinds for axis in axes}
-
-
-def _lists(count: int, rest: str, kernel: Any = int, **own: Any) -> Any:
-    """The options of a form whose integers are a geometry and then `rest`."""
+def _lists(count: int, kernel: Any = int, **own: Any) -> Any:
+    """The options of a form whose integers are a geometry and then its own."""
     axes, usual = "dhw"[-count:], {"k": kernel, "s": 1, "p": 0, "d": 1}
     geometry = {kind + axis: value for kind, value in usual.items() for axis in axes}
     return {
-        "i": f"{' '.join(geometry)} mode {rest}",
         "defaults": {**geometry, "mode": 0, **own},
         "choices": {"weights_format": range(3), "mode": range(3) if count == 1 else ()},
-        "ranges": _ranges("kspd" if kernel is int else "spd", axes),
+        "ranges": _RANGES | ({"kd kh kw p": "[1, inf)"} if kernel is int else {}),
     }
 
 
@@ -77,11 +73,8 @@ class _Geometry(NamedTuple):
         own, strides, pads, dilations = (
             tuple(given[kind + axis] for axis in "dhw" if kind + axis in given) for kind in "kspd"
         )
-        sizes = sizes or own
-        is_causal = given["mode"] == _CAUSAL and len(sizes) == 1
-        return cls(
-            sizes, strides, pads, dilations, _CAUSAL if is_causal else int(given["mode"] != 0)
-        )
+        mode = given["mode"] if len(own) == 1 else int(given["mode"] != 0)
+        return cls(sizes or own, strides, pads, dilations, mode)
 
     @property
     def spans(self) -> list[int]:
@@ -117,7 +110,7 @@ class _Geometry(NamedTuple):
         axes = zip(lengths, *self.margins(lengths), self.spans, self.strides, strict=True)
         return tuple((n + a + b - span) // stride + 1 for n, a, b, span, stride in axes)
 
-    def applied(self, op: Callable[..., Any], x: Any, *others: Any, **attributes: Any) -> Any:
+    def applied(self, op: Function, x: Any, *others: Any, **attributes: Any) -> Any:
         """A built-in op of windows, on an x whose channels come first."""
         before, after = self.margins(x.shape[2:])
         if self.mode == _SAME:
@@ -166,9 +159,8 @@ _KERNEL_AXES = slice(-2), slice(2, None), slice(1, -1)
 def _window_fits(weights: str, *, transposed: bool = False) -> Callable[..., None]:
     def window_fits(x: TensorSpec, **given: Any) -> None:
         """The kernel is not empty, and x is long enough to give an output."""
-        if sizes := _kernel_of(
-            weights, given[weights].shape[_KERNEL_AXES[given["weights_format"]]]
-        ):
+        axes = _KERNEL_AXES[given["weights_format"]]
+        if sizes := _kernel_of(weights, given[weights].shape[axes]):
             geometry = _Geometry.of(given, sizes)
             geometry.require_room(x, given["channels_last"], transposed=transposed)
 
@@ -199,7 +191,7 @@ def _convolution_shapes(
     }
 
 
-def _by_layout(shapes: Callable[..., Any], count: int, *ranks: str) -> Rule:
+def _by_layout(shapes: Function, count: int, *ranks: str) -> Rule:
     kernel = (f"k{axis}" for axis in "dhw"[-count:])
     return Rule(shapes, (*kernel, "mode", "channels_last", "weights_format", *ranks))
 
@@ -222,7 +214,7 @@ def _deconvolved(x: Any, weights: Any, bias: Any, geometry: _Geometry) -> Any:
 
 
 def _layouts(count: int) -> Any:
-    return _lists(count, "channels_last weights_format", 0, channels_last=False, weights_format=0)
+    return _lists(count, 0, channels_last=False, weights_format=0)
 
 
 _CHANNELS = {
@@ -232,7 +224,7 @@ _CHANNELS = {
 }
 
 
-def _declare_convolution(name: str, doc: str, count: int, apply: Callable[..., Any]) -> OpDef:
+def _declare_convolution(name: str, doc: str, count: int, apply: Function) -> OpDef:
     x, transposed = (2, 2, *[4] * count), apply is _deconvolved
     shapes = partial(_convolution_shapes, _CHANNELS[apply], _spread if transposed else _windows)
 
@@ -254,22 +246,16 @@ def _declare_convolution(name: str, doc: str, count: int, apply: Callable[..., A
     return convolution
 
 
-_FORMATS = (
-    "The weights' formats are 0 (*kernel, in, out), 1 (out, in, *kernel), 2 (out, *kernel, in)."
-)
-_CONVOLUTION = f"A correlation in one group. {_FORMATS}"
+_FORMATS = "0 (*kernel, in, out), 1 (out, in, *kernel), 2 (out, *kernel, in)"
+_CONVOLUTION = f"A correlation in one group. The weights' formats are {_FORMATS}."
 _TRANSPOSED = 'A transposed convolution. In the formats of `conv2d`, "in" and "out" are swapped.'
 _declare_convolution("conv1d", _CONVOLUTION, 1, _convolved)
 conv2d = _declare_convolution("conv2d", _CONVOLUTION, 2, _convolved)
 _declare_convolution("conv3dnew", _CONVOLUTION, 3, _convolved)
 _declare_convolution("deconv2d", _TRANSPOSED, 2, _deconvolved)
 _declare_convolution("deconv3d", _TRANSPOSED, 3, _deconvolved)
-depthwise_conv2d = _declare_convolution(
-    "depthwise_conv2d",
-    'As `conv2d`, with a multiplier m for "out": output channel c * m + j comes from channel c.',
-    2,
-    _convolved_by_channel,
-)
+_DOC = 'As `conv2d`, with a multiplier m for "out": output channel c * m + j comes from channel c.'
+depthwise_conv2d = _declare_convolution("depthwise_conv2d", _DOC, 2, _convolved_by_channel)
 
 
 def _pointwise_shapes(channels_last: bool, weights_format: int) -> dict[str, Any]:
@@ -283,20 +269,12 @@ def _pointwise_shapes(channels_last: bool, weights_format: int) -> dict[str, Any
 
 @form(
     Sample((2, 3, 4, 4), (1, 1, 3, 2), (2,)),
-    i="channels_last weights_format",
+    defaults={"channels_last": False, "weights_format": 0},
     choices={"weights_format": range(3)},
     shapes=_pointwise_shapes,
 )
-def pointwise_conv2d(
-    x: Float,
-    weights: Float,
-    bias: Float = None,
-    *,
-    channels_last: bool = False,
-    weights_format: int = 0,
-) -> Any:
+def pointwise_conv2d(x: Float, weights: Float, bias: Float = None, **layouts: Any) -> Any:
     """`conv2d` with a kernel of 1 by 1."""
-    layouts = {"channels_last": channels_last, "weights_format": weights_format}
     return conv2d(x, weights, bias, mode=_SAME, **layouts)
 
 
@@ -341,8 +319,7 @@ def sconv2d(
     Sample(_SEPARABLE[0], (2, 2, 3, 3), *_SEPARABLE[1:]),
     Sample((1, 1, 1, 1), (1, 1, 0, 0), (2, 2, 1, 1), violates="window_fits"),
     outputs="dx ddepthwise dpointwise? dbias?",
-    dtype_of={"dx": "x", "ddepthwise": "depthwise"},
-    dtypes={"dpointwise": FLOATS, "dbias": FLOATS},
+    dtype_of={"dpointwise dbias": FLOATS},
     **_separable("g"),
 )
 def sconv2d_bp(
@@ -362,11 +339,9 @@ def g_suits_shape(shape: TensorSpec, weights: TensorSpec, g: TensorSpec, **given
     """An x of this shape suits the weights, and its convolution has the shape of g."""
     sizes, is_last, layout = ints(shape.contents), given["channels_last"], given["weights_format"]
     channels = weights.shape[(2, 1, 3)[layout]]
-    fits = min(sizes) >= 0 and not shapes_differ(
-        (sizes[0], sizes[1 + 2 * is_last]), (g.shape[0], channels)
-    )
+    differs = shapes_differ((sizes[0], sizes[1 + 2 * is_last]), (g.shape[0], channels))
     expected = f"sizes of 0 or more, with a batch of {g.shape[0]} and {channels} channels"
-    expect(fits, "shape", expected, sizes)
+    expect(min(sizes) >= 0 and not differs, "shape", expected, sizes)
     if kernel := _kernel_of("weights", weights.shape[_KERNEL_AXES[layout]]):
         geometry, spatial = _Geometry.of(given, kernel), slice(2 - is_last, 4 - is_last)
         windows = geometry.counts(sizes[spatial])
@@ -375,23 +350,20 @@ def g_suits_shape(shape: TensorSpec, weights: TensorSpec, g: TensorSpec, **given
         expect(not shapes_differ(g.shape[spatial], windows), "g", expected, f"shape {g.shape}")
 
 
-def _input_gradient(shape: Host, weights: Float, g: Float, **given: Any) -> Any:
+@form(
+    Sample(np.array([1, 2, 4, 4]), (2, 2, 2, 3), (1, 3, 3, 3)),
+    twin="conv2d_input_bp",
+    outputs="dx",
+    shapes=_by_layout(_input_gradient_shapes, 2),
+    constraints=[g_suits_shape],
+    **_layouts(2),
+)
+def deconv2d_tf(shape: Host, weights: Float, g: Float, **given: Any) -> Any:
     """The gradient of `conv2d` for an x of this shape."""
     is_last = given["channels_last"]
     weights, g = _as_out_in_kernel(weights, given["weights_format"]), _first(g, is_last)
     geometry, lengths = _Geometry.of(given, weights.shape[2:]), ints(shape)[2 - is_last :][:2]
     return _back(geometry.transposed(g, weights, None, lengths), is_last)
-
-
-for _name in ("deconv2d_tf", "conv2d_input_bp"):
-    form(
-        Sample(np.array([1, 2, 4, 4]), (2, 2, 2, 3), (1, 3, 3, 3)),
-        name=_name,
-        outputs="dx",
-        shapes=_by_layout(_input_gradient_shapes, 2),
-        constraints=[g_suits_shape],
-        **_layouts(2),
-    )(_input_gradient)
 
 
 def _pool_shapes(count: int, /, mode: int, channels_last: bool = False) -> dict[str, str]:
@@ -413,14 +385,11 @@ def _holds_window(least: int = 0, **fixed: Any) -> Callable[..., None]:
     return window_fits
 
 
-def _declare_pool(
-    names: str, doc: str, count: int, pool: Callable[..., Any], extra: str, **own: Any
-) -> None:
-    name, *synonyms = names.split()
-    options = _lists(count, f"{extra} channels_last", **own, channels_last=False)
-    options["ranges"] |= {"p": _POSITIVE} if "p" in own else {}
-    if name == "maxpool2d":
-        options["gradient_synonyms"] = "MaxPool2D_bp MaxPool_bp"
+def _declare_pool(name: str, doc: str, count: int, pool: Function, **own: Any) -> None:
+    """A pool without an attribute of its own skips that place in the list."""
+    options = _lists(count, **own, channels_last=False)
+    if not own:
+        options["i"] = " ".join(options["defaults"]).replace("mode", "mode _")
     x, kernel = (2, 2, *[3] * count), {f"k{axis}": 2 for axis in "dhw"[-count:]}
 
     @form(
@@ -428,7 +397,7 @@ def _declare_pool(
         Sample(x, dw=3, violates="window_fits", **kernel),
         name=name,
         doc=doc,
-        synonyms=" ".join(synonyms),
+        gradient_synonyms="MaxPool2D_bp MaxPool_bp" if "MaxPool" in name else "",
         shapes=Rule(partial(_pool_shapes, count), ("mode", "channels_last")),
         constraints=[_holds_window()],
         **options,
@@ -441,20 +410,12 @@ def _declare_pool(
 
 _MAX = "The maximum of each window. Padding never wins."
 _MEAN = "The mean of each window: of its real elements, or with the padding counted."
-_declare_pool("maxpool2d MaxPool2D MaxPool maxpool", _MAX, 2, ops.max_pool, "_")
-_declare_pool("maxpool3dnew", _MAX, 3, ops.max_pool, "_")
-for _names, _count in (("avgpool2d AvgPool2D AvgPool avgpool", 2), ("avgpool3dnew", 3)):
-    _declare_pool(
-        _names, _MEAN, _count, ops.average_pool, "count_include_pad", count_include_pad=False
-    )
-_declare_pool(
-    "pnormpool2d PnormPool2D PnormPool pnormpool",
-    "The p-norm of each window.",
-    2,
-    ops.lp_pool,
-    "p",
-    p=2,
-)
+_NORM = "The p-norm of each window."
+_declare_pool("maxpool2d MaxPool2D MaxPool maxpool", _MAX, 2, ops.max_pool)
+_declare_pool("maxpool3dnew", _MAX, 3, ops.max_pool)
+for _name, _count in (("avgpool2d AvgPool2D AvgPool avgpool", 2), ("avgpool3dnew", 3)):
+    _declare_pool(_name, _MEAN, _count, ops.average_pool, count_include_pad=False)
+_declare_pool("pnormpool2d PnormPool2D PnormPool pnormpool", _NORM, 2, ops.lp_pool, p=2)
 
 _IMAGES = Sample((2, 2, 3, 4), kh=2, kw=2, sw=2)
 _TOO_SMALL = Sample((2, 2, 2, 2), kh=3, kw=3, violates="window_fits")
@@ -464,14 +425,13 @@ _KERNEL = {"h": "kh", "w": "kw"}
 @form(
     _IMAGES,
     _TOO_SMALL,
-    d="dtype",
-    outputs="y indices!",
+    outputs="y indices",
     shapes=lambda mode: _pool_shapes(2, mode) | {"indices": _pool_shapes(2, mode)["y"]},
-    dtype_of={"y": "x", "indices": "dtype"},
+    dtype_of={"y": "x"},
     constraints=[_holds_window()],
-    **_lists(2, "") | {"choices": {"dtype": ("int32", "int64")}},
+    **_lists(2),
 )
-def max_pool_with_argmax(x: Real, *, dtype: DType = INT64, **given: Any) -> Any:
+def max_pool_with_argmax(x: Real, *, dtype: IndexType = INT64, **given: Any) -> Any:
     """`maxpool2d` on NCHW, and the flat index of each maximum within its item of the batch."""
     geometry = _Geometry.of(given)
     before, after = geometry.margins(x.shape[2:])
@@ -483,14 +443,12 @@ def max_pool_with_argmax(x: Real, *, dtype: DType = INT64, **given: Any) -> Any:
 @form(
     _IMAGES,
     _TOO_SMALL,
-    t="value",
     shapes=lambda mode: {
         "x": "batch channels height width",
         "y": _image("channels kh kw", _windows(_KERNEL, mode)),
     },
-    dtype_of={"y": "x"},
     constraints=[_holds_window(least=1)],
-    **_lists(2, ""),
+    **_lists(2),
 )
 def im2col(x: Real, *, value: float = 0, **given: Any) -> Any:
     """The windows of NCHW images, in shape (N, C, kH, kW, oH, oW). The pads hold a value."""
@@ -508,13 +466,12 @@ def has_windows(columns: TensorSpec) -> None:
     Sample((1, 2, 2, 2, 3, 2), height=4, width=4, sw=2),
     Sample((1, 2, 2, 2, 0, 2), height=4, width=4, violates="has_windows"),
     i="sh sw ph pw height width dh dw",
-    defaults={"sh": 1, "sw": 1, "ph": 0, "pw": 0, "dh": 1, "dw": 1},
+    defaults={"sh sw": 1, "ph pw": 0, "dh dw": 1},
     shapes={"columns": "batch channels kh kw _rows _columns", "y": "batch channels height width"},
-    dtype_of={"y": "columns"},
-    ranges=_ranges("spd", "hw") | dict.fromkeys(["height", "width"], _NOT_NEGATIVE),
+    ranges=_RANGES,
     constraints=[has_windows],
 )
-def col2im(columns: Real, *, height: int, width: int, **given: int) -> Any:
+def col2im(columns: Real, *, height: Count, width: Count, **given: int) -> Any:
     """The sum of windows as `im2col` gives them. What falls outside the image is dropped."""
     batch, channels, kh, kw, *windows = columns.shape
     geometry = _Geometry.of({**given, "kh": kh, "kw": kw, "mode": 0})
@@ -536,19 +493,17 @@ def _as_in_tensorflow(op: Any, geometry: _Geometry, x: Any, *others: Any, **attr
 @form(
     Sample((2, 4, 5, 3), kh=2, kw=2, sw=2, same=True),
     _TOO_SMALL,
-    i="kh kw sh sw dh dw same",
-    defaults={"kh": int, "kw": int, "sh": 1, "sw": 1, "dh": 1, "dw": 1},
+    defaults={"kh kw": int, "sh sw dh dw": 1, "same": False},
     shapes=lambda same: {
         "x": "batch height width channels",
         "y": _image("kh*kw*channels", _windows(_KERNEL, same, ""), channels_last=True),
     },
-    dtype_of={"y": "x"},
-    ranges=_ranges("ksd", "hw"),
+    ranges={"kh kw sh sw dh dw": "[1, inf)"},
     constraints=[_holds_window(least=1, channels_last=True, ph=0, pw=0)],
 )
-def extract_image_patches(x: Real, *, same: bool = False, **given: int) -> Any:
+def extract_image_patches(x: Real, **given: int) -> Any:
     """The windows of NHWC images, padded with zeros, in shape (N, oH, oW, kH * kW * C)."""
-    geometry = _Geometry.of({**given, "ph": 0, "pw": 0, "mode": int(same)})
+    geometry = _Geometry.of({**given, "ph": 0, "pw": 0, "mode": given["same"]})
     patches = _as_in_tensorflow(ops.extract_patches, geometry, x, kernel_shape=geometry.sizes)
     patches = ops.transpose(patches, perm=(0, 4, 5, 2, 3, 1))
     return ops.reshape(patches, (*patches.shape[:3], math.prod(patches.shape[3:])))
@@ -575,12 +530,10 @@ def window_fits(
 
 @form(
     Sample((2, 4, 5, 3), (2, 2, 3), same=True, steps=(1, 1, 2, 1, 1, 2, 1, 1)),
-    i="same *steps",
     shapes={
         "x": "batch height width channels",
         "weights": "kh kw channels",
-        "rates": vector("4"),
-        "strides": vector("4"),
+        "rates strides": vector("4"),
         "y": "batch _ _ channels",
     },
     constraints=[window_fits],
@@ -608,7 +561,7 @@ def g_is_upsampled(x: TensorSpec, g: TensorSpec, channels_first: bool) -> None:
             expect(m == n * max(m // max(n, 1), 1), "g", expected, f"shape {g.shape}")
 
 
-def _declare_upsampling(count: int, synonyms: str, bp_synonyms: str) -> None:
+def _declare_upsampling(count: int, synonym: str = "") -> None:
     factors = {f"f{axis}": _LENGTHS[axis] for axis in "dhw"[-count:]}
     name, shape = f"upsampling{count}d", (2,) * (count + 2)
 
@@ -619,13 +572,11 @@ def _declare_upsampling(count: int, synonyms: str, bp_synonyms: str) -> None:
 
     @form(
         Sample(shape, fw=3),
-        name=name,
-        synonyms=synonyms,
+        name=f"{name} {synonym}",
         i=f"{' '.join(factors)} channels_first",
         defaults=dict.fromkeys(factors, 1),
         shapes=lambda channels_first: shapes(channels_first, x=small, y=large),
-        dtype_of={"y": "x"},
-        ranges=dict.fromkeys(factors, _POSITIVE),
+        ranges=dict.fromkeys(factors, "[1, inf)"),
         own_bp=True,
     )
     def forward(x: Data, *, channels_first: bool = False, **given: int) -> Any:
@@ -634,16 +585,11 @@ def _declare_upsampling(count: int, synonyms: str, bp_synonyms: str) -> None:
             x = ops.repeat_elements(x, counts=[given[factor]], axis=axis)
         return x
 
-    sample = Sample(shape, (*shape[:-2], 6, 2))
-
     @form(
-        sample,
+        Sample(shape, (*shape[:-2], 6, 2)),
         name=f"{name}_bp",
-        synonyms=bp_synonyms,
-        i="channels_first",
-        outputs="dx",
-        shapes=lambda channels_first: shapes(channels_first, x=small, g="_" * count, dx=small),
-        dtype_of={"dx": "x"},
+        synonyms=synonym and f"{synonym}_bp",
+        shapes=lambda channels_first: shapes(channels_first, x=small, g="_" * count),
         constraints=[g_is_upsampled],
     )
     def backward(x: Float, g: Float, *, channels_first: bool = False) -> Any:
@@ -653,5 +599,5 @@ def _declare_upsampling(count: int, synonyms: str, bp_synonyms: str) -> None:
         return vjp(forward)(x, g, channels_first=channels_first, **given)
 
 
-_declare_upsampling(2, "upsampling", "upsampling_bp")
-_declare_upsampling(3, "", "")
+_declare_upsampling(2, "upsampling")
+_declare_upsampling(3)
