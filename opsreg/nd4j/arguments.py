@@ -94,12 +94,6 @@ def whole(name: str, host: Array | None, otherwise: float | None = None) -> int:
     return int(value)
 
 
-def only_element(name: str, x: Any) -> Any:
-    """The element of an input that is not on the host, as a scalar."""
-    expect(math.prod(x.shape) == 1, name, "one value", f"shape {x.shape}")
-    return x[(0,) * x.ndim] if x.ndim else x
-
-
 def without_order(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """A list of sizes may start with a negated memory order, which changes no value."""
     return sizes[1:] if sizes[:1] in ((-C_ORDER,), (-F_ORDER,)) else sizes

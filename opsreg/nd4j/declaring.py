@@ -59,7 +59,7 @@ class Options(TypedDict, total=False):
 
     It is usually y, or z if y is an input, or dx for a gradient.
     """
-    shapes: Mapping[str, Any] | Rule | Function
+    shapes: Mapping[str, Any] | Rule | Function | None
     dtype_of: Mapping[str, str | DTypes]
     """A rule, or what an output may be if no rule says which it is. See `_usual_dtype`."""
     gives: str | DTypes
@@ -172,7 +172,7 @@ def _usual_dtype(output: str, parameters: Parameters) -> str:
 
 
 def _shapes(given: Any, parameters: Parameters, outputs: Iterable[str]) -> Rule | None:
-    """Where the patterns leave one out, an input has its annotation's, and dx has that of x."""
+    """Where the patterns leave one out, an input has its annotation's, and a plain dx that of x."""
     if not (given or parameters.patterns):
         return None
     own = shapes_rule({"shapes": given}, parameters.inputs, [*parameters.attributes.values()])

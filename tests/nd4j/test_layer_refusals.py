@@ -81,6 +81,12 @@ def test_softmax_weights_may_be_one_value_or_a_row_for_the_batch(weights, expect
     np.testing.assert_allclose(loss, np.log(4) * np.array(expected)[:, None], rtol=1e-6)
 
 
+def test_a_separable_gradient_may_have_a_bias_and_no_pointwise_weights():
+    x, g, weights = np.ones((1, 2, 3, 3)), np.ones((1, 6, 2, 2)), np.ones((2, 2, 2, 3))
+    *_, dbias = nd4j.execute("sconv2d_bp", x, g, weights, None, np.zeros(6))
+    assert dbias.tolist() == [4] * 6
+
+
 def test_a_recurrent_layer_is_inferred_over_open_time():
     shapes = ("T", "N", 4), ("N", 3), ("N", 3), (4, 12), (3, 12), (9,), (3, 3), (12,)
     h, _ = nd4j.infer("lstm", *(TensorSpec(shape, "float32") for shape in shapes))

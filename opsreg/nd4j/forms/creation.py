@@ -16,11 +16,10 @@ from opsreg.core.dtypes import (
     INT64,
     NUMBERS,
     REALS,
-    STRINGS,
     DType,
     as_dtype,
 )
-from opsreg.core.opdef import Input, Sample
+from opsreg.core.opdef import Sample
 from opsreg.core.rules import broadcasts_to, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import (
@@ -30,7 +29,6 @@ from opsreg.nd4j.arguments import (
     expect,
     ints,
     number,
-    only_element,
     vector,
     whole,
     without_order,
@@ -56,6 +54,7 @@ from opsreg.nd4j.kinds import (
     Scalar,
     Share,
     Sizes,
+    Strings,
     Text,
 )
 
@@ -79,9 +78,8 @@ def _range(
     # libnd4j's own tests pass whole arrays here, of which it reads the first element.
     given = [number("bounds", each.flat[:1]) for each in maybe_bounds] or [*(integers or floats)]
     name = "bounds" if maybe_bounds or not given else "integers" if integers else "floats"
-    expect(
-        bool(given) and all(map(math.isfinite, given)), name, "a limit, and finite numbers", given
-    )
+    is_valid = bool(given) and all(map(math.isfinite, given))
+    expect(is_valid, name, "a limit, and finite numbers", given)
     if dtype is None and maybe_bounds:
         dtype = maybe_bounds[0].dtype
     dtype = dtype or (_narrowest_integers(integers) if integers else FLOAT32)
@@ -221,7 +219,7 @@ def compat_sparse_to_dense(indices: Index, shape: Sizes, values: Data, default: 
     if default is None:
         blank = filled(values, ints(shape), "" if values.dtype.hasobject else 0)
     else:
-        blank = ops.broadcast_to(only_element("default", default), ints(shape))
+        blank = ops.broadcast_to(ops.reshape(default, ()), ints(shape))
     return ops.scatter_nd_update(blank, in_range(indices, ints(shape)), flat(values))
 
 
@@ -232,7 +230,7 @@ def compat_sparse_to_dense(indices: Index, shape: Sizes, values: Data, default: 
     shapes={"delimiter": ONE_VALUE, "coordinates pieces": "_"},
     dtype_of={"coordinates": "int64"},
 )
-def compat_string_split(strings: Annotated[Any, Input("", STRINGS)], delimiter: Text) -> Any:
+def compat_string_split(strings: Strings, delimiter: Text) -> Any:
     """The pieces of each string, and their flattened coordinates: the string's, then a number."""
     parts, counts = ops.string_split(strings, delimiter=number("delimiter", delimiter))
     is_piece = sequence_mask(counts)

@@ -22,7 +22,7 @@ from opsreg.core.dtypes import (
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, only_element, vector
+from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, vector
 from opsreg.nd4j.checks import ALIKE, BROADCAST, g_fits, one_size
 from opsreg.nd4j.declaring import Function, form, respell, vjp
 from opsreg.nd4j.kinds import Data, Float, Index, IntegerType, Number, NumberType, Real, Text
@@ -54,7 +54,7 @@ for _builtin, _gradient in {
 
 _X = Sample((2, 3))
 _PAIR = Sample((2, 3), (3,))
-_INTEGERS = np.array([[5, -3, 96]], np.int32), np.array([1, 7, 30], np.int32)
+_INTEGERS = Sample(np.array([[5, -3, 96]], np.int32), np.array([1, 7, 30], np.int32))
 
 
 def _binary(name: str, doc: str, function: Function, gives: Any = "x y", **options: Any) -> OpDef:
@@ -67,6 +67,14 @@ def _binary(name: str, doc: str, function: Function, gives: Any = "x y", **optio
 
 def _truncated(x: Any) -> Any:
     return ops.select(x < 0, ops.ceil(x), ops.floor(x)) if x.dtype in FLOATS else x
+
+
+def _truncated_quotient(x: Any, y: Any) -> Any:
+    return _truncated(ops.divide(_truncated(x), _truncated(y)))
+
+
+def _reversed_remainder(x: Any, y: Any) -> Any:
+    return ops.fmod(_truncated(y), _truncated(x))
 
 
 def _floor_divided(x: Any, y: Any) -> Any:
@@ -86,16 +94,8 @@ _binary("reversesubtract RSub", "y - x.", lambda x, y: y - x)
 _binary("squaredsubtract squareddifference", "(x - y)².", lambda x, y: (x - y) * (x - y))
 _binary("divide_no_nan", "x / y, or 0 where y is 0.", _divided_or_zero)
 _binary("floordiv", "x / y, rounded down.", _floor_divided)
-_binary(
-    "truncatediv",
-    "x / y, with both operands and the quotient truncated.",
-    lambda x, y: _truncated(ops.divide(_truncated(x), _truncated(y))),
-)
-_binary(
-    "reversemod",
-    "C's y % x, on the truncated operands.",
-    lambda x, y: ops.fmod(_truncated(y), _truncated(x)),
-)
+_binary("truncatediv", "x / y, with both operands and the quotient truncated.", _truncated_quotient)
+_binary("reversemod", "C's y % x, on the truncated operands.", _reversed_remainder)
 _binary("assign set copy", "y, broadcast against x and in its dtype.", _assigned, gives="x")
 _POW = _binary("Pow", "x to the power y.", ops.pow, REALS, own_bp=True)
 _MAXIMUM = _binary("maximum", "The larger of x and y.", ops.maximum, own_bp=True)
@@ -104,8 +104,8 @@ _TRIPLE = Sample((2, 3), (3,), (2, 3))
 _BACK: Any = {"outputs": "dx dy", "shapes": {"x y": "*#shape"}}
 
 
-@form(_TRIPLE, name="Pow_bp", constraints=[g_fits(_POW)], **_BACK)
-def _pow_bp(x: Float, y: Float, g: Float) -> Any:
+@form(_TRIPLE, constraints=[g_fits(_POW)], **_BACK)
+def Pow_bp(x: Float, y: Float, g: Float) -> Any:
     """The gradient of `Pow`, in which the logarithm of a negative x counts as 0."""
     return ops.pow_bp(x, y, g)[0], ops.pow_bp(ops.select(x < 0, 1, x), y, g)[1]
 
@@ -150,7 +150,7 @@ def digamma(x: Float) -> Any:
 @rounded_once
 def axpy(x: Float, y: Float, a_input: Float = None, *, a: float = 1) -> Any:
     """a * y + x."""
-    return (a if a_input is None else only_element("a", a_input)) * y + x
+    return (a if a_input is None else ops.reshape(a_input, ())) * y + x
 
 
 def bounds_in_order(low: float, high: float) -> None:
@@ -249,7 +249,7 @@ def last_axis_fills_dtype(x: TensorSpec, dtype: DType) -> None:
 
 
 @form(
-    Sample(_INTEGERS[0], dtype="uint8"),
+    Sample(_INTEGERS.inputs[0], dtype="uint8"),
     synonyms="BitCast",
     i="dtype",
     outputs="y!",
@@ -277,28 +277,26 @@ def _rotated_left(x: Any, count: Any) -> Any:
     return ops.bitcast(ops.shift_bits(bits, left) | ops.rshift_bits(bits, right), dtype=x.dtype)
 
 
-@form(Sample(*_INTEGERS), shapes=_ROTATING)
+@form(_INTEGERS, shapes=_ROTATING)
 def cyclic_shift_bits(x: Index, count: Index) -> Any:
     """The bits of x rotated left."""
     return _rotated_left(x, count.astype(INT64))
 
 
-@form(Sample(*_INTEGERS), shapes=_ROTATING)
+@form(_INTEGERS, shapes=_ROTATING)
 def cyclic_rshift_bits(x: Index, count: Index) -> Any:
     """The bits of x rotated right."""
     return _rotated_left(x, -count.astype(INT64))
 
 
-@form(
-    Sample(*_INTEGERS), shapes={"z": ""}, dtype_of={"y": "x", "z": "int64"}, constraints=[one_size]
-)
+@form(_INTEGERS, shapes={"z": ""}, dtype_of={"y": "x", "z": "int64"}, constraints=[one_size])
 def bits_hamming_distance(x: Index, y: Index) -> Any:
     """How many bits differ between two arrays of one dtype and size."""
     ones_in_byte = np.array([byte.bit_count() for byte in range(256)], INT64)
     return ops.reduce_sum(ops.gather(ones_in_byte, bitcast(flat(x) ^ flat(y), dtype="uint8")))
 
 
-@form(Sample(*_INTEGERS), outputs="*ys", shapes={"xs": "..."}, gives=INTEGERS)
+@form(_INTEGERS, outputs="*ys", shapes={"xs": "..."}, gives=INTEGERS)
 def toggle_bits(*xs: Index) -> Any:
     """Each input with every bit flipped."""
     return tuple(~x for x in xs)
@@ -307,14 +305,7 @@ def toggle_bits(*xs: Index) -> Any:
 def _declare_logic(name: str) -> None:
     doc = f"The {name} of bools, or of the bits of truncated numbers, which keep their dtype."
 
-    @form(
-        Sample(*_INTEGERS),
-        name=f"boolean_{name}",
-        doc=doc,
-        outputs="z!",
-        shapes=BROADCAST,
-        gives="x y",
-    )
+    @form(_INTEGERS, name=f"boolean_{name}", doc=doc, outputs="z!", shapes=BROADCAST, gives="x y")
     def logic(x: Number, y: Number) -> Any:
         dtype = promote(x.dtype, y.dtype)
         if dtype == BOOL:

@@ -9,10 +9,9 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, flat, rounded_once
 from opsreg.catalogue.image.resampling import area_taps, cubic, weighted_along
-from opsreg.catalogue.parts import axis_names
 from opsreg.core.dtypes import FLOAT32, INT64, REALS, Array
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import normal_axis
+from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, expect, ints, vector, whole
 from opsreg.nd4j.checks import as_floats
@@ -188,33 +187,22 @@ def crop_and_resize(
 
 
 _COLOURS = np.array([[[0.875, 0.25, 0.5], [0.125, 0.75, 0.375]]])
+_RGB = lookup(BUILTINS, "shift_hue").shapes
 
 
-def _colour_shapes(channels: str) -> Any:
-    """x has 3 channels on the axis, and y has these."""
-
-    def shapes(x_rank: int, axis: int) -> dict[str, Any]:
-        expect(x_rank > 0, "x", "rank 1 or more", "rank 0")
-        sizes, axis = axis_names(x_rank), normal_axis(axis, x_rank)
-        x, y = (" ".join([*sizes[:axis], each, *sizes[axis + 1 :]]) for each in ("3", channels))
-        return {"x": x, "y": y}
-
-    return shapes
-
-
-@form(Sample(_COLOURS), shapes=_colour_shapes("1"))
+@form(Sample(_COLOURS), shapes=lookup(BUILTINS, "rgb_to_gray").shapes)
 def rgb_to_grs(x: Real, *, axis: int = -1) -> Any:
     """`rgb_to_gray`. Integers are truncated."""
     return as_dtype_of(ops.rgb_to_gray(as_floats(x), axis=axis), x.dtype)
 
 
-@form(Sample(_COLOURS, delta=0.3), shapes=_colour_shapes("3"))
+@form(Sample(_COLOURS, delta=0.3), shapes=_RGB)
 def adjust_hue(x: Float, delta: float, *, axis: int = -1) -> Any:
     """`shift_hue`."""
     return ops.shift_hue(x, turns=delta, axis=axis)
 
 
-@form(Sample(_COLOURS, factor=0.6), shapes=_colour_shapes("3"))
+@form(Sample(_COLOURS, factor=0.6), shapes=_RGB)
 def adjust_saturation(x: Float, factor: float, *, axis: int = -1) -> Any:
     """`scale_saturation`."""
     return ops.scale_saturation(x, factor=factor, axis=axis)

@@ -200,7 +200,11 @@ def relu_layer(x: Float, weights: Float, bias: Float, *, cutoff: float = 0) -> A
     return ops.relu(xw_plus_b(x, weights, flat(bias)), cutoff=cutoff)
 
 
-_ATTENTION: Any = {"outputs": "y weights?!", "own_bp": True}
+_ATTENTION: Any = {
+    "defaults": {"scaled": True, "with_weights": False},
+    "outputs": "y weights?!",
+    "own_bp": True,
+}
 _QKV = (2, 3, 4), (2, 3, 5), (2, 2, 5)
 
 
@@ -241,23 +245,15 @@ def _declare_gradient(forward: OpDef, sample: Sample) -> None:
 
 @form(Sample(*_QKV), shapes=_attention_shapes, **_ATTENTION)
 @rounded_once
-def dot_product_attention(
-    q: Float,
-    k: Float,
-    v: Float,
-    mask: Number = None,
-    *,
-    scaled: bool = True,
-    with_weights: bool = False,
-) -> Any:
+def dot_product_attention(q: Float, k: Float, v: Float, mask: Number = None, **flags: bool) -> Any:
     """Attention on (batch, heads?, features, time). The mask is (batch, keys), and 0 hides one."""
     scores = ops.matmul(k, q, transpose_x=True)
-    scores = scores / q.shape[-2] ** 0.5 if scaled else scores
+    scores = scores / q.shape[-2] ** 0.5 if flags["scaled"] else scores
     if mask is not None:
         shape = (len(k), *[1] * (k.ndim - 3), k.shape[-1], 1)
         scores = scores + (ops.reshape(as_dtype_of(mask, scores.dtype), shape) - 1) * 1e9
     weights = ops.softmax(scores, axis=-2)
-    return v @ weights, weights if with_weights else None
+    return v @ weights, weights if flags["with_weights"] else None
 
 
 _PROJECTED = *_QKV, (2, 3, 3), (2, 3, 3), (2, 3, 2), (6, 4)
@@ -286,15 +282,13 @@ def multi_head_dot_product_attention(
     wv: Float,
     wo: Float,
     mask: Number = None,
-    *,
-    scaled: bool = True,
-    with_weights: bool = False,
+    **flags: bool,
 ) -> Any:
     """`dot_product_attention` after projections (heads, size, features), and before wo."""
     heads = (w @ x[:, None] for w, x in ((wq, q), (wk, k), (wv, v)))
-    y, weights = dot_product_attention(*heads, mask, scaled=scaled, with_weights=True)
+    y, weights = dot_product_attention(*heads, mask, scaled=flags["scaled"], with_weights=True)
     joined = ops.reshape(y, (y.shape[0], y.shape[1] * y.shape[2], y.shape[3]))
-    return ops.matmul(wo, joined, transpose_x=True), weights if with_weights else None
+    return ops.matmul(wo, joined, transpose_x=True), weights if flags["with_weights"] else None
 
 
 _declare_gradient(dot_product_attention, Sample(*_QKV, (2, 2, 4)))

@@ -7,8 +7,6 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, filled, in_one_dtype, rounded_once
-from opsreg.catalogue.elementwise import activations as smooth
-from opsreg.catalogue.elementwise.rectifiers import SELU_ALPHA, SELU_SCALE
 from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS
 from opsreg.core.opdef import Sample
 from opsreg.nd4j.arguments import expect, spanning, spanning_patterns
@@ -70,57 +68,28 @@ _DOC = f"Where x passes a test against a value.\n\n{TESTS_DOC}"
 _transform("match_condition_transform", _DOC, passes, Number, "bool", **_TESTED)
 
 
-def _bell(x: Any) -> Any:
-    """The slope of the sigmoid."""
-    return ops.sigmoid(x) * ops.sigmoid(-x)
+def _derivative(name: str, of: str, **attributes: str) -> None:
+    def slope(x: Any) -> Any:
+        return getattr(ops, f"{of}_bp")(x, ops.ones_like(x), **attributes)
+
+    variant = "".join(f" in its {each} form" for each in attributes.values())
+    _transform(name, f"The slope of `{of}`{variant} at x.", slope)
 
 
-def _gated_slope(x: Any, linear: float, cubic: float = 0) -> Any:
-    """The slope of x * sigmoid(linear * x + cubic * x³)."""
-    x = ops.minimum(ops.maximum(x, -smooth.FAR), smooth.FAR)
-    gate = x * (linear + cubic * (x * x))
-    return ops.sigmoid(gate) + x * (linear + 3 * cubic * (x * x)) * _bell(gate)
-
-
-def _mish_slope(x: Any) -> Any:
-    x = ops.minimum(ops.maximum(x, -smooth.FAR), smooth.FAR)
-    return ops.tanh(ops.softplus(x)) + x * ops.sigmoid(x) * 4 * _bell(2 * ops.softplus(x))
-
-
-def _rational_tanh_slope(x: Any) -> Any:
-    u, quartic = ops.minimum(abs(x), 1e9) * (2 / 3), smooth.RATIONAL_QUARTIC
-    below = 1 + u + u**2 + quartic * u**4
-    return smooth.RATIONAL_SCALE * 2 / 3 * (1 + 2 * u + 4 * quartic * u**3) / below / below
-
-
-def _selu_slope(x: Any) -> Any:
-    return SELU_SCALE * ops.select(x > 0, 1, SELU_ALPHA * ops.exp(ops.minimum(x, 0)))
-
-
-# Written out, and not as `NAME_bp` of ones, so that they have gradients themselves.
-for _name, (_of, _slope) in {
-    "cubederivative": ("cube", lambda x: 3 * x * x),
-    "_geluderivative": ("x * sigmoid(1.702 * x)", lambda x: _gated_slope(x, smooth.GELU_SIGMOID)),
-    "_precise_geluderivative": (
-        "precise_gelu",
-        lambda x: _gated_slope(x, smooth.GELU_LINEAR, smooth.GELU_CUBIC),
-    ),
-    "hard_sigmoidderivative": ("hardsigmoid", lambda x: 0.2 * (abs(x) <= 2.5).astype(x.dtype)),
-    "hardtanhderivative": ("hardtanh", lambda x: (abs(x) <= 1).astype(x.dtype)),
-    "_mishderivative": ("mish", _mish_slope),
-    "rational_tanh_derivative": ("rationaltanh", _rational_tanh_slope),
-    "rectified_tanh_derivative": (
-        "rectifiedtanh",
-        lambda x: ops.select(x > 0, 4 * _bell(2 * x), 0),
-    ),
-    "seluderivative": ("selu", _selu_slope),
-    "_sigmoidderivative": ("sigmoid", _bell),
-    "softsignderivative": ("softsign", lambda x: (1 / (1 + abs(x))) ** 2),
-    "_swishderivative": ("swish", lambda x: _gated_slope(x, 1)),
-    "tanderivative": ("tan", lambda x: 1 + ops.tan(x) ** 2),
-    "_tanhderivative": ("tanh", lambda x: 4 * _bell(2 * x)),
-}.items():
-    _transform(_name, f"The slope of `{_of}` at x.", _slope)
+_derivative("cubederivative", "cube")
+_derivative("_geluderivative", "gelu", approximate="sigmoid")
+_derivative("_precise_geluderivative", "gelu", approximate="tanh")
+_derivative("hard_sigmoidderivative", "hardsigmoid")
+_derivative("hardtanhderivative", "hardtanh")
+_derivative("_mishderivative", "mish")
+_derivative("rational_tanh_derivative", "rationaltanh")
+_derivative("rectified_tanh_derivative", "rectifiedtanh")
+_derivative("seluderivative", "selu")
+_derivative("_sigmoidderivative", "sigmoid")
+_derivative("softsignderivative", "softsign")
+_derivative("_swishderivative", "swish")
+_derivative("tanderivative", "tan")
+_derivative("_tanhderivative", "tanh")
 
 
 def _fits(y: float, dtype: Any) -> bool:
@@ -229,8 +198,8 @@ def _logic(name: str) -> None:
         return getattr(ops, f"boolean_{name}")(x != false, y != false)
 
     _comparison(f"{name}_scalar", f"x {name} y is other than 0", combine)
-    options = {"defaults": {"false": 0.0}}
-    _pairwise(name, f"Where x {name} y is other than `false`.", combine, Number, "bool", **options)
+    doc = f"Where x {name} y is other than `false`."
+    _pairwise(name, doc, combine, Number, "bool", defaults={"false": 0.0})
 
 
 for _name in ("and", "or", "xor"):

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of, filled, flat, rounded_once, weighted
+from opsreg.catalogue.composing import filled, flat, rounded_once, weighted
 from opsreg.catalogue.nn.weighted_losses import reduced
 from opsreg.catalogue.parts import axis_names
-from opsreg.core.dtypes import FLOATS, INT64
+from opsreg.core.dtypes import FLOATS
 from opsreg.core.opdef import Rule, Sample
 from opsreg.core.rules import normal_axis
 from opsreg.nd4j.arguments import ONE_VALUE, expect, vector
+from opsreg.nd4j.checks import in_range
 from opsreg.nd4j.declaring import Function, form, vjp
 from opsreg.nd4j.kinds import Float, Index, Real
 
@@ -175,24 +176,17 @@ _CLASSES = Sample(np.array([2, 0]), (2, 3))
 _SPARSE = {"labels": "*batch", "logits": "*batch classes"}
 
 
-def _valid_classes(labels: Any, logits: Any) -> Any:
-    labels = as_dtype_of(labels, INT64)
-    valid = (labels >= 0) & (labels < logits.shape[-1])
-    expected = "classes of 0 or more, below the last size of logits"
-    return ops.ensure(labels, valid, argument="labels", expected=expected)
-
-
 @form(_CLASSES, outputs="loss", shapes=_SPARSE | {"loss": "*batch"})
 def sparse_softmax_cross_entropy_loss_with_logits(labels: Index, logits: Float) -> Any:
     """The cross-entropy of softmax along the last axis, against each label's class."""
-    labels = _valid_classes(labels, logits)
+    labels = in_range(labels, logits.shape[-1], "labels")
     return -ops.gather_elements(ops.log_softmax(logits), labels[..., None], axis=-1)[..., 0]
 
 
 @form(_CLASSES, outputs="dlogits", shapes=_SPARSE)
 def sparse_softmax_cross_entropy_loss_with_logits_grad(labels: Index, logits: Float) -> Any:
     """The gradient of the sum of `sparse_softmax_cross_entropy_loss_with_logits`."""
-    labels, ones = _valid_classes(labels, logits), filled(logits, labels.shape, 1)
+    labels, ones = in_range(labels, logits.shape[-1], "labels"), filled(logits, labels.shape, 1)
     return vjp(sparse_softmax_cross_entropy_loss_with_logits)(labels, logits, ones)
 
 

@@ -257,12 +257,9 @@ def normalize_moments(count: Float, sums: Float, squares: Float, *, shift: float
 def sufficient_statistics(x: Float, axes_input: Listed, *, shift: float | None = None) -> Any:
     """The count, the sum and the sum of squares, and the shift as it came."""
     axes = axes_within(x.ndim, ints(axes_input, name="axes_input"))
-    return (
-        filled(x, (), count_along(x, axes)),
-        ops.reduce_sum(x, axes=axes),
-        ops.reduce_sqnorm(x, axes=axes),
-        None if shift is None else np.array(shift, x.dtype),
-    )
+    count = filled(x, (), count_along(x, axes))
+    sums, squares = ops.reduce_sum(x, axes=axes), ops.reduce_sqnorm(x, axes=axes)
+    return count, sums, squares, None if shift is None else np.array(shift, x.dtype)
 
 
 @form(
@@ -366,13 +363,8 @@ _REPEATS = Sample(np.array([3, 1, 3, 2]))
 
 def _picking(outputs: str, **shapes: Any) -> Any:
     """The options of a form that gives a vector of values, and then vectors of integers."""
-    dtypes = {outputs: "int64", "values": "x"}
-    return {
-        "outputs": outputs,
-        "shapes": {**shapes, outputs: "_"},
-        "dtype_of": dtypes,
-        "gradient": False,
-    }
+    patterns, dtypes = {**shapes, outputs: "_"}, {outputs: "int64", "values": "x"}
+    return {"outputs": outputs, "shapes": patterns, "dtype_of": dtypes, "gradient": False}
 
 
 @form(_REPEATS, **_picking("values indices counts", x="..."))

@@ -293,7 +293,7 @@ def meshgrid(*xs: Data, swap: bool = True) -> Any:
     return tuple(ops.broadcast_to(line, shape) for line in lines)
 
 
-def _declare_depth_move(name: str, sample: Sample, channels: str, scale: str) -> None:
+def _declare_depth_move(name: str, channels: str, scale: str) -> None:
     doc = f"`{name}` in DCR order, with the channels first or last."
 
     def patterns(channels_last: bool) -> dict[str, str]:
@@ -301,21 +301,16 @@ def _declare_depth_move(name: str, sample: Sample, channels: str, scale: str) ->
         y = layout.format(channels, f"h{scale}block_size w{scale}block_size")
         return {"x": layout.format("c", "h w"), "y": y}
 
-    @form(sample, name=name, doc=doc, shapes=patterns)
+    @form(
+        Sample((1, 4, 2, 4), block_size=2, channels_last=True), name=name, doc=doc, shapes=patterns
+    )
     def move(x: Data, *, block_size: Positive, channels_last: bool = False) -> Any:
         axis = 3 if channels_last else 1
         return move_axis(getattr(ops, name)(move_axis(x, axis, 1), block_size=block_size), 1, axis)
 
 
-_declare_depth_move(
-    "space_to_depth",
-    Sample((1, 2, 4, 3), block_size=2, channels_last=True),
-    "c*block_size*block_size",
-    "//",
-)
-_declare_depth_move(
-    "depth_to_space", Sample((1, 4, 2, 3), block_size=2), "c//block_size//block_size", "*"
-)
+_declare_depth_move("space_to_depth", "c*block_size*block_size", "//")
+_declare_depth_move("depth_to_space", "c//block_size//block_size", "*")
 
 _MARGINS = np.array([[1, 1], [0, 2]])
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import along, as_dtype_of, flat
+from opsreg.catalogue.composing import along, as_dtype_of, axes_in_range, flat
 from opsreg.catalogue.parts import axis_names
 from opsreg.core.dtypes import BOOL, EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import normal_axes, normal_axis, shapes_differ
+from opsreg.core.rules import normal_axis, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import ONE_VALUE, expect, ints, vector
 from opsreg.nd4j.checks import ALIKE, Spec, both_or_neither, dtypes_mix, g_fits, in_range, listed
@@ -153,14 +153,7 @@ def mirror_pad(x: Data, pads: Host, *, symmetric: bool = False) -> Any:
     return _padded(x, pads, _MODES[1 + symmetric])
 
 
-def axes_are_distinct(x: TensorSpec, axes: Ints) -> None:
-    """The axes are distinct axes of x."""
-    normal_axes(axes, x.rank)
-
-
-@form(
-    Sample((2, 3), axes=(1,)), synonyms="reverse_v2", constraints=[axes_are_distinct], shapes=ALIKE
-)
+@form(Sample((2, 3), axes=(1,)), synonyms="reverse_v2", constraints=[axes_in_range], shapes=ALIKE)
 def reverse(x: Data, axes: Ints = ()) -> Any:
     """x reversed along these axes. With none, it is unchanged."""
     return ops.flip(x, axes=axes)
@@ -170,7 +163,7 @@ def _sequence_patterns(time_axis: int, batch_axis: int, x_rank: int) -> dict[str
     normal_axis(time_axis, x_rank, "time_axis")
     sizes = axis_names(x_rank)
     lengths = vector(sizes[normal_axis(batch_axis, x_rank, "batch_axis")])
-    return {"x": " ".join(sizes), "lengths": lengths, "y": " ".join(sizes)}
+    return {"x y": " ".join(sizes), "lengths": lengths}
 
 
 @form(Sample((2, 3), np.array([3, 2]), time_axis=1), shapes=_sequence_patterns)
