@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch

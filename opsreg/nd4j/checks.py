@@ -6,7 +6,7 @@ from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, count_along
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOAT32, FLOATS, INT64
 from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
 from opsreg.core.rules import constraint, differ, shapes_differ

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from opsreg.catalogue.parts import ORDERED
 from opsreg.conformance.cases.case import Case, is_builtin
 from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
     elementwise,
@@ -32,7 +31,7 @@ from opsreg.conformance.references.table import (
     Unspecified,
     window_of,
 )
-from opsreg.core.dtypes import FLOAT64, FLOATS, Array
+from opsreg.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import Call
 from opsreg.core.opdef import OpDef, as_tuple
@@ -72,7 +71,7 @@ def builtin_reference(op: OpDef) -> Entry | None:
 def _expressions(case: Case) -> tuple[Expr, ...]:
     """The op's formula, if it has one that serves this call one element at a time."""
     formula = case.op.formula
-    if formula is None or not all(x is not None and x.dtype in ORDERED for x in case.inputs):
+    if formula is None or not all(x is not None and x.dtype in NUMBERS for x in case.inputs):
         return ()
     covers = getattr(formula, "covers", None)
     if covers is not None and not covers(Call(case.op, case.specs, case.attributes, case.outputs)):

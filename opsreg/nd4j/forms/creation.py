@@ -7,7 +7,7 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, positions, recorded
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import (
     BOOL,
     FLOAT32,

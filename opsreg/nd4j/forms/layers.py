@@ -8,7 +8,7 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, rounded_once
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.opdef import OpDef, Rule, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec

@@ -7,7 +7,7 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import filled, flat, rounded_once, weighted
 from opsreg.catalogue.nn.weighted_losses import reduced
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.opdef import Rule, Sample
 from opsreg.core.rules import normal_axis

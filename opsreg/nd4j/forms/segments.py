@@ -16,7 +16,7 @@ from opsreg.catalogue.composing import (
     merged_last,
     unmerged,
 )
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOATS, INT64, REALS, DType
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import normal_axes, shapes_differ

@@ -7,7 +7,7 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, axes_in_range, flat
-from opsreg.catalogue.parts import axis_names
+from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import BOOL, EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axis, shapes_differ
