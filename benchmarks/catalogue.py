@@ -34,47 +34,70 @@ def _as_random(given: Any) -> Random:
     return given if isinstance(given, Random) else Random(given)
 
 
-def _several(results: Any) -> Sequence[Any]:
+def several(results: Any) -> Sequence[Any]:
     return results if isinstance(results, tuple | list) else [results]
 
 
 def _dense(function: Callable[[], Any]) -> list[Any]:
     """A view is no result: `execute` never gives one."""
-    return [each.contiguous() for each in _several(function())]
+    return [each.contiguous() for each in several(function())]
 
 
-def both_calls(workload: Workload) -> dict[str, Callable[[], Any]]:
+def our_call(workload: Workload, place: Callable[[Any], Any] = np.asarray) -> "partial[Any]":
+    """`place` puts a drawn array on the device."""
     random = np.random.default_rng(0)
-    on_host = [isinstance(x, np.ndarray) for x in workload.inputs]
     arrays = [
-        x if host else _as_random(x).drawn(random)
-        for x, host in zip(workload.inputs, on_host, strict=True)
+        x if isinstance(x, np.ndarray) else place(_as_random(x).drawn(random))
+        for x in workload.inputs
     ]
-    tensors = [torch.tensor(x) for x, host in zip(arrays, on_host, strict=True) if not host]
-    ours = partial(opsreg.execute, workload.op, *arrays, **workload.attributes)
-    theirs = partial(workload.torch, *tensors)
+    forward = partial(opsreg.execute, workload.op, *arrays, **workload.attributes)
+    if not workload.is_gradient:
+        return forward
+    gradient = opsreg.get_op(f"{workload.op}_bp")
+    y, *others = several(forward())
+    later = gradient.inputs[len(gradient.inputs) - gradient.upstream + 1 :]
+    upstream = [Random(y.shape, y.dtype.name).drawn(random)] + [
+        np.zeros(z.shape, z.dtype)
+        for z, part in zip(others, later, strict=False)
+        if not part.optional
+    ]
+    arrays += map(place, upstream)
+    return partial(opsreg.execute, gradient.name, *arrays, **workload.attributes)
+
+
+def on_host(array: Any) -> Any:
+    return array if isinstance(array, np.ndarray) else array.get()
+
+
+def both_calls(
+    workload: Workload, place: Callable[[Any], Any] = np.asarray, torch_device: str = "cpu"
+) -> dict[str, Callable[[], Any]]:
+    """They are first seen to agree."""
+    ours = our_call(workload, place)
+    tensors = [torch.tensor(on_host(x), device=torch_device) for x in ours.args[1:]]
+    pairs = zip(tensors, workload.inputs, strict=False)
+    drawn = [tensor for tensor, given in pairs if not isinstance(given, np.ndarray)]
+    theirs = partial(workload.torch, *drawn)
     if workload.is_gradient:
-        wrt = [each.requires_grad_() for each in tensors if each.is_floating_point()]
-        gradient = opsreg.get_op(f"{workload.op}_bp")
-        y, *others = _several(ours())
-        upstream = [Random(y.shape, y.dtype.name).drawn(random)]
-        later = gradient.inputs[len(gradient.inputs) - gradient.upstream + 1 :]
-        upstream += [
-            np.zeros_like(z) for z, part in zip(others, later, strict=False) if not part.optional
-        ]
-        ours = partial(opsreg.execute, gradient.name, *arrays, *upstream, **workload.attributes)
-        theirs = partial(
-            torch.autograd.grad, theirs(), wrt, torch.tensor(upstream[0]), retain_graph=True
+        wrt = [each.requires_grad_() for each in drawn if each.is_floating_point()]
+        upstream = tensors[len(workload.inputs)]
+        theirs = partial(torch.autograd.grad, theirs(), wrt, upstream, retain_graph=True)
+    for got, expected in zip(map(on_host, several(ours())), _dense(theirs), strict=False):
+        error = 2e-3 if got.dtype == np.float16 else 1e-4 if got.dtype.kind == "f" else 0
+        scale = float(abs(got.astype(float)).max())
+        np.testing.assert_allclose(
+            got, expected.cpu(), error, error * scale, err_msg=label(workload)
         )
     return {"opsreg": ours, "torch": partial(_dense, theirs)}
 
 
+def chosen_by(words: Sequence[str]) -> list[Workload]:
+    starts = tuple(words or [""])
+    return [each for each in WORKLOADS if label(each).startswith(starts) or each.area in starts]
+
+
 def speedup(workload: Workload, threads: int, rounds: int) -> float:
     calls = both_calls(workload)
-    for ours, theirs in zip(_several(calls["opsreg"]()), calls["torch"](), strict=False):
-        error = 2e-3 if ours.dtype == np.float16 else 1e-4 if ours.dtype.kind == "f" else 0
-        scale = float(abs(ours.astype(float)).max())
-        np.testing.assert_allclose(ours, theirs, error, error * scale, err_msg=label(workload))
     ours, theirs = compare(calls, rounds, threads).values()
     print(
         f"| {label(workload)} | {theirs / ours:.2f} | {ours * 1e6:.0f} | {theirs * 1e6:.0f} |",
@@ -131,8 +154,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=ROUNDS)
     parser.add_argument("--chart", metavar="FILE", help="draw the result")
     arguments = parser.parse_args()
-    words = tuple(arguments.words or [""])
-    chosen = [each for each in WORKLOADS if label(each).startswith(words) or each.area in words]
+    chosen = chosen_by(arguments.words)
     speedups = {n: report(chosen, n, arguments.rounds) for n in arguments.threads}
     if arguments.chart:
         chart(arguments.chart, chosen, speedups)

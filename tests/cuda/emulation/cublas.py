@@ -64,6 +64,10 @@ def gemmEx(handle, ta, tb, m, n, k, alpha, a, at, lda, b, bt, ldb, beta, c, ct, 
 def gemmStridedBatchedEx(handle, transa, transb, m, n, k, alpha, *rest):
     import cupy
 
+    STATE.note("launch")
+    if not STATE.runs_kernels:
+        STATE.launches.append(("cuBLAS", STATE.device, 0))
+        return
     a, b, beta, c, (count, compute, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
     if any(not -(2**31) <= operator.index(x) < 2**31 for x in (m, n, k, a[2], b[2], c[2], count)):
         raise OverflowError("value too large to convert to int")

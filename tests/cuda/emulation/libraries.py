@@ -47,6 +47,7 @@ def _record(library):
 
     STATE.launches.append((library, STATE.device, cupy.cuda.get_current_stream().ptr))
     STATE.stand_ins.add(library)
+    STATE.note("launch")
 
 
 def _at(address, dtype, shape):

@@ -17,6 +17,8 @@ class State:
     """Downloads and synchronisations."""
     log: list | None = None
     """While it is a list, it gets the kind and the stream of each transfer, launch and wait."""
+    live_bytes: int = 0
+    peak_bytes: int = 0
     stand_ins: set = field(default_factory=set)
     """The libraries that NumPy has stood in for during the current test."""
     checks_syntax_only: bool = False
