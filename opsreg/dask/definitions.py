@@ -10,7 +10,6 @@ from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.dispatch.validation import resolve
 from opsreg.formula.expr import REDUCTIONS, walk
 from opsreg.graph.definitions.tracing import traced
-from opsreg.graph.ir import Graph
 from opsreg.graph.passes import optimized
 from opsreg.graph.passes.patterns import is_builtin
 from opsreg.graph.runtime.context import Runtime, contents_key
@@ -57,17 +56,12 @@ def independence(call: Call) -> Independence | None:
             mixed.update(axis for step in steps if step.kind in REDUCTIONS for axis in step.value)
         else:
             return None
-    outputs = [_sizes(graph, unsqueezed.get(name, name)) for name in graph.outputs]
+    specs: Any = graph.specs
+    outputs = [sizes_of(specs[unsqueezed.get(name, name)]) for name in graph.outputs]
     free = [axis for axis in range(-len(shape), 0) if axis not in mixed]
     if not free or any(len(y) != len(shape) or y[a] != shape[a] for y in outputs for a in free):
         return None
     return Independence(shape, tuple(sorted(axis + len(shape) for axis in mixed)), outputs)
-
-
-def _sizes(graph: Graph, name: str) -> tuple[int, ...]:
-    spec = graph.specs[name]
-    assert isinstance(spec, TensorSpec)
-    return sizes_of(spec)
 
 
 def does_the_same(call: Call, block: Sequence[TensorSpec | None]) -> bool:

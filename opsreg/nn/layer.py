@@ -1,15 +1,22 @@
 """What every layer has."""
 
 import abc
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import FLOAT32, Array, is_bfloat16
 from opsreg.core.errors import Mismatch
+from opsreg.core.files import atomic_write
 from opsreg.core.spec import Dim, Shape
-from opsreg.nn.archive import Record, write_archive
+from opsreg.dispatch.arrays import is_cupy
+
+FORMAT_VERSION = 1
+"""Of saved layers. `opsreg.nn.loading` describes the file."""
 
 
 class Layer(abc.ABC):
@@ -20,6 +27,8 @@ class Layer(abc.ABC):
 
     parameters: dict[str, Array]
     gradients: dict[str, Array]
+    _layers: tuple["Layer", ...] = ()
+    """Those inside it."""
 
     def __init__(self) -> None:
         self.parameters = {}
@@ -51,23 +60,30 @@ class Layer(abc.ABC):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the layer to an .npz file, whole or not at all. `opsreg.nn.load` reads it."""
-        records: dict[Layer, Record] = {}
-        self._add_records(records)
-        write_archive(path, list(records.values()))
+        layers, records = list(dict.fromkeys(self._innermost_first())), []
+        arrays: dict[str, Any] = {"format_version": FORMAT_VERSION}
+        for index, layer in enumerate(layers):
+            own, children = layer._own_parameters(), list(map(layers.index, layer._layers))
+            record = {"kind": type(layer).__name__, "settings": layer._settings()}
+            records.append({**record, "parameters": list(own), "children": children})
+            arrays |= {f"{index}.{name}": _storable(value) for name, value in own.items()}
+        with atomic_write(path) as file:
+            np.savez(file, allow_pickle=False, layers=json.dumps(records), **arrays)
 
     def _settings(self) -> dict[str, Any]:
         """The constructor's arguments, other than the parameters."""
         return {}
 
-    def _add_records(self, records: "dict[Layer, Record]") -> None:
-        """Add this layer's record, after those of any layers inside it."""
-        records[self] = Record(self._kind(), self._settings(), {})
+    def _own_parameters(self) -> dict[str, Array]:
+        return {}
 
-    def _kind(self) -> str:
+    def _innermost_first(self) -> Iterator["Layer"]:
         kind = type(self)
         if not kind.__module__.startswith(f"{__package__}."):
             raise Mismatch("layer", "one of opsreg.nn's own", kind.__name__).within("save", "layer")
-        return kind.__name__
+        for layer in self._layers:
+            yield from layer._innermost_first()
+        yield self
 
     def _checked(self, setting: Attribute, value: Any) -> Any:
         try:
@@ -78,3 +94,9 @@ class Layer(abc.ABC):
     def __repr__(self) -> str:
         given = (f"{name}={v!r}" for name, v in self._settings().items() if v is not None)
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def _storable(value: Array) -> Array:
+    """.npy has no bfloat16, and float32 holds it exactly."""
+    array = value.get() if is_cupy(value) else value
+    return array.astype(FLOAT32) if is_bfloat16(array.dtype) else array

@@ -15,7 +15,6 @@ from opsreg.core.spec import Dim, Shape, TensorSpec, element_count
 from opsreg.dispatch.api import infer
 from opsreg.dispatch.arrays import as_array, device_of
 from opsreg.dispatch.execution import execute
-from opsreg.nn.archive import Record
 from opsreg.nn.layer import Layer
 
 _PRELU = lookup(BUILTINS, "prelu")
@@ -110,8 +109,8 @@ class PReLU(Layer):
     def _settings(self) -> dict[str, Any]:
         return {"channels": self._channels, "shared_axes": self._shared_axes}
 
-    def _add_records(self, records: dict[Layer, Record]) -> None:
-        records[self] = Record(self._kind(), self._settings(), {"alpha": self._alpha()})
+    def _own_parameters(self) -> dict[str, Array]:
+        return {"alpha": self._alpha()}
 
 
 def _refusal(argument: str, expected: str, actual: object) -> OpError:

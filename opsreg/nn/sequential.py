@@ -7,7 +7,6 @@ from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.spec import Dim, Shape, TensorSpec
 from opsreg.dispatch.arrays import view_of
-from opsreg.nn.archive import Record
 from opsreg.nn.layer import Layer
 
 
@@ -84,12 +83,6 @@ class Sequential(Layer):
         for prefix, layer in self._leaves():
             first.setdefault(layer, prefix)
         return first
-
-    def _add_records(self, records: dict[Layer, Record]) -> None:
-        for layer in self._layers:
-            layer._add_records(records)
-        children = [list(records).index(layer) for layer in self._layers]
-        records[self] = Record(self._kind(), {}, {}, children)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._layers))})"

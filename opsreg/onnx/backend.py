@@ -1,11 +1,10 @@
 """onnx's Backend interface: `prepare(model, "CPU").run(inputs)`. Results are NumPy arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import onnx
-from onnx.backend.base import Backend, BackendRep, namedtupledict
+from onnx.backend.base import BackendRep, namedtupledict
 
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
@@ -37,50 +36,43 @@ class _Prepared(BackendRep):
         return self._outputs(*(moved(results[name], CPU) for name in graph.outputs))
 
 
-class _Backend(Backend):
-    @classmethod
-    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
-        return _Prepared(Session(load(model), device=_device_name(device)))
+def prepare(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> _Prepared:
+    return _Prepared(Session(load(model), device=_device_name(device)))
 
-    @classmethod
-    def run_node(
-        cls,
-        node: onnx.NodeProto,
-        inputs: Any,
-        device: str = "CPU",
-        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
-        **kwargs: Any,
-    ) -> tuple[Any, ...]:
-        names = list(filter(None, node.input))
-        feeds = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
-        untyped = onnx.helper.make_empty_tensor_value_info
-        graph = onnx.helper.make_graph(
-            [node],
-            "node",
-            [untyped(name) for name in dict.fromkeys(names)],
-            [untyped(name) for name in node.output if name],
-        )
-        opsets = {"": kwargs.get("opset_version", usable_opset(""))}
-        if domain := domain_of(node.domain):
-            opsets[domain] = _opset_for(node, domain, kwargs.get("opset_version"))
-        imports = [onnx.helper.make_opsetid(*each) for each in opsets.items()]
-        return cls.prepare(onnx.helper.make_model(graph, opset_imports=imports), device).run(feeds)
 
-    @classmethod
-    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        try:
-            require_supported(model, model_opsets(model), None)
-        except OpError:
-            return False
-        return cls.supports_device(device)
+def run_model(model: onnx.ModelProto, inputs: Any, device: str = "CPU", **kwargs: Any) -> Any:
+    return prepare(model, device).run(inputs)
 
-    @classmethod
-    def supports_device(cls, device: str) -> bool:
-        try:
-            parsed_device(_device_name(device))
-        except OpError:
-            return False
-        return True
+
+def run_node(
+    node: onnx.NodeProto, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
+) -> Any:
+    names = list(filter(None, node.input))
+    feeds = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=False))
+    untyped = onnx.helper.make_empty_tensor_value_info
+    outputs = [untyped(name) for name in node.output if name]
+    graph = onnx.helper.make_graph([node], "node", [*map(untyped, dict.fromkeys(names))], outputs)
+    opsets = {"": kwargs.get("opset_version", usable_opset(""))}
+    if domain := domain_of(node.domain):
+        opsets[domain] = _opset_for(node, domain, kwargs.get("opset_version"))
+    imports = [onnx.helper.make_opsetid(*each) for each in opsets.items()]
+    return run_model(onnx.helper.make_model(graph, opset_imports=imports), feeds, device)
+
+
+def is_compatible(model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+    try:
+        require_supported(model, model_opsets(model), None)
+    except OpError:
+        return False
+    return supports_device(device)
+
+
+def supports_device(device: str) -> bool:
+    try:
+        parsed_device(_device_name(device))
+    except OpError:
+        return False
+    return True
 
 
 def _device_name(device: str) -> str:
@@ -100,10 +92,3 @@ def _opset_for(node: onnx.NodeProto, domain: str, asked: int | None) -> int:
         if schema and not schema.source.deprecated and names <= schema.attribute_types.keys():
             return opset
     return 1
-
-
-is_compatible = _Backend.is_compatible
-prepare = _Backend.prepare
-run_model = _Backend.run_model
-run_node = _Backend.run_node
-supports_device = _Backend.supports_device

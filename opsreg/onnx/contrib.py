@@ -15,29 +15,25 @@ import attrs
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.onnx.converters import C, OnnxNode, converts
 
-MICROSOFT = "com.microsoft"
-
 
 class Only(NamedTuple):
     value: Any
 
 
-def contrib(op_type: str, inputs: str, /, **attributes: Any) -> Callable[[C], C]:
+def contrib(
+    op_type: str, inputs: str, /, domain: str = "com.microsoft", **attributes: Any
+) -> Callable[[C], C]:
     """Like `converts`. The converter gets a node that is checked, and complete with defaults."""
 
     def register(converter: C) -> C:
-        converts(op_type, domain=MICROSOFT, until=1)(checking(converter, inputs, attributes))
+        @converts(op_type, domain=domain, until=1 if domain else 2**31)
+        def convert(node: OnnxNode) -> Any:
+            arranged, complete = _inputs(node, inputs.split()), _attributes(node, attributes)
+            return converter(attrs.evolve(node, inputs=arranged, attributes=complete))
+
         return converter
 
     return register
-
-
-def checking(converter: C, inputs: str, attributes: Mapping[str, Any]) -> Callable[[OnnxNode], Any]:
-    def convert(node: OnnxNode) -> Any:
-        arranged, complete = _inputs(node, inputs.split()), _attributes(node, attributes)
-        return converter(attrs.evolve(node, inputs=arranged, attributes=complete))
-
-    return convert
 
 
 def not_implemented(node: OnnxNode, what: str) -> OpError:

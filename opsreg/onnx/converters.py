@@ -1,12 +1,15 @@
 """How an ONNX operator becomes registry ops. The converters are in `operators/`.
 
-    maps("LeakyRelu", "lrelu", alpha="alpha")       # the same inputs; our attribute = theirs
+    maps("GroupedMatMul", "grouped_matmul", transpose_weights="transB")
 
     @converts("Softmax", until=12)                  # opsets, ends included; also since=, domain=
     def flattened_softmax(node: OnnxNode) -> Value:
         (x,) = node.inputs                          # one for each in the schema, None if absent
         rows = node.emit("flatten_2d", x, axis=node["axis"])
-        return node.emit("reshape", node.emit("softmax", rows), node.emit("shape_of", x))
+        return node.emit("reshape", node.mapped(rows, axis=-1), node.emit("shape_of", x))
+
+`maps` pairs an operator with an op, for loading and for export. A converter that is stated after
+it takes over in its opsets, and says only what differs: `node.mapped` does the rest.
 
 A converter returns a Value, or a sequence with one for each output. Those that the model does not
 use (`node.wants(i)`) may be None or left off the end. It refuses a node by raising an OpError.
@@ -22,24 +25,50 @@ An operator without a converter for its opset runs through its function body.
 """
 
 import importlib
-import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
 
 from opsreg.core.dtypes import as_dtype
+from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, lookup
 from opsreg.graph.draft import Draft, Value
-from opsreg.onnx.forms import IMPLIED, Form, same_call
-from opsreg.onnx.standard import OTHER_OPSETS
 from opsreg.onnx.tensors import dtype_of
 
-__all__ = ["OnnxNode", "Value", "converts", "dtype_of", "maps"]
+__all__ = ["OnnxNode", "Spelt", "Value", "converts", "dtype_of", "maps", "unset"]
+
+
+class Spelt(NamedTuple):
+    """ONNX's name for an attribute, and those of its values that stand for others of ours."""
+
+    name: str
+    values: Mapping[Any, Any] = {}
+    only: bool = False
+    """Whether it has no other values."""
+
+
+def unset(name: str, value: Any = 0) -> Spelt:
+    """An attribute in which this value means that none is given."""
+    return Spelt(name, {value: None})
+
+
+class Pair(NamedTuple):
+    op_type: str
+    op: str
+    domain: str = ""
+    spellings: Mapping[str, Spelt] = {}
+    """By our names, the attributes that ONNX does not have under the same name and values."""
+    scalars: bool = False
+    """Whether ONNX takes the op's host inputs as scalars, rather than as vectors."""
+
+
+PAIR_OF_OPERATOR: dict[str, Pair] = {}
+PAIR_OF_OP: dict[str, Pair] = {}
 
 
 @attrs.frozen
@@ -56,8 +85,6 @@ class OnnxNode:
     wanted: tuple[bool, ...]
     """For each output that the node lists, whether it has a name."""
     draft: Draft
-    expand: Callable[[], Sequence[Value | None]]
-    """Emits the operator's function body, for a converter that handles only some cases."""
     label: str = ""
     """What tells it from the model's other nodes, however often it is converted."""
 
@@ -67,6 +94,13 @@ class OnnxNode:
 
     def get(self, attribute: str, default: Any) -> Any:
         return self.attributes.get(attribute, default)
+
+    def one_of(self, attribute: str, choices: Collection[Any]) -> Any:
+        """The attribute, which must have one of these values."""
+        if (value := self[attribute]) not in choices:
+            named = ", ".join(repr(each) for each in choices if each is not None)
+            raise Mismatch(attribute, f"one of {named}", repr(value))
+        return value
 
     def input(self, position: int) -> Any:
         """An input that some opsets lack: a Value or None."""
@@ -95,8 +129,28 @@ class OnnxNode:
         }
         return self.draft.op(declared, *inputs, **given)
 
+    def mapped(self, *inputs: Any, **changes: Any) -> Any:
+        """Add the op that `maps` pairs with the operator, on these inputs or else on the node's.
+
+        It gets those of the node's attributes that it has, even as inputs, and then `changes`.
+        """
+        pair = PAIR_OF_OPERATOR[self.op_type]
+        op = lookup(self.draft.registry or GLOBAL, pair.op)
+        given = {each.name: self.attributes.get(each.name) for each in op.attributes}
+        given |= {part.name: self.attributes.get(part.name) for part in op.inputs}
+        for ours, (theirs, values, only) in pair.spellings.items():
+            value = self.one_of(theirs, values) if only else self[theirs]
+            given[ours] = values.get(value, value) if values else value
+        return self.emit(op, *without_absent_end(inputs or self.inputs), **given | changes)
+
     def constant(self, value: Any, dtype: Any = None) -> Value:
         return self.draft.constant(np.array(value, None if dtype is None else as_dtype(dtype)))
+
+
+def without_absent_end(inputs: Sequence[Any]) -> Sequence[Any]:
+    while inputs and inputs[-1] is None:
+        inputs = inputs[:-1]
+    return inputs
 
 
 def _as_kind(value: Any, kind: str | None) -> Any:
@@ -110,18 +164,16 @@ C = TypeVar("C", bound=Converter)
 
 _CONVERTERS: dict[tuple[str, str], list[tuple[range, Converter]]] = defaultdict(list)
 _NEWEST = 2**31
-_COMMON_AREAS = (
-    "control",
-    "elementwise",
-    "image",
-    "index",
-    "linalg",
-    "nn",
-    "quantize",
-    "reduce",
-    "shape",
-)
-"""Most models need no others, and start sooner without them."""
+_AREAS = {
+    "": "elementwise shape linalg nn reduce windows control quantize image data training microsoft",
+    "ai.onnx.ml": "ml ml_models ml_trees",
+    "ai.onnx.preview.training": "training",
+    "com.microsoft": "microsoft microsoft_attention microsoft_grouped_attention "
+    "microsoft_quantized microsoft_lstm",
+}
+"""Each domain's modules in `operators/`, the commonest first. Few models need them all."""
+_unfinished: set[str] = set()
+"""The areas that another thread is importing, or whose import Ctrl-C cut short."""
 
 
 def converts(
@@ -131,13 +183,7 @@ def converts(
 
     def register(converter: C) -> C:
         for op_type in op_types:
-            known = _CONVERTERS[domain, op_type]
-            # A module runs again if Ctrl-C cut its import short.
-            again = range(since, until + 1), converter.__module__, converter.__qualname__
-            known[:] = [(r, f) for r, f in known if (r, f.__module__, f.__qualname__) != again]
-            if any(since < opsets.stop and opsets.start <= until for opsets, _ in known):
-                raise ValueError(f"{op_type} has two converters for one opset")
-            known.append((range(since, until + 1), converter))
+            _CONVERTERS[domain, op_type].insert(0, (range(since, until + 1), converter))
         return converter
 
     return register
@@ -149,37 +195,38 @@ def maps(
     /,
     *,
     since: int = 1,
-    until: int = _NEWEST,
     domain: str = "",
-    **attributes: str,
+    scalars: bool = False,
+    **attributes: str | Spelt,
 ) -> None:
-    """The operator is one op on the same inputs. Keywords pair our attributes with ONNX's.
+    """The operator is this op, on the same inputs and with attributes of the same names.
 
-    It is also how the op is exported, unless `exports` says otherwise.
+    Keywords pair our other attributes with ONNX's. Of two pairs for one op or operator, the later
+    counts.
     """
-    if until == _NEWEST and (not domain or domain in OTHER_OPSETS):
-        IMPLIED[op].append(Form(same_call(op_type, domain, **attributes), (op_type,)))
-
-    @converts(op_type, since=since, until=until, domain=domain)
-    def convert(node: OnnxNode) -> Any:
-        inputs = list(node.inputs)
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        return node.emit(op, *inputs, **{ours: node[theirs] for ours, theirs in attributes.items()})
+    spellings = {ours: Spelt(x) if isinstance(x, str) else x for ours, x in attributes.items()}
+    PAIR_OF_OPERATOR[op_type] = PAIR_OF_OP[op] = Pair(op_type, op, domain, spellings, scalars)
+    converts(op_type, since=since, domain=domain)(OnnxNode.mapped)
 
 
 def converter_for(domain: str, op_type: str, opset: int) -> Converter | None:
-    for areas in (_COMMON_AREAS, ()):
-        import_operators(*areas)
-        for opsets, converter in _CONVERTERS.get((domain, op_type), ()):
-            if opset in opsets:
-                return converter
+    for area in _AREAS.get(domain, "").split():
+        if (domain, op_type) in _CONVERTERS and not _unfinished:
+            break
+        _import(area)
+    for opsets, converter in _CONVERTERS.get((domain, op_type), ()):
+        if opset in opsets:
+            return converter
     return None
 
 
+def import_operators() -> None:
+    for area in " ".join(_AREAS.values()).split():
+        _import(area)
+
+
 @cache
-def import_operators(*areas: str) -> None:
-    """Those of some areas, or else of all."""
-    operators = importlib.import_module(f"{__package__}.operators")
-    for area in areas or (each.name for each in pkgutil.iter_modules(operators.__path__)):
-        importlib.import_module(f"{operators.__name__}.{area}")
+def _import(area: str) -> None:
+    _unfinished.add(area)
+    importlib.import_module(f"opsreg.onnx.operators.{area}")
+    _unfinished.discard(area)

@@ -2,34 +2,31 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
-import attrs
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import Array, bit_width
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.files import atomic_write
 from opsreg.core.opdef import OpDef, as_tuple
-from opsreg.core.registry import GLOBAL, Registry, lookup
-from opsreg.graph.constructs.bodies import Body
+from opsreg.core.registry import GLOBAL, lookup
 from opsreg.graph.draft import Draft
-from opsreg.graph.ir import Graph, Node, spec_of_array
-from opsreg.graph.labels import filled_in
+from opsreg.graph.ir import Graph, spec_of_array
+from opsreg.onnx.converters import PAIR_OF_OP
 from opsreg.onnx.loading import LARGEST_FILE
-from opsreg.onnx.lowering import forms_of, lowered
+from opsreg.onnx.lowering import has_forms, lowered
+from opsreg.onnx.saving import Store, give_shapes, model_of, require_one_file, weights_of
 from opsreg.onnx.schemas import usable_opset
-from opsreg.onnx.standard import OTHER_OPSETS, NoFormError, Standard
+from opsreg.onnx.standard import NoFormError
 from opsreg.onnx.structure import all_nodes
-from opsreg.onnx.writing import Writer, give_shapes, wired
-
-Lower: TypeAlias = Callable[[Graph, int], Graph]
+from opsreg.onnx.wire import refer
 
 OLDEST_OPSET = 13
 DEFAULT_OPSET = 21
@@ -56,14 +53,14 @@ def export(
     if not isinstance(path, str | os.PathLike):
         raise Mismatch("path", "a path", type(path).__name__)
     standard, opset = _standard_graph(graph, opset)
-    if not external_data and sum(x.nbytes for x in _weights(standard)) < _LARGEST_WEIGHTS:
-        serialized = _serialized(_Exporter().whole(standard, opset), path)
+    if not external_data and sum(x.nbytes for x in weights_of(standard)) < _LARGEST_WEIGHTS:
         with atomic_write(path) as file:
-            file.write(serialized)
+            file.write(_serialized(_model(standard, opset), path))
         return
     beside, alias = _data_paths(Path(path))
     with atomic_write(path) as file, atomic_write(beside) as data:
-        file.write(_serialized(_Exporter(data, beside.name).whole(standard, opset), path))
+        store = partial(_stored_outside, data, beside.name)
+        file.write(_serialized(_model(standard, opset, store), path))
         # The model must be safely written before the old data is replaced.
         file.flush()
         os.fsync(file.fileno())
@@ -87,25 +84,24 @@ def _data_paths(path: Path) -> tuple[Path, Path]:
     return beside, alias
 
 
-def exported(graph: Graph, opset: int | None = None) -> onnx.ModelProto:
+def exported(
+    graph: Graph, opset: int | None = None, *, folds_empty: bool = True
+) -> onnx.ModelProto:
     """The model that `export` writes, in memory."""
-    return _Exporter().whole(*_standard_graph(graph, opset))
+    return _model(*_standard_graph(graph, opset, folds_empty))
 
 
 def model_of_call(
     op: str | OpDef,
     inputs: Sequence[Array | None],
     attributes: Mapping[str, Any],
-    *,
     opset: int | None = None,
-    registry: Registry | None = None,
 ) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The standard model of one call, and its feeds. Raises `NoFormError` if there is none.
 
     `inputs` are NumPy arrays or None, in declared order. Host inputs become constants.
     """
-    op = lookup(registry or GLOBAL, op)
-    draft = Draft(registry)
+    op, draft = lookup(GLOBAL, op), Draft()
     feeds, values = {}, []
     slots = op.input_slots(max(len(inputs), len(op.inputs)))
     for position, (part, given) in enumerate(zip(slots, inputs, strict=False)):
@@ -121,90 +117,61 @@ def model_of_call(
     names = [f"y{position}" for position in range(len(results))]
     draft.name(results, names, mark)
     # The model is to test a runtime's operators, on empty arrays too.
-    standard = _standard_graph(draft.graph(names), opset, partial(lowered, folds_empty=False))
-    return _Exporter().whole(*standard), feeds
+    return exported(draft.graph(names), opset, folds_empty=False), feeds
 
 
 def onnx_operators(op: OpDef) -> tuple[str, ...]:
     """What ONNX calls an op. Nothing if it is exported as several operators, or not at all."""
-    return tuple(dict.fromkeys(name for form in forms_of(op) for name in form.operators))
+    return (PAIR_OF_OP[op.name].op_type,) if has_forms(op) and op.name in PAIR_OF_OP else ()
 
 
-def _standard_graph(graph: Graph, opset: int | None, lower: Lower = lowered) -> tuple[Graph, int]:
+def _standard_graph(graph: Graph, opset: int | None, folds_empty: bool = True) -> tuple[Graph, int]:
+    """In this opset, or else in the first that has a form for every op."""
     if not isinstance(graph, Graph):
         raise Mismatch("graph", "a Graph", type(graph).__name__)
-    newest = usable_opset("")
-    if opset is None:
-        standard, opset = _in_first_opset(graph, range(DEFAULT_OPSET, newest + 1), lower)
-    else:
+    newest, lower = usable_opset(""), partial(lowered, graph, folds_empty=folds_empty)
+    if opset is not None:
         opset = int(Attribute("opset", "int").convert(opset))
         if not OLDEST_OPSET <= opset <= newest:
             raise Mismatch("opset", f"from {OLDEST_OPSET} to {newest}", opset)
-        standard = lower(graph, opset)
-    outputs = {name: filled_in(standard.specs[name], graph.specs[name]) for name in graph.outputs}
-    return attrs.evolve(standard, specs={**standard.specs, **outputs}), opset
-
-
-def _in_first_opset(graph: Graph, opsets: range, lower: Lower) -> tuple[Graph, int]:
-    for opset in opsets[:-1]:
+        return lower(opset), opset
+    for each in range(DEFAULT_OPSET, newest):
         try:
-            return lower(graph, opset), opset
+            return lower(each), each
         except NoFormError:
-            if opset == opsets[0]:
-                lower(graph, opsets[-1])  # if even that fails, its error names the fewest ops
-    return lower(graph, opsets[-1]), opsets[-1]
+            if each == DEFAULT_OPSET:
+                lower(newest)  # if even that fails, its error names the fewest ops
+    return lower(newest), newest
 
 
-def _weights(graph: Graph) -> Iterator[Array]:
-    yield from (*graph.constants.values(), *graph.defaults.values())
-    for node in graph.nodes:
-        for field in attrs.astuple(node.op, recurse=False):  # type: ignore[arg-type]
-            if isinstance(field, Body):
-                yield from _weights(field.graph)
+def _model(graph: Graph, opset: int, store: Store = numpy_helper.from_array) -> onnx.ModelProto:
+    model = model_of(graph, {"": opset}, store=store)
+    give_shapes(model.graph.output)
+    _name_apart(list(all_nodes(model.graph.node)))
+    return model
 
 
 def _serialized(model: onnx.ModelProto, path: str | os.PathLike[str]) -> bytes:
     serialized: bytes = model.SerializeToString()
-    if len(serialized) >= LARGEST_FILE:
-        raise OpError(f"cannot write {os.fspath(path)}: an ONNX file holds less than 2 GiB")
+    require_one_file(len(serialized), path)
     return serialized
 
 
-class _Exporter(Writer):
-    def __init__(self, data: BinaryIO | None = None, location: str = "") -> None:
-        """Large tensors go to `data`, if it is given, which the model knows as `location`."""
-        super().__init__()
-        self._data = data
-        self._location = location
-
-    def whole(self, graph: Graph, opset: int) -> onnx.ModelProto:
-        proto = self.main_graph(graph)
-        give_shapes(proto.output)
-        nodes = list(all_nodes(proto.node))
-        _name_apart(nodes)
-        opsets = {"": opset, **{n.domain: OTHER_OPSETS[n.domain] for n in nodes if n.domain}}
-        imports = [helper.make_opsetid(*each) for each in opsets.items()]
-        return self.model(proto, opsets, helper.find_min_ir_version_for(imports))
-
-    def node(self, node: Node) -> onnx.NodeProto:
-        return wired(node.op.proto, node) if isinstance(node.op, Standard) else super().node(node)
-
-    def tensor(self, name: str, array: Array) -> TensorProto:
-        if self._data is None or array.nbytes < _SMALLEST_EXTERNAL or array.dtype.hasobject:
-            return super().tensor(name, array)
-        # onnx packs the types of less than a byte, but could not hold the largest of the others.
-        is_plain = bit_width(array.dtype) >= 8
-        raw: Any = (
-            np.ravel(array).view(np.uint8) if is_plain else super().tensor(name, array).raw_data
-        )
-        self._data.write(bytes(-self._data.tell() % _PAGE))  # so that a runtime can map it
-        place = {"location": self._location, "offset": self._data.tell(), "length": len(raw)}
-        self._data.write(raw)
-        tensor = TensorProto(name=name, dims=array.shape, data_location=TensorProto.EXTERNAL)
-        tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
-        for key, value in place.items():
-            tensor.external_data.add(key=key, value=str(value))
-        return tensor
+def _stored_outside(data: BinaryIO, location: str, array: Array, name: str) -> TensorProto:
+    """A large tensor goes to `data`, which the model knows as `location`."""
+    if array.nbytes < _SMALLEST_EXTERNAL or array.dtype.hasobject:
+        return numpy_helper.from_array(array, name)
+    # onnx packs the types of less than a byte, but could not hold the largest of the others.
+    is_plain = bit_width(array.dtype) >= 8
+    raw: Any = (
+        np.ravel(array).view(np.uint8) if is_plain else numpy_helper.from_array(array).raw_data
+    )
+    data.write(bytes(-data.tell() % _PAGE))  # so that a runtime can map it
+    tensor = TensorProto(name=name, dims=array.shape)
+    tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+    refer(tensor, location, data.tell(), len(raw))
+    data.write(raw)
+    return tensor
 
 
 def _name_apart(nodes: Sequence[onnx.NodeProto]) -> None:

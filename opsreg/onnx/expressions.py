@@ -73,6 +73,10 @@ _SPELT_OUT: dict[str, Callable[..., Expr]] = {
 }
 
 
+def _in_plainer_steps(expr: Expr) -> Expr | None:
+    return _SPELT_OUT[expr.kind](*expr.args) if expr.kind in _SPELT_OUT else None
+
+
 def printed_formula(node: OpNode) -> list[Value]:
     op, formula = node.op, formula_of(node.op)
     attributes = dict(node.attributes)
@@ -110,7 +114,7 @@ class _Printer:
             call = Call(op, tuple(x.spec for x in self.node.inputs), self.node.attributes, specs)  # type: ignore[arg-type]
             require(is_covered(call), "its formula does not cover these dtypes")
         roots = typed(rewrite(spelt_out(op, self.roots, self.dtypes, outputs), self._plain))
-        return evaluate(typed(rewrite(roots, _spelt_out)), self._step)
+        return evaluate(typed(rewrite(roots, _in_plainer_steps)), self._step)
 
     def _plain(self, expr: Expr) -> Expr | None:
         """Shapes are seen to afterwards, and a count becomes one more scalar."""
@@ -156,10 +160,6 @@ class _Printer:
         if not self.is_typed:
             return self.node.onnx("CastLike", x, self.inputs[0])
         return self.node.cast(x, FLOAT32 if self.is_narrow and dtype == FLOAT64 else dtype)
-
-
-def _spelt_out(expr: Expr) -> Expr | None:
-    return _SPELT_OUT[expr.kind](*expr.args) if expr.kind in _SPELT_OUT else None
 
 
 def aligned(node: OpNode) -> list[Value]:
@@ -226,14 +226,20 @@ def _reduces(node: OpNode) -> bool:
 def _summed(node: OpNode, whole: Value, inputs: Sequence[Value], position: int) -> Any:
     """The gradient of one input. No sum is needed along an axis that no other input spans."""
     forward = inputs[: len(inputs) - node.op.upstream]
-    if all(getattr(x.spec, "shape", None) == () for i, x in enumerate(forward) if i != position):
-        summed = whole
-    else:
+    if any(getattr(x.spec, "shape", None) != () for i, x in enumerate(forward) if i != position):
         shapes = [
             tuple(f"\0{i} {axis}" if dim is None else dim for axis, dim in enumerate(x.shape))
             for i, x in enumerate(forward)
         ]
         full = shapes[0] if node.op.align else broadcast_shapes(*shapes)
-        summed = node.summed_to(whole, inputs[position], (shapes[position], full))
+        if extra := len(full) - len(shapes[position]):
+            whole = node.emit("reduce_sum", whole, axes=tuple(range(extra)))
+        pairs = list(zip(shapes[position], full[extra:], strict=True))
+        if any(not isinstance(own, int) and own != dim for own, dim in pairs):
+            is_one = node.onnx("Equal", node.shape(inputs[position]), 1)
+            found = node.onnx("Reshape", node.onnx("NonZero", is_one), [-1])
+            whole = node.onnx("ReduceSum", whole, found, noop_with_empty_axes=1)
+        elif axes := [axis for axis, (own, dim) in enumerate(pairs) if own == 1 and dim != 1]:
+            whole = node.emit("reduce_sum", whole, axes=axes, keepdims=True)
     given = node.inputs[position]
-    return summed if inputs[position] is given else node.reshape_like(summed, given)
+    return whole if inputs[position] is given else node.reshape(whole, node.shape(given))

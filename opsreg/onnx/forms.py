@@ -1,34 +1,40 @@
 """How a registry op becomes standard ONNX. Each form is in `operators/`, beside its converter.
 
-    maps("LeakyRelu", "lrelu", alpha="alpha")       # a converter that is read both ways
-
-    @exports("not_equals", "Equal")                 # the op, then the operators that stand for it
+    @exports("not_equals")
     def not_equals(node: OpNode) -> Value:
-        return node.onnx("Not", node.onnx("Equal", *node.inputs))
+        return node.onnx("Not", node.emit("equals", *node.inputs))
 
-`node.onnx` adds an operator, and `node.emit` and a Value's `+ - * / @` add ops, which are exported
+`node.onnx` adds an operator, and `node.mapped` the one that `maps` pairs with the op, which is the
+whole form where none is stated. `node.emit` and a Value's `+ - * / @` add ops, which are exported
 in turn. A form returns a Value or one for each output, and they are cast to the op's dtypes.
 
 A form gives way by raising `NoFormError`, as `node.onnx` does for an operator, attribute or dtype
-that the opset lacks, or by asking a Value for what is not known. The op's next form is then tried,
-and at last its formula or definition, so an op that has one of those needs no form.
+that the opset lacks, or by asking a Value for what is not known. The op's formula or definition is
+then tried, so an op that has one of those needs no form.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, REALS, DType, promote
 from opsreg.core.opdef import OpDef
-from opsreg.core.spec import Shape, TensorSpec
+from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import Spec
+from opsreg.onnx.converters import PAIR_OF_OP, Pair, Spelt, without_absent_end
 from opsreg.onnx.package import onnx
 from opsreg.onnx.schemas import Schema
-from opsreg.onnx.standard import NoFormError, add_standard, attribute_protos, standard_schema
+from opsreg.onnx.standard import (
+    NoFormError,
+    add_standard,
+    attribute_protos,
+    newest_schema,
+    standard_schema,
+)
 
 __all__ = ["NoFormError", "OpNode", "exports"]
 
@@ -48,6 +54,29 @@ class OpNode:
     def __getitem__(self, attribute: str) -> Any:
         return self.attributes[attribute]
 
+    def mapped(self, *inputs: Any, outputs: int | None = None, **changes: Any) -> Any:
+        """Add the operator that is paired with the op, on these inputs or else on the node's.
+
+        It gets the node's attributes, after `changes`. One that it lacks must have its default,
+        or be changed to None.
+        """
+        pair, attributes = PAIR_OF_OP[self.op.name], {}
+        defaults = {each.name: each.default for each in self.op.attributes}
+        known = newest_schema(pair.domain, pair.op_type, self.opset).attribute_types
+        for name, value in {**self.attributes, **changes}.items():
+            theirs, values, only = pair.spellings.get(name, Spelt(name))
+            if values and value is not None:
+                spellings = {meaning: spelling for spelling, meaning in values.items()}
+                require(not only or value in spellings, f"{pair.op_type} has no {name} {value!r}")
+                value = spellings.get(value, value)
+            if theirs in known or value != defaults.get(name):
+                attributes[theirs] = value
+        given, shaped = inputs or self.inputs, self.scalar if pair.scalars else self.vector
+        slots = self.op.input_slots(len(self.inputs))
+        given = tuple(shaped(x) if part.host else x for part, x in zip(slots, given, strict=False))
+        count = outputs or len(self.outputs)
+        return self.onnx(pair.op_type, *given, outputs=count, domain=pair.domain, **attributes)
+
     def emit(self, op: str, /, *inputs: Any, **attributes: Any) -> Any:
         """Add a registry op, called as with `execute`."""
         return self.draft.op(op, *inputs, **attributes)
@@ -61,9 +90,7 @@ class OpNode:
         and integers are cast where only int64 will do.
         """
         schema = standard_schema(domain, op_type, self.opset)
-        given = list(inputs)
-        while given and given[-1] is None:
-            given.pop()
+        given = without_absent_end(inputs)
         values = [x if x is None or isinstance(x, Value) else self.constant(x) for x in given]
         template = onnx.helper.make_node(op_type, [], ["y"] * outputs, domain=domain)
         template.attribute.extend(attribute_protos(schema, attributes))
@@ -113,17 +140,18 @@ class OpNode:
 
     def vector(self, x: Any) -> Any:
         """A host input as ONNX takes it: a scalar there stands for a vector of one."""
-        if x is None or not isinstance(x.spec, TensorSpec) or x.rank == 1:
-            return x
-        return self.constant(x.contents.ravel()) if x.is_constant else self.onnx("Reshape", x, [-1])
+        return self._reshaped(x, [-1])
 
     def scalar(self, x: Any) -> Any:
         """An input of one element, with no axes."""
-        if x is None or not isinstance(x.spec, TensorSpec) or x.rank == 0:
+        return self._reshaped(x, [])
+
+    def _reshaped(self, x: Any, shape: list[int]) -> Any:
+        if not isinstance(getattr(x, "spec", None), TensorSpec) or x.rank == len(shape):
             return x
-        return (
-            self.constant(x.contents.reshape(())) if x.is_constant else self.onnx("Reshape", x, [])
-        )
+        if x.is_constant:
+            return self.constant(x.contents.reshape(shape))
+        return self.onnx("Reshape", x, shape)
 
     def shape(self, x: Value, start: int = 0, end: int | None = None) -> Any:
         """`x.shape[start:end]` as a vector."""
@@ -139,27 +167,6 @@ class OpNode:
             return self.constant(np.concatenate([x.contents for x in vectors]))
         return vectors[0] if len(vectors) == 1 else self.onnx("Concat", *vectors, axis=0)
 
-    def reshape_like(self, x: Value, like: Value) -> Any:
-        return self.reshape(x, self.shape(like))
-
-    def summed_to(
-        self, whole: Value, like: Value, shapes: tuple[Shape, Shape] | None = None
-    ) -> Any:
-        """The sum of `whole` over the axes along which `like` was broadcast to it.
-
-        `shapes` are those of `like` and `whole`, where more is known than their specs say.
-        """
-        own, full_shape = shapes or (like.shape, whole.shape)
-        if extra := len(full_shape) - len(own):
-            whole = self.emit("reduce_sum", whole, axes=tuple(range(extra)))
-        pairs = list(zip(own, full_shape[extra:], strict=True))
-        if any(not isinstance(dim, int) and (dim is None or dim != full) for dim, full in pairs):
-            is_one = self.onnx("Equal", self.shape(like), 1)
-            axes = self.onnx("Reshape", self.onnx("NonZero", is_one), [-1])
-            return self.onnx("ReduceSum", whole, axes, noop_with_empty_axes=1)
-        axes = tuple(axis for axis, (dim, full) in enumerate(pairs) if dim == 1 and full != 1)
-        return self.emit("reduce_sum", whole, axes=axes, keepdims=True) if axes else whole
-
 
 def known_dtype(x: Value | None) -> DType | None:
     return None if x is None else getattr(x.spec, "dtype", None)
@@ -171,48 +178,20 @@ def require(condition: object, reason: str) -> None:
         raise NoFormError(reason)
 
 
-Function: TypeAlias = Callable[[OpNode], Any]
-F = TypeVar("F", bound=Function)
+Form: TypeAlias = Callable[[OpNode], Any]
+F = TypeVar("F", bound=Form)
+
+FORMS: dict[str, Form] = {}
 
 
-class Form(NamedTuple):
-    function: Function
-    operators: tuple[str, ...]
+def exports(*ops: str, operator: str | None = None) -> Callable[[F], F]:
+    """Use the decorated function for these built-in ops. `operator` pairs them for export alone."""
 
-
-STATED: dict[str, list[Form]] = defaultdict(list)
-IMPLIED: dict[str, list[Form]] = defaultdict(list)
-"""The forms that come from `maps`. They serve only an op that has no stated one."""
-
-
-def exports(op: str, *operators: str) -> Callable[[F], F]:
-    """Use the decorated function for this built-in op, which ONNX knows as `operators`."""
-
-    def register(function: F) -> F:
-        STATED[op].append(Form(function, operators))
-        return function
+    def register(form: F) -> F:
+        for op in ops:
+            FORMS[op] = form
+            if operator:
+                PAIR_OF_OP[op] = Pair(operator, op)
+        return form
 
     return register
-
-
-def same_call(op_type: str, domain: str = "", /, **attributes: str) -> Function:
-    """One operator on the same inputs. Keywords pair our attributes with ONNX's."""
-
-    def form(node: OpNode) -> Any:
-        for each in node.op.attributes:
-            value = node[each.name]
-            if each.name not in attributes:
-                require(value == each.default, f"{op_type} has no {each.name}")
-            elif (
-                node.op.formula and each.kind == "float" and known_dtype(node.inputs[0]) == FLOAT64
-            ):
-                require(float(np.float32(value)) == value, f"{op_type} would round {each.name}")
-        theirs = {theirs: node[ours] for ours, theirs in attributes.items()}
-        return node.onnx(op_type, *node.inputs, outputs=len(node.outputs), domain=domain, **theirs)
-
-    return form
-
-
-def exports_as(op: str, op_type: str, /, **attributes: str) -> None:
-    """`maps`, in the direction of export alone."""
-    exports(op, op_type)(same_call(op_type, **attributes))

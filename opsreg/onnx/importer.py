@@ -87,28 +87,21 @@ class Importer:
         opset = self.opsets.get(domain, 0)
         schema = schema_for(domain, node.op_type, opset)
         converter = converter_for(domain, node.op_type, opset)
-        defaults: Mapping[str, Any] = {}
-
-        def expand() -> Sequence[Value | None]:
-            if schema is None or not schema.has_body:
-                raise OpError(f"unsupported operator {node.op_type} in opset {opset}")
-            body = schema.body(node, inputs, opset)
-            return self._call(body, node, inputs, default_attributes(schema.source))
-
-        arranged = inputs
+        arranged, defaults = inputs, {}
         if schema is not None:
             schema.check_attributes(node)
             arranged, defaults = schema.arranged(node, inputs), schema.default_values
         elif custom_op(domain, node.op_type, opset, self.draft.registry):
             converter = convert_custom
         if converter is None:
-            return expand()
+            if schema is None or not schema.has_body:
+                raise OpError(f"unsupported operator {node.op_type} in opset {opset}")
+            body = schema.body(node, inputs, opset)
+            return self._call(body, node, inputs, default_attributes(schema.source))
         attributes = {**defaults, **{a.name: self._attribute(a, scope) for a in node.attribute}}
         wanted = tuple(map(bool, node.output))
         own = " ".join([self.draft.origin, *map(str, node.output)])
-        given = OnnxNode(
-            node.op_type, opset, tuple(arranged), attributes, wanted, self.draft, expand, own
-        )
+        given = OnnxNode(node.op_type, opset, tuple(arranged), attributes, wanted, self.draft, own)
         returned = converter(given)
         return _outputs(node, [returned] if isinstance(returned, Value) else returned)
 
@@ -129,10 +122,8 @@ class Importer:
             scope.setdefault(name, draft.constant(array))
         captured = []
         for name in captured_names(graph):
-            value = outer[name]
-            if value is None:
-                scope[name] = None
-            else:
+            scope[name] = value = outer[name]
+            if value is not None:
                 scope[name] = draft.input(draft.fresh("captured"), None)
                 captured.append(value)
         importer.nodes(graph.node, scope)
@@ -186,8 +177,5 @@ class OnnxOperator(Deferred):
 
     def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
         values = Importer(draft, self.opsets).convert(self.proto, inputs, {})
-        return [
-            value
-            for value, name in zip(values, self.proto.output, strict=False)
-            if value is not None and name
-        ]
+        named = zip(values, self.proto.output, strict=False)
+        return [value for value, name in named if value is not None and name]

@@ -1,13 +1,13 @@
 """Turns a graph into one whose nodes are all standard ONNX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from opsreg.core.draws import PLACE, without_place
-from opsreg.core.dtypes import FLOAT32, FLOATS, INT64, compute_dtype
+from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, compute_dtype
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, lookup
@@ -15,25 +15,26 @@ from opsreg.core.spec import TensorSpec
 from opsreg.graph.constructs.bodies import Body, any_shape
 from opsreg.graph.constructs.control import BatchedScan, If, Iteration
 from opsreg.graph.constructs.sequences import Operation
+from opsreg.graph.definitions.sizes import NEEDS_A_SIZE
+from opsreg.graph.definitions.tracing import paths
 from opsreg.graph.draft import Draft, Value
 from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Node, Spec, at_node
 from opsreg.graph.keys import Key
-from opsreg.onnx.converters import converter_for, import_operators
-from opsreg.onnx.definitions import expanded_definition
+from opsreg.graph.labels import filled_in
+from opsreg.onnx.converters import PAIR_OF_OP, converter_for, import_operators
 from opsreg.onnx.expressions import printed_formula
-from opsreg.onnx.forms import IMPLIED, STATED, Form, OpNode, known_dtype, require
+from opsreg.onnx.forms import FORMS, Form, OpNode, known_dtype, require
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.schemas import domain_of, schema_for
 from opsreg.onnx.standard import NoFormError, Standard, add_standard, standard_schema
 from opsreg.onnx.structure import copy_of, subgraphs
 
 
-def forms_of(op: OpDef) -> Sequence[Form]:
+def has_forms(op: OpDef) -> bool:
     """A user's op has none, even under the name of a built-in one."""
     import_operators()
-    if op.name not in BUILTINS or lookup(BUILTINS, op.name) is not op:
-        return ()
-    return STATED.get(op.name) or IMPLIED.get(op.name, [])
+    is_builtin = op.name in BUILTINS and lookup(BUILTINS, op.name) is op
+    return is_builtin and (op.name in FORMS or op.name in PAIR_OF_OP)
 
 
 def lowered(graph: Graph, opset: int, *, folds_empty: bool = True) -> Graph:
@@ -48,7 +49,8 @@ def lowered(graph: Graph, opset: int, *, folds_empty: bool = True) -> Graph:
     if refused:
         listed = "; ".join(f"{op} ({reason})" for op, reason in refused.items())
         raise NoFormError(f"no standard form in opset {opset}: {listed}", constraint="export")
-    return result
+    outputs = {name: filled_in(result.specs[name], graph.specs[name]) for name in graph.outputs}
+    return attrs.evolve(result, specs={**result.specs, **outputs})
 
 
 def _lowered(
@@ -75,7 +77,7 @@ def _without_aliases(graph: Graph) -> Graph:
     sources: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
-        nodes.append(attrs.evolve(node, inputs=tuple(sources.get(x, x) for x in node.inputs)))
+        nodes.append(node.rewired(sources))
         if isinstance(node.op, Identity):
             sources[node.outputs[0]] = nodes[-1].inputs[0]
     return attrs.evolve(graph, nodes=tuple(nodes))
@@ -206,19 +208,42 @@ class _Lowering(Draft):
         return attrs.evolve(body, graph=graph)
 
 
-def _ways(node: OpNode, folds_empty: bool) -> Iterator[Callable[[OpNode], Any]]:
+def _ways(node: OpNode, folds_empty: bool) -> Iterator[Form]:
     is_empty = all(map(_is_empty, node.outputs))
     if is_empty and folds_empty:
         yield _empty_constants
-    yield from (form.function for form in forms_of(node.op))
+    if has_forms(node.op):
+        yield FORMS.get(node.op.name, _paired_operator)
     if node.op.formula is not None:
         yield printed_formula
     if node.op.definition is not None:
-        yield expanded_definition
-    if forms_of(node.op) and any(map(_is_half, node.inputs)):
+        yield _expanded_definition
+    if has_forms(node.op) and any(map(_is_half, node.inputs)):
         yield _in_float32
     if is_empty:
         yield _empty_constants
+
+
+def _paired_operator(node: OpNode) -> Any:
+    if node.op.formula and known_dtype(node.inputs[0]) == FLOAT64:
+        floats = (x for x in node.attributes.values() if isinstance(x, float))
+        require(all(float(np.float32(x)) == x for x in floats), "ONNX would round an attribute")
+    return node.mapped()
+
+
+def _expanded_definition(node: OpNode) -> Any:
+    """The graph computes the sizes that only a run will know."""
+    specs: list[Spec] = []
+    for part, x in zip(node.op.input_slots(len(node.inputs)), node.inputs, strict=True):
+        require(x is None or x.spec is not None, f"the dtype of {part.name} is not known")
+        spec: Any = None if x is None else x.spec
+        # A gradient rule passes a computed host input on. Any other tracing asks for its contents.
+        is_known = x is not None and part.host and x.is_constant
+        specs.append(attrs.evolve(spec, value=x.contents) if is_known else spec)
+    # A branch that only raises is a check, which ONNX has no way to make.
+    (_, graph), *others = paths(node.op, specs, node.attributes)
+    require(not others, NEEDS_A_SIZE)
+    return node.draft.inline(graph, [node.inputs[int(name)] for name in graph.inputs])
 
 
 def _is_empty(spec: Spec) -> bool:
@@ -261,7 +286,7 @@ def _means_the_same(node: Any, opset: int, other: int) -> bool:
     shared = (first.attribute_types.keys() & second.attribute_types.keys()) - given
     return (
         converter_for(*key, opset) is converter_for(*key, other)
-        and node.op_type not in _CHANGED_QUIETLY
+        and node.op_type not in _REDEFINED
         and given <= second.attribute_types.keys()
         and all(first.default_values.get(n) == second.default_values.get(n) for n in shared)
         and [x.name for x in first.inputs[: len(node.input)]]
@@ -270,5 +295,5 @@ def _means_the_same(node: Any, opset: int, other: int) -> bool:
     )
 
 
-_CHANGED_QUIETLY = ("Attention", "BatchNormalization", "Dropout", "GroupNormalization", "OneHot")
+_REDEFINED = ("Attention", "BatchNormalization", "DFT", "Dropout", "GroupNormalization", "OneHot")
 """Operators whose meaning changed between versions with the same inputs and attributes."""

@@ -46,10 +46,15 @@ def standard_schema(domain: str, op_type: str, opset: int) -> Schema:
     return schema
 
 
+def newest_schema(domain: str, op_type: str, opset: int) -> Schema:
+    """The last version of an operator that this opset has."""
+    schema = standard_schema(domain, op_type, opset)
+    return schema_for(domain, op_type, newest_opset(domain) or 0) or schema
+
+
 def attribute_protos(schema: Schema, values: Mapping[str, Any]) -> list[onnx.AttributeProto]:
     """None and () are left out. So is a later opset's attribute, if it has its default there."""
-    source = schema.source
-    newest = schema_for(source.domain, source.name, newest_opset(source.domain) or 0) or schema
+    newest = newest_schema(schema.domain, schema.name, schema.since_version)
     protos = []
     for name, value in values.items():
         if value is None or (isinstance(value, tuple | list) and not value):
@@ -59,7 +64,7 @@ def attribute_protos(schema: Schema, values: Mapping[str, Any]) -> list[onnx.Att
         if name in schema.attribute_types:
             protos.append(_attribute(name, value, schema.attribute_types[name]))
         elif newest.default_values.get(name) != value:
-            raise NoFormError(f"{source.name} has no attribute {name} in this opset")
+            raise NoFormError(f"{schema.name} has no attribute {name} in this opset")
     return protos
 
 

@@ -53,7 +53,14 @@ def in_order(nodes: Sequence[onnx.NodeProto], given: Collection[str]) -> list[on
             if name in producers:
                 raise OpError(f"node {label(node)!r}: the name {name!r} is given to two values")
             producers[name] = position
-    before = {i: _producers(node, producers, given) for i, node in enumerate(nodes)}
+    before: dict[int, list[int]] = {position: [] for position in range(len(nodes))}
+    for position, node in enumerate(nodes):
+        for name in _needs(node):
+            if name in producers:
+                before[position].append(producers[name])
+            elif name not in given:
+                hint = suggestion(name, map(str, [*given, *producers][:5000]))
+                raise OpError(f"node {label(node)!r}: nothing defines its input {name!r}.{hint}")
     if all(earlier < i for i, needed in before.items() for earlier in needed):
         return list(nodes)
     try:
@@ -61,17 +68,6 @@ def in_order(nodes: Sequence[onnx.NodeProto], given: Collection[str]) -> list[on
     except graphlib.CycleError as error:
         cycle = [repr(label(nodes[i])) for i in error.args[1][:10]]
         raise OpError(f"the nodes {' -> '.join(cycle)} form a cycle") from None
-
-
-def _producers(
-    node: onnx.NodeProto, producers: Mapping[str, int], given: Collection[str]
-) -> list[int]:
-    needs = _needs(node)
-    for name in needs:
-        if name not in producers and name not in given:
-            hint = suggestion(name, map(str, [*given, *producers][:5000]))
-            raise OpError(f"node {label(node)!r}: nothing defines its input {name!r}.{hint}")
-    return [producers[name] for name in needs if name in producers]
 
 
 def copy_of(node: onnx.NodeProto) -> onnx.NodeProto:

@@ -59,9 +59,14 @@ def _merge_tensor(tensor: onnx.TensorProto, data: mmap.mmap, whole: _Field) -> N
     _, start, offset, end = raw[0]
     tensor.MergeFromString(data[whole.contents : start] + data[end : whole.end])
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
-        tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": OWN_FILE, "offset": offset, "length": end - offset}.items():
-            tensor.external_data.add(key=key, value=str(value))
+        refer(tensor, OWN_FILE, offset, end - offset)
+
+
+def refer(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    """Say that a tensor's bytes are external data."""
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, "offset": offset, "length": length}.items():
+        tensor.external_data.add(key=key, value=str(value))
 
 
 def _fields(data: mmap.mmap, start: int, end: int) -> Iterator[_Field]:

@@ -31,15 +31,14 @@ def node_arg(value: onnx.ValueInfoProto, known: Spec) -> NodeArg:
     ]
     known = known.element if isinstance(known, OptionalSpec) else known
     if isinstance(known, TensorSpec) and (not shape or len(shape) == known.rank):
-        shape = [
-            found
-            if isinstance(found, int)
-            else stated
-            if stated is not None
-            else found and str(found)
-            for stated, found in zip(shape or [None] * known.rank, known.shape, strict=True)
-        ]
+        shape = list(map(_surer, shape or [None] * known.rank, known.shape))
     return NodeArg(value.name, type_name(declared), shape)
+
+
+def _surer(stated: Dim, found: Dim) -> Dim:
+    if isinstance(found, int):
+        return found
+    return found and str(found) if stated is None else stated
 
 
 def type_name(proto: onnx.TypeProto) -> str:
@@ -76,24 +75,12 @@ class TypeHelper:
         return getattr(torch, dtype_of(TypeHelper.ort_type_to_onnx_type(ort_type)).name)
 
 
-@attrs.frozen
 class ModelMetadata:
-    producer_name: str
-    graph_name: str
-    graph_description: str
-    domain: str
-    description: str
-    version: int
-    custom_metadata_map: dict[str, str]
-
-    @classmethod
-    def of(cls, model: onnx.ModelProto) -> "ModelMetadata":
-        return cls(
-            model.producer_name,
-            model.graph.name,
-            model.graph.doc_string,
-            model.domain,
-            model.doc_string,
-            model.model_version if model.HasField("model_version") else _NO_VERSION,
-            {each.key: each.value for each in model.metadata_props},
-        )
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.producer_name = model.producer_name
+        self.graph_name = model.graph.name
+        self.graph_description = model.graph.doc_string
+        self.domain = model.domain
+        self.description = model.doc_string
+        self.version = model.model_version if model.HasField("model_version") else _NO_VERSION
+        self.custom_metadata_map = {each.key: each.value for each in model.metadata_props}

@@ -9,7 +9,6 @@ from functools import cache
 from typing import Any
 
 import attrs
-from threadpoolctl import ThreadpoolController
 
 from opsreg.core import threads
 from opsreg.core.errors import Mismatch, OpError
@@ -41,8 +40,26 @@ class ExecutionOrder(enum.IntEnum):
     MEMORY_EFFICIENT = 2
 
 
+@attrs.define(kw_only=True)
+class _Options:
+    """What a session and a run both accept, with no effect."""
+
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+    logid: str = ""
+    _entries: dict[str, str] = attrs.field(factory=dict, init=False)
+
+    def _add_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def _entry(self, key: str) -> str:
+        if key not in self._entries:
+            raise OpError(f"no configuration entry {key!r} was added")
+        return self._entries[key]
+
+
 @attrs.define
-class SessionOptions:
+class SessionOptions(_Options):
     """The first two fields and profiling take effect. The rest tune ONNX Runtime's insides."""
 
     intra_op_num_threads: int = 0
@@ -59,47 +76,25 @@ class SessionOptions:
     optimized_model_filepath: str = ""
     use_deterministic_compute: bool = False
     use_per_session_threads: bool = True
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
     free_dimensions: dict[str, int] = attrs.field(factory=dict, init=False)
-    _entries: dict[str, str] = attrs.field(factory=dict, init=False)
+
+    add_session_config_entry, get_session_config_entry = _Options._add_entry, _Options._entry
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
         self.free_dimensions[name] = size
 
-    def add_session_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_session_config_entry(self, key: str) -> str:
-        return _entry(self._entries, key)
-
 
 @attrs.define
-class RunOptions:
+class RunOptions(_Options):
     terminate: bool = False
     """Setting it, from any thread, ends the runs that were given these options."""
     only_execute_path_to_fetches: bool = False
-    log_severity_level: int = -1
-    log_verbosity_level: int = 0
-    logid: str = ""
-    _entries: dict[str, str] = attrs.field(factory=dict, init=False)
 
-    def add_run_config_entry(self, key: str, value: str) -> None:
-        self._entries[key] = value
-
-    def get_run_config_entry(self, key: str) -> str:
-        return _entry(self._entries, key)
+    add_run_config_entry, get_run_config_entry = _Options._add_entry, _Options._entry
 
     def require_going(self) -> None:
         if self.terminate:
             raise Fail("the run was ended, since its options say terminate")
-
-
-def _entry(entries: Mapping[str, str], key: str) -> str:
-    if key not in entries:
-        raise OpError(f"no configuration entry {key!r} was added")
-    return entries[key]
 
 
 def _has_gpu() -> bool:
@@ -184,6 +179,8 @@ class _ThreadCounts:
 
 @cache
 def _blas() -> list[Any]:
+    from threadpoolctl import ThreadpoolController  # only a session with its own count needs it
+
     return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 

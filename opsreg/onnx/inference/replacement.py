@@ -1,7 +1,6 @@
 """`replace_onnxruntime`, and the modules that it puts in onnxruntime's place."""
 
 import sys
-from importlib import metadata
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from typing import Any
@@ -13,24 +12,25 @@ VERSION = "1.32.0"
 """The release whose interface this follows. Packages compare it with the least that they need."""
 
 
-class _Distribution(metadata.Distribution):
+class _Finder:
     """Answers `importlib.metadata`, which packages ask whether onnxruntime is installed."""
 
-    def read_text(self, filename: str) -> str | None:
-        header = f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {VERSION}\n"
-        return {"METADATA": header, "top_level.txt": "onnxruntime\n"}.get(filename)
-
-    def locate_file(self, path: Any) -> Any:
-        raise FileNotFoundError(path)
-
-
-class _Finder(metadata.DistributionFinder):
     def find_spec(self, *request: Any) -> None:
         """The modules are all in `sys.modules` already."""
 
-    def find_distributions(self, context: Any = None) -> list[metadata.Distribution]:
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        from importlib import metadata  # slow to import, and whoever asks has it already
+
+        class Distribution(metadata.Distribution):
+            def read_text(self, filename: str) -> str | None:
+                header = f"Metadata-Version: 2.1\nName: onnxruntime\nVersion: {VERSION}\n"
+                return {"METADATA": header, "top_level.txt": "onnxruntime\n"}.get(filename)
+
+            def locate_file(self, path: Any) -> Any:
+                raise FileNotFoundError(path)
+
         name = getattr(context, "name", None) or "onnxruntime"
-        return [_Distribution()] if name.lower() == "onnxruntime" else []
+        return [Distribution()] if name.lower() == "onnxruntime" else []
 
 
 def _ignored(*args: Any, **kwargs: Any) -> None:

@@ -15,7 +15,6 @@ from typing import Any
 from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import CPU
-from opsreg.core.spec import TensorSpec
 from opsreg.core.threads import MOST_THREADS
 from opsreg.graph.ir import Graph, OptionalSpec
 from opsreg.graph.runtime.executor import checkpoint, profiler
@@ -69,11 +68,13 @@ class InferenceSession:
         self._inputs = [each for each in listed if each.name not in graph.defaults]
         self._initializers = [each for each in listed if each.name in graph.defaults]
         self._outputs = [node_arg(y, graph.specs[y.name]) for y in model.graph.output]
-        self._metadata = ModelMetadata.of(model)
+        self._metadata = ModelMetadata(model)
         self._unless_fed = dict.fromkeys(
             x.name for x in self._inputs if isinstance(graph.specs[x.name], OptionalSpec)
         )
-        self._scalars = [x.name for x in listed if _is_scalar(graph.specs[x.name])]
+        self._scalars = [
+            x.name for x in listed if getattr(graph.specs[x.name], "shape", None) == ()
+        ]
         self.set_providers(providers, provider_options)
 
     def set_providers(
@@ -248,10 +249,6 @@ def _loaded(source: Source, sizes: Mapping[str, int]) -> tuple[onnx.ModelProto, 
     except OpError as error:
         kind = errors.Unsupported if error.constraint == "operator" else errors.BadModel
         raise errors.recast(kind, error) from None
-
-
-def _is_scalar(spec: object) -> bool:
-    return isinstance(spec, TensorSpec) and not spec.shape
 
 
 def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:

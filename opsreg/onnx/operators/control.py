@@ -7,14 +7,15 @@ import attrs
 from opsreg.core.dtypes import FLOAT32
 from opsreg.core.errors import Mismatch
 from opsreg.graph.constructs import sequences
-from opsreg.graph.constructs.control import BatchedScan, If, Loop, Scan, SequenceMap
+from opsreg.graph.constructs.control import BatchedScan, If, Iteration, Loop, Scan, SequenceMap
 from opsreg.onnx.converters import OnnxNode, Value, converts, dtype_of
 
-_UNLIMITED = 2**31
 
-
-def _onwards(count: int) -> range:
-    return range(count, _UNLIMITED)
+def _iterated(node: OnnxNode, construct: Iteration, inputs: int, states: int) -> Sequence[Value]:
+    """The body has this many inputs, and an output for each of `states` at least."""
+    construct.body.require(inputs, range(states, 2**31))
+    operands = [*node.inputs, *node["body"][1]]
+    return node.draft.construct(construct, operands, construct.output_count)
 
 
 @converts("If")
@@ -28,21 +29,16 @@ def if_(node: OnnxNode) -> Sequence[Value]:
 
 @converts("Loop")
 def loop(node: OnnxNode) -> Sequence[Value]:
-    body, captured = node["body"]
-    body.require(len(node.inputs), _onwards(len(node.inputs) - 1))
-    construct = Loop(body)
-    return node.draft.construct(construct, [*node.inputs, *captured], construct.output_count)
+    return _iterated(node, Loop(node["body"][0]), len(node.inputs), len(node.inputs) - 1)
 
 
 @converts("Scan", since=8)
 def scan(node: OnnxNode) -> Sequence[Value]:
-    body, captured = node["body"]
-    is_batched = node.opset == 8
+    body, is_batched = node["body"][0], node.opset == 8
     arity, scanned = len(node.inputs) - is_batched, node["num_scan_inputs"]
     if not 1 <= scanned <= arity:
         raise Mismatch("num_scan_inputs", f"1 to {arity}", scanned)
-    body.require(arity, _onwards(arity - scanned))
-    stacked = len(body.graph.outputs) - (arity - scanned)
+    stacked = max(0, len(body.graph.outputs) - (arity - scanned))
 
     def one_each(attribute: str, count: int) -> tuple[int, ...]:
         values: tuple[int, ...] = node.get(attribute, (0,) * count)
@@ -57,15 +53,12 @@ def scan(node: OnnxNode) -> Sequence[Value]:
         one_each("scan_output_axes", stacked),
         one_each("scan_output_directions", stacked),
     )
-    return node.draft.construct(construct, [*node.inputs, *captured], construct.output_count)
+    return _iterated(node, construct, arity, arity - scanned)
 
 
 @converts("SequenceMap")
 def sequence_map(node: OnnxNode) -> Sequence[Value]:
-    body, captured = node["body"]
-    body.require(len(node.inputs), _onwards(1))
-    construct = SequenceMap(body)
-    return node.draft.construct(construct, [*node.inputs, *captured], construct.output_count)
+    return _iterated(node, SequenceMap(node["body"][0]), len(node.inputs), 1)
 
 
 @converts("SequenceEmpty")

@@ -6,17 +6,59 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.elementwise.arithmetic import LARGEST_NUMERATOR
+from opsreg.catalogue.composing import as_dtype_of
+from opsreg.catalogue.elementwise.arithmetic import as_small_fraction
 from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, compute_dtype, finfo, name_of
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import differ, require_broadcast_to
 from opsreg.core.spec import TensorSpec
-from opsreg.onnx.converters import OnnxNode, Value, converts, dtype_of, maps
+from opsreg.onnx.converters import OnnxNode, Spelt, Value, converts, dtype_of, maps
 from opsreg.onnx.expressions import aligned
-from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
-from opsreg.onnx.operators.linalg import as_gemm
+from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
-_BINARY = {"Add": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
+_NAMESAKES = """Abs Neg Sign Reciprocal Sqrt Floor Ceil Exp Expm1 Log Log1p Clip
+    Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN
+    Relu Elu Celu Sigmoid Softplus Softsign Mish HardSwish SwiGLU GeGLU"""
+_BINARY = {
+    "Add": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Pow": "pow",
+    "Equal": "equals",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "And": "boolean_and",
+    "Or": "boolean_or",
+    "Xor": "boolean_xor",
+    "BitwiseAnd": "bitwise_and",
+    "BitwiseOr": "bitwise_or",
+    "BitwiseXor": "bitwise_xor",
+}
+_SHIFTS = {"LEFT": "shift_bits", "RIGHT": "rshift_bits"}
+
+for op_type in _NAMESAKES.split():
+    maps(op_type, op_type.lower())
+for op_type, op in _BINARY.items():
+    maps(op_type, op)
+maps("Max", "maximum")
+maps("Min", "minimum")
+maps("Round", "rint")
+maps("Not", "boolean_not")
+maps("BitwiseNot", "toggle_bits")
+maps("IsInf", "isinf", negative="detect_negative", positive="detect_positive")
+maps("Where", "select")
+maps("CastLike", "cast")
+maps("Cast", "cast", since=6, dtype="to")
+maps("BitCast", "bitcast", dtype="to")
+maps("LeakyRelu", "lrelu")
+maps("PRelu", "prelu_broadcast")
+maps("Selu", "scaled_elu")
+maps("HardSigmoid", "clipped_linear")
+maps("Swish", "scaled_swish")
+maps("Gelu", "gelu", approximate=Spelt("approximate", {"none": "none", "tanh": "tanh"}, only=True))
 
 
 def with_trailing_axes(node: OnnxNode, x: Value, count: int) -> Any:
@@ -32,34 +74,22 @@ def operands(node: OnnxNode) -> tuple[Value, Value]:
     return x, with_trailing_axes(node, y, following)
 
 
-@converts(*_BINARY)
+@converts(*_BINARY, until=6)
 def binary(node: OnnxNode) -> Any:
-    return node.emit(_BINARY[node.op_type], *operands(node))
-
-
-exports_as("subtract", "Sub")
-exports_as("multiply", "Mul")
-exports_as("divide", "Div")
-
-
-@exports("add", "Add")
-def export_add(node: OpNode) -> Any:
-    return as_gemm(node) or node.onnx("Add", *node.inputs)
+    return node.mapped(*operands(node))
 
 
 @converts("Mod")
 def modulo(node: OnnxNode) -> Any:
-    if node["fmod"] not in (0, 1):
-        raise Mismatch("fmod", "0 or 1", node["fmod"])
-    return node.emit("fmod" if node["fmod"] else "floormod", *node.inputs)
+    return node.emit("fmod" if node.one_of("fmod", (0, 1)) else "floormod", *node.inputs)
 
 
-@exports("fmod", "Mod")
+@exports("fmod", operator="Mod")
 def export_fmod(node: OpNode) -> Any:
     return node.onnx("Mod", *node.inputs, fmod=1)
 
 
-@exports("floormod", "Mod")
+@exports("floormod", operator="Mod")
 def export_floormod(node: OpNode) -> Any:
     x, y = node.inputs
     if node.opset >= 28 or not any(
@@ -74,48 +104,30 @@ def export_floormod(node: OpNode) -> Any:
 @converts("Pow")
 def power(node: OnnxNode) -> Any:
     x, y = operands(node)
-    if x.dtype in FLOATS and y.is_constant and y.contents.size == 1 and y.rank <= x.rank:
-        exponent = float(y.contents.item())
-        for denominator in (1, 2):
-            numerator = exponent * denominator
-            if numerator.is_integer() and abs(numerator) <= LARGEST_NUMERATOR:
-                return node.emit(
-                    "rational_pow", x, numerator=int(numerator), denominator=denominator
-                )
-    return node.emit("pow", x, y)
+    is_number = x.dtype in FLOATS and y.is_constant and y.contents.size == 1 and y.rank <= x.rank
+    fraction = is_number and as_small_fraction(float(y.contents.item()))
+    return node.emit("rational_pow", x, **fraction) if fraction else node.mapped(x, y)
 
 
-exports_as("pow", "Pow")
-
-
-@exports("rational_pow", "Pow")
+@exports("rational_pow", operator="Pow")
 def export_rational_power(node: OpNode) -> Any:
     (x,) = node.inputs
     return node.onnx("Pow", x, node.number_like(node["numerator"] / node["denominator"], x))
 
 
-exports_as("maximum", "Max")
-exports_as("minimum", "Min")
-
-
 @converts("Max", "Min")
 def extreme(node: OnnxNode) -> Any:
-    op = "maximum" if node.op_type == "Max" else "minimum"
-    return reduce(partial(node.emit, op), node.inputs)
+    return reduce(node.mapped, node.inputs)
 
 
 @converts("Sum", "Mean")
 def total(node: OnnxNode) -> Any:
-    terms, dtype = list(node.inputs), node.inputs[0].dtype
-    is_mean = node.op_type == "Mean"
+    (first, *rest), is_mean = node.inputs, node.op_type == "Mean"
     # One wide term widens every sum after it, so that 16-bit floats are rounded once.
-    widen = compute_dtype(dtype) != dtype and len(terms) + is_mean > 2
-    if widen:
-        terms[0] = node.emit("cast", terms[0], dtype=compute_dtype(dtype))
-    result = reduce(partial(node.emit, "add"), terms)
-    if is_mean:
-        result = node.emit("divide", result, len(terms))
-    return node.emit("cast", result, dtype=dtype) if widen else result
+    wide = compute_dtype(first.dtype) if len(rest) + is_mean > 1 else first.dtype
+    y = reduce(partial(node.emit, "add"), rest, as_dtype_of(first, wide))
+    y = node.emit("divide", y, len(node.inputs)) if is_mean else y
+    return y if wide == first.dtype else y.astype(first.dtype)
 
 
 @converts("Clip")
@@ -124,10 +136,10 @@ def clip(node: OnnxNode) -> Any:
     x = node.inputs[0]
     limits = (finfo if x.dtype in FLOATS else np.iinfo)(x.dtype)
     low = _bound(node, "min", node.input(1), limits.min)
-    return node.emit("clip", x, low, _bound(node, "max", node.input(2), limits.max))
+    return node.mapped(x, low, _bound(node, "max", node.input(2), limits.max))
 
 
-@exports("clip", "Clip")
+@exports("clip")
 def export_clip(node: OpNode) -> Any:
     x, low, high = node.inputs
     if all(getattr(bound.spec, "shape", None) == () for bound in (low, high)):
@@ -146,49 +158,17 @@ def _bound(node: OnnxNode, name: str, given: Value | None, limit: Any) -> Any:
     return node.emit("reshape", given, np.zeros(0, np.int64))  # some exporters write a vector
 
 
-for op_type in (
-    *("Abs", "Neg", "Sign", "Reciprocal", "Sqrt", "Floor", "Ceil"),
-    *("Exp", "Expm1", "Log", "Log1p"),
-    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan"),
-    *("Sinh", "Cosh", "Asinh", "Acosh", "Atanh"),
-):
-    maps(op_type, op_type.lower())
-
-maps("Round", "rint")
-
-
 def through_floats(node: OnnxNode, op: str, **attributes: Any) -> Any:
     """An op of floats, for an operator that also takes integers and truncates its result."""
     (x,) = node.inputs
     if x.dtype in FLOATS:
         return node.emit(op, x, **attributes)
-    y = node.emit(op, node.emit("cast", x, dtype=FLOAT64), **attributes)
-    return node.emit("cast", y, dtype=x.dtype)
+    return node.emit(op, x.astype(FLOAT64), **attributes).astype(x.dtype)
 
 
 @converts("Erf")
 def erf(node: OnnxNode) -> Any:
     return through_floats(node, "erf")
-
-
-for op_type in ("Sigmoid", "Tanh", "Softplus", "Softsign", "Mish"):
-    maps(op_type, op_type.lower())
-
-
-@converts("Gelu")
-def gelu(node: OnnxNode) -> Any:
-    if node["approximate"] not in ("none", "tanh"):  # the op has a third form, which ONNX lacks
-        raise Mismatch("approximate", "'none' or 'tanh'", repr(node["approximate"]))
-    return node.emit("gelu", *node.inputs, approximate=node["approximate"])
-
-
-@exports("gelu", "Gelu")
-def export_gelu(node: OpNode) -> Any:
-    require(node["approximate"] in ("none", "tanh"), "Gelu lacks this approximation")
-    return node.onnx("Gelu", *node.inputs, approximate=node["approximate"])
-
-
-maps("BitCast", "bitcast", dtype="to")
 
 
 @converts("Cast", "CastLike", since=6)
@@ -198,13 +178,13 @@ def cast(node: OnnxNode) -> Any:
     if x.dtype == dtype:
         return x
     if node.opset < 24 and name_of(dtype).endswith("fnuz"):
-        x = _without_infinities(node, x)
-    return node.emit(
-        "cast", x, dtype=dtype, saturate=node["saturate"], round_mode=node["round_mode"]
-    )
+        # Infinity becomes NaN, even with saturation.
+        x = x if x.dtype in FLOATS else x.astype(FLOAT64)
+        x = node.emit("select", node.emit("isinf", x), math.nan, x)
+    return node.mapped(x, dtype=dtype)
 
 
-@exports("cast", "Cast")
+@exports("cast")
 def export_cast(node: OpNode) -> Any:
     (x,), dtype = node.inputs, node["dtype"]
     if known_dtype(x) == dtype:
@@ -214,21 +194,7 @@ def export_cast(node: OpNode) -> Any:
     if node.opset < 24 and name_of(dtype).endswith("fnuz") and node["saturate"]:
         largest = float(finfo(dtype).max)
         x = node.emit("clip", node.cast(x, FLOAT64), -largest, largest)
-    return node.onnx("Cast", x, to=dtype, saturate=node["saturate"], round_mode=node["round_mode"])
-
-
-def _without_infinities(node: OnnxNode, x: Value) -> Any:
-    """Before opset 24, infinity became NaN in the fnuz types, even with saturation."""
-    if x.dtype not in FLOATS:
-        x = node.emit("cast", x, dtype="float64")
-    return node.emit("select", node.emit("isinf", x), math.nan, x)
-
-
-maps("Selu", "scaled_elu", alpha="alpha", gamma="gamma")
-maps("HardSigmoid", "clipped_linear", alpha="alpha", beta="beta")
-maps("Swish", "scaled_swish", alpha="alpha")
-maps("SwiGLU", "swiglu", alpha="alpha")
-maps("GeGLU", "geglu", approximate="approximate")
+    return node.mapped(x)
 
 
 @converts("Shrink")
@@ -250,43 +216,12 @@ def shrink(node: OnnxNode) -> Any:
     return y if not y.is_constant else node.emit("zeros_like", x)
 
 
-_BINARY_LOGIC = {
-    "Equal": "equals",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
-    "And": "boolean_and",
-    "Or": "boolean_or",
-    "Xor": "boolean_xor",
-    "BitwiseAnd": "bitwise_and",
-    "BitwiseOr": "bitwise_or",
-    "BitwiseXor": "bitwise_xor",
-}
-_SHIFTS = {"LEFT": "shift_bits", "RIGHT": "rshift_bits"}
-
-maps("Not", "boolean_not")
-maps("BitwiseNot", "toggle_bits")
-maps("IsNaN", "isnan")
-maps("IsInf", "isinf", negative="detect_negative", positive="detect_positive")
-maps("Where", "select")
-
-
-@converts(*_BINARY_LOGIC)
-def binary_logic(node: OnnxNode) -> Any:
-    return node.emit(_BINARY_LOGIC[node.op_type], *operands(node))
-
-
-for op_type, op in _BINARY_LOGIC.items():
-    exports_as(op, op_type)
-
-
 @exports("not_equals")
 def export_not_equals(node: OpNode) -> Any:
     return node.onnx("Not", node.emit("equals", *node.inputs))
 
 
-@exports("select", "Where")
+@exports("select")
 def export_select(node: OpNode) -> Any:
     condition, x, y = node.inputs
     if known_dtype(x) == BOOL:  # which ONNX Runtime's Where lacks
@@ -296,38 +231,22 @@ def export_select(node: OpNode) -> Any:
 
 @converts("BitShift")
 def shift(node: OnnxNode) -> Any:
-    if node["direction"] not in _SHIFTS:
-        raise Mismatch("direction", "LEFT or RIGHT", repr(node["direction"]))
-    return node.emit(_SHIFTS[node["direction"]], *node.inputs)
+    return node.emit(_SHIFTS[node.one_of("direction", _SHIFTS)], *node.inputs)
 
 
-def _export_shift(direction: str, node: OpNode) -> Any:
-    x, y = node.inputs
-    require(x.dtype == y.dtype, "BitShift takes one dtype")
-    return node.onnx("BitShift", x, y, direction=direction)
-
-
-for direction, op in _SHIFTS.items():
-    exports(op, "BitShift")(partial(_export_shift, direction))
-
-
-maps("LeakyRelu", "lrelu", alpha="alpha")
-maps("Elu", "elu", alpha="alpha")
-maps("Celu", "celu", alpha="alpha")
-maps("HardSwish", "hardswish")
+@exports(*_SHIFTS.values(), operator="BitShift")
+def export_shift(node: OpNode) -> Any:
+    require(node.inputs[0].dtype == node.inputs[1].dtype, "BitShift takes one dtype")
+    return node.mapped(direction="LEFT" if node.op.name == "shift_bits" else "RIGHT")
 
 
 @converts("Relu")
 def relu(node: OnnxNode) -> Any:
     (x,) = node.inputs
-    return node.emit("relu", x) if x.dtype in FLOATS else node.emit("maximum", x, 0)
+    return node.mapped() if x.dtype in FLOATS else node.emit("maximum", x, 0)
 
 
-exports_as("relu", "Relu")
-
-
-@exports("prelu", "PRelu")
-@exports("prelu_broadcast", "PRelu")
+@exports("prelu", "prelu_broadcast", operator="PRelu")
 def export_prelu(node: OpNode) -> Any:
     is_ranked = all(isinstance(x.spec, TensorSpec) for x in node.inputs)
     return node.onnx("PRelu", *(aligned(node) if is_ranked or node.attributes else node.inputs))
@@ -339,7 +258,7 @@ def prelu(node: OnnxNode) -> Any:
     if node.opset < 7 and slope.rank == 1:  # there was a slope for each channel
         slope = with_trailing_axes(node, slope, x.rank - 2)
     if x.dtype in FLOATS:
-        return node.emit("prelu_broadcast", x, slope)
+        return node.mapped(x, slope)
     if (surplus := slope.rank - x.rank) > 0:  # as for floats, leading axes of size 1 are dropped
         slope = node.emit("squeeze", slope, list(range(surplus)))
     require_broadcast_to("slope", slope.sizes, x.sizes)

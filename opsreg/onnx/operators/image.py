@@ -1,136 +1,112 @@
 """ONNX's operators that decode, resize and sample images, and detection."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, INTEGERS
-from opsreg.core.errors import Mismatch
-from opsreg.core.rules import shapes_differ
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
+from opsreg.core.dtypes import FLOAT32, INT64, INTEGERS, compute_dtype
+from opsreg.core.rules import normal_axes
+from opsreg.onnx.converters import OnnxNode, Spelt, Value, converts, maps
 from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
-maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape", spatial_scale="spatial_scale")
+maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape")
+maps("NonMaxSuppression", "non_max_suppression", centered="center_point_box")
+maps("AffineGrid", "affine_grid")
+maps("GridSample", "grid_sample", padding="padding_mode")
+maps(
+    "RoiAlign",
+    "roi_align",
+    aligned=Spelt(
+        "coordinate_transformation_mode",
+        {None: False, "output_half_pixel": False, "half_pixel": True},  # opset 10 has none
+        only=True,
+    ),
+)
+maps(
+    "ImageDecoder",
+    "decode_image",
+    pixel_format=Spelt("pixel_format", {"RGB": "rgb", "BGR": "bgr", "Grayscale": "grayscale"}),
+)
+maps(
+    "Resize",
+    "resize",
+    coordinates="coordinate_transformation_mode",
+    aspect_ratio="keep_aspect_ratio_policy",
+    cubic_coefficient="cubic_coeff_a",
+)
 
 
 @converts("RoiAlign")
 def roi_align(node: OnnxNode) -> Any:
-    coordinates = node.get("coordinate_transformation_mode", "output_half_pixel")  # opset 10's
-    if coordinates not in ("half_pixel", "output_half_pixel"):
-        expected = "'half_pixel' or 'output_half_pixel'"
-        raise Mismatch("coordinate_transformation_mode", expected, repr(coordinates))
-    return node.emit(
-        "roi_align",
-        *node.inputs,
-        output_size=(node["output_height"], node["output_width"]),
-        spatial_scale=node["spatial_scale"],
-        mode=node["mode"],
-        sampling_ratio=node["sampling_ratio"],
-        aligned=coordinates == "half_pixel",
-    )
+    return node.mapped(output_size=(node["output_height"], node["output_width"]))
 
 
-@exports("roi_align", "RoiAlign")
+@exports("roi_align")
 def export_roi_align(node: OpNode) -> Any:
-    coordinates = "half_pixel" if node["aligned"] else "output_half_pixel"
     require(node.opset >= 16, "RoiAlign has other coordinates before opset 16")
-    return node.onnx(
-        "RoiAlign",
-        *node.inputs,
-        output_height=node["output_size"][0],
-        output_width=node["output_size"][1],
-        coordinate_transformation_mode=coordinates,
-        **{name: node[name] for name in ("spatial_scale", "mode", "sampling_ratio")},
-    )
-
-
-@exports("non_max_suppression", "NonMaxSuppression")
-def export_non_max_suppression(node: OpNode) -> Any:
-    boxes, scores, limit, *thresholds = node.inputs
-    return node.onnx(
-        "NonMaxSuppression",
-        node.cast(boxes, FLOAT32),
-        node.cast(scores, FLOAT32),
-        [2**31 - 1] if limit is None else node.vector(limit),
-        *(node.cast(node.vector(each), FLOAT32) for each in thresholds),
-        center_point_box=node["centered"],
-    )
+    height, width = node["output_size"]
+    return node.mapped(output_size=None, output_height=height, output_width=width)
 
 
 @converts("NonMaxSuppression")
 def non_max_suppression(node: OnnxNode) -> Any:
     boxes, scores, limit, *thresholds = node.inputs
-    return node.emit(
-        "non_max_suppression",
-        boxes,
-        scores,
-        node.constant(0) if limit is None else limit,
-        *thresholds,
-        centered=node["center_point_box"],
-    )
+    return node.mapped(boxes, scores, node.constant(0) if limit is None else limit, *thresholds)
 
 
-@converts("ImageDecoder")
-def decode_image(node: OnnxNode) -> Any:
-    return node.emit("decode_image", *node.inputs, pixel_format=node["pixel_format"].lower())
+@exports("non_max_suppression")
+def export_non_max_suppression(node: OpNode) -> Any:
+    boxes, scores, limit, *thresholds = node.inputs
+    boxes, scores, *thresholds = (node.cast(x, FLOAT32) for x in (boxes, scores, *thresholds))
+    return node.mapped(boxes, scores, [2**31 - 1] if limit is None else limit, *thresholds)
 
 
-@exports("decode_image", "ImageDecoder")
-def export_decode_image(node: OpNode) -> Any:
-    name = node["pixel_format"]
-    spelt = name.title() if name == "grayscale" else name.upper()
-    return node.onnx("ImageDecoder", *node.inputs, pixel_format=spelt)
+@converts("GridSample")
+def grid_sample(node: OnnxNode) -> Any:
+    return node.mapped(
+        mode=node["mode"].removeprefix("bi")
+    )  # before opset 20: bilinear and bicubic
 
 
-# Resize, and Upsample before it.
-
-_RESIZING = {
-    "axes": "axes",
-    "mode": "mode",
-    "coordinates": "coordinate_transformation_mode",
-    "nearest_mode": "nearest_mode",
-    "aspect_ratio": "keep_aspect_ratio_policy",
-    "antialias": "antialias",
-    "exclude_outside": "exclude_outside",
-    "cubic_coefficient": "cubic_coeff_a",
-    "extrapolation_value": "extrapolation_value",
-}
+@exports("grid_sample")
+def export_grid_sample(node: OpNode) -> Any:
+    require(node.opset >= 20 or node.inputs[0].rank == 4, "GridSample is 2-D before opset 20")
+    mode = node["mode"]
+    return node.mapped(mode=mode if node.opset >= 20 or mode == "nearest" else f"bi{mode}")
 
 
 @converts("Resize", since=11)
 def resize(node: OnnxNode) -> Any:
     x, roi, scales, sizes = node.inputs
-    options = {ours: node[theirs] for ours, theirs in _RESIZING.items()}
-    is_cropping = options["coordinates"] == "tf_crop_and_resize"
-    return node.emit("resize", x, sizes, scales, roi if is_cropping else None, **options)
+    is_cropping = node["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return node.mapped(x, sizes, scales, roi if is_cropping else None)
 
 
-@exports("resize", "Resize")
+@exports("resize")
 def export_resize(node: OpNode) -> Any:
     x, *rest = node.inputs
     sizes, scales, roi = (None if v is None or getattr(v.spec, "size", 1) == 0 else v for v in rest)
-    options = dict(node.attributes)
     since = {"half_pixel_symmetric": 19, "tf_half_pixel_for_nn": np.inf}.get(node["coordinates"], 0)
     require(node.opset >= since, f"Resize has no {node['coordinates']}")
     if node["axes"] == ():
         return x
-    if node["nearest_mode"] == "legacy":
-        options["nearest_mode"] = _legacy_rounding(node, scales)
+    rounding = node["nearest_mode"]
+    rounding = _legacy_rounding(node, scales) if rounding == "legacy" else rounding
     if node["coordinates"] != "tf_crop_and_resize":
         roi = None
     elif roi is None:
         count = x.rank if node["axes"] is None else len(node["axes"])
         roi = node.constant([0] * count + [1] * count, FLOAT32)
-    attributes = {theirs: options[ours] for ours, theirs in _RESIZING.items()}
     roi, scales = (node.cast(each, FLOAT32) for each in (roi, scales))
     dtype = known_dtype(x)
     if node["mode"] == "nearest" or dtype is None or dtype not in INTEGERS:
-        return node.onnx("Resize", x, roi, scales, sizes, **attributes)
+        return node.mapped(x, roi, scales, sizes, nearest_mode=rounding)
     require(dtype.itemsize <= 2, "runtimes truncate interpolated integers")
-    y = node.onnx(
-        "Round", node.onnx("Resize", node.cast(x, FLOAT32), roi, scales, sizes, **attributes)
+    y = node.mapped(node.cast(x, FLOAT32), roi, scales, sizes, nearest_mode=rounding)
+    return node.emit(
+        "clip", node.onnx("Round", y), int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     )
-    return node.emit("clip", y, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def _legacy_rounding(node: OpNode, scales: Value | None) -> str:
@@ -161,52 +137,49 @@ def resize_from_the_corner(node: OnnxNode) -> Any:
     )
 
 
-maps("AffineGrid", "affine_grid", align_corners="align_corners")
+@exports("_resize_transposed")
+def export_resize_gradient(node: OpNode) -> Any:
+    """Along each axis a resize is a matrix, which resizing the identity gives."""
+    x, sizes, scales, roi, g = node.inputs
+    require(node["aspect_ratio"] == "stretch", "its axes share a scale")
+    axes = range(x.rank) if node["axes"] is None else normal_axes(node["axes"], x.rank)
+    options = {**node.attributes, "axes": None, "extrapolation_value": 0.0}
+    given = [None if v is None or v.sizes == (0,) else v for v in (sizes, scales, roi)]
+    g = node.cast(g, compute_dtype(g.dtype))
+    for position, axis in enumerate(axes):
+        if _is_left_alone(node, axis, position, given[1]):
+            continue
+        length = node.shape(x, axis, axis + 1)
+        zeros = node.emit("fill", node.joined(length, length), node.number_like(0, g))
+        eye = node.emit("eye_like", zeros)
+        target = _for_last_axis(node, given, length, position, len(axes))
+        matrix = node.emit("resize", node.emit("expand_dims", eye, [0, 1]), *target, **options)
+        lines = node.emit("matmul", g.swapaxes(axis, -1), matrix.squeeze([0, 1]), transpose_y=True)
+        g = lines.swapaxes(axis, -1)
+    return g
 
 
-@converts("GridSample")
-def grid_sample(node: OnnxNode) -> Any:
-    return node.emit(
-        "grid_sample",
-        *node.inputs,
-        mode=node["mode"].removeprefix("bi"),  # before opset 20: bilinear and bicubic
-        padding=node["padding_mode"],
-        align_corners=node["align_corners"],
-    )
+def _is_left_alone(node: OpNode, axis: int, position: int, scales: Value | None) -> bool:
+    if node["coordinates"] in ("tf_crop_and_resize", "tf_half_pixel_for_nn"):
+        return False
+    if scales is not None:
+        return scales.is_constant and scales.contents[position] == 1
+    before, after = node.inputs[0].shape[axis], node.inputs[-1].shape[axis]
+    return before is not None and before == after
 
 
-@exports("grid_sample", "GridSample")
-def export_grid_sample(node: OpNode) -> Any:
-    (x, grid), mode = node.inputs, node["mode"]
-    require(node.opset >= 20 or x.rank == 4, "GridSample is for images alone before opset 20")
-    return node.onnx(
-        "GridSample",
-        x,
-        grid,
-        mode=mode if node.opset >= 20 or mode == "nearest" else f"bi{mode}",
-        padding_mode=node["padding"],
-        align_corners=node["align_corners"],
-    )
+def _for_last_axis(
+    node: OpNode, given: Sequence[Any], length: Value, at: int, count: int
+) -> list[Any]:
+    """The sizes, scales and roi that resize the last of four axes as these do the one `at`."""
+    sizes, scales, roi = given
 
+    def part(vector: Value, position: int, *before: float) -> Any:
+        own = node.emit("gather", vector, [position])
+        return node.emit("concat", np.array(before, vector.dtype), own)
 
-@exports("deform_conv", "DeformConv")
-def export_deform_conv(node: OpNode) -> Any:
-    window = {name: node[name] for name in ("strides", "dilations", "pads")}
-    groups = {"group": node["groups"], "offset_group": node["offset_groups"]}
-    return node.onnx("DeformConv", *node.inputs, **window, **groups)
-
-
-@converts("DeformConv")
-def deform_conv(node: OnnxNode) -> Any:
-    stated, kernel = node["kernel_shape"], node.inputs[1].shape[2:]
-    if stated is not None and shapes_differ(stated, kernel):
-        raise Mismatch("kernel_shape", f"{kernel}, as in the weights", stated)
-    return node.emit(
-        "deform_conv",
-        *node.inputs,
-        strides=node["strides"],
-        dilations=node["dilations"],
-        pads=node["pads"],
-        groups=node["group"],
-        offset_groups=node["offset_group"],
-    )
+    return [
+        sizes and node.joined([1, 1], length, node.cast(node.emit("gather", sizes, [at]), INT64)),
+        scales and part(scales, at, 1, 1, 1),
+        roi and node.emit("concat", part(roi, at, 0, 0, 0), part(roi, count + at, 1, 1, 1)),
+    ]

@@ -4,19 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from opsreg.catalogue.composing import as_dtype_of
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
 from opsreg.onnx.forms import OpNode, exports, require
-from opsreg.onnx.operators.nn import in_dtype
 from opsreg.onnx.package import onnx
 from opsreg.onnx.standard import Standard
 
-maps("Einsum", "einsum", equation="equation")
+maps("Einsum", "einsum")
 maps("Det", "matrix_determinant")
 maps("GroupedMatMul", "grouped_matmul", transpose_weights="transB")
+maps("DFT", "dft", scalars=True)
+maps("STFT", "stft", scalars=True)
+maps("HannWindow", "hann_window", scalars=True, dtype="output_datatype")
+maps("HammingWindow", "hamming_window", dtype="output_datatype")
+maps("BlackmanWindow", "blackman_window", scalars=True, dtype="output_datatype")
+maps("MelWeightMatrix", "mel_weight_matrix", scalars=True, dtype="output_datatype")
 
 
 def _product(node: OnnxNode, a: Value, b: Value) -> Any:
@@ -29,14 +35,11 @@ def matmul(node: OnnxNode) -> Any:
     return _product(node, *node.inputs)
 
 
-def _swapped(node: OpNode, x: Value, wanted: bool) -> Any:
-    if not wanted or x.rank < 2:
-        return x
-    return node.onnx("Transpose", x, perm=(*range(x.rank - 2), x.rank - 1, x.rank - 2))
+def _swapped(x: Value, wanted: bool) -> Any:
+    return x.mT if wanted and x.rank > 1 else x
 
 
-@exports("matmul", "MatMul")
-@exports("wrapping_matmul", "MatMul")
+@exports("matmul", "wrapping_matmul", operator="MatMul")
 def export_matmul(node: OpNode) -> Any:
     x, y = node.inputs
     require(not node.attributes.get("beta"), "beta reads an array that a graph does not have")
@@ -44,31 +47,24 @@ def export_matmul(node: OpNode) -> Any:
     is_matrix = all(getattr(v.spec, "rank", 0) == 2 and v.dtype in FLOATS for v in node.inputs)
     if is_matrix and any(flips.values()) and not node["transpose_z"]:
         return node.onnx("Gemm", x, y, alpha=node["alpha"], **flips)
-    z = node.onnx(
-        "MatMul", _swapped(node, x, node["transpose_x"]), _swapped(node, y, node["transpose_y"])
-    )
-    z = _swapped(node, z, node.attributes.get("transpose_z", False) and min(x.rank, y.rank) > 1)
+    z = node.onnx("MatMul", _swapped(x, node["transpose_x"]), _swapped(y, node["transpose_y"]))
+    z = _swapped(z, node.attributes.get("transpose_z", False) and min(x.rank, y.rank) > 1)
     alpha = node.attributes.get("alpha", 1)
     return z if alpha == 1 else z * node.number_like(alpha, z)
 
 
-def as_gemm(node: OpNode) -> Any:
+@exports("add")
+def export_add(node: OpNode) -> Any:
     """The sum that a loaded Gemm ends in joins its product again, to round as the original did."""
     product, bias = node.inputs
     last = node.draft.nodes[-1] if node.draft.nodes else None
     if last is None or not isinstance(last.op, Standard) or last.op.name != "Gemm":
-        return None
+        return node.mapped()
     is_own = (last.name, last.outputs, len(last.inputs)) == (node.draft.origin, (product.name,), 2)
-    if (
-        not is_own
-        or not bias.is_constant
-        or bias.spec != TensorSpec(product.shape[1:], product.dtype)
-    ):
-        return None
-    attributes = {
-        each.name: onnx.helper.get_attribute_value(each) for each in last.op.proto.attribute
-    }
-    return node.onnx("Gemm", *map(node.draft.value, last.inputs), bias, **attributes)
+    if is_own and bias.is_constant and bias.spec == TensorSpec(product.shape[1:], product.dtype):
+        options = {x.name: onnx.helper.get_attribute_value(x) for x in last.op.proto.attribute}
+        return node.onnx("Gemm", *map(node.draft.value, last.inputs), bias, **options)
+    return node.mapped()
 
 
 def _require_addend_fits(c: Value, y: Value) -> None:
@@ -80,8 +76,8 @@ def _require_addend_fits(c: Value, y: Value) -> None:
     require_broadcast_to("C", c.shape, y.shape)
 
 
-def _scaled(node: OnnxNode, term: Value, factor: float, dtype: DType) -> Any:
-    term = in_dtype(node, term, dtype)
+def _scaled(term: Value, factor: float, dtype: DType) -> Any:
+    term = as_dtype_of(term, dtype)
     if factor == 1:
         return term
     return term * (factor if dtype in FLOATS else np.array(int(factor) % 2**64).astype(dtype))
@@ -97,21 +93,13 @@ def gemm(node: OnnxNode) -> Any:
         return _product(node, a, b)
     # 16-bit floats are rounded once, and integers scaled by a fraction are truncated once.
     wide = compute_dtype(a.dtype)
-    y = _product(node, in_dtype(node, a, wide), in_dtype(node, b, wide))
+    y = _product(node, as_dtype_of(a, wide), as_dtype_of(b, wide))
     if c is not None:
         _require_addend_fits(c, y)
     if wide not in FLOATS and not (alpha.is_integer() and beta.is_integer()):
         wide = FLOAT64
-    y = _scaled(node, y, alpha, wide)
-    return in_dtype(node, y + _scaled(node, c, beta, wide) if beta else y, a.dtype)
-
-
-# DFT, STFT, the windows and MelWeightMatrix.
-
-maps("DFT", "dft", since=20, inverse="inverse", onesided="onesided")
-maps("HannWindow", "hann_window", periodic="periodic", dtype="output_datatype")
-maps("BlackmanWindow", "blackman_window", periodic="periodic", dtype="output_datatype")
-maps("MelWeightMatrix", "mel_weight_matrix", dtype="output_datatype")
+    y = _scaled(y, alpha, wide)
+    return as_dtype_of(y + _scaled(c, beta, wide) if beta else y, a.dtype)
 
 
 _SHORT_FRAME = 64
@@ -127,64 +115,40 @@ def stft(node: OnnxNode) -> Any:
     x, step, window, length = node.inputs
     size = window.spec.size if window is not None and isinstance(window.spec, TensorSpec) else None
     if size is None or size > _SHORT_FRAME:
-        return node.emit("stft", *node.inputs, onesided=node["onesided"])
-    wide, window = in_dtype(node, x, FLOAT64), in_dtype(node, window, FLOAT64)
-    y = node.emit("stft", wide, step, window, length, onesided=node["onesided"])
-    return in_dtype(node, y, x.dtype)
+        return node.mapped()
+    y = node.mapped(as_dtype_of(x, FLOAT64), step, as_dtype_of(window, FLOAT64), length)
+    return as_dtype_of(y, x.dtype)
 
 
-@converts("DFT", until=19)
-def dft_with_axis_attribute(node: OnnxNode) -> Any:
-    axis = node.constant(node["axis"])
-    return node.emit("dft", *node.inputs, axis, inverse=node["inverse"], onesided=node["onesided"])
-
-
-@converts("HammingWindow")
+@converts("HammingWindow", until=28)
 def hamming_window(node: OnnxNode) -> Any:
-    return node.emit(
-        "hamming_window",
-        *node.inputs,
-        periodic=node["periodic"],
-        dtype=node["output_datatype"],
-        # The coefficients were fixed before opset 29, and not at its defaults.
-        alpha=node.get("alpha", 25 / 46),
-        beta=node.get("beta", 21 / 46),
-    )
+    """The coefficients were fixed before opset 29, and not at its defaults."""
+    return node.mapped(alpha=25 / 46, beta=21 / 46)
 
 
-@exports("dft", "DFT")
+@exports("dft")
 def export_dft(node: OpNode) -> Any:
-    x, length, axis = node.inputs[0], *map(node.scalar, node.inputs[1:])
+    x, length, axis = node.inputs
     if node.opset >= 20:
-        return node.onnx("DFT", x, length, axis, **node.attributes)
-    axis = -2 if axis is None else axis.contents.item()
-    return node.onnx("DFT", x, length, axis=axis, **node.attributes)
+        return node.mapped()
+    return node.mapped(x, length, axis=-2 if axis is None else axis.contents.item())
 
 
-@exports("stft", "STFT")
+@exports("stft")
 def export_stft(node: OpNode) -> Any:
-    x, step, window, length = node.inputs
-    if getattr(x.spec, "rank", 3) == 2:
-        x = node.emit("expand_dims", x, [-1])
-    return node.onnx("STFT", x, node.scalar(step), window, node.scalar(length), **node.attributes)
+    x, *rest = node.inputs
+    is_real = getattr(x.spec, "rank", 3) == 2
+    return node.mapped(node.emit("expand_dims", x, [-1]) if is_real else x, *rest)
 
 
-@exports("hann_window", "HannWindow")
-@exports("blackman_window", "BlackmanWindow")
-@exports("mel_weight_matrix", "MelWeightMatrix")
+@exports("hann_window", "blackman_window", "mel_weight_matrix")
 def export_table(node: OpNode) -> Any:
     """It is made in float32 or float64, which is all that runtimes have."""
-    op_type = node.op.name.title().replace("_", "")
-    periodic, wide = (
-        node.attributes.get("periodic"),
-        FLOAT64 if node["dtype"] == FLOAT64 else FLOAT32,
-    )
     sizes, edges = node.inputs[:3], [node.cast(each, FLOAT32) for each in node.inputs[3:]]
-    inputs = map(node.scalar, (*sizes, *edges))
-    return node.onnx(op_type, *inputs, periodic=periodic, output_datatype=wide)
+    return node.mapped(*sizes, *edges, dtype=FLOAT64 if node["dtype"] == FLOAT64 else FLOAT32)
 
 
-@exports("hamming_window", "HammingWindow")
+@exports("hamming_window")
 def export_hamming_window(node: OpNode) -> Any:
     """As a scaled Hann window, since the coefficients were fixed before opset 29."""
     hann = node.onnx("HannWindow", *node.inputs, periodic=node["periodic"], output_datatype=FLOAT64)

@@ -4,60 +4,54 @@ from typing import Any
 
 import numpy as np
 
+from opsreg import ops
+from opsreg.catalogue.composing import as_dtype_of
 from opsreg.core.errors import Mismatch
 from opsreg.onnx.contrib import Only, contrib
 from opsreg.onnx.converters import OnnxNode, Value
-from opsreg.onnx.operators.microsoft import positions_along, widened
+from opsreg.onnx.operators.microsoft import ensured, positions_along, widened
 from opsreg.onnx.operators.microsoft_attention import head_count
-from opsreg.onnx.operators.nn import in_dtype
 
 
-def _by_head(node: OnnxNode, x: Value, heads: int) -> Any:
+def _by_head(x: Value, heads: int) -> Any:
     """The size of a head is spelt out, since -1 would not do for an empty sequence."""
     if isinstance(width := x.shape[-1], int):
         shape = (0, 0, heads, width // heads)
     else:
-        size = node.emit("divide", node.emit("shape_of", x, start=-1), heads)
-        shape = node.emit("concat", np.array([0, 0, heads], np.int64), size)
-    split = node.emit("reshape", x, shape, copy_zeros=True)
-    return node.emit("transpose", split, perm=(0, 2, 1, 3))
+        size = ops.divide(ops.shape_of(x, start=-1), heads)
+        shape = ops.concat(np.array([0, 0, heads], np.int64), size)
+    return ops.reshape(x, shape, copy_zeros=True).swapaxes(1, 2)
 
 
 def _split(node: OnnxNode, q: Value, k: Value | None, v: Value | None) -> Any:
     heads, kv_heads = head_count(node, "num_heads"), head_count(node, "kv_num_heads")
     if k is None or v is None:
-        packed = _by_head(node, q, heads + 2 * kv_heads)
-        return node.emit("split", packed, (heads, kv_heads, kv_heads), axis=1)
-    return _by_head(node, q, heads), _by_head(node, k, kv_heads), _by_head(node, v, kv_heads)
+        packed = _by_head(q, heads + 2 * kv_heads)
+        return ops.split(packed, (heads, kv_heads, kv_heads), axis=1)
+    return _by_head(q, heads), _by_head(k, kv_heads), _by_head(v, kv_heads)
 
 
 def _checked_lengths(node: OnnxNode, q: Value, k: Value, past: Value) -> tuple[Any, Any, Any, Any]:
     """Where each sequence's queries start and its keys end, the room that the cache needs, and
     whether this is a first prompt, which starts at 0 even if it is padded on the right."""
 
-    def ensure(x: Any, condition: Any, argument: str, expected: str) -> Any:
-        return node.emit("ensure", x, condition, argument=argument, expected=expected)
-
-    def vector(x: Value) -> Any:
-        return node.emit("reshape", x, [-1]).astype("int64")
-
-    last, length = map(vector, node.inputs[5:7])
-    valid = node.inputs[16] and vector(node.inputs[16])
-    count, new, held = (node.emit("shape_of", x, start=2, end=3) for x in (q, k, past))
-    new = ensure(new, (new == count) | (new == 0), "key", "one for each query, or none")
+    lengths = (*node.inputs[5:7], node.inputs[16])
+    last, length, valid = (x and x.ravel().astype("int64") for x in lengths)
+    count, new, held = (ops.shape_of(x, start=2, end=3) for x in (q, k, past))
+    new = ensured(new, (new == count) | (new == 0), "key", "one for each query, or none")
     fits = (length > 0) & (length >= new)
     if valid is None:  # with query_seqlens it is only a bound
         fits = fits & (length <= held + new)
-    length = ensure(length, fits, "total_sequence_length", "a count of the past and new keys")
-    room, ends = node.emit("maximum", held, length), last + 1
+    length = ensured(length, fits, "total_sequence_length", "a count of the past and new keys")
+    room, ends = ops.maximum(held, length), last + 1
     if valid is None:
         is_first = length == count
-        starts = node.emit("select", is_first, 0, ends - count)
+        starts = ops.select(is_first, 0, ends - count)
     else:
         is_first = node.constant([False])
-        starts = ends - ensure(valid, (valid >= 0) & (valid <= count), "query_seqlens", "counts")
+        starts = ends - ensured(valid, (valid >= 0) & (valid <= count), "query_seqlens", "counts")
     fits = (ends > 0) & (ends <= room) & (starts >= 0) & (starts <= held)
-    starts = ensure(starts, fits, "seqlens_k", "positions of last keys that the cache holds")
+    starts = ensured(starts, fits, "seqlens_k", "positions of last keys that the cache holds")
     return starts, ends, room, is_first
 
 
@@ -65,31 +59,29 @@ def _rotated(node: OnnxNode, q: Value, k: Value, starts: Value, is_first: Value)
     cos, sin, given = node.inputs[7:10]
     if cos is None or sin is None:
         raise Mismatch("cos_cache and sin_cache", "values, for do_rotary", "none")
-    steps = positions_along(node, q, 2)
+    steps = positions_along(q, 2)
     positions = starts[:, None] + steps
     if given is not None:  # a first prompt counts on from the first element
-        given = node.emit("gather", given, steps, axis=1)
-        positions = node.emit("select", is_first, given[:1, :1] + steps, given)
-    of_keys = node.emit("gather", positions, positions_along(node, k, 2), axis=1)
+        given = ops.gather(given, steps, axis=1)
+        positions = ops.select(is_first, given[:1, :1] + steps, given)
+    of_keys = ops.gather(positions, positions_along(k, 2), axis=1)
     options = {"rotated": 2 * cos.size(-1), "interleaved": node["rotary_interleaved"]}
-    return (
-        node.emit("rotary_embedding", q, cos, sin, positions, **options),
-        node.emit("rotary_embedding", k, cos, sin, of_keys, **options),
-    )
+    pairs = (q, positions), (k, of_keys)
+    return [node.emit("rotary_embedding", x, cos, sin, at, **options) for x, at in pairs]
 
 
-def _cached(node: OnnxNode, past: Value, new: Value, starts: Value, room: Value) -> Any:
+def _cached(past: Value, new: Value, starts: Value, room: Value) -> Any:
     """The cache, grown to `room`, with `new` at each start."""
-    missing = room - node.emit("shape_of", past, start=2, end=3)
-    pads = node.emit("concat", np.zeros(1, np.int64), missing)
-    return node.emit("update_cache", node.emit("pad", past, pads, None, [2]), new, starts)
+    missing = room - ops.shape_of(past, start=2, end=3)
+    pads = ops.concat(np.zeros(1, np.int64), missing)
+    return ops.update_cache(ops.pad(past, pads, None, [2]), new, starts)
 
 
-def _mask(node: OnnxNode, keys: Value, ends: Any, bias: Value | None) -> Any:
+def _mask(keys: Value, ends: Any, bias: Value | None) -> Any:
     """No query sees padding, not even one that is padding itself."""
-    places = positions_along(node, keys, 2) if bias is None else positions_along(node, bias, -1)
+    places = positions_along(keys, 2) if bias is None else positions_along(bias, -1)
     seen = places < ends[:, None, None, None]
-    return seen if bias is None else node.emit("select", seen, bias, -np.inf)
+    return seen if bias is None else ops.select(seen, bias, -np.inf)
 
 
 @contrib(
@@ -126,14 +118,14 @@ def group_query_attention(node: OnnxNode) -> Any:
     starts, ends, room, is_first = _checked_lengths(node, q, k, past_key)
     if node["do_rotary"]:
         q, k = _rotated(node, q, k, starts, is_first)
-    keys = _cached(node, past_key, k, starts, room)
-    values = _cached(node, past_value, v, starts, room)
+    keys = _cached(past_key, k, starts, room)
+    values = _cached(past_value, v, starts, room)
 
     def attention(*qkv: Value, **options: Any) -> Any:
         return node.emit(
             "attention",
-            *(*qkv, _mask(node, keys, ends, bias), None, None),
-            starts + node.emit("shape_of", q)[2],
+            *(*qkv, _mask(keys, ends, bias), None, None),
+            starts + ops.shape_of(q)[2],
             causal=node["causal"],
             scale=node["scale"] or None,
             softcap=node["softcap"],
@@ -145,9 +137,8 @@ def group_query_attention(node: OnnxNode) -> Any:
     if sinks is None and node["smooth_softmax"] != 1:
         y = attention(q, keys, values)
     else:  # a sink is one more score in the softmax, and takes its share from the others
-        y, _, _, scores = attention(*(widened(node, x) for x in (q, keys, values)), scores="mask")
-        others = node.emit("reduce_logsumexp", scores, axes=(-1,), keepdims=True)
-        share = node.emit("sigmoid", others if sinks is None else others - sinks[:, None, None])
-        y = in_dtype(node, y * share, q.dtype)
-    joined = node.emit("transpose", y, perm=(0, 2, 1, 3))
-    return node.emit("reshape", joined, (0, 0, -1), copy_zeros=True), keys, values
+        y, _, _, scores = attention(*(widened(x) for x in (q, keys, values)), scores="mask")
+        others = ops.reduce_logsumexp(scores, axes=(-1,), keepdims=True)
+        share = ops.sigmoid(others if sinks is None else others - sinks[:, None, None])
+        y = as_dtype_of(y * share, q.dtype)
+    return ops.reshape(y.swapaxes(1, 2), (0, 0, -1), copy_zeros=True), keys, values

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
+from opsreg.catalogue.nn.recurrent_steps import ACTIVATIONS
 from opsreg.core.dtypes import BOOL, FLOAT32
 from opsreg.core.errors import Mismatch
 from opsreg.core.spec import TensorSpec
@@ -19,18 +20,9 @@ from opsreg.graph.draft import Draft
 from opsreg.onnx.contrib import contrib, not_implemented
 from opsreg.onnx.converters import OnnxNode
 from opsreg.onnx.operators.microsoft import positions_along
+from opsreg.onnx.operators.microsoft_quantized import dynamic_product
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-_ACTIVATIONS: dict[str, tuple[Any, ...]] = {
-    **{name: (getattr(ops, name),) for name in ("sigmoid", "tanh", "relu", "softsign", "softplus")},
-    "leakyrelu": (lambda a, x: ops.lrelu(x, alpha=a), 0.01),
-    "thresholdedrelu": (lambda a, x: ops.select(x < a, 0.0, x), 1.0),
-    "elu": (lambda a, x: ops.elu(x, alpha=a), 1.0),
-    "affine": (lambda a, b, x: a * x + b, 1.0, 0.0),
-    "scaledtanh": (lambda a, b, x: a * ops.tanh(b * x), 1.0, 1.0),
-    "hardsigmoid": (lambda a, b, x: ops.clipped_linear(x, alpha=a, beta=b), 0.2, 0.5),
-}
-"""The function, and the defaults of its alpha and beta."""
 
 
 def _activations(node: OnnxNode, directions: int) -> list[Callable[[Any], Any]]:
@@ -40,16 +32,11 @@ def _activations(node: OnnxNode, directions: int) -> list[Callable[[Any], Any]]:
         raise Mismatch("activations", "3 for each direction", names)
     unused, functions = (iter(node["activation_alpha"]), iter(node["activation_beta"])), []
     for name in names:
-        if name.lower() not in _ACTIVATIONS:
+        if name.lower() not in ACTIVATIONS:
             raise not_implemented(node, f"the activation {name!r}")
-        function, *defaults = _ACTIVATIONS[name.lower()]
+        function, defaults = ACTIVATIONS[name.lower()]
         functions.append(partial(function, *map(next, unused, defaults)))
     return [*functions]
-
-
-def _product(x: Any, codes: Any, scale: Any, zero: Any) -> Any:
-    rounded, x_scale, x_zero = ops.dynamic_quantize_linear(x)
-    return ops.matmul_integer(rounded, codes, x_zero, zero).astype("float32") * (x_scale * scale)
 
 
 def _step(node: OnnxNode, activations: list[Any], captured: list[Any]) -> Body:
@@ -59,7 +46,7 @@ def _step(node: OnnxNode, activations: list[Any], captured: list[Any]) -> Body:
     active = draft.input("active", TensorSpec((None, 1), BOOL))
     codes, scale, zero, *peepholes = (draft.input(draft.fresh("w"), x.spec) for x in captured)
     gate, candidate, output = activations
-    i, o, f, g = ops.split(share + _product(h, codes, scale, zero), parts=4, axis=-1)
+    i, o, f, g = ops.split(share + dynamic_product(h, codes, scale, zero), parts=4, axis=-1)
 
     def clipped(sums: Any, peephole: int | None = None, cell: Any = None) -> Any:
         sums = sums + peepholes[peephole] * cell if peepholes and peephole is not None else sums
@@ -76,13 +63,13 @@ def _direction(node: OnnxNode, index: int, x: Any, lengths: Any, activations: li
     """y and the last h and c. A sequence of length 0 ends in zeros."""
     own = (each and each[index] for each in node.inputs[1:4] + node.inputs[5:])
     w, r, bias, h, c, peepholes, w_scale, w_zero, r_scale, r_zero = own
-    shares = _product(x, w, w_scale, w_zero)
+    shares = dynamic_product(x, w, w_scale, w_zero)
     if bias is not None:
         shares = shares + ops.add(*ops.split(bias, parts=2))
     shape = ops.concat(ops.shape_of(lengths), ops.shape_of(r, end=1))
     h, c = (ops.fill(shape, np.float32(0)) if each is None else each for each in (h, c))
     captured = [r, r_scale, r_zero, *(() if peepholes is None else ops.split(peepholes, parts=3))]
-    steps, lengths = positions_along(node, x, 0)[:, None, None], lengths[:, None]
+    steps, lengths = positions_along(x, 0)[:, None, None], lengths[:, None]
     scan = Scan(_step(node, activations, captured), (0, 0), (0, 0), (0, 0), (0, 0))
     _, _, y, cells = node.draft.construct(scan, [h, c, shares, steps < lengths, *captured], 4)
     lasts = (ops.select(steps == lengths - 1, each, 0.0) for each in (y, cells))
@@ -111,7 +98,7 @@ def dynamic_quantize_lstm(node: OnnxNode) -> Any:
     fits = (lengths >= 0) & (lengths <= count)
     lengths = ops.ensure(lengths, fits, argument="sequence_lens", expected="steps of X")
     # Steps past the longest sequence have no part in the scale of x.
-    x = ops.select(positions_along(node, x, 0)[:, None, None] < ops.reduce_max(lengths), x, 0.0)
+    x = ops.select(positions_along(x, 0)[:, None, None] < ops.reduce_max(lengths), x, 0.0)
     results = []
     for index, is_backward in enumerate(backwards):
         steps = ops.reverse_sequence(x, lengths) if is_backward else x

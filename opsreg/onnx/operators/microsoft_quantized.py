@@ -6,6 +6,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from opsreg import ops
+from opsreg.catalogue.composing import as_dtype_of, move_axis
 from opsreg.core.dtypes import FLOAT32, FLOATS
 from opsreg.core.errors import Mismatch
 from opsreg.onnx.contrib import Only, contrib, not_implemented
@@ -13,30 +15,33 @@ from opsreg.onnx.converters import OnnxNode, Value
 from opsreg.onnx.forms import OpNode, exports
 from opsreg.onnx.operators.microsoft import total, widened
 from opsreg.onnx.operators.microsoft_attention import attend_to_projection
-from opsreg.onnx.operators.nn import in_dtype, over_trailing_axes
+from opsreg.onnx.operators.nn import over_trailing_axes
 
 # Products of 8-bit codes. The sums are exact, and are scaled afterwards.
 
 
-def _rescaled(node: OnnxNode, sums: Value, a_scale: Value, b_scale: Value, bias: Any = None) -> Any:
+def _product(a: Any, b: Any, a_scale: Any, b_scale: Any, *zeros: Any, addend: Any = None) -> Any:
     """In float32, since the product of two float16 scales may vanish."""
-    scale = widened(node, a_scale) * widened(node, b_scale)
-    return total(node, in_dtype(node, sums, FLOAT32) * scale, bias)
+    sums = ops.matmul_integer(a, b, *zeros)
+    sums = sums if addend is None else sums + addend
+    return sums.astype(FLOAT32) * (widened(a_scale) * widened(b_scale))
 
 
 @contrib("MatMulIntegerToFloat", "A B a_scale b_scale a_zero_point? b_zero_point? bias?")
 def matmul_integer_to_float(node: OnnxNode) -> Any:
-    a, b, a_scale, b_scale, a_zero, b_zero, bias = node.inputs
-    sums = node.emit("matmul_integer", a, b, a_zero, b_zero)
-    return in_dtype(node, _rescaled(node, sums, a_scale, b_scale, bias), a_scale.dtype)
+    *operands, bias = node.inputs
+    return as_dtype_of(total(_product(*operands), bias), operands[2].dtype)
+
+
+def dynamic_product(a: Any, b: Any, b_scale: Any, b_zero: Any) -> Any:
+    """The floats of `a` are rounded to 8 bits first."""
+    codes, a_scale, a_zero = ops.dynamic_quantize_linear(a)
+    return _product(codes, b, a_scale, b_scale, a_zero, b_zero)
 
 
 @contrib("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?")
 def dynamic_quantize_matmul(node: OnnxNode) -> Any:
-    a, b, b_scale, b_zero, bias = node.inputs
-    codes, a_scale, a_zero = node.emit("dynamic_quantize_linear", a)
-    sums = node.emit("matmul_integer", codes, b, a_zero, b_zero)
-    return _rescaled(node, sums, a_scale, b_scale, bias)
+    return total(dynamic_product(*node.inputs[:4]), node.inputs[4])
 
 
 @contrib(
@@ -51,10 +56,8 @@ def quantized_gemm(node: OnnxNode) -> Any:
     if a.rank != 2 or b.rank != 2:
         raise Mismatch("A and B", "matrices", f"shapes {a.shape} and {b.shape}")
     a, b = a.T if node["transA"] else a, b.T if node["transB"] else b
-    sums = node.emit("matmul_integer", a, b, a_zero, b_zero)
-    sums = sums if addend is None else sums + addend
-    y = _rescaled(node, sums, a_scale * node["alpha"], b_scale)
-    return y if y_scale is None else node.emit("quantize_linear", y, y_scale, y_zero)
+    y = _product(a, b, a_scale * node["alpha"], b_scale, a_zero, b_zero, addend=addend)
+    return y if y_scale is None else ops.quantize_linear(y, y_scale, y_zero)
 
 
 @contrib(
@@ -70,19 +73,17 @@ def quantized_gemm(node: OnnxNode) -> Any:
 )
 def quantized_attention(node: OnnxNode) -> Any:
     x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = node.inputs
-    sums = node.emit("matmul_integer", x, weights, x_zero, w_zero)
-    packed = _rescaled(node, sums, x_scale, w_scale, bias)
+    packed = total(_product(x, weights, x_scale, w_scale, x_zero, w_zero), bias)
     return attend_to_projection(node, packed, bias.dtype, mask, past)
 
 
 # Weights of a few bits.
 
 
-def _unpacked(node: OnnxNode, packed: Value, bits: int) -> Any:
-    """Each row of bytes as its codes, of which the first is in the lowest bits."""
+def _unpacked(packed: Value, bits: int) -> Any:
+    """Each byte as its codes, along a new axis. The first is in the lowest bits."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    codes = node.emit("rshift_bits", packed[:, :, None], shifts) & np.uint8(2**bits - 1)
-    return node.emit("flatten_2d", codes)
+    return ops.rshift_bits(packed[..., None], shifts) & np.uint8(2**bits - 1)
 
 
 @contrib(
@@ -107,30 +108,23 @@ def matmul_n_bits(node: OnnxNode) -> Any:
         raise Mismatch("A", f"rows of K = {node['K']} elements", f"shape {a.shape}")
     blocks = -(-node["K"] // block)
     if zeros is not None and zeros.dtype not in FLOATS:
-        zeros = node.emit("reshape", zeros, (columns, -(-blocks * bits // 8)))
-        zeros = _unpacked(node, zeros, bits)[:, :blocks]
-    y = node.emit(
-        "matmul_low_bit",
-        a if bias is None else widened(node, a),
-        node.emit("reshape", codes, (columns, blocks, block * bits // 8)),
-        node.emit("reshape", scales, (columns, blocks)),
-        None if zeros is None else node.emit("reshape", zeros, (columns, blocks)),
-        bits=bits,
-    )
-    return y if bias is None else in_dtype(node, total(node, y, bias), a.dtype)
+        zeros = _unpacked(zeros.reshape(columns, -(-blocks * bits // 8)), bits)
+        zeros = ops.flatten_2d(zeros)[:, :blocks]
+    codes = codes.reshape(columns, blocks, block * bits // 8)
+    scales, zeros = (x and x.reshape(columns, blocks) for x in (scales, zeros))
+    y = ops.matmul_low_bit(a if bias is None else widened(a), codes, scales, zeros, bits=bits)
+    return y if bias is None else as_dtype_of(total(y, bias), a.dtype)
 
 
-@exports("matmul_low_bit", "MatMul")
+@exports("matmul_low_bit", operator="MatMul")
 def export_matmul_low_bit(node: OpNode) -> Any:
     x, packed, scales, zeros = node.inputs
     bits, (columns, blocks, _) = node["bits"], packed.sizes
     wide = np.promote_types(FLOAT32, x.dtype) if x.dtype.kind == "f" else FLOAT32
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    shifted = node.onnx("BitShift", packed[..., None], node.constant(shifts), direction="RIGHT")
-    codes = node.cast(shifted & np.uint8(2**bits - 1), wide)
+    codes = node.cast(_unpacked(packed, bits), wide)
     centres = 2.0 ** (bits - 1) if zeros is None else node.cast(zeros, wide)[..., None, None]
     weights = (codes - centres) * node.cast(scales, wide)[..., None, None]
-    rows = node.reshape(weights, [columns, blocks * packed.size(2) * len(shifts)])
+    rows = node.reshape(weights, [columns, blocks * packed.size(2) * 8 // bits])
     return node.cast(node.cast(x, wide) @ rows[:, : x.size(-1)].T, x.dtype)
 
 
@@ -139,33 +133,27 @@ def export_matmul_low_bit(node: OpNode) -> Any:
 
 def _real(node: OnnxNode, first: int) -> Any:
     """What the codes, scale and zero point from this input on stand for."""
-    return node.emit("dequantize_linear", *node.inputs[first : first + 3])
+    return ops.dequantize_linear(*node.inputs[first : first + 3])
 
 
 def _codes(node: OnnxNode, y: Value, like: Value, first: int = -2) -> Any:
     scale, zero = node.inputs[first:][:2]
-    return node.emit("quantize_linear", y, scale, zero, dtype=like.dtype)
+    return ops.quantize_linear(y, scale, zero, dtype=like.dtype)
 
 
 _UNARY = "X X_scale X_zero_point? Y_scale Y_zero_point?"
 _BINARY = "A A_scale A_zero_point? B B_scale B_zero_point? C_scale C_zero_point?"
+_OPS = {"Add": "add", "Mul": "multiply", "Sigmoid": "sigmoid", "LeakyRelu": "lrelu"}
 
 
 @contrib("QLinearAdd", _BINARY)
 @contrib("QLinearMul", _BINARY)
-def quantized_arithmetic(node: OnnxNode) -> Any:
-    op = "add" if node.op_type == "QLinearAdd" else "multiply"
-    return _codes(node, node.emit(op, _real(node, 0), _real(node, 3)), node.inputs[0])
-
-
 @contrib("QLinearSigmoid", _UNARY)
-def quantized_sigmoid(node: OnnxNode) -> Any:
-    return _codes(node, node.emit("sigmoid", _real(node, 0)), node.inputs[0])
-
-
 @contrib("QLinearLeakyRelu", _UNARY, alpha=0.01)
-def quantized_leaky_relu(node: OnnxNode) -> Any:
-    return _codes(node, node.emit("lrelu", _real(node, 0), alpha=node["alpha"]), node.inputs[0])
+def quantized_elementwise(node: OnnxNode) -> Any:
+    operands = [_real(node, first) for first in range(0, len(node.inputs) - 2, 3)]
+    y = node.emit(_OPS[node.op_type.removeprefix("QLinear")], *operands, **node.attributes)
+    return _codes(node, y, node.inputs[0])
 
 
 @contrib("QLinearSoftmax", _UNARY, axis=-1, opset=int)
@@ -174,7 +162,7 @@ def quantized_softmax(node: OnnxNode) -> Any:
     if node["opset"] < 13:
         y = over_trailing_axes(attrs.evolve(node, op_type="Softmax", inputs=(x,)))
     else:
-        y = node.emit("softmax", x, axis=node["axis"])
+        y = ops.softmax(x, axis=node["axis"])
     return _codes(node, y, node.inputs[0])
 
 
@@ -183,12 +171,12 @@ def quantized_concat(node: OnnxNode) -> Any:
     if len(node.inputs) % 3 != 2:
         raise Mismatch("inputs", "codes, a scale and a zero point for each part", len(node.inputs))
     parts = [_real(node, first) for first in range(2, len(node.inputs), 3)]
-    return _codes(node, node.emit("concat", *parts, axis=node["axis"]), node.inputs[2], first=0)
+    return _codes(node, ops.concat(*parts, axis=node["axis"]), node.inputs[2], first=0)
 
 
 @contrib("QLinearWhere", "condition X x_scale x_zero_point Y y_scale y_zero_point z_scale z_zero")
 def quantized_where(node: OnnxNode) -> Any:
-    chosen = node.emit("select", node.inputs[0], _real(node, 1), _real(node, 4))
+    chosen = ops.select(node.inputs[0], _real(node, 1), _real(node, 4))
     return _codes(node, chosen, node.inputs[1])
 
 
@@ -196,7 +184,7 @@ def _average_pool(node: OnnxNode, x: Value, count_include_pad: int, **window: An
     """Unlike in AveragePool, what ceil_mode lets a window overhang counts as padding."""
     if not (count_include_pad and window["ceil_mode"]):
         return node.emit("average_pool", x, count_include_pad=count_include_pad, **window)
-    counts = node.emit("lp_pool", node.emit("ones_like", x[:1, :1]), p=1, **window)
+    counts = node.emit("lp_pool", ops.ones_like(x[:1, :1]), p=1, **window)
     return node.emit("average_pool", x, **window) * (counts / math.prod(window["kernel_shape"]))
 
 
@@ -215,8 +203,6 @@ def _average_pool(node: OnnxNode, x: Value, count_include_pad: int, **window: An
 def quantized_average_pool(node: OnnxNode) -> Any:
     x, window = _real(node, 0), dict(node.attributes)
     if channels_last := window.pop("channels_last"):
-        x = node.emit("transpose", x, perm=(0, x.rank - 1, *range(1, x.rank - 1)))
-    y = _average_pool(node, x, **window) if window else node.emit("global_average_pool", x)
-    if channels_last:
-        y = node.emit("transpose", y, perm=(0, *range(2, x.rank), 1))
-    return _codes(node, y, node.inputs[0])
+        x = move_axis(x, -1, 1)
+    y = _average_pool(node, x, **window) if window else ops.global_average_pool(x)
+    return _codes(node, move_axis(y, 1, -1) if channels_last else y, node.inputs[0])

@@ -6,15 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, FLOAT64, Array
+from opsreg import ops
+from opsreg.core.dtypes import FLOAT64, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.onnx.converters import OnnxNode, converts
 from opsreg.onnx.forms import OpNode, exports, require
-from opsreg.onnx.operators.ml import DOMAIN, as_rows, one_of, option, real
+from opsreg.onnx.operators.ml import DOMAIN, as_rows, listed, only_list, real
 from opsreg.onnx.operators.ml_models import classified, transformed
-from opsreg.onnx.operators.nn import in_dtype
+
+_TESTS = ("<=", "<", ">=", ">", "==", "!=", "in")
+_COMBINATIONS = ("mean", "sum", "min", "max")
+_TRANSFORMS = ("none", "softmax", "logistic", "softmax_zero", "probit")
+"""Each in the order of TreeEnsemble's codes."""
 
 
 def _chosen(name: str, code: int, choices: Sequence[str]) -> str:
@@ -48,10 +53,7 @@ def _members(node: OnnxNode, tests: Sequence[str]) -> dict[str, list[Any]]:
 
 @converts("TreeEnsemble", domain=DOMAIN)
 def tree_ensemble(node: OnnxNode) -> Any:
-    symbols = ("<=", "<", ">=", ">", "==", "!=", "in")
-    tests = [_chosen("nodes_modes", code, symbols) for code in node["nodes_modes"].ravel().tolist()]
-    aggregates = ("mean", "sum", "min", "max")
-    transforms = ("none", "softmax", "logistic", "softmax_zero", "probit")
+    tests = [_chosen("nodes_modes", code, _TESTS) for code in node["nodes_modes"].ravel().tolist()]
     splits = node["nodes_splits"].ravel().tolist()
     unused = {index for index, test in enumerate(tests) if test == "in"}  # they may be NaN
     return node.emit(
@@ -67,10 +69,59 @@ def tree_ensemble(node: OnnxNode) -> Any:
         leaf_targets=node["leaf_targetids"],
         leaf_weights=node["leaf_weights"],
         targets=node.get("n_targets", max(node["leaf_targetids"], default=0) + 1),
-        aggregate=_chosen("aggregate_function", node["aggregate_function"], aggregates),
-        transform=_chosen("post_transform", node["post_transform"], transforms),
+        aggregate=_chosen("aggregate_function", node["aggregate_function"], _COMBINATIONS),
+        transform=_chosen("post_transform", node["post_transform"], _TRANSFORMS),
         **_members(node, tests),
     )
+
+
+@exports("tree_ensemble", operator="TreeEnsemble")
+def export_tree_ensemble(node: OpNode) -> Any:
+    (x,), transform = node.inputs, node["transform"]
+    x = node.cast(x, compute_dtype(x.dtype))
+    # A tree that is a lone leaf needs a node, both of whose branches are that leaf.
+    lone, count = [root for root in node["roots"] if root < 0], len(node["tests"])
+    added = iter(range(count, count + len(lone)))
+    branches: dict[str, Any] = {}
+    for side in ("true", "false"):
+        children = [*node[f"if_{side}"], *lone]
+        branches[f"nodes_{side}nodeids"] = [max(child, ~child) for child in children]
+        branches[f"nodes_{side}leafs"] = [int(child < 0) for child in children]
+    nan_is_true = np.isin(np.arange(count + len(lone)), node["nan_is_true"])
+    scores = node.onnx(
+        "TreeEnsemble",
+        x,
+        domain=DOMAIN,
+        tree_roots=[root if root >= 0 else next(added) for root in node["roots"]],
+        nodes_featureids=[*node["features"], *[0] * len(lone)],
+        nodes_modes=np.array([*map(_TESTS.index, node["tests"]), *[0] * len(lone)], np.uint8),
+        nodes_splits=_held_in(x.dtype, [*node["thresholds"], *[0] * len(lone)]),
+        nodes_missing_value_tracks_true=nan_is_true.astype(int).tolist(),
+        membership_values=_held_in(x.dtype, sets) if (sets := _member_sets(node)) else None,
+        leaf_targetids=node["leaf_targets"],
+        leaf_weights=np.array(node["leaf_weights"], x.dtype),
+        n_targets=node["targets"],
+        aggregate_function=_COMBINATIONS.index(node["aggregate"]),
+        post_transform={"softmax_zero": 3, "probit": 4}.get(transform, 0),
+        **branches,
+    )
+    # ONNX Runtime swaps the codes of these two.
+    after = {"softmax": "Softmax", "logistic": "Sigmoid"}.get(transform)
+    return node.onnx(after, scores) if after else scores
+
+
+def _held_in(dtype: DType, numbers: list[float]) -> Array:
+    array = np.array(numbers, dtype)
+    require(np.array_equal(array, numbers, equal_nan=True), f"{dtype} would round a threshold")
+    return array
+
+
+def _member_sets(node: OpNode) -> list[float]:
+    """A run that ends in NaN for each node that tests membership."""
+    sets: dict[int, list[float]] = {i: [] for i, test in enumerate(node["tests"]) if test == "in"}
+    for member, owner in zip(node["members"], node["member_nodes"], strict=True):
+        sets.get(owner, []).append(member)
+    return [value for members in sets.values() for value in (*members, np.nan)]
 
 
 # The older operators, which exporters still write. They name a node by its tree and an id.
@@ -86,14 +137,6 @@ _MODES = {
 }
 
 
-def _list(node: OnnxNode, name: str, count: int | None = None) -> Array:
-    """An attribute that may also come as a tensor, to hold doubles."""
-    values = np.ravel(node.get(f"{name}_as_tensor", node.get(name, ())))
-    if count is not None and len(values) != count:
-        raise Mismatch(name, f"{count} values", len(values))
-    return values
-
-
 class _Trees:
     """Numbers the nodes as `forest_scores` does: branches from 0 up, and leaves from -1 down."""
 
@@ -104,7 +147,7 @@ class _Trees:
         self._tests = np.array([_MODES[mode] for mode in modes], str)
         self._branches = branches = self._tests != ""
         self.leaf_count = len(modes) - int(branches.sum())
-        self._trees, ids = (_list(node, f"nodes_{x}ids", len(modes)) for x in ("tree", "node"))
+        self._trees, ids = (listed(node, f"nodes_{x}ids", len(modes)) for x in ("tree", "node"))
         numbers = np.where(branches, np.cumsum(branches) - 1, -np.cumsum(~branches)).tolist()
         self._numbers = dict(zip(self._names(self._trees, ids), numbers, strict=True))
         if len(self._numbers) != len(modes):
@@ -121,7 +164,7 @@ class _Trees:
             raise Mismatch(attribute, "nodes that exist", f"(tree, node) {error}") from None
 
     def _of_branches(self, name: str) -> Array:
-        return _list(self._node, name, len(self._branches))[self._branches]
+        return listed(self._node, name, len(self._branches))[self._branches]
 
     def attributes(self) -> dict[str, Any]:
         if_true, if_false = (
@@ -158,18 +201,18 @@ _AGGREGATES = {
 
 def _scores(node: OnnxNode, role: str, targets: Array, width: int, aggregate: str) -> Any:
     """Without base values. `role` starts the names of the attributes that hold the weights."""
-    x, trees = real(node, as_rows(node, *node.inputs)), _Trees(node)
-    owners = (_list(node, f"{role}_{name}", len(targets)) for name in ("treeids", "nodeids"))
+    x, trees = real(as_rows(*node.inputs)), _Trees(node)
+    owners = (listed(node, f"{role}_{name}", len(targets)) for name in ("treeids", "nodeids"))
     leaves = ~np.array(trees.numbers(f"{role}_nodeids", *owners), np.int64)
-    weights = _list(node, f"{role}_weights", len(targets))
+    weights = listed(node, f"{role}_weights", len(targets))
     if width < 1 or ((targets < 0) | (targets >= width)).any():
         raise Mismatch(f"{role}_ids", f"values from 0 to {width - 1}", "others")
     require_size((trees.leaf_count, width), FLOAT64, MAX_TENSOR_BYTES)
     name, combine, nothing = _AGGREGATES[aggregate]
     table, used = np.full((trees.leaf_count, width), nothing), leaves >= 0
     combine.at(table, (leaves[used], targets[used].astype(np.int64)), weights[used])
-    y = node.emit("forest_scores", x, table.astype(x.dtype), aggregate=name, **trees.attributes())
-    return node.emit("select", y == nothing, 0.0, y) if nothing else y
+    y = ops.forest_scores(x, table.astype(x.dtype), aggregate=name, **trees.attributes())
+    return ops.select(y == nothing, 0.0, y) if nothing else y
 
 
 def _with_base(y: Any, base: Array) -> Any:
@@ -180,27 +223,27 @@ def _with_base(y: Any, base: Array) -> Any:
 
 @converts("TreeEnsembleRegressor", domain=DOMAIN)
 def tree_regressor(node: OnnxNode) -> Any:
-    targets, aggregate = _list(node, "target_ids"), option(node, "aggregate_function", _AGGREGATES)
+    targets, aggregate = listed(node, "target_ids"), node.one_of("aggregate_function", _AGGREGATES)
     y = _scores(node, "target", targets, node.get("n_targets", 1), aggregate)
-    return in_dtype(node, transformed(node, _with_base(y, _list(node, "base_values"))), FLOAT32)
+    return transformed(node, _with_base(y, listed(node, "base_values")))
 
 
 @converts("TreeEnsembleClassifier", domain=DOMAIN)
 def tree_classifier(node: OnnxNode) -> Any:
-    labels = one_of(node, "classlabels_int64s", "classlabels_strings")
-    targets, base = _list(node, "class_ids"), _list(node, "base_values")
+    labels = only_list(node, "classlabels_int64s", "classlabels_strings")
+    targets, base = listed(node, "class_ids"), listed(node, "base_values")
     if len(labels) != 2 or len(np.unique(targets)) != 1:
         y = _with_base(_scores(node, "class", targets, len(labels), "SUM"), base)
-        return classified(node, labels, y, transformed(node, y))
+        return classified(node, labels, y, y)
     # The one score is the second class's: a probability, or else a margin.
     y = _with_base(_scores(node, "class", 0 * targets, 1, "SUM"), base[-1:])
     is_probability = node["post_transform"] in ("NONE", "PROBIT")
-    is_probability &= bool((_list(node, "class_weights") >= 0).all())
-    y = node.emit("concat", 1 - y if is_probability else -y, y, axis=1)
-    return classified(node, labels, y, transformed(node, y))
+    is_probability &= bool((listed(node, "class_weights") >= 0).all())
+    y = ops.concat(1 - y if is_probability else -y, y, axis=1)
+    return classified(node, labels, y, y)
 
 
-@exports("forest_scores", "TreeEnsemble")
+@exports("forest_scores", operator="TreeEnsemble")
 def export_forest_scores(node: OpNode) -> Any:
     """A leaf of TreeEnsemble has one target, so the trees are written once for each."""
     x, leaves = node.inputs

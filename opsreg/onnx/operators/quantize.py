@@ -4,37 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.checks import expect_shape
 from opsreg.core.dtypes import FLOAT32
-from opsreg.core.spec import TensorSpec
-from opsreg.onnx.converters import OnnxNode, converts, maps
-from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
+from opsreg.onnx.converters import OnnxNode, converts, maps, unset
+from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
-maps("DequantizePacked", "dequantize_packed", format="format", shape="shape", dtype="output_dtype")
-
-
+maps("QuantizeLinear", "quantize_linear", dtype=unset("output_dtype"), precision=unset("precision"))
+maps("DequantizeLinear", "dequantize_linear", dtype=unset("output_dtype"))
+maps("DequantizePacked", "dequantize_packed", dtype="output_dtype")
 maps("DynamicQuantizeLinear", "dynamic_quantize_linear")
+maps("MatMulInteger", "matmul_integer")
+maps("QLinearMatMul", "quantized_matmul")
 
 
-def _shared_attributes(node: OnnxNode) -> dict[str, int | None]:
-    dtype = node["output_dtype"] or None  # 0 is ONNX's undefined type
-    return {"axis": node["axis"], "block_size": node["block_size"], "dtype": dtype}
-
-
-@converts("QuantizeLinear")
+@converts("QuantizeLinear", until=22)
 def quantize(node: OnnxNode) -> Any:
-    # Only from opset 23 does a 16-bit scale ask for a 16-bit division.
-    precision = FLOAT32 if node.opset < 23 else node["precision"] or None
-    return node.emit(
-        "quantize_linear",
-        *node.inputs,
-        precision=precision,
-        saturate=node["saturate"],
-        **_shared_attributes(node),
-    )
+    """Only from opset 23 does a 16-bit scale ask for a 16-bit division."""
+    return node.mapped(precision=FLOAT32)
 
 
-@exports("quantize_linear", "QuantizeLinear")
+@exports("quantize_linear")
 def export_quantize(node: OpNode) -> Any:
     x, scale, zero_point = node.inputs
     precision, dtype = node["precision"], node["dtype"]
@@ -42,29 +30,22 @@ def export_quantize(node: OpNode) -> Any:
         precision = scale.dtype
     if node.opset < 23:
         require(precision in (None, FLOAT32), "QuantizeLinear divides in float32 before opset 23")
-        if known_dtype(x) != FLOAT32 or known_dtype(scale) != FLOAT32:
-            x, scale = node.cast(x, FLOAT32), node.cast(scale, FLOAT32)
+        x, scale = node.cast(x, FLOAT32), node.cast(scale, FLOAT32)
     if zero_point is None and dtype is not None and node.opset < 21:
         zero_point = node.constant(np.zeros(scale.sizes, dtype))
-    return node.onnx(
-        "QuantizeLinear",
-        x,
-        scale,
-        zero_point,
-        output_dtype=dtype if zero_point is None else None,
-        precision=None if node.opset < 23 or precision == known_dtype(scale) else precision,
-        **{name: node[name] for name in ("axis", "block_size", "saturate")},
-    )
+    dtype = dtype if zero_point is None else None
+    precision = None if node.opset < 23 or precision == known_dtype(scale) else precision
+    return node.mapped(x, scale, zero_point, dtype=dtype, precision=precision)
 
 
-@exports("dequantize_linear", "DequantizeLinear")
+@exports("dequantize_linear")
 def export_dequantize(node: OpNode) -> Any:
-    (x, scale, zero_point), dtype = node.inputs, node["dtype"]
-    options = {name: node[name] for name in ("axis", "block_size")}
-    if dtype is None or dtype == known_dtype(scale):
-        return node.onnx("DequantizeLinear", x, scale, zero_point, **options)
-    wide = node.onnx("DequantizeLinear", x, node.cast(scale, FLOAT32), zero_point, **options)
-    return node.cast(wide, dtype)
+    x, scale, zero_point = node.inputs
+    if node["dtype"] is None or node["dtype"] == known_dtype(scale):
+        return node.mapped(dtype=None)
+    return node.cast(
+        node.mapped(x, node.cast(scale, FLOAT32), zero_point, dtype=None), node["dtype"]
+    )
 
 
 @exports("_fake_quantize")
@@ -74,27 +55,3 @@ def export_fake_quantize(node: OpNode) -> Any:
     back = (scale, zero_point) if out_scale is None else (out_scale, out_zero_point)
     granularity = {name: node[name] for name in ("axis", "block_size")}
     return node.emit("dequantize_linear", codes, *back, **granularity)
-
-
-@converts("DequantizeLinear")
-def dequantize(node: OnnxNode) -> Any:
-    return node.emit("dequantize_linear", *node.inputs, **_shared_attributes(node))
-
-
-maps("MatMulInteger", "matmul_integer")
-maps("QLinearMatMul", "quantized_matmul")
-
-
-@converts("ConvInteger", "QLinearConv")
-def convolution(node: OnnxNode) -> Any:
-    op, position = ("conv_integer", 1) if node.op_type == "ConvInteger" else ("quantized_conv", 3)
-    attributes, weights = dict(node.attributes), node.inputs[position]
-    if kernel_shape := attributes.pop("kernel_shape", None):
-        spec = TensorSpec(weights.shape, weights.dtype)
-        expect_shape("w", spec, (*spec.shape[:2], *kernel_shape), "M, C / group, *kernel_shape")
-    return node.emit(op, *node.inputs, **attributes)
-
-
-_WINDOW = {name: name for name in ("strides", "dilations", "pads", "auto_pad", "group")}
-exports_as("conv_integer", "ConvInteger", **_WINDOW)
-exports_as("quantized_conv", "QLinearConv", **_WINDOW)

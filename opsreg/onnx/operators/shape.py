@@ -1,18 +1,49 @@
-"""ONNX's operators that name, make, reshape, cut and join tensors."""
+"""ONNX's operators that name, make, reshape, cut, join and index tensors."""
 
 from typing import Any
 
 import numpy as np
 
 from opsreg.catalogue.host_inputs import pad_widths
-from opsreg.core.dtypes import INT64
+from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.spec import TensorSpec
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps
-from opsreg.onnx.forms import OpNode, exports, exports_as, known_dtype, require
+from opsreg.onnx.converters import OnnxNode, Value, converts, maps, unset
+from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
 _TO_THE_END = np.iinfo(np.int64).max
 _DTYPES = {"float": np.float32, "int": np.int64, "string": object}
+
+maps("Flatten", "flatten_2d")
+maps("Transpose", "transpose")
+maps("Reshape", "reshape")
+maps("Expand", "broadcast_to")
+maps("Tile", "tile", since=6)
+maps("Squeeze", "squeeze", axes=unset("axes", ()))
+maps("Unsqueeze", "expand_dims")
+maps("Shape", "shape_of")
+maps("Size", "size")
+maps("Concat", "_loose_concat", since=4)
+maps("Concat", "concat", since=4)
+maps("Split", "split", since=2, sizes=unset("split", ()))
+maps("Slice", "strided_slice")
+maps("Pad", "pad", since=2)  # CenterCropPad runs through its function body
+maps("DepthToSpace", "depth_to_space", block_size="blocksize")
+maps("SpaceToDepth", "space_to_depth", block_size="blocksize")
+maps("ReverseSequence", "reverse_sequence")
+maps("Trilu", "trilu", scalars=True)
+maps("Range", "range", scalars=True)
+maps("EyeLike", "eye_like")
+maps("ConstantOfShape", "fill")
+maps("OneHot", "one_hot")
+maps("Gather", "gather")
+maps("GatherElements", "gather_elements")
+maps("GatherND", "gather_nd")
+maps("Compress", "compress")
+maps("NonZero", "nonzero")
+maps("Scatter", "scatter_elements")
+maps("ScatterElements", "scatter_elements")
+maps("ScatterND", "scatter_nd_update")
 
 
 @converts("Constant")
@@ -25,40 +56,24 @@ def constant(node: OnnxNode) -> Value:
 
 
 @converts("Identity")
-def identity(node: OnnxNode) -> Value:
-    value: Value = node.inputs[0]
-    return value
+def identity(node: OnnxNode) -> Any:
+    return node.inputs[0]
 
 
-maps("Flatten", "flatten_2d", axis="axis")
-maps("Transpose", "transpose", perm="perm")
-maps("Expand", "broadcast_to")
-maps("Tile", "tile", since=6)
-maps("Shape", "shape_of", start="start", end="end")
-maps("Size", "size")
-maps("Squeeze", "squeeze", since=13)
-maps("Unsqueeze", "expand_dims", since=13)
-
-
-@exports("transpose", "Transpose")
+@exports("transpose")
 def export_transpose(node: OpNode) -> Any:
-    perm = node["perm"] and [axis % len(node["perm"]) for axis in node["perm"]]
-    return node.onnx("Transpose", *node.inputs, perm=perm)
+    return node.mapped(perm=node["perm"] and [axis % len(node["perm"]) for axis in node["perm"]])
 
 
-@exports("broadcast_to", "Expand")
-@exports("tile", "Tile")
-@exports("squeeze", "Squeeze")
-@exports("expand_dims", "Unsqueeze")
+@exports("broadcast_to", "tile", "squeeze", "expand_dims")
 def export_with_vector(node: OpNode) -> Any:
+    """Runtimes disagree on what an empty vector means."""
     x, vector = node.inputs
-    op_type = {"broadcast_to": "Expand", "expand_dims": "Unsqueeze"}.get(node.op.name)
-    if vector is not None and getattr(vector.spec, "shape", None) == (0,):
-        return x  # runtimes disagree on what no axes means
-    return node.onnx(op_type or node.op.name.title(), x, node.vector(vector))
+    is_empty = vector is not None and getattr(vector.spec, "shape", None) == (0,)
+    return x if is_empty else node.mapped()
 
 
-@exports("shape_of", "Shape")
+@exports("shape_of")
 def export_shape(node: OpNode) -> Any:
     (x,), start, end = node.inputs, node["start"], node["end"]
     known = node.outputs[0]
@@ -69,33 +84,18 @@ def export_shape(node: OpNode) -> Any:
     return node.onnx("Slice", node.onnx("Shape", x), [start], [_TO_THE_END if end is None else end])
 
 
-@exports("reshape", "Reshape")
+@exports("reshape")
 def export_reshape(node: OpNode) -> Any:
-    x, shape = node.inputs
-    if node["copy_zeros"] or (shape.is_constant and shape.contents.all()):
-        return node.onnx("Reshape", x, node.vector(shape))
+    shape = node.inputs[1]
+    may_hold_zeros = not node["copy_zeros"] and not (shape.is_constant and shape.contents.all())
     # Opset 13 lacks allowzero, and so differs where a size turns out to be 0.
-    is_needed = node.opset >= 14 or shape.is_constant
-    return node.onnx("Reshape", x, node.vector(shape), allowzero=1 if is_needed else None)
+    is_needed = may_hold_zeros and (node.opset >= 14 or shape.is_constant)
+    return node.mapped(copy_zeros=None, allowzero=is_needed or None)
 
 
 @converts("Reshape")
 def reshape(node: OnnxNode) -> Any:
-    shape = node.inputs[1] if node.opset >= 5 else node["shape"]
-    return node.emit("reshape", node.inputs[0], shape, copy_zeros=not node["allowzero"])
-
-
-@converts("Squeeze", "Unsqueeze", until=12)
-def with_axes_attribute(node: OnnxNode) -> Any:
-    op = "squeeze" if node.op_type == "Squeeze" else "expand_dims"
-    return node.emit(op, node.inputs[0], node["axes"] or None)
-
-
-# Concat, Split, Slice and Pad. CenterCropPad runs through its function body.
-
-maps("Pad", "pad", since=11, mode="mode")
-exports_as("concat", "Concat", axis="axis")
-exports_as("_loose_concat", "Concat", axis="axis")
+    return node.mapped(copy_zeros=not node["allowzero"])
 
 
 @converts("Concat", since=4)
@@ -126,12 +126,10 @@ def _may_hold_a_placeholder(node: OnnxNode) -> bool:
 
 @converts("Pad", since=2, until=10)
 def pad_by_attributes(node: OnnxNode) -> Any:
-    (x,) = node.inputs
-    value = node.constant(node["value"], x.dtype)
-    return node.emit("pad", x, node["pads"], value, mode=node["mode"])
+    return node.mapped(value=node.constant(node["value"], node.inputs[0].dtype))
 
 
-@exports("pad", "Pad")
+@exports("pad")
 def export_pad(node: OpNode) -> Any:
     x, pads, value, axes = node.inputs
     require(node["mode"] != "wrap" or node.opset >= 19, "Pad cannot wrap before opset 19")
@@ -143,41 +141,35 @@ def export_pad(node: OpNode) -> Any:
     if getattr(pads.spec, "shape", None) in ((0,), (2, 0)):
         return x
     value = node.scalar(value) if node["mode"] == "constant" else None
-    return node.onnx("Pad", x, node.vector(pads), value, node.vector(axes), mode=node["mode"])
+    return node.mapped(x, pads, value, axes)
 
 
-@exports("split", "Split")
+@exports("split")
 def export_split(node: OpNode) -> Any:
     (x, sizes), axis, count = node.inputs, node["axis"], len(node.outputs)
     if sizes is None and all(isinstance(spec, TensorSpec) for spec in node.outputs):
         known = [spec.shape[axis] for spec in node.outputs]  # type: ignore[union-attr]
         sizes = node.constant(known) if all(isinstance(dim, int) for dim in known) else None
     counted = sizes is None and (node.opset >= 18 or node["uneven"])
-    options = {"axis": axis, "num_outputs": count if counted else None}
-    return node.onnx("Split", x, node.vector(sizes), outputs=count, **options)
+    return node.mapped(x, sizes, parts=None, uneven=None, num_outputs=count if counted else None)
 
 
 @converts("Split", since=2)
 def split(node: OnnxNode) -> Any:
-    sizes = node["split"] or node.input(1)
     if node["num_outputs"] not in (None, node.output_count):
         raise Mismatch("num_outputs", f"{node.output_count}, as the node has", node["num_outputs"])
-    if node["num_outputs"] is not None and sizes is not None:
+    if node["num_outputs"] is not None and node.input(1) is not None:
         raise Mismatch("num_outputs", "none, since split is given", node["num_outputs"])
-    options = {"parts": node.output_count, "axis": node["axis"], "uneven": node.opset >= 18}
-    return node.emit("split", node.inputs[0], sizes, **options)
+    return node.mapped(parts=node.output_count, uneven=node.opset >= 18)
 
 
-@converts("Slice")
+@converts("Slice", since=10)
 def strided_slice(node: OnnxNode) -> Any:
-    if node.opset < 10:
-        (x,), starts, ends = node.inputs, node["starts"], node["ends"]
-        return node.emit("strided_slice", x, starts, ends, None, node["axes"])
     x, starts, ends, axes, steps = node.inputs
-    return node.emit("strided_slice", x, starts, ends, steps, axes)
+    return node.mapped(x, starts, ends, steps, axes)
 
 
-@exports("strided_slice", "Slice")
+@exports("strided_slice")
 def export_slice(node: OpNode) -> Any:
     x, starts, ends, steps, axes = node.inputs
     if getattr(starts.spec, "shape", None) == (0,):
@@ -191,46 +183,24 @@ def export_slice(node: OpNode) -> Any:
     return node.onnx("Slice", x, *bounds)
 
 
-@exports("space_to_depth", "SpaceToDepth")
+@exports("space_to_depth")
 def export_space_to_depth(node: OpNode) -> Any:
     (x,), size = node.inputs, node["block_size"]
     if node["mode"] == "DCR" or node.opset >= 28:
-        return node.onnx("SpaceToDepth", x, blocksize=size, mode=node["mode"])
+        return node.mapped()
     order = np.arange(size * size * x.size(1)).reshape(size * size, -1).T.ravel()
-    return node.onnx("Gather", node.onnx("SpaceToDepth", x, blocksize=size), order, axis=1)
+    return node.onnx("Gather", node.mapped(mode=None), order, axis=1)
 
 
-@exports("trilu", "Trilu")
-def export_trilu(node: OpNode) -> Any:
-    x, k = node.inputs
-    return node.onnx("Trilu", x, node.scalar(k), upper=node["upper"])
-
-
-maps("DepthToSpace", "depth_to_space", block_size="blocksize", mode="mode")
-maps("SpaceToDepth", "space_to_depth", block_size="blocksize", mode="mode")
-maps("ReverseSequence", "reverse_sequence", time_axis="time_axis", batch_axis="batch_axis")
-maps("Trilu", "trilu", upper="upper")
-
-
-maps("Range", "range")
-maps("EyeLike", "eye_like", k="k", dtype="dtype")
-
-
-@exports("range", "Range")
-def export_range(node: OpNode) -> Any:
-    return node.onnx("Range", *map(node.scalar, node.inputs))
-
-
-@exports("fill", "ConstantOfShape")
+@exports("fill")
 def export_fill(node: OpNode) -> Any:
     shape, value = node.inputs
     if value.is_constant and not value.dtype.hasobject:
-        return node.onnx("ConstantOfShape", node.vector(shape), value=value.contents.reshape(1))
+        return node.mapped(shape, value=value.contents.reshape(1))
     return node.onnx("Expand", node.scalar(value), node.vector(shape))
 
 
-@exports("zeros_like")
-@exports("ones_like")
+@exports("zeros_like", "ones_like")
 def export_filled_like(node: OpNode) -> Any:
     (x,) = node.inputs
     if known_dtype(x) is not None and x.dtype.hasobject:
@@ -245,25 +215,23 @@ def export_band_mask(node: OpNode) -> Any:
         node.onnx("Range", 0, node.emit("gather", shape, np.array(at)), 1) for at in (-2, -1)
     )
     offsets = columns - node.emit("expand_dims", rows, [1])
-    low, high = (
-        -_TO_THE_END if lowest is None else lowest,
-        _TO_THE_END if highest is None else highest,
-    )
+    low = -_TO_THE_END if lowest is None else lowest
+    high = _TO_THE_END if highest is None else highest
     inside = (offsets >= np.int64(low)) & (offsets <= np.int64(high))
     return node.emit("broadcast_to", node.cast(inside, node["dtype"]), shape)
 
 
 @converts("ConstantOfShape")
 def constant_of_shape(node: OnnxNode) -> Any:
-    return node.emit("fill", *node.inputs, node.get("value", np.zeros((), np.float32)))
+    return node.mapped(value=node.get("value", np.zeros((), np.float32)))
 
 
 @converts("OneHot")
 def one_hot(node: OnnxNode) -> Any:
-    return node.emit("one_hot", *node.inputs, axis=node["axis"], from_end=node.opset >= 11)
+    return node.mapped(from_end=node.opset >= 11)
 
 
-@exports("one_hot", "OneHot")
+@exports("one_hot")
 def export_one_hot(node: OpNode) -> Any:
     """ONNX Runtime has few of OneHot's combinations of dtypes, but it has int64 throughout."""
     indices, depth, values = node.inputs
@@ -272,3 +240,27 @@ def export_one_hot(node: OpNode) -> Any:
         indices = node.emit("select", indices < 0, node.scalar(depth), indices)
     marks = node.onnx("OneHot", indices, depth, [0, 1], axis=node["axis"])
     return node.onnx("Gather", values, marks)
+
+
+_REDUCTIONS_SINCE = {"none": 11, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
+
+
+@exports("scatter_elements", "scatter_nd_update")
+def export_scatter(node: OpNode) -> Any:
+    if node["reduction"] == "mean" and node.opset < 29:
+        x, indices, updates = node.inputs
+        require(x.dtype in FLOATS, "a scatter has no mean of integers before opset 29")
+        adding = {**node.attributes, "reduction": "add"}
+        ones = (node.emit("ones_like", x), indices, node.emit("ones_like", updates))
+        total, count = (node.emit(node.op.name, *each, **adding) for each in (node.inputs, ones))
+        return total / count
+    since = _REDUCTIONS_SINCE[node["reduction"]]
+    require(node.opset >= since, f"a scatter has no {node['reduction']} before opset {since}")
+    return node.mapped()
+
+
+@exports("nonzero")
+def export_nonzero(node: OpNode) -> Any:
+    """ONNX Runtime gives a row for a scalar."""
+    is_scalar = getattr(node.inputs[0].spec, "shape", None) == ()
+    return node.onnx("Slice", node.mapped(), [0], [0]) if is_scalar else node.mapped()

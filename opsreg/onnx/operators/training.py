@@ -8,23 +8,22 @@ from opsreg.graph.autodiff.backward import gradients
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
 from opsreg.onnx.forms import OpNode, exports
 
-maps("NegativeLogLikelihoodLoss", "nll_loss", reduction="reduction", ignore_index="ignore_index")
+maps("NegativeLogLikelihoodLoss", "nll_loss")
+maps("SoftmaxCrossEntropyLoss", "softmax_cross_entropy")
 
 
 @converts("SoftmaxCrossEntropyLoss")
-def cross_entropy(node: OnnxNode) -> list[Any]:
-    loss = node.emit("softmax_cross_entropy", *node.inputs, **node.attributes)
-    return [loss, node.emit("log_softmax", node.inputs[0], axis=1) if node.wants(1) else None]
+def cross_entropy(node: OnnxNode) -> Any:
+    return node.mapped(), node.emit("log_softmax", node.inputs[0], axis=1) if node.wants(
+        1
+    ) else None
 
 
-@exports("softmax_cross_entropy", "SoftmaxCrossEntropyLoss")
-@exports("nll_loss", "NegativeLogLikelihoodLoss")
+@exports("softmax_cross_entropy", "nll_loss")
 def export_loss(node: OpNode) -> Any:
-    is_nll = node.op.name == "nll_loss"
-    op_type = "NegativeLogLikelihoodLoss" if is_nll else "SoftmaxCrossEntropyLoss"
+    """Their function bodies, which ONNX Runtime runs, mean int64 labels."""
     x, labels, weights = node.inputs
-    # Their function bodies, which ONNX Runtime runs, mean int64 labels.
-    return node.onnx(op_type, x, node.cast(labels, INT64), weights, **node.attributes)
+    return node.mapped(x, node.cast(labels, INT64), weights)
 
 
 _ARRAYS = {"Adagrad": 3, "Adam": 4, "Momentum": 3}
