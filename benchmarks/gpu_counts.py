@@ -25,42 +25,47 @@ from tests.cuda import emulation
 from tests.cuda.emulation.costs import cost_of, only_counting
 from tests.sample_calls import calls
 
-Rows = Iterator[tuple[str, Sequence[Callable[[], object]]]]
+Calls = Iterator[Callable[[], object]]
+Rows = dict[str, Calls]
+"""A row's calls are made ready only when it is counted."""
 TOKENS = 24
 
 
 def catalogue(cupy: Any, words: Sequence[str]) -> Rows:
-    from benchmarks.catalogue import chosen_by, label, our_call
+    from benchmarks.catalogue import chosen_by, label, our_call  # which is slow to import
 
-    for workload in chosen_by(words):
-        yield label(workload), [our_call(workload, cupy.asarray)]
+    return {
+        f"{at}. {label(workload)}": map(our_call, [workload], [cupy.asarray])
+        for at, workload in enumerate(chosen_by(words), 1)
+    }
 
 
 def samples(cupy: Any, words: Sequence[str]) -> Rows:
-    for op in opsreg.list_ops():
-        if op.cpu_only or not op.name.startswith(tuple(words or [""])):
-            continue
-        runs = []
+    def runs(op: Any) -> Calls:
         for arrays, attributes in calls(op, "float32"):
             pairs = zip(op.input_slots(len(arrays)), arrays, strict=True)
             placed = [x if part.host or x is None else cupy.asarray(x) for part, x in pairs]
-            runs.append(partial(opsreg.execute, op, *placed, **attributes))
-        yield op.name, runs
+            yield partial(opsreg.execute, op, *placed, **attributes)
+
+    chosen = (op for op in opsreg.list_ops() if op.name.startswith(tuple(words or [""])))
+    return {op.name: runs(op) for op in chosen if not op.cpu_only}
 
 
 def models(cupy: Any, words: Sequence[str]) -> Rows:
-    for name in words or NAMES:
+    def runs(name: str) -> Calls:
         model = model_named(name)
         feeds = {key: cupy.asarray(x) for key, x in model.feeds.items()}
-        yield name, [partial(opsreg.Session(model.path()).run, feeds)]
+        yield partial(opsreg.Session(model.path()).run, feeds)
+
+    return {name: runs(name) for name in words or NAMES}
 
 
 def print_counts(rows: Rows, lists_kernels: bool) -> None:
     print("| host-emulated | launches | waits | uploads | scratch, MB |\n|---|--:|--:|--:|--:|")
-    for name, runs in rows:
+    for name, runs in rows.items():
         try:
             cost = max(map(cost_of, runs), key=lambda cost: cost.launches + cost.waits)
-        except (ValueError, emulation.NotModelled) as error:
+        except (Exception, emulation.NotModelled) as error:
             print(f"| {name} | not counted: {str(error)[:80]} | | | |", flush=True)
             continue
         cells = name, cost.launches, cost.waits, cost.uploads, round(cost.scratch / 1e6, 1)

@@ -135,3 +135,15 @@ def test_a_join_of_views(dtype, axis, sizes):
     assert_close(opsreg.execute("concat", *on_gpu, axis=axis), np.concatenate(parts, axis), slack=0)
     if dtype != "complex128":
         assert activity(lambda: opsreg.execute("concat", *on_gpu, axis=axis)) == (1, False)
+
+
+def test_dequantized_factors_are_multiplied_as_integers_without_a_copy_of_the_weights():
+    random = np.random.default_rng(0)
+    x, weights = random.integers(256, size=(3, 8)).astype("u1"), np.int8(20 * normal((8, 12)))
+    g, half = Builder(), np.float32(0.5)
+    left = g.dequantize_linear(g.input("x", x.shape, "uint8"), half, np.uint8(7))
+    session = Session(g.build(y=left @ g.dequantize_linear(weights, half)))
+    feeds = {"x": upload(x)}
+    assert_close(session.run(feeds)["y"], np.float32((x - 7.0) @ weights / 4), slack=0)
+    # To shift x, multiply, take off the zero point, and scale.
+    assert activity(lambda: session.run(feeds)) == (4, False)

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
+import numpy as np
 
 from opsreg import ops
-from opsreg.core.dtypes import FLOAT32
+from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.graph.draft import redrafted
-from opsreg.graph.ir import ABSENT, Graph, Node
+from opsreg.graph.ir import ABSENT, Graph, Node, frozen
 from opsreg.graph.passes.equivalents import along, is_plainly_scaled
 from opsreg.graph.runtime.context import Runtime
 
@@ -30,12 +32,13 @@ class _Coded(NamedTuple):
 def multiply_integers(graph: Graph, runtime: Runtime) -> Graph:
     """A `conv` or `matmul` gets exact integer sums, which are scaled afterwards."""
     sources = {n.outputs[0]: n for n in graph.nodes if n.calls("dequantize_linear")}
-    if not sources or runtime.device is not CPU:
-        return graph
+    if not sources:
+        return _with_dense_columns(graph, runtime)
     draft = redrafted(attrs.evolve(graph, nodes=()))
     for node in graph.nodes:
         operands = [sources[name] for name in node.inputs[:2] if name in sources]
-        if len(operands) < 2 or not _is_integer_layer(node, operands, graph):
+        gains = runtime.device is CPU or node.calls("matmul")  # on a GPU, im2col outweighs the sums
+        if len(operands) < 2 or not gains or not _is_integer_layer(node, operands, graph):
             draft.extend([node])
             continue
         mark, draft.origin = draft.mark(), node.name
@@ -43,7 +46,23 @@ def multiply_integers(graph: Graph, runtime: Runtime) -> Graph:
         layer = _convolution if node.op.name == "conv" else _product
         y = layer(x, weights, *map(draft.value, node.inputs[2:]), **node.attributes)
         draft.name([y], node.outputs, mark)
-    return draft.graph(graph.outputs).between(graph.inputs, graph.outputs)
+    graph = draft.graph(graph.outputs).between(graph.inputs, graph.outputs)
+    return _with_dense_columns(graph, runtime)
+
+
+def _with_dense_columns(graph: Graph, runtime: Runtime) -> Graph:
+    """cuBLAS reads int8 weights only so, and would otherwise be given a new copy in each run."""
+    if runtime.device is CPU:
+        return graph
+    constants = dict(graph.constants)
+    for name in {node.inputs[1] for node in graph.nodes if node.calls("matmul_integer")}:
+        if (weights := constants.get(name)) is not None and weights.ndim == 2:
+            (constants[name],) = runtime.once("columns", [weights], partial(_by_column, weights))
+    return attrs.evolve(graph, constants=constants)
+
+
+def _by_column(weights: Array) -> list[Array]:
+    return [frozen(np.asfortranarray(weights))]
 
 
 def _convolution(x: _Coded, weights: _Coded, bias: Any, **attributes: Any) -> Any:
