@@ -108,29 +108,31 @@ def arrays_in(root: Any) -> dict[int, int]:
     found, level = {}, [root]
     seen: set[int] = set()
     while level:
-        level = [*compress(level, map(_is_entered, map(type, level)))]
+        level = [*compress(level, map(_kind_of_holder, map(type, level)))]
         new = dict(zip(map(id, level), level, strict=True))
-        unseen = new.keys() - seen
-        seen |= unseen
-        containers, level = [], []
-        for each in map(new.__getitem__, unseen):
+        unseen = [*map(new.__getitem__, new.keys() - seen)]
+        seen.update(new)
+        kinds = [*map(_kind_of_holder, map(type, unseen))]
+        level = gc.get_referents(*compress(unseen, map("plain".__eq__, kinds)))
+        for each in compress(unseen, map("special".__eq__, kinds)):
             if type(each) is FunctionType:
                 level += [each.__closure__, each.__defaults__, *_own_globals(each)]
-            elif issubclass(type(each), Summarised):
+            elif isinstance(each, Summarised):
                 level += each.holders()
-            elif type(each).__name__ != "ndarray":
-                containers.append(each)
             elif type(each.base) is type(each):
                 level.append(each.base)
             elif each.nbytes > SMALL_BYTES:
                 found[id(each)] = each.nbytes
-        level += gc.get_referents(*containers)
     return found
 
 
 @lru_cache(maxsize=1024)
-def _is_entered(kind: type) -> bool:
-    return not issubclass(kind, (str, int, Opaque, type, frozenset, float, NoneType, ModuleType))
+def _kind_of_holder(kind: type) -> str | None:
+    """Of a plain one, the garbage collector knows the parts. None holds no array."""
+    if issubclass(kind, (str, int, Opaque, type, frozenset, float, NoneType, ModuleType)):
+        return None
+    is_special = issubclass(kind, FunctionType | Summarised) or kind.__name__ == "ndarray"
+    return "special" if is_special else "plain"
 
 
 def _own_globals(function: FunctionType) -> list[Any]:

@@ -1,6 +1,7 @@
 """Matches what a caller gave to what an op declares."""
 
 from collections.abc import Mapping, Sequence
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ def arrange_inputs(
 
     Optional inputs are filled from the left, as far as the number given allows.
     """
+    is_complete = len(inputs) == len(op.inputs) and NoneType not in map(type, inputs)
+    if is_complete and not named and not any(part.variadic for part in op.inputs):
+        return tuple(inputs)
     named = named or {}
     by_position = [part for part in op.inputs if part.name not in named]
     spare = len(inputs) - sum(not part.optional for part in by_position)

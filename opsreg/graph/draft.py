@@ -35,7 +35,7 @@ from opsreg.graph.ir import (
 )
 from opsreg.graph.value import Value
 
-__all__ = ["Draft", "Expandable", "Fold", "Mark", "Value", "rebuilt", "redrafted"]
+__all__ = ["Draft", "Expandable", "Fold", "Mark", "Value", "redrafted"]
 
 Fold: TypeAlias = Callable[[Node, "Draft"], Sequence[Array] | None]
 """Gives a node's results if they can be computed now."""
@@ -140,7 +140,9 @@ class Draft:
         specs = self._infer(op, names, bound)
         fewest, most = op.output_count
         if not specs and fewest != most:
-            raise Unknown(self._least_known(names), "shape")
+            computed = [name for name in names if name != ABSENT and name not in self.constants]
+            least_known = min(computed, key=lambda name: isinstance(self.specs[name], TensorSpec))
+            raise Unknown(least_known, "shape")
         outputs = self.append(op, names, len(specs) or fewest, bound)
         return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
 
@@ -157,10 +159,6 @@ class Draft:
         outputs = tuple(self.fresh(op.name) for _ in range(count))
         self.add(Node(op, inputs, outputs, bound, self.origin or outputs[0]))
         return tuple(Value(self, name) for name in outputs)
-
-    def _least_known(self, names: Sequence[str]) -> str:
-        computed = [name for name in names if name != ABSENT and name not in self.constants]
-        return min(computed, key=lambda name: isinstance(self.specs[name], TensorSpec))
 
     def _operands(self, op: OpDef, arranged: Sequence[Any]) -> tuple[str, ...]:
         slots = list(zip(op.input_slots(len(arranged)), arranged, strict=True))
@@ -202,17 +200,13 @@ class Draft:
                 self.constant(array, name)
             return
         if self._inline is not None and specs and (graph := self._inline(node, self)) is not None:
-            self._add_in_place_of(node, graph)
+            mark, nodes = self.mark(), tuple(attrs.evolve(x, name=node.name) for x in graph.nodes)
+            inputs = [self.value(node.inputs[int(position)]) for position in graph.inputs]
+            self.name(self.inline(attrs.evolve(graph, nodes=nodes), inputs), node.outputs, mark)
             return
         for name, spec in itertools.zip_longest(node.outputs, specs):
             self._define(name, spec)
         self.nodes.append(node)
-
-    def _add_in_place_of(self, node: Node, graph: Graph) -> None:
-        mark = self.mark()
-        nodes = tuple(attrs.evolve(each, name=node.name) for each in graph.nodes)
-        inputs = [self.value(node.inputs[int(position)]) for position in graph.inputs]
-        self.name(self.inline(attrs.evolve(graph, nodes=nodes), inputs), node.outputs, mark)
 
     def _expanded(self, node: Node, construct: Expandable) -> bool:
         mark = self.mark()
@@ -322,7 +316,3 @@ def redrafted(
         draft.constant(array, name)
     draft.extend(graph.nodes)
     return draft
-
-
-def rebuilt(graph: Graph, specs: Sequence[Spec] | None = None, fold: Fold | None = None) -> Graph:
-    return redrafted(graph, specs, fold).graph(graph.outputs)

@@ -63,12 +63,33 @@ def _as_number(x: Any, beside: Any) -> Any:
     return x.astype(dtype if is_known else np.uint8)
 
 
-def _operator(op: str, *, reflected: bool = False) -> Any:
+def _called(x: Any, y: Any, op: str | OpDef) -> Any:
+    return (x if isinstance(x, Value) else y).draft.op(op, x, y)
+
+
+def _quotient(x: Any, y: Any) -> Any:
+    """True division. Unlike the op `divide`, it gives float64 for integers."""
+    if not any(_dtype_if_known(each) in FLOATS.names for each in (x, y)):
+        if any(isinstance(each, Value) and each.spec is None for each in (x, y)):
+            return _called(x, y, true_divide)
+        x, y = (each.astype(FLOAT64) if isinstance(each, Value) else each for each in (x, y))
+    return _called(x, y, "divide")
+
+
+def _floor_quotient(x: Any, y: Any) -> Any:
+    quotient = _called(x - x % y, y, "divide")
+    return quotient.draft.op("rint", quotient) if quotient.dtype in FLOATS else quotient
+
+
+def _operator(op: Any, *, reflected: bool = False) -> Any:
+    """`op` is a name, or a function of the two operands."""
+
     def apply(self: "Value", other: Any) -> Any:
         x, y = (other, self) if reflected else (self, other)
         if op in _ON_TRUTHS and _is_truth(x) and _is_truth(y):
             return self.draft.op(_ON_TRUTHS[op], x, y)
-        return self.draft.op(op, _as_number(x, y), _as_number(y, x))
+        x, y = _as_number(x, y), _as_number(y, x)
+        return op(x, y) if callable(op) else self.draft.op(op, x, y)
 
     return apply
 
@@ -112,6 +133,8 @@ class Value(Symbolic, ArrayMethods):
     def rank(self) -> int:
         return self._tensor("rank").rank
 
+    ndim = rank
+
     @property
     def shape(self) -> Shape:
         """Each dimension is a size, a name or None."""
@@ -143,16 +166,15 @@ class Value(Symbolic, ArrayMethods):
         self.draft.pinned.add(self.name)
         return self.draft.constants[self.name]
 
-    @property
-    def ndim(self) -> int:
-        return self.rank
-
     def record(self, op: str | OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         return self.draft.op(op, *inputs, **keywords)
 
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _operator(_quotient), _operator(_quotient, reflected=True)
+    __floordiv__ = _operator(_floor_quotient)
+    __rfloordiv__ = _operator(_floor_quotient, reflected=True)
     __mod__, __rmod__ = _operator("floormod"), _operator("floormod", reflected=True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
     __rpow__ = _operator("pow", reflected=True)
@@ -174,32 +196,6 @@ class Value(Symbolic, ArrayMethods):
 
     def __invert__(self) -> Any:
         return self.draft.op("boolean_not" if self._may_be_bool else "toggle_bits", self)
-
-    def __truediv__(self, other: Any) -> Any:
-        return self._quotient(self, other)
-
-    def __rtruediv__(self, other: Any) -> Any:
-        return self._quotient(other, self)
-
-    def _quotient(self, top: Any, bottom: Any) -> Any:
-        """True division. Unlike the op `divide`, it gives float64 for integers."""
-        operands = [_as_number(top, bottom), _as_number(bottom, top)]
-        if any(_dtype_if_known(x) in FLOATS.names for x in operands):
-            return self.draft.op("divide", *operands)
-        if any(isinstance(x, Value) and x.spec is None for x in operands):
-            return self.draft.op(true_divide, *operands)
-        floats = (x.astype(FLOAT64) if isinstance(x, Value) else x for x in operands)
-        return self.draft.op("divide", *floats)
-
-    def __floordiv__(self, other: Any) -> Any:
-        return self._floor_quotient(self, other)
-
-    def __rfloordiv__(self, other: Any) -> Any:
-        return self._floor_quotient(other, self)
-
-    def _floor_quotient(self, x: Any, y: Any) -> Any:
-        quotient = self.draft.op("divide", x - x % y, y)
-        return self.draft.op("rint", quotient) if quotient.dtype in FLOATS else quotient
 
     def __pow__(self, power: Any) -> Any:
         is_float = isinstance(self.spec, TensorSpec | UnrankedSpec) and self.dtype in FLOATS
@@ -232,7 +228,7 @@ class Value(Symbolic, ArrayMethods):
         return hash(self.name)
 
     def _beside_a_number(self, op: str, other: Any) -> Any:
-        return self.draft.op(op, _as_number(self, other), _as_number(other, self))
+        return _operator(op)(self, other)
 
     def _compared(self, op: str, other: Any) -> Any:
         is_same = isinstance(other, Value) and (other.draft, other.name) == (self.draft, self.name)

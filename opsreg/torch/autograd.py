@@ -23,9 +23,9 @@ class Call(NamedTuple):
 
 class Node(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     @classmethod
-    def record(cls, call: Call, run: Callable[[], Sequence[Any]], inputs: Sequence[Any]) -> Any:
+    def record(cls, call: Call, run: Callable[[], Any], inputs: Sequence[Any]) -> Sequence[Any]:
         """At the current level of `torch.func` only, as PyTorch's own operators are recorded."""
-        return super(torch.autograd.Function, cls).apply(*inputs, call, run)
+        return tuple(super(torch.autograd.Function, cls).apply(*inputs, call, run))
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Any, ...]:

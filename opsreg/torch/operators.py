@@ -104,7 +104,7 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         # CUDA graphs cannot replay the allocations that CuPy makes.
         tags = [torch.Tag.cudagraph_unsafe, *[torch.Tag.nondeterministic_seeded] * op.random]
         self._register(tags)
-        self._node: Any = type(name, (Node,), {})  # a `grad_fn` is named after it
+        self._node: type[Node] = type(name, (Node,), {})  # a `grad_fn` is named after it
         self._is_as_declared = True
         """Whether a call may go around this operator, to its keyed form or straight to the op."""
         self._may_draw = draws.may_draw(op) and op.unkeyed is None
@@ -178,10 +178,10 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
             remember(self._draws, signature, found, CACHED_SIGNATURES)
         return found
 
-    def _with_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
+    def _with_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """Only the key is random, and PyTorch knows how to seed, replay and compile its draw."""
         key = torch.randint(draws.KEY_COUNT, (), device=device_of(self.schema.op, inputs))
-        return self._launch_op(draws.keyed(self.schema.op), [key, *inputs], named)
+        return _operator(draws.keyed(self.schema.op), self._registry).launch([key, *inputs], named)
 
     def _autograd(self, usual: Any, keyset: Any, /, *given: Any, **named: Any) -> Any:
         """In place of PyTorch's autograd kernel, which would take a tangent for 0."""

@@ -14,7 +14,7 @@ from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch import arrays
-from opsreg.dispatch.binding import bind, bind_attributes
+from opsreg.dispatch.binding import bind
 from opsreg.torch.tensors import dtype_name, torch_dtype
 
 _TYPES = {
@@ -79,19 +79,14 @@ class Schema:
         self, inputs: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arranged inputs and the named arguments, for a call as `execute` takes it."""
-        op, keywords = self.op, {name: _plain(x) for name, x in keywords.items()}
-        is_complete = self.is_plain and len(inputs) == len(op.inputs)
-        is_complete = is_complete and all(map(isinstance, inputs, repeat(torch.Tensor)))
-        if is_complete and keywords.keys() <= self._attributes.keys():
-            arranged, bound = inputs, bind_attributes(op, keywords) if op.attributes else {}
-        else:
-            arranged, bound, is_complete = *bind(op, inputs, keywords), False
+        op = self.op
+        arranged, bound = bind(op, inputs, {name: _plain(x) for name, x in keywords.items()})
         named = {
             name: value.name if each.kind == "dtype" else value
             for name, each in self._attributes.items()
             if (value := bound[each.name]) is not each.default
         }
-        if is_complete:
+        if self.is_plain and all(map(isinstance, arranged, repeat(torch.Tensor))):
             return list(arranged), named
         slots = op.input_slots(len(arranged))
         try:

@@ -82,6 +82,15 @@ def test_an_entry_is_not_charged_for_weights():
     assert len(cache.entries) == 20
 
 
+@pytest.mark.parametrize("period", [1, 2, 3])
+def test_heavy_entries_are_noticed_after_many_light_ones(period):
+    cache = Cache(1000, 2 * MB)
+    for number in range(200):
+        is_heavy = number >= 100 and number % period == 0
+        cache.add({number: np.empty(MB if is_heavy else 8, "u1")})
+        assert sum(x.nbytes for x in cache.entries.values()) < 12 * MB
+
+
 def in_a_session(op, x):
     g = Builder(registry=op.home)
     graph = g.build(y=g.reduce_sum(op(g.input("x", ("N", x.shape[1])))))

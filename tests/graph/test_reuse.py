@@ -48,6 +48,19 @@ def test_a_new_shape_is_planned_only_where_it_reaches(monkeypatch):
     assert bound == ["cumsum"]
 
 
+def test_like_nodes_whose_shapes_depend_on_data_are_bound_once(monkeypatch):
+    g = Builder()
+    y = g.range(np.int64(0), g.input("count", (), "int64"), np.int64(1))
+    session = opsreg.Session(g.build(y=g.cumsum(g.cumsum(g.cumsum(y)))))
+    session.run({"count": 3})
+    bound, bind = [], Runtime.bind
+    monkeypatch.setattr(
+        Runtime, "bind", lambda s, op, *a, **k: bound.append(op.name) or bind(s, op, *a, **k)
+    )
+    assert_array_equal(session.run({"count": 5})["y"], [0, 1, 5, 15, 35])
+    assert bound == ["range", "cumsum"]
+
+
 def chain(last):
     g = Builder()
     y, weights = g.input("x", (None, 64)), normal((64, 64)) / 8

@@ -13,7 +13,7 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.rules import normal_axis
 from opsreg.core.spec import Dim, TensorSpec
-from opsreg.graph.draft import Value, rebuilt
+from opsreg.graph.draft import Value, redrafted
 from opsreg.graph.ir import Graph, Spec, UnrankedSpec, spec_of_array
 
 
@@ -45,8 +45,8 @@ class Body:
             )
 
     def output_specs(self, specs: Sequence[Spec]) -> list[Spec]:
-        graph = rebuilt(self.graph, specs)
-        return [graph.specs[name] for name in graph.outputs]
+        inferred = redrafted(self.graph, specs).specs
+        return [inferred[name] for name in self.graph.outputs]
 
     def with_constants(self, captured: Sequence[Value]) -> tuple["Body", list[Value]]:
         """The body that holds its captured constants itself, to fold them; and what is left."""

@@ -42,9 +42,6 @@ class Bodies(NamedTuple):
     compiled: Executor | None = None
     """Without it, `usual` is called for each step, however many there are."""
 
-    def repeating(self, steps: int) -> Executor | None:
-        return self.compiled if steps >= MANY_STEPS else None
-
 
 @attrs.frozen
 class If(Expandable):
@@ -186,7 +183,7 @@ class Loop(Iteration):
         # ONNX ignores the body's condition in a loop with a trip count and no condition.
         is_tested = given is not None or limit is None
         roles = Roles(range(1, 2 + len(state)), range(1), 1 if is_tested else None)
-        native = bodies.repeating(length)
+        native = bodies.compiled if length >= MANY_STEPS else None
         body, step = native or bodies.usual, 0
         while step < length and (not is_tested or as_scalar("cond", condition, bool)):
             feeds, progress = body_inputs(step), None
@@ -263,15 +260,13 @@ class Scan(Iteration):
 
     def run(self, runtime: Runtime, bodies: Bodies, own: list[Any], captured: list[Any]) -> Any:
         count = self.state_count
-        state = own[:count]
-        scanned = list(
-            map(_steps_first, own[count:], self.scan_input_axes, self.scan_input_directions)
-        )
+        state, xs = own[:count], own[count:]
+        scanned = list(map(_steps_first, xs, self.scan_input_axes, self.scan_input_directions))
         if len(lengths := {len(x) for x in scanned}) > 1:
             raise Mismatch("scan inputs", "one length along their scan axes", sorted(lengths))
         columns: list[list[Array]] = [[] for _ in self.scan_output_axes]
         roles, length = Roles(range(count), range(count, len(own))), len(scanned[0])
-        native = bodies.repeating(length)
+        native = bodies.compiled if length >= MANY_STEPS else None
         body, step = native or bodies.usual, 0
         while step < length:
             feeds, progress = [*state, *(x[step, ...] for x in scanned), *captured], None
@@ -280,11 +275,8 @@ class Scan(Iteration):
             steps, (*state,), stacked = progress or _one_step(body, roles, feeds)
             _collect(runtime, columns, stacked, step := step + steps)
         if not all(columns):
-            specs = [
-                *specs_of(state),
-                *map(step_spec, specs_of(own[count:]), self.scan_input_axes),
-                *specs_of(captured),
-            ]
+            slices = map(step_spec, specs_of(xs), self.scan_input_axes)
+            specs = [*specs_of(state), *slices, *specs_of(captured)]
             return state + self.body.no_steps(specs, count, self.scan_output_axes)
         layouts = zip(columns, self.scan_output_axes, self.scan_output_directions, strict=True)
         return state + [_stacked(runtime, *layout) for layout in layouts]

@@ -59,8 +59,8 @@ class GradientCall:
         if x.dtype in FLOATS:
             return x.dtype
         first = 0 if self._forward.upstream else self._forward.differentiable[0]
-        y = self._forward_outputs()[first]
-        return (y if y.dtype in FLOATS else self._upstream[0]).dtype
+        y: Value = self._forward_outputs()[first]
+        return y.dtype if y.dtype in FLOATS else self._upstream[0].dtype
 
     def _forward_outputs(self) -> dict[int, Any]:
         """By position, as an optional one may be absent. It takes no place among the draws."""

@@ -25,7 +25,7 @@ from opsreg.graph.definitions.tracing import inside, trace_of, traced
 from opsreg.graph.ir import Node, Spec, conflict
 from opsreg.graph.runtime.placement import moved, resident
 from opsreg.graph.runtime.plan import GraphPlan
-from opsreg.graph.runtime.tasks import gatherer
+from opsreg.graph.runtime.steps import gatherer
 
 
 def definition_kernel(backend: str, registry: Registry) -> Kernel:

@@ -125,14 +125,11 @@ class Tape:
                     return None
         except Exception:  # the function may catch it, or else raises it in its own words
             return None
-        return first._replace(
-            graph=attrs.evolve(
-                graph,
-                nodes=tuple(replay.changed.get(node, node) for node in graph.nodes),
-                specs={name: replay.specs[name] for name in graph.specs},
-                constants={name: replay.constants[name] for name in graph.constants},
-            )
-        )
+        nodes = tuple(replay.changed.get(node, node) for node in graph.nodes)
+        known = {name: replay.specs[name] for name in graph.specs}
+        constants = {name: replay.constants[name] for name in graph.constants}
+        graph = attrs.evolve(graph, nodes=nodes, specs=known, constants=constants)
+        return Trace(graph, first.variables)
 
 
 class _Replay(Draft):

@@ -45,7 +45,7 @@ def optimized(graph: Graph, specs: Sequence[Spec], runtime: Runtime) -> Graph:
         graph, specs={**graph.specs, **dict(zip(graph.inputs, specs, strict=True))}
     )
     if remove_dead_nodes.__name__ in runtime.passes:
-        graph = with_wanted_gradients(graph)
+        graph = with_wanted_gradients(graph, graph.registry)
     if fold_constants.__name__ not in runtime.passes:  # which infers as it goes
         graph = redrafted(graph, inline=inliner(runtime)).graph(graph.outputs)
     for name, rewrite in PASSES.items():

@@ -1,7 +1,6 @@
 """Opens definitions up, so that their steps can fuse with each other and with their neighbours."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -28,15 +27,15 @@ def inliner(runtime: Runtime) -> Inline | None:
     """Unfused, a definition's steps would be slower than its own kernel, and round differently."""
     if "fuse_formulas" not in runtime.passes:
         return None
-    return partial(_graph_of, "fold_constants" in runtime.passes)
+
+    def graph_of(node: Node, draft: Draft) -> Graph | None:
+        trace = opened(node, draft, folds="fold_constants" in runtime.passes)
+        return trace and with_wanted_gradients(trace.graph, draft.registry)
+
+    return graph_of
 
 
-def _graph_of(folds: bool, node: Node, draft: Draft) -> Graph | None:
-    trace = opened(node, draft, folds=folds)
-    return trace and with_wanted_gradients(attrs.evolve(trace.graph, registry=draft.registry))
-
-
-def with_wanted_gradients(graph: Graph) -> Graph:
+def with_wanted_gradients(graph: Graph, registry: Registry | None) -> Graph:
     """A gradient op gives only the results that are read, even if it cannot be opened up yet."""
     read = {name for node in graph.nodes for name in node.inputs}.union(graph.outputs)
 
@@ -44,12 +43,12 @@ def with_wanted_gradients(graph: Graph) -> Graph:
         op, wanted = node.op, tuple(name in read for name in node.outputs)
         if all(wanted) or not (any(wanted) and isinstance(op, OpDef) and op.upstream):
             return node
-        if not op.runs_as_definition or has_added_kernels(graph.registry or GLOBAL, op):
+        if not op.runs_as_definition or has_added_kernels(registry or GLOBAL, op):
             return node
         outputs = tuple(compress(node.outputs, wanted))
         return attrs.evolve(node, op=only(op, wanted), outputs=outputs)
 
-    return attrs.evolve(graph, nodes=tuple(map(narrowed, graph.nodes)))
+    return attrs.evolve(graph, nodes=tuple(map(narrowed, graph.nodes)), registry=registry)
 
 
 def opened(node: Node, draft: Any, *, folds: bool) -> Trace | None:
@@ -92,7 +91,7 @@ class Flattened:
 
     def add(self, trace: Trace, prefix: str, inputs: Sequence[str]) -> list[str]:
         """Gives the names of its outputs. Those of its own values start with `prefix`."""
-        graph = with_wanted_gradients(attrs.evolve(trace.graph, registry=self.registry))
+        graph = with_wanted_gradients(trace.graph, self.registry)
         names = {name: prefix + name for name in graph.specs}
         names.update({name: inputs[int(name)] for name in graph.inputs})
         self.specs.update({names[name]: spec for name, spec in graph.specs.items()})

@@ -42,19 +42,19 @@ class Bound(NamedTuple):
 
 
 class _Attachments:
-    """A cache in which an entry lasts as long as the arrays that it watches."""
+    """A cache in which an entry lasts as long as the array that it watches."""
 
     def __init__(self) -> None:
-        self.entries: dict[Any, tuple[list[weakref.ref[Array]], Any]] = {}
+        self.entries: dict[Any, tuple[weakref.ref[Array], Any]] = {}
 
-    def add(self, key: Any, watched: Sequence[Array], value: Any) -> None:
+    def add(self, key: Any, watched: Array, value: Any) -> None:
         owner = weakref.ref(self)  # a cycle would delay freeing a GPU's memory
 
         def forget(_: object) -> None:
             if (cache := owner()) is not None:
                 cache.entries.pop(key, None)
 
-        self.entries[key] = [weakref.ref(array, forget) for array in watched], value
+        self.entries[key] = weakref.ref(watched, forget), value
 
 
 class _Derivations:
@@ -65,6 +65,7 @@ class _Derivations:
         """A token for each result, by what is computed and from which tokens."""
         self._arrays: weakref.WeakValueDictionary[object, Array] = weakref.WeakValueDictionary()
         self._tokens = _Attachments()
+        self.uploads = _Attachments()
 
     def once(
         self, what: Any, constants: Sequence[Array], compute: Callable[[], Sequence[Array]]
@@ -83,23 +84,17 @@ class _Derivations:
         if array is None or array.size <= _SMALL_CONSTANT:
             return constant_key(array)
         if id(array) not in self._tokens.entries:
-            self._tokens.add(id(array), [array], object())
+            self._tokens.add(id(array), array, object())
         return self._tokens.entries[id(array)][1]
 
     def _shared(self, token: object, array: Array) -> Array:
         array = self._arrays.setdefault(token, array)
         if id(array) not in self._tokens.entries:  # it has one if an operand came back as it was
-            self._tokens.add(id(array), [array], token)
+            self._tokens.add(id(array), array, token)
         return array
 
 
-@attrs.frozen
-class _Constants:
-    derived: _Derivations = attrs.Factory(_Derivations)
-    uploads: _Attachments = attrs.Factory(_Attachments)
-
-
-_OF_DEFINITIONS = _Constants()
+_OF_DEFINITIONS = _Derivations()
 """A definition has a runtime for each shape, and yet must hold each form of a weight once."""
 
 
@@ -117,15 +112,15 @@ class Runtime(Opaque):
     """A backend: the portable one allows no other, and the CPU's takes small calls too."""
     streams: dict[str, Iterator[int]] = attrs.field(factory=dict)
     """The keys to come for each seeded random operator. They outlast its plans."""
-    _constants: _Constants = attrs.field()
+    _constants: _Derivations = attrs.field()
     _calls: dict[Any, Bound] = attrs.field(factory=dict, init=False)
     _late: weakref.WeakValueDictionary[Any, Cache] = attrs.field(
         factory=weakref.WeakValueDictionary, init=False
     )
 
     @_constants.default
-    def _own_or_shared(self) -> _Constants:
-        return _Constants() if self.kernel is None else _OF_DEFINITIONS
+    def _own_or_shared(self) -> _Derivations:
+        return _Derivations() if self.kernel is None else _OF_DEFINITIONS
 
     def bind(
         self,
@@ -196,7 +191,7 @@ class Runtime(Opaque):
         """The device's copy of a constant, which is made once and lives as long as the constant."""
         key = (id(constant), self.device)
         if key not in self._constants.uploads.entries:
-            self._constants.uploads.add(key, [constant], resident(constant, self.device))
+            self._constants.uploads.add(key, constant, resident(constant, self.device))
         return self._constants.uploads.entries[key][1]
 
     def once(
@@ -204,7 +199,7 @@ class Runtime(Opaque):
     ) -> Sequence[Array]:
         """The arrays that `compute` derives from `constants`, shared while any graph holds them."""
         key = what, self.kernel, weakref.ref(self.registry or GLOBAL)
-        return self._constants.derived.once(key, constants, compute)
+        return self._constants.once(key, constants, compute)
 
 
 def _refusing_past(limit: int, launch: Runner) -> Runner:

@@ -25,9 +25,8 @@ from opsreg.graph.ir import ABSENT, Graph, at_node, frozen
 from opsreg.graph.keys import Key
 from opsreg.graph.runtime.context import Bound, Runtime, contents_key, operands_key
 from opsreg.graph.runtime.placement import host_nodes, stand_in
-from opsreg.graph.runtime.steps import Observer, Step, run_steps
+from opsreg.graph.runtime.steps import Observer, Step, Task, gatherer, placing, run_steps
 from opsreg.graph.runtime.stretches import Shortcut, Stretch, in_stretches
-from opsreg.graph.runtime.tasks import Task, gatherer, placing
 
 FOLDED_ELEMENTS = 1024
 """The largest value that a plan computes beforehand and keeps."""

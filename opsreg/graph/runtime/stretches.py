@@ -10,8 +10,7 @@ from opsreg.core.registry import Registry, has_added_kernels
 from opsreg.core.services import service
 from opsreg.graph.fused.ops import Joined
 from opsreg.graph.ir import Identity
-from opsreg.graph.runtime.steps import Step, run_steps
-from opsreg.graph.runtime.tasks import gatherer
+from opsreg.graph.runtime.steps import Step, gatherer, run_steps
 
 MOST_LAYOUTS = 4
 """Steps are recorded for so many layouts of their inputs, and run in Python for any others."""
