@@ -57,7 +57,7 @@ def _int(value: Any) -> int:
 
 def _float(value: Any) -> float:
     if type(value) is float and not math.isnan(value):
-        return value  # a forest has many thousands
+        return value
     value = _scalar(value)
     if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
         raise TypeError
@@ -99,12 +99,23 @@ def once_per_table(function: Callable[..., T]) -> Callable[..., T]:
     return remembering
 
 
-def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+def _are_plain(values: tuple[Any, ...], kind: type) -> bool:
+    """Whether none needs converting, seen without a call for each: a forest has many thousands."""
+    if set(map(type, values)) != {kind}:
+        return False
+    if kind is int:
+        return bool(min(values) >= -(2**63) and max(values) < 2**64)
+    return kind is str or not any(map(math.isnan, values))
+
+
+def _several(kind: type, convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
     def convert_all(value: Any) -> tuple[Any, ...]:
         value = _scalar(value)
         is_sequence = isinstance(value, list | tuple | range | np.ndarray)
-        values = tuple(map(convert, value if is_sequence else [value]))
-        return _Table(values) if len(values) >= LONG_SEQUENCE else values
+        values = tuple(value if is_sequence else [value])
+        if len(values) < LONG_SEQUENCE:
+            return tuple(map(convert, values))
+        return _Table(values if _are_plain(values, kind) else map(convert, values))
 
     return convert_all
 
@@ -116,10 +127,10 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "str": ("a string", _exactly(str)),
     "dtype": ("a dtype", as_dtype),
     "axis": ("an integer", _int),
-    "axes": ("a sequence of integers", _several(_int)),
-    "ints": ("a sequence of integers", _several(_int)),
-    "floats": ("a sequence of numbers other than NaN", _several(_float)),
-    "strs": ("a sequence of strings", _several(_exactly(str))),
+    "axes": ("a sequence of integers", _several(int, _int)),
+    "ints": ("a sequence of integers", _several(int, _int)),
+    "floats": ("a sequence of numbers other than NaN", _several(float, _float)),
+    "strs": ("a sequence of strings", _several(str, _exactly(str))),
 }
 KINDS = tuple(_KINDS)
 

@@ -149,8 +149,7 @@ class _Task:
     """Runs the op on one block of each input, and gives one block of each output."""
 
     shipped: _Shipped
-    attributes: Mapping[str, Any]
-    kernel: str | None
+    keywords: Mapping[str, Any]
     layout: Layout
     sums: tuple[Sizes, ...]
     """For each output, the cut axes that it is broadcast along: a block holds part of its sum."""
@@ -163,8 +162,7 @@ class _Task:
             for part, place in zip(parts, self.layout.inputs, strict=True)
         ]
         op, registry = self.shipped.op, self.shipped.registry
-        results = execute(op, *inputs, kernel=self.kernel, registry=registry, **self.attributes)
-        results = as_tuple(results)
+        results = as_tuple(execute(op, *inputs, registry=registry, **self.keywords))
         return tuple(
             result.reshape(place.spread_block(block)).astype(dtype, copy=False)
             for result, place, dtype in zip(results, self.layout.outputs, self.dtypes, strict=True)
@@ -219,10 +217,9 @@ def _run(
     )
     outputs = list(zip(call.outputs, layout.outputs, sums, strict=True))
     dtypes = tuple(FLOAT64 if axes else spec.dtype for spec, _, axes in outputs)
-    task = _Task(shipped, call.attributes, kernel, layout, sums, dtypes)
+    task = _Task(shipped, {**call.attributes, "kernel": kernel}, layout, sums, dtypes)
+    blocks = _map(task, operands, chunks, device)
     return tuple(
         _reshaped(x.sum(axes, keepdims=True).astype(spec.dtype) if axes else x, place.own, place)
-        for x, (spec, place, axes) in zip(
-            _map(task, operands, chunks, device), outputs, strict=True
-        )
+        for x, (spec, place, axes) in zip(blocks, outputs, strict=True)
     )

@@ -127,7 +127,11 @@ class Importer:
                 scope[name] = draft.input(draft.fresh("captured"), None)
                 captured.append(value)
         importer.nodes(graph.node, scope)
-        outputs = [_defined(each.name, scope).name for each in graph.output]
+        outputs = []
+        for each in graph.output:
+            if (value := scope.get(each.name)) is None:
+                raise OpError(f"nothing defines the output {each.name!r}")
+            outputs.append(value.name)
         declared = tuple(spec_of_type(each.type) for each in graph.output)
         inputs = tuple(spec_of_type(each.type) for each in graph.input)
         return Body(draft.graph(outputs), len(captured), declared, inputs), captured
@@ -148,13 +152,6 @@ class Importer:
         importer = attrs.evolve(self, opsets={**self.opsets, **opsets_of(function.opset_import)})
         importer.nodes([with_arguments(each, arguments) for each in function.node], scope)
         return _outputs(node, [scope.get(name) for name in function.output])
-
-
-def _defined(name: str, scope: Scope) -> Value:
-    value = scope.get(name)
-    if value is None:
-        raise OpError(f"nothing defines the output {name!r}")
-    return value
 
 
 def _outputs(node: onnx.NodeProto, values: Sequence[Value | None]) -> Sequence[Value | None]:

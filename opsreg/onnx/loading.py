@@ -55,15 +55,12 @@ def read_source(model: Source) -> tuple[onnx.ModelProto, Path | None]:
         return _parsed(bytes(model)), None
     if not isinstance(model, str | os.PathLike):
         raise Mismatch("model", "a path, bytes or a ModelProto", type(model).__name__)
-    return _without_weights(Path(model)) or read_model(model), Path(model)
-
-
-def _without_weights(path: Path) -> onnx.ModelProto | None:
-    """None for a file that is small, or is not a plain binary model: `read_model` will say why."""
+    path = Path(model)
+    # Of a file that is not a plain binary model, `read_model` will say why.
     with contextlib.suppress(OSError, ValueError, DecodeError):
         if SLIMMED_FILE <= path.stat().st_size <= LARGEST_FILE:
-            return _with_graph(slim_model(path))
-    return None
+            return _with_graph(slim_model(path)), path
+    return read_model(model), path
 
 
 def graph_of(
@@ -108,10 +105,9 @@ def _parsed_text(data: bytes, form: str) -> onnx.ModelProto:
 
 def _parsed(data: bytes) -> onnx.ModelProto:
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
+        return _with_graph(onnx.ModelProto.FromString(data))
     except DecodeError:
         raise OpError("not an ONNX model, or a truncated one") from None
-    return _with_graph(model)
 
 
 def _with_graph(model: onnx.ModelProto) -> onnx.ModelProto:

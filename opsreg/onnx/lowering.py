@@ -1,6 +1,7 @@
 """Turns a graph into one whose nodes are all standard ONNX."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -43,33 +44,13 @@ def lowered(graph: Graph, opset: int, *, folds_empty: bool = True) -> Graph:
     With `folds_empty` an empty result is a constant even where ONNX has an operator for it, since
     runtimes refuse empty arrays in many.
     """
-    refused: dict[str, str] = {}
-    specs = [graph.specs[name] for name in graph.inputs]
-    result = _lowered(graph, specs, opset, refused, folds_empty)
-    if refused:
-        listed = "; ".join(f"{op} ({reason})" for op, reason in refused.items())
+    draft = _Lowering(graph, opset, {}, folds_empty)
+    result = draft.result([graph.specs[name] for name in graph.inputs])
+    if draft.refused:
+        listed = "; ".join(f"{op} ({reason})" for op, reason in draft.refused.items())
         raise NoFormError(f"no standard form in opset {opset}: {listed}", constraint="export")
     outputs = {name: filled_in(result.specs[name], graph.specs[name]) for name in graph.outputs}
     return attrs.evolve(result, specs={**result.specs, **outputs})
-
-
-def _lowered(
-    graph: Graph,
-    specs: Sequence[Spec],
-    opset: int,
-    refused: dict[str, str],
-    folds_empty: bool = True,
-) -> Graph:
-    needed = graph.between(graph.inputs, graph.outputs)
-    draft = _Lowering(graph, opset, refused, folds_empty)
-    for name, spec in zip(graph.inputs, specs, strict=True):
-        draft.input(name, spec)
-    for name, array in needed.constants.items():
-        draft.constant(array, name)
-    for node in needed.nodes:
-        draft.add_or_note(node)
-    result = _without_aliases(draft.graph(graph.outputs)).between(graph.inputs, graph.outputs)
-    return attrs.evolve(result, defaults=graph.defaults)
 
 
 def _without_aliases(graph: Graph) -> Graph:
@@ -90,11 +71,25 @@ class _Lowering(Draft):
         self, graph: Graph, opset: int, refused: dict[str, str], folds_empty: bool
     ) -> None:
         super().__init__(graph.registry, graph.specs)
+        self.source = graph
         self.opset = opset
         self.refused = refused
         self.folds_empty = folds_empty
 
-    def add_or_note(self, node: Node) -> None:
+    def result(self, specs: Sequence[Spec]) -> Graph:
+        """The standard graph, for inputs of these specs."""
+        inputs, outputs = self.source.inputs, self.source.outputs
+        needed = self.source.between(inputs, outputs)
+        for name, spec in zip(inputs, specs, strict=True):
+            self.input(name, spec)
+        for name, array in needed.constants.items():
+            self.constant(array, name)
+        for node in needed.nodes:
+            self._add_or_note(node)
+        graph = _without_aliases(self.graph(outputs)).between(inputs, outputs)
+        return attrs.evolve(graph, defaults=self.source.defaults)
+
+    def _add_or_note(self, node: Node) -> None:
         """A node that has no form is kept, so that those after it are tried too."""
         self.origin = node.name
         mark = self.mark()
@@ -201,11 +196,11 @@ class _Lowering(Draft):
         return construct
 
     def _body(self, body: Body, specs: Sequence[Spec]) -> Body:
+        draft = partial(_Lowering, body.graph, self.opset, self.refused, folds_empty=True)
         try:
-            graph = _lowered(body.graph, specs, self.opset, self.refused)
+            return attrs.evolve(body, graph=draft().result(specs))
         except OpError:  # a branch may be invalid for the shapes that skip it
-            graph = _lowered(body.graph, list(map(any_shape, specs)), self.opset, self.refused)
-        return attrs.evolve(body, graph=graph)
+            return attrs.evolve(body, graph=draft().result(list(map(any_shape, specs))))
 
 
 def _ways(node: OpNode, folds_empty: bool) -> Iterator[Form]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from opsreg.core.dtypes import DType
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Value
@@ -154,17 +155,19 @@ class Schema:
                 raise Mismatch(what, expected, count).within(node.op_type, f"{what[:-1]}_count")
         named = sum(formal.option != "Variadic" for formal in self.inputs)
         padded = [*inputs, *[None] * (named - len(inputs))]
-        first_of_type: dict[str, Value] = {}
+        first_of_type: dict[str, tuple[str, DType]] = {}
         for position, value in enumerate(padded):
             formal = self.inputs[min(position, len(self.inputs) - 1)]
             if value is None:
                 if formal.option == "Single" or (position >= named and formal.is_homogeneous):
                     raise Mismatch(formal.name, "a value", "none").within(node.op_type, "input")
-            elif formal.is_homogeneous and isinstance(value.spec, TensorSpec | UnrankedSpec):
-                first = first_of_type.setdefault(formal.type_str, value)
-                if first.dtype != value.dtype:
-                    expected = f"dtype {first.dtype}, like {first.name!r}"
-                    raise Mismatch(value.name, expected, value.dtype).within(node.op_type, "dtype")
+            elif formal.is_homogeneous and isinstance(
+                spec := value.spec, TensorSpec | UnrankedSpec
+            ):
+                first, dtype = first_of_type.setdefault(formal.type_str, (value.name, spec.dtype))
+                if dtype != spec.dtype:
+                    expected = f"dtype {dtype}, like {first!r}"
+                    raise Mismatch(value.name, expected, spec.dtype).within(node.op_type, "dtype")
         return padded
 
     def body(

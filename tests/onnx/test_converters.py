@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opsreg import OpError
+from opsreg.core.attributes import Attribute
 from opsreg.onnx import converters, load, operators
 from tests.helpers import normal, run_python
 from tests.onnx.support import assert_matches_onnxruntime, one_node
@@ -61,3 +62,14 @@ def test_areas_are_imported_as_needed_and_again_after_ctrl_c(tmp_path):
     areas = [name for name in sys.modules if name.startswith("opsreg.onnx.operators.")]
     assert areas == ["opsreg.onnx.operators.elementwise"], areas
     """)
+
+
+@pytest.mark.parametrize(
+    ("kind", "good", "bad"),
+    [("ints", 1, 2**64), ("ints", 1, True), ("floats", 0.5, np.nan), ("strs", "<", 1)],
+)
+def test_each_value_in_a_table_as_long_as_a_forest_is_checked(kind, good, bad):
+    table = Attribute("table", kind)
+    assert table.convert([good] * 1000) == (good,) * 1000
+    with pytest.raises(OpError, match="table: expected a sequence"):
+        table.convert([good] * 1000 + [bad])

@@ -1,6 +1,7 @@
 """Classical machine learning: thresholds, label tables and decision trees."""
 
 import graphlib
+import itertools
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def require_tables(width: Dim, **tables: Any) -> None:
     allowed["leaf_targets"] = range(tables["targets"])
     allowed["features"] = range(width if isinstance(width, int) else 2**62)
     for name, valid in allowed.items():
-        for value in (value for value in tables[name] if value not in valid):
+        for value in itertools.filterfalse(valid.__contains__, tables[name]):
             raise Mismatch(name, f"values from {valid.start} to {valid.stop - 1}", value)
 
 

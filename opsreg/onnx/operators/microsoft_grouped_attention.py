@@ -34,7 +34,6 @@ def _split(node: OnnxNode, q: Value, k: Value | None, v: Value | None) -> Any:
 def _checked_lengths(node: OnnxNode, q: Value, k: Value, past: Value) -> tuple[Any, Any, Any, Any]:
     """Where each sequence's queries start and its keys end, the room that the cache needs, and
     whether this is a first prompt, which starts at 0 even if it is padded on the right."""
-
     lengths = (*node.inputs[5:7], node.inputs[16])
     last, length, valid = (x and x.ravel().astype("int64") for x in lengths)
     count, new, held = (ops.shape_of(x, start=2, end=3) for x in (q, k, past))
