@@ -11,7 +11,6 @@ from opsreg.dispatch.validation import resolve
 from opsreg.formula.expr import REDUCTIONS, walk
 from opsreg.graph.definitions.tracing import traced
 from opsreg.graph.passes import optimized
-from opsreg.graph.passes.patterns import is_builtin
 from opsreg.graph.runtime.context import Runtime, contents_key
 
 _PASSES = ("fold_constants", "remove_duplicates", "remove_dead_nodes", "fuse_formulas")
@@ -47,7 +46,7 @@ def independence(call: Call) -> Independence | None:
     read = {name for node in graph.nodes for name in node.inputs}
     mixed, unsqueezed = set[int](), {}
     for node in graph.nodes:
-        if is_builtin(node, "squeeze") and node.outputs[0] not in read:
+        if node.calls("squeeze") and node.outputs[0] not in read:
             unsqueezed[node.outputs[0]] = node.inputs[0]
         elif isinstance(node.op, OpDef) and node.op.formula and not node.op.align:
             steps = walk(node.op.formula.trace(node.attributes))

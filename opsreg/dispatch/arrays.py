@@ -114,7 +114,8 @@ def _can_hold(name: str, array: Array) -> bool:
 
 def as_arrays(op: OpDef, values: Sequence[Any]) -> tuple[list[Array], Device]:
     """The arranged inputs as arrays, and the device that they are on."""
-    if all(type(x) is np.ndarray and x.dtype.isnative and x.dtype.kind in "biuf" for x in values):
+    present = (x for x in values if x is not None)
+    if all(type(x) is np.ndarray and x.dtype.isnative and x.dtype.kind in "biuf" for x in present):
         return list(values), CPU
     return _as_operands(op, values, as_array)
 

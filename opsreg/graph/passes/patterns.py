@@ -51,10 +51,6 @@ def _matches(
             yield from _matches([*operands, *rest], found, producers)
 
 
-def is_builtin(node: Node, name: str) -> bool:
-    return node.calls(name)
-
-
 def replaced(
     graph: Graph, pattern: Pattern, replacement: Callable[[Node, Found], Node | None]
 ) -> Graph:

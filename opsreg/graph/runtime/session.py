@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import attrs
@@ -225,7 +225,7 @@ class Session:
         return executor
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (self.graph, self._options)
+        return partial(Session, **self._options), (self.graph,)
 
 
 def _call_key(feeds: Any, fetch: Any) -> Any:
@@ -252,10 +252,6 @@ def _has_loops(graph: Graph) -> bool:
 
 def _is_fixed(spec: Spec) -> bool:
     return isinstance(spec, TensorSpec) and spec.size is not None
-
-
-def _unpickled(graph: Graph, options: dict[str, Any]) -> Session:
-    return Session(graph, **options)
 
 
 def _by_name(argument: str, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
