@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.dtypes import Array, DType
-from opsreg.formula import Expr
+from opsreg.formula.indexed import Program, Table
 
-from ..fused import fused
+from ..indexed import indexed
 from ..support import allocator, portable, widened
-from ..transfers import checked_on_host
 from .attention_blocks import Attention, merge_heads, split_heads
 
 
@@ -70,37 +69,27 @@ portable("attention")(partial(attend, Attention))
 portable("attention_bp")(partial(attention_backward, Attention))
 
 
-def _pairs(x: Array, count: int, heads: int | None, interleaved: bool) -> tuple[Array, Array]:
-    """Views of the first and the second element of each pair."""
-    view = split_heads(x, heads)
-    if interleaved:
-        return view[..., : 2 * count : 2], view[..., 1 : 2 * count : 2]
-    return view[..., :count], view[..., count : 2 * count]
-
-
-@fused
-def _rotate(a: Expr, b: Expr, cos: Expr, sin: Expr) -> list[Expr]:
-    return [a * cos - b * sin, b * cos + a * sin]
-
-
-@portable()
+@indexed()
 def rotary_embedding(
-    xp: Any,
-    x: Array,
-    cos: Array,
-    sin: Array,
-    positions: Array | None,
-    *,
-    heads: int | None,
-    rotated: int | None,
+    program: Program,
+    x: Table,
+    cos: Table,
+    sin: Table,
+    positions: Table | None,
+    heads: int,
     interleaved: bool,
-) -> Array:
+) -> Table:
+    source = x if x.rank == 4 else x.reshaped(*x.shape[:2], heads, x.shape[2] // heads)
+    (*leading, size), pairs = source.shape, cos.shape[-1]
+    y, half = program.empty(source.shape, x.dtype), program.number(pairs)
+    *head, pair = program.axes(*leading, pairs)
+    token = [head[0], head[2 if x.rank == 4 else 1]]
     if positions is not None:
-        checked_on_host(xp, "positions", positions, len(cos) - 1)
-        cos, sin = (
-            table.take(positions.astype(np.int64, copy=False), axis=0) for table in (cos, sin)
-        )
-    y = xp.empty(x.shape, x.dtype) if rotated is None else x.copy()
-    source, target = (_pairs(each, cos.shape[-1], heads, interleaved) for each in (x, y))
-    _rotate(*source, cos[:, None], sin[:, None], out=target)
-    return y
+        token = [program.within(positions.broadcast(token), 0, cos.shape[0] - 1, "positions")]
+    places = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + half)
+    a, b = (source[*head, at] for at in places)
+    c, s = cos.broadcast([*token, pair]), sin.broadcast([*token, pair])
+    program.step(y.put([*head, places[0]], a * c - b * s), y.put([*head, places[1]], b * c + a * s))
+    *head, rest = program.axes(*leading, size - 2 * pairs)
+    program.step(y.put([*head, rest + 2 * half], source[*head, rest + 2 * half]))
+    return y.reshaped(*x.shape)

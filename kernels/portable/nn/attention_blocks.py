@@ -224,11 +224,11 @@ class Attention:
         return scores
 
     def _mixed(self, weights: Array, x: Array, out: Array, alpha: float) -> None:
-        if x.shape[1] == out.shape[1]:
-            product(self.xp, weights, x, out, alpha=alpha)
+        weights = _stacked(weights, x.shape[1])
+        if x.shape[1] == out.shape[1] or out.flags.c_contiguous:
+            product(self.xp, weights, x, _stacked(out, x.shape[1]), alpha=alpha)
         else:
-            mixed = product(self.xp, _stacked(weights, x.shape[1]), x, alpha=alpha)
-            out[...] = mixed.reshape(out.shape)
+            out[...] = product(self.xp, weights, x, alpha=alpha).reshape(out.shape)
 
     def _add_over_queries(self, x: Array, y: Array, out: Array, alpha: float) -> None:
         x, y = _stacked(x, out.shape[1]), _stacked(y, out.shape[1])
@@ -254,7 +254,10 @@ class Attention:
             mask = self.xp.zeros((*self.mask.shape[:3], block.keys.stop), self.mask.dtype)
             mask[..., :covered] = self.mask
             mask = block.of_mask(mask)
-        left, right = (x if x < self.unlimited else None for x in (self.left, self.right))
+        # A window that hides nothing in the block, as from a decoder's one query, is left out.
+        offsets, (queries, keys) = self.offsets[block.batch], block[-2:]
+        left = self.left if offsets.max() + queries.stop - 1 - self.left > keys.start else None
+        right = self.right if offsets.min() + queries.start + self.right < keys.stop - 1 else None
         ends = None if self.lengths is None else self._ends(block)
         limits = None
         if any(each is not None for each in (left, right, covered, ends)):

@@ -114,7 +114,13 @@ def correlate(
 
 
 def spread(
-    xp: Any, y: Array, weights: Array, windows: Windows, group: int, bias: Array | None = None
+    xp: Any,
+    y: Array,
+    weights: Array,
+    windows: Windows,
+    group: int,
+    bias: Array | None = None,
+    allowance: float = _GRADIENT_ALLOWANCE,
 ) -> Array:
     """`conv_transpose`, likewise."""
     if is_direct(xp, y, (weights.shape[1], len(weights) // group), group):
@@ -129,7 +135,7 @@ def spread(
         _multiply(xp, filters, matrices(y, group, rank), matrices(x, group, rank), bias is not None)
         return x
     x = xp.empty(shape, y.dtype)
-    some = pieces_for(xp, x, y, windows, wide.itemsize, _GRADIENT_ALLOWANCE)
+    some = pieces_for(xp, x, y, windows, wide.itemsize, allowance)
     # On a GPU, whole images are each written once. Parts of one must be added up.
     adds = xp is np or not some or counts_of(some[0].windows) != counts_of(windows)
     x = blank_image(xp, shape[:2], windows, wide) if adds else x
@@ -197,7 +203,7 @@ def conv_transpose(
 ) -> Array:
     x, weights, bias = as_factors(xp, x, weights, bias)
     windows = Sliding(**sliding).onto(x.shape[2:], weights.shape[2:])
-    return spread(xp, x, weights, windows, group, bias)
+    return spread(xp, x, weights, windows, group, bias, _ALLOWANCE)
 
 
 @portable("_conv_dx")

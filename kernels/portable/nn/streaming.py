@@ -113,47 +113,6 @@ def _first_state(xp: Any, tokens: _Tokens, past_state: Array | None) -> Array:
     return state
 
 
-@portable()
-def linear_attention(
-    xp: Any,
-    q: Array,
-    k: Array,
-    v: Array,
-    past_state: Array | None,
-    decay: Array | None,
-    beta: Array | None,
-    *,
-    scale: float | None,
-    trajectory: bool,
-    **counts: Any,
-) -> tuple[Array, ...]:
-    dtype = compute_dtype(*(x.dtype for x in _present(q, k, v, past_state)))
-    heads = _Heads.of(**counts)
-    tokens = heads.tokens(*_in_dtype(dtype, q, k, v, decay, beta))
-    (batch, length), rows, columns = q.shape[:2], tokens.k.shape[5], tokens.v.shape[5]
-    shape, kept = (
-        (heads.k_heads * heads.values, rows, columns),
-        (q if past_state is None else past_state).dtype,
-    )
-    y = xp.empty((batch, length, math.prod(heads) * columns), dtype)
-    last, states = (
-        xp.empty((batch, *shape), kept),
-        xp.empty((batch, length * trajectory, *shape), kept),
-    )
-    read = heads.view(y, heads.values, heads.readers)
-    for some in pieces(batch, fitting(xp, 4 * math.prod(shape))):
-        own = tokens.part(np.s_[:, some])
-        state = _first_state(xp, own, _rows(past_state, some))
-        for t in range(length):
-            state = _next_state(xp, state, own.part(t))
-            read[t, some] = xp.matmul(own.q[t], state)
-            if trajectory:
-                heads.states(states)[some, t] = state
-        heads.states(last)[some] = state
-    y *= rows**-0.5 if scale is None else scale
-    return (y, last, states)[: 2 + trajectory]
-
-
 def _in_reverse(
     xp: Any, tokens: _Tokens, state: Array, start: int, stop: int
 ) -> Iterator[tuple[int, Array]]:

@@ -160,7 +160,8 @@ def _convolved(
     if zero is not None:
         zero = zero.reshape(()) if zero.size == 1 else zero.reshape(group, len(weights) // group, 1)
     z = xp.empty((len(x), len(weights), *counts_of(windows)), dtype)
-    for piece in pieces_for(xp, x, z, windows, itemsize=2):  # taps are copied once more
+    every_sum = xp.broadcast_to(xp.empty((), _INT32), z.shape)
+    for piece in pieces_for(xp, x, every_sum, windows, itemsize=2):  # taps are copied once more
         taps = matrices(unfolded(xp, x[piece.image], piece.windows, x_zero), group, len(windows))
         sums = _sums(xp, filters_of(weights, group), zero, taps, x_zero)
         results = finish(sums.reshape(z[piece.results].shape))
