@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opsreg import execute
+from opsreg.core.dtypes import as_dtype
 from tests.autograd import torch
 from tests.catalogue.nn import test_attention_gradients as attention
 from tests.catalogue.nn import test_recurrent_gradients as recurrent
@@ -140,6 +141,15 @@ def test_recurrent_layers(op, seed):
         inputs[-1], options["clip"] = (len(inputs[2]), 9), 0.7
     peer = partial(recurrent.spelt_out, op, options)
     assert_matches(op, peer, inputs, ["float32", "float16"][seed % 2], **options)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_16_bit_layer_does_not_round_its_state(dtype):
+    """The second step takes 1 from a state of 1 + 2**-12, and shows what is left."""
+    x, weights = np.array([[[1, 2**-12]], [[-1, 0]]]), np.ones((1, 1, 2))
+    arrays = (upload(each.astype(as_dtype(dtype))) for each in (x, weights, np.ones((1, 1, 1))))
+    _, h = execute("rnn", *arrays, activations=["relu"])
+    assert h.get().astype(float).item() == pytest.approx(2**-12, rel=2**-4)
 
 
 @pytest.mark.skipif("not STATE.installed", reason="it counts the emulation's launches")

@@ -18,8 +18,10 @@ from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
 from ..support import allocator, portable
 from ..transfers import checked_on_host
-from .cells import States, advance, reset, reset_back, retreat
+from .cells import States, advance, reset, reset_back, retreat, split
 
+FULL_GPU = 2**22
+"""The sums of a segment need be no more to keep a GPU busy, or else than y."""
 TAPE_BYTES = 2**25
 """What a segment may keep for going back, beyond twice the size of the upstream gradient."""
 
@@ -171,18 +173,24 @@ class Scan:
     def _run(
         self, sums: Array, active: Array | None, old: States, new: States, y: Array, resets: Array
     ) -> None:
-        """All are by step. 16-bit products get a rounded copy of h, and the states keep theirs."""
+        """All are by step. A 16-bit product takes h in two halves, so that it is not rounded."""
         xp, cell, (first, last) = self.layer.xp, self._cell, self._recurrence
-        order = self._order(len(sums))
-        copies = [old[0][order[0]].astype(first.dtype)] if first.dtype != sums.dtype else []
+        order, narrow, halves = self._order(len(sums)), None, []
+        if first.dtype != sums.dtype:
+            narrow, both = (
+                first.dtype,
+                xp.empty((sums.shape[1], 2 * self.layer.hidden), first.dtype),
+            )
+            first, last = (xp.concatenate([rows, rows], axis=1) for rows in (first, last))
+            split(old[0][order[0]], out=(halves := self._blocks(both)), narrow=narrow)
         for t in order:
             states, gates = [each[t] for each in old], self._blocks(sums[t])
-            product(xp, (copies or states)[0], first.T, sums[t, :, : len(first)], add=True)
+            product(xp, both if halves else states[0], first.T, sums[t, :, : len(first)], add=True)
             if len(last):
-                reset(gates[1], states[0], out=[resets[t]], cell=cell)
-                product(xp, resets[t], last.T, gates[2], add=True)
-            out, now = [*(each[t] for each in new), y[t], *copies], _at(active, t)
-            advance(gates, self._peepholes, states, now, out=out, cell=cell, copies=len(copies))
+                reset(gates[1], states[0], out=halves or [resets[t]], cell=cell, narrow=narrow)
+                product(xp, both if halves else resets[t], last.T, gates[2], add=True)
+            out, now = [*(each[t] for each in new), y[t], *halves], _at(active, t)
+            advance(gates, self._peepholes, states, now, out=out, cell=cell, narrow=narrow)
 
     def forward(self, x: Array, active: Array | None, states: States, y: Array | None) -> States:
         """The states after a segment. Fills y, if there is one."""
@@ -227,12 +235,12 @@ class Scan:
             product(xp, sums[t, :, : len(first)], first, dstates[0], add=True)
         if layer.dpeepholes is not None:
             layer.dpeepholes[self.index] += dpeepholes.sum(axis=(0, 1), dtype=np.float64)
-        d, split = as_matrix(sums), len(first)
-        products = [Product(slice(split), d[:, :split], as_matrix(old[0]))]
+        d, count = as_matrix(sums), len(first)
+        products = [Product(slice(count), d[:, :count], as_matrix(old[0]))]
         if len(last):
-            products.append(Product(slice(split, None), d[:, split:], as_matrix(resets)))
+            products.append(Product(slice(count, None), d[:, count:], as_matrix(resets)))
         if cell.linear_before_reset:
-            d = xp.concatenate([d[:, : 2 * layer.hidden], d[:, split:]], axis=1)
+            d = xp.concatenate([d[:, : 2 * layer.hidden], d[:, count:]], axis=1)
         return dstates, d, products
 
 
@@ -255,7 +263,8 @@ def run_layer(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: A
         scan = scan_of(layer, index)
         for batch in layer.sequences():
             states = tuple(each[index, batch] for each in layer.initial)
-            size = fitting(xp, (batch.stop - batch.start) * max(layer.rows, layer.features))
+            each = (batch.stop - batch.start) * max(layer.rows, layer.features)
+            size = min(fitting(xp, each), max(FULL_GPU, y.size) // each)
             for steps in layer.segments(index, size):
                 part = layer.inside(y)[steps, index, batch]
                 states = scan.forward(*layer.operands(steps, batch), states, part)
