@@ -13,7 +13,8 @@ from ...portable.linalg.products import factor_dtype
 
 def _bind(call: Call, device: Device) -> Runner | None:
     (z,), given = call.outputs, call.attributes
-    dtype, alpha = factor_dtype(cupy, z.dtype), given["alpha"]
+    with cupy.cuda.Device(device.index):
+        dtype, alpha = factor_dtype(cupy, z.dtype), given["alpha"]
     is_usual = all(x.rank > 1 and x.size and x.dtype == dtype for x in call.inputs)
     if not is_usual or not alpha or given["beta"] or given["transpose_z"]:
         return None

@@ -114,12 +114,7 @@ class Attention:
         # To cuBLAS, heads that lie side by side are one stack only within a sequence.
         self.is_head_major = xp is not np and len(q) > 1
         pairs = zip((split_heads(q, q_heads), *self.present), (q, k, v), strict=True)
-        self.q, self.k, self.v = (
-            x.astype(
-                self.factor, "C" if self.is_head_major and given.ndim == 3 else "K", copy=False
-            )
-            for x, given in pairs
-        )
+        self.q, self.k, self.v = (self._as_factor(x, given) for x, given in pairs)
         (batch, _, queries, size), keys = self.q.shape, self.k.shape[2]
         self.scale = max(size, 1) ** -0.5 if scale is None else scale
         self.softcap, self.stage = softcap, scores
@@ -141,6 +136,10 @@ class Attention:
         else:
             self.ends = checked_on_host(xp, "key_lengths", key_lengths, keys)
             self.offsets = self.ends - queries
+
+    def _as_factor(self, x: Array, given: Array) -> Array:
+        x = x.astype(self.factor, copy=False)
+        return x.copy() if self.is_head_major and given.ndim == 3 else x
 
     def forward(self, y: Array, scores: Array | None) -> None:
         """Fill y, and the scores if any are wanted."""

@@ -104,7 +104,8 @@ class Layer:
         if self.lengths is not None:
             times = self.xp.arange(steps.start, steps.stop)[:, None, None]
             x = self.xp.where(active := times < self.lengths[batch, None], x, 0)
-        return x.astype(self.factor, order="C", copy=False), active
+        x = x.astype(self.factor, copy=False)
+        return x if x.flags.c_contiguous else x.copy(), active
 
     def unless_empty(self, state: Array, batch: slice) -> Array:
         """A sequence of length 0 ends in a state of 0."""
