@@ -68,7 +68,7 @@ class Session:
             actual = f"{name!r}.{suggestion(name, PASSES)}"
             raise Mismatch("skip", f"passes among {', '.join(PASSES)}", actual)
         self.graph = graph
-        self._options = {
+        self._options: dict[str, Any] = {
             "device": device,
             "optimize": optimize,
             "skip": skipped,
