@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from opsreg.core import buffers
+from opsreg.core import buffers, streams
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import fill
@@ -52,7 +52,7 @@ def _body(roots: Sequence[Expr], bound: Extent, known: set[Expr]) -> Body:
 def bind_indexed(
     backend: Backend, formula: Callable[..., Any], call: Call, device: Device
 ) -> Runner | None:
-    """The formula asks for its parameters as a shape rule does, and for `program` and `outputs`.
+    """The formula asks for its parameters as a shape rule does, or `program`, `op`, `outputs`.
 
     An input comes as a table, but a host input as its spec.
     """
@@ -64,9 +64,9 @@ def bind_indexed(
         for at in given:
             inputs[at] = program.empty(sizes_of(inputs[at]), inputs[at].dtype)
         known = {**call.attributes, **call.op.by_input_name(inputs), "outputs": call.outputs}
-        return Rule(formula)({**known, "program": program})
+        return Rule(formula)({**known, "program": program, "op": call.op.name})
 
-    program = Program.traced(write)
+    program = Program.traced(write, device)
     program.errors = [partial(_error_of, call.op.name, error) for error in program.errors]
     run = _runner(program, backend, device)
     return run and (lambda inputs, outs: run([inputs[at] for at in given], outs, program.values))
@@ -119,7 +119,7 @@ def _prepared(
         ]
         return formula(program, *operands, **dict(attributes))
 
-    program = Program.traced(write)
+    program = Program.traced(write, device)
     return _runner(program, backend, device), program.values
 
 
@@ -133,10 +133,7 @@ def _runner(
     execute, xp = backend(program, device), device.xp
     if execute is None:
         return None
-    # Another stream may be the first to read a constant.
-    empty, upload = (
-        (buffers.empty, np.asarray) if xp is np else (xp.empty, partial(xp.asarray, blocking=True))
-    )
+    empty, upload = (buffers.empty, np.asarray) if xp is np else (xp.empty, streams.resident)
     constants = {x: upload(x.contents) for x in program.tables if x.contents is not None}
     owners = list(map(_owner, program.results))
     # After a bad index, the outputs must be as they were.

@@ -23,7 +23,7 @@ from ..common.indexed import Body, Execute, Loop, bind_indexed
 from ..portable.indexed import interpreted
 from .arrays.launching import resized, segments
 from .jit.arithmetic import constant_in, evaluated, value_of
-from .jit.code import BIT, F64, I8, I32, I64, POINTER, VOID, Code, Value, Variable, type_suffix
+from .jit.code import F64, I8, I32, I64, POINTER, VOID, Code, Value, Variable, type_suffix
 from .jit.compiler import host_is_supported, kernel_address, register_bytes
 from .jit.vectors import decoded, encoded, held_as, lane_numbers, stored_as
 from .threads.pool import Job, chunk_units
@@ -100,8 +100,8 @@ class _Emitter:
     def __init__(self, code: Code, nest: Nest, lanes: int) -> None:
         self._code, self._inner, self._lanes = code, nest.axes[-1], lanes
         self._tables = dict(zip(nest.tables, code.pointers(len(nest.tables)), strict=True))
-        self._active = code.constant(1, BIT)
-        """The lanes that lie within the row."""
+        self._active = lane_numbers(code, lanes, I32).equals(0)
+        """The lanes that lie within the row. Outside its loop, the first stands for all."""
         self.known: dict[Expr, Value] = {}
         for at, number in enumerate(nest.numbers, len(nest.axes)):
             word, kind = code.arguments[1].word(at), held_as(number.dtype)
@@ -205,7 +205,8 @@ class _Emitter:
         address, is_adjacent = self._address(step, offset)
         mask, value = (x.splat(self._lanes) for x in (mask & self._active, value))
         if not is_adjacent and how:
-            self._combine_each_lane(step, mask, value, offset)
+            with code.when(_bits(mask).differs(0)):
+                self._combine_each_lane(step, mask, value, offset)
         elif not is_adjacent:
             self._masked("scatter", address, mask, encoded(value, dtype))
         else:

@@ -81,7 +81,7 @@ def _launch(
     threads = spacing * math.prod(others)
     is_long = program.index_dtype == INT64 or threads > 2**30
     source = _source(nest, is_long, bool(program.errors))
-    kernel = nvrtc.function(source, "opsreg_indexed", device.index)
+    kernel = nvrtc.function(source, _name(nest), device.index)
     grid, tables, words = (-(-threads // THREADS),), nest.tables, nest.words(arrays)
     head = [threads, spacing, *divisor_words(spacing)]
     head += [word for size in others for word in (size, *divisor_words(size))]
@@ -92,6 +92,13 @@ def _launch(
         kernel(grid, (THREADS,), (*[arrays[table] for table in tables], numbers, *flag))
 
     return launch
+
+
+def _name(nest: Nest) -> str:
+    """A profile shows which kernels combine with atomics, and so in no fixed order."""
+    combined = (x for x in walk(nest.stores) if x.kind == "store" and x.dtype in FLOATS)
+    is_atomic = any(store.value[1] in ("sum", "prod") for store in combined)
+    return "opsreg_scatter_add" if is_atomic else "opsreg_indexed"
 
 
 @lru_cache(maxsize=1024)
@@ -106,7 +113,7 @@ def _source(nest: Nest, is_long: bool, has_flag: bool) -> str:
     printer.locate()
     printer.print(nest.body(nest.axes[0]))
     header = f'extern "C" __global__ void __launch_bounds__({THREADS})'
-    body = "\n".join([header, f"opsreg_indexed({', '.join(parameters)}) {{", *printer.lines, "}"])
+    body = "\n".join([header, f"{_name(nest)}({', '.join(parameters)}) {{", *printer.lines, "}"])
     dtypes = {step.dtype for step in steps if step.dtype is not None}
     return nvrtc.program(["indexed.cuh"], dtypes, {"WORDS": printer.word_count}, body)
 

@@ -9,13 +9,13 @@ import numpy as np
 
 from opsreg.core.dtypes import NUMBERS, Array
 from opsreg.core.function_kernel import QUIET
-from opsreg.core.kernel import PORTABLE, Device, Kernel
+from opsreg.core.kernel import CPU, PORTABLE, Device, Kernel
 from opsreg.core.registry import builtin_kernel
 from opsreg.formula.expr import Expr, walk
 from opsreg.formula.indexed import ALWAYS, Program, Step
 from opsreg.formula.reducing import neutral
 
-from ..common.indexed import Body, Execute, Loop, bind_indexed, scheduled
+from ..common.indexed import Body, Execute, Loop, bind_indexed, run_indexed, scheduled
 from ..common.numbers import number_in
 from .formula import elementwise_function
 from .positions import boxes, taken, zeros
@@ -36,6 +36,13 @@ def indexed(*ops: str) -> Callable[[F], F]:
         return formula
 
     return register
+
+
+def interpret(formula: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
+    """`run_indexed` on the device of the first operand, or on the CPU if there is none."""
+    is_on_host = not operands or isinstance(operands[0], np.ndarray)
+    device = CPU if is_on_host else Device("cuda", operands[0].device.id)
+    return run_indexed(interpreted, device, formula, *operands, **keywords)
 
 
 def interpreted(program: Program, device: Device) -> Execute:

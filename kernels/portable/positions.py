@@ -104,12 +104,6 @@ def indices_along(xp: Any, size: int, axis: int, rank: int) -> Array:
     return xp.arange(size).reshape(size, *[1] * (rank - 1 - axis % rank))
 
 
-def diagonal_columns(xp: Any, shape: Sizes, k: int) -> Array:
-    """The column in which each row of a matrix meets the diagonal [i, i + k]."""
-    rows, columns = shape[-2:]
-    return indices_along(xp, rows, 0, 2) + min(max(k, -rows), columns)
-
-
 def strings_in(x: Array, name: str) -> list[str]:
     """The elements of an array of objects, which its dtype does not promise to be strings."""
     elements: list[str] = x.reshape(-1).tolist()
@@ -162,38 +156,19 @@ def boxes(shape: Sequence[int], scratch: int, room: int | None = None) -> Iterat
             yield (*(slice(i, i + 1) for i in outer), cut, *whole[axis + 1 :])
 
 
-def box_shape(box: Box) -> Sizes:
-    return tuple(span.stop - span.start for span in box)
-
-
 def part_in(x: Array, box: Box) -> Array:
     """A view of the part of x that broadcasts to a box."""
     spans = zip(x.shape, box[len(box) - x.ndim :], strict=True)
     return x[*(slice(None) if n == 1 else span for n, span in spans), ...]
 
 
-def box_indices(xp: Any, box: Box, axis: int) -> Array:
-    """The box's indices along one axis, in a shape that broadcasts along the others."""
-    return xp.arange(box[axis].start, box[axis].stop).reshape(-1, *[1] * (len(box) - 1 - axis))
-
-
 def assembled(
-    xp: Any,
-    shape: Sizes,
-    dtype: DType,
-    scratch: int,
-    part: Callable[[Box], Array],
-    room: int | None = None,
+    xp: Any, shape: Sizes, dtype: DType, scratch: int, part: Callable[[Box], Array]
 ) -> Array:
     """The array that holds `part(box)` in each of its boxes."""
-    if math.prod(shape) * scratch <= (room or SCRATCH_BYTES):
+    if math.prod(shape) * scratch <= SCRATCH_BYTES:
         return xp.asarray(part(tuple(slice(0, size) for size in shape)), dtype, order="C")
     y = xp.empty(shape, dtype)
-    for box in boxes(shape, scratch, room):
+    for box in boxes(shape, scratch):
         y[box] = part(box)
     return y
-
-
-def times(xp: Any, g: Array, slope: Array) -> Array:
-    """g * slope, which is 0 where g is 0 even if the slope is infinite or NaN."""
-    return xp.where(g == 0, 0.0, g * slope)

@@ -233,7 +233,7 @@ class Family:
         name: str | None = None,
         inputs: Sequence[Input] = (),
         dtypes: Iterable[Any] = FLOATS,
-        has_cpu_kernel: bool = False,
+        has_own_kernel: bool = False,
     ) -> Callable[[Function], OpDef]:
         """Declare a building block of definitions, written with `opsreg.formula.reducing`.
 
@@ -252,7 +252,7 @@ class Family:
                 inputs=parts,
                 outputs=(Output("y", dtypes),),
                 infer=formulas.reducing_shape_rule(formula, [part.name for part in parts]),
-                formula=attrs.evolve(formula, has_cpu_kernel=has_cpu_kernel),
+                formula=attrs.evolve(formula, has_own_kernel=has_own_kernel),
                 gradient=f"{name or function.__name__}_bp" if gradient else None,
             )
             backward = gradient and Formula(gradient, len(parts) + 1, formula.scalars)

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
-from opsreg.core.dtypes import BOOL, FLOAT64, INT64, UNSIGNED, Array, DType, as_dtype
+from opsreg.core.dtypes import BOOL, FLOAT64, INT64, UNSIGNED, Array, DType, as_dtype, compute_dtype
 from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import Device
 from opsreg.formula.dtypes import typed
 from opsreg.formula.expr import Expr, Operand, as_number, constant, node, rewrite, walk
 from opsreg.formula.functions import cast, where
@@ -24,8 +25,8 @@ Place: TypeAlias = Sequence[Operand]
 """An index for each axis of a table."""
 
 ALWAYS = constant(1, BOOL)
-_LARGEST_32_BIT = 2**30
-"""With room for the sum of two indices."""
+_LARGEST_32_BIT = 2**29
+"""With room for the sum of four indices."""
 
 
 class Step(NamedTuple):
@@ -81,6 +82,10 @@ class Table:
         own = zip(place[len(place) - self.rank :], self.shape, strict=True)
         return self.get([0 if size == 1 else index for index, size in own])
 
+    def has(self, place: Place) -> Expr:
+        """Whether a place is inside."""
+        return self._access(place, 0, None)[0]
+
     def put(
         self, place: Place, value: Operand, combine: str | None = None, when: Expr | None = None
     ) -> Expr:
@@ -94,16 +99,37 @@ class Table:
     def _access(self, place: Place, value: Operand, when: Expr | None) -> tuple[Expr, ...]:
         """The arguments of a load or a store: its mask, its value and its indices."""
         program, conditions = self.program, [] if when is None else [when]
-        indices = [_in_dtype(index, program.index_dtype) for index in place]
+        indices = [to_dtype(index, program.index_dtype) for index in place]
         unsigned = as_dtype(f"u{program.index_dtype.itemsize}")
         for index, size, length in zip(indices, self.sizes, self.shape, strict=True):
             if program.counts.get(index, math.inf) > length:
                 conditions.append(cast(index, unsigned) < cast(size, unsigned))
         mask = cast(reduce(operator.and_, conditions), BOOL) if conditions else ALWAYS
-        return mask, _in_dtype(value, self.dtype), *indices
+        return mask, to_dtype(value, self.dtype), *indices
 
 
-def _in_dtype(x: Operand, dtype: DType) -> Expr:
+def flat_index(place: Sequence[Expr], sizes: Sequence[Expr]) -> Expr:
+    flat = place[0] if place else constant(0)
+    for index, size in zip(place[1:], sizes[1:], strict=True):
+        flat = flat * size + index
+    return flat
+
+
+def place_of(flat: Expr, sizes: Sequence[Expr]) -> list[Expr]:
+    place = []
+    for size in sizes[:0:-1]:
+        place.append(flat % size)
+        flat //= size
+    return [flat, *reversed(place)]
+
+
+def times(g: Expr, slope: Expr) -> Expr:
+    """g * slope, which is 0 where g is 0 even if the slope is infinite or NaN."""
+    return where(g == 0, 0, g * slope)
+
+
+def to_dtype(x: Operand, dtype: DType) -> Expr:
+    """`cast`, for any dtype. Only the portable backend computes with complex numbers."""
     if not isinstance(x, Expr):
         return constant(x, dtype)
     return x if x.dtype is not None and x.dtype == dtype else node("cast", (x,), dtype)
@@ -118,8 +144,8 @@ def _while_counting(tap: Expr, x: Expr) -> Expr | None:
 class Program:
     """A Python number in an expression is compiled in. One that `number` wraps is not."""
 
-    def __init__(self, index_dtype: DType) -> None:
-        self.index_dtype = index_dtype
+    def __init__(self, index_dtype: DType, is_on_gpu: bool) -> None:
+        self.index_dtype, self.is_on_gpu = index_dtype, is_on_gpu
         self.tables: list[Table] = []
         self.values: list[Any] = []
         """Those of its numbers."""
@@ -132,10 +158,12 @@ class Program:
         """How many values each position takes, and each tap for which that is fixed."""
 
     @classmethod
-    def traced(cls, write: Callable[["Program"], Table | Sequence[Table]]) -> "Program":
+    def traced(
+        cls, write: Callable[["Program"], Table | Sequence[Table]], device: Device
+    ) -> "Program":
         """The program that a function writes, with 32-bit indices if those are enough."""
         for dtype in (as_dtype("int32"), INT64):
-            results = write(program := cls(dtype))
+            results = write(program := cls(dtype, device.kind != "cpu"))
             integers = [value for value in program.values if isinstance(value, int)]
             if max(map(abs, [0, *integers, *(x.size for x in program.tables)])) < _LARGEST_32_BIT:
                 break
@@ -154,6 +182,15 @@ class Program:
     def numbers(self, *values: Any) -> tuple[Expr, ...]:
         return tuple(map(self.number, values))
 
+    def scaled(self, x: Expr, factor: int) -> Expr:
+        """A factor of 1 is compiled in, so that neighbours are seen to stay neighbours."""
+        return x if factor == 1 else x * self.number(factor)
+
+    def neutral(self, how: str, dtype: DType) -> Expr:
+        """The term that changes no reduction of this kind, not even a sum of -0."""
+        start = -0.0 if how == "sum" else neutral(how, dtype)
+        return to_dtype(self.number(compute_dtype(dtype).type(start)), dtype)
+
     def axes(self, *shape: int) -> tuple[Expr, ...]:
         """A position along each axis of a shape. Neighbouring threads differ in the last."""
         return tuple(self._counter("position", size) for size in shape)
@@ -168,7 +205,7 @@ class Program:
     def _counter(self, kind: str, count: int | Expr) -> Expr:
         if isinstance(count, Expr):
             self.values.append(0)  # which gives the tap a name of its own
-            count = _in_dtype(count, self.index_dtype)
+            count = to_dtype(count, self.index_dtype)
             return node(kind, (count,), len(self.values) - 1, self.index_dtype)
         if count == 1:
             return self._zero
@@ -182,10 +219,7 @@ class Program:
         total = as_number(term(*taps))
         for tap in reversed(taps):
             if tap not in self.counts:
-                dtype = typed((total,))[0].dtype
-                total = where(
-                    tap < tap.args[0], total, self.number(dtype.type(neutral(how, dtype)))
-                )
+                total = where(tap < tap.args[0], total, self.neutral(how, typed((total,))[0].dtype))
             total = total if tap is self._zero else node("fold", (tap, total), how)
         return total
 
@@ -196,7 +230,7 @@ class Program:
 
     def within(self, value: Expr, low: int, high: int, name: str) -> Expr:
         """A loaded integer as an index, if it is from `low` to `high`. Otherwise, `low - 1`."""
-        is_unsigned, signed = value.dtype in UNSIGNED, cast(value, INT64)
+        is_unsigned, signed = typed((value,))[0].dtype in UNSIGNED, cast(value, INT64)
         expected = f"values from {low} to {high}" if low <= high else "none, as the axis is empty"
         # An unsigned value that turned negative was too large.
         least, most, bad = self.numbers(max(low, 0) if is_unsigned else low, high, low - 1)
@@ -251,12 +285,14 @@ class Program:
         self.step(table.put(place, element(*place)))
         return table
 
-    def full(self, shape: Sequence[int], dtype: DType, value: float = 0) -> Table:
+    def full(self, shape: Sequence[int], dtype: DType, value: Operand = 0) -> Table:
         return self.computed([math.prod(shape)], dtype, lambda _: value).reshaped(*shape)
 
-    def copy(self, x: Table, dtype: DType) -> Table:
-        flat = x.reshaped(x.size)
-        return self.computed(flat.shape, dtype, flat.__getitem__).reshaped(*x.shape)
+    def copy(self, x: Table) -> Table:
+        return self.computed(x.shape, x.dtype, lambda *place: x[place])
 
     def converted(self, x: Table, dtype: DType) -> Table:
-        return x if x.dtype == dtype else self.copy(x, dtype)
+        """A new table, in another dtype."""
+        if x.dtype == dtype:
+            return x
+        return self.computed([x.size], dtype, x.reshaped(x.size).__getitem__).reshaped(*x.shape)

@@ -40,8 +40,8 @@ class Formula:
     """Whether it serves a call. The op's own portable kernel takes the others."""
     precision: DType | None = attrs.field(default=None, kw_only=True)
     """The dtype to compute in, if not that of the inputs."""
-    has_cpu_kernel: bool = attrs.field(default=False, kw_only=True)
-    """Whether the op's own CPU kernel beats the formula, which then must not be fused there."""
+    has_own_kernel: bool = attrs.field(default=False, kw_only=True)
+    """Whether the op's own kernel beats the formula, which then must not be fused."""
     is_continuous: bool = attrs.field(default=False, kw_only=True)
     """Whether its comparisons only guard special values, so that its inputs need no rounding."""
     is_composed: bool = attrs.field(default=False, kw_only=True)

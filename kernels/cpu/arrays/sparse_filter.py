@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType, compute_dtype
 
-from ...portable.image.resize import LONG_FILTER, rank_among_equals
+from ...portable.image.resize import LONG_FILTER
 from ...portable.positions import around
 from ..jit.code import F32, I32, Code, Value, Variable
 from ..jit.vectors import Memory, stored_as, whole_or_masked
@@ -66,7 +66,7 @@ class _Pass:
         outer, size, inner = around(shape, matrix.axis)
         self.shape = (*shape[: matrix.axis], matrix.length, *shape[matrix.axis + 1 :])
         self._dtype, lanes = target, LANES if inner == 1 else 1
-        ranks, (groups, lane) = rank_among_equals(matrix.outputs), np.divmod(matrix.outputs, lanes)
+        ranks, (groups, lane) = _rank_among_equals(matrix.outputs), np.divmod(matrix.outputs, lanes)
         counts = np.zeros(-(-matrix.length // lanes), np.int64)
         np.maximum.at(counts, groups, ranks + 1)
         starts = np.concatenate([[0], counts.cumsum()])
@@ -143,3 +143,11 @@ def _gathered(base: Value, index: Value, dtype: DType, window: int) -> Value:
     places = [base.offset(i.cast("zext", bits_of(8)) * dtype.itemsize) for i in lanes]
     bits = as_vector([place.load(bits_of(dtype.itemsize)) for place in places])
     return from_bits(bits, dtype, stored_as(compute_dtype(dtype)))
+
+
+def _rank_among_equals(values: Array) -> Array:
+    """For each value, how many equal ones come before it."""
+    order = np.argsort(values, kind="stable")
+    ranks = np.empty_like(order)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(values[order], values[order])
+    return ranks

@@ -4,48 +4,54 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOATS
+from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
-from ...portable.image.resize import Filter, Resizing
+from ...portable.image.resize import Stretch, fill_value, filter_tables, stretches_of
+from ...portable.indexed import interpret
 from ..arrays.index_tables import LONGEST_TABLE, Remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 
 
-def _filters(resizing: Resizing) -> dict[int, Filter]:
-    """Each resized axis's, in the best order. It is empty if one would be too large to keep."""
-    if any(max(each.length, each.resized) > LONGEST_TABLE // 4 for each in resizing.stretches):
+def _filters(x: TensorSpec, given: dict[str, Any]) -> dict[Stretch, tuple[Array, Array]]:
+    """Each resized axis's indices and weights. It is empty if any would be too large to keep."""
+    stretches = stretches_of(x, given)
+    if any(max(each.length, each.resized) > LONGEST_TABLE // 4 for each in stretches):
         return {}
-    return {each.axis: resizing.filter(each, slice(0, each.resized)) for each in resizing.stretches}
+    options = tuple(item for item in given.items() if isinstance(item[1], str | int | float))
+    return {each: interpret(filter_tables, stretch=each, given=options) for each in stretches}
+
+
+def _entries(index: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """The output, the input and the weight of each tap that has any."""
+    outputs, taps = np.nonzero(weight)
+    return outputs, index[outputs, taps], weight[outputs, taps]
 
 
 @tuned("resize")
-def _resize(x: TensorSpec, **arguments: Any) -> Function | None:
-    resizing, shape = Resizing(x, **arguments), sizes_of(x)
-    by_axis = _filters(resizing)
-    if not by_axis:
+def _resize(x: TensorSpec, **given: Any) -> Function | None:
+    tables, shape = _filters(x, given), sizes_of(x)
+    if not tables:
         return None
-    if resizing.mode == "nearest":
-        maps = {axis: np.where(each.weight[0], each.index[0], -1) for axis, each in by_axis.items()}
-        remap, fill = Remapping.of(shape, maps, x.dtype.itemsize), np.zeros((), x.dtype)
-        with np.errstate(all="ignore"):
-            fill[...] = resizing.fill_value(x.dtype)
+    if given["mode"] == "nearest":
+        maps = {each.axis: np.where(w, index, -1)[:, 0] for each, (index, w) in tables.items()}
+        remap, fill = Remapping.of(shape, maps, x.dtype.itemsize), fill_value(x.dtype, given)
         return None if remap is None else lambda x, *_: remap(x, fill)
-    if x.dtype not in FLOATS or any(each.outside.size for each in by_axis.values()):
+    if x.dtype not in FLOATS or not all(weight.any(axis=1).all() for _, weight in tables.values()):
         return None
-    matrices = [SparseMatrix(a, resizing.shape[a], *each.entries()) for a, each in by_axis.items()]
+    matrices = [SparseMatrix(s.axis, s.resized, *_entries(*pair)) for s, pair in tables.items()]
     apply = filters(shape, matrices, x.dtype, x.dtype)
     return lambda x, *_: apply(x)
 
 
 @tuned("_resize_transposed")
-def _gradient(x: TensorSpec, g: TensorSpec, **arguments: Any) -> Function | None:
-    by_axis, matrices = _filters(Resizing(x, **arguments)), []
-    if not by_axis or x.dtype not in FLOATS:
+def _gradient(x: TensorSpec, g: TensorSpec, **given: Any) -> Function | None:
+    tables, matrices = _filters(x, given), []
+    if not tables or x.dtype not in FLOATS:
         return None
-    for axis, each in reversed(by_axis.items()):
-        outputs, inputs, weights = each.entries()
-        matrices.append(SparseMatrix(axis, sizes_of(x)[axis], inputs, outputs, weights))
+    for stretch, pair in reversed(tables.items()):
+        outputs, inputs, weights = _entries(*pair)
+        matrices.append(SparseMatrix(stretch.axis, stretch.length, inputs, outputs, weights))
     apply = filters(sizes_of(g), matrices, g.dtype, x.dtype)
     return lambda *inputs: apply(inputs[-1])

@@ -7,19 +7,26 @@ the rows of its neighbours. Each image ends with a row of zeros, which stands fo
 import math
 import operator
 from collections.abc import Iterator
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.catalogue.image.sampling_in_ops import CUBIC_COEFFICIENT as A
+from opsreg.catalogue.image.taps import CUBIC_COEFFICIENT as A
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype
+from opsreg.core.function_kernel import function_kernel
+from opsreg.core.kernel import CPU
+from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
 
+from ...common.indexed import run_indexed
+from ...portable.image.sampling import deform_conv, deform_conv_bp
 from ..arrays.launching import Function, job_for, load, runs, segments, store, times, tuned
 from ..arrays.strided_copy import copy_into, dense
+from ..indexed import compiled
 from ..jit.code import F64, I64, Code, Value, Variable
+from ..jit.compiler import host_is_supported
 from ..jit.vectors import Block, Memory, stored_as
 
 POINTS = 8
@@ -233,3 +240,9 @@ def _sample(op: str, x: TensorSpec, grid: TensorSpec, **rest: Any) -> Function |
         return [dense(rows[:, :-1].swapaxes(1, 2)).reshape(x.shape), dgrid]
 
     return backward if op.endswith("_bp") else forward
+
+
+for _function in (deform_conv, deform_conv_bp):
+    _bound = partial(_function, np, run=partial(run_indexed, compiled, CPU))
+    _kernel = function_kernel("cpu", _bound, usable=lambda call: host_is_supported(), rounds=True)
+    builtin_kernel(_function.__name__, _kernel)

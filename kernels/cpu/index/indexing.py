@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from opsreg.core import buffers
-from opsreg.core.dtypes import FLOATS, INT64, Array
+from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...common.layout import Strided
 from ...portable.index.indexing import gather
-from ...portable.index.places import Places
-from ...portable.positions import around, assembled
+from ...portable.positions import around, positions
 from ..arrays.gather_scatter import INDEX_DTYPES, Gather, scatter_reduce
 from ..arrays.launching import FEWEST_ELEMENTS, Function, tuned
 from ..arrays.strided_copy import dense
@@ -65,8 +64,11 @@ def tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int = 0) -> Pick
     def rows(tuples: Array) -> Array:
         if depth == batches == 1:
             return tuples.ravel()
-        places = Places.of_tuples(np, shape, tuples, batch_dims)
-        return assembled(np, places.shape, INT64, 64, places.rows).ravel()
+        by_batch = tuples.reshape(batches, count, depth)
+        flat = np.arange(batches).repeat(count)
+        for place, (size, _) in enumerate(axes):
+            flat = flat * size + positions(np, by_batch[..., place].ravel(), size)
+        return flat
 
     return Picks(load, (1, math.prod(shape) // width, width), rows)
 

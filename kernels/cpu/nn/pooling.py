@@ -16,7 +16,6 @@ from opsreg.formula.expr import attribute_at, input_at
 
 from ...common.layout import Strided
 from ...common.results import c_ordered, copied_into
-from ...portable.nn.pooling import divisors
 from ...portable.nn.windows import overlap
 from ..arrays.half_precision import also_in_half
 from ..conv.channels_last import is_channels_last
@@ -39,7 +38,19 @@ Fill = Callable[..., None]
 
 def _divisors(layer: Layer, call: Call) -> Callable[[], Array]:
     def compute() -> Array:
-        return divisors(np, layer.windows, call.attributes["count_include_pad"], FLOAT32)
+        counts = np.ones((), FLOAT32)
+        for axis in layer.windows:
+            starts, end = np.arange(axis.count) * axis.stride, axis.before + axis.size
+            edges = (
+                (0, end + axis.after)
+                if call.attributes["count_include_pad"]
+                else (axis.before, end)
+            )
+            first, stop = (
+                np.clip(-((starts - at) // axis.dilation), 0, axis.kernel) for at in edges
+            )
+            counts = counts[..., None] * (stop - first).astype(FLOAT32)
+        return counts
 
     is_small = math.prod(axis.count for axis in layer.windows) <= KEPT_DIVISORS
     return cache(compute) if is_small else compute

@@ -1,8 +1,6 @@
 """Joining and padding, and the gradients of cutting and padding."""
 
-import math
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +10,9 @@ from opsreg.core import buffers
 from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
-from ...portable.shape.slicing import Widths, cuts_of, pad, repeated, slice_subscript
+from ...portable.shape.slicing import Widths, cuts_of, slice_subscript
 from ..arrays.index_tables import LONGEST_TABLE, Remapping
-from ..arrays.launching import FEWEST_ELEMENTS, Function, tuned
+from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 from ..arrays.strided_copy import copy_into
 from ..conv.channels_last import is_channels_last, to_first
@@ -57,6 +55,16 @@ def _slice_bp(x: TensorSpec, **arguments: Any) -> Function:
     return run
 
 
+def _repeated(start: int, stop: int, size: int, mode: str) -> Array:
+    """The elements of an axis that appear from `start` to `stop` when it is continued."""
+    places = np.arange(start, stop)
+    if mode == "edge" or size == 1:
+        return places.clip(0, size - 1)
+    if mode == "wrap":
+        return places % size
+    return size - 1 - abs(places % (2 * size - 2) - (size - 1))
+
+
 def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array] | None:
     """For each axis that changes, the index in x of each place in y, or -1 for the value."""
     if not any(map(any, widths)) or any(
@@ -73,34 +81,17 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
                 index = np.arange(start, stop)
                 maps[axis] = np.where((index >= 0) & (index < kept), index + first, -1)
             else:
-                maps[axis] = repeated(np, start, stop, kept, mode) + first
+                maps[axis] = _repeated(start, stop, kept, mode) + first
     return maps
 
 
 @tuned("pad", fewest=1)
-def _pad(
-    x: TensorSpec,
-    pads: TensorSpec,
-    axes: TensorSpec | None,
-    mode: str,
-    outputs: Sequence[TensorSpec],
-) -> Function | None:
-    """NumPy is quicker to pad a few elements, but not than a job within a program."""
-    widths, shape, zero = pad_widths(x, pads, axes), sizes_of(outputs[0]), np.zeros((), x.dtype)
-    is_large = max(x.size or 0, math.prod(shape)) >= FEWEST_ELEMENTS
-
-    @cache
-    def remapping() -> Remapping | None:
-        maps = _sources(sizes_of(x), widths, mode)
-        return Remapping.of(sizes_of(x), maps, x.dtype.itemsize) if maps else None
-
-    def run(x: Array, pads: Array, value: Array | None, axes: Array | None) -> Array:
-        if (is_large or buffers.recorder()) and (remap := remapping()):
-            return remap(x, zero if value is None else value)
-        return pad(np, x, pads, value, axes, mode=mode, widths=widths, shape=shape)
-
-    is_crop = all(max(pair) <= 0 for pair in widths)  # which is a free view
-    return None if is_crop or (is_large and not remapping()) else run
+def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) -> Function | None:
+    maps, zero = _sources(sizes_of(x), pad_widths(x, pads, axes), mode), np.zeros((), x.dtype)
+    remap = Remapping.of(sizes_of(x), maps, x.dtype.itemsize) if maps else None
+    if remap is None:
+        return None
+    return lambda x, pads, value, axes: remap(x, zero if value is None else value)
 
 
 @tuned("pad_bp")

@@ -1,42 +1,32 @@
-"""A join of a few arrays in one launch, where CuPy would copy each in turn."""
+"""Joining arrays of any strides in one launch."""
 
 from collections.abc import Sequence
 from itertools import accumulate
 
-from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
-from opsreg.formula.expr import Expr, Operand
 from opsreg.formula.indexed import Program, Table
 
-from ...common.indexed import bind_indexed
-from ..indexed import compiled
+from ...portable.pieces import pieces
+from ..indexed import kernel_for
 
-MOST_PARTS = 8
-"""Each element tests every part. CuPy has a kernel of its own for more."""
+MOST_PARTS = 32
 
 
-def _joined(
+def concat(
     program: Program, xs: Sequence[Table], axis: int, outputs: Sequence[TensorSpec]
 ) -> Table:
-    starts = program.numbers(*accumulate((x.shape[axis] for x in xs[:-1]), initial=0))
-
-    def element(*place: Expr) -> Operand:
-        found: Operand = 0
-        for x, start in zip(xs, starts, strict=True):
-            own = list(place)
-            own[axis] -= start
-            found = x.get(own, found)
-        return found
-
-    return program.computed(sizes_of(outputs[0]), xs[0].dtype, element)
-
-
-def _bind(call: Call, device: Device) -> Runner | None:
-    is_plain = all(x.dtype == call.outputs[0].dtype for x in call.inputs)
-    if not is_plain or len(call.inputs) > MOST_PARTS:
-        return None
-    return bind_indexed(compiled, _joined, call, device)
+    """A thread moves the element at its place in every part that has one."""
+    y, parts = program.empty(sizes_of(outputs[0]), outputs[0].dtype), [x for x in xs if x.size]
+    starts = list(accumulate((x.shape[axis] for x in parts), initial=0))
+    for some in pieces(len(parts), MOST_PARTS):
+        place, stores = program.axes(*max(x.shape for x in parts[some])), []
+        for x, start in zip(parts[some], starts[some], strict=True):
+            target = list(place)
+            target[axis] += program.number(start)
+            stores.append(y.put(target, x[place], when=x.has(place)))
+        program.step(*stores)
+    return y
 
 
-builtin_kernel("concat", Kernel("cuda", ("cuda",), _bind))
+builtin_kernel("concat", kernel_for(concat))

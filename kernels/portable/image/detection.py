@@ -1,234 +1,201 @@
-"""Object detection. The regions decide how much work there is, so the host reads them."""
+"""Object detection: pooling over regions, and the suppression of boxes, which the host does."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
-from itertools import product
-from typing import Any, NamedTuple
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import INT64, Array, compute_dtype
+from opsreg.catalogue.image.taps import region_taps
+from opsreg.core.dtypes import FLOAT64, INT64, Array, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import cast, ceil, clip, maximum, minimum, trunc, where
+from opsreg.formula.indexed import Program, Table, flat_index, times
 
-from ..positions import Box, box_indices, boxes, indices_along
-from ..support import in_float64, portable, widened
-from ..transfers import checked_on_host, on_host
-from .interpolation import LINEAR_SLOPES, Pixels, Tap, linear_taps
+from ..indexed import indexed
+from ..support import portable, widened
+from ..transfers import on_host
+from .interpolation import FORMULAS, Corner, corners, slope_along, spread, weighted
 
 MOST_SAMPLES = 2**24
 CANDIDATES = 128
 """How many boxes are compared with each other at once."""
+_FARTHEST = 2**40
+"""A corner beyond this is as good as infinitely far, and the edges of bins still fit in int64."""
 
 
-def _scaled_corners(rois: Array, spatial_scale: float) -> Array:
-    """Shape (regions, 2, 2): the first and last corner, each as y, x."""
-    corners = widened(rois).reshape(-1, 2, 2)[..., ::-1] * spatial_scale
-    if not np.isfinite(corners).all():
-        raise Mismatch("rois", "finite coordinates", corners[~np.isfinite(corners)][0])
-    return corners
+def _scaled_corner(rois: Table, region: Expr, column: int, spatial_scale: float) -> Expr:
+    """One that is not finite fails its check, and counts as 0."""
+    scale = cast(rois.program.number(float(spatial_scale)), compute_dtype(rois.dtype))
+    corner = rois[region, column] * scale
+
+    def error(sign: int) -> Mismatch:
+        return Mismatch("rois", "finite coordinates", sign * math.inf)  # NaN is reported as 0
+
+    return where(rois.program.check(abs(corner) < math.inf, corner, error), corner, 0)
 
 
-class _Samples(NamedTuple):
-    """Some of the samples of some regions, in the shape (regions, *bins, *samples in a bin)."""
-
-    regions: Array
-    """Their numbers, on the host."""
-    bins: Box
-    image: Array
-    taps: list[list[Tap]]
-    slopes: list[list[Array]]
-    """How the weight of each tap changes with its sample's position."""
-    fractions: list[Array]
-    """How much of that position, along each axis, the region's last corner decides."""
-    per_bin: int
-    """How many samples a whole bin has."""
+def _bin_of_channel(x: Table, rois: Table, bins: Sequence[int]) -> tuple[Expr, ...]:
+    """A position in the result. A CPU's lanes are channels, which share all but their loads."""
+    if x.program.is_on_gpu:
+        return x.program.axes(rois.shape[0], x.shape[1], *bins)
+    region, row, column, channel = x.program.axes(rois.shape[0], *bins, x.shape[1])
+    return region, channel, row, column
 
 
-def _sample_taps(xp: Any, position: Array, length: int) -> tuple[list[Tap], list[Array]]:
-    near = (position >= -1) & (position <= length)
-    taps = linear_taps(xp, xp.asarray(np.where(near, position.clip(0, length - 1), -2.0)))
-    moves = xp.asarray((position > 0) & (position < length - 1))
-    return taps, [moves * slope for slope in LINEAR_SLOPES]
+class _Bin:
+    """Where `roi_align` takes the samples for one element of its result."""
+
+    def __init__(self, x: Table, rois: Table, batch_indices: Table, given: dict[str, Any]) -> None:
+        program, bins = x.program, given["output_size"]
+        self.x, self.place = x, _bin_of_channel(x, rois, bins)
+        region, channel, *_ = self.place
+        self.plane = [
+            program.within(batch_indices[region], 0, x.shape[0] - 1, "batch_indices"),
+            channel,
+        ]
+        self.box = [_scaled_corner(rois, region, at, given["spatial_scale"]) for at in range(4)]
+        left, top, right, bottom = (each - 0.5 * given["aligned"] for each in self.box)
+        self._starts, self._extents = [top, left], [bottom - top, right - left]
+        if not given["aligned"]:
+            self._extents = [where(extent >= 1, extent, 1) for extent in self._extents]
+        self._bins, ratio = program.numbers(*bins), program.number(float(given["sampling_ratio"]))
+        counts = [
+            ratio if given["sampling_ratio"] else cast(maximum(ceil(extent / count), 0), FLOAT64)
+            for extent, count in zip(self._extents, self._bins, strict=True)
+        ]
+        self.size = counts[0] * counts[1]
+        most = self.size * self._bins[0] * self._bins[1]
+        error = partial(Mismatch, "rois", f"at most {MOST_SAMPLES} samples in a region")
+        has_samples = program.check(most <= MOST_SAMPLES, most, error) & (self.size > 0)
+        self.counts = [cast(where(has_samples, count, 0), program.index_dtype) for count in counts]
+
+    def corners(self, *sample: Expr) -> list[Corner]:
+        taps = []
+        for axis, (count, bins) in enumerate(zip(self.counts, self._bins, strict=True)):
+            index = cast(self.place[2 + axis] * count + sample[axis], FLOAT64)
+            position = self._starts[axis] + self._extents[axis] * ((index + 0.5) / (bins * count))
+            taps.append(region_taps(FORMULAS, position, self.x.sizes[2 + axis]))
+        return list(corners(taps))
+
+    def terms(self, *sample: Expr) -> list[Expr]:
+        dtype = compute_dtype(self.x.dtype)
+        return [weighted(self.x, self.plane, corner, dtype) for corner in self.corners(*sample)]
+
+    def over(self, how: str, term: Callable[..., Expr]) -> Expr:
+        return self.x.program.reduce(how, self.counts, term)
+
+    def largest(self) -> Expr:
+        return self.over("max", lambda *sample: reduce(maximum, self.terms(*sample)))
 
 
-class _Regions:
-    """Where `roi_align` takes its samples."""
+@indexed()
+def roi_align(program: Program, x: Table, rois: Table, batch_indices: Table, **given: Any) -> Table:
+    y = program.empty((rois.shape[0], x.shape[1], *given["output_size"]), x.dtype)
+    own = _Bin(x, rois, batch_indices, given)
+    if given["mode"] == "max":
+        value = own.largest()
+    else:
+        total = own.over("sum", lambda *at: cast(reduce(operator.add, own.terms(*at)), FLOAT64))
+        value = total / own.size
+    program.step(y.put(own.place, where(own.size > 0, value, 0)))
+    return y
 
-    def __init__(
-        self, xp: Any, x: Array, rois: Array, batch_indices: Array, attributes: dict[str, Any]
-    ) -> None:
-        self.xp, self.shape, self.bins = xp, x.shape, attributes["output_size"]
-        self.images = checked_on_host(xp, "batch_indices", batch_indices, len(x) - 1)
-        corners = _scaled_corners(on_host(xp, rois), attributes["spatial_scale"])
-        corners = corners - (0.5 if attributes["aligned"] else 0)
-        self.start, self.extent = corners[:, 0], corners[:, 1] - corners[:, 0]
-        self.stretches = (self.extent >= 1) | attributes["aligned"]
-        self.extent = np.where(self.stretches, self.extent, 1)
-        self.counts = np.ceil(self.extent / np.array(self.bins, self.extent.dtype)).clip(0, None)
-        if attributes["sampling_ratio"]:
-            self.counts[:] = attributes["sampling_ratio"]
-        most = in_float64(self.counts).prod(axis=1).max(initial=0) * math.prod(self.bins)
-        if not most <= MOST_SAMPLES:
-            raise Mismatch("rois", f"at most {MOST_SAMPLES} samples in a region", f"{most:.0f}")
 
-    def __iter__(self) -> Iterator[_Samples]:
-        for count in np.unique(self.counts[self.counts.all(axis=1)], axis=0):
-            alike = np.flatnonzero((self.counts == count).all(axis=1))
-            samples = tuple(map(int, count))
-            for box in boxes((len(alike), *self.bins, *samples), 128 + 64 * self.shape[1]):
-                yield self._samples(alike[box[0]], box, samples)
+def _share_of_maximum(own: _Bin, g: Expr) -> Callable[..., Expr]:
+    """The first corner of the first sample that gives a bin its maximum has all of g."""
+    largest = own.largest()
 
-    def _samples(self, regions: Array, box: Box, counts: tuple[int, ...]) -> _Samples:
-        images, start, extent, stretches = (
-            each[regions, None, None, None, None]
-            for each in (self.images, self.start, self.extent, self.stretches)
+    def rank(corner: int, *sample: Expr) -> Expr:
+        return (corner * own.counts[0] + sample[0]) * own.counts[1] + sample[1]
+
+    def first_in(*sample: Expr) -> Expr:
+        ranks = (
+            where((term == largest) | (term != term), rank(corner, *sample), 4 * MOST_SAMPLES)
+            for corner, term in enumerate(own.terms(*sample))
         )
-        taps, slopes, fractions = [], [], []
-        for axis, (length, count) in enumerate(zip(self.shape[2:], counts, strict=True)):
-            index = box_indices(np, box, 1 + axis) * count + box_indices(np, box, 3 + axis)
-            fraction = (index + 0.5) / (self.bins[axis] * count)
-            position = start[..., axis] + in_float64(extent[..., axis]) * fraction
-            its_taps, its_slopes = _sample_taps(self.xp, position, length)
-            taps.append(its_taps)
-            slopes.append(its_slopes)
-            fractions.append(fraction * stretches[..., axis])
-        image = self.xp.asarray(images)
-        return _Samples(regions, box[1:3], image, taps, slopes, fractions, math.prod(counts))
+        return reduce(minimum, ranks)
+
+    first = own.over("min", first_in)
+    return lambda corner, *sample: where(rank(corner, *sample) == first, g, 0)
 
 
-def _pooled_samples(pixels: Pixels, regions: _Regions, mode: str) -> Array:
-    """Shape (regions, *bins, channels)."""
-    xp = pixels.xp
-    y = xp.zeros((len(regions.images), *regions.bins, pixels.channels), pixels.dtype)
-    if mode == "max":
-        y[xp.asarray(np.flatnonzero(regions.counts.all(axis=1)))] = -np.inf
-    for block in regions:
-        where = (xp.asarray(block.regions), *block.bins)
-        if mode == "max":
-            largest = reduce(xp.maximum, pixels.weighted(block.image, block.taps))
-            y[where] = xp.maximum(y[where], largest.max(axis=(3, 4)))
-        else:
-            values = pixels.interpolated(block.image, block.taps)
-            y[where] += (in_float64(values) if block.per_bin > 64 else values).sum(
-                axis=(3, 4)
-            ) / block.per_bin
-    return y
-
-
-@portable()
-def roi_align(xp: Any, x: Array, rois: Array, batch_indices: Array, **attributes: Any) -> Array:
-    regions = _Regions(xp, x, rois, batch_indices, attributes)
-    y = _pooled_samples(Pixels(xp, x, compute_dtype(x.dtype)), regions, attributes["mode"])
-    return xp.moveaxis(y, -1, 1).astype(x.dtype, "C")
-
-
-def _upstream_of_maxima(
-    pixels: Pixels, block: _Samples, y: Array, g: Array, taken: Array
-) -> list[Array]:
-    """g for each corner of each sample: the first that gives a bin its maximum has it all."""
-    xp, where = pixels.xp, (pixels.xp.asarray(block.regions), *block.bins)
-    maxima, free, shares = y[where][:, :, :, None, None], ~taken[where], []
-    for term in pixels.weighted(block.image, block.taps):
-        hits = ((term == maxima) | (term != term)).reshape(*free.shape[:3], -1, pixels.channels)
-        first = hits.argmax(axis=3)[:, :, :, None] == xp.arange(hits.shape[3])[:, None]
-        chosen = hits & first & free[:, :, :, None]
-        free &= ~hits.any(axis=3)
-        shares.append(xp.where(chosen.reshape(term.shape), g, 0.0))
-    taken[where] = ~free
-    return shares
-
-
-@portable()
+@indexed()
 def roi_align_bp(
-    xp: Any, x: Array, rois: Array, batch_indices: Array, g: Array, **attributes: Any
-) -> list[Array]:
-    regions = _Regions(xp, x, rois, batch_indices, attributes)
-    pixels, is_max = Pixels(xp, x, compute_dtype(x.dtype)), attributes["mode"] == "max"
-    sums, dcorners = xp.zeros(pixels.rows.shape), xp.zeros((len(rois), 2, 2))
-    if is_max:
-        y = _pooled_samples(pixels, regions, "max")
-        taken = xp.zeros(y.shape, bool)
-    for block in regions if g.size else ():
-        upstream = in_float64(xp.moveaxis(g, 1, -1)[xp.asarray(block.regions), *block.bins])
-        upstream = upstream[:, :, :, None, None]
-        if is_max:
-            shares = _upstream_of_maxima(pixels, block, y, upstream, taken)
-        else:
-            shares = [upstream / block.per_bin] * 4
-        corners = product(*map(zip, block.taps, block.slopes))
-        for corner, share in zip(corners, shares, strict=True):
-            taps, slopes = ([[each] for each in part] for part in zip(*corner, strict=True))
-            pixels.spread(sums, block.image, taps, share)
-            moves = pixels.position_gradients(block.image, taps, slopes, share)
-            dcorners[xp.asarray(block.regions)] += _corner_gradients(xp, moves, block.fractions)
-    drois = dcorners[..., ::-1].reshape(-1, 4) * attributes["spatial_scale"]
-    return [pixels.as_images(sums).astype(x.dtype, "C"), drois]
+    program: Program, x: Table, rois: Table, batch_indices: Table, g: Table, **given: Any
+) -> list[Table]:
+    dx, drois = program.full(x.shape, FLOAT64), program.full(rois.shape, FLOAT64)
+    own, scale = _Bin(x, rois, batch_indices, given), program.number(float(given["spatial_scale"]))
+    upstream = cast(g[own.place], FLOAT64)
+    is_max = given["mode"] == "max"
+    share = _share_of_maximum(own, upstream) if is_max else lambda *_: upstream / own.size
+
+    def slope(variable: Expr, *sample: Expr) -> Expr:
+        neighbours = own.corners(*sample)
+        pixels = (x[*own.plane, *place] for place, _ in neighbours)
+        pulls = [times(share(corner, *sample), pixel) for corner, pixel in enumerate(pixels)]
+        return slope_along(variable, pulls, neighbours)
+
+    sample = list(map(program.tap, own.counts))
+    slopes = [own.over("sum", partial(slope, variable)) * scale for variable in own.box]
+    program.step(
+        *(
+            spread(dx, own.plane, c, share(at, *sample))
+            for at, c in enumerate(own.corners(*sample))
+        ),
+        *(drois.put([own.place[0], at], each, "sum") for at, each in enumerate(slopes)),
+    )
+    return [program.converted(dx, x.dtype), program.converted(drois, rois.dtype)]
 
 
-def _corner_gradients(xp: Any, moves: Sequence[Array], fractions: Sequence[Array]) -> Array:
-    """Shape (regions, 2, 2), as `_scaled_corners` has, from the samples' gradients."""
-    ends = [
-        (move * xp.asarray(weight)).sum(axis=(1, 2, 3, 4))
-        for weights in ([1 - each for each in fractions], fractions)
-        for move, weight in zip(moves, weights, strict=True)
+def _bin_edges(first: Expr, last: Expr, at: Expr, bins: Expr, length: Expr) -> list[Expr]:
+    """Where a bin starts and stops along an axis. A rounded quotient could let a neighbour in."""
+    first, last = (
+        cast(clip(trunc(each + where(each < 0, -0.5, 0.5)), -_FARTHEST, _FARTHEST), INT64)
+        for each in (cast(first, FLOAT64), cast(last, FLOAT64))
+    )
+    extent = maximum(last - first + 1, 1)
+    return [
+        clip(first + edge, 0, length)
+        for edge in (at * extent // bins, -(-(at + 1) * extent // bins))
     ]
-    return xp.stack(ends, axis=-1).reshape(-1, 2, 2)
 
 
-def _bin_edges(first: int, last: int, bins: int, length: int) -> list[tuple[int, ...]]:
-    """Where each bin starts and stops along an axis. One that lies outside is empty."""
-    extent = max(last - first + 1, 1)
-    # Python's integers keep the edges exact: a rounded quotient could let a neighbour in.
-    edges = [(i * extent // bins, -(-(i + 1) * extent // bins)) for i in range(bins)]
-    return [tuple(min(max(first + edge, 0), length) for edge in pair) for pair in edges]
+@indexed("max_roi_pool", "_max_roi_places")
+def _max_of_bins(program: Program, x: Table, rois: Table, **given: Any) -> Table:
+    (output,), bins = given["outputs"], given["output_size"]
+    place = region, channel, *_ = _bin_of_channel(x, rois, bins)
+    image = cast(rois[region, 0], INT64) - (rois[region, 0] != rois[region, 0])
+    image = program.within(image, 0, x.shape[0] - 1, "rois")
+    left, top, right, bottom = (
+        _scaled_corner(rois, region, at, given["spatial_scale"]) for at in range(1, 5)
+    )
+    edges = list(
+        map(
+            _bin_edges, (top, left), (bottom, right), place[2:], program.numbers(*bins), x.sizes[2:]
+        )
+    )
+    starts = [cast(start, program.index_dtype) for start, _ in edges]
+    counts, none = [stop - start for start, stop in edges], program.number(x.size)
 
+    def pixel(*taps: Expr) -> list[Expr]:
+        return [image, channel, *map(operator.add, starts, taps)]
 
-def _bin_indices(xp: Any, edges: Sequence[tuple[int, ...]]) -> tuple[Array, Array]:
-    """Each bin's indices, with its last repeated to make all as long, and whether it has any."""
-    low, high = np.array(edges).T
-    members = np.minimum(low[:, None] + np.arange(max(1, (high - low).max())), high[:, None] - 1)
-    return xp.asarray(members.clip(0)), xp.asarray(high > low)
+    def candidate(*taps: Expr) -> Expr:
+        value = x[pixel(*taps)]
+        return where((value == largest) | (value != value), flat_index(pixel(*taps), x.sizes), none)
 
-
-def _pooled_bins(
-    xp: Any, x: Array, rois: Array, output_size: tuple[int, ...], spatial_scale: float
-) -> Iterator[tuple[tuple[int, slice], int, Array, Array, Array]]:
-    """For each region and some channels: those two, its image, its pixels' flat places in shape
-    (*bins, members), their values with the channels first, and which bins are inside x."""
-    rois = widened(on_host(xp, rois))
-    images = checked_on_host(np, "rois", np.nan_to_num(np.trunc(rois[:, 0]), nan=-1), len(x) - 1)
-    corners = in_float64(_scaled_corners(rois[:, 1:], spatial_scale))
-    corners = np.trunc(corners + np.copysign(0.5, corners))
-    height, width = x.shape[2:]
-    planes = xp.ascontiguousarray(x).reshape(*x.shape[:2], height * width)
-    for region in range(len(rois) if x.size else 0):
-        top, left, bottom, right = map(int, corners[region].flat)
-        rows, has_rows = _bin_indices(xp, _bin_edges(top, bottom, output_size[0], height))
-        columns, has_columns = _bin_indices(xp, _bin_edges(left, right, output_size[1], width))
-        places = (rows[:, None, :, None] * width + columns[:, None]).reshape(*output_size, -1)
-        image = int(images[region])
-        for (channels,) in boxes(x.shape[1:2], 16 * places.size):
-            values = widened(planes[image, channels].take(places, axis=1))
-            yield (region, channels), image, places, values, has_rows[:, None] & has_columns
-
-
-@portable()
-def max_roi_pool(xp: Any, x: Array, rois: Array, **attributes: Any) -> Array:
-    y = xp.zeros((len(rois), x.shape[1], *attributes["output_size"]), x.dtype)
-    for where, _, _, values, inside in _pooled_bins(xp, x, rois, **attributes):
-        y[where] = xp.where(inside, values.max(axis=-1), 0)
-    return y
-
-
-@portable()
-def _max_roi_places(xp: Any, x: Array, rois: Array, **attributes: Any) -> Array:
-    y = xp.full((len(rois), x.shape[1], *attributes["output_size"]), x.size, INT64)
-    for where, image, places, values, inside in _pooled_bins(xp, x, rois, **attributes):
-        first = xp.take_along_axis(places[None], values.argmax(axis=-1)[..., None], -1)[..., 0]
-        plane = image * x.shape[1] + where[1].start + indices_along(xp, len(values), 0, 3)
-        y[where] = xp.where(inside, first + plane * math.prod(x.shape[2:]), x.size)
+    largest = program.reduce("max", counts, lambda *taps: x[pixel(*taps)])
+    if output.dtype == INT64:
+        value = minimum(program.reduce("min", counts, candidate), none)
+    else:
+        value = where((counts[0] > 0) & (counts[1] > 0), largest, 0)
+    y = program.empty(output.shape, output.dtype)
+    program.step(y.put(place, value))
     return y
 
 

@@ -1,20 +1,28 @@
-"""Resizing, one axis at a time. Indices and weights depend on shapes alone, so NumPy makes them."""
+"""Resizing: each output is a weighted sum of a few inputs along each axis."""
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Sequence
 from fractions import Fraction
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsreg.catalogue.image.resized_length import common_scale, rounded_length, scaled_length
-from opsreg.core.dtypes import FLOAT64, INTEGERS, Array, DType
-from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.catalogue.image.taps import cubic_weight
+from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, Array, DType
+from opsreg.core.function_kernel import QUIET
+from opsreg.formula.expr import Expr, Operand, as_number, constant
+from opsreg.formula.functions import cast, ceil, clip, floor, maximum, rint, where
+from opsreg.formula.indexed import ALWAYS, Program, Table, to_dtype
 
 from ..conversion import saturated
-from ..positions import Box, Sizes, along, boxes, planned
-from .interpolation import cubic_filter, interpolation_dtype
+from ..indexed import indexed
+from ..positions import Sizes
+from .interpolation import interpolation_dtype, saturating
 
+FEW_TAPS = 4
 LONG_FILTER = 64
 """A filter with more taps than this is summed in double precision."""
 
@@ -54,55 +62,90 @@ def _stretches(
     return list(map(Stretch, axes, lengths, resized, factors, *bounds))
 
 
-def _positions(stretch: Stretch, coordinates: str, outputs: slice) -> Array:
-    """Where each output lies on the input's axis. Each formula divides once, to keep ties exact."""
-    _, n, m, scale, start, end = stretch
-    i = np.arange(outputs.start, outputs.stop, dtype=FLOAT64)
-    over, under = float(scale.denominator), float(scale.numerator)
-    match coordinates:
-        case "asymmetric":
-            return i * over / under
-        case "tf_half_pixel_for_nn":
-            return (i + 0.5) * over / under
-        case "align_corners":
-            return i * (n - 1) / max(m - 1, 1)
-        case "half_pixel_symmetric":
-            return (i + 0.5 - m / 2) * over / under + (n - 1) / 2
-        case "pytorch_half_pixel" if m == 1:
-            return i
-        case "tf_crop_and_resize" if m == 1:
-            return i + (start + end) / 2 * (n - 1)
-        case "tf_crop_and_resize":
-            return (start * (m - 1 - i) + end * i) * (n - 1) / (m - 1)
-    return (i + 0.5) * over / under - 0.5
+class _Axis:
+    """The inputs and the weights of one output along a stretched axis."""
+
+    def __init__(self, program: Program, stretch: Stretch, given: dict[str, Any], at: Expr) -> None:
+        self._program, self._stretch, self._given = program, stretch, given
+        self._last = program.number(float(stretch.length - 1))
+        self._position = self._located(cast(at, FLOAT64))
+        self.is_inside = ALWAYS
+        """If not, it takes the extrapolation value."""
+        if given["coordinates"] == "tf_crop_and_resize":
+            self.is_inside = ~((self._position < 0) | (self._position > self._last))
+        self.count = _tap_count(stretch, given)
+        if given["mode"] != "nearest":
+            total = _summed(program, self.count, lambda tap: self._filter(tap)[1])
+            self._total = where(total == 0, 1, total)
+
+    def _located(self, i: Expr) -> Expr:
+        """Where an output lies on the input's axis. Each form divides once, to keep ties exact."""
+        _, _, resized, scale, *bounds = self._stretch
+        numbers = map(float, (resized, scale.denominator, scale.numerator, *bounds))
+        (m, over, under, start, end), last = self._program.numbers(*numbers), self._last
+        match self._given["coordinates"]:
+            case "asymmetric":
+                return i * over / under
+            case "tf_half_pixel_for_nn":
+                return (i + 0.5) * over / under
+            case "align_corners":
+                return i * last / maximum(m - 1, 1)
+            case "half_pixel_symmetric":
+                return (i + 0.5 - m / 2) * over / under + last / 2
+            case "pytorch_half_pixel" if resized == 1:
+                return i
+            case "tf_crop_and_resize" if resized == 1:
+                return (start + end) / 2 * last
+            case "tf_crop_and_resize":
+                return (start * (m - 1 - i) + end * i) * last / (m - 1)
+        return (i + 0.5) * over / under - 0.5
+
+    def _nearest(self) -> Expr:
+        mode, position = self._given["nearest_mode"], self._position
+        if mode.startswith("round"):
+            return ceil(position - 0.5) if mode == "round_prefer_floor" else floor(position + 0.5)
+        rounds_up = mode == "ceil" or (mode == "legacy" and self._stretch.scale < 1)
+        return ceil(position) if rounds_up else floor(position)
+
+    def _filter(self, tap: Operand) -> tuple[Expr, Expr]:
+        number, given = self._program.number, self._given
+        index = floor(self._position) + (number(1 - self.count // 2) + tap)
+        distance = abs(index - self._position) * number(_squeeze(self._stretch, given))
+        if given["mode"] == "cubic":
+            a = number(float(given["cubic_coefficient"]))
+            near, far = (cubic_weight(distance, is_near, a) for is_near in (True, False))
+            weight = where(distance >= 2, 0, where(distance > 1, far, near))
+        else:
+            weight = maximum(1 - distance, 0)
+        if given["exclude_outside"]:
+            weight = where((index < 0) | (index > self._last), 0, weight)
+        return index, weight
+
+    def tap(self, tap: Operand) -> tuple[Expr, Expr]:
+        if self._given["mode"] == "nearest":
+            index, weight = self._nearest(), constant(1, FLOAT64)
+        else:
+            index, weight = self._filter(tap)
+            weight /= self._total
+        if self.is_inside is not ALWAYS:
+            weight = where(self.is_inside, weight, 0)
+        return clip(index, 0, self._last), weight
 
 
-def _nearest(positions: Array, stretch: Stretch, mode: str) -> Array:
-    if mode == "round_prefer_floor":
-        index = np.ceil(positions - 0.5)
-    elif mode == "round_prefer_ceil":
-        index = np.floor(positions + 0.5)
-    elif mode == "ceil" or (mode == "legacy" and stretch.scale < 1):
-        index = np.ceil(positions)
-    else:
-        index = np.floor(positions)
-    return index.clip(0, stretch.length - 1).astype(np.int64)
+def _squeeze(stretch: Stretch, given: dict[str, Any]) -> float:
+    return min(float(stretch.scale), 1.0) if given["antialias"] and stretch.scale else 1.0
 
 
-def _filter(
-    positions: Array, stretch: Stretch, cubic: float | None, antialias: bool, exclude_outside: bool
-) -> tuple[Array, Array]:
-    """Indices and weights, both of shape (taps, outputs)."""
-    squeeze = min(float(stretch.scale), 1.0) if antialias else 1.0
-    reach = math.ceil((1 if cubic is None else 2) / squeeze)
-    index = np.floor(positions) + np.arange(1 - reach, 1 + reach)[:, None]
-    distance = abs(index - positions) * squeeze
-    weight = np.maximum(1 - distance, 0) if cubic is None else cubic_filter(np, distance, cubic)
-    inside = index.clip(0, stretch.length - 1)
-    if exclude_outside:
-        weight[index != inside] = 0
-    total = weight.sum(axis=0)
-    return inside.astype(np.int64), weight / np.where(total == 0, 1, total)
+def _tap_count(stretch: Stretch, given: dict[str, Any]) -> int:
+    reach = {"nearest": 0, "linear": 1, "cubic": 2}[given["mode"]]
+    return 2 * math.ceil(reach / _squeeze(stretch, given)) or 1
+
+
+def _summed(program: Program, count: int, term: Callable[[Any], Expr]) -> Expr:
+    """A few taps are written out, so that many planes can share their weights."""
+    if count > FEW_TAPS:
+        return program.reduce("sum", [count], term)
+    return reduce(operator.add, map(term, range(count)))
 
 
 def _cost_order(stretch: Stretch) -> tuple[bool, int]:
@@ -111,135 +154,103 @@ def _cost_order(stretch: Stretch) -> tuple[bool, int]:
     return grows, -stretch.axis if grows else stretch.axis
 
 
-class Filter(NamedTuple):
-    """Along one axis, output i is the sum of weight[t, i] * input[index[t, i]] over the taps t."""
-
-    index: Array
-    weight: Array
-    outside: Array
-    """The outputs that take the extrapolation value. They have no weights."""
-
-    def entries(self) -> tuple[Array, Array, Array]:
-        """The output, the input and the weight of each tap that has any."""
-        outputs, taps = np.nonzero(self.weight.T)
-        return outputs, self.index[taps, outputs], self.weight[taps, outputs]
-
-    def transposed(self, length: int) -> "Filter":
-        """The filter of the gradient, for an input of this length."""
-        outputs, inputs, weights = self.entries()
-        taps = rank_among_equals(inputs)
-        shape = (taps.max(initial=0) + 1, length)
-        index, weight = np.zeros(shape, np.int64), np.zeros(shape)
-        index[taps, inputs], weight[taps, inputs] = outputs, weights
-        return Filter(index, weight, self.outside[:0])
+def stretches_of(x: Any, given: dict[str, Any]) -> list[Stretch]:
+    """Those that change anything, in the best order. It takes the arguments of a shape rule."""
+    sizes, scales, roi = (
+        given[name] and given[name].contents for name in ("sizes", "scales", "roi")
+    )
+    axes = [axis % x.rank for axis in (range(x.rank) if given["axes"] is None else given["axes"])]
+    roi = roi if given["coordinates"] == "tf_crop_and_resize" else None
+    stretches = _stretches(x.shape, sizes, scales, roi, axes, given["aspect_ratio"])
+    changing = (each for each in stretches if each.scale != 1 or (each.start, each.end) != (0, 1))
+    return sorted(changing, key=_cost_order)
 
 
-def rank_among_equals(values: Array) -> Array:
-    """For each value, how many equal ones come before it."""
-    order = np.argsort(values, kind="stable")
-    ranks = np.empty_like(order)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(values[order], values[order])
-    return ranks
+def _passes(program: Program, x: Table, given: dict[str, Any]) -> list[list[Stretch]]:
+    """A GPU takes all axes at once if they have few taps. Otherwise each has a pass of its own."""
+    stretches = stretches_of(x, given)
+    taps = math.prod(_tap_count(each, given) for each in stretches)
+    is_one = taps <= (FEW_TAPS**2 if program.is_on_gpu else 1)
+    return [stretches] if is_one else [[each] for each in stretches]
 
 
-class Resizing:
-    """All that the signature of a call decides. It takes the arguments of a shape rule."""
+def fill_value(dtype: DType, given: dict[str, Any]) -> Array:
+    value = np.array(given["extrapolation_value"])
+    if dtype in INTEGERS:
+        return saturated(np, np.rint(value), dtype)
+    return np.array("", dtype) if dtype.hasobject else QUIET.copy().run(value.astype, dtype)
 
-    def __init__(self, x: TensorSpec, **arguments: Any) -> None:
-        self._arguments, self.mode = arguments, arguments["mode"]
-        self._crops = arguments["coordinates"] == "tf_crop_and_resize"
-        sizes, scales, roi = (
-            arguments[name] and arguments[name].contents for name in ("sizes", "scales", "roi")
-        )
-        chosen = range(x.rank) if arguments["axes"] is None else arguments["axes"]
-        axes, roi = [axis % x.rank for axis in chosen], roi if self._crops else None
-        stretches = _stretches(sizes_of(x), sizes, scales, roi, axes, arguments["aspect_ratio"])
-        new = {stretch.axis: stretch.resized for stretch in stretches}
-        self.shape = tuple(new.get(axis, length) for axis, length in enumerate(sizes_of(x)))
-        self.stretches = [
-            each
-            for each in sorted(stretches, key=_cost_order)
-            if each.scale != 1 or (each.start, each.end) != (0, 1)
-        ]
 
-    def fill_value(self, dtype: DType) -> Any:
-        value = self._arguments["extrapolation_value"]
-        if dtype in INTEGERS:
-            return saturated(np, np.rint(np.array(value)), dtype)[()]
-        return "" if dtype.hasobject else value
+def filter_tables(program: Program, stretch: Stretch, given: Any) -> list[Table]:
+    """The index and the weight of each output's taps. An extrapolated one has no weights."""
+    (at,) = program.axes(stretch.resized)
+    axis = _Axis(program, stretch, dict(given), at)
+    tables = [program.empty((stretch.resized, axis.count), dtype) for dtype in (INT64, FLOAT64)]
+    tap = program.tap(axis.count)
+    program.step(*(x.put([at, tap], value) for x, value in zip(tables, axis.tap(tap), strict=True)))
+    return tables
 
-    def filter(self, stretch: Stretch, outputs: slice) -> Filter:
-        given = self._arguments
-        positions = _positions(stretch, given["coordinates"], outputs)
-        if self.mode == "nearest":
-            index = _nearest(positions, stretch, given["nearest_mode"])[None]
-            weight = np.ones(index.shape)
+
+def _filtered(x: Table, axes: dict[int, _Axis], place: Sequence[Expr], dtype: DType) -> Expr:
+    def along(pending: Sequence[int], place: Sequence[Expr]) -> Expr:
+        if not pending:
+            return to_dtype(x[place], dtype)
+
+        def term(tap: Operand) -> Expr:
+            index, weight = axes[pending[0]].tap(tap)
+            value = along(pending[1:], [*place[: pending[0]], index, *place[pending[0] + 1 :]])
+            # An infinity or NaN must not reach outputs that give it no weight.
+            return where(weight == 0, 0, value) * to_dtype(weight, dtype)
+
+        return _summed(x.program, axes[pending[0]].count, term)
+
+    return along(sorted(axes), place)
+
+
+@indexed()
+def resize(program: Program, x: Table, **given: Any) -> Table:
+    passes, dtype = _passes(program, x, given), x.dtype
+    stretches = [each for some in passes for each in some]
+    if not stretches:
+        return program.copy(x)
+    for some in passes:
+        new = {each.axis: each.resized for each in some}
+        shape = [new.get(axis, length) for axis, length in enumerate(x.shape)]
+        place, is_last = program.axes(*shape), some is passes[-1]
+        axes = {each.axis: _Axis(program, each, given, place[each.axis]) for each in some}
+        inside, fill = None, as_number(0)
+        if is_last and given["coordinates"] == "tf_crop_and_resize":
+            each_inside = (_Axis(program, s, given, place[s.axis]).is_inside for s in stretches)
+            inside = reduce(operator.and_, each_inside)
+            fill = program.constant(fill_value(dtype, given))[()]
+        if given["mode"] == "nearest":
+            source = [axes[at].tap(0)[0] if at in axes else i for at, i in enumerate(place)]
+            value, wide = x.get(source, 0 if inside is None else fill, inside), dtype
         else:
-            cubic = given["cubic_coefficient"] if self.mode == "cubic" else None
-            options = given["antialias"], given["exclude_outside"]
-            index, weight = _filter(positions, stretch, cubic, *options)
-        outside = np.flatnonzero(self._crops & ((positions < 0) | (positions > stretch.length - 1)))
-        weight[:, outside] = 0
-        return Filter(index, weight, outside)
-
-    def tiles(self) -> Iterator[tuple[Box, Box, dict[int, Filter]]]:
-        """Boxes of the output, the box of x that each reads, and the filters between the two."""
-        shrinkage = math.prod(max(each.length / each.resized, 1) for each in self.stretches)
-        # A filter's tables are as large as the data only where the box is one long line.
-        tables = 256 * max(self.shape, default=1) // math.prod(self.shape)
-        for box in boxes(self.shape, math.ceil((32 + tables) * shrinkage)):
-            source, filters = list(box), {}
-            for stretch in self.stretches:
-                index, weight, outside = self.filter(stretch, box[stretch.axis])
-                source[stretch.axis] = slice(index.min(), index.max() + 1)
-                filters[stretch.axis] = Filter(index - index.min(), weight, outside)
-            yield box, tuple(source), filters
+            wide = interpolation_dtype(x.dtype)
+            if max(axis.count for axis in axes.values()) > LONG_FILTER:
+                wide = np.promote_types(wide, FLOAT64)
+            value = _filtered(x, axes, place, wide)
+            value = saturating(rint(value), dtype) if is_last and dtype in INTEGERS else value
+            value = value if inside is None else where(inside, to_dtype(value, dtype), fill)
+        x = program.empty(shape, dtype if is_last else wide)
+        program.step(x.put(place, value))
+    return x
 
 
-def _filtered(xp: Any, x: Array, axis: int, taps: Filter) -> Array:
-    dtype = interpolation_dtype(x.dtype)
-    if len(taps.index) > LONG_FILTER:
-        dtype = np.promote_types(dtype, FLOAT64)
-    total, size = None, x.size // x.shape[axis] * taps.index.shape[1]
-    for (span,) in boxes([len(taps.index)], 32 * size):
-        index, weight = taps.index[span], taps.weight[span]
-        terms = x.take(xp.asarray(index), axis=axis).astype(dtype, copy=False)
-        if not weight.all():  # an infinity or NaN must not reach outputs that give it no weight
-            terms[(*[slice(None)] * axis, *map(xp.asarray, np.nonzero(weight == 0)))] = 0
-        terms *= xp.asarray(weight.astype(dtype).reshape(weight.shape + (1,) * (x.ndim - axis - 1)))
-        total = terms.sum(axis=axis) if total is None else total + terms.sum(axis=axis)
-    return total
-
-
-@planned(resizing=lambda **arguments: Resizing(**arguments))
-def resize(xp: Any, x: Array, *_: Array | None, resizing: Resizing) -> Array:
-    if not resizing.stretches:
-        return x
-    y = xp.empty(resizing.shape, x.dtype)
-    for box, source, filters in resizing.tiles() if y.size else ():
-        part = x[source]
-        for axis, taps in filters.items():
-            if resizing.mode == "nearest":
-                part = part.take(xp.asarray(taps.index[0]), axis=axis)
-            else:
-                part = _filtered(xp, part, axis, taps)
-        is_rounded = x.dtype in INTEGERS and part.dtype != x.dtype
-        y[box] = saturated(xp, xp.rint(part), x.dtype) if is_rounded else part
-        for axis, taps in filters.items():
-            if taps.outside.size:
-                y[box][along(axis, xp.asarray(taps.outside))] = resizing.fill_value(x.dtype)
-    return y
-
-
-@planned(resizing=lambda **arguments: Resizing(**arguments))
-def _resize_transposed(xp: Any, x: Array, *others: Array, resizing: Resizing) -> Array:
-    g = others[-1]
-    if not resizing.stretches:
-        return g
-    dx = xp.zeros(x.shape, FLOAT64)
-    for box, source, filters in resizing.tiles() if g.size else ():
-        part, target = g[box], dx[source]
-        for axis, taps in reversed(filters.items()):
-            part = _filtered(xp, part, axis, taps.transposed(target.shape[axis]))
-        target += part
-    return dx
+@indexed()
+def _resize_transposed(program: Program, x: Table, g: Table, **given: Any) -> Table:
+    passes = list(filter(None, _passes(program, x, given)))
+    for some in reversed(passes):
+        old, place = {each.axis: each.length for each in some}, program.axes(*g.shape)
+        sums = program.full([old.get(axis, n) for axis, n in enumerate(g.shape)], FLOAT64)
+        target, share = list(place), cast(g[place], FLOAT64)
+        has_weight = ALWAYS
+        for each in some:
+            axis = _Axis(program, each, given, place[each.axis])
+            target[each.axis], weight = axis.tap(program.tap(axis.count))
+            share, has_weight = share * weight, has_weight & (weight != 0)
+        program.step(sums.put(target, share, "sum", when=has_weight))
+        g = sums
+    dtype = given["outputs"][0].dtype
+    return program.converted(g if passes else program.copy(g), dtype)

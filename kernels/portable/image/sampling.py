@@ -1,316 +1,246 @@
 """Reading images at positions that are themselves data. Positions are worked out in float64."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.image.sampling_in_ops import CUBIC_COEFFICIENT
+from opsreg.catalogue.image.taps import Taps, grid_taps, linear_taps, near_image
+from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType, compute_dtype
+from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import cast, where
+from opsreg.formula.indexed import Program, Table, place_of, times
 
-from ..conversion import saturated
-from ..positions import Box, Sizes, box_indices, boxes, output_shape, planned, times
-from ..support import in_float64, portable, widened
+from ..indexed import indexed, interpret
+from ..positions import boxes
+from ..support import portable
 from .interpolation import (
-    LINEAR_SLOPES,
-    Pixels,
-    Tap,
-    cubic_filter,
-    cubic_slope,
+    FORMULAS,
+    corners,
+    interpolated,
     interpolation_dtype,
-    linear_taps,
+    saturating,
+    slope_along,
+    spread,
 )
 
-_CUBIC_STEPS = (-1, 0, 1, 2)
+
+def _grid_point(
+    x: Table, grid: Table, point: Sequence[Expr], options: dict[str, Any]
+) -> tuple[list[Expr], list[Taps]]:
+    """Its coordinate and its taps along each spatial axis of x."""
+    # In the grid's own precision, a point that was meant as a tie comes out as one.
+    dtype = compute_dtype(grid.dtype) if options["mode"] == "nearest" else FLOAT64
+    coordinates = [cast(grid[*point, at], dtype) for at in reversed(range(x.rank - 2))]
+    lengths = (cast(length, dtype) for length in x.sizes[2:])
+    named = {name: options[name] for name in ("mode", "padding", "align_corners")}
+    return coordinates, list(map(partial(grid_taps, FORMULAS, **named), coordinates, lengths))
 
 
-def _near_image(xp: Any, position: Array, length: int) -> Array:
-    """Far-off and infinite positions, moved to where every tap is still outside the image."""
-    return xp.minimum(xp.maximum(position, -3.0), length + 2.0)
-
-
-def _in_pixels(coordinate: Array, length: int, align_corners: bool) -> Array:
-    if align_corners:
-        return (coordinate + 1) / 2 * (length - 1)
-    return ((coordinate + 1) * length - 1) / 2
-
-
-def _padded(xp: Any, position: Array, length: int, padding: str, align_corners: bool) -> Array:
-    """The position in the image whose value the padding repeats at `position`."""
-    if padding == "zeros":
-        return position
-    low, span = (0.0, length - 1) if align_corners else (-0.5, length)
-    if padding == "reflection" and span > 0:
-        phase = xp.fmod(abs(position - low), 2.0 * span)
-        position = xp.minimum(phase, 2.0 * span - phase) + low
-    return xp.minimum(xp.maximum(position, 0.0), length - 1.0)
-
-
-def _padding_slope(
-    xp: Any, position: Array, length: int, padding: str, align_corners: bool
-) -> Array:
-    """The derivative of `_padded`. At the image's very edge it is 0, as in PyTorch."""
-    if padding == "zeros":
-        return 1.0
-    padded = _padded(xp, position, length, padding, align_corners)
-    slope = xp.where((padded > 0) & (padded < length - 1), 1.0, 0.0)
-    low, span = (0.0, length - 1) if align_corners else (-0.5, length)
-    if padding == "reflection" and span > 0:
-        is_mirrored = xp.fmod(abs(position - low), 2.0 * span) >= span
-        return xp.where(is_mirrored != (position < low), -slope, slope)
-    return slope
-
-
-class _Sampler(NamedTuple):
-    """How `grid_sample` turns coordinates along an axis of some length into taps."""
-
-    xp: Any
-    mode: str
-    padding: str
-    align_corners: bool
-
-    def padded(self, position: Array, length: int) -> Array:
-        return _padded(self.xp, position, length, self.padding, self.align_corners)
-
-    def position(self, coordinate: Array, length: int) -> Array:
-        position = _in_pixels(in_float64(coordinate), length, self.align_corners)
-        return position if self.padding == "reflection" else _near_image(self.xp, position, length)
-
-    def nearest(self, coordinate: Array, length: int) -> Array:
-        # In the grid's own precision, a point that was meant as a tie comes out as one.
-        coordinate = widened(coordinate)
-        if self.padding == "reflection":  # exactly, before a far-off point loses its digits
-            coordinate = self.xp.fmod(coordinate, 4)
-        position = _in_pixels(coordinate, length, self.align_corners)
-        return self.xp.rint(self.padded(position, length))
-
-    def taps(self, coordinate: Array, length: int) -> list[Tap]:
-        xp, position = self.xp, self.position(coordinate, length)
-        if self.mode == "linear":
-            return linear_taps(xp, self.padded(position, length))
-        return [
-            Tap(
-                self.padded(each, length), cubic_filter(xp, abs(position - each), CUBIC_COEFFICIENT)
-            )
-            for each in (xp.floor(position) + step for step in _CUBIC_STEPS)
-        ]
-
-    def slopes(self, coordinate: Array, length: int) -> list[Array]:
-        """How the weight of each tap changes with the coordinate."""
-        xp, position = self.xp, self.position(coordinate, length)
-        scale = (length - self.align_corners) / 2
-        if self.mode == "linear":
-            slope = _padding_slope(xp, position, length, self.padding, self.align_corners)
-            return [slope * (scale * each) for each in LINEAR_SLOPES]
-        fraction = position - xp.floor(position)
-        return [
-            cubic_slope(xp, abs(fraction - step), CUBIC_COEFFICIENT)
-            * (scale if step <= 0 else -scale)
-            for step in _CUBIC_STEPS
-        ]
-
-
-def _points(xp: Any, x: Array, grid: Array) -> Iterator[tuple[Box, Array, list[Array]]]:
-    """Boxes of the grid's points, each with their images and their coordinates along each axis."""
-    for box in boxes(grid.shape[:-1], 256 * grid.shape[-1] + 64 * x.shape[1]):
-        yield box, box_indices(xp, box, 0), list(xp.moveaxis(grid[box], -1, 0)[::-1])
-
-
-@portable()
-def grid_sample(
-    xp: Any, x: Array, grid: Array, *, mode: str, padding: str, align_corners: bool
-) -> Array:
-    sampler, lengths = _Sampler(xp, mode, padding, align_corners), x.shape[2:]
-    pixels = Pixels(xp, x, x.dtype if mode == "nearest" else interpolation_dtype(x.dtype))
-    y = xp.empty(x.shape[:2] + grid.shape[1:-1], x.dtype)
-    for box, image, coordinates in _points(xp, x, grid):
-        if mode == "nearest":
-            positions = list(map(sampler.nearest, coordinates, lengths))
-            values = pixels.at(pixels.row_of(image, positions))
-            if x.dtype in FLOATS:
-                is_nan = xp.isnan(sum(map(abs, positions)))
-                values = xp.where(is_nan[..., None], np.nan, widened(values))
-        else:
-            values = pixels.interpolated(image, list(map(sampler.taps, coordinates, lengths)))
-            if x.dtype in INTEGERS:
-                # Weights that sum to just under 1 must not take a whole unit off a flat region.
-                values = saturated(xp, values * (1 + 2.0**-48), x.dtype)
-        xp.moveaxis(y, 1, -1)[box] = values
+@indexed()
+def grid_sample(program: Program, x: Table, grid: Table, **options: Any) -> Table:
+    y = program.empty(x.shape[:2] + grid.shape[1:-1], x.dtype)
+    (image, *point), channel = program.axes(*grid.shape[:-1]), program.tap(x.shape[1])
+    _, taps = _grid_point(x, grid, [image, *point], options)
+    if options["mode"] == "nearest":
+        ((place, _),), size = corners(taps), sum(abs(each[0][0]) for each in taps)
+        outside = where(size != size, math.nan, 0) if x.dtype in FLOATS else 0
+        value = x.get([image, channel, *place], outside)
+    else:
+        value = interpolated(x, [image, channel], taps, interpolation_dtype(x.dtype))
+        if x.dtype in INTEGERS:
+            # Weights that sum to just under 1 must not take a whole unit off a flat region.
+            value = saturating(value * (1 + 2.0**-48), x.dtype)
+    program.step(y.put([image, channel, *point], value))
     return y
 
 
-@portable()
+@indexed()
 def grid_sample_bp(
-    xp: Any, x: Array, grid: Array, g: Array, *, mode: str, padding: str, align_corners: bool
-) -> list[Array]:
-    sampler, lengths = _Sampler(xp, mode, padding, align_corners), x.shape[2:]
-    pixels = Pixels(xp, x, FLOAT64)
-    sums, dgrid = xp.zeros(pixels.rows.shape), xp.zeros(grid.shape, grid.dtype)
-    for box, image, coordinates in _points(xp, x, grid):
-        upstream = in_float64(xp.moveaxis(g, 1, -1)[box])
-        if mode == "nearest":
-            positions = list(map(sampler.nearest, coordinates, lengths))
-            pixels.add(sums, pixels.row_of(image, positions), upstream)
-            continue
-        taps = list(map(sampler.taps, coordinates, lengths))
-        pixels.spread(sums, image, taps, upstream)
-        slopes = list(map(sampler.slopes, coordinates, lengths))
-        gradients = pixels.position_gradients(image, taps, slopes, upstream)
-        dgrid[box] = xp.stack(gradients[::-1], axis=-1)
-    return [pixels.as_images(sums).astype(x.dtype if x.dtype in FLOATS else g.dtype, "C"), dgrid]
+    program: Program, x: Table, grid: Table, g: Table, **options: Any
+) -> list[Table]:
+    sums, dgrid = program.full(x.shape, FLOAT64), program.empty(grid.shape, grid.dtype)
+    (image, *point), channel = program.axes(*grid.shape[:-1]), program.tap(x.shape[1])
+    coordinates, taps = _grid_point(x, grid, [image, *point], options)
+    neighbours = list(corners(taps))
+
+    def pull(place: Sequence[Expr], channel: Expr) -> Expr:
+        return times(cast(g[image, channel, *point], FLOAT64), x[image, channel, *place])
+
+    pulls = [program.reduce("sum", [x.shape[1]], partial(pull, place)) for place, _ in neighbours]
+    program.step(
+        *(spread(sums, [image, channel], each, g[image, channel, *point]) for each in neighbours),
+        *(
+            dgrid.put([image, *point, at], slope_along(coordinate, pulls, neighbours))
+            for at, coordinate in enumerate(reversed(coordinates))
+        ),
+    )
+    return [program.converted(sums, options["outputs"][0].dtype), dgrid]
 
 
-def _pixel_centres(xp: Any, box: Box, lengths: Sizes, align_corners: bool) -> list[Array]:
-    """What each column of theta but the last multiplies, in a box of (batch, *lengths)."""
-    centres = []
-    for axis, length in reversed(list(enumerate(lengths, 1))):
-        doubled = 2.0 * box_indices(xp, box, axis)
-        centres.append(
-            (doubled / max(length - 1, 1) if align_corners else (doubled + 1) / length) - 1
-        )
-    return centres
-
-
-@planned(shape=output_shape)
-def affine_grid(xp: Any, theta: Array, size: Array, *, align_corners: bool, shape: Sizes) -> Array:
-    spatial, grid = shape[-1], xp.empty(shape, theta.dtype)
-    theta = in_float64(theta).reshape(len(theta), *[1] * spatial, spatial, spatial + 1)
-    for box in boxes(shape[:-1], 24):
-        centres = _pixel_centres(xp, box, shape[1:-1], align_corners)
-        for coordinate in range(spatial):  # one at a time, as a loop over so short an axis is slow
-            row = theta[box[0], ..., coordinate, :]
-            grid[(*box, coordinate)] = sum(
-                (row[..., i] * each for i, each in enumerate(centres)), row[..., -1]
+@indexed()
+def affine_grid(
+    program: Program, theta: Table, align_corners: bool, outputs: Sequence[TensorSpec]
+) -> Table:
+    grid = program.empty(sizes_of(outputs[0]), theta.dtype)
+    (image, *pixel), stores = program.axes(*grid.shape[:-1]), []
+    for row in range(len(pixel)):
+        total = cast(theta[image, row, len(pixel)], FLOAT64)
+        for column, (at, length) in enumerate(zip(pixel[::-1], grid.shape[-2:0:-1], strict=True)):
+            span = program.number(float(max(length - align_corners, 1)))
+            total += theta[image, row, column] * (
+                (2 * cast(at, FLOAT64) + 1 - align_corners) / span - 1
             )
+        stores.append(grid.put([image, *pixel, row], total))
+    program.step(*stores)
     return grid
 
 
+class _Deformed:
+    """One tap of a deformable convolution at one point, and a channel that shares its offsets.
+
+    Offsets are (batch, sets, taps, axes, points), and masks the same without the axes.
+    """
+
+    def __init__(self, x: Table, offsets: Table, first: Expr, windows: Windows) -> None:
+        program, (batch, sets, size, _, points) = x.program, offsets.shape
+        self.place = image, group, tap, point = program.axes(batch, sets, size, points)
+        self._group, self._width = group, x.shape[1] // sets
+        self._x, self.moves, self.taps = x, list[Expr](), list[Taps]()
+        taps = place_of(tap, program.numbers(*(w.kernel for w in windows)))
+        index = point + cast(first, program.index_dtype)
+        numbers = place_of(index, program.numbers(*(w.count for w in windows)))
+        for axis, w in enumerate(windows):
+            stride, dilation, before = program.numbers(w.stride, w.dilation, w.before)
+            self.moves.append(cast(offsets[image, group, tap, axis, point], FLOAT64))
+            position = self.moves[-1] + (taps[axis] * dilation + numbers[axis] * stride - before)
+            self.taps.append(
+                linear_taps(FORMULAS, near_image(FORMULAS, position, x.sizes[2 + axis]))
+            )
+
+    def plane(self, channel: Expr | None = None) -> list[Expr]:
+        """The image and a channel of the group: by default, each in turn."""
+        program = self._x.program
+        channel = program.tap(self._width) if channel is None else channel
+        return [self.place[0], self._group * program.number(self._width) + channel]
+
+
+def _columns(
+    program: Program,
+    x: Table,
+    offsets: Table,
+    mask: Table | None,
+    first: Expr,
+    windows: Windows,
+    dtype: DType,
+) -> Table:
+    """Shape (batch, channels, taps, points), for the points from `first` on."""
+    at = _Deformed(x, offsets, first, windows)
+    columns, plane = program.empty((*x.shape[:2], *offsets.shape[2::2]), dtype), at.plane()
+    value = interpolated(x, plane, at.taps, dtype)
+    value = value if mask is None else value * cast(mask[at.place], dtype)
+    program.step(columns.put([*plane, *at.place[2:]], value))
+    return columns
+
+
+def _columns_bp(
+    program: Program,
+    x: Table,
+    offsets: Table,
+    mask: Table | None,
+    first: Expr,
+    g: Table,
+    sums: Table,
+    windows: Windows,
+) -> list[Table]:
+    """The gradients of the offsets and of the mask. That of x is added to `sums`."""
+    at = _Deformed(x, offsets, first, windows)
+    neighbours, plane, (*leading, point) = list(corners(at.taps)), at.plane(), at.place
+    scale = 1 if mask is None else cast(mask[at.place], FLOAT64)
+
+    def pull(place: Sequence[Expr], channel: Expr) -> Expr:
+        plane = at.plane(channel)
+        return times(cast(g[*plane, *at.place[2:]], FLOAT64), x[*plane, *place])
+
+    width = x.shape[1] // offsets.shape[1]
+    pulls = [program.reduce("sum", [width], partial(pull, place)) for place, _ in neighbours]
+    scaled = [where(scale == 0, 0, pull * scale) for pull in pulls]
+    doffsets = program.empty(offsets.shape, offsets.dtype)
+    dmask = program.empty(offsets.shape[:3] + offsets.shape[4:], (mask or offsets).dtype)
+    program.step(
+        *(spread(sums, plane, each, g[*plane, *at.place[2:]] * scale) for each in neighbours),
+        *(
+            doffsets.put([*leading, axis, point], slope_along(move, scaled, neighbours))
+            for axis, move in enumerate(at.moves)
+        ),
+        dmask.put(at.place, sum(times(p, w) for p, (_, w) in zip(pulls, neighbours, strict=True))),
+    )
+    return [doffsets, dmask]
+
+
 class _Deformation:
-    """The taps of a deformable convolution. Each group of offsets has an image to itself."""
+    """A deformable convolution, as products with a few of its columns at a time."""
 
-    def __init__(
-        self,
-        xp: Any,
-        x: Array,
-        weights: Array,
-        offsets: Array,
-        mask: Array | None,
-        dtype: DType,
-        attributes: dict[str, Any],
-    ) -> None:
-        self.xp, self.attributes = xp, attributes
-        (self.batch, channels, *lengths), sets = x.shape, attributes["offset_groups"]
-        self.kernel, self.output = weights.shape[2:], offsets.shape[2:]
-        size, self.points = math.prod(self.kernel), math.prod(self.output)
-        self.offsets = offsets.reshape(self.batch, sets, size, len(lengths), self.points)
-        self.mask = None if mask is None else mask.reshape(self.batch, sets, size, self.points)
-        self.pixels = Pixels(xp, x.reshape(self.batch * sets, channels // sets, *lengths), dtype)
-        groups, filters = attributes["groups"], len(weights)
-        depth = channels // groups * size
-        self.filters = weights.astype(dtype, copy=False).reshape(groups, filters // groups, depth)
-        self.scratch = size * (128 * len(lengths) * sets + 64 * channels) + 16 * filters
-
-    def blocks(self) -> Iterator[tuple[slice, slice, Array, list[list[Tap]]]]:
-        """Spans of the batch and of the points, their images, and taps like `mask` in shape."""
-        xp, sets = self.xp, self.offsets.shape[1]
-        for batch, points in boxes((self.batch, self.points), self.scratch):
-            taps = []
-            for axis, length in enumerate(self.pixels.lengths):
-                moved = in_float64(self.offsets[batch, :, :, axis, points])
-                position = moved + self._undeformed(axis, points)
-                taps.append(linear_taps(xp, _near_image(xp, position, length)))
-            image = xp.arange(batch.start * sets, batch.stop * sets).reshape(-1, sets, 1, 1)
-            yield batch, points, image, taps
-
-    def _undeformed(self, axis: int, points: slice) -> Array:
-        """Where the taps fall along an axis, in the shape (kernel size, points)."""
-
-        def index(flat: Array, shape: Sizes) -> Array:
-            return flat // math.prod(shape[axis + 1 :]) % shape[axis]
-
-        stride, dilation, pad = (
-            self.attributes[name][axis] if self.attributes[name] else default
-            for name, default in (("strides", 1), ("dilations", 1), ("pads", 0))
+    def __init__(self, inputs: Sequence[Array], attributes: dict[str, Any]) -> None:
+        self.x, weights, offsets, bias, mask = inputs
+        self.dtype = compute_dtype(
+            *(each.dtype for each in (self.x, weights, bias) if each is not None)
         )
-        taps = index(self.xp.arange(math.prod(self.kernel)), self.kernel)[:, None]
-        outputs = index(self.xp.arange(points.start, points.stop), self.output)
-        return taps * dilation + (outputs * stride - pad)
+        given = {name: value for name, value in attributes.items() if value is not None}
+        self.windows = Sliding.of(given).over(self.x.shape[2:], weights.shape[2:])
+        size, self.points = math.prod(weights.shape[2:]), math.prod(offsets.shape[2:])
+        leading = len(offsets), attributes["offset_groups"], size
+        self.offsets = offsets.reshape(*leading, offsets.ndim - 2, self.points)
+        self.mask = None if mask is None else mask.reshape(*leading, self.points)
+        shape = attributes["groups"], len(weights) // attributes["groups"], weights.shape[1] * size
+        self.filters = weights.astype(self.dtype, copy=False).reshape(shape)
+        scratch = 2 * self.dtype.itemsize * (size * self.x.shape[1] + len(weights))
+        self.blocks = boxes((len(offsets), self.points), scratch)
 
-    def masked(self, patches: Array, batch: slice, points: slice) -> Array:
-        if self.mask is None:
-            return patches
-        return patches * self.mask[batch, :, :, points, None].astype(patches.dtype)
+    def operands(self, batch: slice, points: slice) -> tuple[Any, ...]:
+        mask = None if self.mask is None else self.mask[batch, ..., points]
+        return self.x[batch], self.offsets[batch, ..., points], mask, np.int64(points.start)
 
-    def columns(self, patches: Array) -> Array:
-        """Patches, shaped like `mask` and then channels, as (batch, groups, depth, points)."""
-        groups, _, depth = self.filters.shape
-        return self.xp.moveaxis(patches, -1, 2).reshape(
-            len(patches), groups, depth, patches.shape[3]
-        )
-
-
-def _dtype_of(*arrays: Array | None) -> DType:
-    return compute_dtype(*(each.dtype for each in arrays if each is not None))
+    def columns(self, run: Callable[..., Any], batch: slice, points: slice) -> Array:
+        """Shape (batch, groups, depth, points)."""
+        operands = self.operands(batch, points)
+        (columns,) = run(_columns, *operands, windows=self.windows, dtype=self.dtype)
+        return columns.reshape(len(columns), *self.filters.shape[::2], columns.shape[-1])
 
 
 @portable()
-def deform_conv(
-    xp: Any,
-    x: Array,
-    weights: Array,
-    offsets: Array,
-    bias: Array | None,
-    mask: Array | None,
-    **attributes: Any,
-) -> Array:
-    dtype = _dtype_of(x, weights, bias)
-    conv = _Deformation(xp, x, weights, offsets, mask, dtype, attributes)
-    y = xp.empty((len(x), len(weights), conv.points), dtype)
-    for batch, points, image, taps in conv.blocks():
-        patches = conv.masked(conv.pixels.interpolated(image, taps), batch, points)
+def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> Array:
+    conv, (x, weights, offsets, bias, _) = _Deformation(inputs, attributes), inputs
+    y = xp.empty((len(x), len(weights), conv.points), conv.dtype)
+    for batch, points in conv.blocks:
         part = y[batch, :, points]
-        part[...] = xp.matmul(conv.filters, conv.columns(patches)).reshape(part.shape)
+        part[...] = xp.matmul(conv.filters, conv.columns(run, batch, points)).reshape(part.shape)
     if bias is not None:
-        y += bias.astype(dtype, copy=False)[:, None]
-    return y.reshape(len(x), len(weights), *conv.output)
+        y += bias.astype(conv.dtype, copy=False)[:, None]
+    return y.reshape(len(x), len(weights), *offsets.shape[2:])
 
 
 @portable()
-def deform_conv_bp(
-    xp: Any,
-    x: Array,
-    weights: Array,
-    offsets: Array,
-    bias: Array | None,
-    mask: Array | None,
-    g: Array,
-    **attributes: Any,
-) -> list[Array]:
-    dtype = _dtype_of(x, weights, bias)
-    conv = _Deformation(xp, x, weights, offsets, mask, dtype, attributes)
-    pixels, g = conv.pixels, g.reshape(len(x), *conv.filters.shape[:2], conv.points)
-    sums, dweights = xp.zeros(pixels.rows.shape), xp.zeros(conv.filters.shape)
+def deform_conv_bp(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> list[Array]:
+    conv, (x, _, offsets, bias, mask, g) = _Deformation(inputs[:-1], attributes), inputs
+    g, size = g.reshape(len(x), *conv.filters.shape[:2], conv.points), conv.offsets.shape[2]
+    dx, dweights = xp.zeros(x.shape), xp.zeros(conv.filters.shape)
     doffsets = xp.empty(conv.offsets.shape, offsets.dtype)
     dmask = None if mask is None else xp.empty(doffsets[:, :, :, 0].shape, mask.dtype)
-    for batch, points, image, taps in conv.blocks():
-        upstream, patches = g[batch, :, :, points].astype(dtype), pixels.interpolated(image, taps)
-        columns = conv.columns(conv.masked(patches, batch, points))
-        for one, its_columns in zip(upstream, columns, strict=True):
-            dweights += xp.matmul(one, its_columns.swapaxes(1, 2))
+    for batch, points in conv.blocks:
+        upstream = g[batch, :, :, points].astype(conv.dtype)
+        for one, columns in zip(upstream, conv.columns(run, batch, points), strict=True):
+            dweights += xp.matmul(one, columns.swapaxes(1, 2))
         dcolumns = xp.matmul(conv.filters.swapaxes(1, 2), upstream)
-        dpatches = xp.moveaxis(dcolumns.reshape(xp.moveaxis(patches, -1, 2).shape), 2, -1)
+        dcolumns = dcolumns.reshape(len(upstream), x.shape[1], size, upstream.shape[-1])
+        operands = *conv.operands(batch, points), dcolumns, dx[batch]
+        doffsets[batch, ..., points], part = run(_columns_bp, *operands, windows=conv.windows)
         if dmask is not None:
-            dmask[batch, :, :, points] = times(xp, dpatches, patches).sum(axis=-1, dtype=FLOAT64)
-        dpatches = conv.masked(dpatches, batch, points)
-        pixels.spread(sums, image, taps, dpatches)
-        moves = pixels.position_gradients(image, taps, [LINEAR_SLOPES] * len(taps), dpatches)
-        doffsets[batch, :, :, :, points] = xp.stack(moves, axis=3)
-    dx = pixels.as_images(sums).astype(x.dtype, "C")
+            dmask[batch, ..., points] = part
     dbias = None if bias is None else g.sum(axis=(0, 3), dtype=FLOAT64)
-    pairs = zip(
-        (x, weights, offsets, bias, mask), (dx, dweights, doffsets, dbias, dmask), strict=True
-    )
-    return [
-        each.reshape(given.shape) for given, each in pairs if given is not None and each is not None
-    ]
+    pairs = zip(inputs, (dx, dweights, doffsets, dbias, dmask), strict=False)
+    return [each.reshape(given.shape) for given, each in pairs if each is not None]

@@ -5,49 +5,43 @@ from typing import Any
 from opsreg.core.dtypes import FLOAT64, INT64, Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
+from opsreg.formula.indexed import Program, Table
 
-from ..positions import SCRATCH_BYTES, Sizes, along, boxes, output_shape, planned, positions, within
+from ..indexed import indexed
+from ..positions import SCRATCH_BYTES, Sizes, boxes, output_shape, planned, taken, within
 from ..support import portable
-from .places import Places, combine_at
+from .places import Picks
 
 
-def _take(x: Array, index: Array, axis: int) -> Array:
-    # `take` is the quicker, but it first copies the whole of an array that is not contiguous.
-    return x.take(index, axis=axis) if x.flags.c_contiguous else x[along(axis % x.ndim, index)]
+def _picks(op: str, x: Table, indices: Table, attributes: dict[str, Any]) -> Picks:
+    if op.removesuffix("_bp") == "gather":
+        return Picks.of_slices(x, indices, attributes["axis"])
+    return Picks.of(x, indices, attributes)
+
+
+@indexed("gather", "gather_elements", "gather_nd")
+def _gather(op: str, x: Table, indices: Table, **attributes: Any) -> Table:
+    return _picks(op, x, indices, attributes).each(x.dtype, lambda pick, place: x[place])
+
+
+@indexed("gather_bp", "gather_elements_bp", "gather_nd_bp")
+def _gather_bp(op: str, program: Program, x: Table, indices: Table, g: Table, **rest: Any) -> Table:
+    sums = _picks(op, x, indices, rest).totals("sum", FLOAT64, lambda pick, place: g[pick])
+    # Adding 0 turns the -0 of an empty sum into 0.
+    return program.computed(x.shape, rest["outputs"][0].dtype, lambda *place: sums(*place) + 0)
 
 
 @planned(shape=output_shape)
 def gather(xp: Any, x: Array, indices: Array, *, axis: int, shape: Sizes) -> Array:
+    """Models make many tiny gathers, for which NumPy's own is much quicker to start."""
     size = x.shape[axis]
     if indices.size * 16 <= SCRATCH_BYTES:
-        return _take(x, within(indices, -size, size - 1, "indices"), axis)
+        return taken(x, within(indices, -size, size - 1, "indices"), axis)
     y = xp.empty(shape, x.dtype)
     for box in boxes(indices.shape, 16):
         index = within(indices[box], -size, size - 1, "indices")
-        y[(*[slice(None)] * (axis % x.ndim), *box)] = _take(x, index, axis)
+        y[(*[slice(None)] * (axis % x.ndim), *box)] = taken(x, index, axis)
     return y
-
-
-@portable()
-def gather_bp(xp: Any, x: Array, indices: Array, g: Array, *, axis: int) -> Array:
-    axis %= x.ndim
-    indices = indices.reshape(-1)
-    parts = g.reshape(*x.shape[:axis], indices.size, *x.shape[axis + 1 :])
-    sums = xp.zeros(x.shape, FLOAT64)
-    for (span,) in boxes(indices.shape, 32):
-        index = positions(xp, indices[span], x.shape[axis])
-        combine_at(xp, xp.add, sums, index, parts[along(axis, span)], axis)
-    return sums
-
-
-@portable()
-def gather_elements(xp: Any, x: Array, indices: Array, *, axis: int) -> Array:
-    return Places.of_elements(xp, x.shape, indices, axis).read(x)
-
-
-@planned(shape=output_shape)
-def gather_nd(xp: Any, x: Array, indices: Array, *, batch_dims: int, shape: Sizes) -> Array:
-    return Places.of_tuples(xp, x.shape, indices, batch_dims).read(x).reshape(shape)
 
 
 def _checked_condition(condition: Array, size: int) -> Array:
@@ -63,7 +57,7 @@ def compress(xp: Any, x: Array, condition: Array, *, axis: int | None) -> Array:
     condition = _checked_condition(condition, x.shape[axis])
     require_size((*x.shape[:axis], int(xp.count_nonzero(condition)), *x.shape[axis:][1:]), x.dtype)
     parts = [
-        _take(x, xp.flatnonzero(condition[span]) + span.start, axis)
+        taken(x, xp.flatnonzero(condition[span]) + span.start, axis)
         for (span,) in boxes(condition.shape, 16)
     ]
     return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=axis)

@@ -1,16 +1,42 @@
-"""The check of a loss's labels: the one value that it reads back from a GPU."""
+"""The check of a loss's labels, and the element that each picks."""
 
-from typing import Any
+from functools import partial
 
-from opsreg.catalogue.nn.loss import NO_BAD_LABEL
-from opsreg.core.dtypes import Array
+import numpy as np
+
+from opsreg.core.dtypes import INT64
 from opsreg.core.errors import Mismatch
+from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import where
+from opsreg.formula.indexed import Program, Table
 
-from ..support import portable
+from ..indexed import indexed
 
 
-@portable()
-def _checked_classes(xp: Any, classes: Array, bad_label: Array, *, count: int) -> Array:
-    if (label := bad_label.item()) != NO_BAD_LABEL:
-        raise Mismatch("labels", f"classes from 0 to {count - 1}", label)
-    return classes
+@indexed()
+def _checked_classes(
+    program: Program, labels: Table, count: int, ignore_index: int | None
+) -> Table:
+    def checked(*place: Expr) -> Expr:
+        label = labels[place]
+        is_fine = (label >= 0) & (label < program.number(count))
+        if ignore_index is not None:
+            is_fine |= label == program.number(np.int64(ignore_index))
+        error = partial(Mismatch, "labels", f"classes from 0 to {count - 1}")
+        return where(program.check(is_fine, label, error), label, -1)
+
+    return program.computed(labels.shape, INT64, checked)
+
+
+@indexed()
+def _at_class(
+    program: Program, x: Table, classes: Table, axes: tuple[int], outputs: tuple[TensorSpec]
+) -> Table:
+    """It reads one class of each line, where the op's formula would sweep them all."""
+
+    def element(*place: Expr) -> Expr:
+        own = [0 if n == 1 else at for at, n in zip(place[-x.rank :], x.shape, strict=True)]
+        return x[*own[: axes[0]], classes[place], *own[axes[0] :][1:]]
+
+    return program.computed(sizes_of(outputs[0]), outputs[0].dtype, element)

@@ -1,204 +1,238 @@
-"""Pooling. A maximum or a sum over a box is taken one axis at a time."""
+"""Pooling. A gradient is a sum over the windows that cover an element, and so needs no atomics."""
 
-from collections.abc import Iterator
-from math import prod
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
-import attrs
-
-from opsreg.catalogue.nn.windows import Sliding, WindowAxis, Windows
-from opsreg.core.dtypes import INT64, Array, DType, compute_dtype
+from opsreg.catalogue.nn.windows import Sliding, WindowAxis
+from opsreg.core.dtypes import FLOAT64, INT64, DType, compute_dtype
 from opsreg.core.errors import Mismatch
+from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import cast, clip, maximum, minimum, pow, sqrt, where
+from opsreg.formula.indexed import Program, Table, flat_index, place_of
 
-from ..support import in_float64, portable, widened
-from .windows import (
-    Piece,
-    add_taps,
-    blank_image,
-    counts_of,
-    fold,
-    kernel_of,
-    lowest,
-    pieces,
-    slide,
-    unfold,
-)
+from ..indexed import indexed
+from .windows import LONG_SUM
 
-_TEMPORARIES = 4
-"""About how many arrays of a piece's taps are alive at once."""
+Axes = dict[int, WindowAxis]
+"""The windows along some axes of an image."""
+Walk = tuple[int, Callable[[Expr], Expr]]
+"""A count of turns, and the index that each visits. One outside the axis is to be passed over."""
 
 
-def _windows(x: Array, attributes: dict[str, Any]) -> Windows:
-    return Sliding.of(attributes).over(x.shape[2:], attributes["kernel_shape"])
+def _taps(program: Program, axis: WindowAxis, window: Expr) -> Walk:
+    """The elements in a window. One far larger than the image skips its padding."""
+    start = program.scaled(window, axis.stride) - program.number(axis.before)
+    most = -(-axis.size // axis.dilation)
+    if axis.kernel <= most:
+        return axis.kernel, lambda tap: start + program.scaled(tap, axis.dilation)
+    dilation, kernel = program.numbers(axis.dilation, axis.kernel)
+    first = maximum(-(start // dilation), 0)
+    return most, lambda tap: where(first + tap < kernel, start + (first + tap) * dilation, -1)
 
 
-def _pooled(xp: Any, x: Array, windows: Windows, *, maximum: bool = False) -> Array:
-    def growth(numbered: tuple[int, WindowAxis]) -> float:
-        return numbered[1].count / max(1, numbered[1].size)
+def _covering(program: Program, axis: WindowAxis, element: Expr) -> Walk:
+    """The windows that hold an element, found by tap or by window, whichever are fewer."""
+    stride, dilation, kernel = program.numbers(axis.stride, axis.dilation, axis.kernel)
+    padded = element + program.number(axis.before)
+    most = min(axis.count, (axis.kernel - 1) * axis.dilation // axis.stride + 1)
 
-    # The axes that shrink go first, so that no array on the way is larger than both x and y.
-    for position, axis in sorted(enumerate(windows, 2), key=growth):
-        x = slide(xp, x, position, axis, maximum=maximum)
+    def by_tap(tap: Expr) -> Expr:
+        start = padded - program.scaled(tap, axis.dilation)
+        return start if axis.stride == 1 else where(start % stride == 0, start // stride, -1)
+
+    def by_window(turn: Expr) -> Expr:
+        window = minimum(padded // stride, program.number(axis.count - 1)) - turn
+        offset = padded - window * stride
+        if axis.dilation == 1:
+            return where(offset < kernel, window, -1)
+        return where((offset % dilation == 0) & (offset // dilation < kernel), window, -1)
+
+    return (axis.kernel, by_tap) if axis.kernel <= most else (most, by_window)
+
+
+def _over(
+    program: Program, walk: Any, axes: Axes, place: Sequence[Expr], how: str, term: Any
+) -> Expr:
+    """The reduction of `term(visited place)`, over `_taps` or `_covering` along some axes."""
+    walks: dict[int, Walk] = {at: walk(program, axis, place[at]) for at, axis in axes.items()}
+
+    def visit(*turns: Expr) -> Any:
+        moved = {at: walks[at][1](turn) for at, turn in zip(walks, turns, strict=True)}
+        return term([moved.get(at, index) for at, index in enumerate(place)])
+
+    return program.reduce(how, [count for count, _ in walks.values()], visit)
+
+
+def _axes(x: Table, attributes: dict[str, Any]) -> Axes:
+    return dict(enumerate(Sliding.of(attributes).over(x.shape[2:], attributes["kernel_shape"]), 2))
+
+
+def _is_long(axes: Axes) -> bool:
+    return math.prod(axis.kernel for axis in axes.values()) > LONG_SUM
+
+
+def _sum_dtype(x: Table, axes: Axes) -> DType:
+    return FLOAT64 if _is_long(axes) else compute_dtype(x.dtype)
+
+
+def _pooled(
+    x: Table, axes: Axes, dtypes: Sequence[DType], pool: Any, length: str = "count"
+) -> Table:
+    """`pool(x, axes, *place)` everywhere. A large window is taken an axis at a time.
+
+    `dtypes` are those on the way and at the end, and `length` names each new size.
+    """
+    # The axes that shrink go first, so that no array on the way is larger than both ends.
+    order = sorted(axes, key=lambda at: getattr(axes[at], length) / max(1, x.shape[at]))
+    groups = [{at: axes[at]} for at in order] if _is_long(axes) else [axes]
+    for group in groups:
+        shape = [getattr(group[at], length) if at in group else n for at, n in enumerate(x.shape)]
+        x = x.program.computed(shape, dtypes[group is groups[-1]], partial(pool, x, group))
     return x
 
 
-def _pieces(xp: Any, x: Array, windows: Windows) -> Iterator[Piece]:
-    """A pool ignores padding, so a window far larger than the image need not be unfolded whole."""
-    for piece in pieces(xp, x.shape[:2], windows, _TEMPORARIES * prod(kernel_of(windows))):
-        yield piece._replace(windows=tuple(axis.trimmed() for axis in piece.windows))
+def _maximum(x: Table, axes: Axes, *place: Expr) -> Expr:
+    lowest = x.program.neutral("max", x.dtype)
+    return _over(x.program, _taps, axes, place, "max", lambda at: x.get(at, lowest))
 
 
-def _flat_taps(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
-    """(batch, channels, taps, *counts)."""
-    taps = unfold(xp, x, windows, fill)
-    return taps.reshape(*x.shape[:2], prod(kernel_of(windows)), *counts_of(windows))
+def _first_maximum(x: Table, axes: Axes, *place: Expr) -> Expr:
+    """Its flat index in its plane, or the size of that for a window that holds only padding."""
+    largest, none = _maximum(x, axes, *place), x.program.number(math.prod(x.shape[2:]))
+
+    def candidate(at: Sequence[Expr]) -> Expr:
+        wins = x.has(at) & ((x[at] == largest) | (x[at] != x[at]))
+        return where(wins, flat_index(at[2:], x.sizes[2:]), none)
+
+    return minimum(_over(x.program, _taps, axes, place, "min", candidate), none)
 
 
-def _add_flat_taps(image: Array, terms: Array, windows: Windows) -> None:
-    shape = (*image.shape[:2], *kernel_of(windows), *counts_of(windows))
-    add_taps(image, terms.reshape(shape), windows)
+@indexed()
+def max_pool(x: Table, **attributes: Any) -> Table:
+    return _pooled(x, _axes(x, attributes), [x.dtype] * 2, _maximum)
 
 
-def _argmax_taps(xp: Any, x: Array, windows: Windows) -> Array:
-    """(batch, channels, 1, *counts): the first tap inside the image that holds the maximum."""
-    x = widened(x)
-    taps = _flat_taps(xp, x, windows, lowest(xp, x.dtype))
-    inside = _flat_taps(xp, xp.ones((1, 1, *x.shape[2:]), bool), windows)
-    wins = (taps == taps.max(axis=2, keepdims=True)) | (taps != taps)
-    return (wins & inside).argmax(axis=2, keepdims=True)
+@indexed()
+def max_pool_bp(program: Program, x: Table, g: Table, **attributes: Any) -> Table:
+    axes = _axes(x, attributes)
+    firsts = program.computed(g.shape, program.index_dtype, partial(_first_maximum, x, axes))
+
+    def gradient(*place: Expr) -> Expr:
+        def share(window: Sequence[Expr]) -> Expr:
+            wins = firsts[window] == flat_index(place[2:], x.sizes[2:])
+            return cast(where(wins, g[window], 0), _sum_dtype(g, axes))
+
+        return _over(program, _covering, axes, place, "sum", share)
+
+    return program.computed(x.shape, attributes["outputs"][0].dtype, gradient)
 
 
-@portable()
-def max_pool(xp: Any, x: Array, **attributes: Any) -> Array:
-    return _pooled(xp, widened(x), _windows(x, attributes), maximum=True)
+@indexed()
+def max_pool_indices(program: Program, x: Table, column_major: bool, **attributes: Any) -> Table:
+    sizes, area = x.sizes[2:], program.number(math.prod(x.shape[2:]))
+
+    def index(*place: Expr) -> Expr:
+        first = _first_maximum(x, _axes(x, attributes), *place)
+        own = flat_index(place_of(first, sizes)[::-1], sizes[::-1]) if column_major else first
+        return where(first < area, flat_index(place[:2], x.sizes[:2]) * area + own, -1)
+
+    return program.computed(sizes_of(attributes["outputs"][0]), INT64, index)
 
 
-@portable()
-def max_pool_bp(xp: Any, x: Array, g: Array, **attributes: Any) -> Array:
-    windows = _windows(x, attributes)
-    dx = blank_image(xp, x.shape[:2], windows, compute_dtype(g.dtype))
-    for some, image, results in _pieces(xp, x, windows):
-        numbers = xp.arange(prod(kernel_of(some))).reshape(-1, *[1] * len(some))
-        wins = numbers == _argmax_taps(xp, x[image], some)
-        _add_flat_taps(dx[image], xp.where(wins, widened(g[results])[:, :, None], 0), some)
-    return dx
+def _divisor(program: Program, axes: Axes, place: Sequence[Expr], count_include_pad: bool) -> Expr:
+    """How many taps of a window count towards its mean."""
+    counts = []
+    for at, axis in axes.items():
+        end = axis.before + axis.size
+        low, high = (0, end + axis.after) if count_include_pad else (axis.before, end)
+        count, dilation, *edges = program.numbers(axis.kernel, axis.dilation, low, high)
+        if low or axis.reach > high:
+            start = program.scaled(place[at], axis.stride)
+            first, stop = (clip(-((start - edge) // dilation), 0, count) for edge in edges)
+            count = stop - first
+        counts.append(count)
+    return reduce(operator.mul, counts)
 
 
-@portable()
-def max_pool_indices(xp: Any, x: Array, *, column_major: bool, **attributes: Any) -> Array:
-    windows, sizes = _windows(x, attributes), x.shape[2:]
-    steps = [prod(sizes[:i] if column_major else sizes[i + 1 :]) for i in range(len(sizes))]
-    indices = xp.empty((*x.shape[:2], *counts_of(windows)), INT64)
-    for some, image, results in _pieces(xp, x, windows):
-        taps = _argmax_taps(xp, x[image], some)[:, :, 0]
-        batch, channel, *numbers = xp.ix_(*map(xp.arange, taps.shape))
-        planes = (batch + image[0].start) * x.shape[1] + channel + image[1].start
-        found, inside = planes * prod(sizes), True
-        for i, (axis, part) in reversed(list(enumerate(zip(some, image[3:], strict=True)))):
-            place = numbers[i] * axis.stride + taps % axis.kernel * axis.dilation - axis.before
-            found = found + (place + part.start) * steps[i]
-            inside = inside & (place >= 0) & (place < axis.size)
-            taps = taps // axis.kernel
-        indices[results] = xp.where(inside, found, -1)
-    return indices
+@indexed()
+def average_pool(program: Program, x: Table, count_include_pad: bool, **attributes: Any) -> Table:
+    axes = _axes(x, attributes)
+    dtype = _sum_dtype(x, axes)
+
+    def mean(x: Table, axes: Axes, *place: Expr) -> Expr:
+        total = _over(program, _taps, axes, place, "sum", lambda at: cast(x[at], dtype))
+        return total / _divisor(program, axes, place, count_include_pad)
+
+    return _pooled(x, axes, [dtype, x.dtype], mean)
 
 
-def _taps_per_window(xp: Any, axis: WindowAxis, count_include_pad: bool, dtype: DType) -> Array:
-    """How many taps of each window along an axis count towards its mean."""
-    if not count_include_pad:
-        return slide(xp, xp.ones(axis.size, dtype), 0, axis).astype(dtype, copy=False)
-    padded = attrs.evolve(axis, size=axis.before + axis.size + axis.after, before=0, after=0)
-    counts = xp.full(axis.count, axis.kernel, dtype)
-    counts[-1:] = padded.window(axis.count - 1)[0].stop  # only the last one can overhang
-    return counts
-
-
-def divisors(xp: Any, windows: Windows, count_include_pad: bool, dtype: DType) -> Array:
-    counts = xp.ones((), dtype)
-    for axis in windows:
-        counts = counts[..., None] * _taps_per_window(xp, axis, count_include_pad, dtype)
-    return counts
-
-
-@portable()
-def average_pool(xp: Any, x: Array, *, count_include_pad: bool, **attributes: Any) -> Array:
-    windows = _windows(x, attributes)
-    sums = _pooled(xp, widened(x), windows)
-    sums /= divisors(xp, windows, count_include_pad, compute_dtype(x.dtype))
-    return sums
-
-
-@portable()
+@indexed()
 def average_pool_bp(
-    xp: Any, x: Array, g: Array, *, count_include_pad: bool, **attributes: Any
-) -> Array:
-    windows, g = _windows(x, attributes), widened(g)
-    shares = g / divisors(xp, windows, count_include_pad, g.dtype)
-    shares = shares.reshape(g.shape[:2] + (1,) * len(windows) + g.shape[2:])
-    terms = xp.broadcast_to(shares, g.shape[:2] + kernel_of(windows) + g.shape[2:])
-    return fold(xp, terms, windows)
+    program: Program, x: Table, g: Table, count_include_pad: bool, **attributes: Any
+) -> Table:
+    axes = _axes(x, attributes)
+    dtype = _sum_dtype(g, axes)
+
+    def gradient(g: Table, axes: Axes, *place: Expr) -> Expr:
+        def share(window: Sequence[Expr]) -> Expr:
+            count = _divisor(program, axes, window, count_include_pad)
+            return cast(g[window], dtype) / maximum(count, 1)
+
+        return _over(program, _covering, axes, place, "sum", share)
+
+    return _pooled(g, axes, [dtype, x.dtype], gradient, "size")
 
 
-def _norms(xp: Any, taps: Array, p: float) -> Array:
+def _power(program: Program, x: Expr, p: float) -> Expr:
+    if p == 0.5:
+        return sqrt(x)
+    return x ** int(p) if p in (0, 1, 2) else pow(x, program.number(float(p)))
+
+
+def _norm(p: float, x: Table, axes: Axes, *place: Expr) -> Expr:
     """In units of each window's largest element, no power overflows or vanishes."""
-    sizes = xp.abs(in_float64(taps))
-    largest = sizes.max(axis=2, keepdims=True)
-    unit = xp.where(xp.isfinite(largest) & (largest > 0), largest, 1)
-    return unit * ((sizes / unit) ** p).sum(axis=2, keepdims=True) ** (1 / p)
+    over = partial(_over, x.program, _taps, axes, place)
+    largest = cast(over("max", lambda at: abs(x[at])), FLOAT64)
+    unit = where((largest > 0) & (largest < math.inf), largest, 1)
+    total = over("sum", lambda at: _power(x.program, abs(x[at]) / unit, p))
+    return unit * _power(x.program, total, 1 / p)
 
 
-@portable()
-def lp_pool(xp: Any, x: Array, *, p: float, **attributes: Any) -> Array:
-    windows = _windows(x, attributes)
-    y = xp.empty((*x.shape[:2], *counts_of(windows)), x.dtype)
-    for some, image, results in _pieces(xp, x, windows):
-        y[results] = _norms(xp, _flat_taps(xp, x[image], some), p)[:, :, 0]
-    return y
+@indexed()
+def lp_pool(x: Table, p: float, **attributes: Any) -> Table:
+    return _pooled(x, _axes(x, attributes), [FLOAT64, x.dtype], partial(_norm, p))
 
 
-@portable()
-def lp_pool_bp(xp: Any, x: Array, g: Array, *, p: float, **attributes: Any) -> Array:
-    windows = _windows(x, attributes)
-    dx = blank_image(xp, x.shape[:2], windows, compute_dtype(x.dtype, g.dtype))
-    for some, image, results in _pieces(xp, x, windows):
-        taps, upstream = in_float64(_flat_taps(xp, x[image], some)), g[results][:, :, None]
-        slopes = xp.copysign((abs(taps) / _norms(xp, taps, p)) ** (p - 1), taps)
-        terms = xp.where((taps == 0) | (upstream == 0), 0, slopes * in_float64(upstream))
-        _add_flat_taps(dx[image], terms, some)
-    return dx
+@indexed()
+def lp_pool_bp(program: Program, x: Table, g: Table, p: float, **attributes: Any) -> Table:
+    axes = _axes(x, attributes)
+    norms = _pooled(x, axes, [FLOAT64] * 2, partial(_norm, p))
+
+    def gradient(*place: Expr) -> Expr:
+        def share(window: Sequence[Expr]) -> Expr:
+            slope = _power(program, abs(x[place]) / norms[window], p - 1)
+            return where(g[window] == 0, 0, slope * cast(g[window], FLOAT64))
+
+        total = _over(program, _covering, axes, place, "sum", share)
+        return where(x[place] == 0, 0, where(x[place] < 0, -total, total))
+
+    return program.computed(x.shape, x.dtype, gradient)
 
 
-@portable()
-def max_unpool(
-    xp: Any,
-    x: Array,
-    indices: Array,
-    shape: Array | None,
-    *,
-    kernel_shape: tuple[int, ...],
-    **sliding: Any,
-) -> Array:
-    if shape is None:
-        windows = Sliding(**sliding).onto(x.shape[2:], kernel_shape)
-        sizes = (*x.shape[:2], *(axis.size for axis in windows))
-    else:
-        sizes = tuple(shape.tolist())
-    if not x.size:
-        return xp.zeros(sizes, x.dtype)
-    places, stays = _unpooled_places(xp, indices, sizes)
-    y = xp.zeros(prod(sizes) + 1, x.dtype)
-    # Assigning through a repeated index keeps an arbitrary element on a GPU.
-    y[xp.where(stays, places, -1)] = x.ravel()
-    return y[:-1].reshape(sizes)
-
-
-def _unpooled_places(xp: Any, indices: Array, sizes: tuple[int, ...]) -> tuple[Array, Array]:
-    """The indices as a vector, and whether each is the last with its value."""
-    places, size = indices.ravel(), prod(sizes)
-    for index in (int(places.min()), int(places.max())):
-        if not 0 <= index < size:
-            raise Mismatch("indices", f"indices from 0 to {size - 1}, for shape {sizes}", index)
-    numbers = xp.arange(places.size, dtype="uint32" if places.size < 2**32 else "uint64")
-    last = xp.zeros(size, numbers.dtype)
-    xp.maximum.at(last, places, numbers)
-    return places, last[places] == numbers
+@indexed()
+def max_unpool(program: Program, x: Table, indices: Table, outputs: Sequence[TensorSpec]) -> Table:
+    shape = sizes_of(outputs[0])
+    size, (number,) = math.prod(shape), program.axes(x.size)
+    index, expected = (
+        indices.reshaped(x.size)[number],
+        f"indices from 0 to {size - 1}, for shape {shape}",
+    )
+    is_inside = (index >= 0) & (index < program.number(size))
+    is_inside = program.check(is_inside, index, partial(Mismatch, "indices", expected))
+    last, elements = program.full([size], program.index_dtype, -1), x.reshaped(x.size)
+    program.step(last.put([index], number, "max", when=is_inside))
+    return program.computed([size], x.dtype, lambda at: elements[last[at]]).reshaped(*shape)

@@ -126,25 +126,3 @@ def fold(xp: Any, terms: Array, windows: Windows) -> Array:
     image = blank_image(xp, terms.shape[:2], windows, terms.dtype)
     add_taps(image, terms, windows)
     return image
-
-
-def lowest(xp: Any, dtype: DType) -> Any:
-    return -xp.inf if dtype.kind == "f" else xp.iinfo(dtype).min
-
-
-def slide(xp: Any, x: Array, position: int, axis: WindowAxis, *, maximum: bool = False) -> Array:
-    """The sum, or the maximum, of each window along the axis at `position`. Padding is left out."""
-    dtype = FLOAT64 if not maximum and axis.kernel > LONG_SUM else x.dtype
-    shape = (*x.shape[:position], axis.count, *x.shape[position + 1 :])
-    y = xp.full(shape, lowest(xp, dtype) if maximum else 0, dtype)
-    leading = (slice(None),) * position
-    if axis.kernel <= max(axis.count, LONG_SUM):
-        for windows, positions in map(axis.tap, range(axis.kernel)):
-            part = y[(*leading, windows)]
-            (xp.maximum if maximum else xp.add)(part, x[(*leading, positions)], out=part)
-        return y
-    for window in range(axis.count):
-        part = x[(*leading, axis.window(window)[1])]
-        if part.size:
-            y[(*leading, window)] = part.max(position) if maximum else part.sum(position, dtype)
-    return y

@@ -1,109 +1,135 @@
 """Linear quantization."""
 
+import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, FLOATS, NARROW_FLOATS, Array, DType, compute_dtype
+from opsreg.core.dtypes import (
+    FLOAT64,
+    FLOATS,
+    INTEGERS,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
+    Array,
+    DType,
+    as_dtype,
+    compute_dtype,
+    name_of,
+)
+from opsreg.formula.expr import Expr, Operand, as_number
+from opsreg.formula.functions import bitwise_and, bitwise_or, cast, clip, minimum, rint, where
+from opsreg.formula.indexed import Table
 
 from ..conversion import converted, decoded, integer_limits
-from ..support import portable, widened
+from ..indexed import indexed
+from ..positions import around
+
+_BYTE = as_dtype("uint8")
 
 
-def _expanded(xp: Any, parameter: Array, x: Array, axis: int, block_size: int) -> Array:
-    """A scale or zero point, in a shape that broadcasts to x."""
-    parameter = decoded(xp, parameter)
-    if parameter.size == 1:
-        return parameter.reshape(())
-    axis %= x.ndim
-    if block_size:
-        blocks = xp.arange(x.shape[axis]) // min(block_size, x.shape[axis] or 1)
-        return parameter.take(blocks, axis=axis)
-    return parameter.reshape(parameter.size, *[1] * (x.ndim - axis - 1))
+def saturated_codes(xp: Any, steps: Array, zero_point: Array, dtype: DType) -> Array:
+    """The narrow floats that are `steps` from the zero point. Adding 0 would turn -0 into 0."""
+    return converted(xp, xp.where(zero_point == 0, steps, steps + zero_point), dtype)
 
 
-def saturated_codes(
-    xp: Any, steps: Array, zero_point: Array | None, dtype: DType, saturate: bool = True
-) -> Array:
-    """The codes that are `steps` from the zero point. `steps` is a float array, and is used up."""
-    steps = xp.asarray(steps)
+def _planes(x: Table, scale: Table, axis: int) -> Table:
+    """x as (outer, size, inner), around the axis that its scale varies along."""
+    return x.reshaped(*((1, 1, x.size) if scale.size == 1 else around(x.shape, axis)))
+
+
+def _number(table: Table, place: Sequence[Operand]) -> Expr:
+    """An element. One of a dtype narrower than 16 bits is looked up by its byte."""
+    if table.dtype not in NARROW_FLOATS and table.dtype not in NARROW_INTEGERS:
+        return table[place]
+    values = decoded(np, np.arange(256, dtype=_BYTE).view(table.dtype))
+    return table.program.constant(values)[table.viewed(_BYTE)[place]]
+
+
+def _parameter(table: Table, x: Table, place: Sequence[Expr], block_size: int) -> Expr:
+    """The scale or the zero point for a place in the planes of x."""
+    if table.size == 1 or not block_size:
+        return _number(table.reshaped(table.size), [0 if table.size == 1 else place[1]])
+    (outer, size, inner), width = x.shape, min(block_size, x.shape[1] or 1)
+    block = place[1] // x.program.number(width)
+    return _number(table.reshaped(outer, -(-size // width), inner), [place[0], block, place[2]])
+
+
+def _float_code(x: Expr, dtype: DType, saturate: bool) -> Expr:
+    """The byte of the nearest narrow float, as `conversion` gives it."""
+    info = importlib.import_module("ml_dtypes").finfo(dtype)
+    magnitude, unit = minimum(abs(x), 2 * float(info.max)), as_number(float(info.smallest_normal))
+    exponent = as_number(0)
+    for step in (16, 8, 4, 2, 1):
+        is_above = magnitude >= unit * 2**step
+        unit, exponent = unit * where(is_above, 2**step, 1), exponent + where(is_above, step, 0)
+    # Counting in units of the last place, a mantissa that rounds up carries into the exponent.
+    code = rint(magnitude / unit * 2**info.nmant) + exponent * 2**info.nmant
+    largest, nan = np.array([info.max, np.nan]).astype(dtype).view(_BYTE).tolist()
+    code = minimum(code, largest + (info.bits == 8 and not saturate))
+    is_negative = (x < 0) & (code != 0) if name_of(dtype).endswith("fnuz") else x + 1 / x < 0
+    return where(
+        x != x, nan, bitwise_or(cast(code, _BYTE), where(is_negative, 2 ** (info.bits - 1), 0))
+    )
+
+
+def _code(steps: Expr, zero_point: Expr | None, dtype: DType, saturate: bool) -> Expr:
+    """The code that is `steps` from the zero point, or its byte if its dtype is a narrow one."""
     if dtype in NARROW_FLOATS:
         if zero_point is not None:  # adding 0 would turn -0 into 0
-            steps = xp.where(zero_point == 0, steps, steps + zero_point)
-        return converted(xp, steps, dtype, saturate=saturate)
-    if dtype.itemsize == 4:
-        steps = steps.astype(FLOAT64)
-    xp.rint(steps, out=steps)
-    if zero_point is not None:
-        steps += zero_point.astype(steps.dtype)
-    limits = integer_limits(dtype)
-    return converted(xp, xp.clip(steps, int(limits.min), int(limits.max), out=steps), dtype)
+            steps = where(zero_point == 0, steps, steps + zero_point)
+        return _float_code(steps, dtype, saturate)
+    whole, limits = (
+        rint(cast(steps, FLOAT64) if dtype.itemsize == 4 else steps),
+        integer_limits(dtype),
+    )
+    code = clip(
+        whole if zero_point is None else whole + zero_point, int(limits.min), int(limits.max)
+    )
+    if dtype in NARROW_INTEGERS:
+        return bitwise_and(cast(code, "int32"), int(limits.max - limits.min))
+    return code
 
 
-def _steps(xp: Any, x: Array, scale: Array, precision: DType | None, **granularity: int) -> Array:
-    """x / scale."""
-    scale = _expanded(xp, scale, x, **granularity)
-    if precision is None:
-        precision = scale.dtype if scale.dtype in FLOATS else FLOAT64
-
-    def rounded(array: Array) -> Array:
-        return widened(converted(xp, array, precision))
-
-    return rounded(xp.asarray(rounded(x) / rounded(scale)))
-
-
-def _centred(
-    xp: Any, codes: Array, zero_point: Array | None, *floats: DType, **granularity: int
-) -> Array:
-    """codes - zero_point, in a dtype that holds it and suits these floats."""
-    wide = FLOAT64 if codes.itemsize == 4 else compute_dtype(*floats)
-    y = xp.asarray(decoded(xp, codes).astype(wide))
-    if zero_point is not None:
-        y -= _expanded(xp, zero_point, codes, **granularity).astype(wide)
-    return y
-
-
-@portable()
-def quantize_linear(
-    xp: Any,
-    x: Array,
-    scale: Array,
-    zero_point: Array | None,
-    *,
-    dtype: DType | None,
-    precision: DType | None,
-    saturate: bool,
-    **granularity: int,
-) -> Array:
+@indexed()
+def quantize_linear(x: Table, scale: Table, zero_point: Table | None, **given: Any) -> Table:
+    planes, dtype, precision = _planes(x, scale, given["axis"]), given["dtype"], given["precision"]
     if dtype is None:
-        dtype = np.dtype(np.uint8) if zero_point is None else zero_point.dtype
-    if zero_point is not None:
-        zero_point = _expanded(xp, zero_point, x, **granularity)
-    steps = _steps(xp, x, scale, precision, **granularity)
-    return saturated_codes(xp, steps, zero_point, dtype, saturate)
+        dtype = _BYTE if zero_point is None else zero_point.dtype
+
+    def code(*place: Expr) -> Expr:
+        divisor, offset = (
+            each and _parameter(each, planes, place, given["block_size"])
+            for each in (scale, zero_point)
+        )
+        own = precision or (divisor.dtype if divisor.dtype in FLOATS else FLOAT64)
+        steps = cast(cast(planes[place], own) / cast(divisor, own), own)
+        return _code(steps, offset, dtype, given["saturate"])
+
+    if dtype in INTEGERS:
+        return x.program.computed(planes.shape, dtype, code).reshaped(*x.shape)
+    return x.program.computed(planes.shape, _BYTE, code).reshaped(*x.shape).viewed(dtype)
 
 
-@portable()
-def dequantize_linear(
-    xp: Any,
-    x: Array,
-    scale: Array,
-    zero_point: Array | None,
-    *,
-    dtype: DType | None,
-    **granularity: int,
-) -> Array:
-    scale = _expanded(xp, scale, x, **granularity)
-    dtype = scale.dtype if dtype is None else dtype
-    y = _centred(xp, x, zero_point, scale.dtype, dtype, **granularity)
-    y *= scale.astype(y.dtype)
-    return converted(xp, y, dtype)
+@indexed()
+def dequantize_linear(x: Table, scale: Table, zero_point: Table | None, **given: Any) -> Table:
+    planes, dtype = _planes(x, scale, given["axis"]), given["outputs"][0].dtype
+
+    def value(*place: Expr) -> Expr:
+        factor = _parameter(scale, planes, place, given["block_size"])
+        wide = FLOAT64 if x.dtype.itemsize == 4 else compute_dtype(factor.dtype, dtype)
+        centred = cast(_number(planes, place), wide)
+        if zero_point is not None:
+            centred -= _parameter(zero_point, planes, place, given["block_size"])
+        return centred * factor
+
+    return x.program.computed(planes.shape, dtype, value).reshaped(*x.shape)
 
 
-@portable()
-def _fake_quantize(xp: Any, *inputs: Array, **attributes: Any) -> Array:
-    x, scale, zero_point, out_scale, out_zero_point = inputs
-    codes = quantize_linear(xp, x, scale, zero_point, **attributes)
-    out = (scale, zero_point) if out_scale is None else (out_scale, out_zero_point)
-    granularity = {name: attributes[name] for name in ("axis", "block_size")}
-    return dequantize_linear(xp, codes, *out, dtype=x.dtype, **granularity)
+@indexed()
+def _fake_quantize(x: Table, scale: Table, zero_point: Table | None, **given: Any) -> Table:
+    out = (
+        (given["out_scale"], given["out_zero_point"]) if given["out_scale"] else (scale, zero_point)
+    )
+    return dequantize_linear(quantize_linear(x, scale, zero_point, **given), *out, **given)

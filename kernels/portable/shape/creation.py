@@ -2,22 +2,15 @@
 
 from typing import Any
 
-from opsreg.core.dtypes import FLOATS, Array
+from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import cast, trunc, where
+from opsreg.formula.indexed import Program, Table
 
-from ..positions import (
-    Box,
-    Sizes,
-    around,
-    assembled,
-    box_indices,
-    boxes,
-    diagonal_columns,
-    output_shape,
-    planned,
-    zeros,
-)
-from ..support import in_float64, portable
+from ..indexed import indexed
+from ..positions import Box, Sizes, assembled, output_shape, planned, zeros
+from ..support import portable
 
 
 @portable()
@@ -49,25 +42,22 @@ def arange(xp: Any, start: Array, limit: Array, delta: Array, *, y: TensorSpec) 
 
 @planned()
 def eye_like(xp: Any, x: Array, *, k: int) -> Array:
-    return xp.arange(x.shape[1]) == diagonal_columns(xp, x.shape, k)
+    rows, columns = x.shape
+    return xp.arange(columns) == xp.arange(rows)[:, None] + min(max(k, -rows), columns)
 
 
-@planned(shape=output_shape)
+@indexed()
 def one_hot(
-    xp: Any, indices: Array, _: Array, values: Array, *, axis: int, from_end: bool, shape: Sizes
-) -> Array:
-    (outer, depth, inner), y = around(shape, axis), xp.empty(shape, values.dtype)
-    y[...], indices = values[:1].reshape(()), indices.reshape(outer, inner)
-    for box in boxes((outer, inner), 64) if y.size else ():
+    program: Program, indices: Table, values: Table, axis: int, from_end: bool, **given: Any
+) -> Table:
+    shape = sizes_of(given["outputs"][0])
+    axis %= len(shape)
+
+    def element(*place: Expr) -> Expr:
         # In float64 a huge index stays outside the axis, and NaN matches no place.
-        places = xp.trunc(in_float64(indices[box]))
-        if from_end:
-            places = xp.where(places < 0, places + depth, places)
-        is_hot = (places >= 0) & (places < depth)
-        where = (
-            box_indices(xp, box, 0),
-            xp.where(is_hot, places, 0).astype(xp.int64),
-            box_indices(xp, box, 1),
-        )
-        y.reshape(outer, depth, inner)[where] = xp.where(is_hot, values[1:], values[:1])
-    return y
+        hot = trunc(cast(indices[place[:axis] + place[axis + 1 :]], FLOAT64))
+        hot = where(hot < 0, hot + program.number(shape[axis]), hot) if from_end else hot
+        hot = cast(where(hot >= 0, hot, -1), program.index_dtype)
+        return values.get([1], values[0], when=hot == place[axis])
+
+    return program.computed(shape, values.dtype, element)

@@ -3,18 +3,13 @@
 from typing import Any
 
 from opsreg.core.dtypes import Array
+from opsreg.core.spec import TensorSpec
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import where
+from opsreg.formula.indexed import Program, Table
 
-from ..positions import (
-    Sizes,
-    box_indices,
-    boxes,
-    diagonal_columns,
-    output_shape,
-    planned,
-    within,
-    zeros,
-)
-from ..support import portable
+from ..indexed import indexed
+from ..positions import Sizes, output_shape, planned
 
 
 def spread_blocks(x: Array, b: int, mode: str) -> Array:
@@ -42,23 +37,25 @@ def space_to_depth(xp: Any, x: Array, *, block_size: int, mode: str, shape: Size
     return stacked_blocks(x, block_size, mode).reshape(shape)
 
 
-@portable()
+@indexed()
 def reverse_sequence(
-    xp: Any, x: Array, lengths: Array, *, time_axis: int, batch_axis: int
-) -> Array:
-    lengths = within(lengths, 0, x.shape[time_axis], "lengths")
-    sequences = xp.moveaxis(x, (time_axis, batch_axis), (0, 1))
-    y = xp.empty(x.shape, x.dtype)
-    for box in boxes(sequences.shape[:2], 32 + sequences[:1, :1].nbytes):
-        steps, batch, length = box_indices(xp, box, 0), box_indices(xp, box, 1), lengths[box[1]]
-        sources = xp.where(steps < length, length - 1 - steps, steps)
-        xp.moveaxis(y, (time_axis, batch_axis), (0, 1))[box] = sequences[sources, batch]
-    return y
+    program: Program, x: Table, lengths: Table, time_axis: int, batch_axis: int
+) -> Table:
+    def element(*place: Expr) -> Expr:
+        length = program.within(lengths[place[batch_axis]], 0, x.shape[time_axis], "lengths")
+        source, step = list(place), place[time_axis]
+        source[time_axis] = where(step < length, length - 1 - step, step)
+        return x[source]
+
+    return program.computed(x.shape, x.dtype, element)
 
 
-@portable()
-def trilu(xp: Any, x: Array, k: Array | None, *, upper: bool) -> Array:
-    diagonal = diagonal_columns(xp, x.shape, 0 if k is None else k.item())
-    columns = xp.arange(x.shape[-1])
-    is_kept = columns >= diagonal if upper else columns <= diagonal
-    return xp.where(is_kept, x, zeros(xp, (), x.dtype))
+@indexed()
+def trilu(program: Program, x: Table, k: TensorSpec | None, upper: bool) -> Table:
+    offset = 0 if k is None else min(max(k.contents.item(), -x.shape[-2]), x.shape[-1])
+
+    def element(*place: Expr) -> Expr:
+        diagonal = place[-2] + program.number(offset)
+        return x.get(place, when=place[-1] >= diagonal if upper else place[-1] <= diagonal)
+
+    return program.computed(x.shape, x.dtype, element)

@@ -6,11 +6,14 @@ from types import EllipsisType
 from typing import Any
 
 from opsreg.catalogue.host_inputs import pad_widths, slice_bounds, sliced_range
-from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.core.dtypes import FLOAT64, Array, compute_dtype
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.expr import Expr
+from opsreg.formula.functions import clip
+from opsreg.formula.indexed import Program, Table
 
-from ..index.places import combine_at
-from ..positions import Sizes, along, boxes, output_shape, planned, viewing, zeros
+from ..indexed import indexed
+from ..positions import along, planned, viewing
 from ..support import portable
 
 Subscript = tuple[slice | EllipsisType, ...]
@@ -57,101 +60,62 @@ def strided_slice(xp: Any, x: Array, subscript: Subscript) -> Array:
     return x[subscript]
 
 
-def overlap(shape: Sizes, widths: Widths) -> tuple[Subscript, Subscript]:
-    """Where the elements that survive cropping lie in an array, and in its padded form."""
-    source, target = [], []
-    for size, (before, after) in zip(shape, widths, strict=True):
-        kept = max(size + min(before, 0) + min(after, 0), 0)
-        source.append(slice(max(-before, 0), max(-before, 0) + kept))
-        target.append(slice(max(before, 0), max(before, 0) + kept))
-    return (*source, ...), (*target, ...)
-
-
-def repeated(xp: Any, start: int, stop: int, size: int, mode: str) -> Array:
-    """The elements of an axis that appear from `start` to `stop` when it is continued."""
-    places = xp.arange(start, stop)
-    if mode == "edge" or size == 1:
-        return places.clip(0, size - 1)
-    if mode == "wrap":
-        return places % size
-    return size - 1 - abs(places % (2 * size - 2) - (size - 1))
-
-
-def growing(widths: Widths) -> list[tuple[int, int, int]]:
-    return [(a, max(pair[0], 0), max(pair[1], 0)) for a, pair in enumerate(widths) if max(pair) > 0]
-
-
-@planned(widths=pad_widths, shape=output_shape)
-def pad(
-    xp: Any,
-    x: Array,
-    pads: Array,
-    value: Array | None,
-    axes: Array | None,
-    *,
-    mode: str,
-    widths: Widths,
-    shape: Sizes,
-) -> Array:
-    source, target = overlap(x.shape, widths)
-    kept = x[source]
-    if kept.shape == shape:
-        return kept
-    if mode == "constant" and value is None:
-        y = zeros(xp, shape, x.dtype)
+def _source(program: Program, at: Expr, size: int, width: tuple[int, int], mode: str) -> Expr:
+    """The element of an axis that a place in its padded form shows. Cropping comes first."""
+    if not any(width):
+        return at
+    before, kept = width[0], size + min(width[0], 0) + min(width[1], 0)
+    if mode == "constant" or max(width) <= 0:
+        return at - program.number(before)
+    at -= program.number(max(before, 0))
+    last = program.number(kept - 1)
+    if mode == "edge" or kept == 1:
+        at = clip(at, 0, last)
+    elif mode == "wrap":
+        at %= program.number(kept)
     else:
-        y = xp.empty(shape, x.dtype)
-    y[target] = kept
-    for axis, before, _ in growing(widths):
-        size = kept.shape[axis]
-        for start, stop in ((0, before), (before + size, shape[axis])):
-            if mode != "constant":
-                for (span,) in boxes([stop - start], 32):
-                    first, end = start + span.start, start + span.stop
-                    index = repeated(xp, first - before, end - before, size, mode)
-                    y[along(axis, slice(first, end))] = y[along(axis, index + before)]
-            elif value is not None:
-                y[along(axis, slice(start, stop))] = value.reshape(())
-    return y
+        at = last - abs(at % program.number(2 * kept - 2) - last)
+    return at + program.number(max(-before, 0))
 
 
-@planned(widths=pad_widths)
-def pad_bp(
-    xp: Any,
-    x: Array,
-    pads: Array,
-    value: Array | None,
-    axes: Array | None,
-    g: Array,
-    *,
-    mode: str,
-    widths: Widths,
-) -> list[Array]:
-    source, target = overlap(x.shape, widths)
-    dx = xp.zeros(x.shape, g.dtype if mode == "constant" else x.dtype)
-    dx[source] = g[target] if mode == "constant" else _folded(xp, g, widths, mode)
-    return [dx] if value is None else [dx, value_gradient(xp, value, g, target, mode)]
+def _sources(x: Table, place: Sequence[Expr], widths: Widths, mode: str) -> list[Expr]:
+    return [_source(x.program, *each, mode) for each in zip(place, x.shape, widths, strict=True)]
 
 
-def value_gradient(xp: Any, value: Array, g: Array, inside: Subscript, mode: str) -> Array:
-    """The sum of g over the border, if that holds the value."""
-    total = xp.zeros(value.shape)
-    for axis in range(g.ndim if mode == "constant" else 0):
-        span: Any = inside[axis]
-        for side in (slice(span.start), slice(span.stop, None)):
-            total += g[(*inside[:axis], side)].sum(dtype=FLOAT64)
-    return total
+@indexed()
+def pad(program: Program, x: Table, value: Table | None, mode: str, **given: Any) -> Table:
+    widths = pad_widths(x, given["pads"], given["axes"])
+    border = 0 if value is None else value[[0] * value.rank]
+    return program.computed(
+        given["outputs"][0].shape, x.dtype, lambda *at: x.get(_sources(x, at, widths, mode), border)
+    )
 
 
-def _folded(xp: Any, g: Array, widths: Widths, mode: str) -> Array:
+def _folded(program: Program, x: Table, g: Table, widths: Widths, mode: str) -> Table:
     """g with each element of the border added to the one that it repeats."""
-    for axis, before, after in growing(widths):
-        size = g.shape[axis] - before - after
-        sums = g[along(axis, slice(before, before + size))].astype(FLOAT64, order="C")
-        for start, stop in ((0, before), (before + size, g.shape[axis])):
-            for (span,) in boxes([stop - start], 32):
-                first, end = start + span.start, start + span.stop
-                index = repeated(xp, first - before, end - before, size, mode)
-                combine_at(xp, xp.add, sums, index, g[along(axis, slice(first, end))], axis)
-        g = sums
-    return g
+    are_few = mode != "edge" and g.size <= 2 * x.size and min(map(min, widths), default=0) >= 0
+    sums = program.full(x.shape, compute_dtype(x.dtype, g.dtype) if are_few else FLOAT64)
+    place = program.axes(*g.shape)
+    program.step(sums.put(_sources(x, place, widths, mode), g[place], "sum"))
+    return sums
+
+
+@indexed()
+def pad_bp(
+    program: Program, x: Table, value: Table | None, g: Table, mode: str, **given: Any
+) -> list[Table]:
+    widths, outputs = pad_widths(x, given["pads"], given["axes"]), given["outputs"]
+    if mode == "constant":
+        shifts = [(-before, -after) for before, after in widths]
+        dx = program.computed(
+            x.shape, outputs[0].dtype, lambda *at: g[_sources(g, at, shifts, mode)]
+        )
+    else:
+        dx = program.converted(_folded(program, x, g, widths, mode), outputs[0].dtype)
+    if value is None:
+        return [dx]
+    total, place = program.full((), FLOAT64), program.axes(*g.shape)
+    if mode == "constant":
+        is_border = ~x.has(_sources(x, place, widths, mode))
+        program.step(total.put((), g[place], "sum", when=is_border))
+    return [dx, program.converted(total, outputs[1].dtype).reshaped(*value.shape)]

@@ -10,11 +10,8 @@ from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.composing import Tensor, along, as_dtype_of, move_axis, positions, widened
+from opsreg.catalogue.image.taps import Taps, grid_taps, linear_taps, region_taps
 from opsreg.core.dtypes import FLOAT64, INT64
-
-CUBIC_COEFFICIENT = -0.75
-Taps = Sequence[tuple[Tensor, Any]]
-"""Along one axis, the whole position and the weight of each neighbour of some points."""
 
 
 def _neighbours(x: Tensor, image: Tensor, taps: Sequence[Taps]) -> Iterator[Tensor]:
@@ -30,50 +27,9 @@ def _neighbours(x: Tensor, image: Tensor, taps: Sequence[Taps]) -> Iterator[Tens
         yield ops.gather(rows, row) * ops.expand_dims(weight, [-1])
 
 
-def _linear_taps(position: Tensor) -> Taps:
-    below = ops.floor(position)
-    return [(below, below + 1 - position), (below + 1, position - below)]
-
-
-def _cubic_weight(distance: Tensor, is_near: bool) -> Tensor:
-    if is_near:
-        return (distance - 1) * ((CUBIC_COEFFICIENT + 2) * distance * distance - distance - 1)
-    return CUBIC_COEFFICIENT * (distance - 1) * (distance - 2) * (distance - 2)
-
-
-def _clamped(position: Tensor, last: int) -> Tensor:
-    """From 0 to `last`, with no slope at either end."""
-    return ops.select(position <= 0, 0, ops.select(position >= last, last, position))
-
-
-def _grid_taps(coordinate: Tensor, length: int, mode: str, padding: str, corners: bool) -> Taps:
-    low, span = (0.0, length - 1) if corners else (-0.5, length)
-
-    def padded(position: Tensor) -> Tensor:
-        if padding == "reflection":
-            phase = ops.fmod(abs(position - low), 2 * span)
-            position = ops.select(phase < span, phase, 2 * span - phase) + low
-            position = ops.select(ops.isnan(phase), 0, position)  # a lone pixel has no span
-        return position if padding == "zeros" else _clamped(position, length - 1)
-
-    position = (as_dtype_of(coordinate, FLOAT64) + 1) / 2 * span + low
-    if mode == "nearest":
-        return [(ops.rint(padded(position)), ops.ones_like(position))]
-    if mode == "linear":
-        return _linear_taps(padded(position))
-    (below, _), (_, part) = _linear_taps(position)
-    return [
-        (
-            padded(below + step),
-            _cubic_weight(step - part if step > 0 else part - step, step in (0, 1)),
-        )
-        for step in (-1, 0, 1, 2)
-    ]
-
-
-def grid_sample(x: Tensor, grid: Tensor, *, mode: str, padding: str, align_corners: bool) -> Tensor:
+def grid_sample(x: Tensor, grid: Tensor, **attributes: Any) -> Tensor:
     taps = [
-        _grid_taps(grid[..., -1 - axis], length, mode, padding, align_corners)
+        grid_taps(ops, as_dtype_of(grid[..., -1 - axis], FLOAT64), length, **attributes)
         for axis, length in enumerate(x.shape[2:])
     ]
     image = along(positions(x, x.shape[0]), 0, grid.ndim - 1)
@@ -95,7 +51,7 @@ def deform_conv(
         )
         tap = positions(x, size) // math.prod(kernel[axis + 1 :]) % kernel[axis] * dilation
         start = along(positions(x, output[axis]) * stride - pad, 2 + axis, x.ndim)
-        taps.append(_linear_taps(moves[:, :, axis] + (along(tap, 1, x.ndim) + start)))
+        taps.append(linear_taps(ops, moves[:, :, axis] + (along(tap, 1, x.ndim) + start)))
     images = ops.reshape(x, [batch * sets, channels // sets, *lengths])
     patches: Tensor = sum(_neighbours(images, along(positions(x, batch * sets), 0, x.ndim), taps))
     if mask is not None:
@@ -123,8 +79,7 @@ def _region_taps(
     sample = ops.expand_dims(positions(corners, most), [0, 1, 2, 4 - axis])
     part = (sample.astype(FLOAT64) + 0.5) / ops.maximum(count, 1)
     position = start + extent * (along(positions(corners, bins), 1 + axis, 5) + part) / bins
-    is_near = (position >= -1) & (position <= length) & (sample < count)
-    taps = _linear_taps(ops.select(is_near, _clamped(position, length - 1), -2))
+    taps = region_taps(ops, ops.select(sample < count, position, -2), length)
     return taps, ops.select(sample < count, 1 / ops.maximum(count, 1).astype(FLOAT64), 0)
 
 

@@ -68,6 +68,7 @@ family.declare(
     attributes=[Attribute("axis", "axis", 0)],
     constraints=[axis_in_range(), indices_fit_inside],
     shapes={"indices": "*shape", "y": "*shape"},
+    gradient=True,
     gradient_rule=_elements_gradient,
     samples=[
         Sample((3, 3), np.array([[2, 0], [-1, 1]])),
@@ -112,6 +113,7 @@ family.declare(
     attributes=[Attribute("batch_dims", "int", 0)],
     constraints=[tuples_fit],
     infer=_gathered,
+    gradient=True,
     gradient_rule=_tuples_gradient,
     samples=[
         Sample((3, 4), np.array([[0, 1], [-1, 3], [0, 1]])),

@@ -22,14 +22,14 @@ _WEIGHTS = np.array([0.5, 2.0, 1.25])
 _INT32 = as_dtype("int32")
 _CLASSES = [Input("numbers", _INT32), Input("classes", _INT32)]
 """Each class's number, along the axis of classes, and the one that each label chooses."""
-NO_BAD_LABEL = -(2**63)
 
 _checked = family.declare(
     "_checked_classes",
-    "The classes, unless `bad_label` holds a label that is out of range.",
-    inputs=[Input("classes", _INT32), Input("bad_label", "int64")],
-    outputs=[Output("checked", _INT32)],
-    attributes=[Attribute("count", "int")],
+    "The labels, once each is known to be a class or the ignored one.",
+    inputs=[Input("labels", "int64")],
+    outputs=[Output("checked", "int64")],
+    attributes=[Attribute("count", "int"), Attribute("ignore_index", "int", None)],
+    shapes={"labels": "*shape", "checked": "*shape"},
 )
 
 
@@ -39,7 +39,7 @@ _checked = family.declare(
     gradient_rule=lambda x, numbers, classes, g, axes: summed_like(
         ops.select(numbers == classes, g, 0), x
     ),
-    has_cpu_kernel=True,
+    has_own_kernel=True,
 )
 def _at_class(x: Expr, numbers: Expr, classes: Expr, *, axes: Axes) -> Expr:
     """The element of x at each class, or 0 at the class -1."""
@@ -71,17 +71,10 @@ def _cross_entropy(x: Expr, numbers: Expr, classes: Expr, *, axes: Axes) -> Expr
 def _classes(labels: Any, count: int, ignore_index: int | None) -> Any:
     """The labels, checked, with an axis 1 of size 1, and -1 for the ignored one."""
     labels = ops.expand_dims(labels, 1).astype(INT64)
-    is_inside = (labels >= 0) & (labels < count)
-    is_fine = is_kept = is_inside
-    if ignore_index is not None and ignore_index < 2**63:
-        is_fine, is_kept = (
-            is_inside | (labels == ignore_index),
-            is_inside & (labels != ignore_index),
-        )
-    bad_label = ops.reduce_max(
-        ops.select(is_fine, NO_BAD_LABEL, ops.maximum(labels, NO_BAD_LABEL + 1)), keepdims=True
-    )
-    return _checked(ops.select(is_kept, labels, -1).astype(_INT32), bad_label, count=count)
+    if ignore_index is None or ignore_index >= 2**63:
+        return _checked(labels, count=count).astype(_INT32)
+    labels = _checked(labels, count=count, ignore_index=ignore_index)
+    return ops.select(labels == ignore_index, -1, labels).astype(_INT32)
 
 
 def _loss_of(name: str, doc: str, of_each: Callable[..., Any]) -> None:

@@ -124,7 +124,7 @@ def _may_take_scalars(node: Node, specs: Mapping[str, Any], registry: Registry) 
     formula = formula_of(op)
     dtypes = [getattr(specs[name], "dtype", bool) for name in node.inputs + node.outputs]
     return (
-        not (formula.covers or formula.has_cpu_kernel or has_added_kernels(registry, op))
+        not (formula.covers or formula.has_own_kernel or has_added_kernels(registry, op))
         and all(dtype in FLOATS for dtype in dtypes)
         and all(node.attributes[name] is not None for name in formula.scalars)
     )

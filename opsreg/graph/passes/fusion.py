@@ -8,7 +8,7 @@ from typing import TypeAlias
 import attrs
 
 from opsreg.core.dtypes import FLOAT32, NUMBERS, DType
-from opsreg.core.kernel import CPU, Call
+from opsreg.core.kernel import Call
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec
@@ -99,7 +99,7 @@ def _is_formula(node: Node, graph: Graph, runtime: Runtime) -> bool:
         return False
     specs = [graph.specs.get(name) for name in node.inputs + node.outputs]
     known = tuple(x for x in specs if isinstance(x, TensorSpec) and x.dtype in NUMBERS)
-    if len(known) < len(specs) or (formula_of(op).has_cpu_kernel and runtime.device is CPU):
+    if len(known) < len(specs) or formula_of(op).has_own_kernel:
         return False
     call = Call(op, known[: len(node.inputs)], node.attributes, known[len(node.inputs) :])
     return is_covered(call) and not has_added_kernels(graph.registry or GLOBAL, op)

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from opsreg.kernels.portable import positions
-from opsreg.kernels.portable.index import indexing, scatter
+from opsreg.kernels.portable.index import indexing
 from opsreg.kernels.portable.reduce import sorting
 
 import opsreg
@@ -21,7 +21,7 @@ OPS = [
 
 
 def _limit_scratch(monkeypatch, limit):
-    for module in (positions, indexing, scatter, sorting):
+    for module in (positions, indexing, sorting):
         monkeypatch.setattr(module, "SCRATCH_BYTES", limit)
 
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from opsreg.kernels.portable.index.scatter import scatter_nd_update
 
 from opsreg import OpError, execute
-from tests.moving import NOT_NUMPY, draws
+from tests.moving import draws
 
 REDUCTIONS = ("add", "mul", "max", "min")
 
@@ -33,18 +32,18 @@ def test_scatter_nd_matches_onnxruntime():
         draw.compare("ScatterND", x, indices, updates, opset=18, reduction=reduction)
 
 
-@pytest.mark.parametrize("xp", [np, NOT_NUMPY], ids=["numpy", "path for cupy"])
+@pytest.mark.parametrize("kernel", ["portable", "indexed"])
 @pytest.mark.parametrize(
     ("reduction", "combine"),
     [("mul", np.prod), ("max", np.max), ("min", np.min), ("mean", np.mean)],
 )
-def test_each_element_combines_with_all_its_updates(xp, reduction, combine):
+def test_each_element_combines_with_all_its_updates(kernel, reduction, combine):
     for draw in draws():
         x, updates = draw.rng.normal(size=6), draw.rng.normal(size=draw.between(1, 40))
         updates[0] = np.nan
         targets = draw.indices(5, updates.shape, negative=False)
-        with np.errstate(invalid="ignore"):
-            y = scatter_nd_update(xp, x, targets[:, None], updates, reduction=reduction)
+        inputs = x, targets[:, None], updates
+        y = execute("scatter_nd_update", *inputs, reduction=reduction, kernel=kernel)
         np.testing.assert_allclose(y, [combine([x[i], *updates[targets == i]]) for i in range(6)])
 
 

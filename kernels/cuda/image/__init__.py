@@ -1,0 +1,1 @@
+"""CUDA kernels for the ops of catalogue/image."""
