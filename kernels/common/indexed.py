@@ -89,7 +89,7 @@ def run_indexed(
     An array comes as a table, a NumPy scalar as a number that may differ in each call, and None
     as it is.
     """
-    kinds = tuple([x if x is None else (type(x), x.shape, x.dtype) for x in operands])
+    kinds: Any = tuple([x if x is None else (type(x), x.shape, x.dtype) for x in operands])
     run, values = _prepared(backend, device, formula, kinds, tuple(attributes.items()))
     scalars = [x for x in operands if isinstance(x, np.generic)]
     arrays = [x for x in operands if x is not None and not isinstance(x, np.generic)]

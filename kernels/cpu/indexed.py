@@ -6,7 +6,7 @@ neither adjacent nor all at one place.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from llvmlite import ir
@@ -30,6 +30,7 @@ from .threads.pool import Job, chunk_units
 from .threads.scheduler import MOST_ARRAYS
 
 
+@cache
 def kernel_for(formula: Callable[..., Any]) -> Kernel:
     return Kernel("indexed", ("cpu",), partial(bind_indexed, compiled, formula))
 

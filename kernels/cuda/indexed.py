@@ -6,7 +6,7 @@ several along the first, which share the arithmetic of all the other axes.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import cupy
@@ -40,6 +40,7 @@ MOST_TABLES = 64
 """Keeps a kernel's parameters within CUDA's 4 KiB."""
 
 
+@cache
 def kernel_for(formula: Callable[..., Any]) -> Kernel:
     return Kernel("cuda", ("cuda",), partial(bind_indexed, compiled, formula))
 
@@ -67,7 +68,7 @@ def launch_formula(formula: Callable[..., Any], *operands: Any, **keywords: Any)
     return run_indexed(compiled, device, formula, *operands, **keywords)
 
 
-@lru_cache
+@cache
 def _device(index: int) -> Device:
     return Device("cuda", index)
 

@@ -1,6 +1,7 @@
 """Any indexed program, as NumPy or CuPy calls on one box of positions at a time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -22,7 +23,11 @@ from .positions import boxes, taken, zeros
 
 F = TypeVar("F", bound=Callable[..., Any])
 Action = Callable[["_Frame"], Any]
+Actions = list[tuple[Expr, Action, list[Expr]]]
+"""Each step, what computes it, and the values that are dead after it."""
 
+_TEMPORARIES = 4
+"""The arrays that a load or a store makes on its way."""
 _UFUNCS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
@@ -55,19 +60,39 @@ def interpreted(program: Program, device: Device) -> Execute:
 
 @lru_cache(maxsize=1024)
 def _plan(stores: tuple[Expr, ...], axes: tuple[Expr, ...], xp: Any) -> tuple[Any, ...]:
-    """The actions, the counter of each axis of their arrays, and the scratch for an element."""
+    """The actions, the scratch bytes for an element, and the counter of each axis of a value."""
+    actions, most_alive = _actions(scheduled(stores, axes), (), xp)
+    taps = [step for step in walk(stores) if step.kind == "tap"]
+    return actions, 8 * (most_alive + _TEMPORARIES), [*taps, *axes]
 
-    def actions(body: Body) -> list[tuple[Expr, Action]]:
-        return [
-            (step.fold, partial(_Frame.fold, fold=step.fold, body=actions(step.body)))
-            if isinstance(step, Loop)
-            else (step, _action(step, xp))
-            for step in body
-        ]
 
-    steps = walk(stores)
-    counters = [step for step in steps if step.kind == "tap"] + list(axes)
-    return actions(scheduled(stores, axes)), counters, 8 * sum(bool(x.extent) for x in steps)
+def _reads(step: Expr | Loop) -> list[Expr]:
+    if not isinstance(step, Loop):
+        return list(step.args)
+    tap, *terms = step.fold.args
+    return [*tap.args, *terms, *(arg for each in step.body for arg in _reads(each))]
+
+
+def _actions(body: Body, kept: Sequence[Expr], xp: Any) -> tuple[Actions, int]:
+    """With them, the most arrays that are alive at once."""
+    last_use = {arg: at for at, step in enumerate(body) for arg in _reads(step)}
+    last_use |= dict.fromkeys(kept, len(body))
+    dying: dict[int, list[Expr]] = defaultdict(list)
+    actions: Actions = []
+    alive = most = 0
+    action: Action
+    for at, step in enumerate(body):
+        if isinstance(step, Loop):
+            inner, inner_most = _actions(step.body, step.fold.args, xp)
+            expr, action = step.fold, partial(_Frame.fold, fold=step.fold, body=inner)
+        else:
+            expr, action, inner_most = step, _action(step, xp), 0
+        if expr.extent:
+            dying[last_use.get(expr, at)].append(expr)
+            alive += 1
+        most, alive = max(most, alive + inner_most), alive - len(dying[at])
+        actions.append((expr, action, dying[at]))
+    return actions, most
 
 
 def _action(step: Expr, xp: Any) -> Action:
@@ -77,7 +102,7 @@ def _action(step: Expr, xp: Any) -> Action:
         is_number = step.value or step.dtype in NUMBERS
         value = number_in(step.value, step.dtype) if is_number else zeros(np, (), step.dtype)
         return lambda frame: xp.asarray(value)
-    function = elementwise_function(step, xp)
+    function: Callable[..., Array] = elementwise_function(step, xp)
     return lambda frame: function(*map(frame.known.__getitem__, step.args))
 
 
@@ -89,7 +114,7 @@ class _Frame:
     ) -> None:
         self.xp, self.program, self.arrays, self.values = xp, program, arrays, values
         self.step = step
-        self.actions, self.counters, self.scratch = _plan(step.stores, step.axes, xp)
+        self.actions, self.scratch, self.counters = _plan(step.stores, step.axes, xp)
         self.known: dict[Expr, Array] = {}
         self.spans: dict[Expr, slice] = {}
         """The values that each counter now takes."""
@@ -100,9 +125,11 @@ class _Frame:
                 self._count(axis, span)
             self._perform(self.actions)
 
-    def _perform(self, actions: Sequence[tuple[Expr, Action]]) -> None:
-        for step, action in actions:
+    def _perform(self, actions: Actions) -> None:
+        for step, action, dead in actions:
             self.known[step] = action(self)
+            for each in dead:
+                del self.known[each]
 
     def _count(self, counter: Expr, span: slice) -> None:
         shape = [-1 if each is counter else 1 for each in self.counters]
@@ -120,7 +147,7 @@ class _Frame:
             raise self.program.errors[step.value](int(value[~holds][0]))
         return holds
 
-    def fold(self, fold: Expr, body: Sequence[tuple[Expr, Action]]) -> Array | None:
+    def fold(self, fold: Expr, body: Actions) -> Array | None:
         xp, (tap, term, *_) = self.xp, fold.args
         axis = next(axis for axis, counter in enumerate(self.counters) if counter is tap)
         count = max(int(self.known[tap.args[0]].max()), 0)
@@ -160,8 +187,9 @@ class _Frame:
                 indices[axis] = self.xp.clip(indices[axis], 0, x.shape[axis] - 1)
         if _are_separable(indices):
             y = x[*(span or slice(None) for span in slices), ...]
-            for axis in reversed(range(x.ndim)):
-                y = y if slices[axis] else taken(y, indices[axis].ravel(), axis)
+            picked = [axis for axis, span in enumerate(slices) if not span]
+            for axis in sorted(picked, key=lambda axis: indices[axis].size / x.shape[axis]):
+                y = taken(y, indices[axis].ravel(), axis)
             y = self._arranged(y, indices)
         else:
             y = x.take(_flat(x.shape, indices)) if x.flags.c_contiguous else x[*indices]

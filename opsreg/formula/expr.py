@@ -3,6 +3,7 @@
 import numbers
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn, TypeAlias, TypeVar
 
 from opsreg.core.dtypes import FLOAT64
@@ -29,6 +30,12 @@ TRANSCENDENTAL = frozenset(
 INDEXED = ("position", "tap", "load", "store", "check", "quotient", "fold")
 """Steps of `indexed`, which take their arguments as they are. A "fold" is a loop over a tap."""
 FOR_FLOATS = TRANSCENDENTAL | {"divide", "sqrt", "fmod"}
+
+
+@lru_cache(maxsize=1024)
+def _shared(kinds: frozenset[str]) -> frozenset[str]:
+    """Most steps of a long formula have the same set, which would outweigh the rest of each."""
+    return kinds
 
 
 class Expr(Symbolic):
@@ -59,7 +66,7 @@ class Expr(Symbolic):
             self.extent |= {value}
         elif kind == "fold":
             self.extent -= {args[0].value}
-        self.kinds: frozenset[str] = frozenset([kind]).union(*(arg.kinds for arg in args))
+        self.kinds: frozenset[str] = _shared(frozenset([kind]).union(*(x.kinds for x in args)))
         """Its own kind, and that of every step beneath it."""
 
     def __reduce__(self) -> tuple[Any, ...]:

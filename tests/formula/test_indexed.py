@@ -30,3 +30,10 @@ def test_a_bad_index_is_named_and_nothing_is_written(backend):
     with pytest.raises(OpError, match="from -37 to 36, got 4294967297"):
         run_indexed(backend, CPU, picked, X, index, outs=[out])
     assert not out.any()
+
+
+@pytest.mark.parametrize(("formula", "operands", "expected"), [CASES[0], CASES[4]])
+def test_indices_of_64_bits(backend, formula, operands, expected, monkeypatch):
+    monkeypatch.setattr("opsreg.formula.indexed._LARGEST_32_BIT", 0)
+    got = run_indexed(backend, CPU, lambda *given: formula(*given), *operands)
+    np.testing.assert_allclose(got, expected, 1e-6, 1e-6)

@@ -131,8 +131,11 @@ def roi_align_bp(
     dx, drois = program.full(x.shape, FLOAT64), program.full(rois.shape, FLOAT64)
     own, scale = _Bin(x, rois, batch_indices, given), program.number(float(given["spatial_scale"]))
     upstream = cast(g[own.place], FLOAT64)
-    is_max = given["mode"] == "max"
-    share = _share_of_maximum(own, upstream) if is_max else lambda *_: upstream / own.size
+    share: Callable[..., Expr] = (
+        _share_of_maximum(own, upstream)
+        if given["mode"] == "max"
+        else lambda *_: upstream / own.size
+    )
 
     def slope(variable: Expr, *sample: Expr) -> Expr:
         neighbours = own.corners(*sample)

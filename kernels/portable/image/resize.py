@@ -177,7 +177,7 @@ def _passes(program: Program, x: Table, given: dict[str, Any]) -> list[list[Stre
 def fill_value(dtype: DType, given: dict[str, Any]) -> Array:
     value = np.array(given["extrapolation_value"])
     if dtype in INTEGERS:
-        return saturated(np, np.rint(value), dtype)
+        return np.asarray(saturated(np, np.rint(value), dtype))
     return np.array("", dtype) if dtype.hasobject else QUIET.copy().run(value.astype, dtype)
 
 

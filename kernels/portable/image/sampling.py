@@ -11,7 +11,7 @@ from opsreg.catalogue.image.taps import Taps, grid_taps, linear_taps, near_image
 from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType, compute_dtype
 from opsreg.core.spec import TensorSpec, sizes_of
-from opsreg.formula.expr import Expr
+from opsreg.formula.expr import Expr, as_number
 from opsreg.formula.functions import cast, where
 from opsreg.formula.indexed import Program, Table, place_of, times
 
@@ -47,7 +47,7 @@ def grid_sample(program: Program, x: Table, grid: Table, **options: Any) -> Tabl
     (image, *point), channel = program.axes(*grid.shape[:-1]), program.tap(x.shape[1])
     _, taps = _grid_point(x, grid, [image, *point], options)
     if options["mode"] == "nearest":
-        ((place, _),), size = corners(taps), sum(abs(each[0][0]) for each in taps)
+        ((place, _),), size = corners(taps), as_number(sum(abs(each[0][0]) for each in taps))
         outside = where(size != size, math.nan, 0) if x.dtype in FLOATS else 0
         value = x.get([image, channel, *place], outside)
     else:
@@ -160,7 +160,7 @@ def _columns_bp(
     """The gradients of the offsets and of the mask. That of x is added to `sums`."""
     at = _Deformed(x, offsets, first, windows)
     neighbours, plane, (*leading, point) = list(corners(at.taps)), at.plane(), at.place
-    scale = 1 if mask is None else cast(mask[at.place], FLOAT64)
+    scale = as_number(1) if mask is None else cast(mask[at.place], FLOAT64)
 
     def pull(place: Sequence[Expr], channel: Expr) -> Expr:
         plane = at.plane(channel)

@@ -99,10 +99,9 @@ def quantize_linear(x: Table, scale: Table, zero_point: Table | None, **given: A
         dtype = _BYTE if zero_point is None else zero_point.dtype
 
     def code(*place: Expr) -> Expr:
-        divisor, offset = (
-            each and _parameter(each, planes, place, given["block_size"])
-            for each in (scale, zero_point)
-        )
+        divisor, offset = _parameter(scale, planes, place, given["block_size"]), None
+        if zero_point is not None:
+            offset = _parameter(zero_point, planes, place, given["block_size"])
         own = precision or (divisor.dtype if divisor.dtype in FLOATS else FLOAT64)
         steps = cast(cast(planes[place], own) / cast(divisor, own), own)
         return _code(steps, offset, dtype, given["saturate"])

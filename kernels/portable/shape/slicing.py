@@ -84,7 +84,7 @@ def _sources(x: Table, place: Sequence[Expr], widths: Widths, mode: str) -> list
 
 @indexed()
 def pad(program: Program, x: Table, value: Table | None, mode: str, **given: Any) -> Table:
-    widths = pad_widths(x, given["pads"], given["axes"])
+    widths = pad_widths(TensorSpec(x.shape, x.dtype), given["pads"], given["axes"])
     border = 0 if value is None else value[[0] * value.rank]
     return program.computed(
         given["outputs"][0].shape, x.dtype, lambda *at: x.get(_sources(x, at, widths, mode), border)
@@ -104,7 +104,10 @@ def _folded(program: Program, x: Table, g: Table, widths: Widths, mode: str) -> 
 def pad_bp(
     program: Program, x: Table, value: Table | None, g: Table, mode: str, **given: Any
 ) -> list[Table]:
-    widths, outputs = pad_widths(x, given["pads"], given["axes"]), given["outputs"]
+    widths, outputs = (
+        pad_widths(TensorSpec(x.shape, x.dtype), given["pads"], given["axes"]),
+        given["outputs"],
+    )
     if mode == "constant":
         shifts = [(-before, -after) for before, after in widths]
         dx = program.computed(

@@ -32,8 +32,8 @@ Readers: TypeAlias = Mapping[str, Sequence[Node | None]]
 
 def fuse_formulas(graph: Graph, runtime: Runtime) -> Graph:
     """Formulas and reductions that feed each other become one node, which may have many outputs."""
-    graph = with_axes_kept(graph, _fusable(graph, runtime))
-    fusable, readers = _fusable(graph, runtime), readers_of(graph)
+    graph = with_axes_kept(graph, _fusable(graph))
+    fusable, readers = _fusable(graph), readers_of(graph)
 
     def as_one(group: list[Node]) -> Node:
         inside = set(group)
@@ -53,7 +53,7 @@ def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
         if not isinstance(head.op, OpDef) or head.op.name not in TAKE_AN_EPILOGUE:
             continue
         tail, *others = readers[head.outputs[0]] or [None]
-        if others or tail is None or tail in replaced or not _is_formula(tail, graph, runtime):
+        if others or tail is None or tail in replaced or not _is_formula(tail, graph):
             continue
         if _is_epilogue(tail, head.outputs[0], graph):
             replaced[head], replaced[tail] = None, _with_epilogue(head, tail, graph)
@@ -77,7 +77,7 @@ def _spec(graph: Graph, name: str) -> TensorSpec:
     return spec
 
 
-def _fusable(graph: Graph, runtime: Runtime) -> set[Node]:
+def _fusable(graph: Graph) -> set[Node]:
     """Arithmetic on shapes is left out, since a plan works it out beforehand."""
     from_shapes = set(graph.constants)
     fusable = set()
@@ -85,14 +85,12 @@ def _fusable(graph: Graph, runtime: Runtime) -> set[Node]:
         is_known = reads_only_shapes(node.op) or from_shapes.issuperset(filter(None, node.inputs))
         if is_known and not getattr(node.op, "random", False):
             from_shapes.update(node.outputs)
-        if _is_formula(node, graph, runtime) and (
-            not is_known or _spec(graph, node.outputs[0]).rank > 1
-        ):
+        if _is_formula(node, graph) and (not is_known or _spec(graph, node.outputs[0]).rank > 1):
             fusable.add(node)
     return fusable
 
 
-def _is_formula(node: Node, graph: Graph, runtime: Runtime) -> bool:
+def _is_formula(node: Node, graph: Graph) -> bool:
     """Whether its formula is how it would run anyway."""
     op = node.op
     if not isinstance(op, OpDef) or op.formula is None:

@@ -117,6 +117,7 @@ def test_scratch_memory_follows_the_operands(dtype, monkeypatch):
     too_large = []
     for op, given, attributes in _large_calls(dtype):
         for name, inputs in _both_ways(opsreg.get_op(op), given, attributes):
+            opsreg.execute(name, *inputs, kernel="portable", **attributes)  # traces its formula
             tracemalloc.start()
             results = as_tuple(opsreg.execute(name, *inputs, kernel="portable", **attributes))
             peak = tracemalloc.get_traced_memory()[1]

@@ -69,3 +69,14 @@ def test_a_bad_index_leaves_out_untouched(op):
     with pytest.raises(OpError, match="from -2 to 1, got 2"):
         execute(op, x, [[0], [2]], np.ones((2, 1)), out=x)
     assert not x.any()
+
+
+@pytest.mark.parametrize("kernel", ["portable", "indexed"])
+def test_empty_tuples_all_pick_the_whole_of_x(kernel):
+    inputs = np.float32([4]), np.zeros((3, 0), int), np.float32([[1], [2], [5]])
+    assert execute("scatter_nd_update", *inputs, reduction="mean", kernel=kernel) == 3
+
+
+@pytest.mark.parametrize("kernel", ["portable", "indexed"])
+def test_a_lone_update_is_applied_once(kernel):
+    assert execute("scatter_elements", [5], [0], [-6], reduction="mul", kernel=kernel) == -30
