@@ -147,6 +147,7 @@ family.declare(
     samples=[
         Sample((3, 4), np.array([[0, 1], [-1, 3]]), (2,)),
         Sample((3, 2), np.array([[2], [0], [-1]]), (3, 2), reduction="add"),
+        Sample((3, 2), np.array([[2], [0], [-1]]), (3, 2), reduction="mul"),
         Sample((3, 2), np.array([[2], [0], [-1]]), (3, 2), reduction="max"),
         Sample((2,), np.zeros((3, 0), np.int64), (3, 2), reduction="mean"),
         Sample((3, 2), np.array([[0]]), (1, 3), violates="an_update_for_each_tuple"),
