@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.nn.windows import Sliding, WindowAxis, Windows
+from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array, compute_dtype
 from opsreg.formula import Expr, reducing
 
 from ..fused import fused
 from ..linalg.products import as_factors, product
-from ..positions import boxes
 from ..support import portable, widened
 from .windows import Piece, add_taps, blank_image, counts_of, fold, kernel_of, pieces, unfold
 
@@ -52,13 +51,9 @@ def pieces_for(
     """A window takes its taps in every channel, of this size each, and on a CPU its results."""
     taps = x.shape[1] * prod(kernel_of(windows))
     if xp is np or not y.size:
-        return list(pieces(xp, (len(x),), windows, max(taps, y.shape[1])))
+        return list(pieces(len(x), windows, max(taps, y.shape[1])))
     room = min(max(int(allowance * (x.nbytes + y.nbytes)), _GPU_ROOM.start), _GPU_ROOM.stop)
-    found = []
-    for batch, *box in boxes((len(x), *counts_of(windows)), taps * itemsize, room):
-        axes, parts = zip(*map(WindowAxis.cut, windows, box), strict=True)
-        found.append(Piece(axes, (batch, ..., *parts), (batch, ..., *box)))
-    return found
+    return list(pieces(len(x), windows, taps * itemsize, room))
 
 
 def unfolded(

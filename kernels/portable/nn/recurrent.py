@@ -171,7 +171,7 @@ class Scan:
         product(layer.xp, x, weights.T, sums[..., : len(weights)], add=True)
         return sums
 
-    def _run(
+    def _steps(
         self, sums: Array, active: Array | None, old: States, new: States, y: Array, resets: Array
     ) -> None:
         """All are by step. A 16-bit product takes h in two halves, so that it is not rounded."""
@@ -198,10 +198,10 @@ class Scan:
         states = tuple(each.copy() for each in states)
         in_place = tuple([each] * len(x) for each in states)
         spare = [self.layer.xp.empty(states[0].shape, x.dtype)] * len(x)
-        self._run(self._sums(x), active, in_place, in_place, spare if y is None else y, spare)
+        self._steps(self._sums(x), active, in_place, in_place, spare if y is None else y, spare)
         return states
 
-    def histories(self, steps: int, states: States) -> tuple[States, States]:
+    def _histories(self, steps: int, states: States) -> tuple[States, States]:
         """Room for the states before each step and after it, with the first ones filled in."""
         is_reversed = self.layer.is_reversed(self.index)
         wholes = [self._empty(steps + 1, *state.shape) for state in states]
@@ -215,12 +215,12 @@ class Scan:
     ) -> tuple[States, Array, list[Product]]:
         """The gradients of the states before a segment, of its W x, and of its products with R."""
         layer, cell, (first, last) = self.layer, self._cell, self._recurrence
-        xp, sums, (old, new) = layer.xp, self._sums(x), self.histories(len(x), states)
+        xp, sums, (old, new) = layer.xp, self._sums(x), self._histories(len(x), states)
         resets, spare = (
             self._empty(len(x) * bool(len(last)), *g.shape[1:]),
             self._empty(*g.shape[1:]),
         )
-        self._run(sums, active, old, new, [spare] * len(x), resets)
+        self._steps(sums, active, old, new, [spare] * len(x), resets)
         dstates = tuple(each.copy() for each in dstates)
         dpeepholes = self._empty(*x.shape[:2], len(self._peepholes) * layer.hidden)
         for t in reversed(self._order(len(x))):  # each step's sums become their gradients

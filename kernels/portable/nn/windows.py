@@ -5,8 +5,6 @@ from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT64, Array, DType
 
@@ -14,9 +12,8 @@ from ..positions import boxes
 
 LONG_SUM = 32
 """More terms than this, added one after another, are added in float64."""
-# How many taps are unfolded at once. It bounds the memory used, and on a CPU keeps it in cache.
 _CPU_PIECE = 1 << 21
-_GPU_PIECE = 1 << 27
+"""How many taps a CPU unfolds at once, so that they stay in its cache."""
 
 
 def counts_of(windows: Windows) -> tuple[int, ...]:
@@ -37,15 +34,12 @@ class Piece(NamedTuple):
     """The index of their results."""
 
 
-def pieces(xp: Any, leading: Sequence[int], windows: Windows, cost: int) -> Iterator[Piece]:
-    """Cut the leading axes and the windows into boxes, where a window takes `cost` elements."""
-    sizes = (*leading, *counts_of(windows))
-    if 0 in sizes:
-        return
-    for box in boxes(sizes, cost, _CPU_PIECE if xp is np else _GPU_PIECE):
-        outer, inner = box[: len(leading)], box[len(leading) :]
-        axes, parts = zip(*map(WindowAxis.cut, windows, inner), strict=True)
-        yield Piece(axes, (*outer, ..., *parts), (*outer, ..., *inner))
+def pieces(batch: int, windows: Windows, cost: int, room: int | None = None) -> Iterator[Piece]:
+    """Cut the batch and the windows into boxes, where a window takes `cost` of the room."""
+    sizes = (batch, *counts_of(windows))
+    for images, *box in () if 0 in sizes else boxes(sizes, cost, room or _CPU_PIECE):
+        axes, parts = zip(*map(WindowAxis.cut, windows, box), strict=True)
+        yield Piece(axes, (images, ..., *parts), (images, ..., *box))
 
 
 def _taps_in(xp: Any, padded: Array, windows: Windows) -> Array:
