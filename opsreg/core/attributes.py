@@ -1,5 +1,6 @@
 """Typed attributes: the arguments of an op that are not arrays."""
 
+import contextlib
 import enum
 import math
 import numbers
@@ -8,7 +9,7 @@ import re
 import reprlib
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -16,7 +17,6 @@ import numpy as np
 from opsreg.core.caches import Opaque, remember
 from opsreg.core.dtypes import FLOATS, as_dtype
 from opsreg.core.errors import Mismatch, OpError, suggestion
-from opsreg.core.ranges import Range, as_range
 
 T = TypeVar("T")
 
@@ -92,20 +92,10 @@ def once_per_table(function: Callable[..., T]) -> Callable[..., T]:
             return function(**given)
         key = ExactKey([function, *((name, x is table or x) for name, x in given.items())])
         if (found := table.derived.get(key)) is None:
-            found = [function(**given)]
-            remember(table.derived, key, found, CACHED_PER_TABLE)
+            remember(table.derived, key, found := [function(**given)], CACHED_PER_TABLE)
         return cast("T", found[0])
 
     return remembering
-
-
-def _are_plain(values: tuple[Any, ...], kind: type) -> bool:
-    """Whether none needs converting, seen without a call for each: a forest has many thousands."""
-    if set(map(type, values)) != {kind}:
-        return False
-    if kind is int:
-        return bool(min(values) >= -(2**63) and max(values) < 2**64)
-    return kind is str or not any(map(math.isnan, values))
 
 
 def _several(kind: type, convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
@@ -115,7 +105,11 @@ def _several(kind: type, convert: Callable[[Any], Any]) -> Callable[[Any], tuple
         values = tuple(value if is_sequence else [value])
         if len(values) < LONG_SEQUENCE:
             return tuple(map(convert, values))
-        return _Table(values if _are_plain(values, kind) else map(convert, values))
+        if set(map(type, values)) != {kind} or (kind is float and any(map(math.isnan, values))):
+            return _Table(map(convert, values))
+        for extreme in min(values), max(values):  # a forest has too many for a call each
+            convert(extreme)
+        return _Table(values)
 
     return convert_all
 
@@ -154,6 +148,53 @@ class ExactKey(tuple[Any, ...]):
         return all(map(operator.is_, self, cast("Any", other))) or _same_signs(self, other)
 
 
+class Range(NamedTuple):
+    """The values that a number may have, written as an interval such as "[0, 1)"."""
+
+    low: float
+    high: float
+    has_low: bool
+    """Whether `low` itself is allowed."""
+    has_high: bool
+
+    def admits(self, value: float) -> bool:
+        is_above = self.low <= value if self.has_low else self.low < value
+        return is_above and (value <= self.high if self.has_high else value < self.high)
+
+    def inner_value(self) -> float:
+        """A whole number at or beside an end, or else the middle."""
+        near = (self.low, self.low + 1, self.high, self.high - 1)
+        whole = (int(each) for each in near if math.isfinite(each) and self.admits(int(each)))
+        return next(whole, (self.low + self.high) / 2)
+
+    def __str__(self) -> str:
+        return f"{'(['[self.has_low]}{self.low}, {self.high}{')]'[self.has_high]}"
+
+    def require(self, name: str, given: float | tuple[float, ...]) -> None:
+        for value in given if isinstance(given, tuple) else (given,):
+            if not self.admits(value):
+                each = "each to be " * isinstance(given, tuple)
+                raise Mismatch(name, each + self._words(value), given)
+
+    def _words(self, refused: float) -> str:
+        low = f"{self.low} or more" if self.has_low else f"more than {self.low}"
+        high = f"{self.high} or less" if self.has_high else f"less than {self.high}"
+        ends = [text for text, end in ((low, self.low), (high, self.high)) if math.isfinite(end)]
+        is_at_an_open_end = math.isinf(refused) and refused in (self.low, self.high)
+        return " and ".join(ends + ["finite"] * is_at_an_open_end)
+
+
+def _as_range(given: str | Range | None) -> Range | None:
+    if given is None or isinstance(given, Range):
+        return given
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        ends = map(str.strip, given[1:-1].split(","))
+        low, high = (int(end) if end.lstrip("-").isdigit() else float(end) for end in ends)
+        if given[0] in "[(" and given[-1] in ")]" and low <= high:
+            return Range(low, high, given[0] == "[", given[-1] == "]")
+    raise Mismatch("range", "an interval such as '[0, 1)' or '(0, inf)'", repr(given))
+
+
 def _as_tuple(values: Iterable[Any]) -> tuple[Any, ...]:
     return tuple(values)
 
@@ -174,7 +215,7 @@ class Attribute:
     doc: str = ""
     position: str | None = attrs.field(default=None, kw_only=True)
     choices: tuple[Any, ...] = attrs.field(default=(), kw_only=True, converter=_as_tuple)
-    range: Range | None = attrs.field(default=None, kw_only=True, converter=as_range)
+    range: Range | None = attrs.field(default=None, kw_only=True, converter=_as_range)
 
     def __attrs_post_init__(self) -> None:
         if self.kind not in _KINDS:

@@ -67,19 +67,14 @@ class Buffers:
                 self._blocks.remove(block)
                 break
         else:
-            self._drop_outgrown(size)
+            # The new one will serve in place of free blocks that are a little too small.
+            outgrown = [each for each in self._blocks if each.size < size <= MOST_WASTE * each.size]
+            for block in filter(_Block.is_free, outgrown):
+                self._blocks.remove(block)
             block = _Block(size)
         block.is_used = True
         self._blocks.insert(0, block)
         return block
-
-    def _drop_outgrown(self, size: int) -> None:
-        """Free blocks that are a little too small. The new one will serve in their place."""
-        self._blocks = [
-            block
-            for block in self._blocks
-            if not (block.size < size <= MOST_WASTE * block.size and block.is_free())
-        ]
 
     def end_run(self) -> None:
         """Let go of the blocks that the run did not need, and of those that hold its results."""

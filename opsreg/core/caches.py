@@ -116,7 +116,9 @@ def arrays_in(root: Any) -> dict[int, int]:
         level = gc.get_referents(*compress(unseen, map("plain".__eq__, kinds)))
         for each in compress(unseen, map("special".__eq__, kinds)):
             if type(each) is FunctionType:
-                level += [each.__closure__, each.__defaults__, *_own_globals(each)]
+                level += [each.__closure__, each.__defaults__]
+                if type(names := each.__globals__) is not dict:  # a snapshot's, and so its own
+                    level += [names[key] for key in [*names] if key != "__builtins__"]
             elif isinstance(each, Summarised):
                 level += each.holders()
             elif type(each.base) is type(each):
@@ -133,12 +135,6 @@ def _kind_of_holder(kind: type) -> str | None:
         return None
     is_special = issubclass(kind, FunctionType | Summarised) or kind.__name__ == "ndarray"
     return "special" if is_special else "plain"
-
-
-def _own_globals(function: FunctionType) -> list[Any]:
-    """Those of a snapshot. A module's are not the function's to keep."""
-    names = function.__globals__
-    return [] if type(names) is dict else [names[key] for key in [*names] if key != "__builtins__"]
 
 
 class Memo(dict[Any, Any]):

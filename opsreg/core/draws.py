@@ -7,7 +7,7 @@ pass that has the key sees the forward draw, and calls with different keys canno
 import os
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import attrs
 import numpy as np
@@ -67,13 +67,13 @@ def obeys_keys(op: OpDef) -> bool:
 
 def keyed(op: OpDef) -> OpDef:
     """The op with a key as its first input. Its gradient ops take the same key."""
-    if not op.keyed_form:
+    if keyed not in op.memo:
         family = {each.name: _with_key(each) for each in (op, *op.declared_with.values())}
         for each in family.values():
             assert each.unkeyed is not None
             each.declared_with.update(family)
-            each.unkeyed.keyed_form.append(each)
-    return op.keyed_form[0]
+            each.unkeyed.memo.setdefault(keyed, each)
+    return cast(OpDef, op.memo[keyed])
 
 
 def _with_key(op: OpDef) -> OpDef:

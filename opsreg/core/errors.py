@@ -26,7 +26,8 @@ class OpError(ValueError):
         self.constraint = constraint
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _with_message, (type(self), *self.args), self.__dict__
+        """Skips `__init__`, whose parameters differ between subclasses."""
+        return ValueError.__new__, (type(self), *self.args), self.__dict__
 
     def within(self, op: str, constraint: str) -> "OpError":
         """This error as one of `op`, unless it names an op already."""
@@ -41,11 +42,6 @@ class OpError(ValueError):
             return self
         message = f"{op}: {str(self).removeprefix(f'{self.op}: ')}"
         return OpError(message, op=op, argument=self.argument, constraint=self.constraint)
-
-
-def _with_message(kind: type[OpError], *args: object) -> OpError:
-    """Skips `__init__`, whose parameters differ between subclasses."""
-    return kind.__new__(kind, *args)
 
 
 class Mismatch(OpError):

@@ -34,7 +34,10 @@ def function_kernel(
     A function whose first parameter is `xp` gets NumPy or CuPy there, and serves both devices.
     With `rounds`, its results are converted to the declared dtypes; otherwise they must have them.
     """
-    takes_xp = _first_parameter(function) == "xp"
+    try:
+        takes_xp = [*(Rule(function).needs or inspect.signature(function).parameters)][:1] == ["xp"]
+    except ValueError:  # a function written in C
+        takes_xp = False
 
     def bind(call: Call, device: Device) -> Runner | None:
         if usable is not None and not usable(call):
@@ -43,13 +46,6 @@ def function_kernel(
         return _runner(name, bound, call, device.xp, rounds)
 
     return Kernel(name, devices or (("cpu", "cuda") if takes_xp else ("cpu",)), bind, True)
-
-
-def _first_parameter(function: Callable[..., Any]) -> str | None:
-    try:
-        return next(iter(Rule(function).needs or inspect.signature(function).parameters), None)
-    except ValueError:  # a function written in C
-        return None
 
 
 def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds: bool) -> Runner:
@@ -76,7 +72,13 @@ def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds
                 raise missing.within(call.op.name, "library") from error
             error.add_note(f"in kernel {name!r} of op {call.op.name!r}")
             raise
-        return results if outs is None else _fill(xp, call, outs, results)
+        if outs is None:
+            return results
+        for out, result in zip(outs, results, strict=True):
+            if out.shape != result.shape:  # only a shape that depends on the data can differ here
+                mismatch = Mismatch("out", f"shape {result.shape}", f"shape {out.shape}")
+                raise mismatch.within(call.op.name, "out")
+        return fill(xp, outs, results)
 
     return run
 
@@ -94,8 +96,7 @@ def _as_declared(name: str, returned: Any, call: Call, xp: Any, rounds: bool) ->
         message = f"{call.op.name}: kernel {name!r} must return {expected}, got {actual}"
         return OpError(message, op=call.op.name, constraint="kernel_result")
 
-    several = isinstance(returned, tuple | list)
-    given = returned if several else [returned]
+    given = returned if isinstance(returned, tuple | list) else [returned]
     if len(given) != len(call.outputs):
         raise wrong(f"{len(call.outputs)} arrays", len(given))
     results, is_real = [], not buffers.recorder()
@@ -110,16 +111,6 @@ def _as_declared(name: str, returned: Any, call: Call, xp: Any, rounds: bool) ->
             raise wrong(f"{spec.dtype} {spec.shape}", f"{result.dtype} {result.shape}")
         results.append(result)
     return tuple(results)
-
-
-def _fill(
-    xp: Any, call: Call, outs: Sequence[Array], results: Sequence[Array]
-) -> tuple[Array, ...]:
-    for out, result in zip(outs, results, strict=True):
-        if out.shape != result.shape:  # only a shape that depends on the data can differ here
-            mismatch = Mismatch("out", f"shape {result.shape}", f"shape {out.shape}")
-            raise mismatch.within(call.op.name, "out")
-    return fill(xp, outs, results)
 
 
 def fill(xp: Any, outs: Sequence[Array], results: Sequence[Array]) -> tuple[Array, ...]:

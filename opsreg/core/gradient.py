@@ -50,13 +50,9 @@ def gradient_op(
         message = f"cannot declare {forward.name!r}: a gradient needs an input that can be a float"
         raise OpError(message, op=forward.name)
     upstream = _upstream_inputs(forward)
-    overwrites = forward.outputs[0].overwrites
-    outputs = [
-        Output(f"d{part.name}", optional=part.optional, variadic=part.variadic) for part in wanted
-    ]
-    outputs[0] = attrs.evolve(
-        outputs[0], overwrites=(*overwrites, upstream[0].name) if overwrites else ()
-    )
+    outputs = [Output(f"d{x.name}", optional=x.optional, variadic=x.variadic) for x in wanted]
+    if overwrites := forward.outputs[0].overwrites:
+        outputs[0] = attrs.evolve(outputs[0], overwrites=(*overwrites, upstream[0].name))
     return attrs.evolve(
         forward,
         name=f"{forward.name}_bp",
@@ -128,6 +124,7 @@ def _higher(op: OpDef, name: str, slots: Sequence[Input]) -> OpDef:
         attrs.evolve(part, name=f"{part.name}_{at}", variadic=False) if part.variadic else part
         for at, part in enumerate(slots)
     ]
+    wanted = list(filter(carries_gradient, own))
     most = sum(map(differentiable_inputs(op).__contains__, slots))
     upstream = [Input(f"g{len(own) + at}_", optional=True) for at in range(most)]
 
@@ -147,7 +144,7 @@ def _higher(op: OpDef, name: str, slots: Sequence[Input]) -> OpDef:
 
     def infer(**arguments: Any) -> list[TensorSpec]:
         dtype = as_tuple(op.infer(of_op(arguments)))[0].dtype
-        specs = filter(None, (arguments[part.name] for part in own if carries_gradient(part)))
+        specs = filter(None, (arguments[part.name] for part in wanted))
         return [TensorSpec(x.shape, x.dtype if x.dtype in FLOATS else dtype) for x in specs]
 
     return attrs.evolve(
@@ -156,11 +153,7 @@ def _higher(op: OpDef, name: str, slots: Sequence[Input]) -> OpDef:
         doc=f"The gradient of `{op.name}`.",
         synonyms=(),
         inputs=(*own, *upstream),
-        outputs=tuple(
-            Output(f"d{part.name}", optional=part.optional)
-            for part in own
-            if carries_gradient(part)
-        ),
+        outputs=tuple(Output(f"d{part.name}", optional=part.optional) for part in wanted),
         constraints=(Constraint("g_shape", f"It fits a call of {op.name}.", Rule(check)),),
         infer=Rule(infer),
         dtype_of={},
@@ -190,20 +183,16 @@ def only(op: OpDef, wanted: tuple[bool, ...]) -> OpDef:
     """A gradient op that has a definition, with only the wanted ones of a call's results."""
     assert op.definition is not None
     if (found := op.memo.get(wanted)) is None:
+        picks = iter(wanted)  # from what an earlier choice has left
+        among_all = tuple(need and next(picks) for need in op.definition.wanted or ()) or wanted
         found = op.memo[wanted] = attrs.evolve(
             op,
             outputs=tuple(Output(f"gradient{at}") for at, need in enumerate(wanted) if need),
             infer=Rule(lambda **given: list(compress(as_tuple(op.infer(given)), wanted))),
-            definition=attrs.evolve(op.definition, wanted=_among(op.definition.wanted, wanted)),
+            definition=attrs.evolve(op.definition, wanted=among_all),
             unkeyed=op.unkeyed and only(op.unkeyed, wanted),
         )
     return cast(OpDef, found)
-
-
-def _among(first: tuple[bool, ...] | None, second: tuple[bool, ...]) -> tuple[bool, ...]:
-    """One choice for two, of which the second picks from what the first left."""
-    picks = iter(second)
-    return second if first is None else tuple(need and next(picks) for need in first)
 
 
 def _require_shapes(
@@ -211,11 +200,9 @@ def _require_shapes(
 ) -> None:
     expected, actual = ([spec.shape for spec in each] for each in (outputs, given))
     if len(expected) != len(actual) or any(map(shapes_differ, expected, actual)):
-        raise Mismatch(
-            part.name,
-            f"the output's shape {', '.join(map(str, expected)) or '(it is absent)'}",
-            f"shape {', '.join(map(str, actual))}",
-        )
+        shapes = ", ".join(map(str, expected)) or "(it is absent)"
+        given_shapes = ", ".join(map(str, actual))
+        raise Mismatch(part.name, f"the output's shape {shapes}", f"shape {given_shapes}")
 
 
 def _upstream_inputs(forward: OpDef) -> list[Input]:
@@ -223,18 +210,12 @@ def _upstream_inputs(forward: OpDef) -> list[Input]:
     first, *later = (forward.outputs[position] for position in forward.differentiable)
     is_plain = not any(part.optional or part.variadic for part in forward.inputs)
     name = f"g_{first.name}" if "g" in forward.argument_names else "g"
-    return [
-        Input(name, FLOATS, "The upstream gradient.", variadic=first.variadic),
-        *(
-            Input(
-                f"g_{part.name}",
-                FLOATS,
-                f"The upstream gradient of {part.name}.",
-                optional=(is_plain and forward.formula is None) or part.optional,
-            )
-            for part in later
-        ),
-    ]
+    upstream = [Input(name, FLOATS, "The upstream gradient.", variadic=first.variadic)]
+    for part in later:
+        doc = f"The upstream gradient of {part.name}."
+        is_optional = (is_plain and forward.formula is None) or part.optional
+        upstream.append(Input(f"g_{part.name}", FLOATS, doc, optional=is_optional))
+    return upstream
 
 
 def _upstream_matches_outputs(forward: OpDef, upstream: Sequence[Input]) -> Constraint:
@@ -242,19 +223,17 @@ def _upstream_matches_outputs(forward: OpDef, upstream: Sequence[Input]) -> Cons
         given = [arguments.pop(part.name) for part in upstream]
         outputs = as_tuple(forward.infer(arguments))
         for part, g, position in zip(upstream, given, forward.differentiable, strict=True):
-            if g is None:
-                continue
-            matched = outputs[position:] if part.variadic else outputs[position : position + 1]
-            _require_shapes(part, as_tuple(g), matched)
+            if g is not None:
+                end = None if part.variadic else position + 1
+                _require_shapes(part, as_tuple(g), outputs[position:end])
 
     return Constraint("g_shape", f"g has the shape of {forward.name}'s output.", Rule(check))
 
 
 def _gradient_specs(forward: OpDef, wanted: Sequence[Input], g: str) -> Rule:
     def float_dtype(arguments: dict[str, Any]) -> DType:
-        outputs = as_tuple(
-            forward.infer({name: arguments[name] for name in forward.argument_names})
-        )
+        own = {name: arguments[name] for name in forward.argument_names}
+        outputs = as_tuple(forward.infer(own))
         candidates = (outputs[forward.differentiable[0]], *as_tuple(arguments[g]))
         dtype: DType = next(spec.dtype for spec in candidates if spec.dtype in FLOATS)
         return dtype

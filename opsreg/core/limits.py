@@ -27,18 +27,17 @@ def require_size(shape: Sequence[Any], dtype: DType, limit: int | None = None) -
     shape depends on the data, or a padded copy.
     """
     size = math.prod([dim for dim in shape if isinstance(dim, int)]) * dtype.itemsize
-    if size > (current.limit if limit is None else limit):
+    if size > (limit := current.limit if limit is None else limit):
         raise _refusal(f"a {dtype} tensor of shape {tuple(shape)}", size, limit)
 
 
 def require_text_size(characters: int) -> None:
     """Refuse new strings past the current limit. A character counts as a byte."""
     if characters > current.limit:
-        raise _refusal("the text of a string tensor", characters, None)
+        raise _refusal("the text of a string tensor", characters, current.limit)
 
 
-def _refusal(what: str, size: int, limit: int | None) -> OpError:
-    limit = current.limit if limit is None else limit
+def _refusal(what: str, size: int, limit: int) -> OpError:
     advice = "" if limit == LARGEST_BYTES else ": raise max_tensor_bytes to allow it"
     message = f"{what} takes {size:,} bytes, past the limit of {limit:,}{advice}"
     return OpError(message, constraint="max_tensor_bytes")

@@ -4,8 +4,9 @@ import inspect
 import keyword
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from inspect import Parameter
 from types import FunctionType, MappingProxyType
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import attrs
 
@@ -13,8 +14,6 @@ from opsreg.core.attributes import Attribute
 from opsreg.core.caches import Memo, Opaque
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.services import service
-
-T = TypeVar("T")
 
 
 @attrs.frozen
@@ -178,8 +177,7 @@ def call_op(
     """What calling an op as a function does."""
     if (symbolic := symbolic_among((*inputs, *keywords.values()))) is not None:
         return symbolic.record(op, inputs, keywords)
-    execute = service("execute")
-    return execute(op, *inputs, **{"registry": registry, **keywords})
+    return service("execute")(op, *inputs, **{"registry": registry, **keywords})
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -233,8 +231,6 @@ class OpDef(Opaque):
     """Whether two identical calls may give different results."""
     unkeyed: "OpDef | None" = None
     """For the form of a random op that takes a key, the op itself. See `opsreg.core.draws`."""
-    keyed_form: list["OpDef"] = attrs.field(factory=list, init=False)
-    """That form, once it is made."""
     home: Any = None
     """The Registry that it was declared in."""
     declared_with: dict[str, "OpDef"] = attrs.field(factory=dict)
@@ -250,7 +246,7 @@ class OpDef(Opaque):
 
     @property
     def __signature__(self) -> inspect.Signature:
-        return inspect.Signature([*_input_parameters(self.inputs), *_keywords(self.attributes)])
+        return inspect.Signature(list(_parameters(self)))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -281,14 +277,14 @@ class OpDef(Opaque):
         spare = count - len(self.inputs) + 1
         return [part for part in self.inputs for _ in range(spare if part.variadic else 1)]
 
-    def by_input_name(self, arranged: Sequence[T]) -> dict[str, Any]:
+    def by_input_name(self, arranged: Sequence[Any]) -> dict[str, Any]:
         """Arranged inputs by name. A variadic input's are gathered in a tuple."""
-        if len(arranged) == len(self.inputs):
-            pairs = zip(self.inputs, arranged, strict=True)
-            return {part.name: (x,) if part.variadic else x for part, x in pairs}
-        named: dict[str, Any] = {part.name: () for part in self.inputs}
-        for part, value in zip(self.input_slots(len(arranged)), arranged, strict=True):
-            named[part.name] = (*named[part.name], value) if part.variadic else value
+        named: dict[str, Any] = {}
+        extra, start = len(arranged) - len(self.inputs), 0
+        for part in self.inputs:
+            end = start + 1 + extra * part.variadic
+            named[part.name] = tuple(arranged[start:end]) if part.variadic else arranged[start]
+            start = end
         return named
 
     def __repr__(self) -> str:
@@ -308,24 +304,19 @@ def _count(parts: Sequence[Input | Output]) -> tuple[int, int | None]:
     return fewest, None if any(part.variadic for part in parts) else len(parts)
 
 
-def _input_parameters(inputs: Sequence[Input]) -> Iterable[inspect.Parameter]:
+def _parameters(op: OpDef) -> Iterable[Parameter]:
     """An optional input has a default only where Python allows one."""
-    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    for position, part in enumerate(inputs):
+    for position, part in enumerate(op.inputs):
         name = f"{part.name}_" if keyword.iskeyword(part.name) else part.name
         if part.variadic:
-            yield inspect.Parameter(name, inspect.Parameter.VAR_POSITIONAL)
-            return
-        has_default = all(later.optional for later in inputs[position:])
-        default = None if has_default else inspect.Parameter.empty
-        yield inspect.Parameter(name, kind, default=default)
-
-
-def _keywords(attributes: Sequence[Attribute]) -> Iterable[inspect.Parameter]:
-    named = [a for a in attributes if a.name.isidentifier() and not keyword.iskeyword(a.name)]
+            yield Parameter(name, Parameter.VAR_POSITIONAL)
+            break
+        default = None if all(later.optional for later in op.inputs[position:]) else Parameter.empty
+        yield Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default=default)
+    named = [a for a in op.attributes if a.name.isidentifier() and not keyword.iskeyword(a.name)]
     for each in named:
-        default = inspect.Parameter.empty if each.required else each.default
-        yield inspect.Parameter(each.name, inspect.Parameter.KEYWORD_ONLY, default=default)
-    yield inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
-    if len(named) < len(attributes):
-        yield inspect.Parameter("attributes", inspect.Parameter.VAR_KEYWORD)
+        default = Parameter.empty if each.required else each.default
+        yield Parameter(each.name, Parameter.KEYWORD_ONLY, default=default)
+    yield Parameter("out", Parameter.KEYWORD_ONLY, default=None)
+    if len(named) < len(op.attributes):
+        yield Parameter("attributes", Parameter.VAR_KEYWORD)

@@ -4,7 +4,7 @@ Names match without regard to case or underscores, so `LogSoftmax` needs no entr
 capitals matches only as it is written: ONNX's `Sum` is not NumPy's `sum`.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 OTHER_NAMES = {
@@ -230,17 +230,12 @@ def hint(name: str, known: Collection[str]) -> str:
     name = name[:100]
     if (found := lead(name, known)).ops or _folded(name) in LOOKALIKES.split():
         return str(found)
-    return str(Lead(tuple(_misspelt(_folded(name), known))[:3]))
-
-
-def _misspelt(folded: str, known: Iterable[str]) -> Iterable[str]:
     import difflib  # only an error needs it
 
-    by_folded = {_folded(each): each for each in reversed(list(known))}
-    near = [each for each in by_folded if len(folded) > 3 and _one_slip_apart(folded, each)]
-    return map(
-        by_folded.__getitem__, sorted(near) or difflib.get_close_matches(folded, by_folded, 1, 0.9)
-    )
+    folded, by_folded = _folded(name), {_folded(each): each for each in reversed(list(known))}
+    near = sorted(each for each in by_folded if len(folded) > 3 and _one_slip_apart(folded, each))
+    near = near or difflib.get_close_matches(folded, by_folded, 1, 0.9)
+    return str(Lead(tuple(by_folded[each] for each in near[:3])))
 
 
 def _one_slip_apart(a: str, b: str) -> bool:

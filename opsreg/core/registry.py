@@ -3,7 +3,7 @@
 import importlib
 import pkgutil
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ class Registry(Opaque):
         self._start(as_registry(parent, "parent"))
 
     def _start(self, parent: "Registry | None") -> None:
-        self._parent = parent
+        self._ancestors: tuple[Registry, ...] = (parent, *parent._ancestors) if parent else ()
         self._ops: dict[str, OpDef] = {}
         self._kernels: weakref.WeakKeyDictionary[OpDef, list[Kernel]] = weakref.WeakKeyDictionary()
         self._children: weakref.WeakSet[Registry] = weakref.WeakSet()
@@ -61,19 +61,15 @@ class Registry(Opaque):
         """It travels with an op declared in it, to a process that has only its own registries."""
         return pkgutil.resolve_name, (f"{__name__}:{'BUILTINS' if self is BUILTINS else 'GLOBAL'}",)
 
-    def _lineage(self) -> Iterator["Registry"]:
-        registry: Registry | None = self
-        while registry is not None:
-            yield registry
-            registry = registry._parent
-
     def _find(self, name: object) -> OpDef | None:
         if not isinstance(name, str):
             return None
         if (module := _pending.get(name)) and _import(module):
             _pending.pop(name, None)
-        op = next((each._ops[name] for each in self._lineage() if name in each._ops), None)
-        if op is None:
+        for scope in (self, *self._ancestors):
+            if op := scope._ops.get(name):
+                break
+        else:
             return named_gradient(name, self._find)
         if op.name != name:  # a synonym follows its op's name, which may have been declared again
             return self._find(op.name)
@@ -85,7 +81,7 @@ class Registry(Opaque):
         for module in _families:
             _import(module)
         with _lock:
-            names = [name for each in self._lineage() for name in each._ops]
+            names = [name for each in (self, *self._ancestors) for name in each._ops]
             return [name for name in names if self._find(name) and not is_internal(name)]
 
     def _forget_plans(self) -> None:
@@ -148,29 +144,22 @@ def all_ops(registry: Registry) -> list[OpDef]:
 
 def add_ops(registry: Registry, *ops: OpDef, replace: bool = False) -> None:
     """Add all of `ops`, or none if one of their names is taken."""
+    by_name = {name: op for op in ops for name in op.names}
     if registry is BUILTINS:
-        _add_builtins(ops)
+        # No plan can have missed them, and the lock's holder may be waiting for this import.
+        for name, op in by_name.items():
+            # A family that Ctrl-C cut short declares its ops again.
+            assert BUILTINS._ops.get(name, op).family == op.family, f"two families declare {name}"
+            BUILTINS._ops[name] = op
         return
     with _lock:
-        for op in () if replace else ops:
-            for name in op.names:
-                if (taken := registry._find(name)) is not None:
-                    raise OpError(
-                        f"the name {name!r} belongs to op {taken.name!r}: "
-                        "pass replace=True to replace it",
-                        op=name,
-                    )
+        for name in () if replace else by_name:
+            if taken := registry._find(name):
+                problem = f"the name {name!r} belongs to op {taken.name!r}"
+                raise OpError(f"{problem}: pass replace=True to replace it", op=name)
         registry._forget_plans()  # beforehand too, in case of Ctrl-C
-        registry._ops.update({name: op for op in ops for name in op.names})
+        registry._ops.update(by_name)
         registry._forget_plans()
-
-
-def _add_builtins(ops: Iterable[OpDef]) -> None:
-    """No plan can have missed them. It takes no lock, whose holder may wait for this import."""
-    for name, op in {name: each for each in ops for name in each.names}.items():
-        # A family that Ctrl-C cut short declares its ops again.
-        assert BUILTINS._ops.get(name, op).family == op.family, f"two families declare {name}"
-        BUILTINS._ops[name] = op
 
 
 def add_kernel(registry: Registry, op: OpDef, kernel: Kernel) -> None:
@@ -192,7 +181,7 @@ def builtin_kernel(op: str | OpDef, kernel: Kernel) -> None:
 def registered_kernels(registry: Registry, op: OpDef) -> list[Kernel]:
     """The op's kernels, from the innermost scope outwards and the newest first."""
     registry._load_plugins()
-    lineage = list(registry._lineage())
+    lineage = [registry, *registry._ancestors]
     if op.home is not None and op.home not in lineage and registry is not BUILTINS:
         lineage.append(op.home)  # called as an OpDef, from outside its scope
     scopes = (each._kernels.get(op, []) for each in lineage)
@@ -214,7 +203,7 @@ def cached_with_op(function: Callable[..., T]) -> Callable[..., T]:
     @wraps(function)
     def cached(*arguments: Any) -> T:
         first = arguments[0]
-        op = first if isinstance(first, OpDef) else min(_ops_in(arguments), key=_lifetime)
+        op = first if isinstance(first, OpDef) else _shortest_lived(arguments)
         results = op.memo.get(function) or op.memo.setdefault(function, {})
         try:
             result = results.get(arguments)
@@ -245,14 +234,11 @@ def cached_in_bytes(function: Callable[..., T]) -> Callable[..., T]:
     return cached
 
 
-def _ops_in(arguments: tuple[Any, ...]) -> list[Any]:
-    parts: tuple[Any, ...] = arguments[0] if type(arguments[0]) is tuple else arguments
-    return [getattr(each, "op", each) for each in parts]
-
-
-def _lifetime(op: OpDef) -> int:
-    """A fused op has no home, and may hold a user's op."""
-    return 2 if op.home is BUILTINS else 1 if op.home is None else 0
+def _shortest_lived(arguments: tuple[Any, ...]) -> Any:
+    """A user's op, or else a fused op, which has no home and may hold a user's, or a built-in."""
+    parts = arguments[0] if type(arguments[0]) is tuple else arguments
+    ops = [getattr(each, "op", each) for each in parts]
+    return min(ops, key=lambda op: (op.home is BUILTINS, op.home is None))
 
 
 _lock = Lock(fork_waits=True)

@@ -20,11 +20,8 @@ _SIZES = (int, Recorded)
 
 
 def _as_dim(dim: Any) -> Dim:
-    if (
-        (type(dim) in _SIZES and isinstance(dim, int) and dim >= 0)
-        or dim is None
-        or isinstance(dim, str)
-    ):
+    is_size = type(dim) in _SIZES and isinstance(dim, int) and dim >= 0
+    if is_size or dim is None or isinstance(dim, str):
         return dim
     if isinstance(dim, bool) or operator.index(dim) < 0:
         raise TypeError
@@ -37,9 +34,8 @@ def _as_shape(shape: Iterable[Any]) -> Shape:
             raise TypeError
         return tuple(map(_as_dim, shape))
     except TypeError:
-        raise OpError(
-            f"expected a shape of sizes (0 or more), names or None, got {shape!r}"
-        ) from None
+        message = f"expected a shape of sizes (0 or more), names or None, got {shape!r}"
+        raise OpError(message) from None
 
 
 def _as_contents(value: Any) -> Array | None:

@@ -14,7 +14,8 @@ SMALLEST_SHARED_BYTES = 4096
 _by_contents: weakref.WeakValueDictionary[Hashable, Array] = weakref.WeakValueDictionary()
 _by_id: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 _arrangements: dict[int, dict[Hashable, Array]] = {}
-_held_once: set[int] = set()
+_HELD_ONCE = "held once"
+"""A mark among a weight's arrangements."""
 
 
 def shared(array: Array) -> Array:
@@ -46,13 +47,11 @@ def declare_weight(array: Array) -> None:
 
 def hold_once(array: Array) -> None:
     """Ask kernels that lose little by it to keep no second arrangement of a weight."""
-    if is_weight(array) and id(array) not in _held_once:
-        _held_once.add(id(array))
-        weakref.finalize(array, _held_once.discard, id(array))
+    _arrangements.get(id(array), {})[_HELD_ONCE] = None
 
 
 def may_copy(array: Array) -> bool:
-    return id(array) in _arrangements and id(array) not in _held_once
+    return id(array) in _arrangements and _HELD_ONCE not in _arrangements[id(array)]
 
 
 def is_weight(array: Array) -> bool:

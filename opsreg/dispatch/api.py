@@ -76,12 +76,8 @@ def register_kernel(
     devices = (device,) if device else None
     kernel = function_kernel(name, function, devices=devices, usable=is_usable)
     # opsreg's tuned kernels are named after their device. No other name is worth importing them.
-    existing = (
-        each
-        for kind in kernel.devices
-        for each in kernels_of(op, kind, registry, tuned=name == kind)
-    )
-    if not replace and any(each.name == name for each in existing):
-        message = f"{op.name} has a kernel named {name!r}: pass replace=True or another name"
-        raise OpError(message, op=op.name)
+    for kind in () if replace else kernel.devices:
+        if any(each.name == name for each in kernels_of(op, kind, registry, tuned=name == kind)):
+            message = f"{op.name} has a kernel named {name!r}: pass replace=True or another name"
+            raise OpError(message, op=op.name)
     add_kernel(registry, op, kernel)

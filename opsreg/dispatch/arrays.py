@@ -138,23 +138,19 @@ def as_specs(op: OpDef, values: Sequence[Any]) -> list[TensorSpec | None]:
 def _as_operands(
     op: OpDef, values: Sequence[Any], convert: Callable[[Input, Any], Any]
 ) -> tuple[list[Any], Device]:
-    slots = op.input_slots(len(values))
-    is_weak = [
-        type(value) in _HOLDERS and not part.host for part, value in zip(slots, values, strict=True)
-    ]
+    slots, arrays = op.input_slots(len(values)), list(values)
+    scalars, dtypes, placed = [], [], []
     try:
-        arrays = [
-            None if value is None or weak else convert(part, value)
-            for part, value, weak in zip(slots, values, is_weak, strict=True)
-        ]
-        data = [
-            (part.name, array)
-            for part, array in zip(slots, arrays, strict=True)
-            if array is not None and not part.host
-        ]
-        device = common_device(op.name, (each for each in data if type(each[1]) is not TensorSpec))
-        dtypes = [array.dtype for _, array in data]
-        for index in (index for index, weak in enumerate(is_weak) if weak):
+        for index, (part, value) in enumerate(zip(slots, values, strict=True)):
+            if type(value) in _HOLDERS and not part.host:
+                scalars.append(index)
+            elif value is not None:
+                arrays[index] = array = convert(part, value)
+                if not part.host:
+                    dtypes.append(array.dtype)
+                    placed += [] if type(array) is TensorSpec else [(part.name, array)]
+        device = common_device(op.name, placed)
+        for index in scalars:
             arrays[index] = _scalar_array(slots[index], values[index], dtypes, device)
     except Mismatch as mismatch:
         raise mismatch.within(op.name, "array") from None

@@ -38,7 +38,7 @@ def arrange_inputs(
     arranged: list[Any] = []
     for part in op.inputs if spare >= 0 else ():
         if part.name in named:
-            arranged.extend(_named_arrays(op, part, named[part.name]))
+            arranged += _listed(op, part, named[part.name]) if part.variadic else [named[part.name]]
             continue
         extra = spare if part.variadic else min(spare, int(part.optional))
         count = extra + (not part.optional)
@@ -46,33 +46,22 @@ def arrange_inputs(
         arranged.extend(remaining[:count] or [None] * (not part.variadic))
         del remaining[:count]
     if spare:
-        raise Mismatch("inputs", _expected_inputs(op), len(inputs) + len(named)).within(
-            op.name, "input_count"
-        )
+        fewest, most = op.input_count
+        others = "" if fewest == most else f" to {most}" if most else " or more"
+        expected = f"{fewest}{others} ({', '.join(part.name for part in op.inputs)})"
+        raise Mismatch("inputs", expected, len(inputs) + len(named)).within(op.name, "input_count")
     for part, value in zip(op.input_slots(len(arranged)), arranged, strict=True):
         if value is None and (part.variadic or not part.optional):
             raise Mismatch(part.name, "an array", None).within(op.name, "input_count")
     return tuple(arranged)
 
 
-def _named_arrays(op: OpDef, part: Input, given: Any) -> Sequence[Any]:
-    if not part.variadic:
-        return [given]
-    if not isinstance(given, list | tuple):
-        actual = type(given).__name__
-    elif given or part.optional:
+def _listed(op: OpDef, part: Input, given: Any) -> Sequence[Any]:
+    """A variadic input that was given by name."""
+    if isinstance(given, list | tuple) and (given or part.optional):
         return given
-    else:
-        actual = "an empty one"
+    actual = "an empty one" if isinstance(given, list | tuple) else type(given).__name__
     raise Mismatch(part.name, "a list of arrays", actual).within(op.name, "input_count")
-
-
-def _expected_inputs(op: OpDef) -> str:
-    fewest, most = op.input_count
-    count = (
-        f"{fewest}" if fewest == most else f"{fewest} to {most}" if most else f"{fewest} or more"
-    )
-    return f"{count} ({', '.join(part.name for part in op.inputs)})"
 
 
 def bind_attributes(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -80,13 +69,9 @@ def bind_attributes(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {name: value for name, value in given.items() if name not in _LISTS}
     declared = [each.name for each in op.attributes]
     for name in values.keys() - declared:
-        raise OpError(
-            f"{op.name}: unknown attribute {name!r}; it has {', '.join(declared) or 'none'}."
-            + suggestion(name, [*declared, *(part.name for part in op.inputs), *_LISTS]),
-            op=op.name,
-            argument=name,
-            constraint="attribute_name",
-        )
+        hint = suggestion(name, [*op.argument_names, *_LISTS])
+        message = f"{op.name}: unknown attribute {name!r}; it has {', '.join(declared) or 'none'}."
+        raise OpError(message + hint, op=op.name, argument=name, constraint="attribute_name")
     try:
         for list_name in _LISTS:
             if given.get(list_name) is not None:

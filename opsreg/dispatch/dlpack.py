@@ -35,9 +35,8 @@ class _BfloatAsBits:
     def __dlpack__(self, **options: Any) -> Any:
         capsule = self._array.__dlpack__(**options)
         name = _capsule_name(capsule)
-        code = ctypes.c_uint8.from_address(
-            _capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name]
-        )
+        address = _capsule_pointer(capsule, name) + _TYPE_CODE_OFFSETS[name]
+        code = ctypes.c_uint8.from_address(address)
         if code.value == _BFLOAT_CODE:
             code.value, self.was_bfloat = _UINT_CODE, True
         return capsule
@@ -45,9 +44,8 @@ class _BfloatAsBits:
 
 def from_dlpack(name: str, value: Any) -> Array:
     if getattr(value, "is_neg", bool)():  # PyTorch would export the values with the wrong sign
-        raise Mismatch(
-            name, "a tensor that is not lazily negated (call resolve_neg)", "one that is"
-        )
+        expected = "a tensor that is not lazily negated (call resolve_neg)"
+        raise Mismatch(name, expected, "one that is")
     if getattr(value, "requires_grad", False):
         actual = "one that does: to train through the op, call opsreg.torch.function(op)"
         raise Mismatch(name, "a tensor that requires no gradient", actual)

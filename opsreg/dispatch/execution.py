@@ -1,5 +1,7 @@
 """`execute`, and the cache that lets a repeated call skip its checks."""
 
+import contextlib
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -75,8 +77,9 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
             execute_chunked = service("execute_chunked")
             return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
         plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
-    elif absent:
-        inputs = _with_none_at(absent, inputs)
+    else:
+        for position in absent:
+            inputs = (*inputs[:position], None, *inputs[position:])
     if out is not None:
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
@@ -98,8 +101,7 @@ def _prepare(
         raise Mismatch("kernel", "a name", type(kernel).__name__).within(op.name, "kernel")
     arranged, attributes = bind(op, inputs, keywords)
     arrays, device = as_arrays(op, arranged)
-    slots = op.input_slots(len(arrays))
-    specs = tuple(map(spec_of, slots, arrays))
+    specs = tuple(map(spec_of, op.input_slots(len(arrays)), arrays))
     signature = (op, kernel, device, specs, ExactKey(attributes.values()))
     known = plans.entries.get(signature)
     plan = known or make_plan(resolve(op, specs, attributes), device, registry, kernel)
@@ -107,28 +109,10 @@ def _prepare(
     # `key` describes the call only if every input is used as it came, and its data decides nothing.
     absent = [] if len(inputs) == len(arrays) else [i for i, a in enumerate(arrays) if a is None]
     used = [array for index, array in enumerate(arrays) if index not in absent]
-    if (
-        len(used) == len(inputs)
-        and all(a is b for a, b in zip(used, inputs, strict=True))
-        and not any(spec and spec.value is not None for spec in specs)
-        and _is_hashable(key)
-    ):
-        entries[key] = plan, absent
+    is_as_given = len(used) == len(inputs) and all(map(operator.is_, used, inputs))
+    if is_as_given and not any(spec and spec.value is not None for spec in specs):
+        with contextlib.suppress(TypeError):  # an attribute was given in a form that has no hash
+            entries[key] = plan, absent
     if entries:
         plans.add(entries, op, function_of(op))
     return plan, tuple(arrays)
-
-
-def _is_hashable(key: Any) -> bool:
-    try:
-        hash(key)
-    except TypeError:
-        return False
-    return True
-
-
-def _with_none_at(positions: Sequence[int], inputs: Sequence[Array]) -> tuple[Array, ...]:
-    arranged = list(inputs)
-    for position in positions:
-        arranged.insert(position, None)
-    return tuple(arranged)

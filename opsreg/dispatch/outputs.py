@@ -8,7 +8,7 @@ import numpy as np
 
 from opsreg.core.dtypes import Array, as_dtype
 from opsreg.core.errors import Mismatch
-from opsreg.core.kernel import CPU, Call
+from opsreg.core.kernel import CPU
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, device_of, in_native_order, view_of
@@ -23,8 +23,7 @@ def run_into(plan: CallPlan, inputs: Sequence[Array], out: Any) -> Any:
         return out
     given = tuple(out) if isinstance(out, tuple | list) else (out,)
     try:
-        outs = _checked(plan.call, given)
-        _require_device(plan, inputs, outs)
+        outs = _checked(plan, inputs, given)
     except Mismatch as mismatch:
         raise mismatch.within(plan.call.op.name, "out") from None
     native = [in_native_order(each) for each in outs]
@@ -47,21 +46,19 @@ def _is_plain(plan: CallPlan, out: Any) -> bool:
     return bool(out.flags.carray and out.shape == spec.shape and out.dtype == spec.dtype)
 
 
-def _require_device(plan: CallPlan, inputs: Sequence[Array], outs: Sequence[Array]) -> None:
+def _checked(plan: CallPlan, inputs: Sequence[Array], given: Sequence[Any]) -> list[Array]:
+    specs = plan.call.outputs
+    if len(given) != len(specs):
+        raise Mismatch("out", f"{len(specs)} arrays, one for each output", len(given))
+    outs = list(map(_writable, given, specs))
+    if any(overlap(a, b) for a, b in combinations(outs, 2)):
+        raise Mismatch("out", "arrays that do not overlap each other", "arrays that do")
     for out in outs:
         if device_of(out) != plan.device:
             slots = zip(plan.slots, inputs, strict=True)
             named = [(part.name, x) for part, x in slots if x is not None and not part.host]
             common_device(plan.call.op.name, [*named, ("out", out)])
             raise Mismatch("out", f"an array on {plan.device}", f"one on {device_of(out)}")
-
-
-def _checked(call: Call, given: Sequence[Any]) -> list[Array]:
-    if len(given) != len(call.outputs):
-        raise Mismatch("out", f"{len(call.outputs)} arrays, one for each output", len(given))
-    outs = [_writable(*pair) for pair in zip(given, call.outputs, strict=True)]
-    if any(overlap(a, b) for a, b in combinations(outs, 2)):
-        raise Mismatch("out", "arrays that do not overlap each other", "arrays that do")
     return outs
 
 

@@ -78,9 +78,8 @@ def _check_alignment(op: OpDef, align: Rule, arguments: Mapping[str, Any]) -> No
     first, *others = (part.name for part in op.inputs[: len(op.inputs) - op.upstream])
     try:
         if not isinstance(views, Mapping) or not views.keys() <= {first, *others}:
-            raise OpError(
-                f"expected a dict of shapes for some of {', '.join(others)}, got {views!r}"
-            )
+            expected = f"a dict of shapes for some of {', '.join(others)}"
+            raise OpError(f"expected {expected}, got {views!r}")
         for name in (first, *others):
             spec = arguments[name]
             view = TensorSpec(views.get(name, spec.shape), spec.dtype)
@@ -99,9 +98,7 @@ def _infer(op: OpDef, arguments: Mapping[str, Any]) -> tuple[TensorSpec, ...]:
     fewest, most = (0, None) if len(outputs) == len(op.outputs) else op.output_count
     in_range = fewest <= len(outputs) <= (most or len(outputs))
     if not in_range or not all(isinstance(spec, TensorSpec) for spec in outputs):
-        raise OpError(
-            f"{op.name}: its shape rule must give a TensorSpec for each output, got {inferred!r}"
-            + (": declare them with outputs=" if op.definition else ""),
-            op=op.name,
-        )
+        problem = f"its shape rule must give a TensorSpec for each output, got {inferred!r}"
+        advice = ": declare them with outputs=" if op.definition else ""
+        raise OpError(f"{op.name}: {problem}{advice}", op=op.name)
     return outputs

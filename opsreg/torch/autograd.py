@@ -1,14 +1,23 @@
-"""The node that a call leaves in PyTorch's autograd graph."""
+"""The node that a call leaves in PyTorch's autograd graph.
+
+Its reverse- and forward-mode derivatives are calls of gradient ops. Those are operators too, so
+PyTorch differentiates them in turn, to any order.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
+import attrs
 import torch
 from torch.autograd import forward_ad
 
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
-from opsreg.torch.derivatives import Launch, gradient_for, jvp, no_gradient, upstream_for, vjp
+from opsreg.core.opdef import Definition, OpDef, Output, Rule, as_tuple
+from opsreg.core.registry import cached_with_op
+from opsreg.graph.autodiff.reverse import Gradient, gradient_of, why_no_gradient
+
+_NO_FORWARD_MODE = "forward-mode differentiation is not possible: "
 
 
 class Call(NamedTuple):
@@ -16,7 +25,8 @@ class Call(NamedTuple):
 
     op: OpDef
     named: Mapping[str, Any]
-    launch: Launch
+    launch: Callable[[OpDef, Sequence[Any], Mapping[str, Any]], Sequence[Any]]
+    """Runs an op's operator on arranged inputs, with these named arguments."""
     backward_half: Callable[[Sequence[Any]], Sequence[Any] | None] | None = None
     """If the call returns values to reuse after its outputs, what takes them. It may decline."""
 
@@ -53,30 +63,28 @@ class Node(torch.autograd.Function):  # type: ignore[misc, unused-ignore]
     def backward(ctx: Any, *given: Any) -> tuple[Any, ...]:
         call, gradient, needs = ctx.call, ctx.gradient, ctx.needs_input_grad
         if gradient is None:
-            raise no_gradient(call.op)
+            raise _refusal(call.op, why_no_gradient(call.op))
         saved, count = _saved(ctx), len(needs) - 2
         if call.backward_half and not torch.is_grad_enabled():
-            dense = upstream_for(gradient, given, ctx.forms, dense=True)
+            dense = _upstream(gradient, given, ctx.forms, dense=True)
             if results := call.backward_half([*saved, *dense]):
                 wanted = (at for at in gradient.sources if needs[at])
                 return tuple(map(dict(zip(wanted, results, strict=True)).get, range(len(needs))))
-        upstream = upstream_for(gradient, given, ctx.forms)
+        upstream = _upstream(gradient, given, ctx.forms)
         # A higher order must see how the saved values depend on the inputs: it computes them again.
         if torch.is_grad_enabled() and any(at in ctx.cut_off for at in gradient.kept):
             gradient = gradient._replace(op=call.op.declared_with[call.op.gradient], kept=())
         arguments = [*saved[: count + len(gradient.kept)], *upstream]
-        found = vjp(call.launch, gradient, arguments, call.named, needs)
+        found = _vjp(call, gradient, arguments, needs)
         return tuple(map(found.get, range(len(needs))))
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> tuple[Any, ...]:
-        call, found = ctx.call, {}
+        found = {}
         if any(dtype.is_floating_point for _, dtype, _ in ctx.forms):
-            _require_tangents(ctx)
             # PyTorch turns forward mode off here, which would lose the tangents of outer levels.
             with forward_ad._set_fwd_grad_enabled(True):
-                saved = list(map(_primal, _saved(ctx)))
-                found = jvp(call.launch, ctx.gradient, saved, call.named, tangents, ctx.forms)
+                found = _jvp(ctx, tangents)
         return tuple(map(found.get, range(len(ctx.forms))))
 
 
@@ -89,12 +97,83 @@ def _primal(x: Any) -> Any:
     return forward_ad.unpack_dual(x, level=0).primal if is_float else x
 
 
-def _require_tangents(ctx: Any) -> None:
-    op, prefix = ctx.call.op, "forward-mode differentiation is not possible: "
-    if ctx.gradient is None:
-        raise no_gradient(op, prefix)
-    if ctx.cut_off:
-        message = (
-            f"{prefix}{op.name} has no gradient for its output {op.outputs[ctx.cut_off[0]].name}"
-        )
-        raise OpError(message, op=op.name, constraint="gradient")
+def gradient_for(op: OpDef, inputs: Sequence[Any], output_count: int) -> Gradient | None:
+    return gradient_of(op, tuple([x is not None for x in inputs]), output_count)
+
+
+def _refusal(op: OpDef, message: str) -> OpError:
+    return OpError(message, op=op.name, constraint="gradient")
+
+
+def _upstream(
+    gradient: Gradient, given: Sequence[Any], forms: Sequence[Any], dense: bool = False
+) -> list[Any]:
+    """The last arguments of the gradient op. An unused output's is absent, or else zeros."""
+    parts = gradient.op.inputs[-gradient.op.upstream :]
+
+    def argument(index: int, at: int) -> Any:
+        if at >= len(given):
+            return None
+        may_be_absent = not (dense or parts[0].variadic) and parts[index].optional
+        return given[at] if given[at] is not None or may_be_absent else _zeros(*forms[at])
+
+    return [argument(index, at) for index, at in enumerate(gradient.covered)]
+
+
+def _zeros(shape: Any, dtype: Any, device: Any) -> Any:
+    return torch.zeros(shape, dtype=dtype, device=device)
+
+
+def _vjp(
+    call: Call, gradient: Gradient, arguments: Sequence[Any], needs: Sequence[bool]
+) -> dict[int, Any]:
+    """The gradients of the inputs that need one, by position."""
+    wanted = tuple(needs[at] for at in gradient.sources)
+    if not any(wanted):
+        return {}
+    op = narrowed(gradient.op, wanted)
+    results = call.launch(op, arguments, call.named)
+    positions = gradient.sources if op is gradient.op else compress(gradient.sources, wanted)
+    return {at: dx for at, dx in zip(positions, results, strict=True) if needs[at]}
+
+
+def _jvp(ctx: Any, tangents: Sequence[Any]) -> dict[int, Any]:
+    """The outputs' tangents, by position. A gradient op is linear in g: this is its transpose."""
+    op, gradient = ctx.call.op, ctx.gradient
+    if gradient is None:
+        raise _refusal(op, _NO_FORWARD_MODE + why_no_gradient(op))
+    for at in ctx.cut_off:
+        problem = f"{op.name} has no gradient for its output {op.outputs[at].name}"
+        raise _refusal(op, _NO_FORWARD_MODE + problem)
+    saved, zeros = list(map(_primal, _saved(ctx))), [_zeros(*form) for form in ctx.forms]
+    arguments = [*saved, *_upstream(gradient, zeros, ctx.forms)]
+    second = gradient_for(gradient.op, arguments, len(gradient.sources))
+    if second is None:
+        raise _refusal(gradient.op, _NO_FORWARD_MODE + why_no_gradient(gradient.op))
+    upstream = _upstream(second, [tangents[at] for at in gradient.sources], ())
+    is_float = [g is not None and g.is_floating_point() for g in arguments[len(saved) :]]
+    found = _vjp(ctx.call, second, [*arguments, *upstream], [False] * len(saved) + is_float)
+    return {gradient.covered[at - len(saved)]: tangent for at, tangent in found.items()}
+
+
+@cached_with_op
+def narrowed(op: OpDef, wanted: tuple[bool, ...]) -> OpDef:
+    """A gradient op with only some of its results, if the compiler can leave the others out."""
+    if all(wanted) or not (op.definition or op.formula):
+        return op
+    kept = [position for position, need in enumerate(wanted) if need]
+
+    def picked(results: Any) -> list[Any]:
+        return [as_tuple(results)[position] for position in kept]
+
+    return attrs.evolve(
+        op,
+        name=f"{op.name}_{'_'.join(map(str, kept))}",
+        synonyms=(),
+        outputs=tuple(Output(f"gradient{position}") for position in kept),
+        infer=Rule(lambda **arguments: picked(op.infer(arguments))),
+        formula=None,
+        definition=Definition(lambda *inputs, **attributes: picked(op(*inputs, **attributes))),
+        gradient_of=None,
+        unkeyed=None,
+    )

@@ -4,7 +4,8 @@ It enters Python several times for a custom operator, which adds a fifth to a sm
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from typing import Any
 
 import torch
@@ -16,10 +17,8 @@ _WITHOUT_A_MODE = ("BackendSelect", "ADInplaceOrView")
 
 @cache
 def _key_bits(*names: str) -> int:
-    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, names[0]))
-    for name in names[1:]:
-        keys = keys.add(getattr(_C.DispatchKey, name))
-    return int(keys.raw_repr())
+    sets = (_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names)
+    return int(reduce(or_, sets).raw_repr())
 
 
 def is_ordinary(operator: str, tensors: Sequence[Any]) -> bool:

@@ -42,16 +42,12 @@ def fake_results(schema: Schema, inputs: Sequence[Any], named: Mapping[str, Any]
     """A symbol goes to the rule as a named dimension. If that leaves a size open, all are fixed."""
     op, symbols = schema.op, _symbols(inputs)
     attributes = bind_attributes(op, schema.attributes(named))
-
-    def inferred(names: Mapping[str, Any]) -> Sequence[TensorSpec]:
-        return resolve(op, specs_of(op, inputs, named, names), attributes).outputs
-
     outputs = None
     if symbols:
         with contextlib.suppress(OpError):  # the actual sizes decide whether it is an error
-            outputs = inferred(symbols)
+            outputs = resolve(op, specs_of(op, inputs, named, symbols), attributes).outputs
     if outputs is None or any(_is_open(dim, symbols) for spec in outputs for dim in spec.shape):
-        outputs = inferred({})
+        outputs = resolve(op, specs_of(op, inputs, named, {}), attributes).outputs
     device = device_of(op, inputs)
     return [
         torch.empty([_size(d, symbols) for d in y.shape], dtype=torch_dtype(y.dtype), device=device)

@@ -15,7 +15,7 @@ from opsreg.core import buffers, draws
 from opsreg.core.caches import remember
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.locks import Lock
-from opsreg.core.opdef import Input, OpDef, as_tuple
+from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.execution import execute
 from opsreg.torch.autograd import Call, Node
@@ -28,8 +28,6 @@ from opsreg.torch.schemas import Schema, host_array, identifier
 from opsreg.torch.tensors import TensorBuffers, as_array, as_tensor
 
 NAMESPACE = "opsreg"
-_HOLDING_THE_OP = ("_registry", "_reuse", "schema")
-"""The attributes of an operator that refer to its op, and so to its weights."""
 
 _by_name: weakref.WeakValueDictionary[str, "Operator"] = weakref.WeakValueDictionary()
 _dispatched: set["Operator"] = set()
@@ -95,7 +93,7 @@ def _free_name(op: OpDef) -> str:
 
 
 class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
-    __slots__ = _HOLDING_THE_OP
+    __slots__ = ("_registry", "_reuse", "schema")  # which refer to the op, and so to its weights
 
     def __init__(self, op: OpDef, registry: Registry) -> None:
         self.schema, self._registry = Schema(op), registry
@@ -240,13 +238,11 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         return self._returned(self._execute(self.schema.op, inputs, named))
 
     def _execute(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        def array(part: Input, x: Any) -> Any:
-            if x is None:
-                return None
-            return host_array(part, x, named) if part.host else as_array(part.name, x)
-
         def run() -> list[Any]:
-            arrays = map(array, op.input_slots(len(inputs)), inputs)
+            arrays = list(inputs)
+            for at, part in enumerate(op.input_slots(len(inputs))):
+                if (x := inputs[at]) is not None:
+                    arrays[at] = host_array(part, x, named) if part.host else as_array(part.name, x)
             results = execute(op, *arrays, registry=self._registry, **self.schema.attributes(named))
             return list(map(as_tensor, as_tuple(results)))
 

@@ -12,7 +12,7 @@ from opsreg.core.registry import Registry, has_added_kernels
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.definitions.halves import halves
-from opsreg.torch.derivatives import gradient_for, narrowed
+from opsreg.torch.autograd import gradient_for, narrowed
 from opsreg.torch.fake import specs_of
 from opsreg.torch.schemas import Schema
 

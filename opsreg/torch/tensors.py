@@ -8,16 +8,13 @@ import numpy as np
 import torch
 
 from opsreg.core.buffers import Buffers
-from opsreg.core.dtypes import Array, DType, as_dtype, name_of
+from opsreg.core.dtypes import NARROW_FLOATS, Array, DType, as_dtype, name_of
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import require_cupy
 
-_STAND_INS = {
-    "bfloat16": "int16",
-    **{f"float8_{form}": "uint8" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
-}
+_FLOAT8S = [getattr(torch, name) for name in NARROW_FLOATS.names if name.startswith("float8")]
+_STAND_INS = {torch.bfloat16: torch.int16, **dict.fromkeys(_FLOAT8S, torch.uint8)}
 """The two libraries exchange these dtypes only as integers of the same size."""
-_TORCH_STAND_INS = {getattr(torch, a): getattr(torch, b) for a, b in _STAND_INS.items()}
 
 
 @cache
@@ -27,16 +24,14 @@ def dtype_name(dtype: Any) -> str:
 
 @cache
 def torch_dtype(dtype: DType) -> Any:
-    name = name_of(dtype)
-    if name not in _STAND_INS and (dtype.hasobject or dtype.type.__module__ != "numpy"):
+    found = getattr(torch, name := name_of(dtype), None)
+    if found not in _STAND_INS and (dtype.hasobject or dtype.type.__module__ != "numpy"):
         raise Mismatch("output", "a dtype that PyTorch has", name)
-    return getattr(torch, name)
+    return found
 
 
 class _Exported:
     """Offers a tensor by DLPack's quickest route. `Tensor.numpy` would forbid resizing it."""
-
-    __slots__ = ("_tensor",)
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
@@ -46,7 +41,7 @@ class _Exported:
 
 
 def as_array(name: str, tensor: Any) -> Array:
-    if (stand_in := _TORCH_STAND_INS.get(tensor.dtype)) is not None:
+    if (stand_in := _STAND_INS.get(tensor.dtype)) is not None:
         bits = as_array(name, tensor.detach().view(stand_in))
         return bits.view(as_dtype(dtype_name(tensor.dtype)))
     if tensor.layout is not torch.strided or not (tensor.is_cpu or tensor.is_cuda):
@@ -89,7 +84,7 @@ def as_tensor(array: Array) -> Any:
     while isinstance(block, np.ndarray):
         block = block.base
     if not (isinstance(block, _Block) and block.size == array.nbytes and array.flags.c_contiguous):
-        if array.flags.carray and dtype not in _TORCH_STAND_INS:
+        if array.flags.carray and dtype not in _STAND_INS:
             return torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
         block = _Block(array.nbytes)
         block.array(array.shape, array.dtype)[...] = array
