@@ -74,14 +74,14 @@ def print_counts(rows: Rows, lists_kernels: bool) -> None:
 
 
 def _python_calls(run: Callable[[], object]) -> int:
-    """Of opsreg's own functions."""
-    modules: list[str] = []
+    """Those of the emulation are left out."""
+    files: list[str] = []
     sys.setprofile(
-        lambda frame, event, _: event == "call" and modules.append(frame.f_globals["__name__"])
+        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
     )
     run()
     sys.setprofile(None)
-    return sum(name.startswith("opsreg") for name in modules)
+    return sum("emulation" not in name for name in files)
 
 
 def print_host_time(cupy: Any) -> None:

@@ -18,7 +18,7 @@ from ..portable import formula as portable
 from .launches import Launch, Setting
 from .lines import line_launches
 from .maps import map_launch
-from .walks import is_aligned
+from .walks import PACK_BYTES, is_aligned
 
 MOST_ARRAYS = 32
 """Keeps a kernel's parameters within CUDA's 4 KiB."""
@@ -43,7 +43,7 @@ def bind(call: Call, device: Device) -> Runner | None:
     layouts: Layouts[list[Launch]] = Layouts()
 
     def launch(arrays: Sequence[Array]) -> None:
-        layout = tuple([(array.strides, is_aligned(array)) for array in arrays])
+        layout = tuple([(array.strides, not array.data.ptr % PACK_BYTES) for array in arrays])
         launches = layouts.get(layout)
         if launches is None:
             launches = layouts.add(layout, list(_launches(task, stages, groups, arrays, device)))

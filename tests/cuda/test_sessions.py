@@ -8,6 +8,7 @@ from opsreg import OpError, Registry, Session
 from opsreg.graph import Builder, gradients
 from opsreg.graph.runtime import context as runtime
 from opsreg.graph.runtime import placement
+from tests.cuda.emulation import STATE
 from tests.cuda.support import activity, assert_close, normal, upload
 from tests.onnx.support import assert_same, parse, run
 from tests.onnx.test_control import CASES
@@ -147,3 +148,19 @@ def test_dequantized_factors_are_multiplied_as_integers_without_a_copy_of_the_we
     assert_close(session.run(feeds)["y"], np.float32((x - 7.0) @ weights / 4), slack=0)
     # To shift x, multiply, take off the zero point, and scale.
     assert activity(lambda: session.run(feeds)) == (4, False)
+
+
+def test_a_run_checks_all_its_indices_in_one_wait_and_names_the_bad_node():
+    g = Builder()
+    x, first, second = g.input("x", (2, 3)), *(g.input(n, (2,), "int64") for n in ("a", "b"))
+    session = Session(g.build(y=g.gather(g.gather(x, first), second, axis=1, name="columns")))
+    feeds = {"x": upload(X), "a": upload(np.int64([1, 0])), "b": upload(np.int64([2, -3]))}
+    assert_close(session.run(feeds)["y"], X[::-1, ::-2])
+    waits = STATE.waits
+    session.run(feeds)
+    after_one = STATE.waits
+    feeds["a"].get()
+    assert after_one - waits == STATE.waits - after_one  # as many as a download takes
+    with pytest.raises(OpError, match=r"columns.*from -3 to 2, got 3"):
+        session.run(feeds | {"b": upload(np.int64([0, 3]))})
+    assert_close(session.run(feeds)["y"], X[::-1, ::-2])
