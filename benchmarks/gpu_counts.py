@@ -8,6 +8,7 @@ models     the models of `benchmarks.models`
 host       the host's time for a token of SmolLM2, through the emulation's own Python
 
 Kernels are not run, so a call that depends on what they give may take another course, or fail.
+Small calls, such as the samples, can be counted with `--run`.
 """
 
 import argparse
@@ -76,9 +77,12 @@ def print_counts(rows: Rows, lists_kernels: bool) -> None:
 def _python_calls(run: Callable[[], object]) -> int:
     """Those of the emulation are left out."""
     files: list[str] = []
-    sys.setprofile(
-        lambda frame, event, _: event == "call" and files.append(frame.f_code.co_filename)
-    )
+
+    def note(frame: Any, event: str, _: object) -> None:
+        if event == "call":
+            files.append(frame.f_code.co_filename)
+
+    sys.setprofile(note)
     run()
     sys.setprofile(None)
     return sum("emulation" not in name for name in files)
@@ -114,11 +118,13 @@ def main() -> None:
     parser.add_argument("table", choices=[*tables, "host"])
     parser.add_argument("words", nargs="*", help="count only the ops, areas or models named")
     parser.add_argument("--kernels", action="store_true", help="name the commonest launches")
+    parser.add_argument("--run", action="store_true", help="run the kernels, which is slow")
     arguments = parser.parse_args()
     emulation.pytest_configure(None)
     import cupy
 
     with only_counting():
+        emulation.STATE.runs_kernels = arguments.run
         if arguments.table == "host":
             print_host_time(cupy)
         else:

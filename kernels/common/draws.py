@@ -81,7 +81,7 @@ def dropped(
         program.empty(x.shape, BOOL),
         program.axes(x.size),
     )
-    is_kept = cast(_word(key, *place) >= threshold, BOOL)
+    is_kept = cast(_word(key, place[0]) >= threshold, BOOL)
     program.step(y.put(place, x[place] * is_kept / divisor), mask.put(place, is_kept))
     return y, mask
 

@@ -21,8 +21,9 @@ def _bind(call: Call, device: Device) -> Runner | None:
     (x,), (y,), axis = call.inputs, call.outputs, call.attributes["axis"]
     if not x.size:
         return None
-    sizes = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
-    teams, extreme = Teams.of(*sizes, call.attributes["last"]), call.op.name.removeprefix("arg")
+    outer, length, inner = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
+    teams = Teams.of(outer, length, inner, call.attributes["last"])
+    extreme = call.op.name.removeprefix("arg")
     worst = extreme == "min" if x.dtype == bool else neutral(extreme, x.dtype)
     macros = {
         "ITEM": c_type(x.dtype),

@@ -38,7 +38,8 @@ def _bind(call: Call, device: Device) -> Runner | None:
     size, length, k = math.prod(shape), shape[axis], sizes_of(call.outputs[0])[axis]
     if not 0 < size < 2**31 - 1 or not k or (length > TILE and k > TILE // 2):
         return None  # with so large a k, a whole sort is as good
-    lines, candidates, rounds = size // length, length, []
+    lines, candidates = size // length, length
+    rounds: list[tuple[int, int, Array]] = []
     while not rounds or candidates > k:
         segment = power_of_two(candidates, TILE)
         segments = -(-candidates // segment)

@@ -23,7 +23,7 @@ from opsreg.graph.definitions.one_call import OneCall, one_call
 from opsreg.graph.definitions.sharing import SharedExecutor, shared_executor
 from opsreg.graph.definitions.tracing import inside, trace_of, traced
 from opsreg.graph.ir import Node, Spec, conflict
-from opsreg.graph.runtime.placement import moved, resident
+from opsreg.graph.runtime.placement import moved, resident, with_one_wait
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.steps import gatherer
 
@@ -136,10 +136,10 @@ class _Runner:
         try:
             if self._fused:
                 return self._fused(inputs, outs)
-            results = self._plan.run(self._gather(inputs))
+            plan, runtime, feeds = self._plan, self._plan.runtime, self._gather(inputs)
+            results = plan.run(feeds) if runtime.device is CPU else with_one_wait(plan.run, feeds)
         except OpError as error:
             raise inside(self._op, error) from None
-        runtime = self._plan.runtime
         if runtime.device is not CPU:
             results = moved(results, runtime.device)
         if outs is not None:
@@ -147,7 +147,7 @@ class _Runner:
         if self._are_new:
             return tuple(results)
         copy = partial(copy_of_view, runtime.kernel == "cpu")
-        return detached(results, (*inputs, *self._plan.constants.values()), copy)
+        return detached(results, (*inputs, *plan.constants.values()), copy)
 
 
 def _are_new(plan: GraphPlan) -> bool:

@@ -1,15 +1,18 @@
 """Which nodes stay on the host when a graph runs on a GPU, and how values cross."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from opsreg.core import streams
 from opsreg.core.dtypes import REALS, Array, DType, as_dtypes
+from opsreg.core.errors import OpError
 from opsreg.core.kernel import Device
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, cached_with_op, lookup
+from opsreg.core.services import service
 from opsreg.dispatch.arrays import is_cupy
 from opsreg.graph.ir import ABSENT, Graph, Identity, Node, is_maps
 
@@ -52,6 +55,16 @@ def resident(constant: Array, device: Device) -> Array:
         return constant
     with device.xp.cuda.Device(device.index):
         return streams.resident(constant)
+
+
+def with_one_wait(run: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs steps on a GPU, and checks their indices at the end. Until then a bad one gives zeros.
+
+    After an error they run again with each check in its place, which names the first cause.
+    """
+    with suppress(OpError), service("checking_indices")():
+        return run(*arguments)
+    return run(*arguments)
 
 
 @cached_with_op

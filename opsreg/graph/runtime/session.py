@@ -4,7 +4,6 @@ import os
 import re
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -27,7 +26,7 @@ from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime
 from opsreg.graph.runtime.executor import Executor, checkpoint, profiler
 from opsreg.graph.runtime.feeds import PLAIN_DTYPES, arrays_in, checked_feeds, unshared
-from opsreg.graph.runtime.placement import data_inputs, fits_device, moved
+from opsreg.graph.runtime.placement import data_inputs, fits_device, moved, with_one_wait
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.profiles import Profile, Timing
 from opsreg.graph.runtime.steps import Observer
@@ -145,23 +144,14 @@ class Session:
             given = {name: moved(x, device if name in data else CPU) for name, x in given.items()}
         if device is not CPU:
             with device.xp.cuda.Device(device.index):
-                results = self._results_on_gpu(executor, given, observer)
+                run = partial(self._results, executor, None, given, observer)
+                results = run() if observer or self._has_loops else with_one_wait(run)
             return {name: moved(y, device) for name, y in results.items()}
         results = self._results(executor, None, given, observer)
         if key is not None:
             plan = executor.plan([given[name] for name in executor.graph.inputs])
             remember(self._checked, key, (executor, weakref.ref(plan)), CHECKED_CALLS)
         return results
-
-    def _results_on_gpu(
-        self, executor: Executor, given: Any, observer: Observer | None
-    ) -> dict[str, Any]:
-        """Indices are checked in one wait at the end. Until then a bad one gives zeros."""
-        if observer is None and not self._has_loops:
-            # After an error the run is repeated with each check in its place, to name the cause.
-            with suppress(OpError), service("checking_indices")():
-                return self._results(executor, None, given, None)
-        return self._results(executor, None, given, observer)
 
     def _results(
         self, executor: Executor, shortcut: Shortcut | None, given: Any, observer: Observer | None

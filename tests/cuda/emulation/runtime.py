@@ -1,5 +1,6 @@
 """Replaces CuPy's calls into the CUDA runtime and driver. It relies on CuPy 14.2's insides."""
 
+import atexit
 import ctypes
 import itertools
 import re
@@ -131,6 +132,7 @@ def _replace_exports(module):
     table = {name: _replacement(name) for name in signatures}
     ctypes.c_void_p.in_dll(library, "table").value = id(table)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(table))  # arrays are still freed at exit
+    atexit.register(table.update, free=_nothing, freeHost=_nothing)  # modules go before arrays do
     _kept_alive.extend([signatures, library])
     new_capsule = ctypes.PYFUNCTYPE(
         ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
