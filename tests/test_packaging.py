@@ -123,6 +123,13 @@ print(*sys.modules)
     assert not loaded & HEAVY
 
 
+def test_a_session_does_not_import_what_builds_and_differentiates_graphs():
+    script = "import sys, opsreg; opsreg.Session; print(*sys.modules)"
+    loaded = set(run(sys.executable, "-c", script).split())
+    assert "opsreg.graph.runtime.session" in loaded
+    assert not loaded & {"opsreg.graph.builder", "opsreg.graph.autodiff.control"}
+
+
 def test_every_subpackage_is_listed():
     """setuptools silently leaves out one that is not."""
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]

@@ -136,15 +136,17 @@ class _Snapshot:
             return function  # it is not a library's wrapper of a function of the user's either
         originals = function.__closure__ or ()
         copied = object if is_users else types.FunctionType
-        cells = tuple(types.CellType() if _holds(cell, copied) else cell for cell in originals)
+        cells = tuple(types.CellType() if cell_holds(cell, copied) else cell for cell in originals)
         frozen = self._keep(function, types.FunctionType(function.__code__, names, closure=cells))
         for name in ("__defaults__", "__kwdefaults__", "__dict__"):
             value = getattr(function, name)
             setattr(frozen, name, self._copy(value) if is_users else value)
-        for code in _codes(function.__code__) if is_users else ():
+        for code in nested_code(function.__code__) if is_users else ():
             used = {*code.co_names, *(x for x in code.co_consts if type(x) is str)}
             self._mentioned |= used - {"__class__"} if code.co_name in _OF_DATACLASSES else used
-            names.update({name: self._copy(live[name]) for name in _globals(code) if name in live})
+            names.update(
+                {name: self._copy(live[name]) for name in global_names(code) if name in live}
+            )
         for cell, original in zip(cells, originals, strict=True):
             if cell is not original:
                 cell.cell_contents = self._copy(original.cell_contents)
@@ -210,20 +212,20 @@ def _package(module: str | None) -> str:
     return (module or "").partition(".")[0]
 
 
-def _holds(cell: types.CellType, kind: type) -> bool:
+def cell_holds(cell: types.CellType, kind: type) -> bool:
     try:
         return isinstance(cell.cell_contents, kind)
     except ValueError:  # the variable has no value yet
         return False
 
 
-def _codes(code: types.CodeType) -> Iterator[types.CodeType]:
+def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
     """A function's code, and that of the functions nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes(constant)
+            yield from nested_code(constant)
 
 
-def _globals(code: types.CodeType) -> Iterator[str]:
+def global_names(code: types.CodeType) -> Iterator[str]:
     return (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")

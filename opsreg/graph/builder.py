@@ -73,21 +73,17 @@ class Builder:
     ) -> Any:
         """Add a call as `execute` takes it, with a `name` for each output if you wish."""
         draft, names = self._draft, as_names(name or ())
-        mark = draft.mark()
-        draft.origin = names[0] if names else ""
-        try:
-            result = draft.op(op, *inputs, **attributes)
+        with draft.all_or_nothing() as mark:
             if not names:
-                return result
-            values = as_tuple(result)
-            if len(names) != len(values):
-                raise Mismatch("name", f"{len(values)} names, one for each output", len(names))
-            draft.name(values, names, mark)
-        except OpError as error:
-            draft.roll_back(mark)
-            raise (at_node(names[0], error) if names else error) from None
-        finally:
-            draft.origin = ""
+                return draft.op(op, *inputs, **attributes)
+            draft.origin = names[0]
+            try:
+                values = as_tuple(result := draft.op(op, *inputs, **attributes))
+                if len(names) != len(values):
+                    raise Mismatch("name", f"{len(values)} names, one for each output", len(names))
+                draft.name(values, names, mark)
+            except OpError as error:
+                raise at_node(names[0], error) from None
         named = tuple(Value(draft, each) for each in names)
         return named if isinstance(result, tuple) else named[0]
 
@@ -103,18 +99,13 @@ class Builder:
         if not isinstance(prefix, str):
             raise Mismatch("prefix", "a string", type(prefix).__name__)
         draft, given = self._draft, _by_input_name(graph, inputs, named_inputs)
-        mark = draft.mark()
-        try:
+        with draft.all_or_nothing():
             names = {name: self._argument(graph, name, x).name for name, x in given.items()}
             for name, array in {**graph.constants, **graph.defaults}.items():
                 names[name] = names.get(name) or self._shared(prefix + name, array)
             for node in graph.nodes:
                 names.update({name: self._free(prefix + name) for name in node.outputs if name})
                 draft.extend([attrs.evolve(node.rewired(names), name=prefix + node.name)])
-        except OpError:
-            draft.roll_back(mark)
-            draft.origin = ""
-            raise
         draft.pinned.update(names[name] for name in graph.pinned if name in names)
         outputs = tuple(Value(draft, names[name]) for name in graph.outputs)
         return outputs[0] if len(outputs) == 1 else outputs
@@ -176,11 +167,10 @@ def _by_input_name(graph: Graph, inputs: Sequence[Any], named: Mapping[str, Any]
             raise Mismatch(f"input {name!r}", "one value", "one by position and one by name")
         if name not in graph.inputs:
             raise OpError(f"the graph has no input {name!r}.{suggestion(name, graph.inputs)}")
-    if missing := [
-        name for name in graph.inputs if name not in {**given, **named, **graph.defaults}
-    ]:
+    given.update(named)
+    if missing := [name for name in graph.inputs if name not in {**given, **graph.defaults}]:
         raise OpError(f"missing input: {', '.join(map(repr, missing))}", argument=missing[0])
-    return {**given, **named}
+    return given
 
 
 def _copy_of(value: Any) -> Array:

@@ -1,7 +1,8 @@
 """A graph under construction, in which every node is checked as it is added."""
 
 import itertools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 import attrs
@@ -20,12 +21,10 @@ from opsreg.dispatch.validation import resolve
 from opsreg.graph.ir import (
     ABSENT,
     Construct,
+    ContainerSpec,
     Graph,
     Identity,
-    MapSpec,
     Node,
-    OptionalSpec,
-    SequenceSpec,
     Spec,
     Unknown,
     at_node,
@@ -220,7 +219,7 @@ class Draft:
         specs: list[TensorSpec | None] = []
         for part, name in zip(op.input_slots(len(names)), names, strict=True):
             spec = self.specs.get(name)
-            if isinstance(spec, SequenceSpec | OptionalSpec | MapSpec):
+            if isinstance(spec, ContainerSpec):
                 raise Mismatch(part.name, "a tensor", describe(spec)).within(op.name, "array")
             if isinstance(spec, TensorSpec):
                 contents = self.constants.get(name) if part.host else None
@@ -245,6 +244,18 @@ class Draft:
         del self.nodes[mark.nodes :]
         while len(self.specs) > mark.values:
             self.constants.pop(self.specs.popitem()[0], None)
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[Mark]:
+        """If the block raises, what it added is taken back."""
+        mark, origin, key = self.mark(), self.origin, self.key
+        try:
+            yield mark
+        except BaseException:
+            self.roll_back(mark)
+            raise
+        finally:
+            self.origin, self.key = origin, key
 
     def name(self, values: Sequence[Value | None], names: Sequence[str], since: Mark) -> None:
         """Give values these names. One from before the mark keeps its own name too."""

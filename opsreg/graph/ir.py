@@ -63,6 +63,7 @@ def is_maps(value: Any) -> bool:
 
 Spec: TypeAlias = TensorSpec | UnrankedSpec | SequenceSpec | OptionalSpec | MapSpec | None
 """What is known about a value. None is nothing."""
+ContainerSpec: TypeAlias = SequenceSpec | OptionalSpec | MapSpec
 
 
 def describe(spec: Spec) -> str:

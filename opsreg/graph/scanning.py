@@ -15,6 +15,7 @@ from opsreg.core.registry import GLOBAL, lookup
 from opsreg.core.rules import differ, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import as_array
+from opsreg.graph.autodiff import control  # noqa: F401  (it registers its gradient rules)
 from opsreg.graph.constructs.stepping import Along, scanned
 from opsreg.graph.definitions.bytecode import mentions_a_generator
 from opsreg.graph.definitions.sizes import Path

@@ -12,15 +12,7 @@ from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef, Symbolic
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.graph.ir import (
-    MapSpec,
-    OptionalSpec,
-    SequenceSpec,
-    Spec,
-    Unknown,
-    UnrankedSpec,
-    describe,
-)
+from opsreg.graph.ir import ContainerSpec, Spec, Unknown, UnrankedSpec, describe
 from opsreg.graph.methods import ArrayMethods
 from opsreg.graph.subscripts import indexed
 
@@ -77,8 +69,15 @@ def _quotient(x: Any, y: Any) -> Any:
 
 
 def _floor_quotient(x: Any, y: Any) -> Any:
-    quotient = _called(x - x % y, y, "divide")
-    return quotient.draft.op("rint", quotient) if quotient.dtype in FLOATS else quotient
+    """The quotient rounded towards 0, less 1 where C's remainder is not Python's."""
+    remainder = x % y
+    if remainder.dtype in FLOATS:
+        c_remainder = _called(x, y, "fmod")
+        quotient = remainder.draft.op("rint", (x - c_remainder) / y)
+    else:
+        quotient = _called(x, y, "divide")
+        c_remainder = x - quotient * y
+    return quotient - (c_remainder != remainder)
 
 
 def _operator(op: Any, *, reflected: bool = False) -> Any:
@@ -118,7 +117,7 @@ class Value(Symbolic, ArrayMethods):
 
     def _tensor(self, what: str) -> TensorSpec:
         spec = self.spec
-        if isinstance(spec, SequenceSpec | OptionalSpec | MapSpec):
+        if isinstance(spec, ContainerSpec):
             raise OpError(f"{self.name}: expected a tensor, got {describe(spec)}")
         if not isinstance(spec, TensorSpec):
             raise Unknown(self.name, what)

@@ -80,6 +80,23 @@ def test_ops_take_numpys_forms(text):
     assert_close(built(eval(f"lambda g, x: g.{text}")), CALLS[text])
 
 
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        (np.int8([-128, 127, -127, 7, -6, 0]), np.int8([3, -2, 100, 2, 3, -5])),
+        (np.uint8([255, 0, 9]), np.uint8([2, 7, 9])),
+        (
+            np.float32([-1, 1, 1, 1, -7.5, -3e38]),
+            np.float32([np.inf, -np.inf, np.inf, 0.1, 2, 2e38]),
+        ),
+    ],
+)
+def test_floor_division_holds_at_the_ends_of_the_range(x, y):
+    g = Builder()
+    graph = g.build(z=g.input("x", x.shape, x.dtype) // y)
+    assert_same(opsreg.Session(graph).run({"x": x})["z"], x // y)
+
+
 def test_picked_elements_get_their_gradients():
     picked = defined(lambda x: x[np.array([0, 0, 1]), np.array([2, 2, 0])])
     dx = picked.declared_with["own_bp"](np.zeros((2, 3)), np.array([1.0, 2, 4]))

@@ -2,8 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import Any
 
 import attrs
 
@@ -11,11 +9,11 @@ from opsreg.core.draws import PLACE, keyed
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.gradient import gradient_after
 from opsreg.core.opdef import OpDef, as_names
-from opsreg.graph.autodiff.reverse import construct_gradients, may_be_float, pull_back, pull_through
-from opsreg.graph.constructs.deferred import Deferred
+from opsreg.graph.autodiff import control  # noqa: F401  (it registers its gradient rules)
+from opsreg.graph.autodiff.reverse import may_be_float, pull_back
 from opsreg.graph.definitions.tracing import node_draws
-from opsreg.graph.draft import Draft, Value, redrafted
-from opsreg.graph.ir import Graph, Node, Spec, describe
+from opsreg.graph.draft import Value, redrafted
+from opsreg.graph.ir import Graph, Node, describe
 from opsreg.graph.keys import Key
 
 
@@ -67,33 +65,3 @@ def _with_keys(graph: Graph) -> Graph:
         else:
             nodes.append(node)
     return attrs.evolve(graph, nodes=tuple(nodes))
-
-
-@construct_gradients.register
-def _of_deferred(op: Deferred, draft: Draft, inputs: Any, wanted: Any, upstream: Any) -> Any:
-    gradient = DeferredGradient(op, len(inputs), tuple(wanted), tuple(upstream))
-    return draft.construct(gradient, [*inputs, *upstream.values()], len(wanted))
-
-
-@attrs.frozen(eq=False)
-class DeferredGradient(Deferred):
-    """The gradient of a deferred node, which waits for as much to be known as that node does."""
-
-    forward: Deferred
-    arity: int
-    wanted: tuple[int, ...]
-    """The positions of the inputs to give gradients for."""
-    used: tuple[int, ...]
-    """Those of the outputs whose upstream gradients follow the inputs."""
-
-    @property
-    def name(self) -> str:
-        return f"{self.forward.name}_bp"
-
-    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
-        return [specs[position] for position in self.wanted]
-
-    def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        own, upstream = inputs[: self.arity], zip(self.used, inputs[self.arity :], strict=True)
-        build = partial(self.forward.build, draft)
-        return pull_through(draft, build, own, self.wanted, dict(upstream))

@@ -1,6 +1,7 @@
-"""The gradients of If, Scan and a Loop that only counts. Each is such a construct again."""
+"""The gradients of If, Scan, a Loop that only counts, and deferred nodes: each is one again."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -18,7 +19,7 @@ from opsreg.graph.constructs.deferred import Deferred
 from opsreg.graph.constructs.stepping import Along, scanned
 from opsreg.graph.definitions.tracing import node_draws
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Graph, Identity, Unknown, UnrankedSpec, conflict, describe
+from opsreg.graph.ir import Graph, Identity, Spec, Unknown, UnrankedSpec, conflict, describe
 from opsreg.graph.runtime.session import Session
 
 Upstream = Mapping[int, Value]
@@ -184,3 +185,33 @@ def _is_true(draft: Draft, condition: Value) -> bool:
         return False
     draft.pinned.update(part.constants)
     return bool(Session(part).run({})[condition.name].all())
+
+
+@construct_gradients.register
+def _of_deferred(op: Deferred, draft: Draft, inputs: Any, wanted: Any, upstream: Any) -> Any:
+    gradient = DeferredGradient(op, len(inputs), tuple(wanted), tuple(upstream))
+    return draft.construct(gradient, [*inputs, *upstream.values()], len(wanted))
+
+
+@attrs.frozen(eq=False)
+class DeferredGradient(Deferred):
+    """The gradient of a deferred node, which waits for as much to be known as that node does."""
+
+    forward: Deferred
+    arity: int
+    wanted: tuple[int, ...]
+    """The positions of the inputs to give gradients for."""
+    used: tuple[int, ...]
+    """Those of the outputs whose upstream gradients follow the inputs."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.forward.name}_bp"
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        return [specs[position] for position in self.wanted]
+
+    def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
+        own, upstream = inputs[: self.arity], zip(self.used, inputs[self.arity :], strict=True)
+        build = partial(self.forward.build, draft)
+        return pull_through(draft, build, own, self.wanted, dict(upstream))

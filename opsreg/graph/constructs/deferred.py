@@ -1,6 +1,7 @@
 """A node that becomes plain ops only once more is known about its inputs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -29,12 +30,9 @@ class Deferred(Expandable):
         raise NotImplementedError
 
     def expand(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
-        mark = draft.mark()
-        try:
+        with suppress(Undecided), draft.all_or_nothing():
             return self.build(draft, inputs)
-        except Undecided:
-            draft.roll_back(mark)
-            return None
+        return None
 
     def bind(self, runtime: Runtime) -> Run:
         return _Expansions(self, runtime)

@@ -42,18 +42,12 @@ class StepInput(Construct):
 
 def scanned(draft: Draft, step: Step, state: Sequence[Value], xs: Sequence[Along]) -> list[Any]:
     """Add the Scan, and give the last state and then the stacked values."""
-    mark, key = draft.mark(), draft.key
-    draft.key = None  # under one key, every step would draw the same numbers
-    try:
+    with draft.all_or_nothing() as mark:
+        draft.key = None  # under one key, every step would draw the same numbers
         sources = [*((x, None) for x in state), *((x.value, x.axis) for x in xs)]
         own = [draft.construct(StepInput(axis), [x])[0].name for x, axis in sources]
         values: list[Any] = list(map(draft.value, own))
         carried, ys = step(values[: len(state)], values[len(state) :])
-    except Exception:
-        draft.roll_back(mark)
-        raise
-    finally:
-        draft.key = key
     outputs = [value.name for value in (*carried, *(y.value for y in ys))]
     body = _moved_into_a_body(draft, mark, own, outputs)
     scan = Scan(

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from opsreg.declaring.snapshot import cell_holds, global_names, nested_code
+
 _TELLING_NAMES = {
     *("random", "default_rng", "RandomState", "rand", "randn", "randint", "integers", "gauss"),
     *("normal", "standard_normal", "uniform", "binomial", "choice", "permutation"),
@@ -20,28 +22,26 @@ def functions_of(function: Any) -> Iterator[FunctionType]:
             continue
         seen.add(each)
         yield each
-        names = (name for code in _with_nested(each.__code__) for name in code.co_names)
+        names = (name for code in nested_code(each.__code__) for name in code.co_names)
         used = map(each.__globals__.get, names)
         pending += [x for x in used if getattr(x, "__module__", None) == each.__module__]
-        pending += _enclosed(each)
+        pending += [x.cell_contents for x in each.__closure__ or () if cell_holds(x, FunctionType)]
 
 
 def code_of(function: Any) -> Iterator[CodeType]:
-    return (code for each in functions_of(function) for code in _with_nested(each.__code__))
+    return (code for each in functions_of(function) for code in nested_code(each.__code__))
 
 
 def only_called(function: FunctionType) -> set[str]:
     """The globals that it calls, and has no other use for, as it would in `isinstance(x, int)`."""
-    steps = (x for code in _with_nested(function.__code__) for x in dis.get_instructions(code))
+    steps = (x for code in nested_code(function.__code__) for x in dis.get_instructions(code))
     loads = {(x.argval, bool((x.arg or 0) & 1)) for x in steps if x.opname == "LOAD_GLOBAL"}
     return {name for name, is_call in loads if is_call and (name, False) not in loads}
 
 
 def asks_for_types(function: Any) -> bool:
     """`type(size) is int` is the one test that a symbol fails."""
-    codes = (code for code in code_of(function) if "type" in code.co_names)
-    steps = (step for code in codes for step in dis.get_instructions(code))
-    return any((step.opname, step.argval) == ("LOAD_GLOBAL", "type") for step in steps)
+    return any("type" in global_names(x) for x in code_of(function) if "type" in x.co_names)
 
 
 def catches_errors(function: Any) -> bool:
@@ -52,18 +52,3 @@ def catches_errors(function: Any) -> bool:
 def mentions_a_generator(function: Any) -> bool:
     """Whether it may draw from NumPy's or Python's, which only a second trace would show."""
     return any(_TELLING_NAMES.intersection(code.co_names) for code in code_of(function))
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
-
-
-def _enclosed(function: FunctionType) -> Iterator[Any]:
-    for cell in function.__closure__ or ():
-        try:
-            yield cell.cell_contents
-        except ValueError:  # it is not assigned yet
-            continue

@@ -1,20 +1,20 @@
 """Ops that a Session makes of several nodes. Each checks a call just as its members would."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import attrs
 
 from opsreg.core.any_size import for_any_size
 from opsreg.core.attributes import Attribute, ExactKey
 from opsreg.core.dtypes import NUMBERS, Array, DType
-from opsreg.core.kernel import Call, Device, Runner
+from opsreg.core.kernel import Call
 from opsreg.core.opdef import Input, OpDef, Output, Rule
-from opsreg.core.registry import Registry, cached_with_op
+from opsreg.core.registry import cached_with_op
 from opsreg.core.rules import broadcast_shapes, broadcasts_conflict
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.dispatch.plan import CallPlan, make_plan
+from opsreg.dispatch.plan import CallPlan
 from opsreg.dispatch.validation import resolve
 from opsreg.formula.expr import Expr, substituted, walk
 from opsreg.formula.functions import cast
@@ -22,7 +22,8 @@ from opsreg.formula.rounding import discontinuous_inputs, step_result
 from opsreg.formula.specialising import spelt_out
 from opsreg.formula.tracing import Formula, formula_of
 
-FAMILY = "fused"
+MakePlan: TypeAlias = Callable[..., CallPlan]
+"""`dispatch.plan.make_plan`, with the device and the like already given."""
 
 
 class Number(NamedTuple):
@@ -95,7 +96,7 @@ def joined_fields(
 
     return {
         "name": "+".join(member.op.name.lstrip("_") for member in members),
-        "family": FAMILY,
+        "family": "fused",
         "doc": "",
         "has_own_rules": any(member.op.has_own_rules for member in members),
         "inputs": tuple(inputs),
@@ -170,9 +171,7 @@ class Joined(OpDef):
 
     members: tuple[Member, ...]
 
-    def plan(
-        self, call: Call, device: Device, registry: Registry, forced: str | None, **options: Any
-    ) -> CallPlan:
+    def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         raise NotImplementedError
 
 
@@ -180,19 +179,20 @@ class Joined(OpDef):
 class WithEpilogue(Joined):
     """An op and then a formula of its result. The formula's other inputs follow the op's."""
 
-    def plan(
-        self, call: Call, device: Device, registry: Registry, forced: str | None, **options: Any
-    ) -> CallPlan:
+    def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         """One kernel where the op's own can take the formula in, and otherwise one each."""
         head, tail = calls_of(self.members, call.inputs)
         keeps_shape = tail.outputs[0].shape == head.outputs[0].shape
         keeps_shape = keeps_shape and _never_broadcasts(tail.op, tail.inputs, tail.attributes)
-        epilogue = tail if keeps_shape else None
-        first = make_plan(head, device, registry, forced, epilogue=epilogue, **options)
-        launch = first.launch
-        if not first.has_epilogue:
-            launch = _in_turn(first, make_plan(tail, device, registry, forced, **options))
-        return attrs.evolve(first, call=call, launch=launch, run=launch)
+        first = make_plan(head, epilogue=tail if keeps_shape else None)
+        if first.has_epilogue:
+            return attrs.evolve(first, call=call, run=first.launch)
+        second, own = make_plan(tail), len(head.inputs)
+
+        def in_turn(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+            return second.run((*first.launch(inputs[:own], None), *inputs[own:]), outs)
+
+        return attrs.evolve(first, call=call, launch=in_turn, run=in_turn)
 
 
 @cached_with_op
@@ -204,15 +204,6 @@ def with_epilogue(head: Member, formula: OpDef) -> WithEpilogue:
     parts = (*head.op.inputs, *formula.inputs[1:])
     inputs = [attrs.evolve(part, name=f"x{position}") for position, part in enumerate(parts)]
     return WithEpilogue(**joined_fields(members, inputs, [1]), members=members)
-
-
-def _in_turn(first: CallPlan, second: CallPlan) -> Runner:
-    own = len(first.call.inputs)
-
-    def launch(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        return second.run((*first.launch(inputs[:own], None), *inputs[own:]), outs)
-
-    return launch
 
 
 @for_any_size

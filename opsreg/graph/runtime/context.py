@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -139,29 +140,8 @@ class Runtime(Opaque):
         may_grow = (self.compiles_small or self.kernel == "cpu") and not folding
         hosts = host_positions(op, len(operands))
         key = (op, device, may_grow, operands_key(operands, hosts), ExactKey(attributes.values()))
-        bound = self._calls.get(key)
-        if bound is None:
-            bound = self._bind_anew(op, operands, attributes, device, may_grow)
-            remember(self._calls, key, bound, CACHED_CALLS)
-        return bound
-
-    def late_calls(self, node: Node, device: Device) -> Cache:
-        """The kernels, by `operands_key`, of all the nodes like this that bind as they run."""
-        key = node.op, device, ExactKey(node.attributes.values())
-        return self._late.setdefault(key, Cache(CACHED_LATE_CALLS))
-
-    def forget_calls(self) -> None:
-        """For when plans are dropped to free their arrays, which their calls hold too."""
-        self._calls.clear()
-
-    def _bind_anew(
-        self,
-        op: OpDef,
-        operands: Sequence[Any],
-        attributes: Mapping[str, Any],
-        device: Device,
-        may_grow: bool,
-    ) -> Bound:
+        if (bound := self._calls.get(key)) is not None:
+            return bound
         specs = []
         for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
             if isinstance(operand, list) or (operand is None and not part.optional):
@@ -177,15 +157,26 @@ class Runtime(Opaque):
         if device is not CPU:
             dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
             device = device if all(map(fits_device, dtypes)) and not op.cpu_only else CPU
-        planner = op.plan if isinstance(op, Joined) else make_plan
         registry = self.registry or GLOBAL
         # A small call of a definition must use the kernels of a user's that a large one would.
         is_portable = self.kernel == PORTABLE and not has_added_kernels(registry, op)
-        forced = PORTABLE if is_portable else None
-        plan = planner(call, device, registry, forced, in_graph=True, may_grow=may_grow)
+        options: Any = {"forced": PORTABLE if is_portable else None, "may_grow": may_grow}
+        planned = partial(make_plan, device=device, registry=registry, in_graph=True, **options)
+        plan = op.plan(call, planned) if isinstance(op, Joined) else planned(call)
         is_static = {type(dim) for spec in call.outputs for dim in spec.shape} <= {int}
         launch = plan.launch if is_static else _refusing_past(limit, plan.launch)
-        return Bound(launch, device, call.outputs, is_static)
+        bound = Bound(launch, device, call.outputs, is_static)
+        remember(self._calls, key, bound, CACHED_CALLS)
+        return bound
+
+    def late_calls(self, node: Node, device: Device) -> Cache:
+        """The kernels, by `operands_key`, of all the nodes like this that bind as they run."""
+        key = node.op, device, ExactKey(node.attributes.values())
+        return self._late.setdefault(key, Cache(CACHED_LATE_CALLS))
+
+    def forget_calls(self) -> None:
+        """For when plans are dropped to free their arrays, which their calls hold too."""
+        self._calls.clear()
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""

@@ -18,7 +18,6 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU, PORTABLE, Runner
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import GLOBAL
 from opsreg.core.spec import TensorSpec, shared_spec
 from opsreg.dispatch.plan import SMALL_CALL
 from opsreg.graph.ir import ABSENT, Graph, at_node, frozen
@@ -86,9 +85,7 @@ class GraphPlan(Summarised):
 
     def _recording(self, values: dict[Any, Any]) -> Iterator[Step]:
         steps = []
-        for step in in_stretches(
-            self.steps, self.constants, values, self.runtime.registry or GLOBAL
-        ):
+        for step in in_stretches(self.steps, self.constants, values, self.runtime.registry):
             steps.append(step)
             yield step
         if len(steps) == 1 and isinstance(steps[0].launch, Stretch):

@@ -7,7 +7,6 @@ import numpy as np
 
 from opsreg.core.caches import remember
 from opsreg.core.dtypes import Array
-from opsreg.core.registry import GLOBAL
 from opsreg.core.threads import get_num_threads
 from opsreg.graph.runtime.executor import Executor, checkpoint, profiler
 from opsreg.graph.runtime.plan import GraphPlan
@@ -65,7 +64,7 @@ def repeated(
 
 def _recorded(plan: GraphPlan, roles: Roles, feeds: Sequence[Array]) -> tuple[Any, ...]:
     """One step's program, and a buffer like each row that it stacks. Nothing if it needs Python."""
-    recording = Recording(plan.constants, {}, plan.runtime.registry or GLOBAL)
+    recording = Recording(plan.constants, {}, plan.runtime.registry)
     recorder = recording.recorder
     inputs = [recorder.input(x) for x in feeds]
     if any(x is None for x in inputs):
@@ -75,7 +74,7 @@ def _recorded(plan: GraphPlan, roles: Roles, feeds: Sequence[Array]) -> tuple[An
         recorder.attempt(lambda: recorder.expect(inputs[roles.condition], True) or ())
     if recording.follow(plan.steps) < len(plan.steps):
         return ()
-    results, count = [recording[name] for name in plan.outputs], len(roles.carried)
+    results, count = [recording.known[name] for name in plan.outputs], len(roles.carried)
     rows = [recorder.input(np.empty((1, *y.shape), y.dtype)[0, ...]) for y in results[count:]]
     # The carried ones are written last, so that a step that ends early can be run again.
     targets = [*rows, *(inputs[i] for i in roles.carried)]

@@ -1,12 +1,13 @@
 """Replaces each stretch of steps that only launch jobs and take views with one native call."""
 
+from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opsreg.core.caches import Opaque
 from opsreg.core.draws import may_draw
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import Registry, has_added_kernels
+from opsreg.core.registry import GLOBAL, Registry, has_added_kernels
 from opsreg.core.services import service
 from opsreg.graph.fused.ops import Joined
 from opsreg.graph.ir import Identity
@@ -23,30 +24,27 @@ class Recording:
     """Follows steps on placeholders that stand for some `values`."""
 
     def __init__(
-        self, constants: Mapping[Any, Any], values: Mapping[Any, Any], registry: Registry
+        self, constants: dict[Any, Any], values: Mapping[Any, Any], registry: Registry | None
     ) -> None:
-        self._constants, self._values, self._registry = constants, values, registry
+        self.constants, self._values, self.registry = constants, values, registry or GLOBAL
         self.recorder = service("Recorder")()
         self.inputs: dict[str, Any] = {}
         self.made: dict[str, Any] = {}
         """What the steps so far have made, and later ones need."""
+        self.known = ChainMap(self.made, self.inputs, constants)
 
     def follow(self, steps: Sequence[Step]) -> int:
         """Gives how many of the first steps it could record."""
         return next((n for n, step in enumerate(steps) if not self._add(step)), len(steps))
 
-    def __getitem__(self, name: str) -> Any:
-        return next(x[name] for x in (self.made, self.inputs, self._constants) if name in x)
-
     def _add(self, step: Step) -> bool:
-        if not _is_own(step.node.op, self._registry):
+        if not _is_own(step.node.op, self.registry):
             return False
-        known = (self._constants, self.inputs, self.made)
-        names = [name for name in step.node.inputs if not any(name in each for each in known)]
+        names = [name for name in step.node.inputs if name not in self.known]
         inputs = {name: self.recorder.input(self._values[name]) for name in names}
         if any(x is None for x in inputs.values()):
             return False
-        operands = [inputs[name] if name in inputs else self[name] for name in step.node.inputs]
+        operands = [*map(self.known.new_child(inputs).get, step.node.inputs)]
         if (results := self.recorder.attempt(step.launch, operands, None)) is None:
             return False
         self.inputs |= inputs
@@ -71,10 +69,8 @@ def _is_own(op: Any, registry: Registry) -> bool:
 class Stretch(Opaque):
     """Steps with a program for each layout. If none will do, Python runs them, or raises."""
 
-    def __init__(
-        self, steps: Sequence[Step], constants: dict[Any, Any], registry: Registry, first: Recording
-    ) -> None:
-        self._steps, self._constants, self._registry = steps, constants, registry
+    def __init__(self, steps: Sequence[Step], first: Recording) -> None:
+        self._steps, self._constants, self._registry = steps, first.constants, first.registry
         self._inputs, self._outputs = tuple(first.inputs), tuple(first.made)
         self.programs = [first.program()]
         self._recordings = 1
@@ -107,7 +103,7 @@ class Stretch(Opaque):
 
 
 def in_stretches(
-    steps: Sequence[Step], constants: dict[Any, Any], values: dict[Any, Any], registry: Registry
+    steps: Sequence[Step], constants: dict[Any, Any], values: Any, registry: Registry | None
 ) -> Iterator[Step]:
     """Each step must have run on `values` before the next is asked for, which needs its strides."""
     position = 0
@@ -115,7 +111,7 @@ def in_stretches(
         recording = Recording(constants, values, registry)
         count = recording.follow(steps[position:])
         taken = steps[position : position + max(count, 1)]
-        stretch = Stretch(taken, constants, registry, recording) if count else None
+        stretch = Stretch(taken, recording) if count else None
         del recording  # which would keep the inputs alive
         # Views alone are taken sooner than a program is called.
         yield from [stretch.step()] if stretch and stretch.programs[0].job_count else taken
