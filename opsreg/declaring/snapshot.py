@@ -144,9 +144,7 @@ class _Snapshot:
         for code in nested_code(function.__code__) if is_users else ():
             used = {*code.co_names, *(x for x in code.co_consts if type(x) is str)}
             self._mentioned |= used - {"__class__"} if code.co_name in _OF_DATACLASSES else used
-            names.update(
-                {name: self._copy(live[name]) for name in global_names(code) if name in live}
-            )
+            names.update({key: self._copy(live[key]) for key in globals_in(code) if key in live})
         for cell, original in zip(cells, originals, strict=True):
             if cell is not original:
                 cell.cell_contents = self._copy(original.cell_contents)
@@ -227,5 +225,5 @@ def nested_code(code: types.CodeType) -> Iterator[types.CodeType]:
             yield from nested_code(constant)
 
 
-def global_names(code: types.CodeType) -> Iterator[str]:
+def globals_in(code: types.CodeType) -> Iterator[str]:
     return (each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL")

@@ -10,16 +10,15 @@ import numpy as np
 from opsreg.catalogue.composing import as_dtype_of
 from opsreg.core.dtypes import FLOATS, compute_dtype
 from opsreg.core.errors import OpError
-from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.autodiff.reverse import construct_gradients, pull_through
 from opsreg.graph.constructs.bodies import Body
 from opsreg.graph.constructs.control import BatchedScan, If, Loop, Scan
 from opsreg.graph.constructs.deferred import Deferred
-from opsreg.graph.constructs.stepping import Along, scanned
+from opsreg.graph.constructs.stepping import Along, is_pure, scanned
 from opsreg.graph.definitions.tracing import node_draws
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import Graph, Identity, Spec, Unknown, UnrankedSpec, conflict, describe
+from opsreg.graph.ir import Graph, Spec, Unknown, UnrankedSpec, conflict, describe
 from opsreg.graph.runtime.session import Session
 
 Upstream = Mapping[int, Value]
@@ -59,9 +58,7 @@ def _of_if(op: If, draft: Draft, inputs: Any, wanted: Sequence[int], upstream: U
         arguments = [values[at] for at in positions]
         found = _pulled(inner, "If", body, arguments, list(map(positions.index, own)), seeds)
         given = dict(zip(own, found, strict=True))
-        results = [
-            given[at] if at in given else inner.op("zeros_like", values[at]) for at in wanted
-        ]
+        results = [given.get(at) or inner.op("zeros_like", values[at]) for at in wanted]
         graph = inner.graph([x.name for x in results])
         return Body.of(graph.between(graph.inputs, graph.outputs), len(values))
 
@@ -178,10 +175,7 @@ def _as_scan(draft: Draft, op: Loop, inputs: Any) -> Sequence[Value]:
 def _is_true(draft: Draft, condition: Value) -> bool:
     """Whether constants alone make it so."""
     part: Graph = attrs.evolve(draft.graph([]), defaults={}).between([], [condition.name])
-    is_pure = all(
-        isinstance(x.op, OpDef | Identity) and not node_draws(x, part) for x in part.nodes
-    )
-    if part.inputs or not is_pure:
+    if part.inputs or not all(is_pure(node, part) for node in part.nodes):
         return False
     draft.pinned.update(part.constants)
     return bool(Session(part).run({})[condition.name].all())

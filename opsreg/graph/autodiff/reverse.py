@@ -33,10 +33,7 @@ def _of_identity(op: Identity, draft: Draft, inputs: Any, wanted: Any, upstream:
 
 
 def pull_back(
-    draft: Draft,
-    nodes: Sequence[Node],
-    seeds: Iterable[tuple[str, Value]],
-    wrt: Sequence[str],
+    draft: Draft, nodes: Sequence[Node], seeds: Iterable[tuple[str, Value]], wrt: Sequence[str]
 ) -> list[Value]:
     """Add the gradient of each of `wrt`, given the upstream gradients of some values of `nodes`."""
     nodes = straight_through(nodes, draft.specs)
@@ -68,9 +65,9 @@ def pull_through(
 ) -> list[Value]:
     """Add what `build` makes of the inputs, and then the gradients at the wanted positions."""
     # A name each, so that a value that is two of the inputs gets each one's gradient once.
-    own = [
-        draft.construct(Identity(), [x])[0] if at in wanted else x for at, x in enumerate(inputs)
-    ]
+    own = list(inputs)
+    for at in wanted:
+        (own[at],) = draft.construct(Identity(), [inputs[at]])
     mark, outputs = draft.mark(), build(own)
     seeds = [(outputs[at].name, g) for at, g in upstream.items() if g is not None]
     return pull_back(draft, draft.nodes[mark.nodes :], seeds, [own[at].name for at in wanted])

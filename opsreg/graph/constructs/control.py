@@ -141,7 +141,6 @@ def _if_settled(before: Sequence[Spec], after: Sequence[Spec], rest: Sequence[Sp
     return [*before, *rest] if settled else []
 
 
-@attrs.frozen
 class Loop(Iteration):
     """Inputs: the trip count and the condition, either of which may be absent, then the state."""
 
@@ -206,9 +205,7 @@ def _one_step(body: Run, roles: Roles, feeds: Sequence[Any]) -> Progress:
     return Progress(1, results[:count], rows)
 
 
-def _collect(
-    runtime: Runtime, columns: Sequence[list[Array]], blocks: Sequence[Array], steps: int
-) -> None:
+def _collect(runtime: Runtime, columns: list[Any], blocks: Sequence[Array], steps: int) -> None:
     """A block has the rows of the latest steps, of which there are now so many."""
     for column, block in zip(columns, blocks, strict=True):
         column.append(block)
@@ -288,7 +285,6 @@ def _steps_first(given: Any, axis: int, backwards: int) -> Array:
     return x.transpose(axis, *(a for a in range(x.ndim) if a != axis))[:: -1 if backwards else 1]
 
 
-@attrs.frozen
 class BatchedScan(Scan):
     """Opset 8's Scan: all has a batch axis, and the first input may give each row's length."""
 
@@ -320,7 +316,6 @@ def _padded(runtime: Runtime, steps: Array, length: int) -> Array:
     return joined(runtime, [steps, zeros], 0, new_axis=False)
 
 
-@attrs.frozen
 class SequenceMap(Iteration):
     """Inputs: a sequence, then more of its length, or tensors that each step gets whole."""
 

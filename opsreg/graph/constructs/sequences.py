@@ -6,7 +6,7 @@ No list is changed once it is made.
 import itertools
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -76,10 +76,13 @@ def _position(given: Array, sequence: Sequence[Array], *, past_end: bool = False
     return position + len(sequence) if position < 0 else position
 
 
+@attrs.frozen
 class Operation(Construct):
     """A construct with one output. Its class and its fields have the names that ONNX uses."""
 
-    result: Spec = SequenceSpec()
+    result: ClassVar[Spec] = SequenceSpec()
+    compute: ClassVar[Any]
+    """`compute(runtime, *inputs)`."""
 
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         return [self.result]
@@ -87,9 +90,6 @@ class Operation(Construct):
     def bind(self, runtime: Runtime) -> Run:
         compute = partial(self.compute, runtime)
         return lambda inputs: (compute(*inputs),)
-
-    compute: Any
-    """`compute(runtime, *inputs)`."""
 
 
 @attrs.frozen
@@ -100,14 +100,12 @@ class SequenceEmpty(Operation):
         return []
 
 
-@attrs.frozen
 class SequenceConstruct(Operation):
     def compute(self, runtime: Runtime, *elements: Array) -> list[Array]:
         _require_one_dtype(elements)
         return list(elements)
 
 
-@attrs.frozen
 class SequenceInsert(Operation):
     def compute(self, runtime: Runtime, given: Any, element: Any, position: Any) -> list[Array]:
         sequence = as_sequence("input_sequence", given)
@@ -116,7 +114,6 @@ class SequenceInsert(Operation):
         return [*sequence[:at], element, *sequence[at:]]
 
 
-@attrs.frozen
 class SequenceErase(Operation):
     def compute(self, runtime: Runtime, given: Any, position: Any) -> list[Array]:
         sequence = as_sequence("input_sequence", given)
@@ -124,7 +121,6 @@ class SequenceErase(Operation):
         return sequence[:at] + sequence[at + 1 :]
 
 
-@attrs.frozen
 class SequenceAt(Operation):
     result = None
 
@@ -133,7 +129,6 @@ class SequenceAt(Operation):
         return sequence[_position(position, sequence)]
 
 
-@attrs.frozen
 class SequenceLength(Operation):
     result = TensorSpec((), INT64)
 
@@ -191,7 +186,6 @@ class Optional(Operation):
         return element
 
 
-@attrs.frozen
 class OptionalHasElement(Operation):
     result = TensorSpec((), BOOL)
 
@@ -199,7 +193,6 @@ class OptionalHasElement(Operation):
         return np.array(optional is not None)
 
 
-@attrs.frozen
 class OptionalGetElement(Operation):
     def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
         return [spec.element if isinstance(spec, OptionalSpec) else spec for spec in specs]

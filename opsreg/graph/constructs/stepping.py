@@ -14,7 +14,7 @@ from opsreg.graph.constructs.bodies import Body, step_spec
 from opsreg.graph.constructs.control import Scan
 from opsreg.graph.definitions.tracing import node_draws
 from opsreg.graph.draft import Draft, Mark, Value
-from opsreg.graph.ir import Construct, Identity, Node, Spec
+from opsreg.graph.ir import Construct, Graph, Identity, Node, Spec
 from opsreg.graph.runtime.placement import data_inputs
 
 
@@ -61,13 +61,16 @@ def scanned(draft: Draft, step: Step, state: Sequence[Value], xs: Sequence[Along
     return [draft.value(y.name) for y in draft.append(scan, inputs, len(outputs), {})]
 
 
+def is_pure(node: Node, graph: Graph | Draft) -> bool:
+    return isinstance(node.op, OpDef | Identity) and not node_draws(node, graph)
+
+
 def _moved_into_a_body(draft: Draft, mark: Mark, own: list[str], outputs: list[str]) -> Body:
     varying = set(own)
     inside: list[Node] = []
     outside: list[Node] = []
     for node in draft.nodes[mark.nodes + len(own) :]:
-        is_pure = isinstance(node.op, OpDef | Identity) and not node_draws(node, draft)
-        if is_pure and varying.isdisjoint(node.inputs):
+        if is_pure(node, draft) and varying.isdisjoint(node.inputs):
             outside.append(node)
         else:
             inside.append(node)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from opsreg.declaring.snapshot import cell_holds, global_names, nested_code
+from opsreg.declaring.snapshot import cell_holds, globals_in, nested_code
 
 _TELLING_NAMES = {
     *("random", "default_rng", "RandomState", "rand", "randn", "randint", "integers", "gauss"),
@@ -41,7 +41,7 @@ def only_called(function: FunctionType) -> set[str]:
 
 def asks_for_types(function: Any) -> bool:
     """`type(size) is int` is the one test that a symbol fails."""
-    return any("type" in global_names(x) for x in code_of(function) if "type" in x.co_names)
+    return any("type" in globals_in(x) for x in code_of(function) if "type" in x.co_names)
 
 
 def catches_errors(function: Any) -> bool:

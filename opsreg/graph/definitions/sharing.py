@@ -17,7 +17,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.plan import LARGEST_OUTPUT_BYTES
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.tape import Trace, frozen_array
-from opsreg.graph.fused.ops import Member, with_scalar_inputs
+from opsreg.graph.fused import Member, with_scalar_inputs
 from opsreg.graph.ir import Graph, Identity, Node
 from opsreg.graph.passes import PASSES
 from opsreg.graph.passes.definitions import Flattened

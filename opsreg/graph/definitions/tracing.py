@@ -373,10 +373,8 @@ def _graph_draws(graph: Graph) -> bool:
 
 def _is_idle_dropout(op: OpDef, specs: Sequence[Any]) -> bool:
     """Whether its ratio is 0, or it is not training."""
-    switches = [getattr(spec, "value", None) for spec in specs[1:]]
-    return op is lookup(BUILTINS, "dropout") and any(
-        x is not None and not x.any() for x in switches
-    )
+    switches = [x.value for x in specs[1:] if getattr(x, "value", None) is not None]
+    return op is lookup(BUILTINS, "dropout") and not all(x.any() for x in switches)
 
 
 def _users_line(error: Exception) -> str:

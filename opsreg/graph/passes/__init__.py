@@ -41,9 +41,8 @@ PASSES: dict[str, Callable[[Graph, Runtime], Graph]] = {each.__name__: each for 
 
 def optimized(graph: Graph, specs: Sequence[Spec], runtime: Runtime) -> Graph:
     """The graph for inputs of these specs, after the runtime's passes."""
-    graph = attrs.evolve(
-        graph, specs={**graph.specs, **dict(zip(graph.inputs, specs, strict=True))}
-    )
+    given = dict(zip(graph.inputs, specs, strict=True))
+    graph = attrs.evolve(graph, specs={**graph.specs, **given})
     if remove_dead_nodes.__name__ in runtime.passes:
         graph = with_wanted_gradients(graph, graph.registry)
     if fold_constants.__name__ not in runtime.passes:  # which infers as it goes

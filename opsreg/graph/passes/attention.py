@@ -17,7 +17,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.plan import CallPlan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.fused.ops import Joined, MakePlan, Member, calls_of, joined_fields
+from opsreg.graph.fused import Joined, MakePlan, Member, calls_of, joined_fields
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.fusion import Readers, fused_node, joined_name, member_of, readers_of
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar

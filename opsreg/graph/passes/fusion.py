@@ -14,7 +14,7 @@ from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec
 from opsreg.formula.specialising import is_covered
 from opsreg.formula.tracing import formula_of
-from opsreg.graph.fused.ops import Member, Number, fused_formula, with_epilogue
+from opsreg.graph.fused import Member, Number, fused_formula, with_epilogue
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.groups import grouped, may_align, reduces
 from opsreg.graph.passes.views import with_axes_kept

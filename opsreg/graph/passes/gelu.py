@@ -2,7 +2,7 @@
 
 import math
 
-from opsreg.core.dtypes import FLOATS
+from opsreg.core.dtypes import BOOL, FLOATS
 from opsreg.core.registry import Registry
 from opsreg.declaring.family import Family
 from opsreg.formula.expr import Expr
@@ -28,10 +28,8 @@ def rewrite_gelu(graph: Graph, runtime: Runtime) -> Graph:
     """
 
     def is_right(name: str, x: str, expected: float) -> bool:
-        value = scalar(graph, name, x)
-        if value is None or graph.constants[name].dtype not in FLOATS:
-            return False
-        return value == float(graph.constants[name].dtype.type(expected))
+        dtype = graph.constants[name].dtype if name in graph.constants else BOOL
+        return dtype in FLOATS and scalar(graph, name, x) == float(dtype.type(expected))
 
     def replacement(node: Node, found: Found) -> Node | None:
         labels = found.keys() & _CONSTANTS

@@ -73,9 +73,8 @@ class _Grouping:
                     is_direct &= not may_align(node, position) and not may_align(source, output)
                     is_direct &= not (name in stored and _widens(node, graph))
                     self._readers[source].append((node, is_direct))
-                    self._depth[node] = max(
-                        self._depth[node], self._depth[source] + (not is_direct)
-                    )
+                    depth = self._depth[source] + (not is_direct)
+                    self._depth[node] = max(self._depth[node], depth)
             producers.update((name, (node, i)) for i, name in enumerate(node.outputs))
 
     def leader(self, node: Node) -> Node:
@@ -138,6 +137,7 @@ def _arrays_read(node: Node, graph: Graph) -> Iterator[str]:
 def _cut(group: list[Node], graph: Graph) -> Iterator[list[Node]]:
     """Into consecutive parts that keep the limits."""
     last_reader = {name: node for node in group for name in node.inputs}
+    read = {*last_reader, *graph.outputs}
     part: list[Node] = []
     inputs, pending, made = set[str](), set[str](), set[str]()
     for node in group:
@@ -147,9 +147,7 @@ def _cut(group: list[Node], graph: Graph) -> Iterator[list[Node]]:
         part.append(node)
         inputs.update(name for name in _arrays_read(node, graph) if name not in made)
         pending.difference_update(name for name in node.inputs if last_reader[name] is node)
-        pending.update(
-            name for name in node.outputs if name in last_reader or name in graph.outputs
-        )
+        pending.update(name for name in node.outputs if name in read)
         made.update(node.outputs)
     yield part
 
@@ -159,12 +157,9 @@ def _in_order(groups: Sequence[list[Node]], graph: Graph) -> list[list[Node]]:
     position = {node: index for index, node in enumerate(graph.nodes)}
     by_last = {position[group[-1]]: group for group in groups}
     maker = {name: key for key, group in by_last.items() for node in group for name in node.outputs}
-    sorter = graphlib.TopologicalSorter(
-        {
-            key: {maker[name] for node in group for name in node.inputs if name in maker} - {key}
-            for key, group in by_last.items()
-        }
-    )
+    sorter = graphlib.TopologicalSorter[int]()
+    for key, group in by_last.items():
+        sorter.add(key, *{maker.get(name, key) for node in group for name in node.inputs} - {key})
     sorter.prepare()
     ready: list[int] = []
     ordered = []

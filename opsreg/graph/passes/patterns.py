@@ -11,16 +11,11 @@ from opsreg.graph.ir import Graph, Node
 COMMUTATIVE = ("add", "multiply")
 
 
-@attrs.frozen(init=False)
 class Op:
     """A node of a built-in op, whose leading inputs match the operands. `label` names the node."""
 
-    name: str
-    operands: tuple["Pattern", ...]
-    label: str
-
     def __init__(self, name: str, *operands: "Pattern", label: str = "") -> None:
-        self.__attrs_init__(name, operands, label)
+        self.name, self.operands, self.label = name, operands, label
 
 
 Pattern: TypeAlias = Op | str | list[Op]

@@ -21,7 +21,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.fused.ops import Joined
+from opsreg.graph.fused import Joined
 from opsreg.graph.ir import Node
 from opsreg.graph.runtime.placement import fits_device, host_positions, resident
 

@@ -142,17 +142,14 @@ def random_feeds(
     A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
     Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
     """
-    known = _named_sizes(given, graph.specs)
+    known: dict[Any, int] = {**sizes, **_named_sizes(given, graph.specs)}
     random = np.random.default_rng(0)
     feeds = dict(given)
     for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
         spec = graph.specs[name]
         if not isinstance(spec, TensorSpec):
             raise OpError(f"cannot make up the input {name!r}, which is {describe(spec)}")
-        by_name: dict[Any, int] = {**sizes, **known}
-        shape = [
-            dim if isinstance(dim, int) else by_name.get(dim and str(dim), 1) for dim in spec.shape
-        ]
+        shape = [n if isinstance(n, int) else known.get(n and str(n), 1) for n in spec.shape]
         require_size(shape, spec.dtype, limit)
         if spec.dtype.kind in "biuO":
             numbers = random.integers(math.prod(shape) == 1, 2, shape)

@@ -9,7 +9,7 @@ from opsreg.core.draws import may_draw
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry, has_added_kernels
 from opsreg.core.services import service
-from opsreg.graph.fused.ops import Joined
+from opsreg.graph.fused import Joined
 from opsreg.graph.ir import Identity
 from opsreg.graph.runtime.steps import Step, gatherer, run_steps
 

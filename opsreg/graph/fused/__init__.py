@@ -1,1 +1,0 @@
-"""The ops that passes make of several nodes."""
