@@ -21,7 +21,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.fused import Joined
+from opsreg.graph.fused import Joined, MakePlan
 from opsreg.graph.ir import Node
 from opsreg.graph.runtime.placement import fits_device, host_positions, resident
 
@@ -160,8 +160,9 @@ class Runtime(Opaque):
         registry = self.registry or GLOBAL
         # A small call of a definition must use the kernels of a user's that a large one would.
         is_portable = self.kernel == PORTABLE and not has_added_kernels(registry, op)
-        options: Any = {"forced": PORTABLE if is_portable else None, "may_grow": may_grow}
-        planned = partial(make_plan, device=device, registry=registry, in_graph=True, **options)
+        forced = PORTABLE if is_portable else None
+        options: Any = {"forced": forced, "in_graph": True, "may_grow": may_grow}
+        planned: MakePlan = partial(make_plan, device=device, registry=registry, **options)
         plan = op.plan(call, planned) if isinstance(op, Joined) else planned(call)
         is_static = {type(dim) for spec in call.outputs for dim in spec.shape} <= {int}
         launch = plan.launch if is_static else _refusing_past(limit, plan.launch)
