@@ -26,8 +26,12 @@ def read_parameters(
     implied: Reader,
 ) -> tuple[tuple[Input, ...], list[Attribute]]:
     """The inputs and attributes: those in `spelt_out` as they are, the rest from the signature."""
-    parameters = inspect.signature(function).parameters
+    parameters = dict(inspect.signature(function).parameters)
     given = {part.name: part for part in spelt_out}
+    starred = [name for name, each in parameters.items() if each.kind is each.VAR_KEYWORD]
+    if starred and (others := [name for name in given if name not in parameters]):
+        del parameters[starred[0]]  # `**settings` stands for the other attributes that are given
+        parameters |= {name: Parameter(name, Parameter.KEYWORD_ONLY) for name in others}
     for name in given.keys() - parameters.keys():
         raise OpError(f"{name!r} is not a parameter of its function.{suggestion(name, parameters)}")
     inputs: list[Input] = []

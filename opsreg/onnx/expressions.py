@@ -80,7 +80,7 @@ def _in_plainer_steps(expr: Expr) -> Expr | None:
 def printed_formula(node: OpNode) -> list[Value]:
     op, formula = node.op, formula_of(node.op)
     attributes = dict(node.attributes)
-    if op.name.startswith(("_standardized", "_over_deviation", "_variance")):
+    if op.name.startswith(("_standardized", "_variance")):
         attributes["double"] = True  # the way that needs no wider dtype to be accurate
     roots, inputs = formula.trace(attributes), aligned(node)
     printed = _Printer(node, inputs, roots).results()

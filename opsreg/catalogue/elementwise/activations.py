@@ -45,16 +45,8 @@ def cube(x: Expr) -> Expr:
     return x * x * x
 
 
-@family.elementwise
-def sigmoid(x: Expr) -> Expr:
-    """The logistic function, 1 / (1 + exp(-x))."""
-    return f.sigmoid(x)
-
-
-@family.elementwise(gradient_synonyms=["TanhGrad"])
-def tanh(x: Expr) -> Expr:
-    """The hyperbolic tangent."""
-    return f.tanh(x)
+family.elementwise(f.sigmoid, doc="The logistic function, 1 / (1 + exp(-x)).")
+family.elementwise(f.tanh, doc="The hyperbolic tangent.", gradient_synonyms=["TanhGrad"])
 
 
 @family.elementwise(derivative=f.sigmoid, gradient_synonyms=["SoftplusGrad"])

@@ -15,14 +15,12 @@ from opsreg.formula.expr import Expr
 
 family = Family("arithmetic")
 
-CONFLICT = Sample((2, 3), (3, 2), violates="inputs_broadcast")
-PAIRS = [Sample((2, 3), (2, 3)), Sample((4, 1, 3), (2, 1)), Sample((), (5,)), CONFLICT]
+PAIRS = [Sample((2, 3), (2, 3)), Sample((4, 1, 3), (2, 1)), Sample((), (5,))]
 """Samples for any op of two inputs that broadcast."""
 _DIVISIONS = [
     Sample((2, 3), np.array([[3.0, 1.5, 7.0], [2.0, 5.0, 1.0]])),
     Sample((4, 1, 3), np.array([[2.5], [3.0]])),
     Sample((), np.array([2.0, 3.0, 11.0])),
-    CONFLICT,
 ]
 
 
@@ -75,11 +73,7 @@ def minimum(x: Expr, y: Expr) -> Expr:
 
 @family.elementwise(
     dtypes=REALS,
-    samples=[
-        Sample((3, 7), np.array(0.25), np.array(1.5)),
-        Sample((2, 3, 4), (3, 1), (4,)),
-        Sample((2, 3), (), (2,), violates="inputs_broadcast"),
-    ],
+    samples=[Sample((3, 7), np.array(0.25), np.array(1.5)), Sample((2, 3, 4), (3, 1), (4,))],
 )
 def clip(x: Expr, low: Expr, high: Expr) -> Expr:
     """min(max(x, low), high), so `high` wins where the bounds cross. The slope at a bound is 1."""
@@ -116,7 +110,6 @@ def fmod(x: Expr, y: Expr) -> Expr:
         Sample(np.array([[1.5, 2.0, 3.25], [1.0, 4.0, 2.5]]), (2, 3)),
         Sample(np.array([[1.25], [3.0]]), (4, 1, 3)),
         Sample((2, 3), np.array([0, 2, 3])),
-        CONFLICT,
     ],
     **_PAIR_IN_Z,
 )

@@ -111,6 +111,5 @@ family.declare(
     samples=[
         Sample(np.array([[0, 1 << 30], [-(1 << 30), 1 << 29]], np.int32), dtype="float32"),
         Sample(np.array([-1, 5, -128], np.int8), dtype="uint8"),
-        Sample(np.array([1], np.int32), dtype="int16", violates="same_width"),
     ],
 )

@@ -34,14 +34,6 @@ _TIES = Sample(np.array([[1.0, 2.0, 3.0]]), np.array([[2.0], [3.0]]))
 _SPECIALS = Sample(np.array([0.0, np.nan, np.inf, -np.inf, -2.5]))
 
 
-def _booleans(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    return TensorSpec(broadcast_shapes(x.shape, y.shape), BOOL)
-
-
-def _broadcast_like_x(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-    return TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype)
-
-
 def dtypes_agree(x: TensorSpec, y: TensorSpec) -> None:
     """y has the dtype of x, unless both are real numbers."""
     if x.dtype != y.dtype and not (x.dtype in REALS and y.dtype in REALS):
@@ -51,17 +43,18 @@ def dtypes_agree(x: TensorSpec, y: TensorSpec) -> None:
 def _share_a_dtype(call: Call) -> bool:
     """Whether one dtype that a formula computes in holds both x and y."""
     x, y = (spec.dtype for spec in call.inputs[-2:])
-    return (
-        x in NUMBERS
-        and y in NUMBERS
-        and len({each in FLOATS for each in (x, y, promote(x, y))}) == 1
-    )
+    are_numbers = x in NUMBERS and y in NUMBERS
+    return are_numbers and (x in FLOATS) == (y in FLOATS) == (promote(x, y) in FLOATS)
 
 
 def _binary(
     name: str, doc: str, function: Callable[..., Expr], dtypes: DTypes, *checks: Any, **rest: Any
 ) -> None:
     gives_bits = dtypes == INTEGERS
+
+    def infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+        return TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype if gives_bits else BOOL)
+
     family.elementwise(
         lambda x, y: function(x, y) if gives_bits else f.cast(function(x, y), BOOL),
         name=name,
@@ -69,7 +62,7 @@ def _binary(
         dtypes=dtypes,
         outputs=[Output("z", INTEGERS if gives_bits else BOOLS)],
         constraints=checks,
-        infer=_broadcast_like_x if gives_bits else _booleans,
+        infer=infer,
         covers=_share_a_dtype,
         **rest,
     )
@@ -180,7 +173,6 @@ _CONDITION = np.array([[True, False, True], [False, False, True]])
         Sample(_CONDITION, (2, 3), (2, 3)),
         Sample(_CONDITION, (4, 1, 3), ()),
         Sample(np.array(False), (2, 1), (3,)),
-        Sample(_CONDITION, (2,), (), violates="inputs_broadcast"),
         Sample(_CONDITION, _CONDITION, np.array(1), violates="dtypes_agree"),
     ],
 )

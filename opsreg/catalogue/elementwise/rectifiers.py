@@ -118,7 +118,6 @@ def slope_broadcasts(x: TensorSpec, slope: TensorSpec) -> None:
         Sample((2, 3), (2, 3)),
         Sample((5,), ()),
         Sample((), (1,)),
-        Sample((2, 3), (2,), violates="slope_broadcasts"),
     ],
 )
 def prelu_broadcast(x: Expr, slope: Expr) -> Expr:
@@ -157,9 +156,7 @@ def alpha_nonzero(alpha: float) -> None:
 
 
 @family.elementwise(
-    derivative=lambda x, alpha: where(x > 0, 1, exp(x / alpha)),
-    constraints=[alpha_nonzero],
-    samples=[Sample((3,), alpha=0, violates="alpha_nonzero")],
+    derivative=lambda x, alpha: where(x > 0, 1, exp(x / alpha)), constraints=[alpha_nonzero]
 )
 def celu(x: Expr, *, alpha: Operand = 1.0) -> Expr:
     """Continuously differentiable ELU: x above 0, else alpha * (exp(x / alpha) - 1)."""

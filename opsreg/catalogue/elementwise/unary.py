@@ -51,40 +51,16 @@ def reciprocal(x: Expr) -> Expr:
     return 1 / x
 
 
-@family.elementwise(samples=_POSITIVE)
-def sqrt(x: Expr) -> Expr:
-    """The square root."""
-    return f.sqrt(x)
-
-
-@family.elementwise
-def exp(x: Expr) -> Expr:
-    """e to the power x."""
-    return f.exp(x)
-
-
 @family.elementwise(derivative=f.exp)
 def expm1(x: Expr) -> Expr:
     """exp(x) - 1, accurate near 0. A zero keeps its sign."""
     return where(x == 0, x, f.expm1(x))
 
 
-@family.elementwise(samples=_POSITIVE)
-def log(x: Expr) -> Expr:
-    """The natural logarithm."""
-    return f.log(x)
-
-
 @family.elementwise(derivative=lambda x: 1 / (1 + x), samples=_WITHIN_ONE)
 def log1p(x: Expr) -> Expr:
     """log(1 + x), accurate near 0. A zero keeps its sign."""
     return where(x == 0, x, f.log1p(x))
-
-
-@family.elementwise
-def erf(x: Expr) -> Expr:
-    """The error function."""
-    return f.erf(x)
 
 
 def _sinh(x: Expr) -> Expr:
@@ -143,6 +119,10 @@ def atanh(x: Expr) -> Expr:
 
 
 for function, (doc, samples) in {
+    f.sqrt: ("The square root.", _POSITIVE),
+    f.exp: ("e to the power x.", _ANY),
+    f.log: ("The natural logarithm.", _POSITIVE),
+    f.erf: ("The error function.", _ANY),
     f.sin: ("The sine of an angle in radians.", _ANY),
     f.cos: ("The cosine of an angle in radians.", _ANY),
     f.tan: ("The tangent of an angle in radians.", _WITHIN_ONE),

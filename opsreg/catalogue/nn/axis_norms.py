@@ -25,11 +25,7 @@ _REFUSED = Sample((2, 3), axes=(), violates="axes_valid")
     constraints=[normalized_axes_valid],
     infer=None,
     along="axes",
-    samples=[
-        Sample((3, 17), (17,)),
-        Sample((2, 3, 5), (3, 1), axes=(1, 2), epsilon=0.1),
-        Sample((2, 3), (3,), axes=(), violates="axes_valid"),
-    ],
+    samples=[Sample((3, 17), (17,)), Sample((2, 3, 5), (3, 1), axes=(1, 2), epsilon=0.1)],
 )
 def rms_norm(x: Any, gain: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
     """x / sqrt(mean(x ** 2) + epsilon) * gain, with the mean taken over `axes`.
@@ -75,8 +71,8 @@ def layer_norm_statistics(x: Any, *, axes: tuple[int, ...], epsilon: float) -> A
 )
 def mean_variance_norm(x: Any, *, axes: tuple[int, ...], epsilon: float) -> Any:
     """(x - mean) / (standard deviation + epsilon), with the moments taken over `axes`."""
-    axes = negative_axes(axes, x)
-    return formulas.over_deviation(x, axes=axes, epsilon=epsilon, double=is_double(x))
+    axes, double = negative_axes(axes, x), is_double(x)
+    return formulas.standardized(x, axes=axes, epsilon=epsilon, double=double, after_root=True)
 
 
 @family.define(

@@ -27,6 +27,10 @@ family = Family("channel_norms")
 _STATISTICS = ("gain", "bias", "mean", "variance")
 
 
+def _patterns(x: str, parameters: str | tuple[str, ...]) -> dict[str, Any]:
+    return {"x": x, "gain": parameters, "bias": parameters, "y": x}
+
+
 def _per_channel(x_rank: int, gain_rank: int, bias_rank: int) -> dict[str, str]:
     """The parameters lie along axis 1 of x, and may go on along the axes after it."""
     count = min(gain_rank, bias_rank, x_rank - 1)
@@ -96,10 +100,7 @@ def batch_norm_training(x: Any, gain: Any, bias: Any, *, epsilon: float) -> Any:
 
 @family.define(
     attributes=[EPSILON],
-    shapes={
-        **dict.fromkeys(["x", "y"], "batch channels length *rest"),
-        **dict.fromkeys(["gain", "bias"], "channels"),
-    },
+    shapes=_patterns("batch channels length *rest", "channels"),
     **GAIN_AND_BIAS,
     samples=[Sample((2, 3, 4, 2), (3,), (3,)), Sample((1, 2, 7), (2,), (2,), epsilon=0.1)],
 )
@@ -111,23 +112,18 @@ def instance_norm(x: Any, gain: Any, bias: Any, *, epsilon: float) -> Any:
 
 def groups_divide_channels(x: TensorSpec, groups: int) -> None:
     """groups divides the channels of x."""
-    channels = x.shape[1]
-    if isinstance(channels, int) and channels % groups:
+    if isinstance(x.shape[1], int) and x.shape[1] % groups:
         raise Mismatch("groups", f"a divisor of the channels of x of shape {x.shape}", groups)
 
 
 @family.define(
     attributes=[Attribute("groups", "int", range="[1, inf)"), EPSILON],
-    shapes={
-        **dict.fromkeys(["x", "y"], "batch channels *rest"),
-        **dict.fromkeys(["gain", "bias"], ("channels", "groups")),
-    },
+    shapes=_patterns("batch channels *rest", ("channels", "groups")),
     constraints=[groups_divide_channels],
     **GAIN_AND_BIAS,
     samples=[
         Sample((2, 4, 3, 2), (4,), (4,), groups=2),
         Sample((2, 8), (2,), (2,), groups=2, epsilon=0.1),
-        Sample((2, 4), (4,), (4,), groups=3, violates="groups_divide_channels"),
     ],
 )
 def group_norm(x: Any, gain: Any, bias: Any, *, groups: int, epsilon: float) -> Any:

@@ -11,6 +11,7 @@ from opsreg.catalogue.reduce.formulas import is_double, negative_axes
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.rules import named, normal_axes
 from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
+from opsreg.formula.reducing import Axes
 
 family = Family("normalization")
 
@@ -19,7 +20,7 @@ GAIN_AND_BIAS: Any = {"dtype_of": {"y": "x gain bias"}, "infer": None}
 
 
 @named("axes_valid")
-def normalized_axes_valid(x: TensorSpec, axes: tuple[int, ...]) -> None:
+def normalized_axes_valid(x: TensorSpec, axes: Axes) -> None:
     """axes names one or more axes of x, each once."""
     if not normal_axes(axes, x.rank):
         raise Mismatch("axes", "one or more axes", axes)
@@ -75,13 +76,7 @@ def from_axis_1(parameter: Any, rank: int) -> Any:
     ],
 )
 def layer_norm(
-    x: Any,
-    gain: Any,
-    bias: Any = None,
-    *,
-    axes: tuple[int, ...],
-    epsilon: float,
-    channels_first: bool,
+    x: Any, gain: Any, bias: Any = None, *, axes: Axes, epsilon: float, channels_first: bool
 ) -> Any:
     """(x - mean) / sqrt(variance + epsilon) * gain + bias, with the moments taken over `axes`.
 

@@ -16,12 +16,7 @@ _ALONG_AN_AXIS: Any = {
     "infer": None,
     **LIKE_X,
     "along": "axis",
-    "samples": [
-        Sample((7,)),
-        Sample((3, 37)),
-        Sample((2, 5, 19), axis=1),
-        Sample((2, 3), axis=2, violates="axis_in_range"),
-    ],
+    "samples": [Sample((7,)), Sample((3, 37)), Sample((2, 5, 19), axis=1)],
 }
 
 

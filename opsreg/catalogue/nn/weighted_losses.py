@@ -196,8 +196,7 @@ def pairwise_mse_loss(
     """For each item of a batch, the mean of (a - b)² over pairs of its errors. Axes are kept."""
     errors, axes = predictions - labels, tuple(range(1, predictions.ndim))
     if math.prod(errors.shape[1:]) < 2:
-        nothing = ops.reduce_sum(weighted(errors, 0), axes=axes, keepdims=True)
-        return reduced(nothing, weights, reduction)
-    return reduced(
-        2 * ops.variance(errors, axes=axes, keepdims=True, correction=1), weights, reduction
-    )
+        losses = ops.reduce_sum(weighted(errors, 0), axes=axes, keepdims=True)
+    else:
+        losses = 2 * ops.variance(errors, axes=axes, keepdims=True, correction=1)
+    return reduced(losses, weights, reduction)

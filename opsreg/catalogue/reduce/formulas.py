@@ -233,62 +233,43 @@ def kept_variance(x: Expr, *, axes: Axes, double: bool) -> Expr:
     return _moments(x, axes, double)[2]
 
 
-def _standardizing(x: Expr, axes: Axes, epsilon: Expr, double: bool) -> tuple[Expr, Expr]:
+def _standardizing(
+    x: Expr, axes: Axes, epsilon: Expr, double: bool, after_root: bool
+) -> tuple[Expr, Expr]:
     centre, offset, variance = _moments(x, axes, double)
-    scale = _inverse_root(variance + epsilon, x)
+    if after_root:
+        divisor = sqrt(variance) + epsilon
+        scale = narrowed(where(divisor == 0, 0, 1 / divisor), x)
+    else:
+        scale = _inverse_root(variance + epsilon, x)
     return _scaled_deviation(x, centre, offset, scale), scale
 
 
-def _standardized_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
-    z, scale = _standardizing(x, axes, epsilon, double)
-    return scale * (g - narrowed(mean(g, axes), g) - z * narrowed(mean(g * z, axes), g))
+def _standardized_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr, **form: bool) -> Expr:
+    y, scale = _standardizing(x, axes, epsilon, **form)
+    z = _standardizing(x, axes, widened(0), **form)[0] if form["after_root"] else y
+    return scale * (g - narrowed(mean(g, axes), g) - z * narrowed(mean(g * y, axes), g))
 
 
-def _over_root(x: Tensor, square: Tensor) -> Tensor:
-    return ops.select(square == 0, 0, x / ops.sqrt(square))
-
-
-def _standardized_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float, double: bool) -> Tensor:
-    z = standardized(x, axes=axes, epsilon=epsilon, double=double)
-    across = g - kept_mean(g, axes=axes) - z * kept_mean(g * z, axes=axes)
-    return _over_root(across, kept_variance(x, axes=axes, double=double) + epsilon)
+def _standardized_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float, **form: bool) -> Tensor:
+    y = z = standardized(x, axes=axes, epsilon=epsilon, **form)
+    variance = kept_variance(x, axes=axes, double=form["double"])
+    if form["after_root"]:
+        z, divisor = standardized(x, axes=axes, epsilon=0.0, **form), ops.sqrt(variance) + epsilon
+    else:
+        divisor = ops.sqrt(variance + epsilon)
+    across = g - kept_mean(g, axes=axes) - z * kept_mean(g * y, axes=axes)
+    return ops.select(divisor == 0, 0, across / divisor)
 
 
 @family.reducing(
     gradient=_standardized_gradient, gradient_rule=_standardized_rule, name="_standardized"
 )
-def standardized(x: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
-    """(x - mean) / sqrt(variance + epsilon), or 0 where that would divide by 0."""
-    return _standardizing(x, axes, epsilon, double)[0]
-
-
-def _dividing(x: Expr, axes: Axes, epsilon: Expr, double: bool) -> tuple[Expr, Expr]:
-    centre, offset, variance = _moments(x, axes, double)
-    divisor = sqrt(variance) + epsilon
-    scale = narrowed(where(divisor == 0, 0, 1 / divisor), x)
-    return _scaled_deviation(x, centre, offset, scale), scale
-
-
-def _over_deviation_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
-    (y, scale), (z, _) = (_dividing(x, axes, each, double) for each in (epsilon, widened(0)))
-    return scale * (g - narrowed(mean(g, axes), g) - z * narrowed(mean(g * y, axes), g))
-
-
-def _over_deviation_rule(
-    x: Tensor, g: Tensor, *, axes: Axes, epsilon: float, double: bool
-) -> Tensor:
-    y, z = (over_deviation(x, axes=axes, epsilon=e, double=double) for e in (epsilon, 0.0))
-    across = g - kept_mean(g, axes=axes) - z * kept_mean(g * y, axes=axes)
-    divisor = ops.sqrt(kept_variance(x, axes=axes, double=double)) + epsilon
-    return ops.select(divisor == 0, 0, across / divisor)
-
-
-@family.reducing(
-    gradient=_over_deviation_gradient, gradient_rule=_over_deviation_rule, name="_over_deviation"
-)
-def over_deviation(x: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
-    """(x - mean) / (standard deviation + epsilon), or 0 where that would divide by 0."""
-    return _dividing(x, axes, epsilon, double)[0]
+def standardized(
+    x: Expr, *, axes: Axes, epsilon: Expr, double: bool, after_root: bool = False
+) -> Expr:
+    """(x - mean) / sqrt(variance + epsilon), or with epsilon added after the root. 0 / 0 is 0."""
+    return _standardizing(x, axes, epsilon, double, after_root)[0]
 
 
 def _over_rms_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
@@ -297,8 +278,8 @@ def _over_rms_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
 
 
 def _over_rms_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float) -> Tensor:
-    z = over_rms(x, axes=axes, epsilon=epsilon)
-    return _over_root(g - z * kept_mean(g * z, axes=axes), kept_mean(x * x, axes=axes) + epsilon)
+    z, square = over_rms(x, axes=axes, epsilon=epsilon), kept_mean(x * x, axes=axes) + epsilon
+    return ops.select(square == 0, 0, (g - z * kept_mean(g * z, axes=axes)) / ops.sqrt(square))
 
 
 @family.reducing(gradient=_over_rms_gradient, gradient_rule=_over_rms_rule, name="_over_rms")

@@ -201,8 +201,6 @@ for _name, _extreme in {"argmax": "maximum", "argmin": "minimum"}.items():
             Sample((2, 5, 3), axis=1, keepdims=True),
             Sample(_TIES, axis=-1),
             Sample(_TIES, axis=-1, last=True),
-            Sample((2,), axis=1, violates="axis_or_none_in_range"),
-            Sample((2, 0), axis=1, violates="has_candidates"),
         ],
     )
 

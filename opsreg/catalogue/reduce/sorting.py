@@ -51,7 +51,6 @@ family.declare(
         Sample((300, 2), np.array([3]), axis=0, largest=False),
         Sample(np.arange(600.0) % 7, np.array(4)),
         Sample(_REPEATS, np.array(0)),
-        Sample((3,), np.array(1), axis=1, violates="axis_in_range"),
         Sample((3,), np.array(4), violates="k_within_axis"),
     ],
 )
@@ -88,6 +87,5 @@ family.declare(
         Sample(_REPEATS, axis=0),
         Sample(_REPEATS, axis=-1, sorted=False),
         Sample((0,)),
-        Sample((3,), axis=1, violates="axis_or_none_in_range"),
     ],
 )

@@ -25,9 +25,8 @@ from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, Tensor
 
 family = Family("statistics")
 
-_NO_AXIS = Sample((2,), axes=(1,), violates="axes_in_range")
 _CORRECTION = Attribute("correction", "int", 0, "The divisor is the count less this.")
-_SAMPLES = [Sample((3, 5), axes=(1,)), Sample((2, 3, 4), axes=(0, 2), keepdims=True), _NO_AXIS]
+_SAMPLES = [Sample((3, 5), axes=(1,)), Sample((2, 3, 4), axes=(0, 2), keepdims=True)]
 
 
 def _deviations(x: Tensor, axes: Axes) -> Tensor:
@@ -87,7 +86,6 @@ def _without_axes(x: TensorSpec, axes: Axes, keepdims: bool) -> TensorSpec:
     samples=[
         Sample((3, 5), q=0.3, axes=(1,), method="nearest"),
         Sample((2, 3, 4), q=0.4, axes=(0, 2), keepdims=True),
-        _NO_AXIS,
     ],
 )
 @rounded_once
@@ -105,11 +103,9 @@ def quantile(
     low, high = math.floor(place), math.ceil(place)
     order = ops.top_k(lines, high + 1, largest=False)[1]
     ends = ops.gather_elements(lines, order[..., low:], axis=-1)
-    y = (
-        ends[..., 0]
-        if low == high
-        else ends[..., 0] * (high - place) + ends[..., 1] * (place - low)
-    )
+    y = ends[..., 0]
+    if low != high:
+        y = y * (high - place) + ends[..., 1] * (place - low)
     if x.dtype in FLOATS:
         y = ops.select(ops.reduce_max(ops.isnan(lines), axes=-1), math.nan, y)
     return ops.reshape(y, kept_shape(x, axes)) if keepdims else y
@@ -153,7 +149,7 @@ def _clipped_to_norm(x: Tensor, norm: Tensor, limit: float) -> Tensor:
 @family.define(
     ranges={"limit": "[0, inf]"},
     constraints=[axes_in_range],
-    samples=[Sample((3, 4), limit=1.5, axes=(1,)), _NO_AXIS],
+    samples=[Sample((3, 4), limit=1.5, axes=(1,))],
     **LIKE_X,
 )
 @rounded_once

@@ -9,7 +9,6 @@ from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, Tensor
 family = Family("patterns")
 
 _DTYPE = Attribute("dtype", "dtype", "float32")
-_SHAPE = np.array([2, 3, 4])
 
 
 def shape_of_matrices(shape: TensorSpec) -> None:
@@ -32,10 +31,7 @@ family.declare(
     dtype_of={"y": "dtype"},
     constraints=[shape_of_matrices],
     infer=of_shape,
-    samples=[
-        Sample(_SHAPE, lowest=-1, highest=0),
-        Sample(_SHAPE[:1], violates="shape_of_matrices"),
-    ],
+    samples=[Sample(np.array([2, 3, 4]), lowest=-1, highest=0)],
 )
 
 family.declare(

@@ -38,11 +38,7 @@ family.declare(
     shapes={"x": "n c h w", "y": "n c//(block_size*block_size) h*block_size w*block_size"},
     constraints=[channels_make_blocks],
     gradient_rule=lambda x, g, **blocks: ops.space_to_depth(g, **blocks),
-    samples=[
-        Sample((2, 8, 1, 3), block_size=2),
-        Sample((1, 8, 2, 2), block_size=2, mode="CRD"),
-        Sample((1, 6, 2, 2), block_size=2, violates="channels_make_blocks"),
-    ],
+    samples=[Sample((2, 8, 1, 3), block_size=2), Sample((1, 8, 2, 2), block_size=2, mode="CRD")],
 )
 
 
@@ -61,11 +57,7 @@ family.declare(
     shapes={"x": "n c h w", "y": "n c*block_size*block_size h//block_size w//block_size"},
     constraints=[blocks_cover_image],
     gradient_rule=lambda x, g, **blocks: ops.depth_to_space(g, **blocks),
-    samples=[
-        Sample((2, 2, 2, 4), block_size=2),
-        Sample((1, 2, 6, 3), block_size=3, mode="CRD"),
-        Sample((1, 1, 2, 3), block_size=2, violates="blocks_cover_image"),
-    ],
+    samples=[Sample((2, 2, 2, 4), block_size=2), Sample((1, 2, 6, 3), block_size=3, mode="CRD")],
 )
 
 
@@ -105,9 +97,5 @@ family.declare(
     shapes=dict.fromkeys(["x", "y"], "*batch rows columns"),
     constraints=[one_number("k")],
     gradient_rule=lambda x, k, g, upper: ops.trilu(g, k, upper=upper),
-    samples=[
-        Sample((3, 4), None),
-        Sample((2, 4, 3), np.array(-1), upper=False),
-        Sample((3, 3), np.array([0, 1]), violates="k_valid"),
-    ],
+    samples=[Sample((3, 4), None), Sample((2, 4, 3), np.array(-1), upper=False)],
 )

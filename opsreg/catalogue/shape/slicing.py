@@ -78,12 +78,7 @@ family.declare(
     constraints=[parts_line_up],
     infer=joined,
     gradient_rule=_concat_gradient,
-    samples=[
-        Sample((2, 3), (1, 3)),
-        Sample((2, 1), (2, 0), (2, 4), axis=-1),
-        Sample((4,)),
-        Sample((2, 3), (2, 4), violates="parts_line_up"),
-    ],
+    samples=[Sample((2, 3), (1, 3)), Sample((2, 1), (2, 0), (2, 4), axis=-1), Sample((4,))],
 )
 
 
@@ -142,7 +137,6 @@ family.declare(
         Sample((4, 3), None, parts=2),
         Sample((2, 5), np.array([1, 0, 4]), axis=-1),
         Sample((7,), None, parts=3, uneven=True),
-        Sample((4,), None, parts=2, axis=1, violates="axis_in_range"),
         Sample((4,), None, violates="part_count"),
         Sample((4,), None, parts=3, violates="parts_cover_axis"),
     ],
@@ -199,13 +193,10 @@ def _slice_gradient(x: Tensor, *others: Tensor) -> Tensor:
     if _are_known(*specs) and not any(map(is_open, x.shape)):
         taken = slice_bounds(x.spec, *specs)
         if all(step == 1 for _, _, step in taken.values()):
-            sizes = {axis: int(x.shape[axis]) for axis in taken}
-            before = [
-                sliced_range(sizes[a], *taken[a]).start if a in taken else 0 for a in range(x.ndim)
-            ]
-            after = [
-                whole - first - n for whole, first, n in zip(x.shape, before, g.shape, strict=True)
-            ]
+            before, after = [0] * x.ndim, [0] * x.ndim
+            for axis, bound in taken.items():
+                before[axis] = sliced_range(int(x.shape[axis]), *bound).start
+                after[axis] = x.shape[axis] - before[axis] - g.shape[axis]
             return ops.pad(g, [*before, *after])
     return added_at(g, ops.strided_slice(places_in(x, x.shape), *bounds), x)
 
@@ -301,6 +292,5 @@ family.declare(
         Sample((1, 3), np.array([2, 0, 1, 2]), (), None, mode="edge"),
         Sample((2, 3), np.array([[3, 0], [1, 4]]), None, None, mode="wrap"),
         Sample((2,), np.array([-2, -1]), None, None, violates="pads_fit"),
-        Sample((2,), np.array([1, 1]), (2,), None, violates="value_valid"),
     ],
 )

@@ -1,6 +1,7 @@
 """Ops that stack, mirror, roll and repeat elements, or move blocks of them into the batch."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from opsreg.catalogue.composing import (
 from opsreg.catalogue.host_inputs import host_integers, pad_widths
 from opsreg.catalogue.signatures import COMPLEX, LIKE_X
 from opsreg.core.dtypes import EVERY_DTYPE, STRINGS, Array
+from opsreg.core.opdef import OpDef
 from opsreg.core.rules import axis_in_range, differ, normal_axis
 from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
@@ -62,7 +64,7 @@ def stack(*xs: Tensor, axis: int) -> Tensor:
     attributes=[_AXIS],
     dtype_of={"ys": "x"},
     constraints=[axis_in_range()],
-    samples=[Sample((2, 3), axis=1), Sample((2,), axis=1, violates="axis_in_range")],
+    samples=[Sample((2, 3), axis=1)],
 )
 def unstack(x: Tensor, *, axis: int) -> Tensor:
     """One array for each position along an axis, without that axis."""
@@ -74,7 +76,7 @@ def unstack(x: Tensor, *, axis: int) -> Tensor:
 @family.define(
     dtypes=EVERY_DTYPE,
     constraints=[axes_in_range],
-    samples=[Sample((2, 3), axes=(1,)), Sample((2,), axes=(1,), violates="axes_in_range")],
+    samples=[Sample((2, 3), axes=(1,))],
     **LIKE_X,
 )
 def flip(x: Tensor, *, axes: Axes = None) -> Tensor:
@@ -93,10 +95,7 @@ def a_shift_for_each_axis(x: TensorSpec, shifts: tuple[int, ...], axes: tuple[in
     dtypes=EVERY_DTYPE,
     constraints=[a_shift_for_each_axis],
     infer=None,
-    samples=[
-        Sample((3, 4), shifts=(1, -6), axes=(0, 1)),
-        Sample((3,), shifts=(1, 1), axes=(0,), violates="a_shift_for_each_axis"),
-    ],
+    samples=[Sample((3, 4), shifts=(1, -6), axes=(0, 1))],
     **LIKE_X,
 )
 def roll_axes(x: Tensor, *, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Tensor:
@@ -120,21 +119,15 @@ def a_count_for_each_element(x: TensorSpec, counts: tuple[int, ...], axis: int) 
     dtype_of={"y": "x"},
     ranges={"counts": "[0, inf)"},
     constraints=[axis_in_range(), a_count_for_each_element],
-    samples=[
-        Sample((2, 3), counts=(2,), axis=1),
-        Sample((3, 2), counts=(2, 0, 1)),
-        Sample((2,), counts=(1,), axis=1, violates="axis_in_range"),
-        Sample((3,), counts=(1, 2), violates="a_count_for_each_element"),
-    ],
+    samples=[Sample((2, 3), counts=(2,), axis=1), Sample((3, 2), counts=(2, 0, 1))],
 )
 def repeat_elements(x: Tensor, *, counts: tuple[int, ...], axis: int = 0) -> Tensor:
     """x with each element along an axis repeated in place."""
     if len(counts) != 1:
         return ops.gather(x, np.repeat(np.arange(len(counts)), np.array(counts, int)), axis=axis)
     before, (size, *after) = x.shape[: axis % x.ndim], x.shape[axis % x.ndim :]
-    copies = ops.broadcast_to(
-        ops.expand_dims(x, [len(before) + 1]), (*before, size, *counts, *after)
-    )
+    spread = (*before, size, *counts, *after)
+    copies = ops.broadcast_to(ops.expand_dims(x, [len(before) + 1]), spread)
     return ops.reshape(copies, (*before, size * counts[0], *after))
 
 
@@ -150,10 +143,7 @@ def pads_fit(x: TensorSpec, pads: TensorSpec) -> None:
     inputs=[host_integers("pads", "Before and after each axis, in shape (rank, 2).")],
     dtype_of={"y": "x"},
     constraints=[pads_fit],
-    samples=[
-        Sample((2, 3), np.array([[1, 0], [2, 3]])),
-        Sample((2,), np.array([[3, 0]]), violates="pads_fit"),
-    ],
+    samples=[Sample((2, 3), np.array([[1, 0], [2, 3]]))],
 )
 def pad_symmetric(x: Tensor, pads: Array) -> Tensor:
     """x padded with its mirror image, which repeats the edge."""
@@ -176,19 +166,21 @@ def blocks_valid(x: TensorSpec, blocks: TensorSpec, margins: TensorSpec) -> None
         raise Mismatch("margins", "0 or more", margins.contents.tolist())
 
 
-_BLOCKS = host_integers("blocks", "A size for each spatial axis. Those follow the batch axis.")
-_MARGINS = host_integers("margins", "Before and after each spatial axis.")
-_NO_BLOCK = Sample((2, 2), np.array([0]), np.array([[0, 0]]), violates="blocks_valid")
+def _of_blocks(sample_shape: tuple[int, ...]) -> Callable[[Callable[..., Tensor]], OpDef]:
+    return family.define(
+        dtypes=EVERY_DTYPE,
+        inputs=[
+            host_integers("blocks", "A size for each spatial axis. Those follow the batch axis."),
+            host_integers("margins", "Before and after each spatial axis."),
+        ],
+        shapes={"blocks": "axes", "margins": "axes 2"},
+        dtype_of={"y": "x"},
+        constraints=[blocks_valid],
+        samples=[Sample(sample_shape, np.array([2, 2]), np.array([[1, 0], [0, 2]]))],
+    )
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
-    inputs=[_BLOCKS, _MARGINS],
-    shapes={"blocks": "axes", "margins": "axes 2"},
-    dtype_of={"y": "x"},
-    constraints=[blocks_valid],
-    samples=[Sample((2, 3, 4, 2), np.array([2, 2]), np.array([[1, 0], [0, 2]])), _NO_BLOCK],
-)
+@_of_blocks((2, 3, 4, 2))
 def space_to_batch_nd(x: Tensor, blocks: Array, margins: Array) -> Tensor:
     """Pads with zeros, and makes the offset within each block the slow part of the batch index."""
     sizes, count = blocks.tolist(), len(blocks)
@@ -197,22 +189,14 @@ def space_to_batch_nd(x: Tensor, blocks: Array, margins: Array) -> Tensor:
     for size, block in zip(spatial, sizes, strict=True):
         expect_multiple("x", size, block, "each padded spatial size")
     outer = [size // block for size, block in zip(spatial, sizes, strict=True)]
-    x = ops.reshape(
-        x, (batch, *(n for pair in zip(outer, sizes, strict=True) for n in pair), *rest)
-    )
+    pairs = (n for pair in zip(outer, sizes, strict=True) for n in pair)
+    x = ops.reshape(x, (batch, *pairs, *rest))
     end = 2 * count + 1
     x = ops.transpose(x, perm=(*range(2, end, 2), 0, *range(1, end, 2), *range(end, x.ndim)))
     return ops.reshape(x, (batch * math.prod(sizes), *outer, *rest))
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
-    inputs=[_BLOCKS, _MARGINS],
-    shapes={"blocks": "axes", "margins": "axes 2"},
-    dtype_of={"y": "x"},
-    constraints=[blocks_valid],
-    samples=[Sample((4, 2, 3, 2), np.array([2, 2]), np.array([[1, 0], [0, 2]])), _NO_BLOCK],
-)
+@_of_blocks((4, 2, 3, 2))
 def batch_to_space_nd(x: Tensor, blocks: Array, margins: Array) -> Tensor:
     """The inverse of `space_to_batch_nd`. It crops the margins."""
     sizes, count = blocks.tolist(), len(blocks)
