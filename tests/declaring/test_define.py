@@ -259,3 +259,15 @@ def test_a_step_runs_on_a_users_kernel_at_any_size(size, registry):
     opsreg.register_kernel("tanh", np.negative, name="mine", registry=registry)
     twice = opsreg.define(lambda x: 2 * ops.tanh(x), name="twice", registry=registry)
     assert (twice(np.ones(size, np.float32)) == -2).all()
+
+
+def test_a_starred_parameter_takes_the_attributes_that_are_spelt_out(registry):
+    given = [opsreg.Attribute("scale", "float", 2.0), opsreg.Attribute("shift", "float", 1.0)]
+
+    @opsreg.define(registry=registry, attributes=given)
+    def affine(x, **settings):
+        return x * settings["scale"] + settings["shift"]
+
+    assert affine([3.0], shift=0.5).tolist() == [6.5]
+    with pytest.raises(OpError, match="'settings' must be a parameter that can be given by name"):
+        opsreg.define(lambda x, **settings: x, name="unstated", registry=registry)

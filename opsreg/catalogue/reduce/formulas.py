@@ -18,7 +18,7 @@ from opsreg.core.rules import normal_axes
 from opsreg.declaring import Family
 from opsreg.formula.derivative import times_upstream
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import exp, log, log1p, sqrt, where
+from opsreg.formula.functions import exp, log1p, sqrt, where
 from opsreg.formula.reducing import Axes, count, mean, narrowed, reduced, total, widened
 
 family = Family("formulas")
@@ -148,19 +148,6 @@ def _logsumexp_rule(x: Tensor, g: Tensor, *, axes: Axes) -> Tensor:
 )
 def kept_logsumexp(x: Expr, *, axes: Axes) -> Expr:
     return reduced("fmax", x, axes) + _log_of_total(x, axes)
-
-
-def _logsum_gradient(x: Expr, g: Expr, *, axes: Axes) -> Expr:
-    return times_upstream(1 / total(widened(x), axes), g)
-
-
-@family.reducing(
-    gradient=_logsum_gradient,
-    gradient_rule=lambda x, g, axes: _spread(x, g / kept_sum(x, axes=axes), axes=axes),
-    name="_logsum",
-)
-def kept_logsum(x: Expr, *, axes: Axes) -> Expr:
-    return log(total(widened(x), axes))
 
 
 def _softmax_gradient(x: Expr, g: Expr, *, axes: Axes) -> Expr:

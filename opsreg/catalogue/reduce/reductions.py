@@ -103,6 +103,10 @@ def _mean(x: Any, axes: tuple[int, ...]) -> Any:
     return (formulas.kept_mean if x.dtype in FLOATS else formulas.integer_mean)(x, axes=axes)
 
 
+def _log_of_sum(x: Any, axes: tuple[int, ...]) -> Any:
+    return ops.log(formulas.kept_sum(x.astype(FLOAT64), axes=axes)).astype(x.dtype)
+
+
 def _product_gradient(
     x: Any, axes_input: Array | None, g: Any, *, axes: tuple[int, ...] | None, keepdims: bool
 ) -> Any:
@@ -165,7 +169,7 @@ _reduction(
 _reduction(
     "logsum",
     "log(sum(x)) over some axes.",
-    _through_floats(formulas.kept_logsum),
+    _log_of_sum,
     samples=[Sample(_POSITIVE, None), Sample(_POSITIVE, np.array([0, -1]), keepdims=True)],
 )
 

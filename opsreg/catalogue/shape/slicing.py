@@ -1,5 +1,6 @@
 """Ops that cut arrays, join them and give them borders."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
@@ -56,7 +57,7 @@ def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
             raise Mismatch("xs", f"shape {xs[0].shape} apart from axis {axis}", f"shape {x.shape}")
 
 
-def joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
+def _joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
     shapes = [x.shape for x in xs]
     dims = [shape[axis] for shape in shapes if shape[axis] != 0]
     sizes = [dim for dim in dims if isinstance(dim, int)]
@@ -76,9 +77,52 @@ family.declare(
     dtype_of={"y": "xs"},
     attributes=[Attribute("axis", "axis", 0, position="i0")],
     constraints=[parts_line_up],
-    infer=joined,
+    infer=_joined,
     gradient_rule=_concat_gradient,
     samples=[Sample((2, 3), (1, 3)), Sample((2, 1), (2, 0), (2, 4), axis=-1), Sample((4,))],
+)
+
+
+def _loosely_joined(xs: tuple[TensorSpec, ...], axis: int) -> TensorSpec:
+    """An array that may yet be empty says nothing sure about the other axes."""
+    rank = next((x for x in xs if 0 not in x.shape), xs[0]).rank
+    axis = normal_axis(axis, rank)
+    if any(x.size is None for x in xs):
+        columns = zip(*(x.shape for x in xs if x.rank == rank and x.size != 0), strict=True)
+        shape = tuple(dims[0] if len(set(dims)) == 1 else None for dims in columns)
+        return TensorSpec(with_dim(shape or (None,) * rank, axis, None), xs[0].dtype)
+    kept = _not_skipped(xs, axis)
+    parts_line_up(kept, axis)
+    return _joined(kept, axis)
+
+
+def _not_skipped(xs: Sequence[Any], axis: int) -> tuple[Any, ...]:
+    first = next((x for x in xs if x.size), xs[0])
+    others = with_dim(first.shape, axis, None)
+    return tuple(x for x in xs if x.size or not shapes_differ(x.shape, others))
+
+
+def _loose_gradient(*arrays: Tensor, axis: int) -> list[Tensor]:
+    *xs, g = arrays
+    kept = [at for at, x in enumerate(xs) if _may_fit(x, g, axis)]
+    parts = iter(ops.split(g, [xs[at].shape[axis] for at in kept], axis=axis))
+    return [next(parts) if at in kept else None for at in range(len(xs))]
+
+
+def _may_fit(x: Tensor, whole: Tensor, axis: int) -> bool:
+    pairs: Any = zip(with_dim(x.shape, axis, 0), with_dim(whole.shape, axis, 0), strict=False)
+    return x.ndim == whole.ndim and all(is_open(a) or is_open(b) or a == b for a, b in pairs)
+
+
+family.declare(
+    "_loose_concat",
+    "`concat`, but as in PyTorch and ONNX Runtime an empty array that does not fit is skipped.",
+    inputs=[Input("xs", EVERY_DTYPE, variadic=True)],
+    dtype_of={"xs": "xs", "y": "xs"},
+    attributes=[Attribute("axis", "axis", 0)],
+    infer=_loosely_joined,
+    kernel=lambda xp, *xs, axis: xp.concatenate(_not_skipped(xs, axis), axis),
+    gradient_rule=_loose_gradient,
 )
 
 

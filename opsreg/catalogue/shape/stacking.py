@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from opsreg.core.rules import axis_in_range, differ, normal_axis
 from opsreg.declaring import Attribute, Family, Mismatch, Output, Sample, TensorSpec
 
 family = Family("stacking")
+_define_move = partial(family.define, dtypes=EVERY_DTYPE)
 
 _AXIS = Attribute("axis", "axis", 0, position="i0")
 
@@ -41,8 +43,7 @@ def new_axis_in_range(xs: tuple[TensorSpec, ...], axis: int) -> None:
     normal_axis(axis, xs[0].rank + 1)
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     attributes=[_AXIS],
     shapes={"xs": "*shape"},
     dtype_of={"y": "xs"},
@@ -58,8 +59,7 @@ def stack(*xs: Tensor, axis: int) -> Tensor:
     return ops.concat(*(ops.expand_dims(x, [axis]) for x in in_one_dtype(xs)), axis=axis)
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     outputs=[Output("ys", EVERY_DTYPE, variadic=True)],
     attributes=[_AXIS],
     dtype_of={"ys": "x"},
@@ -73,8 +73,7 @@ def unstack(x: Tensor, *, axis: int) -> Tensor:
     return tuple(ops.squeeze(y, [axis]) for y in ops.split(x, parts=x.size(axis), axis=axis))
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     constraints=[axes_in_range],
     samples=[Sample((2, 3), axes=(1,))],
     **LIKE_X,
@@ -91,8 +90,7 @@ def a_shift_for_each_axis(x: TensorSpec, shifts: tuple[int, ...], axes: tuple[in
         raise Mismatch("shifts", f"one for each of the axes {axes}", shifts)
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     constraints=[a_shift_for_each_axis],
     infer=None,
     samples=[Sample((3, 4), shifts=(1, -6), axes=(0, 1))],
@@ -114,8 +112,7 @@ def a_count_for_each_element(x: TensorSpec, counts: tuple[int, ...], axis: int) 
         raise Mismatch("counts", f"1 or {x.shape[axis]} counts", counts)
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     dtype_of={"y": "x"},
     ranges={"counts": "[0, inf)"},
     constraints=[axis_in_range(), a_count_for_each_element],
@@ -138,8 +135,7 @@ def pads_fit(x: TensorSpec, pads: TensorSpec) -> None:
             raise Mismatch("pads", f"pads from 0 to {size}", pair)
 
 
-@family.define(
-    dtypes=EVERY_DTYPE,
+@_define_move(
     inputs=[host_integers("pads", "Before and after each axis, in shape (rank, 2).")],
     dtype_of={"y": "x"},
     constraints=[pads_fit],
@@ -167,8 +163,7 @@ def blocks_valid(x: TensorSpec, blocks: TensorSpec, margins: TensorSpec) -> None
 
 
 def _of_blocks(sample_shape: tuple[int, ...]) -> Callable[[Callable[..., Tensor]], OpDef]:
-    return family.define(
-        dtypes=EVERY_DTYPE,
+    return _define_move(
         inputs=[
             host_integers("blocks", "A size for each spatial axis. Those follow the batch axis."),
             host_integers("margins", "Before and after each spatial axis."),
