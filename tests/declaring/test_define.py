@@ -269,5 +269,5 @@ def test_a_starred_parameter_takes_the_attributes_that_are_spelt_out(registry):
         return x * settings["scale"] + settings["shift"]
 
     assert affine([3.0], shift=0.5).tolist() == [6.5]
-    with pytest.raises(OpError, match="'settings' must be a parameter that can be given by name"):
+    with pytest.raises(OpError, match="'settings' must be a plain positional parameter"):
         opsreg.define(lambda x, **settings: x, name="unstated", registry=registry)

@@ -20,7 +20,7 @@ from opsreg.core.dtypes import (
     compute_dtype,
     promote,
 )
-from opsreg.core.rules import named, normal_axis
+from opsreg.core.rules import normal_axis
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
 family = Family("creation")
@@ -51,7 +51,6 @@ family.declare(
 
 
 def _step_count(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> int:
-    """start, limit and delta are single finite numbers, and delta is not 0."""
     given = {"start": start, "limit": limit, "delta": delta}
     first, last, step = (single(spec, name) for name, spec in given.items())
     if delta.contents.item() == 0:
@@ -68,6 +67,11 @@ def _step_count(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> int:
     return math.ceil(max(steps, 0))
 
 
+def steps_are_countable(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> None:
+    """start, limit and delta are single finite numbers, and delta is not 0."""
+    _step_count(start, limit, delta)
+
+
 def _ranged(start: TensorSpec, limit: TensorSpec, delta: TensorSpec) -> TensorSpec:
     is_known = all(spec.value is not None for spec in (start, limit, delta))
     count = _step_count(start, limit, delta) if is_known else None
@@ -79,7 +83,7 @@ family.declare(
     "start + i * delta for i = 0, 1, 2 ..., stopping short of limit.",
     inputs=[Input(name, REALS, host=True) for name in ("start", "limit", "delta")],
     dtype_of={"y": "start limit delta"},
-    constraints=[named("steps_are_countable")(_step_count)],
+    constraints=[steps_are_countable],
     infer=_ranged,
     samples=[
         Sample(np.array(1.0), np.array(8.0), np.array(1.5)),

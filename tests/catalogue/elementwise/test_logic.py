@@ -26,7 +26,7 @@ def test_shifts_by_any_distance(dtype):
 
 def test_an_unknown_direction_is_refused():
     x = np.ones(2, "u1")
-    with pytest.raises(OpError, match="LEFT or RIGHT"):
+    with pytest.raises(OpError, match="one of 'LEFT', 'RIGHT'"):
         run(one_node("BitShift", x, x, direction="UP"), x, x)
 
 
