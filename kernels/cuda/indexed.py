@@ -112,7 +112,10 @@ def _source(nest: Nest, is_long: bool, has_flag: bool) -> str:
     ]
     parameters += ["const Words words", *["long long* flag, long long code"] * has_flag]
     printer.locate()
+    # A report from within the loops would be a branch that no load could be moved across.
+    printer.lines += ["int fault = -1; long long culprit = 0;"] * has_flag
     printer.print(nest.body(nest.axes[0]))
+    printer.lines += ["if (fault >= 0) report(flag, code + fault, culprit);"] * has_flag
     header = f'extern "C" __global__ void __launch_bounds__({THREADS})'
     body = "\n".join([header, f"{_name(nest)}({', '.join(parameters)}) {{", *printer.lines, "}"])
     dtypes = {step.dtype for step in steps if step.dtype is not None}
@@ -171,7 +174,7 @@ class _Printer:
                 element = f"({held_type(step.dtype)})*{self._address(step)}"
                 return element if step.args[0] is ALWAYS else f"{args[0]} ? {element} : {args[1]}"
             case "check":
-                self.lines.append(f"if (!{args[0]}) report(flag, code + {step.value}, {args[1]});")
+                self.lines.append(f"if (!{args[0]}) fault = {step.value}, culprit = {args[1]};")
                 return args[0]
         return operation(step, args)
 
