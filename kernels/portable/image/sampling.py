@@ -16,6 +16,7 @@ from opsreg.formula.functions import cast, where
 from opsreg.formula.indexed import Program, Table, place_of, times
 
 from ..indexed import indexed, interpret
+from ..linalg.products import product
 from ..positions import boxes
 from ..support import portable
 from .interpolation import (
@@ -218,7 +219,7 @@ def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any
     y = xp.empty((len(x), len(weights), conv.points), conv.dtype)
     for batch, points in conv.blocks:
         part = y[batch, :, points]
-        part[...] = xp.matmul(conv.filters, conv.columns(run, batch, points)).reshape(part.shape)
+        part[...] = product(xp, conv.filters, conv.columns(run, batch, points)).reshape(part.shape)
     if bias is not None:
         y += bias.astype(conv.dtype, copy=False)[:, None]
     return y.reshape(len(x), len(weights), *offsets.shape[2:])
@@ -234,8 +235,8 @@ def deform_conv_bp(xp: Any, *inputs: Array, run: Any = interpret, **attributes: 
     for batch, points in conv.blocks:
         upstream = g[batch, :, :, points].astype(conv.dtype)
         for one, columns in zip(upstream, conv.columns(run, batch, points), strict=True):
-            dweights += xp.matmul(one, columns.swapaxes(1, 2))
-        dcolumns = xp.matmul(conv.filters.swapaxes(1, 2), upstream)
+            dweights += product(xp, one, columns.swapaxes(1, 2))
+        dcolumns = product(xp, conv.filters.swapaxes(1, 2), upstream)
         dcolumns = dcolumns.reshape(len(upstream), x.shape[1], size, upstream.shape[-1])
         operands = *conv.operands(batch, points), dcolumns, dx[batch]
         doffsets[batch, ..., points], part = run(_columns_bp, *operands, windows=conv.windows)

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from opsreg.core.dtypes import INT64
+from opsreg.core.dtypes import as_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.formula.expr import Expr
@@ -20,13 +20,14 @@ def _checked_classes(
 ) -> Table:
     def checked(*place: Expr) -> Expr:
         label = labels[place]
-        is_fine = (label >= 0) & (label < program.number(count))
+        is_fine = is_kept = (label >= 0) & (label < program.number(count))
         if ignore_index is not None:
-            is_fine |= label == program.number(np.int64(ignore_index))
+            is_ignored = label == program.number(np.int64(ignore_index))
+            is_fine, is_kept = is_fine | is_ignored, is_kept & ~is_ignored
         error = partial(Mismatch, "labels", f"classes from 0 to {count - 1}")
-        return where(program.check(is_fine, label, error), label, -1)
+        return where(program.check(is_fine, label, error) & is_kept, label, -1)
 
-    return program.computed(labels.shape, INT64, checked)
+    return program.computed(labels.shape, as_dtype("int32"), checked)
 
 
 @indexed()

@@ -223,16 +223,30 @@ def lp_pool_bp(program: Program, x: Table, g: Table, p: float, **attributes: Any
     return program.computed(x.shape, x.dtype, gradient)
 
 
+def _last_writers(indices: Table, shape: tuple[int, ...]) -> Table:
+    """For each place in the flattened image, the number of the last index of it, or -1."""
+    program, size = indices.program, math.prod(shape)
+    (number,), last = program.axes(indices.size), program.full([size], program.index_dtype, -1)
+    index = indices.reshaped(indices.size)[number]
+    error = partial(Mismatch, "indices", f"indices from 0 to {size - 1}, for shape {shape}")
+    is_inside = program.check((index >= 0) & (index < last.sizes[0]), index, error)
+    program.step(last.put([index], number, "max", when=is_inside))
+    return last
+
+
 @indexed()
 def max_unpool(program: Program, x: Table, indices: Table, outputs: Sequence[TensorSpec]) -> Table:
     shape = sizes_of(outputs[0])
-    size, (number,) = math.prod(shape), program.axes(x.size)
-    index, expected = (
-        indices.reshaped(x.size)[number],
-        f"indices from 0 to {size - 1}, for shape {shape}",
-    )
-    is_inside = (index >= 0) & (index < program.number(size))
-    is_inside = program.check(is_inside, index, partial(Mismatch, "indices", expected))
-    last, elements = program.full([size], program.index_dtype, -1), x.reshaped(x.size)
-    program.step(last.put([index], number, "max", when=is_inside))
-    return program.computed([size], x.dtype, lambda at: elements[last[at]]).reshaped(*shape)
+    last, elements = _last_writers(indices, shape), x.reshaped(x.size)
+    return program.computed(last.shape, x.dtype, lambda at: elements[last[at]]).reshaped(*shape)
+
+
+@indexed()
+def max_unpool_bp(program: Program, x: Table, indices: Table, g: Table) -> Table:
+    last = _last_writers(indices, g.shape)
+
+    def gradient(*place: Expr) -> Expr:
+        stays = last[indices[place]] == flat_index(place, x.sizes)
+        return g.reshaped(g.size).get([indices[place]], when=stays)
+
+    return program.computed(x.shape, x.dtype, gradient)

@@ -25,9 +25,9 @@ _CLASSES = [Input("numbers", _INT32), Input("classes", _INT32)]
 
 _checked = family.declare(
     "_checked_classes",
-    "The labels, once each is known to be a class or the ignored one.",
+    "The class of each label, or -1 for the ignored one. Any other label is an error.",
     inputs=[Input("labels", "int64")],
-    outputs=[Output("checked", "int64")],
+    outputs=[Output("checked", _INT32)],
     attributes=[Attribute("count", "int"), Attribute("ignore_index", "int", None)],
     shapes={"labels": "*shape", "checked": "*shape"},
 )
@@ -68,15 +68,6 @@ def _cross_entropy(x: Expr, numbers: Expr, classes: Expr, *, axes: Axes) -> Expr
     return log1p(narrowed(total(where(is_chosen, 0, e), axes), x) + expm1(chosen)) - chosen
 
 
-def _classes(labels: Any, count: int, ignore_index: int | None) -> Any:
-    """The labels, checked, with an axis 1 of size 1, and -1 for the ignored one."""
-    labels = ops.expand_dims(labels, 1).astype(INT64)
-    if ignore_index is None or ignore_index >= 2**63:
-        return _checked(labels, count=count).astype(_INT32)
-    labels = _checked(labels, count=count, ignore_index=ignore_index)
-    return ops.select(labels == ignore_index, -1, labels).astype(_INT32)
-
-
 def _loss_of(name: str, doc: str, of_each: Callable[..., Any]) -> None:
     @family.define(
         name=name,
@@ -110,7 +101,9 @@ def _loss_of(name: str, doc: str, of_each: Callable[..., Any]) -> None:
         dtype = promote(*(each.dtype for each in (x, weights) if each is not None))
         count, axes, wide = x.size(1), (1 - x.rank,), compute_dtype(dtype)
         numbers = np.arange(count, dtype=_INT32).reshape(count, *[1] * (x.rank - 2))
-        classes = _classes(labels, count, ignore_index)
+        ignored = None if ignore_index is None or ignore_index >= 2**63 else ignore_index
+        labels = ops.expand_dims(labels, 1).astype(INT64)
+        classes = _checked(labels, count=count, ignore_index=ignored)
         if of_each is _cross_entropy:  # a 16-bit loss could overflow before it is weighted
             x = x.astype(wide)
         losses = ops.select(classes >= 0, of_each(x, numbers, classes, axes=axes).astype(wide), 0)

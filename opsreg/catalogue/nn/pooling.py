@@ -260,6 +260,7 @@ family.declare(
     dtype_of={"y": "x"},
     constraints=[window_valid, shape_valid],
     infer=_unpooled,
+    gradient=True,
     gradient_rule=_max_unpool_gradient,
     samples=[
         Sample((1, 2, 2), _PLACES, None, kernel_shape=(2,), strides=(2,)),

@@ -96,7 +96,16 @@ def export_string_split(node: OpNode) -> Any:
     return node.mapped(delimiter=node["delimiter"] or None, max_splits=limit)
 
 
-@exports("ensure", "_checked_classes")
+@exports("_checked_classes")
+def export_classes(node: OpNode) -> Any:
+    (labels,) = node.inputs
+    if node["ignore_index"] is not None:
+        is_ignored = node.emit("equals", labels, np.array(node["ignore_index"], np.int64))
+        labels = node.emit("select", is_ignored, np.array(-1, np.int64), labels)
+    return node.emit("cast", labels, dtype="int32")
+
+
+@exports("ensure")
 def export_check(node: OpNode) -> Any:
     """ONNX has no way to raise an error, so the data passes unchecked."""
     return node.inputs[0]
