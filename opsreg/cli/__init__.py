@@ -1,6 +1,6 @@
 """The command line. Exit status 0 is success, 1 a failed check or a difference, 2 bad input."""
 
-import importlib
+import pkgutil
 from typing import Any
 
 import click
@@ -9,8 +9,11 @@ import opsreg
 
 __all__ = ["main"]
 
-COMMANDS = ("list", "describe", "run", "check", "cases", "schema", "model", "diff")
-"""Each is the `command` of the module of its name, which is imported only when it is needed."""
+COMMANDS = {
+    **{name: f"lookup:{name}_command" for name in ("list", "describe", "schema")},
+    **{name: f"{name}:command" for name in ("run", "check", "cases", "model", "diff")},
+}
+"""Where each is. Its module is imported only when it is needed."""
 
 
 class _BadInput(click.ClickException):
@@ -22,10 +25,8 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        return command
+        place = COMMANDS.get(cmd_name)
+        return None if place is None else pkgutil.resolve_name(f"{__name__}.{place}")
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -7,7 +7,8 @@ from pathlib import Path
 import attrs
 import click
 
-from opsreg.cli.check import RANGES, parsed_ranges
+from opsreg.cli.check import Ranges, range_option
+from opsreg.cli.terminal import FOLDER
 from opsreg.conformance.api import EFFORTS, selection_of, settings_of
 from opsreg.conformance.examples import examples_of
 from opsreg.conformance.peers.runtimes import has_onnx_form
@@ -19,27 +20,17 @@ from opsreg.core.registry import GLOBAL, all_ops, lookup
 
 @click.command("cases")
 @click.argument("ops", nargs=-1)
-@click.option(
-    "--out",
-    required=True,
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The folder to write in. It is made if need be.",
-)
+@click.option("--out", required=True, type=FOLDER, help="The folder, which is made if need be.")
 @click.option("--dtype", "dtypes", multiple=True, help="Only this dtype. May be repeated.")
 @click.option("--effort", type=click.Choice(EFFORTS), default="full", show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
-@RANGES
+@range_option
 def command(
-    ops: Sequence[str],
-    out: Path,
-    dtypes: Sequence[str],
-    effort: str,
-    seed: int,
-    ranges: Sequence[str],
+    ops: Sequence[str], out: Path, dtypes: Sequence[str], effort: str, seed: int, ranges: Ranges
 ) -> None:
     """Write the cases of OPS, or of every op, as ONNX models with data and tolerances."""
     chosen = _chosen_ops(ops)
-    selection = selection_of(chosen, dtypes or None, ranges=parsed_ranges(ranges))
+    selection = selection_of(chosen, dtypes or None, ranges=ranges)
     settings = settings_of(None, effort, seed, selection=attrs.evolve(selection, for_onnx=True))
     for op, dtype in ((each, dtype) for each in chosen for dtype in selection.dtypes_of(each)):
         for taken in out.glob(f"{_stem(op)}_{dtype.name}_[0-9]*"):

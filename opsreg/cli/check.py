@@ -4,6 +4,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,30 +29,55 @@ from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, all_ops, lookup
 
+Ranges = dict[str, tuple[float, float]]
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim", "unsupported": "yellow"}
-RANGES = click.option(
+
+
+def _loaded(_context: click.Context, _option: click.Parameter, name: str | None) -> Any:
+    if name is None:
+        return None
+    sys.path.insert(0, os.curdir)  # as `python -m` does
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:
+        raise OpError(f"cannot load {name!r} as MODULE:FUNCTION: {error!r}") from error
+
+
+def _ranges(_context: click.Context, _option: click.Parameter, given: Sequence[str]) -> Ranges:
+    ranges = {}
+    for text in given:
+        name, _, ends = text.partition("=")
+        try:
+            low, high = map(float, ends.split(":"))
+        except ValueError:
+            raise OpError(f"--range: expected INPUT=LOW:HIGH, got {text!r}") from None
+        ranges[name] = low, high
+    return ranges
+
+
+_function_option = partial(click.option, metavar="MODULE:FUNCTION", callback=_loaded)
+range_option = click.option(
     "--range",
     "ranges",
     multiple=True,
     metavar="INPUT=LOW:HIGH",
+    callback=_ranges,
     help="Keep an input's values within these. May be repeated.",
 )
 
 
 @click.command("check")
 @click.argument("ops", nargs=-1)
-@click.option(
-    "--implementation", metavar="MODULE:FUNCTION", help="Test this instead of the kernels."
-)
+@_function_option("--implementation", help="Test this instead of the kernels.")
 @click.option(
     "--against",
     metavar="RUNTIME",
     help="torch, alongside the kernels. Or in their place onnxruntime, onnx.reference, or a module "
     "with onnx's Backend interface.",
 )
-@click.option("--reference", metavar="MODULE:FUNCTION", help="Trust this for the right values.")
-@click.option("--where", metavar="MODULE:FUNCTION", help="Only the cases that this accepts.")
-@RANGES
+@_function_option("--reference", help="Trust this for the right values.")
+@_function_option("--where", help="Only the cases that this accepts.")
+@range_option
 @click.option(
     "--timeout",
     type=click.FloatRange(min=0, max=86400, min_open=True),
@@ -60,13 +86,7 @@ RANGES = click.option(
     help="The seconds that a runtime has for one case.",
 )
 @click.option("--dtype", "dtypes", multiple=True, help="Only this dtype. May be repeated.")
-@click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    type=click.Choice(["cpu", "cuda"]),
-    help="Only this device.",
-)
+@click.option("--device", "devices", multiple=True, help="Only this device: cpu or cuda.")
 @click.option("--effort", type=click.Choice(EFFORTS), default="full", show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--tails/--no-tails", default=True, help="Whether a tail lost to cancellation fails.")
@@ -75,11 +95,11 @@ RANGES = click.option(
 @click.option("--html", "html_path", type=FILE, help="Write a page with error plots.")
 def command(
     ops: Sequence[str],
-    implementation: str | None,
+    implementation: Callable[..., Any] | None,
     against: str | None,
-    reference: str | None,
-    where: str | None,
-    ranges: Sequence[str],
+    reference: Callable[..., Any] | None,
+    where: Callable[..., Any] | None,
+    ranges: Ranges,
     timeout: float,
     dtypes: Sequence[str],
     devices: Sequence[str],
@@ -96,16 +116,11 @@ def command(
     for path in (path for path, _ in files if not path.parent.is_dir()):  # before the run
         raise OpError(f"cannot write {path}: there is no folder {path.parent}")
     is_runtime = against not in (None, "torch")
-    if implementation and is_runtime:
+    if implementation is not None and is_runtime:
         raise OpError("give either --implementation or a runtime to check, not both")
-    # They may declare ops.
-    function, trusted, accepts = (
-        None if x is None else _load(x) for x in (implementation, reference, where)
-    )
-    if trusted is not None and len(ops) != 1:
-        raise OpError(f"--reference needs the name of one op, got {len(ops)}")
-    if function is not None and len(ops) != 1:
-        raise OpError(f"--implementation needs the name of one op, got {len(ops)}")
+    for option, function in (("--reference", reference), ("--implementation", implementation)):
+        if function is not None and len(ops) != 1:
+            raise OpError(f"{option} needs the name of one op, got {len(ops)}")
     named = [lookup(GLOBAL, name) for name in ops]
     with_gradients = (each for op in named for each in with_gradient(op, GLOBAL))
     chosen = list(dict.fromkeys(named if implementation or is_runtime else with_gradients))
@@ -114,17 +129,17 @@ def command(
         lack = "standard ONNX form" if is_runtime else "PyTorch version"
         raise OpError(f"there is no {lack} of {op.name} to test")
     chosen = chosen or list(peers or all_ops(GLOBAL))
-    places = chosen_devices(devices or None, for_callable=function is not None)
-    selection = selection_of(chosen, dtypes or None, (), parsed_ranges(ranges), accepts)
+    places = chosen_devices(devices or None, for_callable=implementation is not None)
+    selection = selection_of(chosen, dtypes or None, (), ranges, where)
     selection = attrs.evolve(selection, for_onnx=is_runtime)
-    settings = settings_of(None, effort, seed, tails, selection, {chosen[0]: trusted})
+    settings = settings_of(None, effort, seed, tails, selection, {chosen[0]: reference})
 
     results: list[Result] = []
     with _progress() as progress:
         task = progress.add_task("", total=len(chosen))
         for op in chosen:
             progress.update(task, description=printable(op.name))
-            subjects = [] if is_runtime else subjects_of(op, function, places, GLOBAL)
+            subjects = [] if is_runtime else subjects_of(op, implementation, places, GLOBAL)
             subjects += [peers[op]] if op in peers else []
             results.extend(results_of(op, subjects, settings))
             progress.advance(task)
@@ -134,27 +149,6 @@ def command(
     for path, render in files:
         write_file(path, render(report).encode())
     sys.exit(0 if report.passed else 1)
-
-
-def _load(name: str) -> Callable[..., Any]:
-    sys.path.insert(0, os.curdir)  # as `python -m` does
-    try:
-        function: Callable[..., Any] = pkgutil.resolve_name(name)
-    except Exception as error:
-        raise OpError(f"cannot load {name!r} as MODULE:FUNCTION: {error!r}") from error
-    return function
-
-
-def parsed_ranges(given: Sequence[str]) -> dict[str, tuple[float, float]]:
-    ranges = {}
-    for text in given:
-        name, _, ends = text.partition("=")
-        try:
-            low, high = map(float, ends.split(":"))
-        except ValueError:
-            raise OpError(f"--range: expected INPUT=LOW:HIGH, got {text!r}") from None
-        ranges[name] = low, high
-    return ranges
 
 
 def _peers(name: str, ops: Sequence[OpDef], timeout: float) -> dict[OpDef, Subject]:

@@ -1,15 +1,11 @@
-"""The ops that other libraries' names stand for, and ONNX's names for an op."""
+"""ONNX's names for an op."""
 
 from functools import cache
 
 import opsreg
 from opsreg.core.opdef import OpDef
-from opsreg.core.other_names import Lead, lead
+from opsreg.core.other_names import lead
 from opsreg.core.registry import BUILTINS
-
-
-def lead_among_ops(name: str) -> Lead:
-    return lead(name, [each for op in opsreg.list_ops() for each in op.names])
 
 
 def onnx_names(op: OpDef) -> tuple[str, ...]:

@@ -1,28 +1,27 @@
 """`opsreg diff`."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import attrs
 import click
 
-from opsreg.cli.model import limit_option, named_sizes, shown
-from opsreg.cli.terminal import FILE, print_table
+from opsreg.cli.catalogue import to_json
+from opsreg.cli.model import limit_option, named_sizes
+from opsreg.cli.terminal import FILE, FOLDER, shown, table
 from opsreg.cli.values import read_archive, write_archive, write_file
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
-from opsreg.conformance.divergence.formats import (
-    as_json,
-    conclusions,
-    divergence_lines,
-    drift_sections,
-)
+from opsreg.conformance.divergence.formats import conclusions, divergence_lines, drift_sections
 from opsreg.conformance.divergence.page import as_html
 from opsreg.core.errors import Mismatch
 from opsreg.onnx.loading import load, read_model
 
+JSON_VERSION = 1
 NAMES_PER_REASON = 5
 STANDARD_OUTPUT = "-"
 
@@ -53,11 +52,7 @@ STANDARD_OUTPUT = "-"
     help="Print JSON instead, or write it to a file.",
 )
 @click.option("--html", "html_path", type=FILE, help="Write a page with a plot of the error.")
-@click.option(
-    "--save",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Write each diverging node to this folder, as a model with its inputs.",
-)
+@click.option("--save", type=FOLDER, help="Write each diverging node here, with its inputs.")
 @limit_option
 def command(
     path: Path,
@@ -83,15 +78,19 @@ def command(
     )
     saved = [_save(each, save, n) for n, each in enumerate(result.divergences, 1)] if save else []
     if str(json_path) == STANDARD_OUTPUT:
-        click.echo(as_json(result), nl=False)
+        click.echo(_as_json(result), nl=False)
     else:
         _print_report(result, saved)
         if json_path:
-            write_file(json_path, as_json(result).encode())
+            write_file(json_path, _as_json(result).encode())
     if html_path:
         write_file(html_path, as_html(result).encode())
-    if not result.passed:
-        raise click.exceptions.Exit(1)
+    sys.exit(0 if result.passed else 1)
+
+
+def _as_json(result: Diff) -> str:
+    fields = attrs.asdict(result, filter=attrs.filters.exclude("model", "inputs"))
+    return to_json({"version": JSON_VERSION, "passed": result.passed, **fields}, indent=1) + "\n"
 
 
 def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
@@ -112,10 +111,8 @@ def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
 
 
 def _print_report(result: Diff, saved: Sequence[Path]) -> None:
-    for section in drift_sections(result):
-        click.echo(shown(section.title))
-        print_table(section.columns, [tuple(map(shown, row)) for row in section.rows])
-        click.echo()
+    for title, columns, rows in drift_sections(result):
+        click.echo(f"{title}\n{table(columns, rows)}\n")
     for divergence, path in zip_longest(result.divergences, saved):
         click.echo("\n  ".join(map(shown, divergence_lines(divergence))))
         if path:

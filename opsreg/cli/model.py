@@ -10,11 +10,10 @@ from typing import Any
 import click
 import onnx
 
-from opsreg.cli.terminal import FILE, print_table
+from opsreg.cli.terminal import FILE, shown, table
 from opsreg.cli.values import flattened, read_archive, write_archive
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
-from opsreg.core.spec import TensorSpec
 from opsreg.graph.ir import Graph, describe, spec_of_array
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 from opsreg.graph.runtime.feeds import random_feeds
@@ -84,14 +83,9 @@ def command(
         _print_profile(session.profile(feeds))
 
 
-def shown(text: object) -> str:
-    """A name from the file, which must not be able to steer the terminal."""
-    return str(text) if str(text).isprintable() else ascii(text)
-
-
 def _type(value: onnx.ValueInfoProto) -> str:
     try:
-        return shown(describe(spec_of_type(value.type)))
+        return describe(spec_of_type(value.type))
     except OpError:
         return "unsupported"
 
@@ -99,26 +93,18 @@ def _type(value: onnx.ValueInfoProto) -> str:
 def _print_summary(model: onnx.ModelProto) -> None:
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
-    rows = [("input", shown(v.name), _type(v)) for v in graph.input if v.name not in stored]
-    rows += [("output", shown(v.name), _type(v)) for v in graph.output]
-    print_table(("Role", "Name", "Type"), rows)
-    click.echo()
-    versions = {each.domain or "ai.onnx": str(each.version) for each in model.opset_import}
+    values = [("input", x.name, _type(x)) for x in graph.input if x.name not in stored]
+    values += [("output", y.name, _type(y)) for y in graph.output]
+    click.echo(table(("Role", "Name", "Type"), values) + "\n")
+    opsets = {each.domain or "ai.onnx": each.version for each in model.opset_import}
     counts = Counter((node.op_type, node.domain or "ai.onnx") for node in all_nodes(graph.node))
-    print_table(
-        ("Operator", "Domain", "Opset", "Nodes"),
-        [
-            (shown(op_type), shown(domain), versions.get(domain, "none"), str(count))
-            for (op_type, domain), count in counts.most_common()
-        ],
-    )
-    click.echo()
+    rows = [(op, domain, opsets.get(domain, "none"), n) for (op, domain), n in counts.most_common()]
+    click.echo(table(("Operator", "Domain", "Opset", "Nodes"), rows) + "\n")
 
 
 def named_sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
-    specs = (graph.specs[name] for name in graph.inputs)
-    dims_used = (dim for spec in specs if isinstance(spec, TensorSpec) for dim in spec.shape)
-    names = {str(dim) for dim in dims_used if isinstance(dim, str)}
+    shapes = (getattr(graph.specs[name], "shape", ()) for name in graph.inputs)
+    names = {str(dim) for shape in shapes for dim in shape if isinstance(dim, str)}
     sizes = {}
     for text in dims:
         name, _, size = text.rpartition("=")
@@ -147,13 +133,8 @@ def _print_profile(timings: Sequence[Timing]) -> None:
 
     counts = Counter(each.op for each in timings)
     by_op = {op: sum(each.seconds for each in timings if each.op == op) for op in counts}
-    ops = sorted(by_op, key=by_op.__getitem__, reverse=True)
-    click.echo()
-    print_table(
-        ("Op", "Nodes", "ms", "Share"), [(op, str(counts[op]), *cost(by_op[op])) for op in ops]
-    )
-    slowest = sorted(timings, key=lambda each: each.seconds, reverse=True)[:SLOWEST_NODES]
-    click.echo()
-    print_table(
-        ("Node", "Op", "ms", "Share"), [(shown(t.node), t.op, *cost(t.seconds)) for t in slowest]
-    )
+    ops = [(op, counts[op], *cost(by_op[op])) for op in sorted(by_op, key=lambda op: -by_op[op])]
+    click.echo("\n" + table(("Op", "Nodes", "ms", "Share"), ops))
+    slowest = sorted(timings, key=lambda each: -each.seconds)[:SLOWEST_NODES]
+    nodes = [(each.node, each.op, *cost(each.seconds)) for each in slowest]
+    click.echo("\n" + table(("Node", "Op", "ms", "Share"), nodes))

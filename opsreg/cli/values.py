@@ -76,11 +76,14 @@ def save_arrays(paths: Sequence[Path], arrays: Sequence[Array]) -> None:
         raise OpError(f"--out: expected {len(arrays)}, a file for each output, got {given}")
     with contextlib.ExitStack() as stack:
         for path, array in zip(paths, arrays, strict=True):
-            if array.dtype.type.__module__ != "numpy":
-                hint = "; use float32" if array.dtype in FLOATS else ""
-                raise OpError(f"cannot write {path}: .npy files cannot hold {array.dtype}{hint}")
-            storable = array.astype(str) if array.dtype.hasobject else array
-            np.save(stack.enter_context(atomic_write(path)), storable, allow_pickle=False)
+            np.save(stack.enter_context(atomic_write(path)), _storable(array, str(path)))
+
+
+def _storable(array: Array, name: str) -> Array:
+    if array.dtype.type.__module__ != "numpy":
+        hint = "; use float32" if array.dtype in FLOATS else ""
+        raise OpError(f"cannot write {name}: .npy files cannot hold {array.dtype}{hint}")
+    return array.astype(str) if array.dtype.hasobject else array
 
 
 def read_archive(path: Path) -> dict[str, Array]:
@@ -111,10 +114,8 @@ def write_archive(path: Path, values: Mapping[str, Any]) -> None:
     """Unlike `numpy.savez`, it takes any name, "file" included."""
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in flattened(values):
-            if array.dtype.type.__module__ != "numpy":
-                raise OpError(f"cannot write {path}: it cannot hold {name!r}, of {array.dtype}")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, array.astype(str) if array.dtype.hasobject else array)
+                np.save(entry, _storable(array, f"{name!r} to {path}"))
 
 
 def write_file(path: Path, contents: bytes) -> None:

@@ -1,22 +1,18 @@
-"""A `Diff` as JSON, and in the words that the terminal and the page share."""
+"""A `Diff` in the words that the terminal and the page share."""
 
-import json
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
-
-import attrs
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from opsreg.conformance.divergence.results import Diff, Divergence, Drift
 
-JSON_VERSION = 1
 MOST_OUTPUTS = 10
 
 
 class Section(NamedTuple):
     title: str
     columns: tuple[str, ...]
-    rows: list[tuple[str, ...]]
+    rows: Sequence[tuple[str, ...]]
 
 
 def share(error: float) -> str:
@@ -30,8 +26,8 @@ def drift_sections(result: Diff) -> Iterator[Section]:
         title += f", the worst {MOST_OUTPUTS} of {len(outputs)} outputs"
         outputs = tuple(sorted(outputs, key=lambda each: -each.error)[:MOST_OUTPUTS])
     if outputs:
-        rows = [(each.value, _error(each), f"{each.largest:.3g}") for each in outputs]
-        yield Section(title, ("Output", "Relative error", "Largest difference"), list(rows))
+        rows = [(each.value, drift_error(each), f"{each.largest:.3g}") for each in outputs]
+        yield Section(title, ("Output", "Relative error", "Largest difference"), rows)
     columns = ("Value", "Op", "Error of its inputs", "Its own")
     if result.first:
         yield Section("Where the error first exceeds rounding", columns, [_row(result.first)])
@@ -39,12 +35,12 @@ def drift_sections(result: Diff) -> Iterator[Section]:
         yield Section("Where it grows most", columns, list(map(_row, result.amplifiers)))
 
 
-def _error(drift: Drift) -> str:
+def drift_error(drift: Drift) -> str:
     return drift.note or share(drift.error)
 
 
 def _row(drift: Drift) -> tuple[str, ...]:
-    return drift.value, drift.op, share(drift.incoming), _error(drift)
+    return drift.value, drift.op, share(drift.incoming), drift_error(drift)
 
 
 def divergence_lines(divergence: Divergence) -> Iterator[str]:
@@ -77,16 +73,3 @@ def conclusions(result: Diff) -> Iterator[str]:
             side = "beyond" if result.beyond_tolerance else "within"
             verdict += f", {side} the tolerance of {share(result.tolerance)}"
     yield verdict
-
-
-def as_json(result: Diff) -> str:
-    def is_listed(field: "attrs.Attribute[Any]", value: Any) -> bool:
-        return field.name not in ("model", "inputs")
-
-    def plain(owner: Any, field: Any, value: Any) -> Any:
-        """JSON has no infinity."""
-        return "Infinity" if isinstance(value, float) and math.isinf(value) else value
-
-    fields = attrs.asdict(result, filter=is_listed, value_serializer=plain)
-    document = {"version": JSON_VERSION, "passed": result.passed, **fields}
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"

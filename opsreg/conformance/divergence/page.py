@@ -8,6 +8,7 @@ from opsreg.conformance.divergence.formats import (
     Section,
     conclusions,
     divergence_lines,
+    drift_error,
     drift_sections,
     share,
 )
@@ -36,7 +37,7 @@ def as_html(result: Diff) -> str:
         lines = (tag("p", line) for line in divergence_lines(each))
         parts.append(tag("section", *lines, class_="failure"))
     if result.skipped:
-        rows: list[tuple[str, ...]] = [(each.node, each.op, each.reason) for each in result.skipped]
+        rows = [(each.node, each.op, each.reason) for each in result.skipped]
         parts += _table(Section("Skipped", ("Node", "Op", "Reason"), rows))
     return page("opsreg diff", verdict, result.passed, *parts)
 
@@ -113,5 +114,5 @@ def _rises(amplifiers: Sequence[tuple[int, Drift]], axes: _Axes) -> Iterator[Ele
 
 
 def _dot(drift: Drift, x: float, y: float, kind: str) -> Element:
-    title = tag("title", f"{drift.value} ({drift.op}): {drift.note or share(drift.error)}")
+    title = tag("title", f"{drift.value} ({drift.op}): {drift_error(drift)}")
     return tag("circle", title, cx=x, cy=y, r=2 if kind == "value" else 4.5, fill=_COLOURS[kind])
