@@ -1,5 +1,6 @@
 """`opsreg check`: runs the conformance kit."""
 
+import importlib.util
 import os
 import pkgutil
 import sys
@@ -18,7 +19,6 @@ from rich.text import Text
 from opsreg.cli.terminal import FILE
 from opsreg.cli.values import write_file
 from opsreg.conformance.api import EFFORTS, results_of, selection_of, settings_of, with_gradient
-from opsreg.conformance.peers import torch_implementations
 from opsreg.conformance.reports.formats import as_json, as_junit
 from opsreg.conformance.reports.markup import printable
 from opsreg.conformance.reports.page import as_html
@@ -154,6 +154,10 @@ def command(
 def _peers(name: str, ops: Sequence[OpDef], timeout: float) -> dict[OpDef, Subject]:
     """The versions of the ops in what `--against` names, where it has them."""
     if name == "torch":
+        if importlib.util.find_spec("torch") is None:
+            raise OpError("comparing with PyTorch needs it installed: pip install torch")
+        from opsreg.conformance.peers.pytorch import torch_implementations
+
         versions = torch_implementations()
         return {x: Subject(name, CPU, GLOBAL, versions[x.name]) for x in ops if x.name in versions}
     from opsreg.conformance.peers.runtimes import RuntimeVersion, has_onnx_form, process_of

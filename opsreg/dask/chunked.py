@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from operator import getitem
 from typing import Any, TypeAlias
@@ -49,8 +49,8 @@ def execute_chunked(
         operands = [p and _spread(x, p) for x, p in zip(arrays, layout.inputs, strict=True)]
         chunks = _common_chunks(call, layout, operands)
         if layout.holds(call, [axis for axis, sizes in enumerate(chunks) if len(sizes) > 1]):
-            shipped = _Shipped.of(op, registry)
-            results = _run(call, shipped, kernel, layout, operands, chunks, device)
+            task = _Task.of(call, registry, kernel, layout, chunks)
+            results = tuple(_outputs(call, task, operands, chunks, device))
             return results[0] if len(results) == 1 and not op.outputs[0].variadic else results
     if op.definition is not None and op.along is None:
         raise _refusal(op, "its definition is not plainly independent across these chunks")
@@ -118,18 +118,33 @@ def _common_chunks(call: Call, layout: Layout, operands: Sequence[Array]) -> Chu
 
 
 @attrs.frozen(eq=False)
-class _Shipped:
-    """An op and its kernels for a worker, which has run none of the caller's declarations."""
+class _Task:
+    """Runs the op on one block of each input, and gives one block of each output."""
 
     op: str | OpDef
     added_kernels: tuple[Kernel, ...]
+    """With the op, they go to workers, which have run none of the caller's declarations."""
+    keywords: Mapping[str, Any]
+    layout: Layout
+    sums: tuple[Sizes, ...]
+    """For each output, the cut axes that it is broadcast along: a block holds part of its sum."""
+    dtypes: tuple[DType, ...]
     registry: Registry = attrs.field(init=False)
 
     @classmethod
-    def of(cls, op: OpDef, registry: Registry) -> "_Shipped":
-        builtin = registered_kernels(BUILTINS, op)
+    def of(
+        cls, call: Call, registry: Registry, kernel: str | None, layout: Layout, chunks: Chunks
+    ) -> "_Task":
+        op, builtin = call.op, registered_kernels(BUILTINS, call.op)
         added = tuple(each for each in registered_kernels(registry, op) if each not in builtin)
-        return cls(op.name if BUILTINS._ops.get(op.name) is op else op, added)
+        sums = tuple(
+            tuple(axis for axis, n in enumerate(place.spread) if n == 1 and len(chunks[axis]) > 1)
+            for place in layout.outputs
+        )
+        pairs = zip(call.outputs, sums, strict=True)
+        dtypes = tuple(FLOAT64 if axes else spec.dtype for spec, axes in pairs)
+        sent = op.name if BUILTINS._ops.get(op.name) is op else op
+        return cls(sent, added, {**call.attributes, "kernel": kernel}, layout, sums, dtypes)
 
     @registry.default
     def _with_added_kernels(self) -> Registry:
@@ -141,19 +156,8 @@ class _Shipped:
         return registry
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Shipped, (self.op, self.added_kernels)
-
-
-@attrs.frozen(eq=False)
-class _Task:
-    """Runs the op on one block of each input, and gives one block of each output."""
-
-    shipped: _Shipped
-    keywords: Mapping[str, Any]
-    layout: Layout
-    sums: tuple[Sizes, ...]
-    """For each output, the cut axes that it is broadcast along: a block holds part of its sum."""
-    dtypes: tuple[DType, ...]
+        """The registry stays behind, and is made again."""
+        return _Task, attrs.astuple(self, recurse=False)[:-1]
 
     def __call__(self, *parts: Array) -> tuple[Array, ...]:
         block = np.broadcast_shapes(*(part.shape for part in parts if part is not None))
@@ -161,8 +165,7 @@ class _Task:
             place and self._widened(part).reshape(place.own_block(block))
             for part, place in zip(parts, self.layout.inputs, strict=True)
         ]
-        op, registry = self.shipped.op, self.shipped.registry
-        results = as_tuple(execute(op, *inputs, registry=registry, **self.keywords))
+        results = as_tuple(execute(self.op, *inputs, registry=self.registry, **self.keywords))
         return tuple(
             result.reshape(place.spread_block(block)).astype(dtype, copy=False)
             for result, place, dtype in zip(results, self.layout.outputs, self.dtypes, strict=True)
@@ -174,52 +177,20 @@ class _Task:
         return part.astype(compute_dtype(part.dtype), copy=False) if is_partial else part
 
 
-def _map(task: _Task, operands: Sequence[Array], chunks: Chunks, device: Device) -> list[Array]:
-    """Each output's blocks, at the call's rank."""
+def _outputs(
+    call: Call, task: _Task, operands: Sequence[Array], chunks: Chunks, device: Device
+) -> Iterator[Array]:
+    def cut(x: Array) -> Array:
+        return x.rechunk(tuple(1 if n == 1 else c for n, c in zip(x.shape, chunks, strict=True)))
 
-    def meta(dtype: DType) -> Array:
-        return device.xp.empty((0,) * len(chunks), dtype)
-
-    cut = [
-        None
-        if x is None
-        else x.rechunk(tuple(1 if n == 1 else c for n, c in zip(x.shape, chunks, strict=True)))
-        for x in operands
-    ]
+    metas = [device.xp.empty((0,) * len(chunks), dtype) for dtype in task.dtypes]
+    inputs = [x if x is None else cut(x) for x in operands]
     # A name of its own spares Dask from hashing the task, which may hold a user's functions.
     name = f"opsreg-{uuid.uuid4().hex}"
-    tuples = da.map_blocks(task, *cut, chunks=chunks, meta=meta(task.dtypes[0]), name=name)
-    return [
-        tuples.map_blocks(
-            getitem,
-            index,
-            chunks=tuple(
-                (1,) * len(c) if n == 1 else c for n, c in zip(place.spread, chunks, strict=True)
-            ),
-            meta=meta(dtype),
-        )
-        for index, (place, dtype) in enumerate(zip(task.layout.outputs, task.dtypes, strict=True))
-    ]
-
-
-def _run(
-    call: Call,
-    shipped: _Shipped,
-    kernel: str | None,
-    layout: Layout,
-    operands: Sequence[Array],
-    chunks: Chunks,
-    device: Device,
-) -> tuple[Array, ...]:
-    sums = tuple(
-        tuple(axis for axis, n in enumerate(place.spread) if n == 1 and len(chunks[axis]) > 1)
-        for place in layout.outputs
-    )
-    outputs = list(zip(call.outputs, layout.outputs, sums, strict=True))
-    dtypes = tuple(FLOAT64 if axes else spec.dtype for spec, _, axes in outputs)
-    task = _Task(shipped, {**call.attributes, "kernel": kernel}, layout, sums, dtypes)
-    blocks = _map(task, operands, chunks, device)
-    return tuple(
-        _reshaped(x.sum(axes, keepdims=True).astype(spec.dtype) if axes else x, place.own, place)
-        for x, (spec, place, axes) in zip(blocks, outputs, strict=True)
-    )
+    tuples = da.map_blocks(task, *inputs, chunks=chunks, meta=metas[0], name=name)
+    for index, place in enumerate(task.layout.outputs):
+        own = [(1,) * len(c) if n == 1 else c for n, c in zip(place.spread, chunks, strict=True)]
+        y = tuples.map_blocks(getitem, index, chunks=tuple(own), meta=metas[index])
+        if axes := task.sums[index]:
+            y = y.sum(axes, keepdims=True).astype(call.outputs[index].dtype)
+        yield _reshaped(y, place.own, place)

@@ -34,13 +34,14 @@ def defined_names(graph: onnx.GraphProto) -> set[str]:
 
 def captured_names(graph: onnx.GraphProto) -> list[str]:
     """The names that a subgraph takes from the graphs around it."""
-    used = [name for node in graph.node for name in _needs(node)]
+    used = [name for node in graph.node for name in names_read(node)]
     defined = defined_names(graph)
     used += [value.name for value in graph.output if value.name]
     return [name for name in dict.fromkeys(used) if name not in defined]
 
 
-def _needs(node: onnx.NodeProto) -> list[str]:
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and what its subgraphs capture."""
     captured = (name for graph in subgraphs(node) for name in captured_names(graph))
     return [name for name in (*node.input, *captured) if name]
 
@@ -55,7 +56,7 @@ def in_order(nodes: Sequence[onnx.NodeProto], given: Collection[str]) -> list[on
             producers[name] = position
     before: dict[int, list[int]] = {position: [] for position in range(len(nodes))}
     for position, node in enumerate(nodes):
-        for name in _needs(node):
+        for name in names_read(node):
             if name in producers:
                 before[position].append(producers[name])
             elif name not in given:

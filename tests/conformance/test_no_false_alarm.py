@@ -7,7 +7,6 @@ import pytest
 
 import opsreg
 from opsreg.conformance import check, replay
-from opsreg.conformance.peers import torch_implementations
 from opsreg.formula import exp, log1p, sqrt, tanh, where
 from tests.conformance.sound import IMPLEMENTATIONS
 
@@ -41,6 +40,8 @@ def test_numpy(name, dtype, effort):
 )
 def test_pytorch_fails_only_where_it_is_wrong(name):
     pytest.importorskip("torch")
+    from opsreg.conformance.peers.pytorch import torch_implementations
+
     report = check(name, torch_implementations()[name], ["float32"])
     assert report.results[0].cases > 10
     assert {each.check for each in report.failures} <= TORCH_FAULTS.get(name, set()), report

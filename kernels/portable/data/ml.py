@@ -1,12 +1,11 @@
 """Thresholds, label tables and decision trees."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from opsreg.core.attributes import once_per_table
-from opsreg.core.dtypes import Array, DType
+from opsreg.core.dtypes import Array
 from opsreg.core.weights import prepared
 
 from ..pieces import fitting, pieces
@@ -47,7 +46,7 @@ _PASSES = {
     ">": (False, False, True),
     "==": (False, True, False),
     "!=": (True, False, True),
-    "in": (False, False, False),
+    "in": (False, True, False),  # a member counts as at the threshold, and any other as below
 }
 
 
@@ -63,27 +62,21 @@ class Forest:
     """The attributes of `tree_ensemble` as arrays, walked by all rows and trees at once."""
 
     def __init__(self, **tables: Any) -> None:
+        tests, count = tables["tests"], len(tables["tests"])
+        passes = np.zeros((count, 4), bool)
+        passes[:, :3] = np.reshape([_PASSES[test] for test in tests], (count, 3))
+        passes[list(tables["nan_is_true"]), 3] = True
+        self.nodes = np.zeros(count + 1, NODE)  # a row at its leaf still reads the first
+        nodes = self.nodes[:count]
+        nodes["feature"], nodes["threshold"] = tables["features"], tables["thresholds"]
+        nodes["threshold"][[test == "in" for test in tests]] = np.nan
+        nodes["children"] = np.where(passes.T, tables["if_true"], tables["if_false"]).T
         self.roots = np.array(tables["roots"], np.int64)
-        self.features = np.array(tables["features"], np.int64)
-        self.thresholds = np.array(tables["thresholds"], np.float64)
-        self.children = np.array([tables["if_false"], tables["if_true"]], np.int64)
-        self.passes = np.array([_PASSES[test] for test in tables["tests"]], bool)
-        self.nan_passes = np.isin(np.arange(len(self.features)), tables["nan_is_true"])
         # A complex number holds a pair of node and value, for `isin` to find.
         pairs = zip(tables["member_nodes"], tables["members"], strict=True)
-        self.members = np.array([complex(*p) for p in pairs if tables["tests"][p[0]] == "in"])
+        self.members = np.array([complex(*pair) for pair in pairs if tests[pair[0]] == "in"])
         self.leaf_targets = np.array(tables["leaf_targets"], np.int64)
         self.leaf_weights = np.array(tables["leaf_weights"], np.float64)
-
-    @cached_property
-    def nodes(self) -> Array:
-        """As records of `NODE`, and a spare one for a row at its leaf, which reads the first."""
-        count = len(self.features)
-        nodes = np.zeros(count + 1, NODE)
-        passes = np.column_stack([self.passes.reshape(count, 3), self.nan_passes])
-        nodes["threshold"][:count], nodes["feature"][:count] = self.thresholds, self.features
-        nodes["children"][:count] = np.where(passes, *self.children[::-1, :, None])
-        return nodes
 
     def leaves(self, x: Array) -> Array:
         """The leaf that each row reaches in each tree."""
@@ -91,24 +84,22 @@ class Forest:
         walking = np.flatnonzero(places >= 0)
         while walking.size:
             nodes = places[walking]
-            values = x[walking // len(self.roots), self.features[nodes]]
-            places[walking] = children = self.children[self._tested(nodes, values), nodes]
+            values = x[walking // len(self.roots), self.nodes["feature"][nodes]]
+            places[walking] = children = self._children(nodes, values)
             walking = walking[children >= 0]
         return ~places.reshape(len(x), len(self.roots))
 
-    def _tested(self, nodes: Array, values: Array) -> Array:
-        thresholds = self.thresholds[nodes]
-        passed = self.passes[nodes, np.add(values >= thresholds, values > thresholds, dtype=int)]
+    def _children(self, nodes: Array, values: Array) -> Array:
+        thresholds = self.nodes["threshold"][nodes]
+        ways = np.add(values >= thresholds, values > thresholds, dtype=int)
         if self.members.size:
             pairs = nodes.astype(complex)
             pairs.imag = values
-            passed |= np.isin(pairs, self.members)
-        return np.where(np.isnan(values), self.nan_passes[nodes], passed).astype(int)
+            ways += np.isin(pairs, self.members)
+        return self.nodes["children"][nodes, np.where(np.isnan(values), 3, ways)]
 
 
-@once_per_table
-def _built(**tables: Any) -> Forest:
-    return Forest(**tables)
+_built = once_per_table(Forest)
 
 
 def forest_of(**arguments: Any) -> Forest:
@@ -140,18 +131,11 @@ def _transformed(scores: Array, transform: str) -> Array:
     return special.expit(scores) if transform == "logistic" else special.ndtri(scores)
 
 
-@planned(forest=forest_of, dtype=lambda outputs: outputs[0].dtype)
+@planned(forest=forest_of)
 def tree_ensemble(
-    xp: Any,
-    x: Array,
-    *,
-    forest: Forest,
-    dtype: DType,
-    targets: int,
-    aggregate: str,
-    transform: str,
+    xp: Any, x: Array, *, forest: Forest, targets: int, aggregate: str, transform: str
 ) -> Array:
-    y = np.empty((len(x), targets), dtype)
+    y = np.empty((len(x), targets), x.dtype)
     for rows in pieces(len(x), fitting(xp, len(forest.roots) + x.shape[1] + targets)):
         scores = _scores(forest, forest.leaves(in_float64(x[rows])), targets, aggregate)
         y[rows] = scores if transform == "none" else _transformed(scores, transform)

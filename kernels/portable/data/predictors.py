@@ -11,15 +11,13 @@ from ..positions import planned
 from ..support import in_float64, portable
 from .ml import Forest, forest_of
 
-_COMBINED: dict[str, Any] = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max}
-
 
 @planned(forest=forest_of)
 def forest_scores(xp: Any, x: Array, leaves: Array, *, forest: Forest, aggregate: str) -> Array:
     y, trees = np.zeros((len(x), leaves.shape[1]), x.dtype), len(forest.roots)
     for rows in pieces(len(x) if trees else 0, fitting(xp, trees * (1 + y.shape[1]) + x.shape[1])):
         reached = in_float64(leaves[forest.leaves(in_float64(x[rows]))])
-        y[rows] = _COMBINED[aggregate](reached, axis=1)
+        y[rows] = getattr(reached, aggregate)(axis=1)
     return y
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array, DType
 
+from ..pieces import pieces
 from ..support import portable
 from .gguf_codebooks import codebook
 
@@ -33,8 +34,7 @@ def dequantize_packed(
     if y.size:
         blocks = x.reshape(-1, sum(sizes))
         rows = y.reshape(len(blocks), -1)
-        for start in range(0, len(blocks), _BLOCKS_AT_ONCE):
-            some = slice(start, start + _BLOCKS_AT_ONCE)
+        for some in pieces(len(blocks), _BLOCKS_AT_ONCE):
             fields = xp.split(blocks[some].astype(np.int32), list(accumulate(sizes[:-1])), axis=1)
             rows[some] = decode(xp, *fields).astype(dtype)
     return y
@@ -153,9 +153,8 @@ def q2_k(xp: Any, scales: Array, q: Array, d: Array, offset: Array) -> Array:
 @_fields(32, 64, 8, 4, 2)
 def q3_k(xp: Any, high: Array, q: Array, scales: Array, high_scales: Array, d: Array) -> Array:
     scales = _unpacked(xp, scales, 4, 8) | _unpacked(xp, high_scales, 2, 4) << 4
-    return _two_levels(
-        d, scales - 32, (_unpacked(xp, q, 2, 32) | _unpacked(xp, high, 1, 32) << 2) - 4
-    )
+    codes = _unpacked(xp, q, 2, 32) | _unpacked(xp, high, 1, 32) << 2
+    return _two_levels(d, scales - 32, codes - 4)
 
 
 def _six_bit_levels(xp: Any, d: Array, offset: Array, packed: Array, codes: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,10 @@ family.declare(
     ],
 )
 
-_TESTS = ("<=", "<", ">=", ">", "==", "!=", "in")
+COMPARISONS = ("<=", "<", ">=", ">", "==", "!=")
+_TESTS = (*COMPARISONS, "in")
+_TRANSFORMS = ("none", "softmax", "logistic", "softmax_zero", "probit")
+AGGREGATE = Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"])
 _PARALLEL = {
     "features": ("tests", "thresholds", "if_true", "if_false"),
     "leaf_weights": ("leaf_targets",),
@@ -66,9 +70,8 @@ def require_tables(width: Dim, **tables: Any) -> None:
     for model, names in _PARALLEL.items():
         for name in names:
             if len(tables[name]) != len(tables[model]):
-                raise Mismatch(
-                    name, f"{len(tables[model])} values, like {model}", len(tables[name])
-                )
+                expected = f"{len(tables[model])} values, like {model}"
+                raise Mismatch(name, expected, len(tables[name]))
     if unknown := set(tables["tests"]).difference(_TESTS):
         raise Mismatch("tests", f"tests among {_TESTS}", repr(min(unknown)))
     nodes, leaves = len(tables["features"]), len(tables["leaf_weights"])
@@ -93,21 +96,33 @@ def no_cycle(if_true: tuple[int, ...], if_false: tuple[int, ...]) -> None:
         raise Mismatch("if_true and if_false", "trees", actual) from None
 
 
+def node_attributes(tests: Sequence[str]) -> list[Attribute]:
+    return [
+        Attribute("roots", "ints", doc="The first node of each tree."),
+        Attribute("features", "ints", doc="The column that each node tests."),
+        Attribute("tests", "strs", doc=f"Each node's test, among {', '.join(tests)}."),
+        Attribute("thresholds", "floats"),
+        Attribute("if_true", "ints"),
+        Attribute("if_false", "ints"),
+        Attribute("nan_is_true", "ints", (), "The nodes whose test NaN passes."),
+    ]
+
+
+SAMPLE_NODES = {"features": (0, 1, 1), "if_true": (1, -1, -4), "if_false": (-3, -2, -1)}
+
+
 def _forest_sample(shape: tuple[int, ...] = (9, 2), **changes: Any) -> Sample:
     forest = {
         "roots": (0, 2),
-        "features": (0, 1, 1),
         "tests": ("<=", ">", "in"),
         "thresholds": (0.0, 0.5, 0.0),
-        "if_true": (1, -1, -4),
-        "if_false": (-3, -2, -1),
         "members": (0.0, 1.0),
         "member_nodes": (2, 2),
         "leaf_targets": (0, 1, 0, 1),
         "leaf_weights": (0.25, 0.5, 0.125, 0.375),
         "targets": 2,
     }
-    return Sample(shape, **{**forest, **changes})
+    return Sample(shape, **SAMPLE_NODES | forest | changes)
 
 
 family.declare(
@@ -119,25 +134,14 @@ family.declare(
     """,
     inputs=["x"],
     attributes=[
-        Attribute("roots", "ints", doc="The first node of each tree."),
-        Attribute("features", "ints", doc="The column that each node tests."),
-        Attribute("tests", "strs", doc=f"Each node's test, among {', '.join(_TESTS)}."),
-        Attribute("thresholds", "floats"),
-        Attribute("if_true", "ints"),
-        Attribute("if_false", "ints"),
-        Attribute("nan_is_true", "ints", (), "The nodes whose test NaN passes."),
+        *node_attributes(_TESTS),
         Attribute("members", "floats", (), "The values that the `in` tests look for."),
         Attribute("member_nodes", "ints", (), "The node that each member belongs to."),
         Attribute("leaf_targets", "ints"),
         Attribute("leaf_weights", "floats"),
         Attribute("targets", "int", 1, "The number of scores for a row.", range="[1, inf)"),
-        Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"]),
-        Attribute(
-            "transform",
-            "str",
-            "none",
-            choices=["none", "softmax", "logistic", "softmax_zero", "probit"],
-        ),
+        AGGREGATE,
+        Attribute("transform", "str", "none", choices=_TRANSFORMS),
     ],
     shapes={"x": "rows columns", "y": "rows targets"},
     constraints=[tables_valid, no_cycle],

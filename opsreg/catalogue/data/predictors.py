@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.data.ml import no_cycle, require_tables
+from opsreg.catalogue.data import ml
 from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.attributes import once_per_table
 from opsreg.core.spec import Dim
@@ -25,19 +25,12 @@ def _require_trees(width: Dim, count: Dim, **trees: Any) -> None:
     if not isinstance(count, int):
         count = -min(0, *trees["roots"], *trees["if_true"], *trees["if_false"], 0)
     ends = dict.fromkeys(("leaf_weights", "leaf_targets"), (0,) * count)
-    require_tables(width=width, **trees, **ends, targets=1, members=(), member_nodes=())
+    ml.require_tables(width=width, **trees, **ends, targets=1, members=(), member_nodes=())
 
 
 def _sample(x: Any = (9, 2), leaves: Any = (4, 3), **changes: Any) -> Sample:
-    trees = {
-        "roots": (0, 2, -2),
-        "features": (0, 1, 1),
-        "tests": ("<=", ">", "<"),
-        "thresholds": (0.0, 0.5, -0.25),
-        "if_true": (1, -1, -4),
-        "if_false": (-3, -2, -1),
-    }
-    return Sample(x, leaves, **{**trees, **changes})
+    trees = {"roots": (0, 2, -2), "tests": ("<=", ">", "<"), "thresholds": (0.0, 0.5, -0.25)}
+    return Sample(x, leaves, **ml.SAMPLE_NODES | trees | changes)
 
 
 family.declare(
@@ -48,19 +41,10 @@ family.declare(
     `tree_ensemble` is the form in which a leaf has one score. Without trees, all scores are 0.
     """,
     inputs=["x", "leaves"],
-    attributes=[
-        Attribute("roots", "ints", doc="The first node of each tree."),
-        Attribute("features", "ints", doc="The column that each node tests."),
-        Attribute("tests", "strs", doc="Each node's test, among <=, <, >=, >, == and !=."),
-        Attribute("thresholds", "floats"),
-        Attribute("if_true", "ints"),
-        Attribute("if_false", "ints"),
-        Attribute("nan_is_true", "ints", (), "The nodes whose test NaN passes."),
-        Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"]),
-    ],
+    attributes=[*ml.node_attributes(ml.COMPARISONS), ml.AGGREGATE],
     shapes={"x": "rows columns", "leaves": "count targets", "y": "rows targets"},
     dtype_of={"y": "x"},
-    constraints=[trees_valid, no_cycle],
+    constraints=[trees_valid, ml.no_cycle],
     cpu_only=True,
     samples=[
         _sample(),

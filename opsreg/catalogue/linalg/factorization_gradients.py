@@ -26,9 +26,8 @@ def in_more_digits(name: str, rule: Rule) -> Rule:
         inputs = tuple(x if x is None else as_dtype_of(x, dtype) for x in inputs)
         saved = {part.name: keywords.pop(part.name) for part in op.outputs if part.name in keywords}
         if saved and min(sizes) < FLOAT64.itemsize:
-            saved = dict(
-                zip(saved, as_tuple(op(*inputs[: len(op.inputs)], **keywords)), strict=True)
-            )
+            outputs = as_tuple(op(*inputs[: len(op.inputs)], **keywords))
+            saved = dict(zip(saved, outputs, strict=True))
         saved = {key: as_dtype_of(y, dtype) if y.dtype in FLOATS else y for key, y in saved.items()}
         return rule(*inputs, **keywords, **saved)
 
@@ -113,12 +112,8 @@ def qr(a: Tensor, g: Tensor, g_r: Tensor, *, full: bool, q: Tensor, r: Tensor) -
     count = sum(a.shape[-2:]) - at_least(*a.shape[-2:])
     g_r = ops.zeros_like(r) if g_r is None else ops.trilu(g_r)
     if full:
-        q, r, g, g_r = (
-            q[..., :count],
-            r[..., :count, :],
-            _leading_columns(g, count),
-            g_r[..., :count, :],
-        )
+        q, g = q[..., :count], _leading_columns(g, count)
+        r, g_r = r[..., :count, :], g_r[..., :count, :]
     # The columns of a wide matrix past the square ones only pass through q.
     g = g + a[..., count:] @ g_r[..., count:].mT
     outer = g + q @ _mirrored(r[..., :count] @ g_r[..., :count].mT - g.mT @ q)

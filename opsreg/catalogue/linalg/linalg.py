@@ -69,11 +69,8 @@ def _with_taller_matrices(factor: _Factor, rank: int, joined: Sequence[int]) -> 
     x = factor.stored
     x = x if x.ndim == rank else ops.expand_dims(x, list(range(rank - x.ndim)))
     kept = [axis for axis in range(rank - 2) if axis not in joined]
-    perm = [
-        *kept,
-        *joined,
-        *([rank - 1, rank - 2] if factor.is_transposed else [rank - 2, rank - 1]),
-    ]
+    matrix = [rank - 1, rank - 2] if factor.is_transposed else [rank - 2, rank - 1]
+    perm = [*kept, *joined, *matrix]
     x = x if perm == sorted(perm) else ops.transpose(x, perm=perm)
     if not kept:
         return _Factor(ops.flatten_2d(x, axis=-1), False)

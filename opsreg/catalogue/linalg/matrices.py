@@ -131,6 +131,5 @@ def contract(
     left, right = (ops.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in sides)
     left, right = in_one_dtype([left, right])
     product = ops.matmul if left.dtype in FLOATS else ops.wrapping_matmul
-    return ops.reshape(
-        product(left, right, transpose_y=True), sides[0].shape[:-1] + sides[1].shape[:-1]
-    )
+    shape = sides[0].shape[:-1] + sides[1].shape[:-1]
+    return ops.reshape(product(left, right, transpose_y=True), shape)

@@ -54,7 +54,7 @@ def diff(
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and tolerance >= 0):
         raise Mismatch("tolerance", "a number of 0 or more", repr(tolerance))
     ours = Engine(device, max_tensor_bytes, optimizes_bodies=against == UNOPTIMIZED)
-    other = None if _is_model(against) else _other_side(against, ours)
+    other = _other_side(against, ours)
     graph = load(model, registry=registry, max_tensor_bytes=max_tensor_bytes)
     given = {} if inputs is None else inputs
     feeds = feeds_for(graph, given, {} if dims is None else dims, max_tensor_bytes)
@@ -65,21 +65,14 @@ def diff(
         else:
             result = _against_runtime(Replay(source, other[0], ours, other[1]), feeds)
     except StepFailed as failure:
-        suspects = _inputs_of(failure.step, source.graph) - given.keys()
-        raise with_advice(failure.error, graph, feeds, suspects) from None
+        step, error = failure.args
+        suspects = _inputs_of(step, source.graph) - given.keys()
+        raise with_advice(error, graph, feeds, suspects) from None
     return attrs.evolve(
         result,
         tolerance=result.tolerance if tolerance is None else float(tolerance),
         random_inputs=tuple(name for name in feeds if name not in given),
     )
-
-
-def _is_model(against: Model) -> bool:
-    if not isinstance(against, str):
-        return isinstance(against, os.PathLike | bytes | onnx.ModelProto)
-    if against in (UNOPTIMIZED, *KNOWN_RUNTIMES) or re.fullmatch(r"cpu|cuda(:\d+)?", against):
-        return False
-    return against.endswith(".onnx") or os.path.exists(against)  # noqa: PTH110  (it never raises)
 
 
 def _against_runtime(replay: Replay, feeds: Values) -> Diff:
@@ -98,9 +91,8 @@ def _against_model(model: Model, source: Source, other: Model, feeds: Values, ru
     theirs = _side(_source(other, graph, other_feeds), other_feeds, run)
     shared = ours.names & theirs.names
     if shared.isdisjoint(outputs):
-        raise Mismatch(
-            "against", f"a model that computes one of {list(outputs)}", list(graph.outputs)
-        )
+        expected = f"a model that computes one of {list(outputs)}"
+        raise Mismatch("against", expected, list(graph.outputs))
     unmatched = [name for name in outputs if name not in shared and name not in feeds]
     skipped = (Skip(name, "output", "the other model has no such value") for name in unmatched)
     return Diff(
@@ -130,19 +122,23 @@ def _inputs_of(step: Step, graph: Graph) -> set[str]:
     return set(Cutter(graph).part(step.plain.outputs, graph.inputs).inputs)
 
 
-def _other_side(against: Any, ours: Engine) -> tuple[tuple[str, str], Engine | Prepare]:
-    """What to call the two sides, and how to run the second."""
+def _other_side(against: Model, ours: Engine) -> tuple[tuple[str, str], Engine | Prepare] | None:
+    """What to call the two sides, and how to run the second. None if that is a second model."""
     own_device = parsed_device(ours.device)
+    if isinstance(against, os.PathLike | bytes | onnx.ModelProto):
+        return None
     if against == UNOPTIMIZED:
-        return ("optimized", against), attrs.evolve(ours, optimizes_bodies=False)
-    if isinstance(against, str) and against in KNOWN_RUNTIMES:
-        return ("opsreg", against), load_backend(against, for_diff=True)
-    if not re.fullmatch(r"cpu|cuda.*", str(against)):
+        return ("optimized", UNOPTIMIZED), attrs.evolve(ours, optimizes_bodies=False)
+    if (name := str(against)) in KNOWN_RUNTIMES:
+        return ("opsreg", name), load_backend(name, for_diff=True)
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        if name.endswith(".onnx") or os.path.exists(name):  # noqa: PTH110  (it never raises)
+            return None
         expected = f"{', '.join(KNOWN_RUNTIMES)}, {UNOPTIMIZED}, a device or a model's file"
         raise Mismatch("against", expected, repr(against))
-    if parsed_device(against) == own_device:
+    if parsed_device(name) == own_device:
         raise Mismatch("against", f"another device than {ours.device!r}", repr(against))
-    return (ours.device, against), attrs.evolve(ours, device=against)
+    return (ours.device, name), attrs.evolve(ours, device=name)
 
 
 def _source(model: Model, graph: Graph, feeds: Values) -> Source:

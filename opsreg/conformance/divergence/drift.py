@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from opsreg.conformance.divergence.distance import Distance, distance, incomparable, without_masked
-from opsreg.conformance.divergence.judging import ROUNDINGS
+from opsreg.conformance.divergence.judging import ROUNDINGS, form_of
 from opsreg.conformance.divergence.parts import Values, is_random
 from opsreg.conformance.divergence.results import Drift
 from opsreg.conformance.divergence.steps import RunStep, Step, walk
@@ -33,13 +33,9 @@ class Side:
             if results is None or not is_random(step.plain):
                 return results
             drawn = draws.setdefault(step.plain.outputs, results)
-            return drawn if _forms(drawn) == _forms(results) else results
+            return drawn if form_of(list(drawn)) == form_of(list(results)) else results
 
         return walk(self.steps, self.feeds, run)
-
-
-def _forms(results: Sequence[Any]) -> list[Any]:
-    return [(getattr(x, "shape", None), getattr(x, "dtype", None)) for x in results]
 
 
 def follow(ours: Side, theirs: Side, outputs: Sequence[str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from opsreg.conformance.divergence.parts import Cutter, Engine, Values, fitted, spec_of_value
-from opsreg.conformance.divergence.steps import Step, names_read
+from opsreg.conformance.divergence.steps import Step
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
 from opsreg.graph.constructs.bodies import any_size
@@ -22,7 +22,7 @@ from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.executor import Executor
 from opsreg.onnx.loading import load, model_opsets, read_model
 from opsreg.onnx.saving import save
-from opsreg.onnx.structure import captured_names, label, subgraphs
+from opsreg.onnx.structure import captured_names, label, names_read, subgraphs
 from opsreg.onnx.tensors import spec_of_type, type_of_spec
 
 MOST_RUNS = 100
@@ -55,14 +55,8 @@ class Source:
         for name, result in (results or {}).items():
             spec = spec_of_value(result, graph.specs[name])
             outputs[name] = any_size(spec) or spec
-        body = helper.make_graph(
-            [step.proto],
-            step.op,
-            [helper.make_value_info(name, type_of_spec(spec)) for name, spec in inputs.items()],
-            [helper.make_value_info(name, type_of_spec(spec)) for name, spec in outputs.items()],
-            [numpy_helper.from_array(x, name) for name, x in given.items() if name not in feeds],
-        )
-        return self._model(body), feeds
+        body = helper.make_graph([step.proto], step.op, _typed(inputs), _typed(outputs))
+        return self._model(body, {n: x for n, x in given.items() if n not in feeds}), feeds
 
     def of_subgraph(
         self, body: onnx.GraphProto, own: Sequence[Any], outer: Values, max_tensor_bytes: int
@@ -74,16 +68,11 @@ class Source:
         specs.update({each.name: spec_of_type(each.type) for each in body.input})
         given = {**captured, **{each.name: x for each, x in zip(body.input, own, strict=True)}}
         feeds = {name: given[name] for name in specs}
-        types = {name: type_of_spec(spec_of_value(x, specs[name])) for name, x in feeds.items()}
-        graph = helper.make_graph(
-            body.node,
-            body.name,
-            [helper.make_value_info(*each) for each in types.items()],
-            list(map(helper.make_empty_tensor_value_info, {y.name: None for y in body.output})),
-            [*body.initializer, *(numpy_helper.from_array(x, n) for n, x in stored.items())],
-            sparse_initializer=body.sparse_initializer,
-        )
-        model = self._model(graph)
+        inputs = _typed({name: spec_of_value(x, specs[name]) for name, x in feeds.items()})
+        outputs = _typed(dict.fromkeys(each.name for each in body.output))
+        graph = helper.make_graph(body.node, body.name, inputs, outputs, body.initializer)
+        graph.sparse_initializer.extend(body.sparse_initializer)
+        model = self._model(graph, stored)
         loaded = load(model, registry=self.graph.registry, max_tensor_bytes=max_tensor_bytes)
         return Source(model, loaded, None), feeds
 
@@ -95,8 +84,9 @@ class Source:
                     return SequenceSpec(UnrankedSpec(node.op.dtype))
         return spec
 
-    def _model(self, body: onnx.GraphProto) -> onnx.ModelProto:
+    def _model(self, body: onnx.GraphProto, stored: Values) -> onnx.ModelProto:
         """It has the oldest IR version that will do, since runtimes refuse one that is too new."""
+        body.initializer.extend(numpy_helper.from_array(x, name) for name, x in stored.items())
         opsets = [helper.make_opsetid(*each) for each in model_opsets(self.model).items()]
         least = _FUNCTIONS_IR_VERSION if self.model.functions else _WEIGHTS_IR_VERSION
         version = max(least, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
@@ -106,6 +96,10 @@ class Source:
         if self.folder is not None:
             external_data_helper.load_external_data_for_model(model, str(self.folder))
         return model
+
+
+def _typed(specs: Mapping[str, Spec]) -> list[onnx.ValueInfoProto]:
+    return [helper.make_value_info(name, type_of_spec(spec)) for name, spec in specs.items()]
 
 
 def _can_be_fed(value: Any) -> bool:

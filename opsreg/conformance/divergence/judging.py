@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 import attrs
@@ -28,8 +29,8 @@ NUDGE = 4
 
 class Verdict(NamedTuple):
     message: str
-    errors: tuple[float, float] | None = None
-    """Each side's distance from the float64 result."""
+    errors: tuple[float, ...] = ()
+    """Each side's distance from the float64 result, if there is one."""
 
 
 @attrs.frozen(slots=False)
@@ -58,14 +59,8 @@ class Referee:
         names = [node.op.name for node in self.part.nodes]
         return len(names) > 1 or any("quantize" in name or "qlinear" in name for name in names)
 
-    def nudged(self, position: int) -> Iterator[Array]:
-        """One result, for inputs moved a little in several directions and their opposites."""
-        for seed in range(DIRECTIONS):
-            for sign in (1, -1):
-                if (results := self._nudged(seed, sign)) and len(results) > position:
-                    yield results[position]
-
-    def _nudged(self, seed: int, sign: int) -> list[Array] | None:
+    def nudged(self, seed: int, sign: int) -> list[Array] | None:
+        """The results for inputs moved a little in a random direction, or its opposite."""
         random, data = np.random.default_rng(seed), data_inputs(self.part)
 
         def nudge(name: str, x: Array) -> Array:
@@ -98,17 +93,17 @@ def judge(ours: Sequence[Any], theirs: Sequence[Any], referee: Referee) -> Verdi
     """What is wrong with the first output that differs, if one does."""
     names = referee.part.outputs
     for name, a, b in zip(names, ours, theirs, strict=True):
-        if _form(a) != _form(b):
-            return Verdict(f"{name} is {_form(a)} against {_form(b)}")
+        if form_of(a) != form_of(b):
+            return Verdict(f"{name} is {form_of(a)} against {form_of(b)}")
     pairs = zip(tensors(names, ours), tensors(names, theirs), strict=True)
     with np.errstate(all="ignore"):
         verdicts = (_judged(name, a, b, i, referee) for i, ((name, a), (_, b)) in enumerate(pairs))
         return next(filter(None, verdicts), None)
 
 
-def _form(value: Any) -> str:
+def form_of(value: Any) -> str:
     if isinstance(value, list):
-        return f"a sequence of ({', '.join(map(_form, value))})"
+        return f"a sequence of ({', '.join(map(form_of, value))})"
     if isinstance(value, dict):
         return f"a map with the keys {sorted(value)}"
     return "an empty optional" if value is None else describe(spec_of_array(value))
@@ -130,8 +125,8 @@ def _judged(name: str, a: Array, b: Array, position: int, referee: Referee) -> V
     exact = _at(referee.wide, position, a)
     if exact is None or a.dtype == FLOAT64 or (a.dtype in FLOATS and exact.dtype != FLOAT64):
         return Verdict(_message(name, a, b, wrong, gap))
-    ours, theirs = (float(_distance(side, exact)[wrong].max()) for side in (a, b))
-    return Verdict(_message(name, a, b, wrong, gap), (ours, theirs))
+    errors = tuple(float(_distance(side, exact)[wrong].max()) for side in (a, b))
+    return Verdict(_message(name, a, b, wrong, gap), errors)
 
 
 def _at(results: Sequence[Array] | None, position: int, like: Array) -> Array | None:
@@ -160,8 +155,8 @@ def _allowances(a: Array, b: Array, position: int, referee: Referee) -> Iterator
     own = _rounding(sizes, a.dtype)
     smooth_limit = _largest_smooth_change(sizes, a.dtype, referee)
     change = np.zeros(a.shape)
-    for result in referee.nudged(position):
-        if result.shape == centre.shape:
+    for seed, sign in product(range(DIRECTIONS), (1, -1)):
+        if (result := _at(referee.nudged(seed, sign), position, a)) is not None:
             change = np.maximum(change, np.nan_to_num(_distance(result, centre), posinf=0))
             jumps = change > smooth_limit
             noise = np.where(jumps, 0, change) / NUDGE

@@ -36,8 +36,7 @@ def as_html(result: Diff) -> str:
     for each in result.divergences:
         lines = (tag("p", line) for line in divergence_lines(each))
         parts.append(tag("section", *lines, class_="failure"))
-    if result.skipped:
-        rows = [(each.node, each.op, each.reason) for each in result.skipped]
+    if rows := [(each.node, each.op, each.reason) for each in result.skipped]:
         parts += _table(Section("Skipped", ("Node", "Op", "Reason"), rows))
     return page("opsreg diff", verdict, result.passed, *parts)
 

@@ -8,12 +8,10 @@ import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import CPU
-from opsreg.core.opdef import OpDef
-from opsreg.graph.constructs.bodies import Body
 from opsreg.graph.ir import (
+    Construct,
     Graph,
     Map,
-    Node,
     OptionalSpec,
     SequenceSpec,
     Spec,
@@ -21,7 +19,6 @@ from opsreg.graph.ir import (
     is_maps,
     spec_of_array,
 )
-from opsreg.graph.keys import Key
 from opsreg.graph.runtime.placement import moved
 from opsreg.graph.runtime.session import Session
 
@@ -59,20 +56,14 @@ class Cutter:
         return near.between(list(inputs), outputs)
 
 
-def bodies(node: Node) -> list[Graph]:
-    kind = type(node.op)
-    fields = attrs.fields(kind) if attrs.has(kind) and kind is not OpDef else ()
-    values = (getattr(node.op, field.name) for field in fields)
-    return [value.graph for value in values if isinstance(value, Body)]
+def bodies(graph: Graph) -> list[Graph]:
+    constructs = (node.op for node in graph.nodes if isinstance(node.op, Construct))
+    return [body for construct in constructs for body in construct.graphs]
 
 
 def is_random(graph: Graph) -> bool:
-    return any(
-        node.op.random
-        if isinstance(node.op, OpDef | Key)
-        else node.op.name in _RANDOM_OPERATORS or any(map(is_random, bodies(node)))
-        for node in graph.nodes
-    )
+    draws = (node.op.random or node.op.name in _RANDOM_OPERATORS for node in graph.nodes)
+    return any(draws) or any(map(is_random, bodies(graph)))
 
 
 def spec_of_value(value: Any, declared: Spec) -> Spec:
@@ -106,7 +97,7 @@ class Engine:
         session = Session(
             fitted(part, values),
             device=self.device,
-            optimize=self.optimizes_bodies and any(map(bodies, part.nodes)),
+            optimize=self.optimizes_bodies and bool(bodies(part)),
             max_tensor_bytes=self.max_tensor_bytes,
         )
         results = session.run({name: values[name] for name in part.inputs})

@@ -116,11 +116,6 @@ class Replay:
                 return ours, Skip(step.name, step.op, reason)
             verdict = Verdict(f"only {self.sides[1]} fails: {_summary(theirs)}")
             return ours, self._divergence(step, values, ours, verdict)
-        return self._compared(step, values, ours, theirs)
-
-    def _compared(
-        self, step: Step, values: Values, ours: list[Any], theirs: list[Any]
-    ) -> tuple[list[Any], Divergence | Skip | None]:
         referee = Referee(step.plain, values, Engine("cpu", self.ours.max_tensor_bytes))
         # The unoptimised side computes merged values again, and must get what it is given.
         results = ours if step.ours is step.plain else theirs
@@ -138,7 +133,7 @@ class Replay:
     ) -> Divergence:
         named = dict(zip(step.plain.outputs, results, strict=True))
         model, inputs = self.source.excerpt(step, values, named)
-        errors = dict(zip(self.sides, verdict.errors or (), strict=False))
+        errors = dict(zip(self.sides, verdict.errors, strict=False))
         return Divergence(
             node=step.name,
             op=step.op,

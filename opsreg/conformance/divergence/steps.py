@@ -14,7 +14,7 @@ from opsreg.graph.constructs.bodies import any_size, specs_of
 from opsreg.graph.ir import Graph, MapSpec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime
-from opsreg.onnx.structure import captured_names, in_order, label, subgraphs
+from opsreg.onnx.structure import in_order, label, names_read
 
 
 @attrs.frozen
@@ -29,11 +29,6 @@ class Step:
     """All the computed or fed values that either side reads."""
     proto: onnx.NodeProto | None = None
     """The ONNX node, if the step is exactly one."""
-
-
-def names_read(node: onnx.NodeProto) -> list[str]:
-    captured = [name for graph in subgraphs(node) for name in captured_names(graph)]
-    return list(dict.fromkeys(filter(None, [*node.input, *captured])))
 
 
 def node_steps(model: onnx.ModelProto, graph: Graph) -> Iterator[Step | Skip]:
@@ -87,9 +82,7 @@ RunStep: TypeAlias = Callable[[Step, Values], Sequence[Any] | None]
 class StepFailed(Exception):
     """Carries an error up to the code that knows which inputs were made up."""
 
-    def __init__(self, step: Step, error: OpError) -> None:
-        self.step = step
-        self.error = error
+    args: tuple[Step, OpError]
 
 
 def walk(steps: Sequence[Step], feeds: Values, run: RunStep) -> Iterator[tuple[str, Any]]:

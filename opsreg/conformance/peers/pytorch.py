@@ -1,21 +1,21 @@
 """Runs PyTorch's version of an op on NumPy arrays, and that of its gradient through autograd."""
 
-import importlib
 import inspect
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
+import torch
 
 from opsreg.conformance.cases.case import Case, forward_of
+from opsreg.conformance.peers import torch_arrays, torch_layers
 from opsreg.core.dtypes import FLOATS, REALS, Array, as_dtype, is_bfloat16
-from opsreg.core.errors import OpError
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import as_tuple
 from opsreg.core.registry import BUILTINS, lookup
 
+_FUNCTIONS = torch_arrays.FUNCTIONS | torch_layers.FUNCTIONS
 _DTYPES = REALS + "bool"
 _NOT_A_REFUSAL = "INTERNAL ASSERT"
 _ABOUT_AN_INDEX = ("out of range", "out of bound", "invalid max index", "Class values must")
@@ -43,23 +43,8 @@ class TorchVersion:
 
 
 def torch_implementations() -> dict[str, TorchVersion]:
-    ops = [lookup(BUILTINS, name) for name in _functions() if name in BUILTINS]
+    ops = [lookup(BUILTINS, name) for name in _FUNCTIONS if name in BUILTINS]
     return {name: TorchVersion(name) for op in ops for name in (op.name, op.gradient) if name}
-
-
-def _torch() -> Any:
-    try:
-        import torch
-    except ImportError as error:
-        raise OpError("comparing with PyTorch needs it installed: pip install torch") from error
-    return torch
-
-
-@cache
-def _functions() -> dict[str, Callable[..., Any]]:
-    _torch()
-    tables = (importlib.import_module(f"{__package__}.torch_{x}") for x in ("arrays", "layers"))
-    return {name: function for table in tables for name, function in table.FUNCTIONS.items()}
 
 
 def _tensors(case: Case) -> list[Any]:
@@ -70,7 +55,7 @@ def _tensors(case: Case) -> list[Any]:
 
 def _forward(case: Case, tensors: Sequence[Any]) -> Sequence[Any]:
     """A function names the attributes that it follows. Any other must have its default."""
-    function = _functions()[case.op.name]
+    function = _FUNCTIONS[case.op.name]
     parameters = inspect.signature(function).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return as_tuple(function(*tensors, **case.attributes))
@@ -82,7 +67,7 @@ def _forward(case: Case, tensors: Sequence[Any]) -> Sequence[Any]:
 
 
 def _backward(case: Case) -> list[Any]:
-    torch, forward = _torch(), case.forward()
+    forward = case.forward()
     tensors, wanted = _tensors(forward), differentiable_inputs(forward_of(case.op))
     pairs = zip(forward.slots, forward.inputs, tensors, strict=True)
     leaves = [(x, tensor) for part, x, tensor in pairs if x is not None and part in wanted]
@@ -96,7 +81,6 @@ def _backward(case: Case) -> list[Any]:
 
 
 def _to_torch(x: Array) -> Any:
-    torch = _torch()
     if not x.flags.writeable or any(stride < 0 for stride in x.strides):
         x = x.copy()  # PyTorch has no such views
     if is_bfloat16(x.dtype):
@@ -106,7 +90,6 @@ def _to_torch(x: Array) -> Any:
 
 def _to_numpy(y: Any) -> Array:
     """A copy, since returning a view is PyTorch's way and no fault."""
-    torch = _torch()
     y = y.detach().clone(memory_format=torch.contiguous_format)
     if y.dtype == torch.bfloat16:
         return y.view(torch.int16).numpy().view(as_dtype("bfloat16"))
