@@ -122,7 +122,7 @@ def _forest_sample(shape: tuple[int, ...] = (9, 2), **changes: Any) -> Sample:
         "leaf_weights": (0.25, 0.5, 0.125, 0.375),
         "targets": 2,
     }
-    return Sample(shape, **SAMPLE_NODES | forest | changes)
+    return Sample(shape, **{**SAMPLE_NODES, **forest, **changes})
 
 
 family.declare(

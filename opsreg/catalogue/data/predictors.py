@@ -30,7 +30,7 @@ def _require_trees(width: Dim, count: Dim, **trees: Any) -> None:
 
 def _sample(x: Any = (9, 2), leaves: Any = (4, 3), **changes: Any) -> Sample:
     trees = {"roots": (0, 2, -2), "tests": ("<=", ">", "<"), "thresholds": (0.0, 0.5, -0.25)}
-    return Sample(x, leaves, **ml.SAMPLE_NODES | trees | changes)
+    return Sample(x, leaves, **{**ml.SAMPLE_NODES, **trees, **changes})
 
 
 family.declare(

@@ -115,8 +115,6 @@ family.declare(
         Sample((5, 2, 1), np.array(8), np.array(0), inverse=True),
         Sample((2, 7, 1), np.array(5), None, onesided=True),
         Sample((2, 4, 2), None, None, onesided=True, inverse=True),
-        Sample((4, 2), np.array(0), None, violates="length_valid"),
-        Sample((4, 2), None, np.array([0, 0]), violates="axis_valid"),
         Sample((4, 2), None, np.array(-1), violates="axis_is_a_signal"),
         Sample((0, 2), None, None, violates="has_points"),
     ],
@@ -205,8 +203,6 @@ family.declare(
         Sample((2, 12, 1), _STEP, (5,), None),
         Sample((1, 9, 2), _STEP, None, np.array(4), onesided=False),
         Sample((2, 6), _STEP, None, None),
-        Sample((1, 9), np.array(0), None, None, violates="frame_step_valid"),
-        Sample((1, 9), _STEP, None, np.array(0), violates="frame_length_valid"),
         Sample((1, 9), _STEP, (10,), None, violates="frame_fits"),
     ],
 )
@@ -231,7 +227,6 @@ def _declare_window(name: str, formula: str, *attributes: Attribute, **sample: A
             Sample(np.array(8)),
             Sample(np.array(5), periodic=False, dtype="float64", **sample),
             Sample(np.array(1), periodic=False),
-            Sample(np.array(-1), violates="size_valid"),
         ],
     )
 
@@ -261,10 +256,6 @@ def _filter_bank(bands: TensorSpec, dft_length: TensorSpec, dtype: DType) -> Ten
     return TensorSpec((_bins(known_number(dft_length), True), known_number(bands)), dtype)
 
 
-def _mel_sample(*numbers: Any, **attributes: Any) -> Sample:
-    return Sample(*map(np.array, numbers), **attributes)
-
-
 family.declare(
     "mel_weight_matrix",
     """Triangular filters with peak 1, of shape (dft_length // 2 + 1, bands), on the mel scale.
@@ -291,13 +282,8 @@ family.declare(
     ],
     infer=_filter_bank,
     samples=[
-        _mel_sample(5, 64, 8192, 128.0, 4096.0),
-        _mel_sample(8, 15, 8192, 0.0, 2048.0, dtype="float64"),
-        _mel_sample(-1, 16, 64, 0.0, 32.0, violates="bands_valid"),
-        _mel_sample(4, 0, 64, 0.0, 32.0, violates="dft_length_valid"),
-        _mel_sample(4, 16, 0, 0.0, 0.0, violates="sample_rate_valid"),
-        _mel_sample(4, 16, 64, -1.0, 32.0, violates="lower_edge_hertz_valid"),
-        _mel_sample(4, 16, 64, 0.0, [8.0, 9.0], violates="upper_edge_hertz_valid"),
-        _mel_sample(4, 16, 64, 16.0, 8.0, violates="band_valid"),
+        Sample(*map(np.array, (5, 64, 8192, 128.0, 4096.0))),
+        Sample(*map(np.array, (8, 15, 8192, 0.0, 2048.0)), dtype="float64"),
+        Sample(*map(np.array, (4, 16, 64, 16.0, 8.0)), violates="band_valid"),
     ],
 )

@@ -108,14 +108,14 @@ class Replay:
         if isinstance(ours, Exception):
             if isinstance(theirs, Exception):
                 raise ours
-            verdict = Verdict(f"only {self.sides[0]} fails: {_summary(ours)}")
-            return theirs, self._divergence(step, values, theirs, verdict)
+            failure = Verdict(f"only {self.sides[0]} fails: {_summary(ours)}")
+            return theirs, self._divergence(step, values, theirs, failure)
         if isinstance(theirs, Exception):
             if not isinstance(self.theirs, Engine):
                 reason = f"{self.sides[1]} cannot run it: {_summary(theirs)}"
                 return ours, Skip(step.name, step.op, reason)
-            verdict = Verdict(f"only {self.sides[1]} fails: {_summary(theirs)}")
-            return ours, self._divergence(step, values, ours, verdict)
+            failure = Verdict(f"only {self.sides[1]} fails: {_summary(theirs)}")
+            return ours, self._divergence(step, values, ours, failure)
         referee = Referee(step.plain, values, Engine("cpu", self.ours.max_tensor_bytes))
         # The unoptimised side computes merged values again, and must get what it is given.
         results = ours if step.ours is step.plain else theirs
