@@ -47,8 +47,7 @@ def gradient_op(
     """It takes the forward inputs, and then the upstream gradient of each differentiable output."""
     wanted = differentiable_inputs(forward)
     if not wanted:
-        message = f"cannot declare {forward.name!r}: a gradient needs an input that can be a float"
-        raise OpError(message, op=forward.name)
+        raise OpError("a gradient needs an input that can be a float")
     upstream = _upstream_inputs(forward)
     outputs = [Output(f"d{x.name}", optional=x.optional, variadic=x.variadic) for x in wanted]
     if overwrites := forward.outputs[0].overwrites:

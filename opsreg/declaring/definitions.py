@@ -76,11 +76,9 @@ def _input_samples(op: OpDef) -> list[Sample]:
 
     def of_inputs(**settings: Any) -> Any:
         given = rule(settings)
-        return (
-            {name: given[name] for name in names if name in given}
-            if isinstance(given, Mapping)
-            else given
-        )
+        if not isinstance(given, Mapping):
+            return given
+        return {name: given[name] for name in names if name in given}
 
     try:
         return fitting_samples(attrs.evolve(op, shapes=Rule(of_inputs, rule.needs)))

@@ -119,9 +119,8 @@ def _shapes(
             usual = _filled(chosen[part.name], sizes, broadcast=turn == 1 and position > 0)
         if part.variadic:
             own = [name for name in names_of(part.name, chosen) if name != part.name]
-            yield from [_filled(chosen[name], sizes, broadcast=False) for name in own] or [
-                usual
-            ] * 2
+            arrays = [_filled(chosen[name], sizes, broadcast=False) for name in own]
+            yield from arrays or [usual] * 2
         else:  # an input without a pattern is like the one before it
             yield None if part.optional and turn == 2 else usual
 

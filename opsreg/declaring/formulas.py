@@ -1,17 +1,18 @@
 """What a formula's expressions say about its op: the outputs, and their shapes and dtypes."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 
 from opsreg.core.attributes import Attribute
-from opsreg.core.dtypes import NUMBERS, DTypes, as_dtypes, promote
+from opsreg.core.dtypes import FLOATS, NUMBERS, DTypes, as_dtypes, promote
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import Input, Output, Rule
 from opsreg.core.rules import broadcast_shapes
-from opsreg.core.spec import Shape, TensorSpec
+from opsreg.core.spec import TensorSpec
+from opsreg.declaring.options import FormulaOptions
 from opsreg.formula.dtypes import result_dtypes
 from opsreg.formula.expr import REDUCTIONS, Expr, evaluate
 from opsreg.formula.tracing import Formula
@@ -22,8 +23,7 @@ def require_plain(inputs: Sequence[Input]) -> None:
         raise OpError("a formula takes one or more inputs")
     for part in inputs:
         if part.optional or part.variadic or part.host:
-            message = f"the input {part.name!r} of a formula cannot be optional, variadic or host"
-            raise OpError(message)
+            raise OpError(f"a formula's input {part.name!r} cannot be optional, variadic or host")
 
 
 def traced_as_declared(formula: Formula, attributes: Sequence[Attribute]) -> Sequence[Expr]:
@@ -41,13 +41,10 @@ def require_repeatable(formula: Formula, attributes: Sequence[Attribute]) -> Non
 
 
 def outputs(
-    formula: Formula,
-    inputs: Sequence[Input],
-    attributes: Sequence[Attribute],
-    dtypes: DTypes,
-    given: Sequence[Output | str] | None,
+    formula: Formula, inputs: Sequence[Input], attributes: Sequence[Attribute], options: FormulaOptions
 ) -> tuple[Output, ...]:
     """Each may be written over any input, since all are read before any is written."""
+    given, dtypes = options.get("outputs"), as_dtypes(options.get("dtypes", FLOATS))
     if given is None or not all(isinstance(part, Output) for part in given):
         roots = traced_as_declared(formula, attributes)
         count = len(roots) or len(given or "y")
@@ -86,15 +83,6 @@ def shape_rule(formula: Formula, names: Sequence[str], align: Rule | None, count
 
 
 def reducing_shape_rule(formula: Formula, names: Sequence[str]) -> Rule:
-    def infer(**arguments: Any) -> TensorSpec:
-        specs = [arguments.pop(name) for name in names]
-        shape = broadcast_shapes(*(spec.shape for spec in specs))
-        return TensorSpec(_reduced(shape, formula, arguments), specs[0].dtype)
-
-    return Rule(infer)
-
-
-def _reduced(shape: Shape, formula: Formula, attributes: Mapping[str, Any]) -> Shape:
     """The axes stay with size 1, unless some input reaches the result past the reductions."""
 
     def is_whole(expr: Expr, args: list[bool]) -> bool:
@@ -102,6 +90,11 @@ def _reduced(shape: Shape, formula: Formula, attributes: Mapping[str, Any]) -> S
             return False
         return expr.kind == "input" or any(args[:1] if expr.kind == "cast_like" else args)
 
-    if evaluate(formula.trace(attributes), is_whole)[0]:
-        return shape
-    return tuple(1 if a in attributes["axes"] else shape[a] for a in range(-len(shape), 0))
+    def infer(**arguments: Any) -> TensorSpec:
+        specs = [arguments.pop(name) for name in names]
+        shape = broadcast_shapes(*(spec.shape for spec in specs))
+        if not evaluate(formula.trace(arguments), is_whole)[0]:
+            shape = tuple(1 if a in arguments["axes"] else shape[a] for a in range(-len(shape), 0))
+        return TensorSpec(shape, specs[0].dtype)
+
+    return Rule(infer)

@@ -23,8 +23,7 @@ def _asked_outputs(op: OpDef, function: Function | None) -> tuple[int, ...]:
     names = _keywords(op, function)
     asked = tuple(at for at, part in enumerate(op.outputs) if part.name in names)
     if any(op.outputs[at].variadic for at in asked):
-        problem = "a gradient cannot ask for a variadic output"
-        raise OpError(f"cannot declare {op.name!r}: {problem}", op=op.name)
+        raise OpError("a gradient cannot ask for a variadic output")
     return asked
 
 
@@ -32,13 +31,8 @@ def gradient_definition(
     op: OpDef, function: Function | None, written: Function | None, *, has_kernels: bool = False
 ) -> Definition:
     """That of `NAME_bp`. `function` passes its keywords on to the rule as it was `written`."""
-    return Definition(
-        function,
-        op,
-        has_kernels=has_kernels,
-        outputs=_asked_outputs(op, written),
-        asks_wanted="wanted" in _keywords(op, written),
-    )
+    asked, asks_wanted = _asked_outputs(op, written), "wanted" in _keywords(op, written)
+    return Definition(function, op, has_kernels=has_kernels, outputs=asked, asks_wanted=asks_wanted)
 
 
 def calling_saved(op: OpDef, kernel: Function) -> Definition | None:

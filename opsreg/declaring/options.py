@@ -12,8 +12,8 @@ from opsreg.core.registry import Registry
 Function: TypeAlias = Callable[..., Any]
 
 
-class SignatureOptions(TypedDict, total=False):
-    """What a valid call is, and what it gives, as data."""
+class Options(TypedDict, total=False):
+    """What every kind of declaration accepts."""
 
     shapes: Mapping[str, str | Sequence[str]] | Rule | Function
     """A pattern or alternatives for inputs and outputs, or a function that gives them."""
@@ -21,11 +21,6 @@ class SignatureOptions(TypedDict, total=False):
     """The input whose dtype an input shares, or what an output's dtype follows from."""
     ranges: Mapping[str, str]
     """An interval for attributes, such as "[0, 1)"."""
-
-
-class Options(SignatureOptions, total=False):
-    """What every kind of declaration accepts."""
-
     attributes: Sequence[Attribute]
     constraints: Sequence[Constraint | Callable[..., bool | None]]
     synonyms: Sequence[str]
@@ -37,34 +32,35 @@ class Options(SignatureOptions, total=False):
     replace: bool
 
 
-class FormulaOptions(Options, total=False):
-    name: str
-    derivative: Function | bool
-    dtypes: Iterable[Any]
-    inputs: Sequence[Input]
-    outputs: Sequence[Output | str]
-    align: Function
+class PrimitiveOptions(Options, total=False):
+    differentiable: Sequence[str]
+    reads_out: str | None
+    along: str | tuple[()] | None
+    cpu_only: bool
+    random: bool
 
 
-class BuiltinFormulaOptions(FormulaOptions, total=False):
-    """For opsreg's own formulas. `Formula` explains the last three."""
-
-    doc: str
-    infer: Rule | Function | None
-    covers: Callable[[Call], bool]
-    precision: DType
-    is_continuous: bool
-
-
-class DefinitionOptions(Options, total=False):
+class _OfFunction(Options, total=False):
     name: str
     doc: str
     dtypes: Iterable[Any]
     inputs: Sequence[Input | str]
     outputs: Sequence[Output | str]
     infer: Rule | Function | None
-    gradient: Function | bool
     derivative: Function | bool
+
+
+class FormulaOptions(_OfFunction, total=False):
+    """`doc`, `infer` and the last three, which `Formula` explains, are for opsreg's own."""
+
+    align: Function
+    covers: Callable[[Call], bool]
+    precision: DType
+    is_continuous: bool
+
+
+class DefinitionOptions(_OfFunction, total=False):
+    gradient: Function | bool
     differentiable: Sequence[str]
     kernel: Function
     along: str | tuple[()]

@@ -77,9 +77,8 @@ class Patterns:
                 operands += [(f"{name}[{at}]", x.shape, patterns) for at, x in enumerate(given)]
             elif name not in arguments:
                 whole, position = name.removesuffix("]").split("[")
-                operands += [
-                    (name, x.shape, patterns) for x in arguments[whole][int(position) :][:1]
-                ]
+                if int(position) < len(arguments[whole]):
+                    operands.append((name, arguments[whole][int(position)].shape, patterns))
         ranks = tuple([(name, len(shape)) for name, shape, _ in operands])
         if (layout := self._layouts.get(ranks)) is None:
             remember(self._layouts, ranks, layout := layout_of(operands), _MOST_LAYOUTS)

@@ -15,27 +15,13 @@ from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.declaring.dtype_rules import output_dtype, possible_dtypes, read_rules, same_dtypes
 from opsreg.declaring.examples import variants
-from opsreg.declaring.options import SignatureOptions
 from opsreg.declaring.shapes import RANK, patterns_for
 
 
-def with_ranges(
-    attributes: Sequence[Attribute], options: SignatureOptions
-) -> tuple[Attribute, ...]:
-    ranges, names = options.get("ranges", {}), [each.name for each in attributes]
-    for name in ranges.keys() - names:
-        raise OpError(f"ranges: {name!r} is not an attribute.{suggestion(name, names)}")
-    return tuple(
-        attrs.evolve(each, range=ranges[each.name]) if each.name in ranges else each
-        for each in attributes
-    )
-
-
 def shapes_rule(
-    options: SignatureOptions, inputs: Sequence[Input], attributes: Sequence[Attribute]
+    shapes: object, inputs: Sequence[Input], attributes: Sequence[Attribute]
 ) -> Rule | None:
     """What gives an op's patterns. Nothing is parsed yet, so that importing stays quick."""
-    shapes = options.get("shapes")
     if shapes is None:
         return None
     if isinstance(shapes, Mapping):
@@ -55,12 +41,12 @@ class _OfMapping(Rule):
     """Its function gets the arguments as the one mapping that a call's rules all share."""
 
     def __call__(self, arguments: Mapping[str, Any]) -> Any:
-        if self.needs is None:
-            return self.function(arguments)
-        return self.function({name: arguments[name] for name in self.needs})
+        if self.needs is not None:
+            arguments = {name: arguments[name] for name in self.needs}
+        return self.function(arguments)
 
 
-def with_signature(op: OpDef, options: SignatureOptions, *, has_rule: bool = True) -> OpDef:
+def with_signature(op: OpDef, options: Mapping[str, Any], *, has_rule: bool = True) -> OpDef:
     """The op with its patterns and dtype rules. They check `op.infer`, or replace a default one."""
     if op.shapes is None and "dtype_of" not in options:
         return op
@@ -114,10 +100,8 @@ def _narrowed(op: OpDef, output: Output, dtype_of: Mapping[str, Any], options: A
     """One that was only named has whichever dtypes its rule can give."""
     if output.name not in dtype_of:
         return output
-    is_spelt_out = any(
-        isinstance(part, Output) and part.name == output.name for part in options.get("outputs", ())
-    )
-    declared = output.dtypes if is_spelt_out else EVERY_DTYPE
+    spelt_out = [part.name for part in options.get("outputs", ()) if isinstance(part, Output)]
+    declared = output.dtypes if output.name in spelt_out else EVERY_DTYPE
     return attrs.evolve(output, dtypes=possible_dtypes(op, dtype_of[output.name], declared))
 
 

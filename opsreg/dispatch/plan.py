@@ -67,31 +67,21 @@ def make_plan(
     """
     op = call.op
     _require_room(call)
-    tuned = forced != PORTABLE and (
-        forced is not None or device.kind != "cpu" or may_grow or not _is_small(call)
-    )
+    is_small = forced is None and device.kind == "cpu" and not may_grow and _is_small(call)
+    tuned = forced != PORTABLE and not is_small
     is_left_to_blas = not in_graph and all(x.dtype.itemsize > 2 for x in call.inputs if x)
     for kernel in _candidates(op, device.kind, registry, tuned):
-        if kernel.name != forced and (
-            forced is not None or (kernel.for_graphs and is_left_to_blas)
-        ):
+        if (kernel.for_graphs and is_left_to_blas) if forced is None else kernel.name != forced:
             continue
-        fused = (
-            kernel.bind_fused(call, epilogue, device) if epilogue and kernel.bind_fused else None
-        )
-        launch = fused or kernel.bind(call, device)
-        if launch is not None:
-            run = (
-                _detaching(launch, tuned and device.kind == "cpu")
-                if kernel.returns_views
-                else launch
-            )
+        fused = epilogue and kernel.bind_fused and kernel.bind_fused(call, epilogue, device)
+        if launch := fused or kernel.bind(call, device):
+            compiles = tuned and device.kind == "cpu"
             return CallPlan(
                 call,
                 device,
                 kernel,
                 launch=launch,
-                run=_on(device, run),
+                run=_on(device, _detaching(launch, compiles) if kernel.returns_views else launch),
                 slots=op.input_slots(len(call.inputs)),
                 has_epilogue=fused is not None,
                 returns_one=len(call.outputs) == 1 and not op.outputs[0].variadic,
@@ -211,10 +201,8 @@ def _why_no_kernel(op: OpDef, device: Device, registry: Registry, forced: str | 
         return f"{op.name}: it has no kernel for {device.kind}"
     if forced is None or forced in names:
         return f"{op.name}: kernel {forced or names[0]!r} cannot run these dtypes and shapes"
-    return (
-        f"{op.name}: kernel: expected one of {names} on {device.kind}, got {forced!r}."
-        + suggestion(forced, names)
-    )
+    hint = suggestion(forced, names)
+    return f"{op.name}: kernel: expected one of {names} on {device.kind}, got {forced!r}.{hint}"
 
 
 def copy_of_view(compiles: bool, view: Array) -> Array:

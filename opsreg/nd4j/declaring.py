@@ -175,7 +175,7 @@ def _shapes(given: Any, parameters: Parameters, outputs: Iterable[str]) -> Rule 
     """Where the patterns leave one out, an input has its annotation's, and a plain dx that of x."""
     if not (given or parameters.patterns):
         return None
-    own = shapes_rule({"shapes": given}, parameters.inputs, [*parameters.attributes.values()])
+    own = shapes_rule(given, parameters.inputs, [*parameters.attributes.values()])
     assert own is not None
 
     def patterns(**settings: Any) -> dict[str, Any]:
