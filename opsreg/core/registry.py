@@ -237,7 +237,7 @@ def cached_in_bytes(function: Callable[..., T]) -> Callable[..., T]:
 def _shortest_lived(arguments: tuple[Any, ...]) -> Any:
     """A user's op, or else a fused op, which has no home and may hold a user's, or a built-in."""
     parts = arguments[0] if type(arguments[0]) is tuple else arguments
-    ops = [getattr(each, "op", each) for each in parts]
+    ops: list[Any] = [getattr(each, "op", each) for each in parts]
     return min(ops, key=lambda op: (op.home is BUILTINS, op.home is None))
 
 

@@ -20,8 +20,9 @@ _SIZES = (int, Recorded)
 
 
 def _as_dim(dim: Any) -> Dim:
-    is_size = type(dim) in _SIZES and isinstance(dim, int) and dim >= 0
-    if is_size or dim is None or isinstance(dim, str):
+    if type(dim) in _SIZES and isinstance(dim, int) and dim >= 0:
+        return dim
+    if dim is None or isinstance(dim, str):
         return dim
     if isinstance(dim, bool) or operator.index(dim) < 0:
         raise TypeError

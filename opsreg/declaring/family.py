@@ -119,9 +119,7 @@ class Family:
     def elementwise(self, function: Function, /, **options: Unpack[FormulaOptions]) -> OpDef: ...
 
     @overload
-    def elementwise(
-        self, /, **options: Unpack[FormulaOptions]
-    ) -> Callable[[Function], OpDef]: ...
+    def elementwise(self, /, **options: Unpack[FormulaOptions]) -> Callable[[Function], OpDef]: ...
 
     def elementwise(
         self, function: Function | None = None, /, **options: Unpack[FormulaOptions]

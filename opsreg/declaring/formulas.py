@@ -41,7 +41,10 @@ def require_repeatable(formula: Formula, attributes: Sequence[Attribute]) -> Non
 
 
 def outputs(
-    formula: Formula, inputs: Sequence[Input], attributes: Sequence[Attribute], options: FormulaOptions
+    formula: Formula,
+    inputs: Sequence[Input],
+    attributes: Sequence[Attribute],
+    options: FormulaOptions,
 ) -> tuple[Output, ...]:
     """Each may be written over any input, since all are read before any is written."""
     given, dtypes = options.get("outputs"), as_dtypes(options.get("dtypes", FLOATS))

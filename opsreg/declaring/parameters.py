@@ -2,12 +2,11 @@
 
 import inspect
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from opsreg.core.attributes import REQUIRED, Attribute
-from opsreg.core.dtypes import DTypes
+from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.opdef import Input, OpDef
 
@@ -20,14 +19,13 @@ Reader: TypeAlias = Callable[[Parameter, DTypes, Sequence[Attribute]], Input | A
 
 
 def read_parameters(
-    function: Callable[..., Any],
-    spelt_out: Sequence[Input | Attribute],
-    dtypes: DTypes,
-    implied: Reader,
+    function: Callable[..., Any], options: Mapping[str, Any], implied: Reader
 ) -> tuple[tuple[Input, ...], list[Attribute]]:
-    """The inputs and attributes: those in `spelt_out` as they are, the rest from the signature."""
+    """The inputs and attributes: those in the options as they are, the rest from the signature."""
     parameters = dict(inspect.signature(function).parameters)
-    given = {part.name: part for part in spelt_out}
+    dtypes = as_dtypes(options.get("dtypes", FLOATS))
+    spelt_out = (*options.get("inputs", ()), *options.get("attributes", ()))
+    given = {part.name: part for part in spelt_out if not isinstance(part, str)}
     starred = [name for name, each in parameters.items() if each.kind is each.VAR_KEYWORD]
     if starred and (others := [name for name in given if name not in parameters]):
         del parameters[starred[0]]  # `**settings` stands for the other attributes that are given
@@ -39,21 +37,17 @@ def read_parameters(
     for name, parameter in parameters.items():
         part = given.get(name) or implied(parameter, dtypes, attributes)
         if isinstance(part, Input):
-            _check_input(part, parameter, follows_attribute=bool(attributes))
+            plain = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+            kinds = (Parameter.VAR_POSITIONAL,) if part.variadic else plain
+            if attributes or parameter.kind not in kinds:
+                form = "a starred" if part.variadic else "a plain positional"
+                raise OpError(f"the input {name!r} must be {form} parameter, before any attribute")
             inputs.append(part)
         elif parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             attributes.append(part)
         else:
             raise OpError(f"the attribute {name!r} must be a parameter that can be given by name")
     return tuple(inputs), attributes
-
-
-def _check_input(part: Input, parameter: Parameter, follows_attribute: bool) -> None:
-    plain = (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
-    kinds = (parameter.VAR_POSITIONAL,) if part.variadic else plain
-    if follows_attribute or parameter.kind not in kinds:
-        form = "a starred" if part.variadic else "a plain positional"
-        raise OpError(f"the input {part.name!r} must be {form} parameter, before any attribute")
 
 
 def _default(parameter: Parameter) -> Any:
@@ -114,29 +108,24 @@ def kind_of(parameter: Parameter) -> str | None:
     return scalar
 
 
-def require_sound_arguments(op: OpDef) -> None:
-    for problem in _problems(op):
-        raise OpError(f"cannot declare {op.name!r}: {problem}", op=op.name)
-
-
-def _problems(op: OpDef) -> Iterable[str]:
+def require_sound(op: OpDef) -> None:
     arguments = op.argument_names
     for name in (*op.names, *arguments):
         if not isinstance(name, str) or not name:
-            yield f"expected a name, got {name!r}"
-    for name, count in Counter(arguments).items():
-        if count > 1 or name in RESERVED_NAMES:
-            yield f"the argument name {name!r} is {'repeated' if count > 1 else 'reserved'}"
+            raise OpError(f"expected a name, got {name!r}")
+        if (count := arguments.count(name)) > 1 or (count and name in RESERVED_NAMES):
+            fault = "repeated" if count > 1 else "reserved"
+            raise OpError(f"the argument name {name!r} is {fault}")
     if not op.outputs:
-        yield "an op needs an output"
+        raise OpError("an op needs an output")
     if sum(part.variadic for part in op.inputs) > 1:
-        yield "only one input can be variadic"
+        raise OpError("only one input can be variadic")
     for name in _mentioned_arguments(op):
         if name not in arguments:
-            yield f"{name!r} is not an input or attribute.{suggestion(name, arguments)}"
+            raise OpError(f"{name!r} is not an input or attribute.{suggestion(name, arguments)}")
     kinds = {each.name: each.kind for each in op.attributes}
     if op.along not in (None, ()) and kinds.get(str(op.along)) not in ("axis", "axes"):
-        yield f"along must name an attribute of kind axis or axes, got {op.along!r}"
+        raise OpError(f"along must name an attribute of kind axis or axes, got {op.along!r}")
 
 
 def _mentioned_arguments(op: OpDef) -> Iterable[str]:

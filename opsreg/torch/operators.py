@@ -28,6 +28,8 @@ from opsreg.torch.schemas import Schema, host_array, identifier
 from opsreg.torch.tensors import TensorBuffers, as_array, as_tensor
 
 NAMESPACE = "opsreg"
+_HOLDING_THE_OP = ("_registry", "_reuse", "schema")
+"""The attributes of an operator that refer to its op, and so to its weights."""
 
 _by_name: weakref.WeakValueDictionary[str, "Operator"] = weakref.WeakValueDictionary()
 _dispatched: set["Operator"] = set()
@@ -93,7 +95,7 @@ def _free_name(op: OpDef) -> str:
 
 
 class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
-    __slots__ = ("_registry", "_reuse", "schema")  # which refer to the op, and so to its weights
+    __slots__ = _HOLDING_THE_OP
 
     def __init__(self, op: OpDef, registry: Registry) -> None:
         self.schema, self._registry = Schema(op), registry
