@@ -1,5 +1,6 @@
 """A graph: named values, and the nodes that compute them in order."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -7,8 +8,8 @@ import attrs
 import numpy as np
 
 from opsreg.core.caches import Opaque
-from opsreg.core.draws import PLACE, keyed
-from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, Array, DType
+from opsreg.core.draws import KEY_COUNT, PLACE, generator, keyed
+from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INT64, Array, DType
 from opsreg.core.errors import Mismatch, OpError, Undecided, suggestion
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
@@ -128,6 +129,24 @@ class Identity(Construct):
 
     def bind(self, runtime: Any) -> Run:
         return tuple
+
+
+@attrs.frozen
+class Key(Construct):
+    """Gives another key for random ops each time that it runs."""
+
+    stream: str | None = None
+    """With a name, the keys count from 0 in each Session. Without one they are random."""
+    random = True
+
+    def infer(self, specs: Sequence[Spec]) -> Sequence[Spec]:
+        return [TensorSpec((), INT64)]
+
+    def bind(self, runtime: Any) -> Run:
+        if self.stream is None:
+            return lambda _: [np.array(generator().integers(KEY_COUNT), INT64)]
+        keys = runtime.streams.setdefault(self.stream, itertools.count())
+        return lambda _: [np.array(next(keys), INT64)]
 
 
 @attrs.frozen(eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from opsreg.core.draws import KEY, PLACE, keyed
 from opsreg.core.errors import OpError
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import Key
 from opsreg.onnx.converters import OnnxNode
 from opsreg.onnx.package import onnx
 from opsreg.onnx.schemas import has_schemas

@@ -19,8 +19,7 @@ from opsreg.graph.constructs.sequences import Operation
 from opsreg.graph.definitions.sizes import NEEDS_A_SIZE
 from opsreg.graph.definitions.tracing import paths
 from opsreg.graph.draft import Draft, Value
-from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Node, Spec, at_node
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Key, Node, Spec, at_node
 from opsreg.graph.labels import filled_in
 from opsreg.onnx.converters import PAIR_OF_OP, converter_for, import_operators
 from opsreg.onnx.expressions import printed_formula

@@ -19,8 +19,7 @@ from opsreg.core.files import atomic_write
 from opsreg.core.opdef import OpDef
 from opsreg.graph.constructs.bodies import Body, any_size
 from opsreg.graph.constructs.control import BatchedScan, Scan
-from opsreg.graph.ir import ABSENT, Construct, Graph, Node, Spec
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import ABSENT, Construct, Graph, Key, Node, Spec
 from opsreg.onnx import custom
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.loading import LARGEST_FILE

@@ -13,8 +13,7 @@ from opsreg.graph.autodiff import control  # noqa: F401  (it registers its gradi
 from opsreg.graph.autodiff.reverse import may_be_float, pull_back
 from opsreg.graph.definitions.tracing import node_draws
 from opsreg.graph.draft import Value, redrafted
-from opsreg.graph.ir import Graph, Node, describe
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import Graph, Key, Node, describe
 
 
 def gradients(graph: Graph, of: str, wrt: Iterable[str]) -> Graph:

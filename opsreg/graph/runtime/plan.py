@@ -20,8 +20,7 @@ from opsreg.core.kernel import CPU, PORTABLE, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec, shared_spec
 from opsreg.dispatch.plan import SMALL_CALL
-from opsreg.graph.ir import ABSENT, Graph, at_node, frozen
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import ABSENT, Graph, Key, at_node, frozen
 from opsreg.graph.runtime.context import Bound, Runtime, contents_key, operands_key
 from opsreg.graph.runtime.placement import host_nodes, stand_in
 from opsreg.graph.runtime.steps import Observer, Step, Task, gatherer, placing, run_steps

@@ -6,7 +6,7 @@ import numpy as np
 
 from opsreg.core.draws import keyed
 from opsreg.core.registry import BUILTINS, lookup
-from opsreg.graph.keys import Key
+from opsreg.graph.ir import Key
 from opsreg.onnx.converters import OnnxNode, Spelt, converts, maps
 from opsreg.onnx.forms import OpNode, exports
 
