@@ -31,8 +31,8 @@ from .threads.scheduler import MOST_ARRAYS
 
 
 @cache
-def kernel_for(formula: Callable[..., Any]) -> Kernel:
-    return Kernel("indexed", ("cpu",), partial(bind_indexed, compiled, formula))
+def kernel_for(formula: Callable[..., Any], name: str) -> Kernel:
+    return Kernel(name, ("cpu",), partial(bind_indexed, compiled, formula))
 
 
 def compiled(program: Program, device: Device) -> Execute | None:

@@ -41,8 +41,8 @@ MOST_TABLES = 64
 
 
 @cache
-def kernel_for(formula: Callable[..., Any]) -> Kernel:
-    return Kernel("cuda", ("cuda",), partial(bind_indexed, compiled, formula))
+def kernel_for(formula: Callable[..., Any], name: str = "cuda") -> Kernel:
+    return Kernel(name, ("cuda",), partial(bind_indexed, compiled, formula))
 
 
 def compiled(program: Program, device: Device) -> Execute | None:

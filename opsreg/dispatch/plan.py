@@ -139,11 +139,12 @@ def _own_kernels(op: OpDef, backends: Sequence[str], registry: Registry) -> Iter
         return
     for backend in backends:
         _import_kernels(backend, op.family)
-        yield from (kernel for kernel in registered_kernels(BUILTINS, op) if kernel.name == backend)
+        own = [kernel for kernel in registered_kernels(BUILTINS, op) if kernel.name == backend]
+        yield from own
         if backend != PORTABLE and _has_portable_kernel(op, BUILTINS):
             for kernel in registered_kernels(BUILTINS, op):
                 if kernel.indexed and (module := _import_kernels(backend, "indexed")):
-                    yield module.kernel_for(kernel.indexed)
+                    yield module.kernel_for(kernel.indexed, "indexed" if own else backend)
         if op.formula is not None and (module := _import_kernels(backend, "formula")):
             yield module.KERNEL
         if op.runs_as_definition or (op.definition and not _has_portable_kernel(op, registry)):
