@@ -30,6 +30,7 @@ from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, all_ops, lookup
 
 Ranges = dict[str, tuple[float, float]]
+_REPORTS = {"json": as_json, "junit": as_junit, "html": as_html}
 _STYLES = {"passed": "green", "failed": "bold red", "skipped": "dim", "unsupported": "yellow"}
 
 
@@ -90,9 +91,9 @@ range_option = click.option(
 @click.option("--effort", type=click.Choice(EFFORTS), default="full", show_default=True)
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True)
 @click.option("--tails/--no-tails", default=True, help="Whether a tail lost to cancellation fails.")
-@click.option("--json", "json_path", type=FILE, help="Write the results as JSON.")
-@click.option("--junit", "junit_path", type=FILE, help="Write the results as JUnit XML.")
-@click.option("--html", "html_path", type=FILE, help="Write a page with error plots.")
+@click.option("--json", type=FILE, help="Write the results as JSON.")
+@click.option("--junit", type=FILE, help="Write the results as JUnit XML.")
+@click.option("--html", type=FILE, help="Write a page with error plots.")
 def command(
     ops: Sequence[str],
     implementation: Callable[..., Any] | None,
@@ -106,13 +107,10 @@ def command(
     effort: str,
     seed: int,
     tails: bool,
-    json_path: Path | None,
-    junit_path: Path | None,
-    html_path: Path | None,
+    **reports: Path | None,
 ) -> None:
     """Test the kernels of OPS and of their gradients, or of every op."""
-    forms = ((json_path, as_json), (junit_path, as_junit), (html_path, as_html))
-    files = [(path, render) for path, render in forms if path is not None]
+    files = [(path, _REPORTS[form]) for form, path in reports.items() if path is not None]
     for path in (path for path, _ in files if not path.parent.is_dir()):  # before the run
         raise OpError(f"cannot write {path}: there is no folder {path.parent}")
     is_runtime = against not in (None, "torch")

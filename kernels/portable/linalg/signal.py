@@ -112,14 +112,12 @@ def stft(
 def _overlap_add(total: Array, frames: Array, step: int) -> None:
     """Add to a framed view, in as few parts as do not overlap themselves."""
     count, length = frames.shape[1:]
-    by_frame = count * step < length
-    parts = (
-        [np.s_[:, i] for i in range(count)]
-        if by_frame
-        else [(..., s) for s in pieces(length, step)]
-    )
-    for part in parts:
-        total[part] += frames[part]
+    if count * step < length:
+        for frame in range(count):
+            total[:, frame] += frames[:, frame]
+    else:
+        for points in pieces(length, step):
+            total[..., points] += frames[..., points]
 
 
 @portable()

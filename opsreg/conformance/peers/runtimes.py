@@ -21,7 +21,6 @@ from opsreg.core.registry import GLOBAL
 from opsreg.onnx.exporting import model_of_call
 from opsreg.onnx.standard import NoFormError
 
-DEFAULT_TIMEOUT = 30.0
 _TIME_TO_START = 120.0
 _processes: dict[str, "_Process"] = {}
 
@@ -32,7 +31,7 @@ class RuntimeVersion:
 
     runtime: str
     op: str
-    timeout: float = DEFAULT_TIMEOUT
+    timeout: float
 
     def __call__(self, *inputs: Array, **attributes: Any) -> Any:
         try:

@@ -1,6 +1,5 @@
 """PyTorch's elementwise, reducing, reshaping and indexing ops, by opsreg's names and arguments."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -120,23 +119,16 @@ _ELEMENTWISE: dict[str, Function] = {
 }
 
 
-def _reduction(reduce: Function, *, floats_only: bool = False) -> Function:
-    def apply(x: Any, given: Any, axes: Any, keepdims: bool, like: Any) -> Any:
-        need(x.is_floating_point() or not floats_only, "such reduction of integers")
-        axes = _listed(given) if np.size(given) and given is not None else axes
-        axes = list(range(x.ndim) if axes is None else axes)
-        need(axes, "reduction over no axis")
-        return reduce(x, axes).to(x.dtype).reshape(like.shape)
-
-    return apply
+def _reduction(reduce: Function, x: Any, given: Any, axes: Any, keepdims: bool, like: Any) -> Any:
+    need(x.is_floating_point() or reduce is not torch.logsumexp, "such reduction of integers")
+    axes = _listed(given) if np.size(given) and given is not None else axes
+    axes = list(range(x.ndim) if axes is None else axes)
+    need(axes, "reduction over no axis")
+    return reduce(x, axes).to(x.dtype).reshape(like.shape)
 
 
 def _prod(x: Any, axes: list[int]) -> Any:
     return x.movedim(axes, list(range(len(axes)))).flatten(0, len(axes) - 1).prod(0)
-
-
-def _norm(order: int) -> Function:
-    return _reduction(lambda x, axes: torch.linalg.vector_norm(x, order, axes))
 
 
 def _scan(scan: Function) -> Function:
@@ -147,25 +139,22 @@ def _search(search: Function) -> Function:
     return lambda x, axis, keepdims, like: search(x, axis).reshape(like.shape)
 
 
-def _spread(measure: Function) -> Function:
-    def apply(x: Any, axes: Any, keepdims: bool, correction: Any) -> Any:
-        need(axes != () and x.numel() > correction, "spread of nothing")
-        return measure(x, axes, correction=correction, keepdim=keepdims)
-
-    return apply
+def _spread(measure: Function, x: Any, axes: Any, keepdims: bool, correction: Any) -> Any:
+    need(axes != () and x.numel() > correction, "spread of nothing")
+    return measure(x, axes, correction=correction, keepdim=keepdims)
 
 
 _REDUCING: dict[str, Function] = {
-    "variance": _spread(torch.var),
-    "standard_deviation": _spread(torch.std),
-    "reduce_sum": _reduction(torch.sum),
-    "reduce_mean": _reduction(torch.mean),
-    "reduce_prod": _reduction(_prod),
-    "reduce_max": _reduction(torch.amax),
-    "reduce_min": _reduction(torch.amin),
-    "reduce_norm1": _norm(1),
-    "reduce_norm2": _norm(2),
-    "reduce_logsumexp": _reduction(torch.logsumexp, floats_only=True),
+    "variance": partial(_spread, torch.var),
+    "standard_deviation": partial(_spread, torch.std),
+    "reduce_sum": partial(_reduction, torch.sum),
+    "reduce_mean": partial(_reduction, torch.mean),
+    "reduce_prod": partial(_reduction, _prod),
+    "reduce_max": partial(_reduction, torch.amax),
+    "reduce_min": partial(_reduction, torch.amin),
+    "reduce_norm1": partial(_reduction, lambda x, axes: torch.linalg.vector_norm(x, 1, axes)),
+    "reduce_norm2": partial(_reduction, lambda x, axes: torch.linalg.vector_norm(x, 2, axes)),
+    "reduce_logsumexp": partial(_reduction, torch.logsumexp),
     "argmax": _search(torch.argmax),
     "argmin": _search(torch.argmin),
     "cumsum": _scan(torch.cumsum),
@@ -201,13 +190,10 @@ def _pad(x: Any, pads: Any, value: Any, axes: Any, mode: str) -> Any:
     return F.pad(x[None, None], _listed(widths[::-1]), theirs)[0, 0]
 
 
-def _shuffle(shuffle: Function) -> Function:
-    def apply(x: Any, block_size: int, mode: str) -> Any:
-        need(mode == "CRD", "DCR order")
-        need(x.numel(), "shuffle of an empty image")
-        return shuffle(x, block_size)
-
-    return apply
+def _shuffle(shuffle: Function, x: Any, block_size: int, mode: str) -> Any:
+    need(mode == "CRD", "DCR order")
+    need(x.numel(), "shuffle of an empty image")
+    return shuffle(x, block_size)
 
 
 def _reshape(x: Any, _: Any = None, *, like: Any, copy_zeros: Any = 0, axis: Any = 0) -> Any:
@@ -245,8 +231,8 @@ _MOVING: dict[str, Function] = {
     **dict.fromkeys(("reshape", "squeeze", "expand_dims", "flatten_2d"), _reshape),
     "broadcast_to": lambda x, shape, like: x.expand(like.shape),
     "concat": lambda *xs, axis: torch.cat(xs, axis),
-    "depth_to_space": _shuffle(F.pixel_shuffle),
-    "space_to_depth": _shuffle(F.pixel_unshuffle),
+    "depth_to_space": partial(_shuffle, F.pixel_shuffle),
+    "space_to_depth": partial(_shuffle, F.pixel_unshuffle),
     "flip": lambda x, axes: x.flip(tuple(range(x.ndim)) if axes is None else axes),
     "roll_axes": lambda x, shifts, axes: x.roll(shifts, axes),
     "stack": lambda *xs, axis: torch.stack(xs, axis),
@@ -298,7 +284,7 @@ def _window(make: Function, size: Any, *, periodic: bool, dtype: Any, **shape: A
 
 
 def _determinant(x: Any) -> Any:
-    need(math.prod(x.shape), "determinant of nothing")
+    need(x.numel(), "determinant of nothing")
     return torch.linalg.det(x)
 
 

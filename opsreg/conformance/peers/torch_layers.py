@@ -8,59 +8,55 @@ import torch
 from opsreg.conformance.peers.torch_arrays import F, Function, need
 
 
-def _window(x: Any, strides: Any, pads: Any, dilations: Any = ()) -> tuple[int, dict[str, Any]]:
+def _window(name: str, x: Any, strides: Any, pads: Any, dilations: Any = ()) -> Function:
+    """The function of that name for the rank of x, such as `conv2d`, given x and the window."""
     rank = x.ndim - 2
     need(rank <= 3, "more than three spatial axes")
     need(pads[:rank] == pads[rank:], "uneven padding")
-    dilation = {"dilation": dilations} if set(dilations) - {1} else {}
-    return rank, {"stride": strides or 1, "padding": pads[:rank] or 0, **dilation}
+    window = {"padding": pads[:rank]} if pads else {}
+    window |= {"dilation": dilations} if set(dilations) - {1} else {}
+    return partial(getattr(F, f"{name}{rank}d"), x, stride=strides or 1, **window)
 
 
 def _conv(x: Any, w: Any, b: Any, strides: Any, dilations: Any, pads: Any, group: int) -> Any:
     need(x.shape[1], "convolution of no channels")
-    rank, window = _window(x, strides, pads, dilations)
-    return getattr(F, f"conv{rank}d")(x, w, b, groups=group, **window)
+    return _window("conv", x, strides, pads, dilations)(w, b, groups=group)
 
 
 def _conv_transpose(
     x: Any, w: Any, b: Any, strides: Any, dilations: Any, pads: Any, group: int, output_padding: Any
 ) -> Any:
-    rank, window = _window(x, strides, pads, dilations)
-    convolve = getattr(F, f"conv_transpose{rank}d")
-    return convolve(x, w, b, groups=group, output_padding=output_padding or 0, **window)
+    convolve = _window("conv_transpose", x, strides, pads, dilations)
+    return convolve(w, b, groups=group, output_padding=output_padding or 0)
 
 
 def _max_pool(
     x: Any, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, ceil_mode: bool
 ) -> Any:
-    rank, window = _window(x, strides, pads, dilations)
-    return getattr(F, f"max_pool{rank}d")(x, kernel_shape, ceil_mode=ceil_mode, **window)
+    return _window("max_pool", x, strides, pads, dilations)(kernel_shape, ceil_mode=ceil_mode)
 
 
 def _max_pool_indices(
     x: Any, kernel_shape: Any, strides: Any, dilations: Any, pads: Any, ceil_mode: bool
 ) -> Any:
     """PyTorch counts within each channel."""
-    rank, window = _window(x, strides, pads, dilations)
-    pool = getattr(F, f"max_pool{rank}d")
-    indices = pool(x, kernel_shape, ceil_mode=ceil_mode, return_indices=True, **window)[1]
-    channels = torch.arange(x.shape[:2].numel()).reshape(*x.shape[:2], *[1] * rank)
+    pool = _window("max_pool", x, strides, pads, dilations)
+    _, indices = pool(kernel_shape, ceil_mode=ceil_mode, return_indices=True)
+    channels = torch.arange(x.shape[:2].numel()).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
     return indices + channels * x.shape[2:].numel()
 
 
 def _average_pool(
     x: Any, kernel_shape: Any, strides: Any, pads: Any, ceil_mode: bool, count_include_pad: bool
 ) -> Any:
-    rank, window = _window(x, strides, pads)
-    options = {"ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
-    return getattr(F, f"avg_pool{rank}d")(x, kernel_shape, **options, **window)
+    pool = _window("avg_pool", x, strides, pads)
+    return pool(kernel_shape, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
 
 
 def _lp_pool(x: Any, kernel_shape: Any, strides: Any, p: float) -> Any:
     """PyTorch documents a sum of powers, and not of the magnitudes' powers."""
-    rank, window = _window(x, strides, ())
-    kernel = kernel_shape[0] if rank == 1 else kernel_shape
-    return getattr(F, f"lp_pool{rank}d")(x.abs(), p, kernel, window["stride"])
+    kernel = kernel_shape[0] if x.ndim == 3 else kernel_shape
+    return _window("lp_pool", x.abs(), strides, ())(p, kernel)
 
 
 def _global_pool(kind: str, x: Any) -> Any:
@@ -91,12 +87,9 @@ def _batch_norm_training(x: Any, gain: Any, bias: Any, epsilon: float) -> Any:
     return F.batch_norm(x, None, None, gain, bias, training=True, eps=epsilon), mean, variance
 
 
-def _loss(loss: Function) -> Function:
-    def apply(x: Any, labels: Any, weights: Any, reduction: str, ignore_index: Any) -> Any:
-        ignored = -(2**62) if ignore_index is None else ignore_index
-        return loss(x, labels.long(), weights, reduction=reduction, ignore_index=ignored)
-
-    return apply
+def _loss(loss: Function, x: Any, y: Any, weights: Any, reduction: str, ignore_index: Any) -> Any:
+    ignored = -(2**62) if ignore_index is None else ignore_index
+    return loss(x, y.long(), weights, reduction=reduction, ignore_index=ignored)
 
 
 def _unweighted(
@@ -185,8 +178,8 @@ FUNCTIONS: dict[str, Function] = {
         # It puts the extra channel of an even size before, and not after.
         F.local_response_norm(x.flip(1), size, alpha, beta, bias).flip(1)
     ),
-    "nll_loss": _loss(F.nll_loss),
-    "softmax_cross_entropy": _loss(F.cross_entropy),
+    "nll_loss": partial(_loss, F.nll_loss),
+    "softmax_cross_entropy": partial(_loss, F.cross_entropy),
     "l1_loss": partial(_unweighted, F.l1_loss),
     "mse_loss": partial(_unweighted, F.mse_loss),
     "huber": partial(_unweighted, F.huber_loss),

@@ -46,11 +46,9 @@ def _matrix(report: Report, anchors: dict[Result, str]) -> Element:
 def _cell(result: Result | None, anchors: dict[Result, str]) -> Element:
     if result is None:
         return tag("td")
-    content = (
-        tag("a", result.brief, href=f"#{anchors[result]}") if result.failures else result.brief
-    )
+    link = tag("a", result.brief, href=f"#{anchors[result]}")
     title = f"{result.cases} cases: {', '.join(result.checks)}"
-    return tag("td", content, class_=result.status, title=title)
+    return tag("td", link if result.failures else result.brief, class_=result.status, title=title)
 
 
 def _failures(result: Result, anchor: str) -> Element:
