@@ -73,11 +73,10 @@ def _floor_quotient(x: Any, y: Any) -> Any:
     remainder = x % y
     if remainder.dtype in FLOATS:
         c_remainder = _called(x, y, "fmod")
-        quotient = remainder.draft.op("rint", (x - c_remainder) / y)
-    else:
-        quotient = _called(x, y, "divide")
-        c_remainder = x - quotient * y
-    return quotient - (c_remainder != remainder)
+        whole = remainder.draft.op("rint", (x - c_remainder) / y) - (c_remainder != remainder)
+        return whole.draft.op("select", y == 0, x / y, whole)
+    quotient = _called(x, y, "divide")
+    return quotient - (x - quotient * y != remainder)
 
 
 def _operator(op: Any, *, reflected: bool = False) -> Any:
@@ -197,7 +196,10 @@ class Value(Symbolic, ArrayMethods):
         return self.draft.op("boolean_not" if self._may_be_bool else "toggle_bits", self)
 
     def __pow__(self, power: Any) -> Any:
-        is_float = isinstance(self.spec, TensorSpec | UnrankedSpec) and self.dtype in FLOATS
+        is_tensor = isinstance(self.spec, TensorSpec | UnrankedSpec)
+        is_float = is_tensor and self.dtype in FLOATS
+        if is_tensor and not is_float and isinstance(power, float) and not power.is_integer():
+            return self.astype(FLOAT64) ** power  # the op would cut a root down to an integer
         if is_float and isinstance(power, Real) and (fraction := as_small_fraction(float(power))):
             return self.draft.op("rational_pow", self, **fraction)
         return self.draft.op("pow", self, power)

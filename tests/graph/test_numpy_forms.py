@@ -97,6 +97,14 @@ def test_floor_division_holds_at_the_ends_of_the_range(x, y):
     assert_same(opsreg.Session(graph).run({"x": x})["z"], x // y)
 
 
+def test_a_root_of_integers_and_a_floor_over_zero_are_floats_as_in_numpy():
+    g, counts, x = Builder(), np.array([2, 9]), np.array([-3.0, 0, 3])
+    root, floor = g.input("counts", (2,), "int64") ** 0.5, g.input("x", (3,), "float64") // 0
+    results = opsreg.Session(g.build(root=root, floor=floor)).run({"counts": counts, "x": x})
+    assert_same(results["root"], np.sqrt(counts))
+    assert_same(results["floor"], np.array([-np.inf, np.nan, np.inf]))
+
+
 def test_picked_elements_get_their_gradients():
     picked = defined(lambda x: x[np.array([0, 0, 1]), np.array([2, 2, 0])])
     dx = picked.declared_with["own_bp"](np.zeros((2, 3)), np.array([1.0, 2, 4]))
