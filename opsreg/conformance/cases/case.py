@@ -17,6 +17,7 @@ from opsreg.dispatch.api import infer
 from opsreg.dispatch.arrays import spec_of
 
 LAYOUTS = ("C", "fortran", "stepped", "reversed", "permuted", "broadcast")
+NORMS = ("normalization", "channel_norms", "axis_norms")
 COARSE_STEP, COARSE_LIMIT = 0.5, 4
 PERIOD_OF_LARGE = 4099
 """A prime. A formula's largest case repeats this many values, to keep its reference quick."""

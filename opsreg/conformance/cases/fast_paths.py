@@ -11,7 +11,7 @@ import numpy as np
 from opsreg.conformance.cases.case import LAYOUTS, PERIOD_OF_LARGE, is_builtin
 from opsreg.conformance.cases.recipes import Recipe, attribute_values, is_plain_formula
 from opsreg.conformance.cases.sizes import Group, Sizes
-from opsreg.conformance.references.evaluation import builtin_reference
+from opsreg.conformance.references.evaluation import takes_extremes
 from opsreg.core.attributes import Attribute
 
 MILLION = 2**20
@@ -76,7 +76,7 @@ def _longest(sizes: Sizes, group: Group) -> int:
     repeats = max(sum(index == at for at, _ in group.axes) for index, _ in group.axes)
     if repeats > 1:
         return 65 if repeats == 2 else 17
-    if builtin_reference(op) or op.formula or op.along is not None or sizes.indexed[group]:
+    if takes_extremes(op) or op.formula or op.along is not None or sizes.indexed[group]:
         return MILLION
     return 4096 if sizes.start.rank <= 2 else 1031
 

@@ -11,11 +11,7 @@ import numpy as np
 from opsreg.conformance.cases.case import LAYOUTS, Case, forward_of, is_builtin
 from opsreg.conformance.cases.data import around, converted, drawn_from, filled
 from opsreg.conformance.cases.recipes import Recipe, leading_input, starting_points
-from opsreg.conformance.references.evaluation import (
-    MOST_IN_LONGDOUBLE,
-    Evaluator,
-    builtin_reference,
-)
+from opsreg.conformance.references.evaluation import MOST_IN_LONGDOUBLE, Evaluator, takes_extremes
 from opsreg.conformance.references.intervals import kinks
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INTEGERS, Array, DType, DTypes, as_dtype
 from opsreg.core.errors import OpError
@@ -33,7 +29,7 @@ _NOT_FINITE = ("nan", "infinite", "masked", "half_masked")
 _PRODUCTS = ("reduce_prod", "cumprod")
 _LONGEST_PRODUCT = 64
 """More factors of ordinary size overflow, or not, with the order in which they are taken."""
-_HAS_WIDER_FLOAT = np.finfo(np.longdouble).max > np.finfo(np.float64).max
+_HAS_WIDER_FLOAT = bool(np.finfo(np.longdouble).max > np.finfo(np.float64).max)
 
 
 def _dtype_attribute(op: OpDef) -> str | None:
@@ -126,9 +122,9 @@ class Cases:
         """The reference needs a wider range, and a definition's own steps may overflow."""
         op = forward_of(self.op)
         if self.dtype == FLOAT64:
-            is_in_longdouble = builtin_reference(op) and recipe.size <= MOST_IN_LONGDOUBLE // 4
-            return bool(_HAS_WIDER_FLOAT and is_in_longdouble and op is self.op)
-        return self.dtype == np.float16 or not op.definition or bool(builtin_reference(op))
+            is_in_longdouble = takes_extremes(op) and recipe.size <= MOST_IN_LONGDOUBLE // 4
+            return _HAS_WIDER_FLOAT and is_in_longdouble and op is self.op
+        return self.dtype == np.float16 or not op.definition or takes_extremes(op)
 
     def _with_codes_converted(self, recipe: Recipe) -> Recipe:
         """Integers given for the leading input are data, not indices, so they change dtype too."""

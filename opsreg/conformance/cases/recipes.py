@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from opsreg.conformance.cases.case import LAYOUTS, zero_cancels
-from opsreg.conformance.references.evaluation import builtin_reference
+from opsreg.conformance.references.evaluation import takes_extremes
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOATS
 from opsreg.core.opdef import Input, OpDef, Sample
@@ -229,7 +229,7 @@ def _stray_indices(op: OpDef, start: Recipe) -> Iterator[Recipe]:
     for index in index_arrays(op, start):
         given = start.inputs[index]
         beyond = sorted(n for n in start.lengths if n > given.max())
-        far = [2**32] if builtin_reference(op) and given.dtype == np.int64 else []
+        far = [2**32] if takes_extremes(op) and given.dtype == np.int64 else []
         for value in (*beyond[:3], -max(start.lengths, default=0) - 1, *far):
             stray = given.copy()
             stray.flat[-1] = value

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from opsreg.conformance.cases.case import Case, forward_of, is_builtin, same_values
-from opsreg.conformance.references.table import window_of
+from opsreg.conformance.cases.case import NORMS, Case, forward_of, is_builtin, same_values
+from opsreg.conformance.references.table import options_of
 from opsreg.conformance.references.windows import window_contents
 from opsreg.core.dtypes import FLOATS, Array
 
 _FOLLOW_A_CHOICE = ("max_pool", "global_max_pool", "reduce_max", "reduce_min", "top_k")
-_NORMS = ("normalization", "channel_norms", "axis_norms")
 _WITHOUT_A_VARIANCE = ("rms_norm", "lp_normalize")
 _WITH_ZERO_WEIGHTS = ("signal", "sampling", "resize", "detection")
 """How far a NaN spreads in these depends on whether a weight of 0 is multiplied or skipped."""
@@ -23,7 +22,7 @@ def is_open_to_others(case: Case) -> bool:
     op = case.op
     if op.formula:
         return False
-    has_a_variance = is_builtin(op) and op.family in _NORMS and op.name not in _WITHOUT_A_VARIANCE
+    has_a_variance = is_builtin(op) and op.family in NORMS and op.name not in _WITHOUT_A_VARIANCE
     if has_a_variance and case.has_overflowing_squares:
         return True  # the variance itself is too large for its dtype
     if is_builtin(op) and op.name == "attention" and np.isinf(case.operands[0]).any():
@@ -57,7 +56,7 @@ def cancelling_terms(case: Case) -> float:
     That is a norm of up to three elements, or of one if it has no variance. Otherwise it is 0.
     """
     op, given = forward_of(case.op), case.attributes
-    is_norm = is_builtin(op) and op.family in _NORMS and op.name != "local_response_norm"
+    is_norm = is_builtin(op) and op.family in NORMS and op.name != "local_response_norm"
     if not (is_norm and case.size) or op.formula or len(case.arrays) < 2:
         return 0.0
     x, *others = case.arrays
@@ -100,10 +99,10 @@ def _top_k(case: Case, indices: Array, ours: Array) -> Array:
 
 
 def _max_pool_indices(case: Case, indices: Array, ours: Array) -> Array:
-    x, window = case.inputs[0], window_of(case)
+    x, options = case.inputs[0], options_of(case)
     picked = wanted = np.zeros(ours.shape, x.dtype)
     inside = np.zeros(ours.shape, bool)
-    for values, positions in window_contents(x, case.attributes["column_major"], window):
+    for values, positions in window_contents(x, options):
         inside |= (positions == indices) & (positions >= 0)
         picked = np.where(positions == indices, values, picked)
         wanted = np.where(positions == ours, values, wanted)

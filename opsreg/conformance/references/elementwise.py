@@ -55,27 +55,25 @@ def select(condition: Array, x: Array, y: Array, *, like: TensorSpec) -> Array:
     return np.where(condition, x.astype(like.dtype), y.astype(like.dtype))
 
 
-def _require_divisor(x: Array, y: Array, like: TensorSpec) -> None:
+def _divisor(x: Array, y: Array, like: TensorSpec) -> Array:
     if like.dtype in INTEGERS and not y.all():
         raise (Refused if x.size else Unspecified)("an integer divisor is 0")
+    return y
 
 
 @reference(exact=True)
 def floormod(x: Array, y: Array, *, like: TensorSpec) -> Array:
-    _require_divisor(x, y, like)
-    return np.mod(x, y)
+    return np.mod(x, _divisor(x, y, like))
 
 
 @reference(exact=True)
 def fmod(x: Array, y: Array, *, like: TensorSpec) -> Array:
-    _require_divisor(x, y, like)
-    return np.fmod(x, y)
+    return np.fmod(x, _divisor(x, y, like))
 
 
 @reference(exact=True)
 def divide(x: Array, y: Array, *, like: TensorSpec) -> Array:
-    _require_divisor(x, y, like)
-    return (x - np.fmod(x, y)) // y if like.dtype in INTEGERS else x / y
+    return (x - fmod(x, y, like=like)) // y if like.dtype in INTEGERS else x / y
 
 
 def _integer_power(base: int, exponent: int) -> int:
@@ -117,8 +115,8 @@ def bitcast(x: Array, *, dtype: DType) -> Array:
 
 
 @reference(exact=True, native=True)
-def cast(x: Array, *, dtype: DType, saturate: bool, round_mode: str) -> Array:
-    """`saturate` and `round_mode` concern only float8, which this leaves out."""
+def cast(x: Array, *, dtype: DType) -> Array:
+    """It leaves out float8, and with that `saturate` and `round_mode`."""
     if x.dtype not in REALS + "bool" or dtype not in REALS + "bool":
         raise NotImplementedError
     if dtype in FLOATS or x.dtype not in FLOATS:

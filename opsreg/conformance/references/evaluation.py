@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from opsreg.conformance.cases.case import Case, is_builtin
+from opsreg.conformance.cases.case import NORMS, Case, is_builtin
 from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
     elementwise,
     image,
@@ -23,14 +23,7 @@ from opsreg.conformance.references import (  # noqa: F401  (they fill the table)
 from opsreg.conformance.references.formula_reference import FormulaReference
 from opsreg.conformance.references.intervals import Leaves, exact_values
 from opsreg.conformance.references.precision import precision_of
-from opsreg.conformance.references.table import (
-    REFERENCES,
-    WINDOW,
-    Entry,
-    Refused,
-    Unspecified,
-    window_of,
-)
+from opsreg.conformance.references.table import REFERENCES, Entry, Refused, Unspecified, options_of
 from opsreg.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import Call
@@ -47,6 +40,7 @@ MOST_IN_LONGDOUBLE = 4096
 """NumPy's widest float is slow, so larger float64 cases have their reference in float64."""
 _ON_INTEGERS = {"input", "add", "subtract", "multiply", "negative", "absolute", "where"}
 _ON_INTEGERS |= {*COMPARISONS, *LOGIC}
+_CAREFUL_DEFINITIONS = (*NORMS, "optimizers", "pooling", "attention", "streaming")
 
 
 class Evaluation(NamedTuple):
@@ -68,21 +62,26 @@ def builtin_reference(op: OpDef) -> Entry | None:
     return REFERENCES.get(op.name) if is_builtin(op) else None
 
 
+def takes_extremes(op: OpDef) -> bool:
+    """Whether it is known to be neither quadratic in an axis, nor to overflow in a step."""
+    return is_builtin(op) and (op.name in REFERENCES or op.family in _CAREFUL_DEFINITIONS)
+
+
 def _expressions(case: Case) -> tuple[Expr, ...]:
-    """The op's formula, if it has one that serves this call one element at a time."""
+    """The op's formula, if it has one that serves this call."""
     formula = case.op.formula
     if formula is None or not all(x is not None and x.dtype in NUMBERS for x in case.inputs):
         return ()
     covers = getattr(formula, "covers", None)
     if covers is not None and not covers(Call(case.op, case.specs, case.attributes, case.outputs)):
         return ()
-    expressions = formula.trace(case.attributes)
-    return () if any(each.reduces for each in expressions) else expressions
+    return formula.trace(case.attributes)
 
 
 def is_float_formula(case: Case) -> bool:
     """Whether interval arithmetic applies."""
-    return all(y.dtype in FLOATS for y in case.outputs) and bool(_expressions(case))
+    expressions = _expressions(case) if all(y.dtype in FLOATS for y in case.outputs) else ()
+    return bool(expressions) and not any(each.reduces for each in expressions)
 
 
 @attrs.frozen
@@ -103,7 +102,7 @@ class Evaluator:
         if function := self.function_for(case.op):
             with contextlib.suppress(NotImplementedError):
                 return _from_function(function, case, inputs)
-        if case.op.formula and is_float_formula(case):
+        if is_float_formula(case):
             formula = FormulaReference(case.with_inputs(moved) if moved else case)
             return Evaluation(tuple(each.value for each in formula.expectations()))
         if entry := builtin_reference(case.op):
@@ -111,7 +110,7 @@ class Evaluator:
                 return _from_table(entry, case, inputs)
         if not case.op.gradient_of and not case.op.align and (expressions := _expressions(case)):
             with contextlib.suppress(NotImplementedError):
-                return _from_discrete_formula(expressions, case, inputs)
+                return _from_formula(expressions, case, inputs)
         wide = widened(case.with_inputs(moved) if moved else case)
         if wide is not None and case.op.definition and not case.op.gradient_of:
             with contextlib.suppress(NotImplementedError):
@@ -189,44 +188,38 @@ def _from_function(function: Callable[..., Any], case: Case, inputs: list[Array]
         raise BrokenReference(f"{type(error).__name__}: {error}") from error
 
 
-def _from_discrete_formula(
-    expressions: Sequence[Expr], case: Case, inputs: list[Array]
-) -> Evaluation:
-    """A formula that gives integers or booleans. Integers wrap, so they keep their own dtype."""
+def _widest(case: Case) -> Any:
+    is_small = all((each.size or 0) <= MOST_IN_LONGDOUBLE for each in (*case.arrays, *case.outputs))
+    return np.longdouble if is_small and any(y.dtype == FLOAT64 for y in case.outputs) else FLOAT64
+
+
+def _from_formula(expressions: Sequence[Expr], case: Case, inputs: list[Array]) -> Evaluation:
+    """A formula that reduces, or gives no floats. Integers wrap, so they keep their own dtype."""
     assert case.op.formula is not None
-    inputs, steps = _in(FLOAT64, inputs), list(walk(expressions))
-    are_floats = all(x.dtype == FLOAT64 for x in inputs)
     are_integers = len({x.dtype for x in inputs}) == 1 and inputs[0].dtype.kind == "i"
     stay_integers = all(
         step.kind in _ON_INTEGERS or (step.kind == "constant" and step.value in range(-128, 128))
-        for step in steps
+        for step in walk(expressions)
     )
+    are_floats = all(x.dtype in FLOATS for x in inputs) or case.outputs[0].dtype in FLOATS
     if not (are_floats or (are_integers and stay_integers)):
         raise NotImplementedError
     scalars = [case.attributes[name] for name in case.op.formula.scalars]
-    values = exact_values(expressions, Leaves(inputs, scalars))
-    return Evaluation(_as_declared(case, [np.broadcast_arrays(y, *inputs)[0] for y in values]))
+    values = exact_values(expressions, Leaves(_in(_widest(case), inputs), scalars))
+    whole = map(np.broadcast_to, values, map(sizes_of, case.outputs))
+    return Evaluation(_as_declared(case, list(whole)))
 
 
 def _from_table(entry: Entry, case: Case, inputs: list[Array]) -> Evaluation:
-    """A reference covers no call that uses an input or an attribute which it does not know."""
-    known = [*entry.keywords, *WINDOW * ("window" in entry.keywords)]
-    used = [a.name for a in case.op.attributes if case.attributes[a.name] != a.default]
-    count = entry.most_inputs or len(inputs)
-    if set(used) - set(known) or any(x is not None for x in inputs[count:]):
-        raise NotImplementedError
-    is_small = all((each.size or 0) <= MOST_IN_LONGDOUBLE for each in (*case.arrays, *case.outputs))
-    needs_more = is_small and not entry.exact and any(y.dtype == FLOAT64 for y in case.outputs)
     offered = {
         **case.attributes,
         "like": case.outputs[0],
-        "window": window_of(case),
+        "options": options_of(case),
         "previous": previous_contents(case)[0].astype(FLOAT64) if case.reads_out else None,
     }
-    inputs = inputs if entry.native else _in(np.longdouble if needs_more else FLOAT64, inputs)
+    inputs = inputs if entry.native else _in(FLOAT64 if entry.exact else _widest(case), inputs)
     keywords = {name: offered[name] for name in entry.keywords if name in offered}
-    returned = entry.function(*inputs[:count], **keywords)
-    return Evaluation(_as_declared(case, returned), is_exact=entry.exact)
+    return Evaluation(_as_declared(case, entry.function(*inputs, **keywords)), is_exact=entry.exact)
 
 
 def previous_contents(case: Case) -> list[Array]:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.conformance.references.table import reference
+from opsreg.conformance.references.table import Options, reference
 from opsreg.core.dtypes import Array
-from opsreg.core.spec import TensorSpec, sizes_of
 
 _REACH = {"linear": 1, "cubic": 2}
 _HALF = Fraction(1, 2)
@@ -45,41 +44,29 @@ def _nearest(centre: Fraction, rule: str) -> int:
 
 
 @reference()
-def resize(
-    x: Array,
-    sizes: Array,
-    scales: Array,
-    roi: Array,
-    *,
-    axes: tuple[int, ...] | None,
-    mode: str,
-    coordinates: str,
-    nearest_mode: str,
-    antialias: bool,
-    exclude_outside: bool,
-    cubic_coefficient: float,
-    extrapolation_value: float,
-    like: TensorSpec,
-) -> Array:
+def resize(x: Array, sizes: Array, scales: Array, roi: Array, *, options: Options) -> Array:
+    axes, mode, coordinates = options["axes"], options["mode"], options["coordinates"]
+    is_plain = coordinates != "tf_crop_and_resize" and options["aspect_ratio"] == "stretch"
     is_numeric = x.dtype.kind == "f" and np.isfinite(x).all()
-    if coordinates == "tf_crop_and_resize" or not (like.size and (is_numeric or mode == "nearest")):
+    if not (is_plain and all(options["shape"]) and (is_numeric or mode == "nearest")):
         raise NotImplementedError
     for number, axis in enumerate(range(x.ndim) if axes is None else axes):
-        old, new = x.shape[axis], sizes_of(like)[axis]
+        old, new = x.shape[axis], options["shape"][axis]
         by_scale = scales is not None and scales.size
         scale = Fraction(float(scales[number])) if by_scale else Fraction(new, old)
         if scale == 1 and coordinates != "tf_half_pixel_for_nn":
             continue
         centres = _centres(old, new, scale, coordinates)
         if mode == "nearest":
-            rule = nearest_mode if nearest_mode != "legacy" else "ceil" if scale < 1 else "floor"
+            rule = options["nearest_mode"].replace("legacy", "ceil" if scale < 1 else "floor")
             x = x.take([_nearest(each, rule) for each in centres], axis, mode="clip")
             continue
-        width = float(1 / scale) if antialias and scale < 1 else 1
+        width = float(1 / scale) if options["antialias"] and scale < 1 else 1
         reach = math.ceil(_REACH[mode] * width)
         taps = np.array([math.floor(each) for each in centres]) + np.c_[-reach : reach + 1]
-        weights = _weight((taps - np.array(centres, float)) / width, mode, cubic_coefficient)
-        weights *= ((taps >= 0) & (taps < old)) | (not exclude_outside)
+        distances = (taps - np.array(centres, float)) / width
+        weights = _weight(distances, mode, options["cubic_coefficient"])
+        weights *= ((taps >= 0) & (taps < old)) | (not options["exclude_outside"])
         read = np.moveaxis(x, axis, -1)[..., taps.clip(0, old - 1)]
         x = np.moveaxis((read * weights).sum(axis=-2) / weights.sum(axis=0), -1, axis)
     return x

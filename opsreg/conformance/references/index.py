@@ -12,43 +12,30 @@ from opsreg.conformance.references.table import (
 from opsreg.core.dtypes import Array
 
 
-def _counted_from_zero(indices: Array, length: int) -> Array:
+def _checked(indices: Array, length: int) -> Array:
     require_within(indices, -length, length - 1, IndexError)
-    signed = indices.astype(np.int64)
-    return np.where(signed < 0, signed + length, signed)
-
-
-def _elements(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
-    """The coordinates of the element that each index names."""
-    coordinates = list(np.indices(indices.shape, sparse=True))
-    coordinates[axis] = _counted_from_zero(indices, x.shape[axis])
-    return tuple(coordinates)
-
-
-def _tuples(x: Array, indices: Array, batch_dims: int) -> tuple[Array, ...]:
-    """The coordinates of each named slice, in x with a new first axis, so that there are some."""
-    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    named = [
-        _counted_from_zero(indices[..., each], x.shape[batch_dims + each])
-        for each in range(indices.shape[-1])
-    ]
-    return np.zeros(indices.shape[:-1], int), *batch, *named
+    return indices.astype(np.int64)
 
 
 @moving()
 def gather(x: Array, indices: Array, *, axis: int) -> Array:
     before = [slice(None)] * (axis % x.ndim)
-    return x[(*before, _counted_from_zero(indices, x.shape[axis]), ...)]
+    return x[(*before, _checked(indices, x.shape[axis]), ...)]
 
 
 @moving()
 def gather_elements(x: Array, indices: Array, *, axis: int) -> Array:
-    return x[_elements(x, indices, axis)]
+    coordinates = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = _checked(indices, x.shape[axis])
+    return x[tuple(coordinates)]
 
 
 @moving()
 def gather_nd(x: Array, indices: Array, *, batch_dims: int) -> Array:
-    return x[None][(*_tuples(x, indices, batch_dims), ...)]
+    batch = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    named = map(_checked, np.moveaxis(indices, -1, 0), x.shape[batch_dims:])
+    # A new first axis gives the result its shape even where the tuples are empty.
+    return x[None][(np.zeros(indices.shape[:-1], int), *batch, *named, ...)]
 
 
 @moving()

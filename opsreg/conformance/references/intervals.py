@@ -33,12 +33,26 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "sigmoid": scipy.special.expit,
     "erf": _in_float64(scipy.special.erf),
     "normal_cdf": _in_float64(scipy.special.ndtr),
+    "widen": np.asarray,
+    "cast_like": lambda x, like: x.astype(like.dtype),
+    "broadcast": lambda *xs: np.broadcast_arrays(*xs)[0],
+}
+_REDUCTIONS = {
+    "sum": np.add.reduce,
+    "prod": np.multiply.reduce,
+    "max": partial(np.maximum.reduce, initial=-np.inf),
+    "min": partial(np.minimum.reduce, initial=np.inf),
+    **dict.fromkeys(("fmax", "some"), partial(np.fmax.reduce, initial=-np.inf)),
 }
 
 
 def _primitive(expr: Expr) -> Callable[..., Array]:
     if expr.kind == "cast":
         return partial(_cast, expr.value)
+    if expr.kind in _REDUCTIONS:
+        return partial(_REDUCTIONS[expr.kind], axis=expr.value, keepdims=True)
+    if expr.kind == "count":
+        return lambda x: np.prod([x.shape[axis] for axis in expr.value], dtype=x.dtype)
     if expr.kind.startswith("bitwise"):
         bits = getattr(np, expr.kind)
         return lambda a, b: bits(a.astype(np.int64), b.astype(np.int64)).astype(a.dtype)
@@ -111,11 +125,8 @@ class IntervalEvaluator:
         if expr.kind in _JUMPS and all(map(self._is_exact, expr.args)):
             return Interval(value, value, value)  # nothing was rounded on the way to the jump
         hull = _hull(expr, value, args)
-        if expr.kind in _EXACT:
-            return hull
-        return self._widened(
-            hull, _ARITHMETIC_ERROR if expr.kind in _ARITHMETIC else _FUNCTION_ERROR
-        )
+        error = _ARITHMETIC_ERROR if expr.kind in _ARITHMETIC else _FUNCTION_ERROR
+        return hull if expr.kind in _EXACT else self._widened(hull, error)
 
     def _widened(self, interval: Interval, error: float) -> Interval:
         value, low, high = interval
@@ -165,10 +176,8 @@ def _hull(expr: Expr, value: Array, args: Sequence[Interval]) -> Interval:
     if kind in ("fmod", "remainder"):
         quotients = [a / b for a in args[0][1:] for b in args[1][1:]]
         wraps = np.floor(reduce(np.minimum, quotients)) != np.floor(reduce(np.maximum, quotients))
-        low, high = (
-            np.where(wraps, -abs(args[1].value), low),
-            np.where(wraps, abs(args[1].value), high),
-        )
+        low = np.where(wraps, -abs(args[1].value), low)
+        high = np.where(wraps, abs(args[1].value), high)
     if kind == "power":  # a negative base has a power only while the exponent is exactly whole
         exact = [function(end, args[1].value) for end in args[0][1:]]
         low = np.where(args[0].value < 0, reduce(np.minimum, exact, value), low)

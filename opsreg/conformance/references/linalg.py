@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opsreg.conformance.references.table import reference, require_within
-from opsreg.core.dtypes import Array, DType
+from opsreg.conformance.references.table import Options, reference, require_within
+from opsreg.core.dtypes import Array
 
 _LONGEST_TRANSFORM = 1100
 """The reference sums every term, so its work grows as the square."""
@@ -14,20 +14,11 @@ def _turned(x: Array, flag: bool) -> Array:
 
 
 @reference("matmul", "wrapping_matmul")
-def matmul(
-    x: Array,
-    y: Array,
-    *,
-    transpose_x: bool,
-    transpose_y: bool,
-    transpose_z: bool = False,
-    alpha: float = 1,
-    beta: float = 0,
-    previous: Array = None,
-) -> Array:
-    z = _turned(x, transpose_x) @ _turned(y, transpose_y)
-    z = alpha * _turned(z, transpose_z and x.ndim > 1 and y.ndim > 1)
-    return z + beta * previous if beta else z
+def matmul(x: Array, y: Array, *, options: Options, previous: Array) -> Array:
+    z = _turned(x, options["transpose_x"]) @ _turned(y, options["transpose_y"])
+    z = _turned(z, options.get("transpose_z", False) and x.ndim > 1 and y.ndim > 1)
+    z = options.get("alpha", 1) * z
+    return z if previous is None else z + options["beta"] * previous
 
 
 @reference()
@@ -104,27 +95,20 @@ def stft(x: Array, step: Array, window: Array, frame_length: Array, *, onesided:
     return y[:, :, : length // 2 + 1] if onesided else y
 
 
-def _cosines(size: Array, periodic: bool, dtype: DType, *weights: float) -> Array:
-    if dtype.kind in "iu":  # the truncation of a value near 1 is a matter of rounding
+def _cosine_window(size: Array, options: Options, *weights: float) -> Array:
+    if options["dtype"].kind in "iu":  # the truncation of a value near 1 is a matter of rounding
         raise NotImplementedError
-    count = size.item()
+    count, periodic = size.item(), options["periodic"]
     is_lone = count <= 1 and not periodic
     turns = np.ones(count) / 2 if is_lone else np.arange(count) / (count - (not periodic))
     return sum(weight * np.cos(2 * np.pi * n * turns) for n, weight in enumerate(weights))
 
 
-@reference()
-def hann_window(size: Array, *, periodic: bool, dtype: DType) -> Array:
-    return _cosines(size, periodic, dtype, 0.5, -0.5)
+@reference("hamming_window", "hann_window")
+def raised_cosine(size: Array, *, options: Options, alpha: float = 0.5, beta: float = 0.5) -> Array:
+    return _cosine_window(size, options, alpha, -beta)
 
 
 @reference()
-def blackman_window(size: Array, *, periodic: bool, dtype: DType) -> Array:
-    return _cosines(size, periodic, dtype, 0.42, -0.5, 0.08)
-
-
-@reference()
-def hamming_window(
-    size: Array, *, periodic: bool, dtype: DType, alpha: float, beta: float
-) -> Array:
-    return _cosines(size, periodic, dtype, alpha, -beta)
+def blackman_window(size: Array, *, options: Options) -> Array:
+    return _cosine_window(size, options, 0.42, -0.5, 0.08)

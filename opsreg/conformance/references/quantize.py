@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.conformance.references.table import reference
-from opsreg.conformance.references.windows import Window, conv, per_channel
+from opsreg.conformance.references.table import Options, reference
+from opsreg.conformance.references.windows import conv, per_channel
 from opsreg.core.dtypes import FLOATS, INTEGERS, Array, DType
 from opsreg.core.spec import TensorSpec
 
@@ -36,9 +36,7 @@ def quantize_linear(
     *,
     axis: int,
     block_size: int,
-    dtype: DType | None,
     precision: DType | None,
-    saturate: bool,
     like: TensorSpec,
 ) -> Array:
     if scale.dtype not in FLOATS:
@@ -50,7 +48,7 @@ def quantize_linear(
 
 @reference()
 def dequantize_linear(
-    x: Array, scale: Array, zero_point: Array, *, axis: int, block_size: int, dtype: DType | None
+    x: Array, scale: Array, zero_point: Array, *, axis: int, block_size: int
 ) -> Array:
     zero = None if zero_point is None else zero_point.astype(np.float64)
     scale, zero = (_spread(each, x, axis, block_size) for each in (scale, zero))
@@ -70,10 +68,6 @@ def _for_rows(values: Array) -> Any:
 
 def _for_columns(values: Array) -> Any:
     return values.reshape(()) if values is not None and values.size == 1 else values
-
-
-def _for_filters(values: Array, weights: Array) -> Any:
-    return values if values is None else values.reshape(-1, *[1] * (weights.ndim - 1))
 
 
 @reference(exact=True)
@@ -100,17 +94,11 @@ def quantized_matmul(
 
 @reference(exact=True)
 def conv_integer(
-    x: Array,
-    weights: Array,
-    x_zero_point: Array,
-    weights_zero_point: Array,
-    *,
-    group: int,
-    window: Window,
+    x: Array, weights: Array, x_zero_point: Array, weights_zero_point: Array, *, options: Options
 ) -> Array:
     x = _centred(x, _for_columns(x_zero_point))
-    weights = _centred(weights, _for_filters(weights_zero_point, weights))
-    return conv(x, weights, None, group=group, window=window).astype(np.int64)
+    weights = _centred(weights, _spread(weights_zero_point, weights, axis=0, block_size=0))
+    return conv(x, weights, None, options=options).astype(np.int64)
 
 
 @reference()
@@ -125,10 +113,9 @@ def quantized_conv(
     z_zero_point: Array,
     bias: Array,
     *,
-    group: int,
-    window: Window,
+    options: Options,
 ) -> Array:
-    z = conv_integer(x, weights, x_zero_point, weights_zero_point, group=group, window=window)
+    z = conv_integer(x, weights, x_zero_point, weights_zero_point, options=options)
     z = z if bias is None else z + per_channel(bias, z)
     z = z * per_channel(weights_scale.ravel(), z) * x_scale.item()
     return _codes(z / z_scale.item(), z_zero_point.item(), z_zero_point.dtype)

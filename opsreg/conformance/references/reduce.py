@@ -32,9 +32,7 @@ def _reduction(name: str, of_rows: Callable[[Array], Array], *, whole: bool = Tr
     """Without `whole`, the result for integers is a rounded float, which this leaves out."""
 
     @reference(f"reduce_{name}", exact=name in ("max", "min"))
-    def reduce(
-        x: Array, axes_input: Array, *, axes: Axes | None, keepdims: bool, like: TensorSpec
-    ) -> Array:
+    def reduce(x: Array, axes_input: Array, *, axes: Axes | None, like: TensorSpec) -> Array:
         if not whole and x.dtype.kind != "f":
             raise NotImplementedError
         if axes_input is not None and axes_input.size:
@@ -69,9 +67,7 @@ _reduction("logsumexp", _logsumexp, whole=False)
 
 def _search(name: str, extreme: Callable[..., Array]) -> None:
     @reference(name, exact=True)
-    def search(
-        x: Array, *, axis: int | None, keepdims: bool, last: bool, like: TensorSpec
-    ) -> Array:
+    def search(x: Array, *, axis: int | None, last: bool, like: TensorSpec) -> Array:
         rows = _rows(x, tuple(range(x.ndim)) if axis is None else (axis,))
         wins = (rows == extreme(rows, axis=1, keepdims=True)) | (rows != rows)
         places = np.arange(rows.shape[1])

@@ -1,26 +1,22 @@
-"""References for attention, recurrent layers and the ops that stream."""
+"""References for the ops that go through a sequence step by step, or keep a cache of one."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
-from opsreg.conformance.references.table import Refused, moving, reference, require_within
+from opsreg.conformance.references.table import Options, Refused, moving, reference, require_within
 from opsreg.core.dtypes import Array
 
 Activation: TypeAlias = Callable[[Array], Array]
+_ACTIVATION_COUNTS = {"rnn": 1, "gru": 2, "lstm": 3}
 
 
 def _by_head(x: Array, heads: Any) -> Array:
     """As (batch, heads, length, head size)."""
-    if x.ndim == 4:
-        return x
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
-
-
-def _side_by_side(x: Array) -> Array:
-    return x.swapaxes(1, 2).reshape(len(x), x.shape[2], x.shape[1] * x.shape[3])
 
 
 def _shared(x: Array, heads: int) -> Array:
@@ -28,86 +24,14 @@ def _shared(x: Array, heads: int) -> Array:
     return x.repeat(heads // max(x.shape[1], 1), axis=1)
 
 
-def _bias(mask: Array, keys: int, pad_mask: bool) -> Array:
-    bias = np.where(mask, 0.0, -np.inf) if mask.dtype.kind == "b" else mask + 0.0
-    if pad_mask and bias.ndim:
-        widths = [*[(0, 0)] * (bias.ndim - 1), (0, max(keys - bias.shape[-1], 0))]
-        return np.pad(bias, widths, constant_values=-np.inf)
-    return bias
-
-
 @reference()
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array,
-    past_key: Array,
-    past_value: Array,
-    key_lengths: Array,
-    *,
-    causal: bool,
-    scale: float | None,
-    q_heads: int | None,
-    kv_heads: int | None,
-    softcap: float,
-    left_window: int | None,
-    right_window: int | None,
-    pad_mask: bool,
-    present: bool,
-    scores: str | None,
-) -> list[Array]:
-    is_packed = q.ndim == 3
-    q, k, v = _by_head(q, q_heads), _by_head(k, kv_heads), _by_head(v, kv_heads)
-    own = np.arange(q.shape[2])[:, None]
-    if past_key is not None:
-        k, v = np.concatenate([past_key, k], 2), np.concatenate([past_value, v], 2)
-        own = own + past_key.shape[2]
-    keys, hidden = np.arange(k.shape[2]), np.array(False)
-    if key_lengths is not None:
-        require_within(key_lengths, 0, len(keys), Refused)
-        ends = key_lengths.astype(int).reshape(-1, 1, 1, 1)
-        own, hidden = own + ends - q.shape[2], keys >= ends
-    for distance, limit in ((own - keys, left_window), (keys - own, 0 if causal else right_window)):
-        hidden = hidden if limit is None else hidden | (distance > limit)
-    if mask is not None and mask.dtype.kind == "b":
-        hidden = hidden | (_bias(mask, len(keys), pad_mask) < 0)
-
-    factor = 1 / np.sqrt(q.dtype.type(max(q.shape[3], 1))) if scale is None else scale
-    product = factor * (q @ _shared(k, q.shape[1]).swapaxes(2, 3))
-    capped = softcap * np.tanh(product / softcap) if softcap else product
-    biased = capped if mask is None else capped + _bias(mask, len(keys), pad_mask)
-    masked = np.where(hidden, -np.inf, biased)
-    top = masked.max(axis=3, keepdims=True, initial=-np.inf)
-    terms = np.exp(masked - np.where(top == -np.inf, 0, top))
-    shares = terms / np.where(top == -np.inf, 1, terms.sum(axis=3, keepdims=True))
-    y = shares @ _shared(v, q.shape[1])
-
-    steps = {"product": product, "softcap": capped, "mask": masked, "softmax": shares}
-    others = [k, v, steps[scores]] if scores else [k, v] if present else []
-    return [_side_by_side(y) if is_packed else y, *others]
-
-
-@reference()
-def rotary_embedding(
-    x: Array,
-    cos: Array,
-    sin: Array,
-    positions: Array,
-    *,
-    heads: int | None,
-    rotated: int | None,
-    interleaved: bool,
-) -> Array:
-    if positions is not None:
-        require_within(positions, 0, len(cos) - 1, IndexError)
-        cos, sin = cos[positions], sin[positions]
-    pairs = np.arange(cos.shape[-1])
-    first, second = (2 * pairs, 2 * pairs + 1) if interleaved else (pairs, pairs + len(pairs))
-    y = _by_head(x, heads).copy()
-    a, b, cos, sin = y[..., first], y[..., second], cos[:, None], sin[:, None]
-    y[..., first], y[..., second] = a * cos - b * sin, a * sin + b * cos
-    return _side_by_side(y) if x.ndim == 3 else y
+def attention(q: Array, k: Array, v: Array, *others: Array) -> Array:
+    """The definition gives the values, but does not look at the lengths as the kernels must."""
+    _, past_key, _, lengths = others
+    if lengths is not None:
+        past = 0 if past_key is None else past_key.shape[2]
+        require_within(lengths, 0, past + k.shape[-2], Refused)
+    raise NotImplementedError
 
 
 @moving()
@@ -123,45 +47,17 @@ def update_cache(cache: Array, update: Array, starts: Array, *, axis: int, circu
     return y
 
 
-def _sigmoid(x: Array) -> Array:
-    return 1 / (1 + np.exp(-x))
-
-
-@reference()
-def causal_conv(
-    x: Array, weights: Array, bias: Array, past_state: Array, *, dilation: int, activation: str
-) -> tuple[Array, Array]:
-    taps, length = weights.shape[2], x.shape[2]
-    past = np.zeros((*x.shape[:2], (taps - 1) * dilation)) if past_state is None else past_state
-    samples = np.concatenate([past, x], axis=2)
-    y = sum(weights[..., t] * samples[..., t * dilation :][..., :length] for t in range(taps))
-    y = y if bias is None else y + bias[:, None]
-    return {"none": y, "silu": y * _sigmoid(y)}[activation], samples[..., length:]
-
-
 @reference()
 def linear_attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    past_state: Array,
-    decay: Array,
-    beta: Array,
-    *,
-    q_heads: int,
-    k_heads: int,
-    v_heads: int | None,
-    scale: float | None,
-    trajectory: bool,
+    q: Array, k: Array, v: Array, past: Array, decay: Array, beta: Array, *, options: Options
 ) -> list[Array]:
-    heads = v_heads or k_heads
+    q_heads, k_heads, scale = options["q_heads"], options["k_heads"], options["scale"]
+    heads, trajectory = options["v_heads"] or k_heads, options["trajectory"]
     readers = max(q_heads, heads)
     q, k = _shared(_by_head(q, q_heads), readers), _shared(_by_head(k, k_heads), heads)
     v = _by_head(v, heads)
     batch, _, length, size = k.shape
-    state = (
-        np.zeros((batch, heads, size, v.shape[3]), v.dtype) if past_state is None else past_state
-    )
+    state = np.zeros((batch, heads, size, v.shape[3]), v.dtype) if past is None else past
     y = np.zeros((batch, readers, length, v.shape[3]), v.dtype)
     states = np.zeros((batch, length * trajectory, *state.shape[1:]), v.dtype)
     for t in range(length):
@@ -173,13 +69,13 @@ def linear_attention(
         state = state + k[:, :, t, :, None] * update
         y[:, :, t, None] = q[:, :, t, None] @ _shared(state, readers)
         states[:, t : t + 1] = state[:, None]
-    y = _side_by_side(y) * (size**-0.5 if scale is None else scale)
-    return [y, state, *[states] * trajectory]
+    y = y.swapaxes(1, 2).reshape(options["shape"])
+    return [y * (size**-0.5 if scale is None else scale), state, *[states] * trajectory]
 
 
 # Each activation, and the defaults of the alpha and the beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
-    "sigmoid": (_sigmoid,),
+    "sigmoid": (lambda x: 1 / (1 + np.exp(-x)),),
     "tanh": (np.tanh,),
     "relu": (lambda x: np.maximum(x, 0),),
     "softsign": (lambda x: x / (1 + abs(x)),),
@@ -193,22 +89,22 @@ _ACTIVATIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> Iterator[Activation]:
-    given = iter(alphas), iter(betas)
-    for name in names:
+def _activations(options: Options) -> Iterator[Activation]:
+    given = iter(options["alphas"]), iter(options["betas"])
+    for name in options["activations"]:
         function, *defaults = _ACTIVATIONS[name]
         yield partial(function, *map(next, given, defaults))
 
 
+@attrs.frozen
 class _Cell:
     """One direction of a layer. A method takes W x plus its bias, and the states."""
 
-    def __init__(
-        self, r: Array, bias: Array, functions: Sequence[Activation], options: Mapping[str, Any]
-    ) -> None:
-        self._r, self._bias, self._functions, self._options = r, bias, functions, options
+    _r: Array
+    _bias: Array
+    _peepholes: Array
+    _functions: Sequence[Activation]
+    _options: Options
 
     def _gate(self, function: int, x: Array) -> Array:
         limit = self._options["clip"]
@@ -228,8 +124,7 @@ class _Cell:
 
     def lstm(self, wx: Array, h: Array, c: Array) -> list[Array]:
         i, o, f, new = np.hsplit(wx + h @ self._r.T + self._bias, 4)
-        peepholes = self._options["peepholes"]
-        pi, po, pf = (0, 0, 0) if peepholes is None else np.split(peepholes, 3)
+        pi, po, pf = (0, 0, 0) if self._peepholes is None else np.split(self._peepholes, 3)
         i = self._gate(0, i + pi * c)
         f = 1 - i if self._options["input_forget"] else self._gate(0, f + pf * c)
         c = f * c + i * self._gate(1, new)
@@ -247,52 +142,30 @@ def _run(step: Any, wx: Array, states: list[Array], lengths: Array, backwards: b
     return [y, *(np.where((lengths > 0)[:, None], each, 0) for each in states)]
 
 
-def _layer(name: str, function_count: int) -> None:
-    @reference(name)
-    def layer(
-        x: Array,
-        w: Array,
-        r: Array,
-        bias: Array,
-        lengths: Array,
-        initial_h: Array,
-        initial_c: Array = None,
-        peepholes: Array = None,
-        *,
-        direction: str,
-        batch_first: bool,
-        activations: Sequence[str],
-        alphas: Sequence[float],
-        betas: Sequence[float],
-        clip: float | None,
-        linear_before_reset: bool = False,
-        input_forget: bool = False,
-    ) -> list[Array]:
-        def time_first(array: Array) -> Array:
-            return array.swapaxes(0, 1) if batch_first else array
+def _layer(name: str, *inputs: Array, options: Options) -> list[Array]:
+    def time_first(array: Array) -> Array:
+        return array.swapaxes(0, 1) if options["batch_first"] else array
 
-        x = time_first(x)
-        if lengths is not None:
-            require_within(lengths, 0, len(x), Refused)
-        lengths = np.full(x.shape[1], np.inf) if lengths is None else lengths
-        bias = np.zeros((len(w), 2 * w.shape[1])) if bias is None else bias
-        zeros = np.zeros((len(w), x.shape[1], r.shape[2]), x.dtype)
-        given = (initial_h, initial_c) if name == "lstm" else (initial_h,)
-        initial = [zeros if each is None else time_first(each) for each in given]
-        functions = list(_activations(activations, alphas, betas)) * 2
-        options = {"clip": clip, "input_forget": input_forget}
-        options["linear_before_reset"] = linear_before_reset
-        results = []
-        for way in range(len(w)):
-            w_bias, r_bias = np.split(bias[way], 2)
-            options["peepholes"] = None if peepholes is None else peepholes[way]
-            step = getattr(_Cell(r[way], r_bias, functions[way * function_count :], options), name)
-            states, backwards = [each[way] for each in initial], way == 1 or direction == "reverse"
-            results.append(_run(step, x @ w[way].T + w_bias, states, lengths, backwards))
-        y, *last = map(np.stack, zip(*results, strict=True))
-        return [y.transpose((2, 1, 0, 3) if batch_first else (1, 0, 2, 3)), *map(time_first, last)]
+    x, w, r, bias, lengths, *given = inputs
+    x, peepholes = time_first(x), given.pop() if name == "lstm" else None
+    if lengths is not None:
+        require_within(lengths, 0, len(x), Refused)
+    lengths = np.full(x.shape[1], np.inf) if lengths is None else lengths
+    bias = np.zeros((len(w), 2 * w.shape[1])) if bias is None else bias
+    zeros = np.zeros((len(w), x.shape[1], r.shape[2]), x.dtype)
+    initial = [zeros if each is None else time_first(each) for each in given]
+    functions, results = list(_activations(options)) * 2, []
+    for way in range(len(w)):
+        w_bias, r_bias = np.split(bias[way], 2)
+        own = functions[way * _ACTIVATION_COUNTS[name] :]
+        cell = _Cell(r[way], r_bias, None if peepholes is None else peepholes[way], own, options)
+        states = [each[way] for each in initial]
+        backwards = way == 1 or options["direction"] == "reverse"
+        results.append(_run(getattr(cell, name), x @ w[way].T + w_bias, states, lengths, backwards))
+    y, *last = map(np.stack, zip(*results, strict=True))
+    order = (2, 1, 0, 3) if options["batch_first"] else (1, 0, 2, 3)
+    return [y.transpose(order), *map(time_first, last)]
 
 
-_layer("rnn", 1)
-_layer("gru", 2)
-_layer("lstm", 3)
+for _name in _ACTIVATION_COUNTS:
+    reference(_name)(partial(_layer, _name))

@@ -1,6 +1,5 @@
 """References for the ops that make, reshape, cut and join arrays."""
 
-import itertools
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,7 @@ def blank(shape: tuple[int, ...], dtype: DType) -> Array:
 
 
 @moving("reshape", "squeeze", "expand_dims", "flatten_2d")
-def reshaped(
-    x: Array, _: Array = None, *, like: TensorSpec, copy_zeros: bool = False, axis: int = 0
-) -> Array:
+def reshaped(x: Array, _: Array = None, *, like: TensorSpec) -> Array:
     return x.reshape(sizes_of(like))
 
 
@@ -33,9 +30,7 @@ def broadcast_to(x: Array, shape: Array) -> Array:
 
 @moving()
 def tile(x: Array, repeats: Array) -> Array:
-    for axis, count in enumerate(repeats.ravel().tolist()):
-        x = x.take(np.arange(x.shape[axis] * count) % max(x.shape[axis], 1), axis)
-    return x
+    return np.tile(x, repeats.ravel().tolist())
 
 
 @moving()
@@ -54,11 +49,9 @@ def concat(*xs: Array, axis: int) -> Array:
 
 
 @moving()
-def split(x: Array, sizes: Array, *, parts: int, axis: int, uneven: bool) -> list[Array]:
-    length = x.shape[axis]
-    given = [-(-length // parts)] * parts if sizes is None else sizes.ravel().tolist()
-    edges = np.minimum(np.cumsum([0, *given]), length)
-    return [x.take(np.arange(start, end), axis) for start, end in itertools.pairwise(edges)]
+def split(x: Array, sizes: Array, *, parts: int, axis: int) -> list[Array]:
+    given = [-(-x.shape[axis] // parts)] * parts if sizes is None else sizes.ravel().tolist()
+    return np.split(x, np.cumsum(given)[:-1], axis)
 
 
 def _listed(array: Array, default: Any) -> list[int]:
@@ -77,30 +70,17 @@ def strided_slice(x: Array, starts: Array, ends: Array, steps: Array, axes: Arra
     return x
 
 
-def _source(places: Array, length: int, mode: str) -> Array:
-    """The element that a border repeats at each place."""
-    if mode == "reflect":
-        turned = places % max(2 * length - 2, 1)
-        return np.minimum(turned, 2 * length - 2 - turned)
-    return {"edge": places.clip(0, length - 1), "wrap": places % max(length, 1)}[mode]
-
-
 @moving()
 def pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: str) -> Array:
     pairs = pads if pads.ndim == 2 else pads.reshape(2, -1).T
+    filler = blank((), x.dtype) if value is None else value.reshape(())
+    options: Any = {"constant_values": filler} if mode == "constant" else {}
     for axis, (before, after) in zip(_listed(axes, range(x.ndim)), pairs.tolist(), strict=True):
         lines = np.moveaxis(x, axis, 0)
-        total = before + len(lines) + after
-        lines = lines[max(-before, 0) : max(len(lines) + min(after, 0), 0)]
-        places = np.arange(total) - max(before, 0)
-        if mode == "constant":
-            padded = blank((total, *lines.shape[1:]), x.dtype)
-            if value is not None:
-                padded[...] = value.reshape(())
-            padded[(places >= 0) & (places < len(lines))] = lines
-        else:
-            padded = lines[_source(places, len(lines), mode)]
-        x = np.moveaxis(padded, 0, axis)
+        kept = lines[max(-before, 0) : max(len(lines) + min(after, 0), 0)]
+        widths = [(max(before, 0), max(after, 0)), *[(0, 0)] * (x.ndim - 1)]
+        padded = np.pad(kept, widths, mode, **options)
+        x = np.moveaxis(padded[: before + len(lines) + after], 0, axis)
     return x
 
 
@@ -162,9 +142,8 @@ def fill(shape: Array, value: Array) -> Array:
 
 
 @moving()
-def eye_like(x: Array, *, k: int, dtype: DType | None) -> Array:
-    rows, columns = np.indices(x.shape)
-    return columns - rows == k
+def eye_like(x: Array, *, k: int) -> Array:
+    return np.eye(*x.shape, k)
 
 
 @reference("range")

@@ -4,18 +4,19 @@ A reference takes the inputs by position and the attributes that it names after 
 in float64 or wider, and results are rounded for it. It may also name
 
 - `like`, the declared spec of the first output;
-- `window`, a dict of the attributes that place sliding windows, with that output's `shape`;
+- `options`, a dict of every attribute, with that output's `shape`;
 - `previous`, what `out` held, for an op that reads it.
 
 It raises IndexError for data that any implementation must refuse, `Refused` for data that only
 opsreg promises to refuse, `Unspecified` where any result will do, and NotImplementedError for a
-call that it does not cover. No reference may use opsreg's kernels or their helpers.
+call that it does not cover. No reference may use opsreg's kernels or their helpers. A formula or a
+definition needs none, as its text is evaluated.
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import attrs
 
@@ -23,11 +24,7 @@ from opsreg.conformance.cases.case import Case
 from opsreg.core.dtypes import Array
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-WINDOW = (
-    *("kernel_shape", "strides", "dilations", "pads", "auto_pad"),
-    *("ceil_mode", "output_padding", "output_shape"),
-)
+Options: TypeAlias = Mapping[str, Any]
 
 
 class Refused(Exception):
@@ -49,11 +46,6 @@ class Entry:
     @cached_property
     def keywords(self) -> list[str]:
         return inspect.getfullargspec(self.function).kwonlyargs
-
-    @cached_property
-    def most_inputs(self) -> int | None:
-        parameters = inspect.getfullargspec(self.function)
-        return None if parameters.varargs else len(parameters.args)
 
 
 REFERENCES: dict[str, Entry] = {}
@@ -77,9 +69,8 @@ def moving(*names: str) -> Callable[[Function], Function]:
     return reference(*names, exact=True, native=True)
 
 
-def window_of(case: Case) -> dict[str, Any]:
-    given = {name: value for name, value in case.attributes.items() if name in WINDOW}
-    return {**given, "shape": case.outputs[0].shape}
+def options_of(case: Case) -> dict[str, Any]:
+    return {**case.attributes, "shape": case.outputs[0].shape}
 
 
 def require_within(values: Array, least: int, most: int, error: type[Exception]) -> None:
