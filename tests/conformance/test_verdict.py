@@ -94,6 +94,18 @@ def test_a_definition_is_judged_by_its_text(registry):
     assert not check(dense, lambda x, w: np.tanh(x @ w) + 1e-3, registry=registry, **QUICK)
 
 
+def test_a_definition_that_reduces_is_judged_by_its_text_even_where_squares_overflow():
+    def rms_norm(x, gain, axes, epsilon):
+        return x / np.sqrt(np.mean(x * x, axes, keepdims=True) + epsilon) * gain
+
+    def is_small(x, gain, **attributes):
+        return 0 < x.size < 200
+
+    report = check("rms_norm", rms_norm, ["float32"], where=is_small)
+    assert failed_checks(report) == {"overflow"}
+    assert (report.results[0].reference, report.results[0].unreferenced) == ("independent", 0)
+
+
 def test_a_formula_of_integers_is_judged_by_its_text(registry):
     opsreg.elementwise(
         lambda x, y: x * y - 3, name="mine", dtypes="int32", derivative=False, registry=registry

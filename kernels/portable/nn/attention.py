@@ -88,7 +88,9 @@ def rotary_embedding(
         token = [program.within(positions.broadcast(token), 0, cos.shape[0] - 1, "positions")]
     places = (2 * pair, 2 * pair + 1) if interleaved else (pair, pair + half)
     a, b = (source[*head, at] for at in places)
-    c, s = cos.broadcast([*token, pair]), sin.broadcast([*token, pair])
+    # A table of one row is not broadcast, since that would drop the check of the position.
+    read = Table.broadcast if positions is None else Table.get
+    c, s = read(cos, [*token, pair]), read(sin, [*token, pair])
     program.step(y.put([*head, places[0]], a * c - b * s), y.put([*head, places[1]], b * c + a * s))
     *head, rest = program.axes(*leading, size - 2 * pairs)
     program.step(y.put([*head, rest + 2 * half], source[*head, rest + 2 * half]))

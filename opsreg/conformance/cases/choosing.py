@@ -67,15 +67,13 @@ def chosen_cases(
     cases: Cases, selection: Selection, depth: str, *, mixed_dtypes: bool = False
 ) -> Iterator[Case]:
     """`depth` is "light", "full", or "thin" for a share of the full cases and no large one."""
-    is_gradient = cases.op.gradient_of is not None
     for number, recipe in enumerate(_recipes(cases, selection, depth)):
-        if (recipe.upstream == "upstream" or is_gradient) and (
-            mixed_dtypes or not recipe.mixed_dtypes
-        ):
-            made = cases.valid(recipe, number)
-            case = made and selection.limit(made)
-            if case is not None and not case.is_refused() and selection.admits(case):
-                yield case
+        needs_gradient = recipe.upstream != "upstream" and not cases.op.gradient_of
+        if needs_gradient or (recipe.mixed_dtypes and not mixed_dtypes):
+            continue
+        made = cases.valid(recipe, number)
+        if made and not (case := selection.limit(made)).is_refused() and selection.admits(case):
+            yield case
 
 
 def _recipes(cases: Cases, selection: Selection, depth: str) -> Iterator[Recipe]:

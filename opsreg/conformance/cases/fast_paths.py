@@ -91,12 +91,11 @@ def _grown(sizes: Sizes, groups: Sequence[Group], size: int) -> Recipe:
         unit = sizes.fitted(group, min(3 * units[group], needed) | 1) or 0
         longer = {**units, group: unit}
         fits = units[group] < unit <= _longest(sizes, group)
-        if fits and math.prod(longer.values()) <= _MOST_WORK:
-            candidate = sizes.resized(longer)
-            if sizes.is_valid(candidate):
-                units, recipe = longer, candidate
-                continue
-        growing.remove(group)
+        is_cheap = math.prod(longer.values()) <= _MOST_WORK
+        if fits and is_cheap and sizes.is_valid(candidate := sizes.resized(longer)):
+            units, recipe = longer, candidate
+        else:
+            growing.remove(group)
     return recipe
 
 

@@ -22,19 +22,8 @@ from opsreg.dispatch.binding import arrange_inputs
 LARGE = 2 * 16384 + 2311
 """Elements enough for several threads' chunks, the last of them ragged."""
 _LONGEST_OF_MANY_AXES = 1031
-_SHAPES = (
-    (3, 37),
-    (),
-    (0,),
-    (1,),
-    (7,),
-    (8,),
-    (33,),
-    (64,),
-    (2, 0, 3),
-    (2, 3, 5),
-    (2, 1, 3, 2, 2, 3),
-)
+_VECTORS = tuple((length,) for length in (0, 1, 7, 8, 33, 64))
+_SHAPES = ((3, 37), (), *_VECTORS, (2, 0, 3), (2, 3, 5), (2, 1, 3, 2, 2, 3))
 _BROADCASTS = (((3, 37), (37,)), ((5, 1), (1, 9)), ((2, 3, 9), (3, 1)), ((), (35,)), ((0, 3), (1,)))
 _FORMULA_DATA = ("kinks", "extreme", "nan", "infinite", "coarse", "sweep")
 _OTHER_DATA = (
@@ -96,10 +85,8 @@ class Recipe:
 
     def grown(self, old: int, size: int) -> "Recipe":
         """With the axes of length `old` long enough for about `size` elements."""
-        shape = max(
-            (each for each in self.shapes if old in each),
-            key=lambda s: (s.count(old), math.prod(s)),
-        )
+        having = (each for each in self.shapes if old in each)
+        shape = max(having, key=lambda each: (each.count(old), math.prod(each)))
         rest = math.prod(n for n in shape if n != old)
         new = math.ceil((size / max(1, rest)) ** (1 / shape.count(old))) | 1
         # An op on many axes may do work that is quadratic in one of them.

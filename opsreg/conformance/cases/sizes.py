@@ -96,9 +96,8 @@ class Sizes:
         for group, unit in units.items():
             for index in set(self.indexed[group]) - done:
                 done.add(index)
-                recipe = recipe.with_input(
-                    index, _spread_out(recipe.inputs[index], group.unit, unit)
-                )
+                indices = _spread_out(recipe.inputs[index], group.unit, unit)
+                recipe = recipe.with_input(index, indices)
         return recipe
 
     def fitted(self, group: Group, unit: int) -> int | None:

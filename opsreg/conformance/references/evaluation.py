@@ -28,7 +28,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, NUMBERS, Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import Call
 from opsreg.core.opdef import OpDef, as_tuple
-from opsreg.core.registry import BUILTINS, Registry, cached_with_op
+from opsreg.core.registry import BUILTINS, Registry
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import sizes_of
 from opsreg.dispatch.execution import execute
@@ -56,10 +56,6 @@ class BrokenReference(Exception):
 
 OUTSIDE_THE_DOMAIN = (OpError, IndexError, Refused, Unspecified, BrokenReference)
 """What evaluating a case may raise once its inputs have been moved."""
-
-
-def builtin_reference(op: OpDef) -> Entry | None:
-    return REFERENCES.get(op.name) if is_builtin(op) else None
 
 
 def takes_extremes(op: OpDef) -> bool:
@@ -105,7 +101,7 @@ class Evaluator:
         if is_float_formula(case):
             formula = FormulaReference(case.with_inputs(moved) if moved else case)
             return Evaluation(tuple(each.value for each in formula.expectations()))
-        if entry := builtin_reference(case.op):
+        if is_builtin(case.op) and (entry := REFERENCES.get(case.op.name)):
             with contextlib.suppress(NotImplementedError):
                 return _from_table(entry, case, inputs)
         if not case.op.gradient_of and not case.op.align and (expressions := _expressions(case)):
@@ -228,20 +224,13 @@ def previous_contents(case: Case) -> list[Array]:
     return [np.resize(pattern, sizes_of(spec)).astype(spec.dtype) for spec in case.outputs]
 
 
-@cached_with_op
-def _own_portable_kernel(op: OpDef) -> str | None:
-    own = kernels_of(op, "cpu", BUILTINS, tuned=False) if is_builtin(op) else []
-    return own[-1].name if own else None
-
-
 def run_kernel(case: Case, registry: Registry) -> tuple[Array, ...]:
     """The outputs of the op's last kernel. A user's kernel never stands in for opsreg's own."""
-    name = _own_portable_kernel(case.op)
-    if name is None:
-        kernels = kernels_of(case.op, "cpu", registry)
-        options: dict[str, Any] = {"kernel": kernels[-1].name if kernels else None}
+    if is_builtin(case.op) and (kernels := kernels_of(case.op, "cpu", BUILTINS, tuned=False)):
+        registry = BUILTINS
     else:
-        options, registry = {"kernel": name}, BUILTINS
+        kernels = kernels_of(case.op, "cpu", registry)
+    options: dict[str, Any] = {"kernel": kernels[-1].name if kernels else None}
     if case.reads_out:
         options["out"] = previous_contents(case)
     inputs = [x if x is None else x.copy() for x in case.inputs]

@@ -1,4 +1,4 @@
-"""References for gathers and scatters. Each works out the flat position that an index names."""
+"""References for gathers and scatters, by NumPy's own indexing."""
 
 import numpy as np
 

@@ -35,6 +35,7 @@ _TRIALS = 10
 _LONG_STEPS = [4.0**-power for power in range(2, 14)]
 """A result can be insensitive to tiny changes yet not to larger ones, as the norm of two close
 numbers is. These steps find that kind of ill-conditioning."""
+_CLASS_LOSSES = ("nll_loss", "softmax_cross_entropy")
 _FEW_TERMS = 32
 _SATURATING = 8
 """Beyond this, one term of a softmax outweighs the others."""
@@ -125,24 +126,26 @@ class Reference:
         """For each output, the size of the terms that an element is made of."""
         if self._evaluation.is_exact:
             return [0.0] * len(self._values)
-        sizes = list(filter(None, map(median_magnitude, self.case.floats.values())))
-        upstream = max([1.0, *map(median_magnitude, self.case.upstream.values())])
+        case = self.case
+        sizes = list(filter(None, map(median_magnitude, case.floats.values())))
+        upstream = max([1.0, *map(median_magnitude, case.upstream.values())])
         is_moderate = max(sizes, default=0) < _SATURATING
 
         def scale(value: Array) -> float:
-            if is_builtin(self.case.op) and self.case.op.family == "signal":
+            if is_builtin(case.op) and case.op.family == "signal":
                 # A fast transform spreads the errors of its largest terms over every bin.
                 return max([float(abs(value).max(initial=0, where=np.isfinite(value))), *sizes])
-            if is_builtin(self.case.op) and self.case.op.gradient_of == "attention":
+            if is_builtin(case.op) and case.op.gradient_of == "attention":
                 # Where one key has nearly all the weight, products of g, v and k cancel.
                 return max(median_magnitude(value), 8 * max(sizes[:3], default=0) ** 2)
             # Terms may cancel in every element, so operands count too: less where many share them.
             sharing = self._mixed(value) / _FEW_TERMS if is_moderate else 1
             return max(median_magnitude(value), upstream * min([1.0, *sizes]) / max(1, sharing))
 
-        least = cancelling_terms(self.case)
+        least = cancelling_terms(case)
         scales = [max(scale(y), least) if y.dtype.kind == "f" else 0.0 for y in self._values]
-        if _weighs_classes_in_a_mean(self.case):
+        is_class_loss = is_builtin(case.op) and case.op.gradient_of in _CLASS_LOSSES
+        if is_class_loss and case.attributes["reduction"] == "mean" and len(scales) == 2:
             return [scales[0], np.fmax(scales[1], self._shares_of_the_mean())]
         return scales
 
@@ -291,13 +294,6 @@ class Reference:
         """A NaN that comes of an infinity depends on how the arithmetic is arranged."""
         is_the_rule = is_own and is_builtin(self.case.op) and not self._evaluation.is_independent
         return is_the_rule or not any(np.isinf(x).any() for x in self.case.operands)
-
-
-def _weighs_classes_in_a_mean(case: Case) -> bool:
-    """Whether it is the gradient of a mean over labels, each weighted by its class."""
-    op = case.op
-    is_class_loss = is_builtin(op) and op.gradient_of in ("nll_loss", "softmax_cross_entropy")
-    return is_class_loss and case.attributes["reduction"] == "mean" and len(case.outputs) == 2
 
 
 def _if_alike(results: tuple[Array, ...], others: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -15,10 +15,7 @@ definition needs none, as its text is evaluated.
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import Any, TypeAlias, TypeVar
-
-import attrs
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from opsreg.conformance.cases.case import Case
 from opsreg.core.dtypes import Array
@@ -35,17 +32,13 @@ class Unspecified(Exception):
     """The op does not say what these data give."""
 
 
-@attrs.frozen(slots=False)
-class Entry:
+class Entry(NamedTuple):
     function: Callable[..., Any]
-    exact: bool = False
+    keywords: list[str]
+    exact: bool
     """Whether the op rounds nothing, or only once, so that there is no tolerance."""
-    native: bool = False
+    native: bool
     """Whether the inputs come in their own dtypes."""
-
-    @cached_property
-    def keywords(self) -> list[str]:
-        return inspect.getfullargspec(self.function).kwonlyargs
 
 
 REFERENCES: dict[str, Entry] = {}
@@ -57,8 +50,9 @@ def reference(
     """Make a function the reference of these ops, or of the op that has its name."""
 
     def add(function: Function) -> Function:
+        keywords = inspect.getfullargspec(function).kwonlyargs
         for name in names or [function.__name__]:
-            REFERENCES[name] = Entry(function, exact, native)
+            REFERENCES[name] = Entry(function, keywords, exact, native)
         return function
 
     return add

@@ -118,7 +118,8 @@ def test_rotary_embedding_matches_onnxruntime(seed):
     )
 
 
-def test_a_position_past_the_table_is_refused():
-    table = np.ones((3, 1))
-    with pytest.raises(OpError, match="positions: expected values from 0 to 2, got 3"):
+@pytest.mark.parametrize("rows", [3, 1])
+def test_a_position_past_the_table_is_refused(rows):
+    table = np.ones((rows, 1))
+    with pytest.raises(OpError, match=f"positions: expected values from 0 to {rows - 1}, got 3"):
         execute("rotary_embedding", np.ones((1, 1, 1, 2)), table, table, [[3]])

@@ -74,15 +74,10 @@ def _transposed() -> Iterator[Sample]:
     for (size, stride, pad, extra), group in itertools.product(windows, (1, 2, 8)):
         (inputs, outputs), (batch, *image) = next(sizes)
         inputs, outputs = (1, 1) if group == 8 else (inputs, outputs)
-        yield Sample(
-            (batch, inputs * group, *image),
-            (inputs * group, outputs, size, size),
-            (outputs * group,),
-            group=group,
-            strides=(stride,) * 2,
-            pads=(pad,) * 4,
-            output_padding=(extra,) * 2,
-        )
+        x, weights = (batch, inputs * group, *image), (inputs * group, outputs, size, size)
+        bias = (outputs * group,)
+        window: Any = {"strides": (stride,) * 2, "pads": (pad,) * 4}
+        yield Sample(x, weights, bias, group=group, output_padding=(extra,) * 2, **window)
     yield Sample((1, 64, 50), (64, 32, 16), (32,), strides=(8,), pads=(4, 4))  # HiFi-GAN
     yield Sample((1, 8, 9, 9), (8, 8, 3, 3), None, strides=(2, 2), dilations=(2, 2))
     yield Sample((1, 8, 4, 5, 6), (8, 4, 2, 2, 2), None, strides=(2, 2, 2))
@@ -104,24 +99,11 @@ def _with_codes(scaled: bool) -> Iterator[Sample]:
 
 
 def _poolings(*options: dict[str, Any]) -> Iterator[Sample]:
-    windows = (
-        (2, 2, 0),
-        (3, 2, 1),
-        (3, 1, 1),
-        (3, 2, 0),
-        (2, 1, 0),
-        (3, 3, 0),
-        (5, 1, 2),
-        (7, 1, 0),
-    )
+    unpadded = [(size, stride, False) for size, stride in ((2, 2), (3, 2), (2, 1), (3, 3), (7, 1))]
+    windows = [*unpadded, (3, 2, True), (3, 1, True), (5, 1, True)]
     images = ((1, 16, 16, 16), (2, 3, 15, 17), (1, 9, 8, 70))
-    for (size, stride, pad), image, option in itertools.product(windows, images, options):
-        window: dict[str, Any] = {
-            "kernel_shape": (size,) * 2,
-            "strides": (stride,) * 2,
-            "pads": (pad,) * 4,
-        }
-        yield Sample(image, **window, **option)
+    for (size, *window), image, option in itertools.product(windows, images, options):
+        yield Sample(image, kernel_shape=(size, size), **_square(size, *window), **option)
     yield Sample((1, 64, 7, 7), kernel_shape=(7, 7))
     yield Sample((1, 8, 20, 20), kernel_shape=(13, 13), pads=(6,) * 4)  # YOLO's pyramid
     yield Sample((1, 8, 16, 16), kernel_shape=(3, 3), strides=(2, 2), pads=(0, 0, 1, 1))
