@@ -37,7 +37,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "cast_like": lambda x, like: x.astype(like.dtype),
     "broadcast": lambda *xs: np.broadcast_arrays(*xs)[0],
 }
-_REDUCTIONS = {
+_REDUCTIONS: dict[str, Callable[..., Array]] = {
     "sum": np.add.reduce,
     "prod": np.multiply.reduce,
     "max": partial(np.maximum.reduce, initial=-np.inf),

@@ -71,7 +71,7 @@ def strided_slice(x: Array, starts: Array, ends: Array, steps: Array, axes: Arra
 
 
 @moving()
-def pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: str) -> Array:
+def pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: Any) -> Array:
     pairs = pads if pads.ndim == 2 else pads.reshape(2, -1).T
     filler = blank((), x.dtype) if value is None else value.reshape(())
     options: Any = {"constant_values": filler} if mode == "constant" else {}
@@ -143,7 +143,7 @@ def fill(shape: Array, value: Array) -> Array:
 
 @moving()
 def eye_like(x: Array, *, k: int) -> Array:
-    return np.eye(*x.shape, k)
+    return np.eye(len(x), x.shape[1], k)
 
 
 @reference("range")
