@@ -33,7 +33,8 @@ def rms_norm(x: Any, gain: Any, *, axes: tuple[int, ...], epsilon: float) -> Any
     Where it and epsilon are both 0, the result is 0.
     """
     x = in_common_dtype(x, gain)
-    return formulas.over_rms(x, axes=negative_axes(axes, x), epsilon=epsilon) * gain
+    axes = negative_axes(axes, x)
+    return formulas.over_rms(x, axes=axes, epsilon=epsilon, double=is_double(x)) * gain
 
 
 def _statistics(x_rank: int, axes: tuple[int, ...]) -> dict[str, str]:

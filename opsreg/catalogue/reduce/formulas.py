@@ -220,7 +220,24 @@ def kept_variance(x: Expr, *, axes: Axes, double: bool) -> Expr:
     return _moments(x, axes, double)[2]
 
 
+def _shrinking(largest: Expr) -> Expr:
+    """A power of two that keeps the squares of float64 numbers up to this size from overflowing."""
+    return widened(where(largest > 1e100, 2.0**-600, 1))
+
+
 def _standardizing(
+    x: Expr, axes: Axes, epsilon: Expr, double: bool, after_root: bool
+) -> tuple[Expr, Expr]:
+    """The result, and what it scales the deviations by."""
+    if not double:
+        return _standardizing_in_range(x, axes, epsilon, double, after_root)
+    unit = _shrinking(reduced("fmax", x, axes) + reduced("fmax", -x, axes))
+    epsilon = epsilon * unit if after_root else epsilon * unit * unit
+    y, scale = _standardizing_in_range(x * unit, axes, epsilon, double, after_root)
+    return y, scale * unit
+
+
+def _standardizing_in_range(
     x: Expr, axes: Axes, epsilon: Expr, double: bool, after_root: bool
 ) -> tuple[Expr, Expr]:
     centre, offset, variance = _moments(x, axes, double)
@@ -259,20 +276,28 @@ def standardized(
     return _standardizing(x, axes, epsilon, double, after_root)[0]
 
 
-def _over_rms_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
-    scale = _inverse_root(mean(widened(x * x), axes) + epsilon, x)
+def _inverse_rms(x: Expr, axes: Axes, epsilon: Expr, double: bool) -> Expr:
+    if not double:
+        return _inverse_root(mean(widened(x * x), axes) + epsilon, x)
+    unit = _shrinking(reduced("fmax", abs(x), axes))
+    return unit * _inverse_root(mean((x * unit) ** 2, axes) + epsilon * unit * unit, x)
+
+
+def _over_rms_gradient(x: Expr, g: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
+    scale = _inverse_rms(x, axes, epsilon, double)
     return scale * (g - x * scale * narrowed(mean(g * (x * scale), axes), g))
 
 
-def _over_rms_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float) -> Tensor:
-    z, square = over_rms(x, axes=axes, epsilon=epsilon), kept_mean(x * x, axes=axes) + epsilon
+def _over_rms_rule(x: Tensor, g: Tensor, *, axes: Axes, epsilon: float, double: bool) -> Tensor:
+    z = over_rms(x, axes=axes, epsilon=epsilon, double=double)
+    square = kept_mean(x * x, axes=axes) + epsilon
     return ops.select(square == 0, 0, (g - z * kept_mean(g * z, axes=axes)) / ops.sqrt(square))
 
 
 @family.reducing(gradient=_over_rms_gradient, gradient_rule=_over_rms_rule, name="_over_rms")
-def over_rms(x: Expr, *, axes: Axes, epsilon: Expr) -> Expr:
+def over_rms(x: Expr, *, axes: Axes, epsilon: Expr, double: bool) -> Expr:
     """x / sqrt(mean(x ** 2) + epsilon), or 0 where that would divide by 0."""
-    return x * _inverse_root(mean(widened(x * x), axes) + epsilon, x)
+    return x * _inverse_rms(x, axes, epsilon, double)
 
 
 def _scaled_p_norm(x: Expr, axes: Axes, p: Expr) -> tuple[Expr, Expr]:

@@ -69,3 +69,14 @@ def test_empty_lines_and_batches():
 def test_a_gain_of_the_wrong_length_is_refused():
     with pytest.raises(OpError, match=r"gain.*\(1, 4\).*\(3,\)"):
         execute("layer_norm", np.ones((1, 4)), np.ones(3))
+
+
+@on_both_kernels
+@pytest.mark.parametrize("op", ["layer_norm", "rms_norm"])
+def test_float64_whose_squares_overflow_is_normalized(op, kernel):
+    x, gain, g = np.array([[-3.0, 3, -3, 3]]), np.ones(4), np.array([[1.0, 0, 0, 0]])
+    assert_allclose(execute(op, x * 1e200, gain, kernel=kernel), x / 3, 1e-15)
+    bias = [None] if op == "layer_norm" else []
+    dx = execute(f"{op}_bp", x * 1e200, gain, *bias, g, kernel=kernel)[0]
+    expected = [[0.5, 0, -0.5, 0]] if bias else [[0.75, 0.25, -0.25, 0.25]]
+    assert_allclose(dx * 3e200, expected, 0, 1e-15)
