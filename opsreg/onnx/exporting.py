@@ -84,9 +84,7 @@ def _data_paths(path: Path) -> tuple[Path, Path]:
     return beside, alias
 
 
-def exported(
-    graph: Graph, opset: int | None = None, *, folds_empty: bool = True
-) -> onnx.ModelProto:
+def exported(graph: Graph, opset: int | None = None, folds_empty: bool = True) -> onnx.ModelProto:
     """The model that `export` writes, in memory."""
     return _model(*_standard_graph(graph, opset, folds_empty))
 
@@ -162,10 +160,8 @@ def _stored_outside(data: BinaryIO, location: str, array: Array, name: str) -> T
     if array.nbytes < _SMALLEST_EXTERNAL or array.dtype.hasobject:
         return numpy_helper.from_array(array, name)
     # onnx packs the types of less than a byte, but could not hold the largest of the others.
-    is_plain = bit_width(array.dtype) >= 8
-    raw: Any = (
-        np.ravel(array).view(np.uint8) if is_plain else numpy_helper.from_array(array).raw_data
-    )
+    is_packed = bit_width(array.dtype) < 8
+    raw = numpy_helper.from_array(array).raw_data if is_packed else np.ravel(array).view("u1").data
     data.write(bytes(-data.tell() % _PAGE))  # so that a runtime can map it
     tensor = TensorProto(name=name, dims=array.shape)
     tensor.data_type = helper.np_dtype_to_tensor_dtype(array.dtype)

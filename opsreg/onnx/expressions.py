@@ -29,28 +29,21 @@ from opsreg.formula.expr import (
 from opsreg.formula.specialising import is_covered, spelt_out
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.draft import Value
+from opsreg.onnx.converters import PAIR_OF_OP
 from opsreg.onnx.forms import OpNode, known_dtype, require
 
 _OPERATORS = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
     "power": "Pow",
     "remainder": "Mod",
     "negative": "Neg",
     "absolute": "Abs",
-    "rint": "Round",
-    "less": "Less",
-    "less_equal": "LessOrEqual",
     "equal": "Equal",
     "where": "Where",
+    "erf": "Erf",
     **{f"logical_{name}": name.title() for name in ("and", "or", "not")},
-    **{f"bitwise_{name}": f"Bitwise{name.title()}" for name in ("and", "or", "xor")},
     **{f"arc{name}": f"A{name}" for name in ("sin", "cos", "tan")},
-    **{kind: kind.title() for kind in ("sin", "cos", "tan", "floor", "ceil")},
-    **{kind: kind.title() for kind in ("sqrt", "exp", "log", "tanh", "sigmoid", "erf")},
 }
+"""Any other step is the operator that is paired with the op of its name."""
 
 
 def _expm1(x: Expr) -> Expr:
@@ -153,8 +146,8 @@ class _Printer:
                 return node.onnx("Div", node.onnx("Sub", args[0], node.onnx("Mod", *args)), args[1])
             case "negative" if expr.dtype in UNSIGNED:
                 return node.onnx("Sub", node.constant(0, expr.dtype), *args)
-        require(expr.kind in _OPERATORS, f"ONNX has no {expr.kind}")
-        return node.onnx(_OPERATORS[expr.kind], *args)
+        require(expr.kind in _OPERATORS or expr.kind in PAIR_OF_OP, f"ONNX has no {expr.kind}")
+        return node.onnx(_OPERATORS.get(expr.kind) or PAIR_OF_OP[expr.kind].op_type, *args)
 
     def _converted(self, x: Value, dtype: DType) -> Any:
         if not self.is_typed:

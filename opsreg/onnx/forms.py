@@ -20,7 +20,7 @@ from typing import Any, TypeAlias, TypeVar
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, REALS, DType, promote
+from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, REALS, DType, as_dtypes, promote
 from opsreg.core.opdef import OpDef
 from opsreg.core.spec import TensorSpec
 from opsreg.graph.draft import Draft, Value
@@ -124,7 +124,7 @@ class OpNode:
 
     def cast(self, x: Any, dtype: DType) -> Any:
         """`x` in a dtype that holds its values, or to which a float is rounded."""
-        if x is None or known_dtype(x) == dtype:
+        if x is None or has_dtype(x, dtype):
             return x
         if x.is_constant and x.contents.size <= 64 and x.dtype in REALS and dtype in REALS:
             with np.errstate(all="ignore"):
@@ -170,6 +170,12 @@ class OpNode:
 
 def known_dtype(x: Value | None) -> DType | None:
     return None if x is None else getattr(x.spec, "dtype", None)
+
+
+def has_dtype(x: Value | None, dtypes: Any) -> bool:
+    """Whether it is known to have one of these. `==` would not do: to NumPy, None is float64."""
+    dtype = known_dtype(x)
+    return dtype is not None and dtype in as_dtypes(dtypes)
 
 
 def require(condition: object, reason: str) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -130,12 +129,11 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     importer = Importer(draft, opsets, tensors, local_functions(model))
     stored = importer.initializers(model.graph)
     scope: Scope = {}
-    declared_spec = _declarations(model)
+    made_up = listed_names(model, UNRANKED_KEY), listed_names(model, UNTYPED_KEY)
     for each in model.graph.input:
-        spec, default = labelled(declared_spec(each), each.name), stored.get(each.name)
+        spec, default = labelled(_declared(each, *made_up), each.name), stored.get(each.name)
         if default is not None:
-            for conflict in _conflicts(f"input {each.name!r}", spec, spec_of_array(default)):
-                raise OpError(conflict)
+            _compare(f"input {each.name!r}", spec, spec_of_array(default), is_strict=True)
         # Before IR version 4 every weight had to be listed as an input too.
         if default is None or model.ir_version >= 4:
             scope[each.name] = draft.input(each.name, spec, stored.pop(each.name, None))
@@ -144,40 +142,35 @@ def _imported(model: onnx.ModelProto, tensors: TensorReader, registry: Registry 
     for each in model.graph.output:
         if each.name not in draft.specs:
             raise OpError(f"nothing defines the output {each.name!r}")
-        declared, inferred = declared_spec(each), draft.specs[each.name]
+        declared, inferred = _declared(each, *made_up), draft.specs[each.name]
         is_ours = model.producer_name == "opsreg"
         if is_ours and isinstance(declared, TensorSpec) and isinstance(inferred, TensorSpec):
             # It may have been saved before an op's dtype was corrected.
             declared = TensorSpec(declared.shape, inferred.dtype)
-        for conflict in _conflicts(f"output {each.name!r}", declared, inferred):
-            warnings.warn(conflict, stacklevel=4)
+        _compare(f"output {each.name!r}", declared, inferred, is_strict=False)
         if each.name not in draft.inputs:
             draft.specs[each.name] = filled_in(inferred, _without_sizes(declared))
     return draft.graph([each.name for each in model.graph.output])
 
 
-def _declarations(model: onnx.ModelProto) -> Callable[[onnx.ValueInfoProto], Spec]:
-    """Reads the spec of an input or output, without what `save` had to make up."""
-    unranked, untyped = listed_names(model, UNRANKED_KEY), listed_names(model, UNTYPED_KEY)
-
-    def spec_of(value: onnx.ValueInfoProto) -> Spec:
-        spec = None if value.name in untyped else spec_of_type(value.type)
-        return any_shape(spec) if value.name in unranked else spec
-
-    return spec_of
+def _declared(value: onnx.ValueInfoProto, unranked: set[str], untyped: set[str]) -> Spec:
+    """The spec of an input or output, without what `save` had to make up."""
+    spec = None if value.name in untyped else spec_of_type(value.type)
+    return any_shape(spec) if value.name in unranked else spec
 
 
-def _conflicts(what: str, declared: Spec, actual: Spec) -> Iterator[str]:
-    """Yields a conflict of shapes, if there is one. One of dtypes is always an error."""
+def _compare(what: str, declared: Spec, actual: Spec, *, is_strict: bool) -> None:
+    """A conflict of dtypes is an error, and one of shapes a warning unless `is_strict`."""
     if not isinstance(declared, TensorSpec | UnrankedSpec) or not isinstance(actual, TensorSpec):
         return
     conflict = f"{what} is declared as {describe(declared)}, but is {describe(actual)}"
-    if declared.dtype != actual.dtype:
-        raise OpError(conflict)
     # Exporters write an empty shape for one that they do not know.
     shape = declared.shape if isinstance(declared, TensorSpec) else ()
-    if shape and shapes_differ(shape, actual.shape):
-        yield conflict
+    is_misshapen = bool(shape) and shapes_differ(shape, actual.shape)
+    if declared.dtype != actual.dtype or (is_misshapen and is_strict):
+        raise OpError(conflict)
+    if is_misshapen:
+        warnings.warn(conflict, stacklevel=5)
 
 
 def _without_sizes(declared: Spec) -> Spec:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from opsreg.core.draws import PLACE, without_place
-from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, compute_dtype
+from opsreg.core.dtypes import FLOAT32, FLOAT64, INT64
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, lookup
@@ -23,11 +23,13 @@ from opsreg.graph.ir import ABSENT, Construct, Graph, Identity, Key, Node, Spec,
 from opsreg.graph.labels import filled_in
 from opsreg.onnx.converters import PAIR_OF_OP, converter_for, import_operators
 from opsreg.onnx.expressions import printed_formula
-from opsreg.onnx.forms import FORMS, Form, OpNode, known_dtype, require
+from opsreg.onnx.forms import FORMS, Form, OpNode, has_dtype, known_dtype, require
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.schemas import domain_of, schema_for
-from opsreg.onnx.standard import NoFormError, Standard, add_standard, standard_schema
+from opsreg.onnx.standard import NoFormError, Standard, add_standard, is_rounded, standard_schema
 from opsreg.onnx.structure import copy_of, subgraphs
+
+_HALVES = ("float16", "bfloat16")
 
 
 def has_forms(op: OpDef) -> bool:
@@ -212,7 +214,7 @@ def _ways(node: OpNode, folds_empty: bool) -> Iterator[Form]:
         yield printed_formula
     if node.op.definition is not None:
         yield _expanded_definition
-    if has_forms(node.op) and any(map(_is_half, node.inputs)):
+    if has_forms(node.op) and any(has_dtype(x, _HALVES) for x in node.inputs):
         yield _in_float32
     if is_empty:
         yield _empty_constants
@@ -220,8 +222,8 @@ def _ways(node: OpNode, folds_empty: bool) -> Iterator[Form]:
 
 def _paired_operator(node: OpNode) -> Any:
     if node.op.formula and known_dtype(node.inputs[0]) == FLOAT64:
-        floats = (x for x in node.attributes.values() if isinstance(x, float))
-        require(all(float(np.float32(x)) == x for x in floats), "ONNX would round an attribute")
+        floats = [x for x in node.attributes.values() if isinstance(x, float)]
+        require(not is_rounded(floats), "ONNX would round an attribute")
     return node.mapped()
 
 
@@ -250,14 +252,9 @@ def _empty_constants(node: OpNode) -> Any:
     return [node.constant(np.empty(spec.shape, spec.dtype)) for spec in specs]
 
 
-def _is_half(x: Value | None) -> bool:
-    dtype = known_dtype(x)
-    return dtype is not None and dtype in FLOATS and compute_dtype(dtype) != dtype
-
-
 def _in_float32(node: OpNode) -> Any:
     """Many operators lack bfloat16."""
-    inputs = [node.cast(x, FLOAT32) if _is_half(x) else x for x in node.inputs]
+    inputs = [node.cast(x, FLOAT32) if has_dtype(x, _HALVES) else x for x in node.inputs]
     names = tuple(ABSENT if x is None else x.name for x in inputs)
     return node.draft.append(node.op, names, len(node.outputs), node.attributes)
 

@@ -24,7 +24,7 @@ from opsreg.onnx import custom
 from opsreg.onnx.importer import OnnxOperator
 from opsreg.onnx.loading import LARGEST_FILE
 from opsreg.onnx.schemas import domain_of
-from opsreg.onnx.standard import OTHER_OPSETS, Standard
+from opsreg.onnx.standard import OTHER_OPSETS, Standard, is_rounded
 from opsreg.onnx.structure import all_nodes, copy_of
 from opsreg.onnx.tensors import type_of_spec
 
@@ -200,20 +200,12 @@ def _op_attributes(op: OpDef, values: Mapping[str, Any]) -> Iterator[AttributePr
         name, kind, value = attribute.name, attribute.kind, values[attribute.name]
         if value is None:
             continue
-        with np.errstate(over="ignore"):
-            is_rounded = (
-                kind in ("float", "floats") and (np.float32(value) != np.float64(value)).any()
-            )
-        if is_rounded:
-            yield helper.make_attribute(name, numpy_helper.from_array(np.array(value)))
+        if kind in ("float", "floats") and is_rounded(value):
+            value = numpy_helper.from_array(np.array(value))
         elif kind == "dtype":
-            yield helper.make_attribute(name, helper.np_dtype_to_tensor_dtype(value))
-        elif isinstance(value, tuple):
-            yield helper.make_attribute(
-                name, value, attr_type=_LIST_TYPES.get(kind, AttributeProto.INTS)
-            )
-        else:
-            yield helper.make_attribute(name, value)
+            value = helper.np_dtype_to_tensor_dtype(value)
+        listed = _LIST_TYPES.get(kind, AttributeProto.INTS) if isinstance(value, tuple) else None
+        yield helper.make_attribute(name, value, attr_type=listed)
 
 
 def _wrapped(proto: onnx.NodeProto, opset: int) -> onnx.NodeProto:

@@ -174,11 +174,9 @@ class Schema:
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], opset: int
     ) -> onnx.FunctionProto:
         source = self.source
-        function = onnx.FunctionProto()
         if not source.has_context_dependent_function:
             version = _nearest(source.function_opset_versions, opset)
-            function.ParseFromString(source.get_function_with_opset_version(version))
-            return function
+            return onnx.FunctionProto.FromString(source.get_function_with_opset_version(version))
         present = [value for value in inputs if value is not None]
         for value in present:
             if value.spec is None or isinstance(value.spec, UnrankedSpec):
@@ -193,7 +191,7 @@ class Schema:
             )
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
             raise OpError(f"{node.op_type}: {error}") from None
-        function.ParseFromString(body)
+        function = onnx.FunctionProto.FromString(body)
         if not function.node:
             shapes = [value.sizes for value in present]  # it may yet succeed with actual sizes
             raise OpError(f"{node.op_type} is not defined for these attributes and shapes {shapes}")
@@ -232,11 +230,10 @@ def schema_for(domain: str, op_type: str, opset: int) -> Schema | None:
                 return schema
         if not is_imported():
             return None
-    if not has_schemas(domain) or not 0 < opset <= (newest_opset(domain) or 0):
-        return None
-    if not onnx.defs.has(op_type, opset, domain):
-        return None
-    return _unlisted(domain, op_type, opset)
+    is_known = has_schemas(domain) and 0 < opset <= (newest_opset(domain) or 0)
+    if is_known and onnx.defs.has(op_type, opset, domain):
+        return _unlisted(domain, op_type, opset)
+    return None
 
 
 @lru_cache(maxsize=4096)
@@ -247,19 +244,12 @@ def _unlisted(domain: str, op_type: str, opset: int) -> Schema:
 @lru_cache(maxsize=4096)
 def _listed(domain: str, op_type: str) -> list[Schema]:
     """An operator's versions, the newest first."""
-    versions = json.loads(_table().get(f"{domain}:{op_type}", "[]"))
-    schemas = [Schema(domain, op_type, *fields) for fields in versions]
-    return [
-        attrs.evolve(
-            schema,
-            inputs=[Formal(*each) for each in schema.inputs],
-            default_values={
-                name: tuple(value) if isinstance(value, list) else value
-                for name, value in schema.default_values.items()
-            },
-        )
-        for schema in schemas
-    ]
+    versions, schemas = json.loads(_table().get(f"{domain}:{op_type}", "[]")), []
+    for *first, inputs, types, required, defaults in versions:
+        defaults = {name: tuple(x) if isinstance(x, list) else x for name, x in defaults.items()}
+        fields = *first, [Formal(*each) for each in inputs], types, required, defaults
+        schemas.append(Schema(domain, op_type, *fields))
+    return schemas
 
 
 @cache

@@ -68,6 +68,12 @@ def attribute_protos(schema: Schema, values: Mapping[str, Any]) -> list[onnx.Att
     return protos
 
 
+def is_rounded(floats: Any) -> bool:
+    """Whether an attribute, which is float32, would lose something of a number or a list."""
+    with np.errstate(over="ignore"):
+        return bool(np.any(np.float32(floats) != np.float64(floats)))
+
+
 def _attribute(name: str, value: Any, kind: Any) -> onnx.AttributeProto:
     if kind == onnx.AttributeProto.TENSOR:
         value = onnx.numpy_helper.from_array(np.asarray(value))
@@ -88,11 +94,8 @@ def add_standard(
     template.output[:] = [name and f"y{i}" for i, name in enumerate(template.output)]
     present = {name: x for name, x in zip(template.input, inputs, strict=True) if x is not None}
     types = _output_types(draft, schema, template, present)
-    specs = [
-        _without_names(spec_of_type(types.get(name, onnx.TypeProto())))
-        for name in template.output
-        if name
-    ]
+    named = (types.get(name, onnx.TypeProto()) for name in template.output if name)
+    specs = [_without_names(spec_of_type(each)) for each in named]
     return draft.construct(Standard(template, specs), inputs, len(specs))
 
 

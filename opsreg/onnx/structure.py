@@ -13,9 +13,7 @@ def label(node: onnx.NodeProto) -> str:
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [
-        attribute.g for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH
-    ]
+    return [each.g for each in node.attribute if each.type == onnx.AttributeProto.GRAPH]
 
 
 def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:

@@ -28,8 +28,6 @@ def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionPr
 
 
 def is_supported(domain: str, op_type: str, opset: int, registry: Registry | None = None) -> bool:
-    if not isinstance(domain, str) or not isinstance(op_type, str):  # bytes that are not UTF-8
-        return False
     schema = schema_for(domain, op_type, opset)
     has_converter = converter_for(domain, op_type, opset) is not None
     if schema is not None:
@@ -50,8 +48,8 @@ def require_supported(
         for each in all_nodes(nodes):
             if function_key(each) not in functions:
                 node, versions = unwrapped(each, imported)
-                domain = domain_of(node.domain)
-                first_use.setdefault((domain, node.op_type, versions.get(domain, 0)), node)
+                domain = str(domain_of(node.domain))  # a name that is not UTF-8 comes as bytes
+                first_use.setdefault((domain, str(node.op_type), versions.get(domain, 0)), node)
     unsupported = [
         f"{op_type} ({domain or 'ai.onnx'} {f'opset {opset}' if opset else 'is not imported'}, "
         f"node {label(node)!r}{_unreviewed(domain, op_type, opset)})"
@@ -65,8 +63,7 @@ def require_supported(
 
 
 def _unreviewed(domain: str, op_type: str, opset: int) -> str:
-    is_text = isinstance(domain, str) and isinstance(op_type, str)
-    schema = schema_for(domain, op_type, opset) if is_text else None
+    schema = schema_for(domain, op_type, opset)
     if schema is None or schema.is_reviewed:
         return ""
     return f": its version {schema.since_version} is newer than opsreg knows, so upgrade opsreg"

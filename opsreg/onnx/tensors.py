@@ -77,9 +77,8 @@ def type_of_spec(spec: Spec) -> onnx.TypeProto:
         key = onnx.helper.np_dtype_to_tensor_dtype(spec.key)
         return onnx.helper.make_map_type_proto(key, type_of_spec(TensorSpec((), spec.value)))
     shape = spec.shape if isinstance(spec, TensorSpec) else None
-    return onnx.helper.make_tensor_type_proto(
-        onnx.helper.np_dtype_to_tensor_dtype(spec.dtype), shape
-    )
+    element = onnx.helper.np_dtype_to_tensor_dtype(spec.dtype)
+    return onnx.helper.make_tensor_type_proto(element, shape)
 
 
 def _array_of(tensor: onnx.TensorProto) -> Array:
@@ -111,13 +110,7 @@ class TensorReader:
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 return self._external(tensor)
             return _array_of(tensor)
-        except (
-            ValueError,
-            TypeError,
-            OSError,
-            RuntimeError,
-            onnx.checker.ValidationError,
-        ) as error:
+        except (ValueError, TypeError, OSError, RuntimeError) as error:
             raise OpError(f"tensor {tensor.name!r}: {error}") from None
 
     def sparse(self, tensor: onnx.SparseTensorProto) -> Array:
@@ -126,9 +119,8 @@ class TensorReader:
             require_size(tensor.dims, values.dtype, self.max_tensor_bytes)
             array = np.full(tuple(tensor.dims), "" if values.dtype.hasobject else 0, values.dtype)
             coordinates = indices.T if indices.ndim == 2 else np.unravel_index(indices, array.shape)
-            array.flat[np.ravel_multi_index(tuple(coordinates), array.shape)] = values.reshape(
-                len(indices)
-            )
+            places = np.ravel_multi_index(tuple(coordinates), array.shape)
+            array.flat[places] = values.reshape(len(indices))
         except (ValueError, TypeError) as error:
             raise OpError(f"sparse tensor {tensor.values.name!r}: {error}") from None
         return array
@@ -145,11 +137,11 @@ class TensorReader:
             raise OpError(f"external data {location!r} has no {length} bytes at offset {offset}")
         if length != needed:
             raise OpError(f"its shape {shape} takes {needed} bytes, but its length is {length}")
-        if bit_width(dtype) < 8:
-            packed = np.fromfile(path, np.uint8, length, offset=offset).tobytes()
-            inline = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=packed)
-            return onnx.numpy_helper.to_array(inline)
-        return np.fromfile(path, np.uint8, length, offset=offset).view(dtype).reshape(shape)
+        raw = np.fromfile(path, np.uint8, length, offset=offset)
+        if bit_width(dtype) >= 8:
+            return raw.view(dtype).reshape(shape)
+        packed = onnx.TensorProto(dims=shape, data_type=tensor.data_type, raw_data=raw.tobytes())
+        return onnx.numpy_helper.to_array(packed)
 
     def _located(self, location: str) -> Path:
         """A link may also lead to where the model's own does, as in the Hugging Face cache."""

@@ -295,3 +295,16 @@ def test_a_formula_with_angles_roundings_and_casts():
     feeds = {"x": X * np.float32(1.1), "y": np.float32([1.7, -0.6, 2.5])}
     assert_agrees(g.build(a, b, c), feeds)
     assert_agrees(gradients(g.build(a=a), "a", ["x", "y"]), feeds)
+
+
+def test_an_unknown_dtype_is_not_taken_for_float64():
+    model = parse("g (float[2] x) => (double[2] y) { y = opsreg.cast<dtype=11>(x) }")
+    model.graph.input[0].ClearField("type")
+    assert [node.op_type for node in exported(load(model)).graph.node] == ["Cast"]
+
+
+def test_a_division_in_float64_is_not_written_as_one_in_float32():
+    g = Builder()
+    codes = ops.quantize_linear(g.input("x", (2,)), np.float32(0.1), precision="float64")
+    with pytest.raises(OpError, match="divides in float32"):
+        exported(g.build(y=codes), 21)

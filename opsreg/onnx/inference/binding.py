@@ -58,9 +58,8 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls, shape: Sequence[int], element_type: Any, device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
-        return cls.ortvalue_from_numpy(
-            np.zeros(shape, _dtype(element_type)), device_type, device_id
-        )
+        zeros = np.zeros(shape, _dtype(element_type))
+        return cls.ortvalue_from_numpy(zeros, device_type, device_id)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)

@@ -62,19 +62,15 @@ class InferenceSession:
         self._model_path = os.fspath(path_or_bytes) if is_path else None
         model, graph = _loaded(path_or_bytes, getattr(options, "free_dimensions", {}))
         self._graph = graph
-        listed = [
-            node_arg(x, graph.specs[x.name]) for x in model.graph.input if x.name in graph.inputs
-        ]
+        specs = graph.specs
+        listed = [node_arg(x, specs[x.name]) for x in model.graph.input if x.name in graph.inputs]
         self._inputs = [each for each in listed if each.name not in graph.defaults]
         self._initializers = [each for each in listed if each.name in graph.defaults]
-        self._outputs = [node_arg(y, graph.specs[y.name]) for y in model.graph.output]
+        self._outputs = [node_arg(y, specs[y.name]) for y in model.graph.output]
         self._metadata = ModelMetadata(model)
-        self._unless_fed = dict.fromkeys(
-            x.name for x in self._inputs if isinstance(graph.specs[x.name], OptionalSpec)
-        )
-        self._scalars = [
-            x.name for x in listed if getattr(graph.specs[x.name], "shape", None) == ()
-        ]
+        optional = (x.name for x in self._inputs if isinstance(specs[x.name], OptionalSpec))
+        self._unless_fed = dict.fromkeys(optional)
+        self._scalars = [x.name for x in listed if getattr(specs[x.name], "shape", None) == ()]
         self.set_providers(providers, provider_options)
 
     def set_providers(
@@ -146,9 +142,8 @@ class InferenceSession:
             options.require_going()
         try:
             wanted, feeds = self._wanted(names), self._feeds(given)
-            run = partial(
-                self._session.run, feeds, None if wanted == self._graph.outputs else wanted
-            )
+            chosen = None if wanted == self._graph.outputs else wanted
+            run = partial(self._session.run, feeds, chosen)
             if options is not None or self._events is not None:
                 run = partial(copy_context().run, self._watched, run, options)
             results = with_threads(self._threads, run) if self._threads else run()
@@ -200,9 +195,8 @@ class InferenceSession:
         """Write the runs so far as a Chrome trace. Gives its path, or "" if profiling is off."""
         if self._events is None:
             return ""
-        path = (
-            f"{self._sess_options.profile_file_prefix}_{datetime.now():%Y-%m-%d_%H-%M-%S_%f}.json"
-        )
+        stamp = f"{datetime.now():%Y-%m-%d_%H-%M-%S_%f}"
+        path = f"{self._sess_options.profile_file_prefix}_{stamp}.json"
         Path(path).write_text(json.dumps(self._events), "utf-8")
         self._events = None
         return path

@@ -14,7 +14,7 @@ from opsreg.core.rules import differ, require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Spelt, Value, converts, dtype_of, maps
 from opsreg.onnx.expressions import aligned
-from opsreg.onnx.forms import OpNode, exports, known_dtype, require
+from opsreg.onnx.forms import OpNode, exports, has_dtype, require
 
 _NAMESAKES = """Abs Neg Sign Reciprocal Sqrt Floor Ceil Exp Expm1 Log Log1p Clip
     Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh IsNaN
@@ -92,9 +92,7 @@ def export_fmod(node: OpNode) -> Any:
 @exports("floormod", operator="Mod")
 def export_floormod(node: OpNode) -> Any:
     x, y = node.inputs
-    if node.opset >= 28 or not any(
-        known_dtype(each) is not None and each.dtype in FLOATS for each in node.inputs
-    ):
+    if node.opset >= 28 or not any(has_dtype(each, FLOATS) for each in node.inputs):
         return node.onnx("Mod", x, y)
     rest = node.onnx("Mod", x, y, fmod=1)
     y = node.cast(y, rest.dtype)
@@ -187,7 +185,7 @@ def cast(node: OnnxNode) -> Any:
 @exports("cast")
 def export_cast(node: OpNode) -> Any:
     (x,), dtype = node.inputs, node["dtype"]
-    if known_dtype(x) == dtype:
+    if has_dtype(x, dtype):
         return x
     if not name_of(dtype).startswith("float8"):
         return node.onnx("Cast", x, to=dtype)
@@ -224,7 +222,7 @@ def export_not_equals(node: OpNode) -> Any:
 @exports("select")
 def export_select(node: OpNode) -> Any:
     condition, x, y = node.inputs
-    if known_dtype(x) == BOOL:  # which ONNX Runtime's Where lacks
+    if has_dtype(x, BOOL):  # which ONNX Runtime's Where lacks
         return condition & x | ~condition & y
     return node.onnx("Where", condition, x, y)
 

@@ -8,7 +8,7 @@ import numpy as np
 from opsreg.core.dtypes import FLOAT32, INT64, INTEGERS, compute_dtype
 from opsreg.core.rules import normal_axes
 from opsreg.onnx.converters import OnnxNode, Spelt, Value, converts, maps
-from opsreg.onnx.forms import OpNode, exports, known_dtype, require
+from opsreg.onnx.forms import OpNode, exports, has_dtype, require
 
 maps("MaxRoiPool", "max_roi_pool", output_size="pooled_shape")
 maps("NonMaxSuppression", "non_max_suppression", centered="center_point_box")
@@ -64,9 +64,8 @@ def export_non_max_suppression(node: OpNode) -> Any:
 
 @converts("GridSample")
 def grid_sample(node: OnnxNode) -> Any:
-    return node.mapped(
-        mode=node["mode"].removeprefix("bi")
-    )  # before opset 20: bilinear and bicubic
+    """Before opset 20 the modes were called bilinear and bicubic."""
+    return node.mapped(mode=node["mode"].removeprefix("bi"))
 
 
 @exports("grid_sample")
@@ -99,14 +98,12 @@ def export_resize(node: OpNode) -> Any:
         count = x.rank if node["axes"] is None else len(node["axes"])
         roi = node.constant([0] * count + [1] * count, FLOAT32)
     roi, scales = (node.cast(each, FLOAT32) for each in (roi, scales))
-    dtype = known_dtype(x)
-    if node["mode"] == "nearest" or dtype is None or dtype not in INTEGERS:
+    if node["mode"] == "nearest" or not has_dtype(x, INTEGERS):
         return node.mapped(x, roi, scales, sizes, nearest_mode=rounding)
-    require(dtype.itemsize <= 2, "runtimes truncate interpolated integers")
+    require(x.dtype.itemsize <= 2, "runtimes truncate interpolated integers")
     y = node.mapped(node.cast(x, FLOAT32), roi, scales, sizes, nearest_mode=rounding)
-    return node.emit(
-        "clip", node.onnx("Round", y), int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-    )
+    limits = np.iinfo(x.dtype)
+    return node.emit("clip", node.onnx("Round", y), int(limits.min), int(limits.max))
 
 
 def _legacy_rounding(node: OpNode, scales: Value | None) -> str:

@@ -137,8 +137,7 @@ _ACTIVATIONS = {
 
 
 def _activated(node: OnnxNode, x: Value, parameters: Sequence[float]) -> Any:
-    activation = node["activation"]
-    if not activation:
+    if not (activation := node["activation"]):
         return x
     if activation not in _ACTIVATIONS:
         raise not_implemented(node, f"activation={activation!r}")

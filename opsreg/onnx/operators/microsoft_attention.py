@@ -13,6 +13,9 @@ from opsreg.onnx.contrib import Only, contrib, not_implemented
 from opsreg.onnx.converters import OnnxNode, Value
 from opsreg.onnx.operators.microsoft import ensured, positions_along, total, widened
 
+SHARED: Any = {"num_heads": int, "scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
+"""The attributes of every operator that ends in `_attend`."""
+
 
 def head_count(node: OnnxNode, attribute: str) -> int:
     heads: int = node[attribute]
@@ -92,11 +95,8 @@ def attend_to_projection(
 @contrib(
     "Attention",
     "input weights bias? mask_index? past? attention_bias? past_sequence_length!",
-    num_heads=int,
+    **SHARED,
     qkv_hidden_sizes=(),
-    scale=0.0,
-    mask_filter_value=-10000.0,
-    unidirectional=0,
     do_rotary=Only(0),
     rotary_embedding_dim=Only(0),
     past_present_share_buffer=Only(0),
@@ -116,10 +116,7 @@ def _unpacked(packed: Value) -> list[Any]:
     "MultiHeadAttention",
     "query key? value? bias? key_padding_mask? attention_bias? past_key? past_value? "
     "past_sequence_length! cache_indirection!",
-    num_heads=int,
-    scale=0.0,
-    mask_filter_value=-10000.0,
-    unidirectional=0,
+    **SHARED,
 )
 def multi_head_attention(node: OnnxNode) -> Any:
     q, k, v, bias, mask, scores_bias, *past = node.inputs[:8]

@@ -14,7 +14,7 @@ from opsreg.onnx.contrib import Only, contrib, not_implemented
 from opsreg.onnx.converters import OnnxNode, Value
 from opsreg.onnx.forms import OpNode, exports
 from opsreg.onnx.operators.microsoft import total, widened
-from opsreg.onnx.operators.microsoft_attention import attend_to_projection
+from opsreg.onnx.operators.microsoft_attention import SHARED, attend_to_projection
 from opsreg.onnx.operators.nn import over_trailing_axes
 
 # Products of 8-bit codes. The sums are exact, and are scaled afterwards.
@@ -64,10 +64,7 @@ def quantized_gemm(node: OnnxNode) -> Any:
     "QAttention",
     "input weight bias input_scale weight_scale mask_index? input_zero_point? weight_zero_point? "
     "past?",
-    num_heads=int,
-    scale=0.0,
-    mask_filter_value=-10000.0,
-    unidirectional=0,
+    **SHARED,
     do_rotary=Only(0),
     past_present_share_buffer=Only(0),
 )

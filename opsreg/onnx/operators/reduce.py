@@ -6,7 +6,7 @@ import numpy as np
 
 from opsreg.core.dtypes import BOOL, FLOAT64, INT64, INTEGERS, compute_dtype
 from opsreg.onnx.converters import OnnxNode, converts, maps
-from opsreg.onnx.forms import OpNode, exports, known_dtype, require
+from opsreg.onnx.forms import OpNode, exports, has_dtype, require
 
 _REDUCTIONS = {
     "ReduceL1": "reduce_norm1",
@@ -46,13 +46,13 @@ def reduce(node: OnnxNode) -> Any:
 @exports(*_REDUCTIONS.values())
 def export_reduction(node: OpNode) -> Any:
     (x, axes_input), kind = node.inputs, node.op.name.removeprefix("reduce_")
-    axes, dtype = node["axes"], known_dtype(x)
-    if dtype == BOOL:
+    axes, is_whole = node["axes"], has_dtype(x, INTEGERS)
+    if has_dtype(x, BOOL):
         x = node.cast(x, np.dtype(np.uint8))
-    elif dtype is not None and dtype in INTEGERS and kind.startswith(("log", "norm2")):
+    elif is_whole and kind.startswith(("log", "norm2")):
         x = node.cast(x, FLOAT64)
-    elif dtype is not None and dtype in INTEGERS and dtype.itemsize < 4:
-        is_allowed = dtype.itemsize == 1 and kind in ("max", "min")
+    elif is_whole and x.dtype.itemsize < 4:
+        is_allowed = x.dtype.itemsize == 1 and kind in ("max", "min")
         x = x if is_allowed else node.cast(x, INT64)
     if axes_input is not None and axes_input.is_constant:
         axes, axes_input = tuple(axes_input.contents.ravel().tolist()) or axes, None

@@ -14,9 +14,8 @@ maps("SoftmaxCrossEntropyLoss", "softmax_cross_entropy")
 
 @converts("SoftmaxCrossEntropyLoss")
 def cross_entropy(node: OnnxNode) -> Any:
-    return node.mapped(), node.emit("log_softmax", node.inputs[0], axis=1) if node.wants(
-        1
-    ) else None
+    loss = node.mapped()
+    return loss, node.emit("log_softmax", node.inputs[0], axis=1) if node.wants(1) else None
 
 
 @exports("softmax_cross_entropy", "nll_loss")

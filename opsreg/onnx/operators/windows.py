@@ -1,6 +1,7 @@
 """ONNX's convolutions and pools. The ops have ONNX's attributes, which old opsets only lack."""
 
 import contextlib
+import operator
 from typing import Any
 
 from opsreg.catalogue.nn.window_steps import ANY_SIZE, pads_of
@@ -59,9 +60,7 @@ def export_max_pool_indices(node: OpNode) -> Any:
 
 @exports("global_average_pool", "global_lp_pool", "global_max_pool")
 def export_global_pool(node: OpNode) -> Any:
-    (x,) = node.inputs
-    if getattr(x.spec, "rank", 3) == 2:
-        return abs(x) if "p" in node.attributes else x
+    require(getattr(node.inputs[0].spec, "rank", 3) > 2, "a global pool needs a spatial axis")
     return node.mapped()
 
 
@@ -70,10 +69,8 @@ def export_conv_transpose(node: OpNode) -> Any:
     """Runtimes differ on output_shape, SAME and a large output_padding, so those are spelt out."""
     x, weights, bias = node.inputs
     strides = node["strides"] or (1,) * len(node["output_padding"])
-    is_plain = node["auto_pad"] in ("NOTSET", "VALID") and not node["output_shape"]
-    is_plain &= all(
-        extra < step for extra, step in zip(node["output_padding"], strides, strict=False)
-    )
+    overhangs = any(map(operator.ge, node["output_padding"], strides))
+    is_plain = node["auto_pad"] in ("NOTSET", "VALID") and not (node["output_shape"] or overhangs)
     known = all(getattr(each.spec, "shape", None) for each in (x, weights))
     if is_plain or not known or not all(isinstance(dim, int) for dim in x.shape[2:]):
         return node.mapped(pads=node["pads"] if any(node["pads"]) else None)
