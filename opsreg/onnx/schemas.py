@@ -173,10 +173,11 @@ class Schema:
     def body(
         self, node: onnx.NodeProto, inputs: Sequence[Value | None], opset: int
     ) -> onnx.FunctionProto:
-        source = self.source
+        source, function = self.source, onnx.FunctionProto()
         if not source.has_context_dependent_function:
             version = _nearest(source.function_opset_versions, opset)
-            return onnx.FunctionProto.FromString(source.get_function_with_opset_version(version))
+            function.ParseFromString(source.get_function_with_opset_version(version))
+            return function
         present = [value for value in inputs if value is not None]
         for value in present:
             if value.spec is None or isinstance(value.spec, UnrankedSpec):
@@ -191,7 +192,7 @@ class Schema:
             )
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
             raise OpError(f"{node.op_type}: {error}") from None
-        function = onnx.FunctionProto.FromString(body)
+        function.ParseFromString(body)
         if not function.node:
             shapes = [value.sizes for value in present]  # it may yet succeed with actual sizes
             raise OpError(f"{node.op_type} is not defined for these attributes and shapes {shapes}")
@@ -247,7 +248,7 @@ def _listed(domain: str, op_type: str) -> list[Schema]:
     versions, schemas = json.loads(_table().get(f"{domain}:{op_type}", "[]")), []
     for *first, inputs, types, required, defaults in versions:
         defaults = {name: tuple(x) if isinstance(x, list) else x for name, x in defaults.items()}
-        fields = *first, [Formal(*each) for each in inputs], types, required, defaults
+        fields: Any = *first, [Formal(*each) for each in inputs], types, required, defaults
         schemas.append(Schema(domain, op_type, *fields))
     return schemas
 

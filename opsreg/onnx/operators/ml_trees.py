@@ -149,17 +149,14 @@ class _Trees:
         self.leaf_count = len(modes) - int(branches.sum())
         self._trees, ids = (listed(node, f"nodes_{x}ids", len(modes)) for x in ("tree", "node"))
         numbers = np.where(branches, np.cumsum(branches) - 1, -np.cumsum(~branches)).tolist()
-        self._numbers = dict(zip(self._names(self._trees, ids), numbers, strict=True))
+        names = zip(self._trees.tolist(), ids.tolist(), strict=True)
+        self._numbers = dict(zip(names, numbers, strict=True))
         if len(self._numbers) != len(modes):
             raise Mismatch("nodes_nodeids", "ids that differ within a tree", "one twice")
 
-    @staticmethod
-    def _names(trees: Array, ids: Array) -> Any:
-        return zip(trees.tolist(), ids.tolist(), strict=True)
-
     def numbers(self, attribute: str, trees: Array, ids: Array) -> list[int]:
         try:
-            return [self._numbers[name] for name in self._names(trees, ids)]
+            return [self._numbers[name] for name in zip(trees.tolist(), ids.tolist(), strict=True)]
         except KeyError as error:
             raise Mismatch(attribute, "nodes that exist", f"(tree, node) {error}") from None
 
