@@ -140,7 +140,7 @@ def test_low_bit_products(rows, length, bits, dtype):
     arrays = list(map(upload, (x, packed, scales, zeros)))
     assert_close(execute("matmul_low_bit", *arrays, bits=bits), expected.astype(as_dtype(dtype)))
     if STATE.installed:
-        launches = 1 if rows <= 3 and length == 64 else 2
+        launches = 1 if rows <= 3 and length == 64 else 2 if dtype == "float32" else 3
         assert activity(lambda: execute("matmul_low_bit", *arrays, bits=bits)) == (launches, False)
 
 

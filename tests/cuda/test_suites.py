@@ -21,6 +21,10 @@ from .emulation import STATE
 pytestmark = pytest.mark.usefixtures("many_kernels")
 
 OPS = [op.name for op in opsreg.list_ops() if not (op.cpu_only or op.gradient_of)]
+ON_TENSOR_CORES = [
+    *("matmul", "einsum", "grouped_matmul", "matmul_low_bit", "conv", "conv_transpose"),
+    *("attention", "rnn", "gru", "lstm"),
+]
 SHARES = 16
 
 
@@ -34,10 +38,18 @@ def test_conformance(op):
     assert report.passed, str(report)
 
 
-def _light_results(op):
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("op", ON_TENSOR_CORES)
+def test_16_bit_products_round_once(op, dtype):
+    pair = with_gradient(opsreg.get_op(op), GLOBAL)
+    report = Report(tuple(result for each in pair for result in _light_results(each, dtype)))
+    assert report.passed, str(report)
+
+
+def _light_results(op, wanted="float32"):
     """Each layout costs the compiler a build, and its own tests try them all."""
     settings = settings_of(None, "light", seed=0, tails=True)
-    dtype = min(declared_dtypes(op), key=lambda each: each.name != "float32")
+    dtype = min(declared_dtypes(op), key=lambda each: each.name != wanted)
     cases = cases_of(op, dtype, "light", settings)
     if op.formula or op.definition:
         cases = (attrs.evolve(case, layouts=("C",) * len(case.inputs)) for case in cases)

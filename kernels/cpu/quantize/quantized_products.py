@@ -7,19 +7,15 @@ import numpy as np
 
 from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core import buffers
-from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType
+from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.core.weights import is_weight, prepared
-from opsreg.formula.dtypes import typed
-from opsreg.formula.expr import input_at
-from opsreg.formula.functions import cast, clip, rint
 
 from ...common.elementwise import Elementwise
 from ...common.results import c_ordered, copied_into
-from ...portable.conversion import converted
 from ..arrays.strided_copy import dense
 from ..conv.channels_last import as_matrix, by_pixel, to_first, to_last
 from ..conv.depthwise import depthwise
@@ -132,14 +128,8 @@ def _convolution(call: Call, epilogue: Epilogue) -> Runner | None:
     return run
 
 
-def _is_tuned(call: Call) -> bool:
-    codes = [call.arguments[name] for name in ("x", "y", "weights") if name in call.arguments]
-    specs = (*codes, *call.outputs)
-    return all(spec.dtype.kind in "iu" and spec.size for spec in specs) and host_is_supported()
-
-
 def _bind_sums(call: Call, formula: Call | None, device: Device) -> Runner | None:
-    if not _is_tuned(call):
+    if not (all(spec.size for spec in (*call.inputs[:2], *call.outputs)) and host_is_supported()):
         return None
     shape, is_product = sizes_of(call.outputs[0]), call.op.name == "matmul_integer"
     groups = [shape[:-1], shape[-1:]] if is_product else [shape[:1], shape[1:2], shape[2:]]
@@ -152,46 +142,8 @@ def _bind_sums(call: Call, formula: Call | None, device: Device) -> Runner | Non
     return _convolution(call, epilogue)
 
 
-def _requantizing(dtype: DType, shapes: Sequence[Sequence[int]]) -> Epilogue:
-    """Rounds just as the portable kernel does. It takes a bias, three scales and a zero point."""
-    dtypes = (_INT32, _INT32, FLOAT64, FLOAT64, FLOAT64, dtype)
-    sums, bias, x_scale, y_scale, z_scale, zero = (input_at(*each) for each in enumerate(dtypes))
-    steps = rint(cast(sums + bias, FLOAT64) * (x_scale * y_scale) / z_scale) + cast(zero, FLOAT64)
-    (codes,) = typed(
-        (cast(clip(steps, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)), dtype),)
-    )
-    one = (1,) * len(shapes[0])
-    return Epilogue.over(codes, (*dtypes, dtype), [*shapes, one, one])
-
-
-def _bind_codes(call: Call, device: Device) -> Runner | None:
-    if not _is_tuned(call):
-        return None
-    (x, x_scale, _, y, y_scale, *_), z = call.inputs, call.outputs[0]
-    if call.op.name == "quantized_matmul":
-        rows = math.prod(sizes_of(x)[:-1]) if x_scale.size > 1 else 1
-        sums = _product(x, y, z, _requantizing(z.dtype, [(1, 1), (rows, 1), (1, y_scale.size)]))
-    else:
-        shapes = [(1, spec.size if spec else 1, 1) for spec in (call.inputs[8], None, y_scale)]
-        sums = _convolution(call, _requantizing(z.dtype, shapes))
-    if sums is None:
-        return None
-
-    def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-        x, x_scale, x_zero, y, y_scale, y_zero, z_scale, z_zero, *given = inputs
-        bias = given[0] if given and given[0] is not None else np.zeros((), _INT32)
-        x_scale, y_scale, z_scale = (converted(np, s, FLOAT64) for s in (x_scale, y_scale, z_scale))
-        return sums(
-            (x, y, x_zero, y_zero, bias, _by_row(x_scale, x), y_scale, z_scale, z_zero), outs
-        )
-
-    return run
-
-
 for _op in ("matmul_integer", "conv_integer"):
     _kernel = Kernel(
         "cpu", ("cpu",), lambda call, device: _bind_sums(call, None, device), bind_fused=_bind_sums
     )
     builtin_kernel(_op, _kernel)
-for _op in ("quantized_matmul", "quantized_conv"):
-    builtin_kernel(_op, Kernel("cpu", ("cpu",), _bind_codes))

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.dtypes import FLOATS, Array, DType, compute_dtype, name_of, promote
+from opsreg.core.dtypes import FLOATS, Array, DType, compute_dtype, finfo, name_of, promote
+from opsreg.formula import Expr, cast, clip
 
 
 def factor_dtype(xp: Any, *dtypes: DType) -> DType:
@@ -18,6 +19,23 @@ def factor_dtype(xp: Any, *dtypes: DType) -> DType:
 def as_factors(xp: Any, *arrays: Array | None) -> list[Array]:
     dtype = factor_dtype(xp, *(x.dtype for x in arrays if x is not None))
     return [None if x is None else x.astype(dtype, copy=False) for x in arrays]
+
+
+def split(x: Expr, factor: DType) -> list[Expr]:
+    """Parts that add up to x, so that a factor is not rounded: two halves in 16 bits, or else x.
+
+    The first falls short, so that both have the sign of x, and so do their products with infinity.
+    """
+    if factor.itemsize > 2:
+        return [x]
+    largest, eps = float(finfo(factor).max), float(finfo(factor).eps)
+    high = cast(clip(x * (1 - eps), -largest, largest), factor)
+    return [high, x - high]
+
+
+def part_count(factor: DType) -> int:
+    """How many `split` gives."""
+    return 1 if factor.itemsize > 2 else 2
 
 
 def product(

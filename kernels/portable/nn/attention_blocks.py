@@ -1,6 +1,7 @@
 """Attention, a block of queries at a time, against only the keys that the block can see.
 
-So memory does not grow as the length squared, and with a window neither does time.
+So memory does not grow as the length squared, and with a window neither does time. Weights and
+their gradients have an axis for the parts of `split` before the queries, so each takes one product.
 """
 
 import itertools
@@ -13,12 +14,12 @@ import numpy as np
 
 from opsreg.core.dtypes import Array, DType, compute_dtype
 
-from ..linalg.products import factor_dtype, product
+from ..linalg.products import factor_dtype, part_count, product
 from ..pieces import fitting, pieces
 from ..positions import part_in
 from ..support import sum_to_shape
 from ..transfers import checked_on_host
-from .attention_weights import before_end, weigh, weigh_back
+from .attention_weights import add_halves, before_end, lift, weigh, weigh_back
 
 FEWEST_QUERIES = 64
 """A smaller block would make the products slow."""
@@ -26,8 +27,6 @@ MOST_SCORES = 2**20
 """Even so a block is no larger than this, or than the keys."""
 FULL_GPU, GPU_TILE = 2**23, 128
 """So many scores keep a GPU busy, and its products take so many queries at once."""
-FLOAT16_LIFT = 2**14
-"""Weights are stored so much larger, since those of a long row would be subnormal."""
 
 
 def split_heads(x: Array, heads: int | None) -> Array:
@@ -57,7 +56,11 @@ def _appended_to_cache(xp: Any, past: Array | None, new: Array) -> Array:
 
 def _stacked(x: Array, heads: int) -> Array:
     """With the rows of adjacent heads in one matrix, so that only `heads` are left."""
-    return x.reshape(len(x), heads, x.shape[1] // heads * x.shape[2], x.shape[3])
+    return x.reshape(len(x), heads, math.prod(x.shape[1:-1]) // heads, x.shape[-1])
+
+
+def _each(parts: Array) -> list[Array]:
+    return [parts[:, :, at] for at in range(parts.shape[2])]
 
 
 class Block(NamedTuple):
@@ -119,9 +122,10 @@ class Attention:
         self.scale = max(size, 1) ** -0.5 if scale is None else scale
         self.softcap, self.stage = softcap, scores
         self.mask: Array = None if mask is None else mask[(None,) * (4 - mask.ndim)]
-        self.covered = (
-            min(keys, mask.shape[-1]) if mask is not None and pad_mask and mask.ndim else keys
-        )
+        is_bias = mask is not None and mask.dtype.kind != "b"
+        self._options = {"stage": scores, "is_bias": is_bias, "factor": self.factor}
+        is_padded = pad_mask and mask is not None and mask.ndim
+        self.covered = min(keys, self.mask.shape[-1]) if is_padded else keys
         self.unlimited = queries + keys
         self.left, self.right = (
             self.unlimited if reach is None else min(reach, self.unlimited)
@@ -145,12 +149,12 @@ class Attention:
         """Fill y, and the scores if any are wanted."""
         for block in self._blocks():
             products = self._scores(self.q[block.of_queries], self.k[block.of_keys])
-            out = [self.xp.empty(products.shape, self.factor)]
-            out += [] if scores is None else [scores[block.of_queries]]
-            weigh(products, *self._rules(block), out=out, **self._options)
+            weights = self._parts(products)
+            staged = [] if scores is None else [scores[block.of_queries]]
+            weigh(products, *self._rules(block), out=[*_each(weights), *staged], **self._options)
             v = self._without_padding(block, self.v)
-            self._mixed(out[0], v, y[block.of_queries], 1 / self._options["lift"])
-            del products, out  # before the next block's are made
+            self._mixed(weights, v, y[block.of_queries], 1 / lift(self.factor))
+            del products, weights  # before the next block's are made
 
     def backward(
         self, g: Array, g_scores: Array | None, dq: Array, dk: Array, dv: Array, dmask: Array | None
@@ -161,17 +165,17 @@ class Attention:
             shows_padding = self.stage in ("product", "softcap") and g_scores is not None
             k = self.k[block.of_keys] if shows_padding else self._without_padding(block, self.k)
             products = self._scores(q, k)
-            weights, d = (self.xp.empty(products.shape, self.factor) for _ in range(2))
+            weights, d = self._parts(products), self._parts(products)
             dbias = [] if dmask is None else [self.xp.empty_like(products)]
             weigh_back(
                 products,
                 self._scores(g_y, self._without_padding(block, self.v)),
                 None if g_scores is None else g_scores[block.of_queries],
                 *self._rules(block),
-                out=[weights, d, *dbias],
+                out=[*_each(weights), *_each(d), *dbias],
                 **self._options,
             )
-            self._add_over_queries(weights, g_y, dv[block.of_keys], 1 / self._options["lift"])
+            self._add_over_queries(weights, g_y, dv[block.of_keys], 1 / lift(self.factor))
             self._add_over_queries(d, q, dk[block.of_keys], self.scale)
             self._mixed(d, k, dq[block.of_queries], self.scale)
             if dmask is not None:
@@ -200,13 +204,24 @@ class Attention:
         together = max(1, room // (rows * each))
         # Sequences of different lengths have their windows in different places.
         is_apart = is_windowed and self.lengths is not None
-        for sequences, shared, some in itertools.product(
-            pieces(batch, 1 if is_apart else together // kv_heads),
-            pieces(kv_heads, together),
-            pieces(queries, rows),
-        ):
-            own = slice(shared.start * group, shared.stop * group)
-            yield Block(sequences, own, shared, some, self._keys_seen(sequences, some))
+        for sequences in pieces(batch, 1 if is_apart else together // kv_heads):
+            runs = self._runs(sequences, rows, 0 if self.xp is np else rows * widest)
+            for shared, run in itertools.product(pieces(kv_heads, together), runs):
+                own = slice(shared.start * group, shared.stop * group)
+                yield Block(sequences, own, shared, run, self._keys_seen(sequences, run))
+
+    def _runs(self, batch: slice, rows: int, room: int) -> list[slice]:
+        """Runs of queries. Those that see few keys are joined, up to `room` scores for a head."""
+        runs: list[slice] = []
+        for run in pieces(self.q.shape[2], rows):
+            if runs and room:
+                joined = slice(runs[-1].start, run.stop)
+                keys = self._keys_seen(batch, joined)
+                if (joined.stop - joined.start) * (keys.stop - keys.start) <= room:
+                    runs[-1] = joined
+                    continue
+            runs.append(run)
+        return runs
 
     def _keys_seen(self, batch: slice, queries: slice) -> slice:
         if self.stage:
@@ -222,28 +237,29 @@ class Attention:
         product(self.xp, _stacked(x, y.shape[1]), y.swapaxes(2, 3), _stacked(scores, y.shape[1]))
         return scores
 
-    def _mixed(self, weights: Array, x: Array, out: Array, alpha: float) -> None:
-        weights = _stacked(weights, x.shape[1])
-        if x.shape[1] == out.shape[1] or out.flags.c_contiguous:
-            product(self.xp, weights, x, _stacked(out, x.shape[1]), alpha=alpha)
-        else:
-            out[...] = product(self.xp, weights, x, alpha=alpha).reshape(out.shape)
+    def _parts(self, like: Array) -> Array:
+        return self.xp.empty(
+            (*like.shape[:2], part_count(self.factor), *like.shape[2:]), self.factor
+        )
 
-    def _add_over_queries(self, x: Array, y: Array, out: Array, alpha: float) -> None:
-        x, y = _stacked(x, out.shape[1]), _stacked(y, out.shape[1])
+    def _mixed(self, parts: Array, x: Array, out: Array, alpha: float) -> None:
+        heads, is_whole = x.shape[1], parts.shape[2] == 1
+        is_direct = is_whole and (heads == out.shape[1] or out.flags.c_contiguous)
+        sums = out if is_direct else self.xp.empty((*parts.shape[:-1], x.shape[3]), self.dtype)
+        product(self.xp, _stacked(parts, heads), x, _stacked(sums, heads), alpha=alpha)
+        if not is_whole:
+            add_halves(*_each(sums), out=[out])
+        elif not is_direct:
+            out[...] = sums[:, :, 0]
+
+    def _add_over_queries(self, parts: Array, y: Array, out: Array, alpha: float) -> None:
+        y = self.xp.broadcast_to(y[:, :, None], (*parts.shape[:-1], y.shape[3]))
+        x, y = _stacked(parts, out.shape[1]), _stacked(y, out.shape[1])
         product(self.xp, x.swapaxes(2, 3), y, out, alpha=alpha, add=True)
 
     @cached_property
-    def _options(self) -> dict[str, Any]:
-        is_bias = self.mask is not None and self.mask.dtype.kind != "b"
-        lift = FLOAT16_LIFT if self.factor == np.float16 else 1
-        return {"stage": self.stage, "is_bias": is_bias, "lift": lift}
-
-    @cached_property
     def _positions(self) -> Array:
-        return self.xp.arange(
-            self.unlimited, dtype=np.int32 if self.unlimited < 2**31 else np.int64
-        )
+        return self.xp.arange(self.unlimited, dtype="i4" if self.unlimited < 2**31 else "i8")
 
     def _rules(self, block: Block) -> tuple[Any, ...]:
         """What `attention_weights` needs to know of a block."""

@@ -5,13 +5,20 @@ import operator
 from functools import reduce
 from typing import Any
 
+from opsreg.core.dtypes import DType
 from opsreg.formula import Expr, cast, exp, maximum, tanh, where
 from opsreg.formula.derivative import derivative
 from opsreg.formula.reducing import narrowed, reduced, total
 
 from ..fused import fused
+from ..linalg.products import split
 
 KEYS = (-1,)
+
+
+def lift(factor: DType) -> int:
+    """Weights are stored so much larger, since in float16 a long row's would be subnormal."""
+    return 2**14 if factor == "float16" else 1
 
 
 def _conditions(key: Expr, query: Expr, offset: Expr, *limits: Any) -> list[Expr]:
@@ -41,16 +48,21 @@ class _Scores:
         self.softmax = e * narrowed(1 / maximum(total(e, KEYS), 1), products)
         self.numerators = e
 
+    def weights(self, factor: DType) -> list[Expr]:
+        return split(self.softmax if lift(factor) == 1 else self.softmax * lift(factor), factor)
+
     def if_seen(self, x: Expr, otherwise: float) -> Expr:
         return where(reduce(operator.and_, self.seen), x, otherwise) if self.seen else x
 
 
 @fused
-def weigh(products: Expr, *rules: Any, stage: str | None, is_bias: bool, lift: int) -> list[Expr]:
-    """The weights times `lift`, and the scores after a stage if one is named."""
+def weigh(
+    products: Expr, *rules: Any, stage: str | None, is_bias: bool, factor: DType
+) -> list[Expr]:
+    """The parts of the lifted weights, and the scores after a stage if one is named."""
     scores = _Scores(products, *rules, is_bias=is_bias)
-    weights = scores.softmax if lift == 1 else scores.softmax * lift
-    return [weights, getattr(scores, stage)] if stage else [weights]
+    parts = scores.weights(factor)
+    return [*parts, getattr(scores, stage)] if stage else parts
 
 
 @fused
@@ -61,7 +73,7 @@ def weigh_back(
     *rules: Any,
     stage: str | None,
     is_bias: bool,
-    lift: int,
+    factor: DType,
 ) -> list[Expr]:
     """The weights again, and from their gradient d those of the scaled products and of a bias."""
     scores = _Scores(products, *rules, is_bias=is_bias)
@@ -75,7 +87,12 @@ def weigh_back(
     d = scores.softmax * (d - narrowed(total(d * e, KEYS) / maximum(total(e, KEYS), 1), products))
     dbias = scores.if_seen(joined("mask", d), 0) if stage == "mask" else d
     d = joined("product", joined("softcap", dbias) * derivative(scores.softcap, scores.product))
-    return [scores.softmax * lift, d, *[dbias] * is_bias]
+    return [*scores.weights(factor), *split(d, factor), *[dbias] * is_bias]
+
+
+@fused
+def add_halves(high: Expr, low: Expr) -> list[Expr]:
+    return [high + low]
 
 
 @fused

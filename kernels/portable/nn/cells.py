@@ -1,15 +1,15 @@
 """A step of a recurrent layer after its product, and the way back through it, as formulas."""
 
-import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from opsreg.catalogue.nn.recurrent_steps import Cell
-from opsreg.core.dtypes import Array, DType, finfo
-from opsreg.formula import Expr, cast, where
+from opsreg.core.dtypes import Array, DType
+from opsreg.formula import Expr, where
 from opsreg.formula.derivative import derivative, times_upstream
 
 from ..fused import fused
+from ..linalg.products import split
 
 States: TypeAlias = tuple[Array, ...]
 """h, and then an LSTM's c."""
@@ -25,36 +25,18 @@ def _pulled_back(ys: Exprs, upstream: Exprs, x: Expr) -> Expr:
     return sum(rest, first)
 
 
-def _halves(x: Expr, narrow: DType) -> list[Expr]:
-    """Two 16-bit floats that add up to x, with twice the digits of one.
-
-    The first falls short, so that both have the sign of x, and so do their products with infinity.
-    """
-    first = cast(x * (1 - float(finfo(narrow).eps)), narrow)
-    return [first, where(abs(x) < math.inf, x - first, x)]
-
-
-split = fused(_halves)
+halve = fused(split)
 
 
 @fused
 def advance(
-    sums: Exprs,
-    peepholes: Exprs,
-    states: Exprs,
-    active: Expr | None,
-    *,
-    cell: Cell,
-    narrow: DType | None,
+    sums: Exprs, peepholes: Exprs, states: Exprs, active: Expr | None, *, cell: Cell, factor: DType
 ) -> list[Expr]:
     """The next states, y, and the next h again in halves if the products are narrow."""
     following = cell.step(sums, peepholes, states)
     kept = _if_active(active, following, states)
-    return [
-        *kept,
-        *_if_active(active, following[:1], [0]),
-        *([] if narrow is None else _halves(kept[0], narrow)),
-    ]
+    halves = split(kept[0], factor) if factor.itemsize == 2 else []
+    return [*kept, *_if_active(active, following[:1], [0]), *halves]
 
 
 @fused
@@ -71,9 +53,8 @@ def retreat(
 
 
 @fused
-def reset(gate_sum: Expr, h: Expr, *, cell: Cell, narrow: DType | None) -> list[Expr]:
-    x = cell.reset(gate_sum, h)
-    return [x] if narrow is None else _halves(x, narrow)
+def reset(gate_sum: Expr, h: Expr, *, cell: Cell, factor: DType) -> list[Expr]:
+    return split(cell.reset(gate_sum, h), factor)
 
 
 @fused

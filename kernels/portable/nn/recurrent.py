@@ -18,7 +18,7 @@ from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
 from ..support import allocator, portable
 from ..transfers import checked_on_host
-from .cells import States, advance, reset, reset_back, retreat, split
+from .cells import States, advance, halve, reset, reset_back, retreat
 
 FULL_GPU = 2**22
 """The sums of a segment need be no more to keep a GPU busy, or else than y."""
@@ -138,9 +138,8 @@ class Scan:
         layer = self.layer
         whole = layer.recurrence[self.index].astype(layer.factor, copy=False)
         waits = layer.op == "gru" and not self._cell.linear_before_reset
-        return whole[: layer.rows - waits * layer.hidden], whole[
-            layer.rows - waits * layer.hidden :
-        ]
+        count = layer.rows - waits * layer.hidden
+        return whole[:count], whole[count:]
 
     @cached_property
     def _peepholes(self) -> list[Array]:
@@ -172,32 +171,30 @@ class Scan:
         return sums
 
     def _steps(
-        self, sums: Array, active: Array | None, old: States, new: States, y: Array, resets: Array
+        self, sums: Array, active: Array, old: States, new: States, y: Array, resets: Array
     ) -> None:
         """All are by step. A 16-bit product takes h in two halves, so that it is not rounded."""
         xp, cell, (first, last) = self.layer.xp, self._cell, self._recurrence
-        order, narrow, halves = self._order(len(sums)), None, []
-        if first.dtype != sums.dtype:
-            narrow, both = (
-                first.dtype,
-                xp.empty((sums.shape[1], 2 * self.layer.hidden), first.dtype),
-            )
+        order, factor, halves = self._order(len(sums)), first.dtype, []
+        if factor != sums.dtype:
+            both = xp.empty((sums.shape[1], 2 * self.layer.hidden), factor)
             first, last = (xp.concatenate([rows, rows], axis=1) for rows in (first, last))
-            split(old[0][order[0]], out=(halves := self._blocks(both)), narrow=narrow)
+            halve(old[0][order[0]], out=(halves := self._blocks(both)), factor=factor)
         for t in order:
             states, gates = [each[t] for each in old], self._blocks(sums[t])
             product(xp, both if halves else states[0], first.T, sums[t, :, : len(first)], add=True)
             if len(last):
-                reset(gates[1], states[0], out=halves or [resets[t]], cell=cell, narrow=narrow)
+                reset(gates[1], states[0], out=halves or [resets[t]], cell=cell, factor=factor)
                 product(xp, both if halves else resets[t], last.T, gates[2], add=True)
-            out, now = [*(each[t] for each in new), y[t], *halves], _at(active, t)
-            advance(gates, self._peepholes, states, now, out=out, cell=cell, narrow=narrow)
+            out = [*(each[t] for each in new), y[t], *halves]
+            advance(gates, self._peepholes, states, active[t], out=out, cell=cell, factor=factor)
 
     def forward(self, x: Array, active: Array | None, states: States, y: Array | None) -> States:
         """The states after a segment. Fills y, if there is one."""
         states = tuple(each.copy() for each in states)
         in_place = tuple([each] * len(x) for each in states)
         spare = [self.layer.xp.empty(states[0].shape, x.dtype)] * len(x)
+        active = [None] * len(x) if active is None else active
         self._steps(self._sums(x), active, in_place, in_place, spare if y is None else y, spare)
         return states
 
@@ -216,10 +213,9 @@ class Scan:
         """The gradients of the states before a segment, of its W x, and of its products with R."""
         layer, cell, (first, last) = self.layer, self._cell, self._recurrence
         xp, sums, (old, new) = layer.xp, self._sums(x), self._histories(len(x), states)
-        resets, spare = (
-            self._empty(len(x) * bool(len(last)), *g.shape[1:]),
-            self._empty(*g.shape[1:]),
-        )
+        resets = self._empty(len(x) if len(last) else 0, *g.shape[1:])
+        spare = self._empty(*g.shape[1:])
+        active = [None] * len(x) if active is None else active
         self._steps(sums, active, old, new, [spare] * len(x), resets)
         dstates = tuple(each.copy() for each in dstates)
         dpeepholes = self._empty(*x.shape[:2], len(self._peepholes) * layer.hidden)
@@ -227,9 +223,7 @@ class Scan:
             before, gates = [each[t] for each in old], self._blocks(sums[t])
             read = [gates[0], None, gates[2]] if len(last) else gates
             out = [*(gates[::2] if len(last) else gates), *self._blocks(dpeepholes[t]), *dstates]
-            retreat(
-                read, self._peepholes, before, _at(active, t), g[t], *dstates, out=out, cell=cell
-            )
+            retreat(read, self._peepholes, before, active[t], g[t], *dstates, out=out, cell=cell)
             if len(last):
                 product(xp, gates[2], last, spare)
                 reset_back(gates[1], *before, spare, *dstates, out=[gates[1], *dstates], cell=cell)
@@ -243,10 +237,6 @@ class Scan:
         if cell.linear_before_reset:
             d = xp.concatenate([d[:, : 2 * layer.hidden], d[:, count:]], axis=1)
         return dstates, d, products
-
-
-def _at(active: Array | None, t: int) -> Array | None:
-    return None if active is None else active[t]
 
 
 ScanMaker: TypeAlias = Callable[[Layer, int], Scan]

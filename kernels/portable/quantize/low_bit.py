@@ -10,7 +10,7 @@ from opsreg.formula import Expr, cast
 from opsreg.formula.reducing import total
 
 from ..fused import fused
-from ..linalg.products import factor_dtype, product
+from ..linalg.products import factor_dtype, part_count, product, split
 from ..pieces import fitting, pieces
 from ..support import portable
 
@@ -29,7 +29,9 @@ def _weights(
     return [(cast(code, dtype) - middle) * cast(scales, dtype) for code in places]
 
 
-_unpack = fused(_weights)
+@fused
+def _unpack(*packed: Expr, factor: DType, **options: Any) -> list[Expr]:
+    return [part for weight in _weights(*packed, **options) for part in split(weight, factor)]
 
 
 @fused
@@ -51,13 +53,18 @@ def matmul_low_bit(
         places = rows.reshape(len(rows), 1, *codes.shape[1:], each)
         _dot_products([places[..., at] for at in range(each)], *packed, out=[y], **options)
         return y.reshape(*batch, len(codes))
-    dtype = factor_dtype(xp, x.dtype) if scales.dtype == x.dtype else compute_dtype(x.dtype)
-    rows, y = rows.astype(dtype, copy=False), xp.empty((len(rows), len(codes)), dtype)
-    together = min(fitting(xp, depth), MOST_UNPACKED // max(1, depth))
+    factor = factor_dtype(xp, x.dtype) if scales.dtype == x.dtype else compute_dtype(x.dtype)
+    parts, y = part_count(factor), xp.empty((len(rows), len(codes)), factor)
+    rows = rows.astype(factor, copy=False)
+    if parts > 1:  # the halves of a weight lie side by side, and meet the same element of x
+        rows = xp.broadcast_to(rows[..., None], (*rows.shape, parts)).reshape(
+            len(rows), parts * length
+        )
+    together = min(fitting(xp, depth), MOST_UNPACKED // max(1, parts * depth))
     for columns in pieces(len(codes), together):
         some = [None if part is None else part[columns] for part in packed]
-        weights = xp.empty((*codes[columns].shape, each), dtype)
-        _unpack(*some, out=[weights[..., at] for at in range(each)], **options)
-        product(xp, rows, weights.reshape(len(weights), depth)[:, :length].T, y[:, columns])
+        weights = xp.empty((*codes[columns].shape, each * parts), factor)
+        _unpack(*some, out=list(xp.moveaxis(weights, -1, 0)), factor=factor, **options)
+        product(xp, rows, weights.reshape(len(weights), -1)[:, : parts * length].T, y[:, columns])
         del weights
     return y.reshape(*batch, len(codes))

@@ -12,7 +12,6 @@ from opsreg.core.dtypes import (
     INTEGERS,
     NARROW_FLOATS,
     NARROW_INTEGERS,
-    Array,
     DType,
     as_dtype,
     compute_dtype,
@@ -22,16 +21,11 @@ from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.functions import bitwise_and, bitwise_or, cast, clip, minimum, rint, where
 from opsreg.formula.indexed import Table
 
-from ..conversion import converted, decoded, integer_limits
+from ..conversion import decoded, integer_limits
 from ..indexed import indexed
 from ..positions import around
 
 _BYTE = as_dtype("uint8")
-
-
-def saturated_codes(xp: Any, steps: Array, zero_point: Array, dtype: DType) -> Array:
-    """The narrow floats that are `steps` from the zero point. Adding 0 would turn -0 into 0."""
-    return converted(xp, xp.where(zero_point == 0, steps, steps + zero_point), dtype)
 
 
 def _planes(x: Table, scale: Table, axis: int) -> Table:

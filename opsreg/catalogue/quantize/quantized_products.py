@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from opsreg import ops
+from opsreg.catalogue.composing import Tensor, along, is_one
 from opsreg.catalogue.linalg.linalg import product_shapes
 from opsreg.catalogue.nn.convolution import conv_shapes, convolved, groups_fit
 from opsreg.catalogue.nn.windows import window_fits
-from opsreg.catalogue.quantize.quantization import may_be_single
-from opsreg.core.dtypes import as_dtypes
+from opsreg.catalogue.quantize.quantization import may_be_single, saturated
+from opsreg.core.dtypes import FLOAT64, as_dtypes
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.rules import require_broadcast_to
 from opsreg.declaring import Family, Input, Output, Sample, TensorSpec
@@ -87,9 +89,26 @@ family.declare(
 
 _X = (_codes(3, 4), _SCALE, _codes())
 
-family.declare(
-    "quantized_matmul",
-    "The product of the matrices that x and y stand for, quantized by z's scale and zero point.",
+
+def _wide(parameter: Tensor) -> Tensor:
+    """In float64, and of rank 0 if it is one number."""
+    is_single = all(map(is_one, parameter.shape))
+    return (ops.reshape(parameter, []) if is_single else parameter).astype(FLOAT64)
+
+
+def _per_row(parameter: Tensor) -> Tensor:
+    wide = _wide(parameter)
+    return wide[:, None] if wide.ndim == 1 else wide
+
+
+def _requantized(sums: Tensor, scale: Tensor, z_scale: Tensor, zero_point: Tensor) -> Tensor:
+    steps = sums.astype(FLOAT64) * scale
+    if zero_point.dtype not in _BYTES:
+        return ops.quantize_linear(steps, _wide(z_scale), zero_point)
+    return saturated(ops.rint(steps / _wide(z_scale)) + _wide(zero_point), dtype=zero_point.dtype)
+
+
+@family.define(
     inputs=[*_quantized("x", _CODES), *_quantized("y", _CODES), *_quantized("z", _CODES)[1:]],
     outputs=[Output("z", _CODES)],
     shapes={**product_shapes(), "z_scale": _SINGLE, "z_zero_point": _SINGLE},
@@ -100,7 +119,31 @@ family.declare(
         Sample(_codes(2, 4), np.array([0.25, 0.5]), _codes(2), _codes(4), _SCALE, _codes(), *_Z),
         Sample(*_X, _codes(4, 2), _SCALE, _codes(4), *_Z, violates="per_row_and_column"),
     ],
+    gradient=False,
 )
+def quantized_matmul(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    z_scale: Tensor,
+    z_zero_point: Tensor,
+) -> Tensor:
+    """The product of the matrices that x and y stand for, quantized by z's scale and zero point."""
+    if x.dtype in _BYTES and y.dtype in _BYTES:
+        sums = ops.matmul_integer(x, y, x_zero_point, y_zero_point)
+    else:
+        sums = (x.astype(FLOAT64) - _per_row(x_zero_point)) @ (
+            y.astype(FLOAT64) - _wide(y_zero_point)
+        )
+    rows, columns = _per_row(x_scale), _wide(y_scale)
+    # A vector leaves the product without one of its axes.
+    rows = rows[..., 0] if y.ndim == 1 and rows.ndim else rows
+    columns = columns[..., 0, :] if x.ndim == 1 and columns.ndim > 1 else columns
+    return _requantized(sums, rows * columns, z_scale, z_zero_point)
+
 
 _IMAGE = _codes(2, 4, 5, 3)
 
@@ -129,9 +172,8 @@ family.declare(
 
 _X, _FILTERS = (_IMAGE, _SCALE, _codes()), _codes(2, 4, 2, 2, dtype="int8")
 
-family.declare(
-    "quantized_conv",
-    "`conv` of what x and weights stand for, quantized by z's scale and zero point.",
+
+@family.define(
     inputs=[
         *_quantized("x", _BYTES),
         *_quantized("weights", _BYTES),
@@ -155,4 +197,23 @@ family.declare(
         Sample(*_X, _FILTERS, _SCALE, _INT8, *_Z, None, group=2, violates="groups_fit"),
         Sample(*_X, _FILTERS, _SCALE, _INT8, *_Z, None, pads=(1,), violates="window_fits"),
     ],
+    gradient=False,
 )
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    weights: Tensor,
+    weights_scale: Tensor,
+    weights_zero_point: Tensor,
+    z_scale: Tensor,
+    z_zero_point: Tensor,
+    bias: Tensor,
+    **attributes: Any,
+) -> Tensor:
+    """`conv` of what x and weights stand for, quantized by z's scale and zero point."""
+    sums = ops.conv_integer(x, weights, x_zero_point, weights_zero_point, **attributes)
+    if bias is not None:
+        sums = sums + along(bias, 1, x.ndim)
+    scale = _wide(x_scale) * along(weights_scale, 1, x.ndim).astype(FLOAT64)
+    return _requantized(sums, scale, z_scale, z_zero_point)
