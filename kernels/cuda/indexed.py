@@ -190,7 +190,7 @@ class _Printer:
         elif how == "sum":
             action = f"add_atomically({address}, {value});"
         else:
-            bits = "unsigned" if store.dtype.itemsize == 4 else "unsigned long long"
+            bits = c_type(np.dtype(f"u{store.dtype.itemsize}"))
             update = statements([combination(how, store.dtype)], ["total", value], ["return {};"])
             action = f"update_atomically<{bits}>({address}, [&]({kind} total) {update});"
         self.lines.append(f"if ({mask}) {action}")

@@ -1,6 +1,7 @@
 """Products of 8-bit codes. A CPU uses the float BLAS, which is exact while no sum passes 2**24."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -59,16 +60,22 @@ def _part(array: Array | None, axis: int, span: slice) -> Array:
     return array[(..., span, *[slice(None)] * (-axis - 1))]
 
 
-def _in_tiles(xp: Any, x: Array, x_zero: Array | None, y: Array, y_zero: Array | None) -> Array:
-    shape = product_shape(x, y)
-    if x.size + y.size + math.prod(shape) <= _TILE[xp.__name__] or math.prod(shape) < 2:
-        return _sums(xp, x, x_zero, y, y_zero)
-    axis, parts = shape.index(max(shape)) - len(shape), []
+def _in_tiles(xp: Any, rows: Sequence[Array], columns: Sequence[Array], out: Array = None) -> Array:
+    """`rows` are x and its zero point, and `columns` are y and its own."""
+    shape = product_shape(rows[0], columns[0])
+    size = math.prod(shape)
+    if rows[0].size + columns[0].size + size <= _TILE[xp.__name__] or size < 2:
+        sums = _sums(xp, *rows, *columns)
+        if out is not None:
+            out[...] = sums
+        return sums
+    out = xp.empty(shape, _INT32) if out is None else out
+    axis = shape.index(max(shape)) - len(shape)
     for half in (slice(shape[axis] // 2), slice(shape[axis] // 2, None)):
-        rows = [each if axis == -1 else _part(each, axis, half) for each in (x, x_zero)]
-        columns = [each if axis == -2 else _part(each, axis, half) for each in (y, y_zero)]
-        parts.append(_in_tiles(xp, *rows, *columns))
-    return xp.concatenate(parts, axis)
+        own_rows = rows if axis == -1 else [_part(each, axis, half) for each in rows]
+        own_columns = columns if axis == -2 else [_part(each, axis, half) for each in columns]
+        _in_tiles(xp, own_rows, own_columns, _part(out, axis, half))
+    return out
 
 
 @portable()
@@ -79,7 +86,7 @@ def matmul_integer(
         x_zero = x_zero[:, None]
     a, b = x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
     lost = tuple(axis for axis, each in ((-2, x), (-1, y)) if each.ndim == 1)
-    return _in_tiles(xp, a, x_zero, b, y_zero).squeeze(lost)
+    return _in_tiles(xp, (a, x_zero), (b, y_zero)).squeeze(lost)
 
 
 @portable()
