@@ -15,7 +15,7 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.rules import normal_axis
 
-DTYPE_CODES = {
+_DTYPE_CODES = {
     1: "bool",
     3: "float16",
     5: "float32",
@@ -55,10 +55,13 @@ def plain(attribute: Attribute, value: Any) -> Any:
     if attribute.kind == "bool":
         return bool(value)
     if attribute.kind == "dtype":
-        if value not in DTYPE_CODES:
-            raise Mismatch(attribute.name, f"a dtype code among {sorted(DTYPE_CODES)}", value)
-        return DTYPE_CODES[_whole(value)]
+        return dtype_name(attribute.name, value)
     return value if attribute.kind == "float" else _whole(value)
+
+
+def dtype_name(argument: str, code: Any) -> str:
+    expect(code in _DTYPE_CODES, argument, f"a dtype code among {sorted(_DTYPE_CODES)}", code)
+    return _DTYPE_CODES[code]
 
 
 def _whole(value: Any) -> Any:
@@ -73,8 +76,7 @@ def ints(
     if host is None:
         return tuple(otherwise)
     values = host.reshape(-1).tolist()
-    if not all(map(math.isfinite, values)):
-        raise Mismatch(name, "whole numbers", values)
+    expect(all(map(math.isfinite, values)), name, "whole numbers", values)
     return tuple(map(int, values))
 
 
@@ -83,8 +85,7 @@ def number(name: str, host: Array | None, otherwise: float | None = None) -> Any
     if host is not None and host.size > 1:
         raise Mismatch(name, "one value", f"shape {host.shape}")
     value = otherwise if host is None or not host.size else host.reshape(-1).tolist()[0]
-    if value is None:
-        raise Mismatch(name, "a value, as an input or as an argument", "none")
+    expect(value is not None, name, "a value, as an input or as an argument", "none")
     return value
 
 
@@ -125,6 +126,13 @@ def spanning(y: Any, x: Any, axes: Sequence[int]) -> Any:
     """Such a y, in the shape that broadcasts against x."""
     chosen = axes_within(x.ndim, axes)
     return ops.reshape(y, [size if axis in chosen else 1 for axis, size in enumerate(x.shape)])
+
+
+def in_slots(arrays: Sequence[Any], is_given: Sequence[bool]) -> list[Any]:
+    """An array for each true flag in turn, and None for each false one."""
+    expect(len(arrays) >= sum(is_given), "inputs", f"{sum(is_given)} by the flags", len(arrays))
+    remaining = iter(arrays)
+    return [next(remaining) if each else None for each in is_given]
 
 
 def expect(holds: bool, argument: str, expected: object, actual: object) -> None:

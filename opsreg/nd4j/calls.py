@@ -1,5 +1,6 @@
 """Turns what libnd4j's callers pass into a call that `opsreg.execute` and `infer` accept."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -91,7 +92,8 @@ def _accepted(op: OpDef, part: Input, given: Any, beside: Sequence[Any]) -> Any:
     wants_floats = "float32" in part.dtypes
     wants_indices = "int64" in part.dtypes and not wants_floats and not _works_on_integers(op)
     if wants_indices and isinstance(given, float | list | tuple):
-        given = _as_numbers(given)
+        with contextlib.suppress(ValueError):  # ragged, which `execute` reports
+            given = np.asarray(given)
     dtype = getattr(given, "dtype", None)
     if not isinstance(dtype, np.dtype) or dtype in part.dtypes:
         return given
@@ -102,7 +104,9 @@ def _accepted(op: OpDef, part: Input, given: Any, beside: Sequence[Any]) -> Any:
         floats = (each for each in dtypes if isinstance(each, np.dtype) and each in FLOATS)
         return _cast(given, next(floats, FLOAT32))
     if wants_indices and dtype in REALS:
-        _require_finite(part, given.value if isinstance(given, TensorSpec) else given)
+        values = given.value if isinstance(given, TensorSpec) else given
+        if isinstance(values, np.ndarray | np.generic):
+            expect(np.isfinite(values).all(), part.name, "whole numbers", "NaN or infinity")
         return _cast(given, INT64)
     return given
 
@@ -112,23 +116,11 @@ def _works_on_integers(op: OpDef) -> bool:
     return op.inputs[0].name in ("x", "xs") and "float32" not in op.inputs[0].dtypes
 
 
-def _require_finite(part: Input, values: Any) -> None:
-    if isinstance(values, np.ndarray | np.generic) and not np.isfinite(values).all():
-        raise Mismatch(part.name, "whole numbers", "NaN or infinity")
-
-
 def _cast(given: Any, dtype: DType) -> Any:
     if not isinstance(given, TensorSpec):
         return given.astype(dtype)
     value = None if given.value is None else given.value.astype(dtype)
     return TensorSpec(given.shape, dtype, value=value)
-
-
-def _as_numbers(given: Any) -> Any:
-    try:
-        return np.asarray(given)
-    except ValueError:  # ragged, which `execute` reports
-        return given
 
 
 def in_dtypes_of(outs: Sequence[Any], results: Sequence[Array]) -> list[Array]:

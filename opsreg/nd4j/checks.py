@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of, count_along
+from opsreg.catalogue.composing import as_dtype_of, count_along, scan
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOAT32, FLOATS, INT64
 from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
@@ -95,6 +95,11 @@ def g_fits(forward: OpDef) -> Constraint:
         expect(fits, "g", f"the output's shape {y.shape}", f"shape {g.shape}")
 
     return Constraint("g_shape", f"g has the shape of {forward.name}'s output.", Rule(check))
+
+
+def over_time(step: Any, state: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:
+    expect(as_tuple(xs)[0].shape[axis] > 0, "x", "1 time step or more", "none")
+    return scan(step, state, xs, axis, reverse)
 
 
 def in_range(indices: Any, sizes: Any, argument: str = "indices") -> Any:

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeAlias, TypedDict, Unpack
 
 import attrs
 
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, DTypes
+from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_op
 from opsreg.core.kernel import PORTABLE
@@ -230,6 +231,27 @@ def respell(module: str, builtin: str, names: str, gradient_synonyms: str = "") 
         declared_with={},
     )
     _register(op, module, {"gradient_synonyms": gradient_synonyms})
+
+
+def own_refusals(**renamed: str) -> Callable[[Function], Function]:
+    """Leaves the checks to the op that is called. `renamed` has the form's names for its own."""
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def call(*inputs: Any, **attributes: Any) -> Any:
+            try:
+                return function(*inputs, **attributes)
+            except OpError as error:
+                _, _, expected = str(error).partition(": expected ")
+                if not (error.argument and expected):
+                    raise
+                name = renamed.get(error.argument, error.argument)
+                message = f"{name}: expected {expected}"
+                raise OpError(message, argument=name, constraint=error.constraint) from None
+
+        return call
+
+    return decorate
 
 
 def vjp(op: OpDef) -> OpDef:

@@ -29,6 +29,10 @@ NAMES = {
         non_max_suppression_v3 resize_area resize_bicubic resize_bilinear resize_images
         resize_nearest_neighbor rgb_to_grs
     """,
+    "joining": """
+        Pack ParallelConcat concat concat_v2 concatv2 flatten meshgrid pack parallel_stack split
+        split_v stack tear unpack unstack
+    """,
     "layers": """
         batchnorm dot_product_attention fused_batch_norm layer_norm local_response_normalization lrn
         multi_head_dot_product_attention relu_layer standardize xw_plus_b
@@ -88,11 +92,10 @@ NAMES = {
         unsorted_segment_sqrt_n unsorted_segment_sum
     """,
     "shapes": """
-        InvertPermutation Pack ParallelConcat batch_to_space broadcast_dynamic_shape broadcast_to
-        concat concat_v2 concatv2 depth_to_space evaluate_reduction_shape expand_dims flatten
-        invert_permutation meshgrid pack parallel_stack permute rank repeat reshape reshape_as
-        reshapeas shape shape_n shape_of shapes_of size_at space_to_batch space_to_depth split
-        split_v squeeze stack tear tile tile_to_shape transpose unpack unstack
+        InvertPermutation batch_to_space broadcast_dynamic_shape broadcast_to depth_to_space
+        evaluate_reduction_shape expand_dims invert_permutation permute rank repeat reshape
+        reshape_as reshapeas shape shape_n shape_of shapes_of size_at space_to_batch space_to_depth
+        squeeze tile tile_to_shape transpose
     """,
     "slices": """
         Where choose embedding_lookup gather gather_nd mirror_pad pad reverse reverse_sequence

@@ -36,6 +36,18 @@ _SEEN_IN_SHAPES = [
     ("reshapeas", [(2, 3), (4,)], {}, "y"),
     ("permute", [(2, 3)], {"perm": [0, 0]}, "perm"),
     ("repeat", [(2, 3)], {"i_args": [2, 2]}, "counts_and_axis"),
+    ("repeat", [(2, 3)], {"i_args": [1, 2, 1]}, "counts_and_axis"),
+    ("repeat", [(2, 3)], {"i_args": [-1, 0]}, "counts_and_axis"),
+    ("reshape", [(0, 3), [0, -1, -1]], {}, "shape"),
+    ("tile", [(2, 3), [2, -1]], {}, "repeats"),
+    ("size_at", [(2, 3)], {"axis": 2}, "axis"),
+    ("space_to_batch", [(1, 3, 3, 1), [[0, 0], [0, 0]]], {"block_size": 2}, "x"),
+    ("space_to_batch", [(1, 2, 2, 1), [[-1, 1], [0, 0]]], {"block_size": 2}, "pads"),
+    ("random_crop", [(2, 3), [3, 3]], {}, "shape"),
+    ("in_top_k", [(2, 3), [0, 1]], {"k": 4}, "k"),
+    ("draw_bounding_boxes", [(1, 2, 2, 3), (1, 1, 4), (2, 2)], {}, "colours"),
+    ("draw_bounding_boxes", [(1, 2, 2, 5), (1, 1, 4)], {}, "colours"),
+    ("crop_and_resize", [(1, 0, 2, 3), (1, 4), [0], [2, 2]], {}, "x"),
     ("split_v", [(5,), [-1, -1]], {}, "sizes"),
     ("batch_to_space", [(4, 1, 1, 3), [[2, 1], [0, 0]]], {"block_size": 2}, "crops"),
     ("broadcast_dynamic_shape", [[2, 3], [2]], {}, "b"),
@@ -81,6 +93,7 @@ def test_a_bad_call_blames_an_argument_of_the_form(function, name, inputs, argum
         function(name, *arrays(inputs), **arguments)
     start = rf"{name}: (in its definition: )?(ensure: )?{re.escape(blamed)}: expected "
     assert re.match(start, str(caught.value))
+    assert ".py" not in str(caught.value)
     assert (caught.value.op, caught.value.argument) == (name, blamed)
 
 

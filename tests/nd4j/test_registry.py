@@ -3,14 +3,15 @@
 import itertools
 import json
 
+import attrs
 import numpy as np
 import pytest
 
 import opsreg
-from opsreg import TensorSpec, nd4j
+from opsreg import Sample, TensorSpec, nd4j
 from opsreg.conformance import Report, replay
 from opsreg.conformance.api import settings_of, with_gradient
-from opsreg.conformance.cases.making import declared_dtypes
+from opsreg.conformance.cases.making import declared_dtypes, starting_cases
 from opsreg.conformance.runner import run_cases, run_declaration
 from opsreg.conformance.subjects import kernel_subjects
 from opsreg.core.kernel import CPU, PORTABLE
@@ -30,6 +31,14 @@ FORMS = [
     op for area in sorted(AREAS) for op in AREAS[area] if op.family == "nd4j" and not op.gradient_of
 ]
 X = np.arange(6.0).reshape(2, 3)
+
+
+def valid_calls(op, dtype):
+    """Those of its samples, or else the first that the kit derives from its patterns."""
+    if all(sample.violates for sample in op.samples):
+        case = next(starting_cases(op, nd4j.registry, 1))
+        op = attrs.evolve(op, samples=(Sample(*case.inputs, **case.attributes),))
+    return forward_calls(op, dtype)
 
 
 def test_areas_load_when_they_are_needed():
@@ -249,7 +258,6 @@ def test_every_op_declares_its_shapes_or_takes_any():
         "dynamic_stitch",
         "embedding_lookup",
         "gather_nd",
-        "repeat",
         "tear",
     }
 
@@ -266,7 +274,7 @@ def test_outputs_without_a_dtype_rule_have_a_dtype_that_they_declare():
     """A rule is verified in every call."""
     for op in (op for op in FORMS if any(y.name not in op.dtype_of for y in op.outputs)):
         for dtype in ("float16", "float64"):
-            for padded, attributes in forward_calls(op, dtype):
+            for padded, attributes in valid_calls(op, dtype):
                 arrays = arrange_inputs(op, [x for x in padded if x is not None])
                 specs = as_tuple(opsreg.infer(op, *arrays, **attributes))
                 for y, spec in zip(op.outputs, specs, strict=False):
@@ -282,7 +290,7 @@ def test_random_forms_draw_anew_unless_seeded():
 @pytest.mark.slow
 @pytest.mark.parametrize("op", FORMS, ids=lambda op: op.name)
 def test_the_samples_and_their_gradients_have_the_inferred_shapes(op):
-    for padded, attributes in forward_calls(op, "float64"):
+    for padded, attributes in valid_calls(op, "float64"):
         arrays = arrange_inputs(op, [x for x in padded if x is not None])
         inferred = as_tuple(opsreg.infer(op, *arrays, **attributes))
         for y, spec in zip(as_tuple(op(*arrays, **attributes)), inferred, strict=True):

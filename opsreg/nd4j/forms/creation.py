@@ -8,24 +8,14 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, positions, recorded
 from opsreg.catalogue.signatures import axis_names
-from opsreg.core.dtypes import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    FLOATS,
-    INT64,
-    NUMBERS,
-    REALS,
-    DType,
-    as_dtype,
-)
+from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, REALS, DType
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import broadcasts_to, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import (
-    DTYPE_CODES,
     INT32,
     ONE_VALUE,
+    dtype_name,
     expect,
     ints,
     number,
@@ -34,7 +24,7 @@ from opsreg.nd4j.arguments import (
     without_order,
 )
 from opsreg.nd4j.checks import ALIKE, Spec, in_range, listed, not_negative
-from opsreg.nd4j.declaring import Function, Relay, form
+from opsreg.nd4j.declaring import Function, Relay, form, own_refusals
 from opsreg.nd4j.kinds import (
     Amount,
     Count,
@@ -196,8 +186,7 @@ def sequence_mask(
     When the width is an input, i0 is the dtype's code.
     """
     if width_input is not None and width is not None:
-        expect(width in DTYPE_CODES, "width", "a dtype's code, beside a width input", width)
-        dtype = as_dtype(DTYPE_CODES[width])
+        dtype = np.dtype(dtype_name("width", width))
     lengths, least = as_dtype_of(lengths, INT64), whole("width", width_input, width or 0)
     expect(least >= 0, "width", "0 or more", least)
     steps = ops.range(0, ops.reduce_max(ops.concat(flat(lengths), np.array([least], INT64))), 1)
@@ -410,15 +399,8 @@ def random_shuffle(x: Data, *, seed: int = 0) -> Any:
     return ops.shuffle(x, seed=seed or None) if x.ndim else x
 
 
-def shape_fits_inside(x: TensorSpec, shape: TensorSpec) -> None:
-    """shape has a size for each axis of x, and none is larger."""
-    sizes = listed("shape", shape)
-    pairs = zip(sizes, x.shape, strict=False)
-    fits = len(sizes) == x.rank and all(k <= n for k, n in pairs if isinstance(n, int))
-    expect(fits, "shape", f"a shape within {x.shape}", sizes)
-
-
-@form(Sample((4, 5), _SHAPE, seed=1), outputs="y!", constraints=[shape_fits_inside])
+@form(Sample((4, 5), _SHAPE, seed=1), outputs="y!")
+@own_refusals()
 def random_crop(x: Data, shape: Sizes, *, seed: int = 0) -> Any:
     """A box of x with this shape, at a random place."""
     return ops.crop_at_random(x, ints(shape), seed=seed or None)

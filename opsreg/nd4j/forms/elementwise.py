@@ -8,17 +8,7 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, flat, rounded_once
-from opsreg.core.dtypes import (
-    BOOL,
-    EVERY_DTYPE,
-    FLOAT32,
-    FLOATS,
-    INT64,
-    INTEGERS,
-    REALS,
-    DType,
-    promote,
-)
+from opsreg.core.dtypes import EVERY_DTYPE, FLOAT32, FLOATS, INT64, INTEGERS, REALS, DType, promote
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import differ
 from opsreg.core.spec import TensorSpec
@@ -172,39 +162,36 @@ def clipbyvalue(x: Real, *, low: float, high: float) -> Any:
     return ops.clip(x, low, high)
 
 
-_THREE = Sample((2, 3), (2, 3), (2, 3))
 _MERGING = {"xs y": "*shape"}
 
 
-@form(_THREE, synonyms="mergesum add_n addn accumulaten accumulate_n", shapes=_MERGING)
+@form(synonyms="mergesum add_n addn accumulaten accumulate_n", shapes=_MERGING)
 @rounded_once
 def mergeadd(*xs: Real) -> Any:
     """The sum of arrays of one shape."""
     return functools.reduce(ops.add, xs)
 
 
-@form(_THREE, shapes=_MERGING)
+@form(shapes=_MERGING)
 @rounded_once
 def mergeavg(*xs: Float) -> Any:
     """The mean of arrays of one shape."""
     return mergeadd(*xs) / len(xs)
 
 
-@form(_THREE, synonyms="MergeMax", shapes=_MERGING)
+@form(synonyms="MergeMax", shapes=_MERGING)
 def mergemax(*xs: Real) -> Any:
     """The maximum of arrays of one shape. The first to hold it takes the gradient."""
     return functools.reduce(ops.maximum, xs)
 
 
-@form(
-    _THREE, synonyms="MergeMaxIndex", i="dtype", outputs="indices", shapes={"xs indices": "*shape"}
-)
+@form(synonyms="MergeMaxIndex", i="dtype", outputs="indices", shapes={"xs indices": "*shape"})
 def mergemaxindex(*xs: Real, dtype: IntegerType = INT32) -> Any:
     """Which input is the first to hold the maximum."""
     return as_dtype_of(ops.argmax(ops.stack(*xs), axis=0), dtype)
 
 
-@form(Sample((2, 3), (4,)), outputs="*ys", gradient=False, shapes={"xs": "..."}, gives=EVERY_DTYPE)
+@form(outputs="*ys", gradient=False, shapes={"xs": "..."}, gives=EVERY_DTYPE)
 def identity_n(*xs: Data) -> Any:
     """A copy of each input."""
     return xs
@@ -308,7 +295,7 @@ def _declare_logic(name: str) -> None:
     @form(_INTEGERS, name=f"boolean_{name}", doc=doc, outputs="z!", shapes=BROADCAST, gives="x y")
     def logic(x: Number, y: Number) -> Any:
         dtype = promote(x.dtype, y.dtype)
-        if dtype == BOOL:
+        if dtype.kind == "b":
             return getattr(ops, f"boolean_{name}")(x, y)
         return getattr(ops, f"bitwise_{name}")(x.astype(INT64), y.astype(INT64)).astype(dtype)
 
@@ -320,7 +307,7 @@ for _name in ("and", "or", "xor"):
 @form(_X, shapes=ALIKE, gives="bool")
 def boolean_not(x: Number) -> Any:
     """Where x is 0 or false."""
-    return ~x if x.dtype == BOOL else x == 0
+    return ~x if x.dtype.kind == "b" else x == 0
 
 
 @form(Sample((2, 3), ()), shapes={"x y": "*shape", "threshold": "*#shape"}, gives="uint8")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, expect, ints, vector, whole
 from opsreg.nd4j.checks import as_floats
-from opsreg.nd4j.declaring import Function, form
+from opsreg.nd4j.declaring import Function, form, own_refusals
 from opsreg.nd4j.kinds import Count, Float, Host, Index, Ints, Real, Scalar, Share
 
 _IMAGE, _SIZE = (2, 3, 5, 2), np.array([4, 3])
-_NO_PIXELS = Sample((2, 0, 5, 2), _SIZE, violates="has_pixels")
+_SAMPLES = Sample(_IMAGE, _SIZE), Sample((2, 0, 5, 2), _SIZE, violates="has_pixels")
 _RESIZED = {
     "x": ["batch height width channels", "height width channels"],
     "size_input": vector("2"),
@@ -90,16 +90,7 @@ def _declare_resize(name: str, doc: str, along: Function, flags: str = "align ha
     doc += " `align` joins the corner pixels' centres, and `half` their outer edges."
     gives = "x" if along is _nearest else "x float"
 
-    @form(
-        Sample(_IMAGE, _SIZE),
-        _NO_PIXELS,
-        name=name,
-        doc=doc,
-        i="size",
-        b=flags,
-        gives=gives,
-        **_RESIZING,
-    )
+    @form(*_SAMPLES, name=name, doc=doc, i="size", b=flags, gives=gives, **_RESIZING)
     def resize(x: Real, size: Ints = (), *, align: bool = False, half: bool = False) -> Any:
         return _resized(x, size=size[:2], along=along, align=align, half=half)
 
@@ -111,13 +102,7 @@ _declare_resize("resize_area", "The mean over each new pixel.", _area, "align")
 _METHODS = [_linear, _nearest, _cubic, _area]
 
 
-@form(
-    Sample(_IMAGE, _SIZE, size_and_method=(3,)),
-    _NO_PIXELS,
-    b="align keep_aspect",
-    gives="x float",
-    **_RESIZING,
-)
+@form(*_SAMPLES, b="align keep_aspect", gives="x float", **_RESIZING)
 def resize_images(
     x: Real,
     size_input: Host = None,
@@ -141,17 +126,11 @@ def resize_images(
 
 
 _FILTERS = ("triangle", "", "keys", "area", "gaussian", "lanczos3", "lanczos5", "mitchell")
+Method: TypeAlias = Annotated[int, range(len(_FILTERS))]
 
 
-@form(
-    Sample(_IMAGE, _SIZE, method=5, antialias=True),
-    _NO_PIXELS,
-    b="_ antialias",
-    choices={"method": range(len(_FILTERS))},
-    gives=REALS,
-    **_RESIZING,
-)
-def image_resize(x: Real, size_input: Host, *, method: int = 0, antialias: bool = False) -> Any:
+@form(*_SAMPLES, b="_ antialias", gives=REALS, **_RESIZING)
+def image_resize(x: Real, size_input: Host, *, method: Method = 0, antialias: bool = False) -> Any:
     """As `resize_images` with half pixels, and 4 Gaussian, 5 and 6 Lanczos, and 7 Mitchell."""
     size = _size(ints(size_input))
     if method == 1 or (method == 2 and not antialias):
@@ -165,7 +144,6 @@ _BOXES = np.array([[0.125, 0.0625, 0.875, 0.6875], [0.1875, 0.3125, 0.9375, 0.81
 
 @form(
     Sample(_IMAGE, _BOXES, np.array([1, 0]), _SIZE),
-    Sample((2, 0, 5, 2), _BOXES, np.array([1, 0]), _SIZE, violates="has_pixels"),
     shapes={
         "x": "batch height width channels",
         "boxes": "count 4",
@@ -174,8 +152,8 @@ _BOXES = np.array([[0.125, 0.0625, 0.875, 0.6875], [0.1875, 0.3125, 0.9375, 0.81
         "y": "count _ _ channels",
     },
     gives="x float",
-    constraints=[has_pixels],
 )
+@own_refusals()
 def crop_and_resize(
     x: Real, boxes: Float, images: Index, size: Host, *, nearest: bool = False, outside: float = 0
 ) -> Any:
@@ -226,29 +204,17 @@ _PALETTE = [
 ]
 
 
-def colours_fit(x: TensorSpec, colours: TensorSpec | None) -> None:
-    """Any colours have a value for each channel of x. The usual ones have 4."""
-    count = 4 if colours is None or 0 in colours.shape else colours.shape[1]
-    if isinstance(count, int) and isinstance(channels := x.shape[3], int):
-        actual = "none" if colours is None else f"shape {colours.shape}"
-        expect(count >= channels, "colours", f"rows of {channels} or more, for x", actual)
-
-
 @form(
     Sample((1, 6, 7, 3), _BOXES[None]),
-    Sample((1, 6, 7, 3), _BOXES[None], (2, 2), violates="colours_fit"),
-    shapes={
-        "x y": "batch height width channels",
-        "boxes": "batch _ 4",
-        "colours": ["_count _components", "0"],
-    },
+    shapes={"x y": "batch height width channels", "boxes": "batch _ 4", "colours": ["_ _", "0"]},
     gives="x",
-    constraints=[colours_fit],
     gradient=False,
 )
+@own_refusals()
 def draw_bounding_boxes(x: Float, boxes: Float, colours: Float = None) -> Any:
     """`draw_boxes`, with TensorFlow's ten colours if none are given."""
     if colours is None or 0 in colours.shape:
+        expect(x.shape[3] <= 4, "colours", f"rows of {x.shape[3]} or more, for x", "none")
         colours = np.array([(*rgb, 1) for rgb in _PALETTE], x.dtype)
     return ops.draw_boxes(x, boxes, colours)
 
@@ -277,7 +243,6 @@ def non_max_suppression(
 
 
 @form(
-    Sample((3, 3), (3,), limit=2),
     defaults={"threshold": 0.5, "least_score": -math.inf},
     shapes={"overlaps": "count count", **_SCORED},
     cpu_only=True,

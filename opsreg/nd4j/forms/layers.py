@@ -7,22 +7,18 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, rounded_once
+from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, kept_shape, rounded_once
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.opdef import OpDef, Rule, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import axes_within, expect, vector
+from opsreg.nd4j.arguments import axes_within, expect, in_slots, vector
 from opsreg.nd4j.checks import ALIKE
 from opsreg.nd4j.declaring import form, vjp
 from opsreg.nd4j.kinds import Amount, Count, Float, Ints, Number
 
 
-@form(
-    Sample((2, 1, 2, 5), radius=1, bias=1, alpha=0.5, beta=0.75),
-    synonyms="local_response_normalization",
-    shapes={"x y": "batch height width channels"},
-)
+@form(synonyms="local_response_normalization", shapes={"x y": "batch height width channels"})
 @rounded_once
 def lrn(x: Float, *, radius: Count, bias: float, alpha: float, beta: float) -> Any:
     """x / (bias + alpha * Σx²) ** beta, over the channels of NHWC within the radius."""
@@ -86,12 +82,9 @@ def _batch_norm_shapes(parameters: str, like_x: str) -> Any:
 def _spread_parameters(x: Any, given: Any, axes: Ints, **flags: Any) -> tuple[Any, ...]:
     """The mean, variance, gain and bias in a shape that broadcasts, and then the other axes."""
     spanned = normal_axes(axes or [-1], x.ndim)
-    shape = [size if axis in spanned else 1 for axis, size in enumerate(x.shape)]
-    is_given = [True, True, flags["has_gain"], flags["has_bias"]]
-    expect(len(given) >= sum(is_given), "inputs", f"{sum(is_given)} parameters", len(given))
-    remaining = iter(given)
-    parameters = [ops.reshape(next(remaining), shape) if each else None for each in is_given]
-    return *parameters, [axis for axis in range(x.ndim) if axis not in spanned]
+    others = [axis for axis in range(x.ndim) if axis not in spanned]
+    shape, is_given = kept_shape(x, others), [True, True, flags["has_gain"], flags["has_bias"]]
+    return *(p if p is None else ops.reshape(p, shape) for p in in_slots(given, is_given)), others
 
 
 @form(
@@ -149,12 +142,7 @@ def statistics_given(mean: TensorSpec | None, variance: TensorSpec | None, train
         expect(training or given is not None, name, "an array, unless it is training", "none")
 
 
-@form(
-    Sample((2, 2, 3, 4), (4,), (4,)),
-    shapes=_fused_shapes,
-    constraints=[statistics_given],
-    outputs="y batch_mean! batch_variance!",
-)
+@form(shapes=_fused_shapes, constraints=[statistics_given], outputs="y batch_mean! batch_variance!")
 @rounded_once
 def fused_batch_norm(
     x: Float,
@@ -179,22 +167,19 @@ def fused_batch_norm(
     return batchnorm(x, mean, variance, gain, bias, **options), *found
 
 
-_DENSE = Sample((2, 3), (3, 4), (4,))
-
-
 def _dense_shapes(transposed: bool) -> dict[str, Any]:
     weights = "units inputs" if transposed else "inputs units"
     return {"x": "batch inputs", "weights": weights, "bias": "units", "y": "batch units"}
 
 
-@form(_DENSE, shapes=_dense_shapes)
+@form(shapes=_dense_shapes)
 @rounded_once
 def xw_plus_b(x: Float, weights: Float, bias: Float, *, transposed: bool = False) -> Any:
     """x @ weights + bias. If `transposed`, the weights are (out, in)."""
     return ops.biasadd(ops.matmul(x, weights, transpose_y=transposed), bias)
 
 
-@form(_DENSE, shapes=_dense_shapes(False) | {"bias": vector("units")})
+@form(shapes=_dense_shapes(False) | {"bias": vector("units")})
 def relu_layer(x: Float, weights: Float, bias: Float, *, cutoff: float = 0) -> Any:
     """The larger of `xw_plus_b` and a cutoff."""
     return ops.relu(xw_plus_b(x, weights, flat(bias)), cutoff=cutoff)
@@ -205,7 +190,6 @@ _ATTENTION: Any = {
     "outputs": "y weights?!",
     "own_bp": True,
 }
-_QKV = (2, 3, 4), (2, 3, 5), (2, 2, 5)
 
 
 def _attention_shapes(q_rank: int) -> dict[str, str]:
@@ -221,7 +205,7 @@ def _attention_shapes(q_rank: int) -> dict[str, str]:
     }
 
 
-def _declare_gradient(forward: OpDef, sample: Sample) -> None:
+def _declare_gradient(forward: OpDef) -> None:
     """It takes g before the mask, which has no gradient."""
     names, own = [part.name for part in forward.inputs[:-1]], forward.shapes
     assert own is not None
@@ -231,7 +215,6 @@ def _declare_gradient(forward: OpDef, sample: Sample) -> None:
         return {name: found[name] for name in (*names, "mask")} | {"g": found["y"]}
 
     @form(
-        sample,
         name=f"{forward.name}_bp",
         doc=f"The gradient of `{forward.name}`.",
         inputs={" ".join([*names, "g"]): Float, "mask?": Number},
@@ -243,7 +226,7 @@ def _declare_gradient(forward: OpDef, sample: Sample) -> None:
         return vjp(forward)(*arrays, mask, g, scaled=scaled)[: len(arrays)]
 
 
-@form(Sample(*_QKV), shapes=_attention_shapes, **_ATTENTION)
+@form(shapes=_attention_shapes, **_ATTENTION)
 @rounded_once
 def dot_product_attention(q: Float, k: Float, v: Float, mask: Number = None, **flags: bool) -> Any:
     """Attention on (batch, heads?, features, time). The mask is (batch, keys), and 0 hides one."""
@@ -256,7 +239,6 @@ def dot_product_attention(q: Float, k: Float, v: Float, mask: Number = None, **f
     return v @ weights, weights if flags["with_weights"] else None
 
 
-_PROJECTED = *_QKV, (2, 3, 3), (2, 3, 3), (2, 3, 2), (6, 4)
 _HEADS = {
     "q": "batch q_features queries",
     "k": "batch k_features keys",
@@ -271,7 +253,7 @@ _HEADS = {
 }
 
 
-@form(Sample(*_PROJECTED), shapes=_HEADS, **_ATTENTION)
+@form(shapes=_HEADS, **_ATTENTION)
 @rounded_once
 def multi_head_dot_product_attention(
     q: Float,
@@ -291,5 +273,5 @@ def multi_head_dot_product_attention(
     return ops.matmul(wo, joined, transpose_x=True), weights if flags["with_weights"] else None
 
 
-_declare_gradient(dot_product_attention, Sample(*_QKV, (2, 2, 4)))
-_declare_gradient(multi_head_dot_product_attention, Sample(*_PROJECTED, (2, 4, 4)))
+_declare_gradient(dot_product_attention)
+_declare_gradient(multi_head_dot_product_attention)

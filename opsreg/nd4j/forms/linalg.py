@@ -140,19 +140,14 @@ def diag_part(x: Number) -> Any:
     return ops.reshape(ops.matrix_diag_part(ops.reshape(x, [math.prod(half)] * 2)), half)
 
 
-@form(
-    Sample((2, 3, 4), lower=1, upper=0), synonyms="band_part", shapes={"x y": "*batch rows columns"}
-)
+@form(synonyms="band_part", shapes={"x y": "*batch rows columns"})
 def matrix_band_part(x: Number, lower: int, upper: int) -> Any:
     """x within so many diagonals below and above the main one. A negative count keeps all."""
     lowest, highest = None if lower < 0 else -lower, None if upper < 0 else upper
     return ops.matrix_band(x, lowest=lowest, highest=highest)
 
 
-@form(
-    Sample((2, 3, 4), diagonal=1),
-    shapes={"x": ["*batch rows columns", "n"], "y": ["*batch rows columns", "n n"]},
-)
+@form(shapes={"x": ["*batch rows columns", "n"], "y": ["*batch rows columns", "n n"]})
 def triu(x: Number, *, diagonal: int = 0) -> Any:
     """x on and above a diagonal. A vector is first repeated as the rows of a square."""
     matrices = ops.broadcast_to(x, x.shape * 2) if x.ndim == 1 else x

@@ -11,7 +11,8 @@ from opsreg.catalogue.composing import as_dtype_of, filled, positions, rounded_o
 from opsreg.catalogue.nn.recurrent_cells import LstmStep, blocks, clipped, lstm_step
 from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.opdef import Rule, Sample
-from opsreg.nd4j.arguments import expect
+from opsreg.nd4j.arguments import expect, in_slots
+from opsreg.nd4j.checks import over_time
 from opsreg.nd4j.declaring import Function, form, vjp
 from opsreg.nd4j.kinds import Float, Floats, Index, Real, Scalar
 
@@ -20,7 +21,6 @@ _CELL: Any = {
     "defaults": {"use_peepholes project": False, "cell_clip projection_clip forget_bias": 0.0},
     "outputs": "new_h new_c",
 }
-_STATES_AND_WEIGHTS = (2, 2), (2, 3), (4, 12), (2, 12), (9,), (3, 2), (12,)
 
 
 def _cell_shapes(time: str, project: bool) -> dict[str, str]:
@@ -39,11 +39,7 @@ def _cell_shapes(time: str, project: bool) -> dict[str, str]:
     }
 
 
-@form(
-    Sample((2, 4), *_STATES_AND_WEIGHTS, use_peepholes=True, project=True),
-    shapes=partial(_cell_shapes, ""),
-    **_CELL,
-)
+@form(shapes=partial(_cell_shapes, ""), **_CELL)
 @rounded_once
 def lstmCell(x: Float, h: Float, c: Float, *parameters: Any, **given: Any) -> Any:
     """`lstm_cell`, with h then projected and clipped if asked."""
@@ -54,28 +50,16 @@ def lstmCell(x: Float, h: Float, c: Float, *parameters: Any, **given: Any) -> An
     return clipped(h @ projection, given["projection_clip"]) if given["project"] else h, c
 
 
-def _time_steps(x: Any, axis: int = 0) -> Any:
-    expect(x.shape[axis] > 0, "x", "1 time step or more", "none")
-    return ops.unstack(x, axis=axis)
-
-
-def _stacked(steps: Sequence[Sequence[Any]], axis: int = 0) -> tuple[Any, ...]:
-    return tuple(ops.stack(*each, axis=axis) for each in zip(*steps, strict=True))
-
-
-@form(
-    Sample((3, 2, 4), *_STATES_AND_WEIGHTS, project=True),
-    shapes=partial(_cell_shapes, "time"),
-    **_CELL,
-)
+@form(shapes=partial(_cell_shapes, "time"), **_CELL)
 @rounded_once
 def lstm(x: Float, h: Float, c: Float, *parameters: Any, **given: Any) -> Any:
     """`lstmCell` over x of shape (T, N, I). It gives every step's h and c."""
-    steps = []
-    for row in _time_steps(x):
-        h, c = lstmCell(row, h, c, *parameters, **given)
-        steps.append((h, c))
-    return _stacked(steps)
+
+    def step(state: Any, row: Any) -> Any:
+        state = lstmCell(row, *state, *parameters, **given)
+        return state, state
+
+    return over_time(step, (h, c), x)[1]
 
 
 _PEEPHOLES = "input_peephole forget_peephole output_peephole"
@@ -100,11 +84,7 @@ def _block_shapes(use_peepholes: bool, layout: int | None = None) -> dict[str, s
     }
 
 
-@form(
-    Sample((2, 4), *_BLOCK_INPUTS, use_peepholes=True),
-    shapes=Rule(_block_shapes, ("use_peepholes",)),
-    **_BLOCK,
-)
+@form(shapes=Rule(_block_shapes, ("use_peepholes",)), **_BLOCK)
 @rounded_once
 def lstmBlockCell(x: Float, c: Float, h: Float, *parameters: Any, **given: Any) -> Any:
     """A step with weights (I + U, 4U), whose blocks are input, candidate, forget and output."""
@@ -126,11 +106,12 @@ def lstmBlock(
     length: Scalar, x: Float, c: Float, h: Float, *parameters: Any, layout: int = 0, **given: Any
 ) -> Any:
     """`lstmBlockCell` for every step, in layout 0 TNI, 1 NIT or 2 NTI. The length is unused."""
-    time, steps = (0, 2, 1)[layout], []
-    for row in _time_steps(x, time):
-        steps.append(LstmStep(*lstmBlockCell(row, c, h, *parameters, **given)))
-        c, h = steps[-1].c, steps[-1].h
-    return _stacked(steps, time)
+
+    def step(state: Any, row: Any) -> Any:
+        found = LstmStep(*lstmBlockCell(row, *state, *parameters, **given))
+        return (found.c, found.h), tuple(found)
+
+    return over_time(step, (c, h), x, axis=(0, 2, 1)[layout])[1]
 
 
 _ACTIVATIONS: list[tuple[str, int, Function]] = [
@@ -179,13 +160,6 @@ def _options(flags: Sequence[str], **own: int) -> Any:
     }
 
 
-def _in_slots(arrays: Sequence[Any], is_given: Sequence[bool]) -> list[Any]:
-    """An array for each true flag in turn, and None for each false one."""
-    expect(len(arrays) >= sum(is_given), "inputs", f"{sum(is_given)} by the flags", len(arrays))
-    remaining = iter(arrays)
-    return [next(remaining) if each else None for each in is_given]
-
-
 def _slot_shapes(slots: Sequence[tuple[bool, Any]], ways: str = "") -> dict[str, Any]:
     """For the weights, and for the others: each slot has its flag and its pattern."""
     present = [pattern for is_given, pattern in slots if is_given]
@@ -215,7 +189,7 @@ _STEP_SAMPLE = (2, 4), (4, 12), (3, 12), (12,), (2, 3), (2, 3)
 def lstmLayerCell(x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any) -> Any:
     """One step of `lstmLayer`. The others are any bias, h, c and any peepholes."""
     is_given = given["has_bias"], True, True, given["has_peepholes"]
-    bias, h, c, peepholes = _in_slots(others, is_given)
+    bias, h, c, peepholes = in_slots(others, is_given)
     return _layer_step(x, h, c, (weights, recurrence, bias, peepholes), given)
 
 
@@ -230,7 +204,7 @@ def lstmLayerCellBp(
     x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any
 ) -> Any:
     """The gradient of `lstmLayerCell`. The last input is the upstream gradient of h."""
-    *inputs, g = _in_slots(others, [True] * (3 + given["has_bias"] + given["has_peepholes"]))
+    *inputs, g = in_slots(others, [True] * (3 + given["has_bias"] + given["has_peepholes"]))
     return vjp(lstmLayerCell)(x, weights, recurrence, *inputs, g, ops.zeros_like(g), **given)
 
 
@@ -246,16 +220,8 @@ def _compiled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: 
         bias = reordered(bias)
         bias = ops.concat(bias, ops.zeros_like(bias), axis=1)
     peepholes = None if peepholes is None else reordered(peepholes, (0, 2, 1))
-    inputs = (
-        x,
-        reordered(weights),
-        reordered(recurrence),
-        bias,
-        lengths,
-        h[None],
-        c[None],
-        peepholes,
-    )
+    matrices = reordered(weights), reordered(recurrence)
+    inputs = x, *matrices, bias, lengths, h[None], c[None], peepholes
     activations = list(_activations(given))
     constants = [(0.2, 0.5) if name == "hardsigmoid" else own for name, own, _ in activations]
     y, h, c = ops.lstm(
@@ -267,15 +233,17 @@ def _compiled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: 
     return y[:, 0], h[0], c[0]
 
 
-def _unrolled_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: Any) -> Any:
+def _stepwise_run(x: Any, lengths: Any, h: Any, c: Any, parameters: Any, given: Any) -> Any:
     """Step by step, because the built-in `lstm` cannot clip c."""
     is_live = (positions(x, x.shape[0])[:, None] < lengths)[..., None]
-    ys = []
-    for row, live in zip(_time_steps(x), ops.unstack(is_live), strict=True):
-        new_h, new_c = _layer_step(row, h, c, parameters, given)
-        h, c = ops.select(live, new_h, h), ops.select(live, new_c, c)
-        ys.append(ops.select(live, new_h, 0))
-    return ops.stack(*ys), *(ops.select(is_live[0], state, 0) for state in (h, c))
+
+    def step(state: Any, inputs: Any) -> Any:
+        row, live = inputs
+        h, c = _layer_step(row, state[0], state[1], parameters, given)
+        return (ops.select(live, h, state[0]), ops.select(live, c, state[1])), h
+
+    last, ys = over_time(step, (h, c), (x, is_live))
+    return ops.select(is_live, ys, 0), *(ops.select(is_live[0], state, 0) for state in last)
 
 
 _INPUT_FLAGS = [f"has_{name}" for name in ("bias", "lengths", "h", "c", "peepholes")]
@@ -303,7 +271,7 @@ def _whole_layer(x: Float, weights: Float, recurrence: Float, *others: Any, **gi
     blank = filled(x, (*weights.shape[:-2], batch, recurrence.shape[-2]), 0)
     h, c = (blank if state is None else state for state in (h, c))
     own = [h, c, weights, recurrence, bias, peepholes]
-    run = _unrolled_run if given["cell_clip"] > 0 else _compiled_run
+    run = _stepwise_run if given["cell_clip"] > 0 else _compiled_run
 
     def one_way(arrays: Sequence[Any], turned: Function = lambda each: each) -> Any:
         y, h, c = run(turned(x), lengths, arrays[0], arrays[1], arrays[2:], given)
@@ -314,7 +282,8 @@ def _whole_layer(x: Float, weights: Float, recurrence: Float, *others: Any, **gi
     else:
         ahead, back = ([each if each is None else each[way] for each in own] for way in range(2))
         both = one_way(ahead), one_way(back, lambda each: ops.reverse_sequence(each, lengths))
-        ys, (h, c) = [y for y, _, _ in both], _stacked([each[1:] for each in both])
+        ys, hs, cs = zip(*both, strict=True)
+        h, c = ops.stack(*hs), ops.stack(*cs)
         if direction == 4:
             return ops.stack(*ys, axis=1), h, c
         y = ys[0] + ys[1] if direction == 2 else ops.concat(*ys, axis=2)
@@ -324,7 +293,7 @@ def _whole_layer(x: Float, weights: Float, recurrence: Float, *others: Any, **gi
 def _layer_inputs(others: Sequence[Any], like: Any, given: dict[str, Any]) -> list[Any]:
     gives_some = any(given[flag] for flag in _OUTPUT_FLAGS)
     expect(gives_some, "gives_sequence", "this, gives_h or gives_c to be true", "none")
-    arrays = _in_slots(others, [given[flag] for flag in _INPUT_FLAGS])
+    arrays = in_slots(others, [given[flag] for flag in _INPUT_FLAGS])
     dtypes = (INT64 if flag == "has_lengths" else like.dtype for flag in _INPUT_FLAGS)
     return [x if x is None else as_dtype_of(x, to) for x, to in zip(arrays, dtypes, strict=True)]
 
@@ -376,7 +345,7 @@ def lstmLayer_bp(x: Float, weights: Float, recurrence: Float, *others: Real, **g
     """The gradient of `lstmLayer`, from one for each output asked for. That of lengths is 0."""
     inputs = [x, weights, recurrence, *_layer_inputs(others, x, given)]
     count = sum(given[flag] for flag in _INPUT_FLAGS)
-    upstream = _in_slots(others[count:], [given[flag] for flag in _OUTPUT_FLAGS])
+    upstream = in_slots(others[count:], [given[flag] for flag in _OUTPUT_FLAGS])
     gs = [
         filled(y, y.shape, 0) if g is None else as_dtype_of(g, y.dtype)
         for g, y in zip(upstream, _whole_layer(*inputs, **given), strict=True)

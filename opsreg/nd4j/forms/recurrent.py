@@ -10,6 +10,7 @@ from opsreg.core.dtypes import INT64
 from opsreg.core.opdef import Rule, Sample
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import expect, vector
+from opsreg.nd4j.checks import over_time
 from opsreg.nd4j.declaring import form, respell
 from opsreg.nd4j.kinds import Float, Real
 
@@ -17,7 +18,6 @@ respell(__name__, "sru_cell", "sruCell")
 
 
 @form(
-    Sample((2, 3), (2, 4), (7, 8), (7, 4), (8,), (4,)),
     name="gruCell",
     outputs="reset update candidate new_h",
     shapes={
@@ -45,7 +45,6 @@ def _gru_cell(
 
 
 @form(
-    Sample((3, 2, 5), (2, 4), (5, 12), (4, 12), (12,)),
     shapes={
         "x": "time batch inputs",
         "h": "batch units",
@@ -160,13 +159,12 @@ def _sru_gates(sums: Sequence[Any], bias: Any) -> tuple[Any, Any, Any]:
 def _sru_run(x: Any, gates: Sequence[Any], c: Any, mask: Any) -> tuple[Any, Any]:
     """On (T, N, K). The mask multiplies tanh(c)."""
     candidate, forget, reset = gates
-    expect(x.shape[0] > 0, "x", "1 time step or more", "none")
-    cs = []
-    terms = ops.sigmoid(forget), ops.sigmoid(-forget) * candidate
-    for kept, added in zip(*map(ops.unstack, terms), strict=True):
-        c = kept * c + added
-        cs.append(c)
-    c = ops.stack(*cs)
+
+    def step(c: Any, terms: Any) -> Any:
+        c = terms[0] * c + terms[1]
+        return c, c
+
+    _, c = over_time(step, c, (ops.sigmoid(forget), ops.sigmoid(-forget) * candidate))
     return ops.sigmoid(reset) * ops.tanh(c) * mask + ops.sigmoid(-reset) * x, c
 
 
@@ -175,13 +173,14 @@ def _sru_gradients(
 ) -> tuple[Any, Any, Any]:
     """From the given c: x's part that skips the gates, the gradients of the sums, and dc0."""
     (candidate, forget, reset), (c0, c), (carried, g) = gates, states, upstream
-    expect(x.shape[0] > 0, "x", "1 time step or more", "none")
-    through_h = ops.unstack(ops.tanh_bp(c, g * ops.sigmoid(reset) * mask))
-    dcs = []
-    for own, kept in zip(through_h[::-1], ops.unstack(ops.sigmoid(forget))[::-1], strict=True):
-        dcs.append(own + carried)
-        carried = dcs[-1] * kept
-    dc, previous = ops.stack(*dcs[::-1]), ops.concat(c0[None], c[:-1])
+
+    def step(carried: Any, terms: Any) -> Any:
+        dc = terms[0] + carried
+        return dc * terms[1], dc
+
+    through_h = ops.tanh_bp(c, g * ops.sigmoid(reset) * mask)
+    carried, dc = over_time(step, carried, (through_h, ops.sigmoid(forget)), reverse=True)
+    previous = ops.concat(c0[None], c[:-1])
     dforget = ops.sigmoid_bp(forget, dc * (previous - candidate))
     dreset = ops.sigmoid_bp(reset, g * (ops.tanh(c) * mask - x))
     return g * ops.sigmoid(-reset), (dc * ops.sigmoid(-forget), dforget, dreset), carried

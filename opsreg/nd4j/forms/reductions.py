@@ -20,7 +20,7 @@ from opsreg.catalogue.composing import (
 )
 from opsreg.core.dtypes import FLOAT64, INT64, REALS
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import shapes_differ
+from opsreg.core.rules import exceeds, reduced_shape, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, LIST, ONE_VALUE, axes_within, expect, ints, vector, whole
 from opsreg.nd4j.checks import (
@@ -35,7 +35,7 @@ from opsreg.nd4j.checks import (
     reducing,
     spread,
 )
-from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.declaring import Function, form, own_refusals, vjp
 from opsreg.nd4j.kinds import (
     Axes,
     Count,
@@ -60,8 +60,7 @@ _SAMPLES = _SAMPLE, Sample((2, 3), np.array([2]), violates="axes_in_range")
 def g_is_reduced(x: TensorSpec, g: TensorSpec, axes: Ints) -> None:
     """g has the shape of x without the axes, or with 1 for each."""
     chosen = axes_within(x.rank, axes)
-    left = tuple(n for axis, n in enumerate(x.shape) if axis not in chosen)
-    kept = tuple(kept_shape(x, chosen))
+    left, kept = (reduced_shape(x.shape, chosen, keepdims) for keepdims in (False, True))
     shapes = [left, kept, *([(1, *left), (*left, 1)] if len(left) == 1 else [])]
     shapes += [] if left else [(1,), (1, 1)]
     fits = not all(shapes_differ(g.shape, shape) for shape in shapes)
@@ -309,7 +308,6 @@ def is_numeric_tensor(x: Data) -> Any:
 
 
 @form(
-    Sample((2, 5), k=3, sorted=False),
     b="sorted",
     outputs="values indices",
     shapes={"x": "*batch n", "values indices": "*batch _k"},
@@ -325,8 +323,7 @@ def top_k(x: Real, k: Count = 1, *, sorted: bool = True) -> Any:
 def n_is_a_place(x: TensorSpec, n: TensorSpec) -> None:
     """n is a position on the last axis of x."""
     place, size = whole("n", n.contents), x.shape[-1]
-    expect(place >= 0, "n", "0 or more", place)
-    expect(not isinstance(size, int) or place < size, "n", f"a position below {size}", place)
+    expect(place >= 0 and not exceeds(place + 1, size), "n", f"a position within {size}", place)
 
 
 @form(
@@ -339,19 +336,12 @@ def nth_element(x: Real, n: Scalar, *, descending: bool = False) -> Any:
     return ops.gather_elements(x, index, axis=-1)[..., 0]
 
 
-def k_within_classes(scores: TensorSpec, k: int) -> None:
-    """k is at most the number of classes."""
-    classes = scores.shape[1]
-    expect(not isinstance(classes, int) or k <= classes, "k", f"at most {classes}, the classes", k)
-
-
 @form(
     Sample((2, 5), np.array([1, 4]), k=2),
-    Sample((2, 5), np.array([1, 4]), k=6, violates="k_within_classes"),
     shapes={"scores": "rows classes", "targets": vector("rows"), "y": "rows"},
     gives="bool",
-    constraints=[k_within_classes],
 )
+@own_refusals()
 def in_top_k(scores: Real, targets: Index, *, k: Positive) -> Any:
     """Whether each row's target is among the indices of its k largest scores."""
     targets = ops.reshape(targets, (scores.shape[0], 1)).astype(INT64)

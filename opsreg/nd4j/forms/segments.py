@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from opsreg import ops
@@ -17,10 +18,10 @@ from opsreg.catalogue.composing import (
     unmerged,
 )
 from opsreg.catalogue.signatures import axis_names
-from opsreg.core.dtypes import FLOATS, INT64, REALS, DType
+from opsreg.core.dtypes import FLOATS, INT64, REALS
 from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
-from opsreg.core.spec import Shape, TensorSpec, element_count
+from opsreg.core.spec import TensorSpec, element_count
 from opsreg.nd4j.arguments import expect, ints, vector
 from opsreg.nd4j.checks import ALIKE, in_range, listed, not_negative
 from opsreg.nd4j.declaring import form, vjp
@@ -37,11 +38,10 @@ def _sorted(ids: Any) -> Any:
 
 
 def _declare_segment_bp(forward: OpDef, reduction: str, is_sorted: bool) -> None:
-    options: Any = (
-        {} if is_sorted else {"defaults": {"count": int}, "ranges": {"count": "[0, inf)"}}
-    )
+    counted: Any = {} if is_sorted else {"count": 4}
+    options: Any = {"defaults": dict.fromkeys(counted, int), "ranges": {"count": "[0, inf)"}}
     doc = f"The gradient of `{forward.name}`, and the ids again. Every tied extreme takes all of g."
-    sample = Sample((4, 2), _IDS, (4, 2), **dict[str, Any]({} if is_sorted else {"count": 4}))
+    sample = Sample((4, 2), _IDS, (4, 2), **counted)
     shapes = {**_ROWS, "g": "count *rest"}
 
     @form(sample, name=f"{forward.name}_bp", doc=doc, shapes=shapes, **_BACK, **options)
@@ -69,10 +69,6 @@ def _declare_sorted(reduction: str) -> None:
     _declare_segment_bp(forward, reduction, is_sorted=True)
 
 
-def _largest(dtype: DType) -> float:
-    return float(np.nextafter(np.array(np.inf, dtype), np.zeros((), dtype)))
-
-
 def _declare_unsorted(reduction: str) -> None:
     doc = f"The {reduction} of the rows of x with each id, for `count` ids in any order."
     sample = Sample((4, 2), _IDS[::-1], count=5)
@@ -81,7 +77,7 @@ def _declare_unsorted(reduction: str) -> None:
     def forward(x: Real, ids: Index, count: Count) -> Any:
         empty = None
         if reduction in ("max", "min") and x.dtype in FLOATS:
-            empty = _largest(x.dtype) * (-1 if reduction == "max" else 1)
+            empty = float(ml_dtypes.finfo(x.dtype).max) * (-1 if reduction == "max" else 1)
         y = ops.segment_reduce(x, flat(ids), reduction=reduction, count=count, empty=empty)
         if reduction == "max" and x.dtype.kind == "i":  # minus the largest, and not the lowest
             sizes = ops.segment_reduce(filled(x, x.shape, 1, INT64), flat(ids), count=count)
@@ -121,23 +117,15 @@ for _name in ("add", "sub", "mul", "div", "max", "min"):
 _declare_scatter("scatter_upd ScatterUpdate", "none")
 
 
-def _require_updates(shape: Shape, indices: TensorSpec, updates: TensorSpec) -> None:
+def an_update_for_each_tuple(indices: TensorSpec, updates: TensorSpec, **given: Any) -> None:
+    """updates has the leading axes of indices, and then the result's that the tuples leave."""
+    shape = given["x"].shape if "x" in given else listed("shape", given["shape"])
     *leading, depth = indices.shape or (1,)
     if isinstance(depth, int):
         expect(depth <= len(shape), "indices", f"a last axis of {len(shape)} or less", depth)
         expected = (*leading, *shape[depth:])
         fits = not shapes_differ(updates.shape, expected) or (not expected and updates.size == 1)
         expect(fits, "updates", f"shape {expected}", f"shape {updates.shape}")
-
-
-def an_update_for_each_tuple(x: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> None:
-    """updates has the leading axes of indices, and then the axes of x that the tuples leave."""
-    _require_updates(x.shape, indices, updates)
-
-
-def updates_fit_shape(indices: TensorSpec, updates: TensorSpec, shape: TensorSpec) -> None:
-    """updates has the leading axes of indices, and then the sizes that the tuples leave."""
-    _require_updates(listed("shape", shape), indices, updates)
 
 
 def _scattered_nd(x: Any, indices: Any, updates: Any, reduction: str) -> Any:
@@ -176,7 +164,7 @@ for _name, _reduction in {"add": "add", "sub": "sub", "update": "none"}.items():
 @form(
     Sample(_TUPLES, (3,), np.array([3, 2])),
     gives="updates",
-    constraints=[updates_fit_shape],
+    constraints=[an_update_for_each_tuple],
     **_FLAGS,
 )
 def scatter_nd(indices: Index, updates: Real, shape: Sizes, **flags: bool) -> Any:

@@ -10,12 +10,12 @@ from opsreg.catalogue.composing import along, as_dtype_of, axes_in_range, flat
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import BOOL, EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import normal_axis, shapes_differ
+from opsreg.core.rules import exceeds, normal_axis, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import ONE_VALUE, expect, ints, vector
 from opsreg.nd4j.checks import ALIKE, Spec, both_or_neither, dtypes_mix, g_fits, in_range, listed
 from opsreg.nd4j.conditions import TESTS, TESTS_DOC, passes
-from opsreg.nd4j.declaring import form, vjp
+from opsreg.nd4j.declaring import form, own_refusals, vjp
 from opsreg.nd4j.kinds import Data, Element, Float, Host, Index, Ints, Listed, Number, Real
 
 _MASKS = ["begin_mask", "ellipsis_mask", "end_mask", "new_axis_mask", "shrink_mask"]
@@ -99,7 +99,7 @@ def box_is_inside(x: TensorSpec, begin: Spec, size: Spec, bounds: Ints) -> None:
         fits = len(values) == x.rank and min(values, default=0) >= least
         expect(fits, name, f"{x.rank} values of {least} or more, one for each axis", values)
     ends = zip(starts, sizes, x.shape, strict=True)
-    is_inside = all(a + max(k, 0) <= n for a, k, n in ends if isinstance(n, int))
+    is_inside = not any(exceeds(a + max(k, 0), n) for a, k, n in ends)
     blamed = ", ".join(dict.fromkeys(names))
     expect(is_inside, blamed, f"a box within shape {x.shape}", (starts, sizes))
 
@@ -173,24 +173,16 @@ def reverse_sequence(x: Data, lengths: Index, *, time_axis: int, batch_axis: int
     return ops.reverse_sequence(x, lengths, time_axis=time_axis, batch_axis=batch_axis)
 
 
-def a_shift_for_each_axis(x: TensorSpec, shifts: Spec, axes: Ints) -> None:
-    """The axes are axes of x, with one shift for all or one for each."""
-    chosen = [normal_axis(each, x.rank, "axes") for each in axes]
-    steps = listed("shifts", shifts, [0])
-    expected = f"one, or one for each of the axes {chosen}"
-    expect(len(steps) in (1, len(chosen) or 1), "shifts", expected, steps)
-
-
 @form(
     Sample((2, 3), shift=2),
     Sample((2, 3), np.array([1]), np.array([1])),
     i="shift axes",
-    constraints=[a_shift_for_each_axis],
     shapes=ALIKE,
 )
+@own_refusals()
 def roll(x: Data, shifts: Listed = None, axes: Ints = (), *, shift: int = 0) -> Any:
     """x rolled along axes. One shift serves them all. With no axes, x is rolled flat."""
-    steps = ints(shifts, [shift])
+    steps = ints(shifts, [shift], "shifts")
     if not axes:
         return ops.reshape(ops.roll_axes(flat(x), shifts=steps, axes=[0]), x.shape)
     return ops.roll_axes(x, shifts=steps * len(axes) if len(steps) == 1 else steps, axes=axes)
@@ -214,8 +206,7 @@ def gather(x: Data, indices: Index = None, axis: int = 0, *, listed: Ints = ()) 
 
 def tuples_fit(x: TensorSpec, indices: TensorSpec) -> None:
     """The tuples are no longer than the rank of x."""
-    depth = (indices.shape or (1,))[-1]
-    fits = not isinstance(depth, int) or depth <= x.rank
+    fits = not exceeds((indices.shape or (1,))[-1], x.rank)
     expect(fits, "indices", f"a last axis of {x.rank} or less", f"shape {indices.shape}")
 
 
@@ -306,7 +297,6 @@ def where_np(condition: Number, x: Data = None, y: Data = None) -> Any:
 
 
 @form(
-    Sample((2, 3), test=3),
     doc=f"The elements of x that pass a test against y or a value, and their count.\n\n{TESTS_DOC}",
     choices={"test": TESTS},
     outputs="chosen count",

@@ -68,12 +68,7 @@ def sgd_updater(g: Float, rate: Amount) -> Any:
     return _sgd_step(np.array(rate, float), g)
 
 
-@form(
-    Sample((3,), (3,), rate=0.125),
-    synonyms="ApplyGradientDescent",
-    shapes={"x g y": "*shape"},
-    gradient=False,
-)
+@form(synonyms="ApplyGradientDescent", shapes={"x g y": "*shape"}, gradient=False)
 @makes_one_call
 def apply_sgd(x: Float, g: Float, rate: Amount) -> Any:
     """x - rate * g."""

@@ -230,7 +230,6 @@ def _declare_convolution(name: str, doc: str, count: int, apply: Function) -> Op
 
     @form(
         Sample(x, (*[2] * count, 2, 2), sw=2, mode=_SAME),
-        Sample(x, (*[0] * count, 2, 2), violates="window_fits"),
         name=name,
         doc=doc,
         shapes=_by_layout(shapes, count),
@@ -299,12 +298,7 @@ def _separable(y: str) -> Any:
     return {"shapes": shapes, "constraints": [_window_fits("depthwise")], **_layouts(2)}
 
 
-@form(
-    Sample(*_SEPARABLE),
-    Sample((1, 1, 1, 1), (2, 2, 1, 1), violates="window_fits"),
-    own_bp=True,
-    **_separable("y"),
-)
+@form(Sample(*_SEPARABLE), own_bp=True, **_separable("y"))
 def sconv2d(
     x: Float, depthwise: Float, pointwise: Float = None, bias: Float = None, **given: Any
 ) -> Any:
@@ -393,7 +387,6 @@ def _declare_pool(name: str, doc: str, count: int, pool: Function, **own: Any) -
     x, kernel = (2, 2, *[3] * count), {f"k{axis}": 2 for axis in "dhw"[-count:]}
 
     @form(
-        Sample(x, mode=_SAME, **kernel),  # type: ignore[arg-type]
         Sample(x, dw=3, violates="window_fits", **kernel),
         name=name,
         doc=doc,
@@ -417,14 +410,10 @@ for _name, _count in (("avgpool2d AvgPool2D AvgPool avgpool", 2), ("avgpool3dnew
     _declare_pool(_name, _MEAN, _count, ops.average_pool, count_include_pad=False)
 _declare_pool("pnormpool2d PnormPool2D PnormPool pnormpool", _NORM, 2, ops.lp_pool, p=2)
 
-_IMAGES = Sample((2, 2, 3, 4), kh=2, kw=2, sw=2)
-_TOO_SMALL = Sample((2, 2, 2, 2), kh=3, kw=3, violates="window_fits")
 _KERNEL = {"h": "kh", "w": "kw"}
 
 
 @form(
-    _IMAGES,
-    _TOO_SMALL,
     outputs="y indices",
     shapes=lambda mode: _pool_shapes(2, mode) | {"indices": _pool_shapes(2, mode)["y"]},
     dtype_of={"y": "x"},
@@ -441,8 +430,6 @@ def max_pool_with_argmax(x: Real, *, dtype: IndexType = INT64, **given: Any) -> 
 
 
 @form(
-    _IMAGES,
-    _TOO_SMALL,
     shapes=lambda mode: {
         "x": "batch channels height width",
         "y": _image("channels kh kw", _windows(_KERNEL, mode)),
@@ -491,8 +478,7 @@ def _as_in_tensorflow(op: Any, geometry: _Geometry, x: Any, *others: Any, **attr
 
 
 @form(
-    Sample((2, 4, 5, 3), kh=2, kw=2, sw=2, same=True),
-    _TOO_SMALL,
+    Sample((2, 2, 2, 2), kh=3, kw=3, violates="window_fits"),
     defaults={"kh kw": int, "sh sw dh dw": 1, "same": False},
     shapes=lambda same: {
         "x": "batch height width channels",
@@ -563,7 +549,7 @@ def g_is_upsampled(x: TensorSpec, g: TensorSpec, channels_first: bool) -> None:
 
 def _declare_upsampling(count: int, synonym: str = "") -> None:
     factors = {f"f{axis}": _LENGTHS[axis] for axis in "dhw"[-count:]}
-    name, shape = f"upsampling{count}d", (2,) * (count + 2)
+    name = f"upsampling{count}d"
 
     def shapes(channels_first: bool, **lengths: Iterable[str]) -> dict[str, str]:
         return {x: _image("channels", each, not channels_first) for x, each in lengths.items()}
@@ -571,7 +557,6 @@ def _declare_upsampling(count: int, synonym: str = "") -> None:
     small, large = factors.values(), [f"{n}*{factor}" for factor, n in factors.items()]
 
     @form(
-        Sample(shape, fw=3),
         name=f"{name} {synonym}",
         i=f"{' '.join(factors)} channels_first",
         defaults=dict.fromkeys(factors, 1),
@@ -586,7 +571,6 @@ def _declare_upsampling(count: int, synonym: str = "") -> None:
         return x
 
     @form(
-        Sample(shape, (*shape[:-2], 6, 2)),
         name=f"{name}_bp",
         synonyms=synonym and f"{synonym}_bp",
         shapes=lambda channels_first: shapes(channels_first, x=small, g="_" * count),
