@@ -106,7 +106,7 @@ def _accepted(op: OpDef, part: Input, given: Any, beside: Sequence[Any]) -> Any:
     if wants_indices and dtype in REALS:
         values = given.value if isinstance(given, TensorSpec) else given
         if isinstance(values, np.ndarray | np.generic):
-            expect(np.isfinite(values).all(), part.name, "whole numbers", "NaN or infinity")
+            expect(bool(np.isfinite(values).all()), part.name, "whole numbers", "NaN or infinity")
         return _cast(given, INT64)
     return given
 

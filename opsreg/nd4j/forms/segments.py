@@ -4,7 +4,6 @@ import math
 from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from opsreg import ops
@@ -77,7 +76,8 @@ def _declare_unsorted(reduction: str) -> None:
     def forward(x: Real, ids: Index, count: Count) -> Any:
         empty = None
         if reduction in ("max", "min") and x.dtype in FLOATS:
-            empty = float(ml_dtypes.finfo(x.dtype).max) * (-1 if reduction == "max" else 1)
+            infinity = np.array(-np.inf if reduction == "max" else np.inf, x.dtype)
+            empty = float(np.nextafter(infinity, np.zeros_like(infinity)))
         y = ops.segment_reduce(x, flat(ids), reduction=reduction, count=count, empty=empty)
         if reduction == "max" and x.dtype.kind == "i":  # minus the largest, and not the lowest
             sizes = ops.segment_reduce(filled(x, x.shape, 1, INT64), flat(ids), count=count)
