@@ -316,8 +316,9 @@ def draw_poisson(mean: _Any, seed: _Int | None = None, *, out: _Any = None) -> _
 def dropout(x: _Any, ratio: _Any = None, training: _Any = None, seed: _Int | None = None, *, out: _Any = None) -> _Any:
     """x * mask / (1 - ratio), and the mask, which is false with probability ratio.
 
-    The mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`. The gradient of a
-    graph uses the mask that was drawn. A call of `dropout_bp` draws it again, so it needs a seed."""
+    With a seed, the mask is `numpy.random.RandomState(seed).uniform(size=x.shape) >= ratio`. The
+    gradient of a graph uses the mask that was drawn. A call of `dropout_bp` draws it again, so it
+    needs a seed."""
 def dropout_bp(x: _Any, ratio: _Any, training: _Any, g: _Any, seed: _Int | None = None, *, out: _Any = None) -> _Any:
     """The gradient of `dropout`."""
 def dynamic_quantize_linear(x: _Any, *, out: _Any = None) -> _Any:
