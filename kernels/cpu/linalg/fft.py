@@ -147,22 +147,23 @@ class _Strips:
         self._swap()
 
 
-def emit_transforms(code: Code, kind: Kind) -> None:
-    """A unit is LANES signals. An inverse is the conjugate of the transform of the conjugate."""
+def emit_transforms(code: Code, kind: Kind, widens: bool) -> None:
+    """A unit is LANES signals. An inverse is the conjugate of the transform of the conjugate.
+
+    With `widens`, x has only the real parts of complex points.
+    """
     sizes, (x, y, roots, scratch) = arguments(code, Sizes, 4)
-    points, scale, room = (
-        sizes.points,
-        as_float(sizes.scale),
-        scratch.matrix(0, code.arguments[2] // sizes.chunk),
-    )
+    points, scale = sizes.points, as_float(sizes.scale)
+    room = scratch.matrix(0, code.arguments[2] // sizes.chunk)
     is_inverse, inputs = kind in (Kind.IFFT, Kind.IRFFT), points + int(kind is Kind.IRFFT)
     for unit in code.units():
         first = unit * LANES
         count = (sizes.signals - first).at_most(LANES)
         strips = _Strips(aligned(room.at(0)), aligned(room.at(1)), roots.pointer, points)
-        written = (count < LANES).select(0 * count, sizes.given)
+        written = code.constant(0) if widens else (count < LANES).select(0, sizes.given)
         clear(strips.matrix().part(written), 2 * inputs - written, LANES)
-        transpose(strips.matrix(), x.matrix().part(first), count, sizes.given)
+        target = strips.matrix()._replace(down=ROW_BYTES * (1 + widens))
+        transpose(target, x.matrix().part(first), count, sizes.given)
         strips.scale(inputs, scale, -scale if is_inverse else scale)
         if kind is Kind.IRFFT:
             for real_bin in (0 * points, points):
