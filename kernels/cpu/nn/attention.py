@@ -49,11 +49,9 @@ class _Fused(Attention):
         return bool(has_keys and self.unlimited < MOST_POSITIONS)
 
     def _form(self) -> Form:
-        lanes, mask = register_bytes() // ITEM, self.mask
-        if mask is None:
-            return Form(lanes, bool(self.softcap), None, False)
-        kind = "b" if mask.dtype.kind == "b" else "f"
-        return Form(lanes, bool(self.softcap), kind, mask.shape[2] > 1)
+        kind = None if self.mask is None else "b" if self.mask.dtype.kind == "b" else "f"
+        has_queries = self.mask is not None and self.mask.shape[2] > 1
+        return Form(register_bytes() // ITEM, bool(self.softcap), kind, has_queries)
 
     def _sizes(self) -> Sizes:
         (_, heads, queries, size), (_, kv_heads, _, value_size) = self.q.shape, self.v.shape
@@ -139,6 +137,5 @@ def _is_usual(call: Call) -> bool:
 
 
 for _op, _run in (("attention", attend), ("attention_bp", attention_backward)):
-    builtin_kernel(
-        _op, function_kernel("cpu", partial(_run, _Fused, np), usable=_is_usual, rounds=True)
-    )
+    _function = partial(_run, _Fused, np)
+    builtin_kernel(_op, function_kernel("cpu", _function, usable=_is_usual, rounds=True))

@@ -131,9 +131,7 @@ class _Kernel:
         if self.form.is_capped:
             cap = as_float(self.sizes.softcap)
             score = applied(tanh, score / cap) * cap
-        left, right = (
-            reach.cast("trunc", I32) for reach in (0 - self.sizes.left, self.sizes.right)
-        )
+        left, right = (x.cast("trunc", I32) for x in (0 - self.sizes.left, self.sizes.right))
         hidden = (ahead < left) | (ahead > right)
         if mask is not None and self.form.mask == "f":
             score = score + mask
@@ -183,11 +181,9 @@ class _Strip:
         """c = a @ b, plus c times `kept`."""
         for row, totals in tiles(a, b, rows, depth, self.width, self.kernel.form.heights):
             for i, total in enumerate(totals):
-                place = c.at(row + i)
-                if kept is None:
-                    place.store(total)
-                else:
-                    place.store(self.code.math("fma", floats(place, self.width), kept, total))
+                if kept is not None:
+                    total = self.code.math("fma", floats(c.at(row + i), self.width), kept, total)
+                c.at(row + i).store(total)
 
     def score(self, scores: Matrix, key: Value, keys: Value, largest: Variable) -> None:
         """Fill a row of `scores` for each of some keys, and update each query's largest."""
@@ -199,10 +195,8 @@ class _Strip:
             with code.when(self.count < self.width):
                 clear(turned, keys, self.width)
             transpose(turned, mask, self.count, keys, kernel.mask_as_float, kernel.mask_dtype)
-        lanes, distance = (
-            lane_numbers(code, self.width, I32),
-            key - kernel.offset(self.batch) - self.first,
-        )
+        lanes = lane_numbers(code, self.width, I32)
+        distance = key - kernel.offset(self.batch) - self.first
         for j in code.range(0, keys):
             bias = None
             if form.mask_has_queries:
@@ -234,9 +228,8 @@ def emit_forward(code: Code, form: Form) -> None:
     sizes, (y,), scores = kernel.sizes, kernel.own, _scratch(code, BLOCK_KEYS + KEYS_AT_ONCE, width)
     heads, strips = sizes.kv_heads * sizes.group, (sizes.queries + (width - 1)) // width
     for unit in code.units():
-        strip = _Strip(
-            kernel, unit // strips // heads, unit // strips % heads, unit % strips * width
-        )
+        head, first = unit // strips, unit % strips * width
+        strip = _Strip(kernel, head // heads, head % heads, first)
         sums, largest, total = strip.zeros(sizes.value_size), *map(strip.variable, (-math.inf, 0))
         for key, keys in kernel.key_blocks(strip.start, strip.stop):
             before = largest.value
@@ -244,9 +237,8 @@ def emit_forward(code: Code, form: Form) -> None:
             shift = _shift(largest.value)
             kept = applied(_weight, before - shift)
             total.value = total.value * kept + _exponentiated(scores, keys, shift)
-            strip.multiply(
-                sums, strip.v.part(key).transposed(), scores, sizes.value_size, keys, kept
-            )
+            v = strip.v.part(key).transposed()
+            strip.multiply(sums, v, scores, sizes.value_size, keys, kept)
         for i in code.range(0, sizes.value_size):
             sums.at(i).store(floats(sums.at(i), width) / total.value.at_least(1))
         transpose(strip.of_queries(y), sums, sizes.value_size, strip.count)
@@ -288,9 +280,8 @@ class _StripGradient:
                 weight = applied(_weight, score - _shift(largest))
                 weights.at(j).store(weight)
                 part.value += weight
-                heaviest.value = score.equals(largest).select(
-                    floats(d.at(j), self.width), heaviest.value
-                )
+                slope = floats(d.at(j), self.width)
+                heaviest.value = score.equals(largest).select(slope, heaviest.value)
             total.value += part.value
         return total.value.at_least(1), heaviest.value
 
@@ -358,9 +349,8 @@ def emit_few_queries(code: Code, form: Form) -> None:
         batch, shared = unit // parts // sizes.kv_heads, unit // parts % sizes.kv_heads
         first = unit % parts * FEW_ROWS
         queries = _FewQueries(kernel, batch, shared, first, (rows - first).at_most(FEW_ROWS))
-        for key, keys in kernel.key_blocks(
-            *kernel.keys_seen(batch, code.constant(0), sizes.queries)
-        ):
+        start, stop = kernel.keys_seen(batch, code.constant(0), sizes.queries)
+        for key, keys in kernel.key_blocks(start, stop):
             for row in code.range(0, queries.count):
                 queries.attend(row, key, keys)
         queries.store(y)
@@ -442,10 +432,8 @@ class _FewQueries:
         total.store(total.load(F32) * kept + part.value.fold(operator.add, 1).lane(0))
         v = self.kernel.v.matrix(self.batch, self.shared).part(key)
         for block in self._blocks(self.sizes.value_size, 4 * self.lanes):
-            tile, place = (
-                RegisterTile(filled(code, 0, block.lanes), 1),
-                self.sums.at(row, block.index),
-            )
+            tile = RegisterTile(filled(code, 0, block.lanes), 1)
+            place = self.sums.at(row, block.index)
             for j in code.range(0, keys):
                 tile.add([self.scores.at(j).load(F32)], [block.load(v.row(j))])
             place.store(code.math("fma", floats(place, block.lanes), kept, *tile.sums()))

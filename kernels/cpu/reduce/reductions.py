@@ -54,37 +54,31 @@ def _emit_lines(code: Code, dtype: DType, largest: bool, last: bool) -> None:
     (y, x), (length,), kind = code.pointers(2), code.words(1), key_type(dtype)
     lowest, zero = code.constant(lowest_key(dtype), kind), code.constant(0, kind)
 
-    def search(
-        line: Value, indices: Iterator[Value], lanes: int | None, best: Variable, where: Variable
-    ) -> None:
+    def search(line: Value, indices: Iterator[Value], lanes: int | None) -> tuple[Value, Value]:
+        best, where = Variable(lowest.splat(lanes)), Variable(zero.splat(lanes))
         for index in indices:
             key = keys_at(x, line * length + index, dtype, lanes, largest, nan_wins=True)
-            best.value, where.value = _better(
-                key, resized(index, kind), best.value, where.value, last
-            )
+            place = resized(index, kind)
+            best.value, where.value = _better(key, place, best.value, where.value, last)
+        return best.value, where.value
 
     for line in code.units():
-        best, where = Variable(lowest), Variable(zero)
         with code.when(length >= LANES):
             # The last vector moves back to fit. Seeing an element twice changes nothing.
-            bests, wheres = Variable(lowest.splat(LANES)), Variable(zero.splat(LANES))
             starts = (i.at_most(length - LANES) for i in code.range(0, length, LANES))
-            search(line, starts, LANES, bests, wheres)
-            top = bests.value.fold(Value.at_least, 1).lane(0)
-            found = wheres.value + lane_numbers(code, LANES, kind)
-            tied = bests.value.equals(top).select(found, 0 if last else ~lowest_key(dtype))
-            where.value = tied.fold(Value.at_least if last else Value.at_most, 1).lane(0)
+            bests, wheres = search(line, starts, LANES)
+            is_top = bests.equals(bests.fold(Value.at_least, 1).lane(0))
+            found = wheres + lane_numbers(code, LANES, kind)
+            tied = is_top.select(found, 0 if last else ~lowest_key(dtype))
+            store(y, line, INT64, tied.fold(Value.at_least if last else Value.at_most, 1).lane(0))
         with code.when(length < LANES):
-            search(line, code.range(0, length), None, best, where)
-        store(y, line, INT64, where.value)
+            store(y, line, INT64, search(line, code.range(0, length), None)[1])
 
 
 def _emit_tiles(code: Code, dtype: DType, largest: bool, last: bool) -> None:
     (y, x), (length, inner, tile), kind = code.pointers(2), code.words(3), key_type(dtype)
-    state, tiles = (
-        [code.array(kind, WIDEST_TILE) for _ in range(2)],
-        (inner + tile - 1) // tile,
-    )
+    state = [code.array(kind, WIDEST_TILE) for _ in range(2)]
+    tiles = (inner + tile - 1) // tile
 
     def columns(width: Value) -> Iterator[tuple[Value, int | None, list[Value]]]:
         for column, lanes in runs(code, width):
@@ -101,9 +95,8 @@ def _emit_tiles(code: Code, dtype: DType, largest: bool, last: bool) -> None:
             for column, lanes, slots in columns(width):
                 key = keys_at(x, start + column, dtype, lanes, largest, nan_wins=True)
                 best, where = (slot.load(vector_of(kind, lanes)) for slot in slots)
-                for slot, value in zip(
-                    slots, _better(key, resized(index, kind), best, where, last), strict=True
-                ):
+                better = _better(key, resized(index, kind), best, where, last)
+                for slot, value in zip(slots, better, strict=True):
                     slot.store(value)
         for column, lanes, slots in columns(width):
             store(y, plane * inner + left + column, INT64, slots[1].load(vector_of(kind, lanes)))

@@ -78,9 +78,13 @@ def _scanned(scan: Scan, inputs: Sequence[Array], dtype: DType, axis: int, rever
 
 
 def _initial(code: Code, scan: Scan, dtype: DType, lanes: int | None) -> list[Value]:
-    if dtype in FLOATS:
-        return [code.constant(number, F64).splat(lanes) for number in scan.initial]
-    return [code.constant(int(number), I64).splat(lanes) for number in scan.initial]
+    kind, number = (F64, float) if dtype in FLOATS else (I64, int)
+    return [code.constant(number(each), kind).splat(lanes) for each in scan.initial]
+
+
+def _gathered(x: Value, places: Sequence[Value], dtype: DType) -> Value:
+    elements = [x.offset(at * dtype.itemsize).load(bits_of(dtype.itemsize)) for at in places]
+    return from_bits(as_vector(elements), dtype)
 
 
 def _emit_lines(code: Code, scan: Scan, dtype: DType, *sources: DType) -> None:
@@ -92,18 +96,7 @@ def _emit_lines(code: Code, scan: Scan, dtype: DType, *sources: DType) -> None:
         state = [Variable(value) for value in _initial(code, scan, dtype, LINES)]
         for index in code.range(0, length):
             places = [start + index * step for start in starts]
-            values = [
-                from_bits(
-                    as_vector(
-                        [
-                            x.offset(p * source.itemsize).load(bits_of(source.itemsize))
-                            for p in places
-                        ]
-                    ),
-                    source,
-                )
-                for x, source in zip(inputs, sources, strict=True)
-            ]
+            values = [_gathered(x, places, kind) for x, kind in zip(inputs, sources, strict=True)]
             result, *new = scan.step(*(each.value for each in state), *values)
             for each, value in zip(state, new, strict=True):
                 each.value = value
@@ -125,16 +118,11 @@ def _emit_tiles(code: Code, scan: Scan, dtype: DType, *sources: DType) -> None:
                 slots.offset(column * 8).store(value)
         for index in code.range(0, length):
             for column, lanes in runs(code, width, (8,)):
-                place, slots_here = (
-                    start + index * step + column,
-                    [s.offset(column * 8) for s in state],
-                )
-                values = [
-                    load(x, place, source, lanes) for x, source in zip(inputs, sources, strict=True)
-                ]
-                result, *new = scan.step(
-                    *(s.load(vector_of(kind, lanes)) for s in slots_here), *values
-                )
+                place = start + index * step + column
+                slots_here = [slots.offset(column * 8) for slots in state]
+                old = [slot.load(vector_of(kind, lanes)) for slot in slots_here]
+                values = [load(x, place, of, lanes) for x, of in zip(inputs, sources, strict=True)]
+                result, *new = scan.step(*old, *values)
                 for slot, value in zip(slots_here, new, strict=True):
                     slot.store(value)
                 store(y, place, dtype, result)

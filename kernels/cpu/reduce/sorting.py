@@ -96,9 +96,8 @@ def _emit(code: Code, dtype: DType, largest: bool) -> None:
                     heap.replace_worst(entry, k)
         for taken in code.range(0, k):
             place, index = k - 1 - taken, heap.worst()[1].at_most(length - 1)
-            element = x.offset((line * length + index) * dtype.itemsize).load(
-                bits_of(dtype.itemsize)
-            )
+            source = x.offset((line * length + index) * dtype.itemsize)
+            element = source.load(bits_of(dtype.itemsize))
             values.offset((line * k + place) * dtype.itemsize).store(element)
             store(indices, line * k + place, INT64, index)
             heap.replace_worst(heap[place], place)

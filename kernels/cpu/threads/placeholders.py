@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter, methodcaller
 from types import EllipsisType, NoneType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 
@@ -92,8 +92,7 @@ class Placeholder(np.lib.mixins.NDArrayOperatorsMixin):
         return self.copy().viewed(view)
 
     def copy(self) -> "Placeholder":
-        copy: Placeholder = copied(self)
-        return copy
+        return cast(Placeholder, copied(self))
 
     def astype(self, dtype: DType, *, copy: bool = True) -> "Placeholder":
         if copy or dtype != self.dtype:
@@ -114,13 +113,9 @@ class Placeholder(np.lib.mixins.NDArrayOperatorsMixin):
 def _laid_out_as(model: Array) -> Placeholder:
     """A new array with the very strides of one that NumPy has just allocated."""
     new: Placeholder = buffers.empty(model.shape, model.dtype)
-    if new.strides == model.strides:
+    if new.strides == (strides := model.strides):
         return new
-    return new.viewed(partial(_with_strides, model.strides))
-
-
-def _with_strides(strides: tuple[int, ...], dense: Array) -> Array:
-    return np.ndarray(dense.shape, dense.dtype, dense, 0, strides)
+    return new.viewed(lambda x: np.ndarray(x.shape, x.dtype, x, 0, strides))
 
 
 def _concatenate(parts: Sequence[Any], axis: int) -> Placeholder:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from itertools import repeat
 from queue import SimpleQueue
+from typing import Any
 
 import numpy as np
 
@@ -61,14 +62,13 @@ class _Pool:
     def __init__(self) -> None:
         engine = compiler.load(scheduler)
         arrays, number, team = ctypes.py_object, ctypes.c_int64, ctypes.c_char_p
-        # ctypes lets go of the GIL for these calls.
-        self.launch = ctypes.CFUNCTYPE(None, arrays, number, team)(
-            engine.get_function_address("launch")
-        )
-        self.run_program = ctypes.CFUNCTYPE(None, arrays, number, number, team)(
-            engine.get_function_address("run_program")
-        )
-        self._serve = ctypes.CFUNCTYPE(None, ctypes.c_int64)(engine.get_function_address("serve"))
+
+        def function(name: str, *parameters: Any) -> Any:  # ctypes lets go of the GIL to call it
+            return ctypes.CFUNCTYPE(None, *parameters)(engine.get_function_address(name))
+
+        self.launch = function("launch", arrays, number, team)
+        self.run_program = function("run_program", arrays, number, number, team)
+        self._serve = function("serve", number)
         self._state = engine.get_global_value_address("state")
         self._reset()
         os.register_at_fork(after_in_child=self._reset)  # a child has no workers

@@ -11,7 +11,7 @@ from opsreg.core import buffers, threads
 from opsreg.core.caches import Opaque
 from opsreg.core.dtypes import INT64, Array
 
-from .placeholders import Buffer, Placeholder, View
+from .placeholders import Buffer, Placeholder
 from .pool import WAKE_ELEMENTS, Job, started_pool
 from .scheduler import FIRST_ARRAY_BASE
 
@@ -71,7 +71,7 @@ class Program(Opaque):
         if not self._launch(arrays, self._standing, 1):
             return None
         return [
-            reduce(_applied, views, arrays[number]) if views else arrays[number]
+            reduce(lambda x, view: view(x), views, arrays[number]) if views else arrays[number]
             for number, views in self._outputs
         ]
 
@@ -104,10 +104,6 @@ def _are_small_and_new(outputs: Sequence[Placeholder], inputs: Sequence[Placehol
         y.flags.carray and y.like.nbytes == y.buffer.nbytes < buffers.SMALLEST_BYTES
         for y in outputs
     )
-
-
-def _applied(array: Array, view: View) -> Array:
-    return view(array)
 
 
 def _arena(

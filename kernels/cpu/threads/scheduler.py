@@ -55,9 +55,6 @@ class _State:
     def _address(self, field: Field) -> ir.Value:
         return self._pointer.offset(field * 8).ir
 
-    def _word(self, number: Number) -> ir.Value:
-        return number.ir if isinstance(number, Value) else I64(number)
-
     def __getitem__(self, field: Field) -> Value:
         address = self._address(field)
         return Value(self._code, self._code.builder.load_atomic(address, "acquire", 8, typ=I64))
@@ -67,14 +64,29 @@ class _State:
 
     def update(self, operation: str, field: Field, number: Number) -> Value:
         """Change a word atomically, and give what it was."""
-        builder, address = self._code.builder, self._address(field)
-        return Value(
-            self._code, builder.atomic_rmw(operation, address, self._word(number), "acq_rel")
-        )
+        word = number.ir if isinstance(number, Value) else I64(number)
+        was = self._code.builder.atomic_rmw(operation, self._address(field), word, "acq_rel")
+        return Value(self._code, was)
+
+    def offer(self, job: Value, arrays: Value, chunks: Value, threads: Value) -> None:
+        self[Field.JOB], self[Field.ARRAYS] = (x.cast("ptrtoint", I64) for x in (job, arrays))
+        self[Field.THREADS], self[Field.BACK], self[Field.FINISHED] = threads, chunks, 0
+        self[Field.UNCLAIMED] = chunks  # last, because this is what lets the workers in
 
     def claim(self) -> Value:
         """Whether a chunk was left. If so it is ours, and the job stays until we finish it."""
         return self.update("sub", Field.UNCLAIMED, 1) > 0
+
+    def job_and_arrays(self) -> list[Value]:
+        return [self[field].cast("inttoptr", POINTER) for field in (Field.JOB, Field.ARRAYS)]
+
+    def run_from_front(self, job: Value, arrays: Value) -> Value:
+        """Gives how many chunks it took."""
+        front = Variable(self._code.constant(0))
+        for _ in self._code.repeat_while(self.claim):
+            _run_chunk(self._code, job, arrays, front.value)
+            front.value += 1
+        return front.value
 
 
 def scheduler() -> ir.Module:
@@ -168,25 +180,15 @@ def _emit_run_job(code: Code) -> None:
             _share_with_team(code, job, arrays, chunks, threads, team)
             code.finish()
         with code.when(state.update("xchg", Field.TAKEN, 1).equals(0)):
-            _share(code, job, arrays, chunks, threads)
+            state.offer(job, arrays, chunks, threads)
+            own = state.run_from_front(job, arrays)
+            for _ in code.repeat_while(lambda: state[Field.FINISHED] + own < chunks):
+                code.call("sched_yield", I32)
+            state[Field.TAKEN] = 0
             code.finish()
     for chunk in code.range(0, chunks):
         _run_chunk(code, job, arrays, chunk)
     code.finish()
-
-
-def _share(code: Code, job: Value, arrays: Value, chunks: Value, threads: Value) -> None:
-    state = _State(code)
-    state[Field.JOB], state[Field.ARRAYS] = job.cast("ptrtoint", I64), arrays.cast("ptrtoint", I64)
-    state[Field.THREADS], state[Field.BACK], state[Field.FINISHED] = threads, chunks, 0
-    state[Field.UNCLAIMED] = chunks  # last, because this is what lets the workers in
-    front = Variable(code.constant(0))
-    for _ in code.repeat_while(state.claim):
-        _run_chunk(code, job, arrays, front.value)
-        front.value += 1
-    for _ in code.repeat_while(lambda: state[Field.FINISHED] + front.value < chunks):
-        code.call("sched_yield", I32)
-    state[Field.TAKEN] = 0
 
 
 def _emit_serve(code: Code) -> None:
@@ -198,9 +200,7 @@ def _emit_serve(code: Code) -> None:
         with code.when((state[Field.UNCLAIMED] > 0) & (number < state[Field.THREADS])):
             idle.value = code.constant(0)
             for _ in code.repeat_while(state.claim):
-                job, arrays = (
-                    state[f].cast("inttoptr", POINTER) for f in (Field.JOB, Field.ARRAYS)
-                )
+                job, arrays = state.job_and_arrays()
                 _run_chunk(code, job, arrays, state.update("sub", Field.BACK, 1) - 1)
                 state.update("add", Field.FINISHED, 1)
         code.call("sched_yield", I32)
@@ -217,9 +217,8 @@ def _share_with_team(
     size, parallel, thread_number = map(team.word, range(3))
     own = code.stack(ir.ArrayType(I64, STATE_BYTES // 8))
     state = _State(code, own)
-    state[Field.JOB], state[Field.ARRAYS] = job.cast("ptrtoint", I64), arrays.cast("ptrtoint", I64)
-    state[Field.THREADS], state[Field.THREAD_NUMBER] = threads, thread_number
-    state[Field.BACK] = state[Field.UNCLAIMED] = chunks
+    state[Field.THREAD_NUMBER] = thread_number
+    state.offer(job, arrays, chunks, threads)
     member = code.module.globals["member"]
     # The whole team is asked for, since OpenMP would end the threads that a smaller one leaves out.
     start = _function_at(parallel, VOID, member.type, POINTER, I32, I32)
@@ -228,14 +227,11 @@ def _share_with_team(
 
 def _emit_member(code: Code) -> None:
     state = _State(code, code.arguments[0])
-    job, arrays = (state[f].cast("inttoptr", POINTER) for f in (Field.JOB, Field.ARRAYS))
+    job, arrays = state.job_and_arrays()
     thread_number = _function_at(state[Field.THREAD_NUMBER], I32)
     number = Value(code, code.builder.call(thread_number, [])).cast("sext", I64)
-    front = Variable(code.constant(0))
     with code.when(number.equals(0)):
-        for _ in code.repeat_while(state.claim):
-            _run_chunk(code, job, arrays, front.value)
-            front.value += 1
+        state.run_from_front(job, arrays)
     with code.when((number > 0) & (number < state[Field.THREADS])):
         for _ in code.repeat_while(state.claim):
             _run_chunk(code, job, arrays, state.update("sub", Field.BACK, 1) - 1)
