@@ -8,10 +8,11 @@ from typing import Any
 from opsreg.core.caches import remember
 from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef
-from opsreg.core.registry import Registry, has_added_kernels
+from opsreg.core.registry import BUILTINS, Registry, has_added_kernels
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.definitions.halves import halves
+from opsreg.graph.passes.tapes import LAYERS
 from opsreg.torch.autograd import gradient_for, narrowed
 from opsreg.torch.fake import specs_of
 from opsreg.torch.schemas import Schema
@@ -22,7 +23,8 @@ CACHED_SIGNATURES = 256
 class Reuse:
     def __init__(self, schema: Schema, registry: Registry) -> None:
         self._schema, self._registry = schema, registry
-        self._may_split = schema.op.runs_as_definition and schema.is_plain
+        self._is_layer = schema.op.home is BUILTINS and schema.op.name in LAYERS
+        self._may_split = (schema.op.runs_as_definition or self._is_layer) and schema.is_plain
         self._may_split &= bool(schema.op.gradient) and not schema.returns_list
         self._plans = weakref.ref(registry._plans)
         self._found: dict[Any, tuple[OpDef, OpDef] | None] = {}
@@ -46,7 +48,9 @@ class Reuse:
     def _split(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> tuple[OpDef, OpDef] | None:
         op, registry = self._schema.op, self._registry
         gradient = gradient_for(op, inputs, len(op.outputs))
-        if gradient is None or gradient.kept or not gradient.op.runs_as_definition:
+        if gradient is None or gradient.kept:
+            return None
+        if not (gradient.op.runs_as_definition or self._is_layer):
             return None
         wanted = tuple(inputs[at].requires_grad for at in gradient.sources)
         whole = (each.unkeyed or each for each in (op, gradient.op))

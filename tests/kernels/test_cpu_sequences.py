@@ -10,8 +10,8 @@ from opsreg.kernels.portable import pieces
 from opsreg.kernels.portable.nn import recurrent
 
 import opsreg
-from opsreg.graph import Builder
-from tests.autograd import assert_matches_autograd, seeds
+from opsreg.graph import Builder, gradients
+from tests.autograd import assert_matches_autograd, seeds, torch
 from tests.catalogue.nn import test_attention_gradients as attention
 from tests.catalogue.nn import test_recurrent_gradients as layers
 from tests.draws import Draw
@@ -99,13 +99,12 @@ def test_the_bits_are_the_same_on_any_number_of_threads(restore_threads):
         ("attention", q, q, q),
         ("attention_bp", q, q, q, draw.normal(100, 100), q),
         ("lstm", x, w, w),
+        ("lstm_bp", x, w, w, y, h, c),
     ]
 
     def results(threads):
         opsreg.set_num_threads(threads)
-        # The weights' gradients are the BLAS's, but the initial state's comes from the loop alone.
-        dh = opsreg.execute("lstm_bp", x, w, w, y, h, c, initial_h=h)[-1]
-        return [dh, *(part for call in calls for part in opsreg.execute(*call, kernel="cpu"))]
+        return [part for call in calls for part in opsreg.execute(*call, kernel="cpu")]
 
     for one, three in zip(results(1), results(3), strict=True):
         np.testing.assert_array_equal(one, three)
@@ -122,3 +121,68 @@ def test_a_session_packs_a_layers_weights_once(monkeypatch):
     exact = opsreg.execute("lstm", *(each.astype(float) for each in (x, w, r)))[0]
     np.testing.assert_allclose(session.run({"x": x})["y"], exact, atol=1e-6)
     assert len(launched) == 2  # the product with x, and the loop
+
+
+def count_forward_passes(monkeypatch):
+    passes = []
+    for kind, name in ((recurrent.Scan, "_steps"), (compiled._CompiledScan, "record")):
+        run = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *a, run=run: passes.append(run(*a)))
+    return passes
+
+
+@pytest.mark.parametrize("op", layers.GATES)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", seeds(2, 8))
+def test_pytorchs_backward_pass_reads_the_tape_any_number_of_times(op, dtype, seed, monkeypatch):
+    t, draw, passes = torch(), Draw(seed), count_forward_passes(monkeypatch)
+    monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(60, 2**19))
+    monkeypatch.setattr(recurrent, "TAPE_BYTES", draw.one_of(0, 2**25))
+    inputs, options = layers.random_call(draw, op, 6, 5, 3, 7)
+    arrays = [draw.normal(*x) if isinstance(x, tuple) else x for x in inputs]
+    given = [x if x is None else t.tensor(x) for x in arrays]
+    floats = [at for at, x in enumerate(given) if x is not None and x.is_floating_point()]
+    for at in floats:
+        given[at] = given[at].to(getattr(t, dtype)).requires_grad_(at > 0 or seed % 2 == 0)
+    trained = [given[at] for at in floats if given[at].requires_grad]
+
+    def gradients_of(outputs):
+        return t.autograd.grad(sum(y.sin().sum() for y in outputs), trained, retain_graph=True)
+
+    expected = gradients_of(layers.spelt_out(op, options, *given))
+    outputs = opsreg.torch.function(op)(*given, **options)
+    passes.clear()
+    for _ in range(2):
+        t.testing.assert_close(gradients_of(outputs), expected)
+    assert not passes
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_a_gradient_graph_runs_a_layer_once_if_its_tape_fits(fits, monkeypatch):
+    passes = count_forward_passes(monkeypatch)
+    monkeypatch.setattr("opsreg.catalogue.nn.recurrent.LARGEST_TAPE", 2**26 * fits)
+    x, w = Draw(0).normal(5 + fits, 3, 4), Draw(1).normal(1, 16, 4)
+    g = Builder()
+    weights = g.input("w", w.shape)
+    y, _, _ = g.op("lstm", g.input("x", (None, None, 4)), weights, weights)
+    graph = gradients(g.build(loss=(y * y).sum()), "loss", ["w"])
+    actual = opsreg.Session(graph).run({"x": x, "w": w})["w.grad"]
+    assert len(passes) == 2 - fits
+    y, h, c = opsreg.execute("lstm", x, w, w)
+    _, dweights, drecurrence = opsreg.execute("lstm_bp", x, w, w, 2 * y, 0 * h, 0 * c)
+    np.testing.assert_allclose(actual, dweights + drecurrence, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("op", layers.GATES)
+@pytest.mark.parametrize("seed", seeds(4, 12))
+def test_either_kernel_reads_the_others_tape(op, seed):
+    draw = Draw(seed)
+    inputs, options = layers.random_call(draw, op, 6, 5, 3, 7)
+    options |= {"linear_before_reset": seed < 2} if op == "gru" else {}
+    inputs = [draw.normal(*x) if isinstance(x, tuple) else x for x in inputs]
+    writer, reader = ("cpu", "portable")[:: 1 if seed % 2 else -1]
+    *outputs, tape = opsreg.execute(f"_{op}", *inputs, kernel=writer, **options)
+    actual = opsreg.execute(f"_{op}_bp", *inputs, tape, *outputs, kernel=reader, **options)
+    expected = opsreg.execute(f"{op}_bp", *inputs, *outputs, kernel=reader, **options)
+    for ours, theirs in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)

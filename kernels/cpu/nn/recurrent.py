@@ -15,7 +15,7 @@ from opsreg.core.registry import builtin_kernel
 from opsreg.core.weights import prepared
 
 from ...portable.nn.cells import States
-from ...portable.nn.recurrent import Layer, Product, Scan, as_matrix, run_backward, run_layer
+from ...portable.nn.recurrent import KERNELS, Layer, Product, Scan, Tape, as_matrix
 from ..arrays.strided_copy import copied
 from ..jit.compiler import host_is_supported, kernel_address, register_bytes
 from ..product.float_gemm import NO_TABLE, PRODUCTS_PER_ELEMENT, product_job
@@ -38,8 +38,8 @@ from .recurrent_loops import (
 
 FEWEST_ROWS = 4
 """For fewer steps of all sequences together, packing the weights pays only if they are kept."""
-SMALLEST_PACKED = 64
-"""A product with a shorter side does not repay the packing of its right factor."""
+FEWEST_PRODUCTS = 2**17
+"""With fewer multiply-adds, a BLAS uses one thread and is done before a job has started."""
 _ALWAYS = np.ones(1, bool)
 _UNUSED = np.zeros(1, FLOAT32)
 
@@ -84,8 +84,10 @@ def _kind(op: str, activations: tuple[str, ...], attributes: Any) -> Kind | None
 
 
 class _CompiledScan(Scan):
-    def __init__(self, layer: Layer, index: int, kind: Kind) -> None:
+    def __init__(self, layer: Layer, index: int) -> None:
         super().__init__(layer, index)
+        kind = _kind(layer.op, layer.activations, layer.flags)
+        assert kind is not None
         self._kind, self._width = kind, _strip_width()
         split = GATES[kind] * layer.hidden
         self._gates, self._candidate = range(split), range(split, layer.rows)
@@ -98,12 +100,20 @@ class _CompiledScan(Scan):
     def taped_steps(self, batch: int, room: int) -> int:
         return int(room // (batch * (self.layer.rows + 3 * self.layer.hidden)))
 
+    def copy(self, x: Array) -> Array:
+        return copied(x)
+
+    def swap_candidate_parts(self, sums: Array) -> None:
+        """They are in a tape's order already."""
+
+    def empty(self, *shape: int) -> Array:
+        return _aligned_empty(*shape)
+
     def product(self, a: Array, b: Array) -> Array:
         """On opsreg's own threads, which a BLAS's would compete with."""
-        if min(*a.shape, b.shape[1]) < SMALLEST_PACKED:
+        if a.size * b.shape[1] < FEWEST_PRODUCTS:
             return a @ b
-        a, c = a if a.flags.c_contiguous else copied(a), np.empty((len(a), b.shape[1]), FLOAT32)
-        b = with_dense_rows(b)
+        a, b, c = with_dense_rows(a), with_dense_rows(b), np.empty((len(a), b.shape[1]), FLOAT32)
         product_job(a, b, c, Form(Source.ROWS, FLOAT32)).run((a, b, NO_TABLE, c))
         return c
 
@@ -130,8 +140,8 @@ class _CompiledScan(Scan):
             self._strips(self.layer.recurrence, x, False) for x in (self._gates, self._candidate)
         ]
 
-    def _projected(self, x: Array) -> Array:
-        sums, strips = _aligned_empty(*x.shape[:2], self.layer.rows), self._input_strips
+    def _project(self, x: Array, sums: Array) -> None:
+        strips = self._input_strips
         sizes = Extents(x.shape[0] * x.shape[1], x.shape[2], self.layer.rows)
         units, products = -(-sizes.rows // BLOCK_ROWS) * len(strips), math.prod(sizes)
         launch(
@@ -142,12 +152,12 @@ class _CompiledScan(Scan):
             chunk=chunk_units(units, products // PRODUCTS_PER_ELEMENT),
             products=products,
         )
-        return sums
 
-    def _loop(self, emit: Callable[..., None], arrays: Arrays, is_reversed: bool) -> None:
+    def _loop(
+        self, emit: Callable[..., None], arrays: Arrays, strips: list[Array], is_reversed: bool
+    ) -> None:
         steps, batch, _ = arrays.sums.shape
-        *by_step, gates, candidate = arrays
-        ordered = [x[::-1] if is_reversed and x.ndim == 3 else x for x in by_step]
+        ordered = [x[::-1] if is_reversed and x.ndim == 3 else x for x in arrays]
         products = arrays.sums.size * self.layer.hidden
         # Each share reads all the weights at every step, so there are no more than threads.
         is_large = products >= WAKE_ELEMENTS * PRODUCTS_PER_ELEMENT
@@ -155,76 +165,58 @@ class _CompiledScan(Scan):
         launch(
             kernel_address(emit, self._kind, self._width),
             Steps(steps, self.layer.hidden),
-            (*ordered, gates, candidate),
+            (*ordered, *strips),
             units=batch,
             chunk=-(-batch // shares),
             products=products,
         )
 
-    def _run(
-        self, x: Array, active: Array | None, old: States, new: States, y: Array, extra: Array
-    ) -> Arrays:
-        """The states are (steps, batch, hidden), or one matrix that each step overwrites."""
-        arrays = Arrays(
-            self._projected(x),
-            _ALWAYS if active is None else active,
-            *(old[0], old[-1], new[0], new[-1], y, extra),
-            *(self._candidate_bias, _UNUSED, _UNUSED),
-            *self._forward_strips,
-        )
-        self._loop(emit_forward, arrays, self.layer.is_reversed(self.index))
-        return arrays
+    def _arrays(self, tape: Tape, active: Array | None, y: Array) -> Arrays:
+        """For going forward. Without room for them, each step overwrites the last one's values."""
+        (old, new), rows, extra = (tape.before, tape.after), self.layer.rows, _UNUSED
+        if self._kind in GRUS:
+            extra = tape.sums[..., rows:] if tape.sums.shape[2] > rows else np.empty_like(old[0])
+        steps = tape.sums[..., :rows], _ALWAYS if active is None else active
+        states = old[0], old[-1], new[0], new[-1]
+        return Arrays(*steps, *states, y, extra, self._candidate_bias, _UNUSED, _UNUSED)
+
+    def record(self, x: Array, active: Array | None, tape: Tape, y: Array | None) -> None:
+        y = self.empty(x.shape[1], self.layer.hidden) if y is None else y
+        arrays = self._arrays(tape, active, y)
+        self._project(x, arrays.sums)
+        self._loop(emit_forward, arrays, self._forward_strips, self.layer.is_reversed(self.index))
 
     def forward(self, x: Array, active: Array | None, states: States, y: Array | None) -> States:
         states = tuple(map(copied, states))
-        extra = np.empty_like(states[0]) if self._kind in GRUS else _UNUSED
-        self._run(x, active, states, states, np.empty_like(states[0]) if y is None else y, extra)
+        self.record(x, active, Tape(self.empty(*x.shape[:2], self.layer.rows), states, states), y)
         return states
 
     def backward(
-        self, x: Array, active: Array | None, states: States, g: Array, dstates: States
+        self, tape: Tape, active: Array | None, g: Array, dstates: States
     ) -> tuple[States, Array, list[Product]]:
-        is_reversed, shape = self.layer.is_reversed(self.index), states[0].shape
-        histories = [_aligned_empty(len(x) + 1, *shape) for _ in states]
-        for history, state in zip(histories, states, strict=True):
-            history[-1 if is_reversed else 0] = state
-        earlier, later = (tuple(h[cut] for h in histories) for cut in (np.s_[:-1], np.s_[1:]))
-        old, new = (later, earlier) if is_reversed else (earlier, later)
-        extra = _aligned_empty(len(x), *shape) if self._kind in GRUS else _UNUSED
-        tape = self._run(x, active, old, new, np.empty(shape, FLOAT32), extra)
         dstates = tuple(each.copy() for each in dstates)
-        gate_strips, candidate_strips = self._backward_strips
-        arrays = tape._replace(
-            y=with_dense_rows(g),
-            bias=np.zeros(shape[1], FLOAT32),
+        arrays = self._arrays(tape, active, with_dense_rows(g))._replace(
+            bias=np.zeros(self.layer.hidden, FLOAT32),
             dh=dstates[0],
-            dc=dstates[1] if self._kind is Kind.LSTM else np.empty(shape, FLOAT32),
-            gate_strips=gate_strips,
-            candidate_strips=candidate_strips,
+            dc=dstates[1] if self._kind is Kind.LSTM else np.empty_like(dstates[0]),
         )
-        self._loop(emit_backward, arrays, not is_reversed)
-        dsums = as_matrix(tape.sums)
-        return dstates, dsums, self._products(dsums, as_matrix(old[0]), extra)
-
-    def _products(self, dsums: Array, h: Array, extra: Array) -> list[Product]:
+        is_reversed = not self.layer.is_reversed(self.index)
+        self._loop(emit_backward, arrays, self._backward_strips, is_reversed)
+        dsums, h = as_matrix(arrays.sums), as_matrix(arrays.old_h)
         if self._kind not in GRUS:
-            return [Product(slice(None), dsums, h)]
+            return dstates, dsums, [Product(slice(None), dsums, h)]
         gates, candidate = slice(len(self._gates)), slice(len(self._gates), None)
-        if self._kind is Kind.GRU:
-            last = Product(candidate, dsums[:, candidate], as_matrix(extra))
-        else:
-            last = Product(candidate, as_matrix(extra), h)
-        return [Product(gates, dsums[:, gates], h), last]
+        extra = as_matrix(arrays.extra)
+        last = (dsums[:, candidate], extra) if self._kind is Kind.GRU else (extra, h)
+        return dstates, dsums, [Product(gates, dsums[:, gates], h), Product(candidate, *last)]
 
 
 def _scan(layer: Layer, index: int) -> Scan:
-    kind = _kind(layer.op, layer.activations, layer.flags)
-    assert kind is not None
     if layer.steps * layer.batch < FEWEST_ROWS:
         pack = _packer(index, range(layer.rows), True, _strip_width())
         if prepared(layer.weights, pack) is None:
             return Scan(layer, index)
-    return _CompiledScan(layer, index, kind)
+    return _CompiledScan(layer, index)
 
 
 def _is_usual(op: str, call: Call) -> bool:
@@ -241,6 +233,7 @@ def _is_usual(op: str, call: Call) -> bool:
 
 
 for _op in ("rnn", "gru", "lstm"):
-    for _name, _run in ((_op, run_layer), (f"{_op}_bp", run_backward)):
+    for _name, _run in KERNELS.items():
         _function, _usable = partial(_run, _op, _scan, np), partial(_is_usual, _op)
-        builtin_kernel(_name, function_kernel("cpu", _function, usable=_usable, rounds=True))
+        _kernel = function_kernel("cpu", _function, usable=_usable, rounds=True)
+        builtin_kernel(_name.format(_op), _kernel)

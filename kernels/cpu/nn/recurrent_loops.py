@@ -110,8 +110,6 @@ class Arrays(NamedTuple):
     dh: Any
     dc: Any
     """For a GRU, room for the gradient of the reset h."""
-    gate_strips: Any
-    candidate_strips: Any
 
 
 class _Step:
@@ -121,8 +119,8 @@ class _Step:
         self.code, self.t, self.hidden, self.width = t.code, t, hidden, width
         start, stop = self.code.arguments[2:]
         self.rows = stop - start
-        *matrices, gates, candidate = operands
-        self.of = Arrays._make([*(x.matrix(0, t).part(start) for x in matrices), gates, candidate])
+        *matrices, self.gate_strips, self.candidate_strips = operands
+        self.of = Arrays._make(x.matrix(0, t).part(start) for x in matrices)
 
     def gates(self, count: int) -> list[Matrix]:
         return [self.of.sums.part(0, self.hidden * i) for i in range(count)]
@@ -168,7 +166,7 @@ class _Step:
 
 
 def _steps(code: Code, width: int) -> Iterator[_Step]:
-    sizes, operands = arguments(code, Steps, len(Arrays._fields))
+    sizes, operands = arguments(code, Steps, len(Arrays._fields) + 2)  # and R's two parts
     for t in code.range(0, sizes.count):
         yield _Step(operands, t, sizes.hidden, width)
 
@@ -247,18 +245,18 @@ def emit_forward(code: Code, kind: Kind, width: int) -> None:
     for step in _steps(code, width):
         of = step.of
         outputs, idle = [of.h, of.y], [(of.h, of.old_h), (of.y, None)]
-        step.multiply(of.sums, of.old_h, of.gate_strips, (1, GATES[kind]))
+        step.multiply(of.sums, of.old_h, step.gate_strips, (1, GATES[kind]))
         update, reset, candidate = step.gates(3)
         if kind is Kind.LSTM:
             inputs = [*step.gates(4), of.old_c]
             step.apply(_lstm, inputs, [*outputs, of.c], [*idle, (of.c, of.old_c)])
         elif kind is Kind.LINEAR_GRU:
-            step.multiply(of.extra, of.old_h, of.candidate_strips, (1, 1), of.bias)
+            step.multiply(of.extra, of.old_h, step.candidate_strips, (1, 1), of.bias)
             step.apply(_linear_gru, [update, reset, candidate, of.extra, of.old_h], outputs, idle)
         elif kind is Kind.GRU:
             inputs = [reset, of.old_h]
             step.apply(lambda r, h: [sigmoid(r) * h], inputs, [of.extra], [(of.extra, None)])
-            step.multiply(candidate, of.extra, of.candidate_strips, (1, 1))
+            step.multiply(candidate, of.extra, step.candidate_strips, (1, 1))
             step.apply(_gru, [update, candidate, of.old_h], outputs, idle)
         else:
             step.apply(partial(_elman, kind), [of.sums], outputs, idle)
@@ -276,15 +274,15 @@ def emit_backward(code: Code, kind: Kind, width: int) -> None:
         elif kind is Kind.LINEAR_GRU:
             inputs, outputs = [*gates, of.extra, of.old_h, of.y, of.dh], [*gates, of.extra, of.dh]
             step.apply(_linear_gru_backward, inputs, outputs, [*idle, (of.extra, None)])
-            step.multiply(of.dh, of.extra, of.candidate_strips, (1, 1))
+            step.multiply(of.dh, of.extra, step.candidate_strips, (1, 1))
         elif kind is Kind.GRU:
             update, reset, candidate = gates
             inputs = [update, candidate, of.old_h, of.y, of.dh]
             step.apply(_gru_backward, inputs, [update, candidate, of.dh], idle)
-            step.multiply(of.dc, candidate, of.candidate_strips, (1, 1), of.bias)
+            step.multiply(of.dc, candidate, step.candidate_strips, (1, 1), of.bias)
             step.apply(_reset_backward, [reset, of.old_h, of.dc, of.dh], [reset, of.dh])
         else:
             step.apply(
                 partial(_elman_backward, kind), [of.sums, of.y, of.dh], [of.sums, of.dh], idle
             )
-        step.multiply(of.dh, of.sums, of.gate_strips, (GATES[kind], 1))
+        step.multiply(of.dh, of.sums, step.gate_strips, (GATES[kind], 1))

@@ -2,7 +2,8 @@
 
 Each direction runs over a few sequences and a segment of steps at a time. The inputs' share of a
 segment is one large product, and the rest is a loop. A gradient keeps only the states between
-segments, and runs each segment again just before it goes back through it.
+segments, and runs each segment again just before it goes back through it, unless it is given the
+tape of the whole forward pass.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opsreg.catalogue.nn.recurrent import TAPE_BLOCKS, kept_tape_size, tape_size
 from opsreg.catalogue.nn.recurrent_steps import Cell, blocks
 from opsreg.core.dtypes import Array, compute_dtype
 
@@ -32,6 +34,15 @@ class Product(NamedTuple):
     rows: slice
     gradient: Array
     factor: Array
+
+
+class Tape(NamedTuple):
+    """What going back needs of some steps, each as (steps, batch, size)."""
+
+    sums: Array
+    """Going back replaces them with their gradients."""
+    before: States
+    after: States
 
 
 class Layer:
@@ -91,6 +102,14 @@ class Layer:
     def is_reversed(self, index: int) -> bool:
         return bool(index) or self.direction == "reverse"
 
+    def as_tape(self, flat: Array, index: int, steps: int, batch: int) -> Tape:
+        sums, states = TAPE_BLOCKS[self.op]
+        end = steps * batch * sums * self.hidden
+        histories = flat[end:].reshape(states, steps + 1, batch, self.hidden)
+        earlier, later = tuple(histories[:, :-1]), tuple(histories[:, 1:])
+        before, after = (later, earlier) if self.is_reversed(index) else (earlier, later)
+        return Tape(flat[:end].reshape(steps, batch, -1), before, after)
+
     def sequences(self) -> list[slice]:
         return pieces(self.batch, fitting(self.xp, self.rows))
 
@@ -125,6 +144,9 @@ class Scan:
         """How many steps of so many sequences can be kept in `room` elements."""
         return int(room // max(1, batch * 4 * self.layer.rows))
 
+    def copy(self, x: Array) -> Array:
+        return x.copy()
+
     def product(self, a: Array, b: Array) -> Array:
         return product(self.layer.xp, a, b)
 
@@ -146,19 +168,29 @@ class Scan:
         given = self.layer.peepholes
         return [] if given is None else self._blocks(self.layer.cast(given[self.index]))
 
+    @property
+    def _width_of_sums(self) -> int:
+        """On a tape, a GRU that resets h before its product keeps that h after them."""
+        return int(self.layer.rows + self._cell.linear_before_reset * self.layer.hidden)
+
     def _blocks(self, x: Array) -> list[Array]:
         return blocks(x, x.shape[-1] // self.layer.hidden, self.layer.hidden)
+
+    def swap_candidate_parts(self, sums: Array) -> None:
+        """A tape that another kernel may read has a GRU's W x before its R h, unlike this loop."""
+        if self._cell.linear_before_reset:
+            *_, first, second = self._blocks(sums)
+            first[...], second[...] = second, first.copy()
 
     def _order(self, steps: int) -> range:
         return range(steps)[:: -1 if self.layer.is_reversed(self.index) else 1]
 
-    def _empty(self, *shape: int) -> Array:
+    def empty(self, *shape: int) -> Array:
         return self.layer.xp.empty(shape, self.layer.dtype)
 
-    def _sums(self, x: Array) -> Array:
+    def _project(self, x: Array, sums: Array) -> None:
         layer, is_split = self.layer, self._cell.linear_before_reset
         rows, hidden = layer.rows, layer.hidden
-        sums = self._empty(*x.shape[:2], rows + is_split * hidden)
         from_x, from_h = layer.bias[self.index].reshape(2, rows)
         weights = layer.weights[self.index].astype(layer.factor, copy=False)
         sums[..., :rows] = from_x + from_h
@@ -168,14 +200,14 @@ class Scan:
             product(layer.xp, x, weights[-hidden:].T, sums[..., rows:], add=True)
             weights = weights[:-hidden]
         product(layer.xp, x, weights.T, sums[..., : len(weights)], add=True)
-        return sums
 
     def _steps(
-        self, sums: Array, active: Array, old: States, new: States, y: Array, resets: Array
+        self, sums: Array, active: Array | None, old: States, new: States, y: Array, resets: Array
     ) -> None:
         """All are by step. A 16-bit product takes h in two halves, so that it is not rounded."""
         xp, cell, (first, last) = self.layer.xp, self._cell, self._recurrence
         order, factor, halves = self._order(len(sums)), first.dtype, []
+        active = [None] * len(sums) if active is None else active
         if factor != sums.dtype:
             both = xp.empty((sums.shape[1], 2 * self.layer.hidden), factor)
             first, last = (xp.concatenate([rows, rows], axis=1) for rows in (first, last))
@@ -194,32 +226,40 @@ class Scan:
         states = tuple(each.copy() for each in states)
         in_place = tuple([each] * len(x) for each in states)
         spare = [self.layer.xp.empty(states[0].shape, x.dtype)] * len(x)
-        active = [None] * len(x) if active is None else active
-        self._steps(self._sums(x), active, in_place, in_place, spare if y is None else y, spare)
+        sums = self.empty(*x.shape[:2], self._width_of_sums)
+        self._project(x, sums)
+        self._steps(sums, active, in_place, in_place, spare if y is None else y, spare)
         return states
 
-    def _histories(self, steps: int, states: States) -> tuple[States, States]:
-        """Room for the states before each step and after it, with the first ones filled in."""
-        is_reversed = self.layer.is_reversed(self.index)
-        wholes = [self._empty(steps + 1, *state.shape) for state in states]
-        for whole, state in zip(wholes, states, strict=True):
-            whole[-1 if is_reversed else 0] = state
-        earlier, later = tuple(x[:-1] for x in wholes), tuple(x[1:] for x in wholes)
-        return (later, earlier) if is_reversed else (earlier, later)
+    def record(self, x: Array, active: Array | None, tape: Tape, y: Array | None) -> None:
+        sums, resets = tape.sums[..., : self._width_of_sums], tape.sums[..., self._width_of_sums :]
+        y = [self.empty(x.shape[1], self.layer.hidden)] * len(x) if y is None else y
+        self._project(x, sums)
+        self._steps(sums, active, tape.before, tape.after, y, resets)
+
+    def taped(
+        self, x: Array, active: Array | None, states: States, y: Array = None, flat: Array = None
+    ) -> Tape:
+        """Runs a segment from these states. Its tape is in `flat`, or else in new memory."""
+        layer, (steps, batch, _) = self.layer, x.shape
+        flat = self.empty(tape_size(layer.op, steps, batch, layer.hidden)) if flat is None else flat
+        tape = layer.as_tape(flat, self.index, steps, batch)
+        for history, state in zip(tape.before, states, strict=True):
+            history[self._order(steps)[0]] = state
+        self.record(x, active, tape, y)
+        return tape
 
     def backward(
-        self, x: Array, active: Array | None, states: States, g: Array, dstates: States
+        self, tape: Tape, active: Array | None, g: Array, dstates: States
     ) -> tuple[States, Array, list[Product]]:
         """The gradients of the states before a segment, of its W x, and of its products with R."""
         layer, cell, (first, last) = self.layer, self._cell, self._recurrence
-        xp, sums, (old, new) = layer.xp, self._sums(x), self._histories(len(x), states)
-        resets = self._empty(len(x) if len(last) else 0, *g.shape[1:])
-        spare = self._empty(*g.shape[1:])
-        active = [None] * len(x) if active is None else active
-        self._steps(sums, active, old, new, [spare] * len(x), resets)
+        xp, old, spare = layer.xp, tape.before, self.empty(*g.shape[1:])
+        sums, resets = tape.sums[..., : self._width_of_sums], tape.sums[..., self._width_of_sums :]
+        active = [None] * len(g) if active is None else active
         dstates = tuple(each.copy() for each in dstates)
-        dpeepholes = self._empty(*x.shape[:2], len(self._peepholes) * layer.hidden)
-        for t in reversed(self._order(len(x))):  # each step's sums become their gradients
+        dpeepholes = self.empty(*g.shape[:2], len(self._peepholes) * layer.hidden)
+        for t in reversed(self._order(len(g))):  # each step's sums become their gradients
             before, gates = [each[t] for each in old], self._blocks(sums[t])
             read = [gates[0], None, gates[2]] if len(last) else gates
             out = [*(gates[::2] if len(last) else gates), *self._blocks(dpeepholes[t]), *dstates]
@@ -264,6 +304,27 @@ def run_layer(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: A
     return (y, *finals)
 
 
+def run_taped(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: Any) -> States:
+    layer, new, batch = Layer(op, xp, arrays, **options), allocator(xp), slice(None)
+    size = kept_tape_size(op, layer.steps, layer.batch, layer.hidden)
+    tapes = new((layer.directions, size), layer.dtype)
+    if not size:
+        return (*run_layer(op, scan_of, xp, *arrays, **options), tapes)
+    layer.factor = layer.dtype  # as for the gradient
+    y = layer.new(new, layer.steps, layer.directions)
+    finals = [layer.new(new, layer.directions) for _ in layer.initial]
+    x, active = layer.operands(slice(0, layer.steps), batch)
+    for index in range(layer.directions):
+        states, part = tuple(each[index] for each in layer.initial), layer.inside(y)[:, index]
+        scan = scan_of(layer, index)
+        tape = scan.taped(x, active, states, part, tapes[index])
+        scan.swap_candidate_parts(tape.sums)
+        for final, history in zip(finals, tape.after, strict=True):
+            state = history[0 if layer.is_reversed(index) else -1]
+            layer.inside(final)[index] = layer.unless_empty(state, batch)
+    return (y, *finals, tapes)
+
+
 class _Gradients:
     """The gradients of a layer's inputs, which grow as it goes back through each segment."""
 
@@ -277,56 +338,71 @@ class _Gradients:
         if layer.peepholes is not None:
             layer.dpeepholes = layer.xp.zeros(layer.peepholes.shape, np.float64)
 
-    def add(self, scan: Scan, batch: slice) -> None:
+    def add(self, scan: Scan, batch: slice, whole: Tape | None) -> None:
         layer, index = self.layer, scan.index
         room = (TAPE_BYTES + 2 * self.g.nbytes) // layer.dtype.itemsize
         segments = layer.segments(index, scan.taped_steps(batch.stop - batch.start, room))
         starts = [tuple(each[index, batch] for each in layer.initial)]
-        for steps in segments[:-1]:
+        for steps in segments[:-1] if whole is None else ():
             starts.append(scan.forward(*layer.operands(steps, batch), starts[-1], None))
         dstates = tuple(
             layer.unless_empty(layer.cast(layer.inside(each)[index, batch]), batch)
             for each in self.g_finals
         )
         for steps in reversed(segments):
-            dstates = self._add_segment(scan, steps, batch, starts.pop(), dstates)
+            dstates = self._add_segment(scan, steps, batch, whole or starts.pop(), dstates)
         for gradient, dstate in zip(self.initial, dstates, strict=True):
             layer.inside(gradient)[index, batch] = dstate
 
     def _add_segment(
-        self, scan: Scan, steps: slice, batch: slice, states: States, dstates: States
+        self, scan: Scan, steps: slice, batch: slice, source: Tape | States, dstates: States
     ) -> States:
+        """`source` is the tape of all the steps, or else the states before these."""
         layer, index, xp = self.layer, scan.index, self.layer.xp
         x, active = layer.operands(steps, batch)
         g = layer.cast(self.g[steps, index, batch])
-        dstates, dinputs, products = scan.backward(x, active, states, g, dstates)
+        if isinstance(source, Tape):  # its sums are copied, since it may be gone back through again
+            before, after = (tuple(each[steps, batch] for each in states) for states in source[1:])
+            tape = Tape(scan.copy(source.sums[steps, batch]), before, after)
+            scan.swap_candidate_parts(tape.sums)
+        else:
+            tape = scan.taped(x, active, source)
+        dstates, dinputs, products = scan.backward(tape, active, g, dstates)
         dx = scan.product(dinputs, layer.cast(layer.weights[index]))
         layer.inside(self.x)[steps, batch] += dx.reshape(x.shape)
         self.weights[index] += scan.product(as_matrix(x).T, dinputs).T
-        ones = xp.ones(len(dinputs), layer.dtype)  # the BLAS sums columns fastest
-        dbias = xp.matmul(ones, dinputs)
+        ones = xp.ones((1, len(dinputs)), layer.dtype)  # a product sums columns fastest
+        (dbias,) = scan.product(ones, dinputs)
         self.bias[index, 0] += dbias
         for rows, gradient, factor in products:
             self.recurrence[index, rows] += scan.product(factor.T, gradient).T
-            self.bias[index, 1, rows] += dbias if gradient is dinputs else xp.matmul(ones, gradient)
+            own = dbias if gradient is dinputs else scan.product(ones, gradient)[0]
+            self.bias[index, 1, rows] += own
         return dstates
 
 
 def run_backward(op: str, scan_of: ScanMaker, xp: Any, *arrays: Array, **options: Any) -> States:
-    count = len(arrays) - (3 if op == "lstm" else 2)
+    """A tape may come between the layer's inputs and the upstream gradients."""
+    count, (g, *g_finals) = 8 if op == "lstm" else 6, arrays[-1 - TAPE_BLOCKS[op][1] :]
+    tapes = arrays[count] if len(arrays) > count + 1 + len(g_finals) else None
     layer = Layer(op, xp, arrays[:count], **options)
     layer.factor = layer.dtype  # gradients that pass through many steps would underflow in 16 bits
-    d = _Gradients(layer, arrays[count], arrays[count + 1 :])
+    d = _Gradients(layer, g, g_finals)
     for index in range(layer.directions if layer.hidden else 0):
-        scan = scan_of(layer, index)
+        scan, tape = scan_of(layer, index), None
+        if tapes is not None and tapes.size:
+            tape = layer.as_tape(tapes[index], index, layer.steps, layer.batch)
         for batch in layer.sequences():
-            d.add(scan, batch)
+            d.add(scan, batch, tape)
     dbias = d.bias.reshape(layer.bias.shape)
     by_input = (d.x, d.weights, d.recurrence, dbias, None, *d.initial, layer.dpeepholes)
     pairs = zip(by_input, arrays[:count], strict=False)
     return tuple(each for each, given in pairs if each is not None and given is not None)
 
 
-for _op in ("rnn", "gru", "lstm"):
-    portable(_op)(partial(run_layer, _op, Scan))
-    portable(f"{_op}_bp")(partial(run_backward, _op, Scan))
+KERNELS = {"{}": run_layer, "{}_bp": run_backward, "_{}": run_taped, "_{}_bp": run_backward}
+"""By the form of the op's name."""
+
+for _op in TAPE_BLOCKS:
+    for _name, _run in KERNELS.items():
+        portable(_name.format(_op))(partial(_run, _op, Scan))

@@ -4,19 +4,25 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.nn.recurrent_steps import ACTIVATIONS, layer
-from opsreg.core.dtypes import FLOATS
+from opsreg.core.dtypes import FLOATS, compute_dtype
 from opsreg.core.errors import suggestion
-from opsreg.core.opdef import Constraint
+from opsreg.core.opdef import Constraint, OpDef, Output, Rule
+from opsreg.core.registry import add_ops
 from opsreg.core.rules import constraint
-from opsreg.core.spec import Shape
+from opsreg.core.spec import Shape, TensorSpec
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample
 
 family = Family("recurrent")
 
+TAPE_BLOCKS = {"rnn": (1, 1), "gru": (4, 1), "lstm": (4, 2)}
+"""How many sums and states, each of the hidden size, a gradient needs of each step."""
+LARGEST_TAPE = 2**26
+"""In elements. A longer tape is left empty, and the gradient runs the layer again in segments."""
 _SHAPES = """
 x is (steps, batch, features), y is (steps, directions, batch, hidden), and each state is
 (directions, batch, hidden). With batch_first, the batch axis comes first in all of them.
@@ -75,6 +81,38 @@ def _samples(gates: int, activations: int, absent: int) -> list[Sample]:
     ]
 
 
+def tape_size(op: str, steps: int, batch: int, hidden: int) -> int:
+    """For one direction."""
+    sums, states = TAPE_BLOCKS[op]
+    return (steps * sums + (steps + 1) * states) * batch * hidden
+
+
+def kept_tape_size(op: str, steps: int, batch: int, hidden: int) -> int:
+    size = tape_size(op, steps, batch, hidden)
+    return size if steps > 0 and size <= LARGEST_TAPE else 0
+
+
+def _declare_taped(op: OpDef) -> None:
+    """`_NAME` also gives a tape of its gates and states, from which `_NAME_bp` goes back."""
+
+    def infer(**arguments: Any) -> list[TensorSpec]:
+        y, *states = op.infer(arguments)
+        steps, batch = arguments["x"].shape[:2][:: -1 if arguments["batch_first"] else 1]
+        directions, _, hidden = arguments["recurrence"].shape
+        is_known = arguments["x"].size is not None and arguments["recurrence"].size is not None
+        size = kept_tape_size(op.name, steps, batch, hidden) if is_known else None
+        return [y, *states, TensorSpec((directions, size), compute_dtype(y.dtype))]
+
+    def internal(public: OpDef, **changes: Any) -> OpDef:
+        unused: Any = dict.fromkeys(["definition", "gradient", "gradient_of", "shapes"])
+        return attrs.evolve(public, name=f"_{public.name}", samples=(), **unused, **changes)
+
+    gradient, count = op.declared_with[f"{op.name}_bp"], len(op.inputs)
+    forward = internal(op, outputs=(*op.outputs, Output("tape")), infer=Rule(infer))
+    backward = internal(gradient, inputs=(*op.inputs, Input("tape"), *gradient.inputs[count:]))
+    add_ops(op.home, forward, backward)
+
+
 def _declare_layer(
     name: str,
     doc: str,
@@ -86,7 +124,7 @@ def _declare_layer(
     attributes: Sequence[Attribute] = (),
     samples: Sequence[Sample] = (),
 ) -> None:
-    family.declare(
+    op = family.declare(
         name,
         f"{doc}\n{_SHAPES}",
         inputs=[
@@ -121,6 +159,7 @@ def _declare_layer(
         differentiable=["y", *states],
         samples=[*_samples(gates, len(activations), len(inputs)), *samples],
     )
+    _declare_taped(op)
 
 
 _declare_layer(

@@ -18,6 +18,7 @@ from opsreg.graph.definitions.tracing import trace_of
 from opsreg.graph.ir import ABSENT, Node
 from opsreg.graph.passes.definitions import Flattened
 from opsreg.graph.passes.duplicates import remove_duplicates
+from opsreg.graph.passes.tapes import share_tapes
 
 _COSTLY_FAMILIES = {
     *("linalg", "contractions", "convolution", "attention", "recurrent"),
@@ -41,16 +42,18 @@ def halves(
     """
     joint, settings = Flattened(registry), ExactKey(attributes.items())
     inputs = [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
-    outputs = joint.add(trace_of(op, tuple(specs), settings), "forward/", inputs)
+    outputs = joint.add(trace_of(_as_steps(op), tuple(specs), settings), "forward/", inputs)
     costly = [name for node in joint.nodes if _is_costly(node) for name in node.outputs]
     if not costly:
         return None
     upstream = {f"g{at}": joint.specs[outputs[at]] for at in covered}
-    backward = trace_of(gradient, (*specs, *upstream.values()), settings)
+    backward = trace_of(_as_steps(gradient), (*specs, *upstream.values()), settings)
     results = joint.add(backward, "backward/", [*inputs, *upstream])
     # The gradient repeats the forward steps. Of equal constants, one that does not vary is kept.
     joint.constants = dict(sorted(joint.constants.items(), key=lambda x: x[0] in joint.variables))
     graph = remove_duplicates(joint.graph((), [*outputs, *results]), None)
+    graph = share_tapes(graph, None)
+    costly += [name for name in graph.specs if name not in joint.specs]
     outputs, results = list(graph.outputs[: len(outputs)]), list(graph.outputs[len(outputs) :])
     rest = graph.between([*filter(None, inputs), *costly, *upstream], results)
     read = {name for node in rest.nodes for name in node.inputs}.union(results)
@@ -59,6 +62,13 @@ def halves(
     whole = Trace(graph, frozenset(joint.variables))
     forward = _cut(whole, op, inputs, [*outputs, *saved])
     return forward, _cut(whole, gradient, [*inputs, *saved, *upstream], results)
+
+
+def _as_steps(op: OpDef) -> OpDef:
+    """An op that has kernels is one step, whatever its definition."""
+    if op.runs_as_definition:
+        return op
+    return attrs.evolve(op, definition=Definition(lambda *inputs, **named: op(*inputs, **named)))
 
 
 def _is_costly(node: Node) -> bool:

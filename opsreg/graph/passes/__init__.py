@@ -18,6 +18,7 @@ from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
 from opsreg.graph.passes.integers import multiply_integers
+from opsreg.graph.passes.tapes import share_tapes
 from opsreg.graph.runtime.context import Runtime
 
 
@@ -31,6 +32,7 @@ _PASSES = (
     remove_duplicates,
     rewrite_gelu,
     remove_dead_nodes,
+    share_tapes,
     fuse_attention,
     fuse_formulas,
     fuse_epilogues,
