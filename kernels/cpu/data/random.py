@@ -21,10 +21,6 @@ BATCH = 1024
 _WORDS = ir.VectorType(I32, LANES)
 
 
-def _signed(word: int) -> int:
-    return word - (word >> 31 << 32)
-
-
 def _shifted_down(x: Value, bits: int) -> Value:
     shifted: Value = (x >> bits) & ((1 << 32 - bits) - 1)
     return shifted
@@ -43,15 +39,15 @@ def _twist(words: Value, count: int) -> None:
     code = words.code
     for at in code.range(0, code.constant(count), LANES):
         first, second, middle = (words.offset((at + i) * 4).load(_WORDS) for i in (0, 1, MIDDLE))
-        joined = (first & _signed(1 << 31)) | (second & (1 << 31) - 1)
-        odd = (0 - (second & 1)) & _signed(0x9908B0DF)
+        joined = (first & 1 << 31) | (second & (1 << 31) - 1)
+        odd = (0 - (second & 1)) & 0x9908B0DF
         words.offset((at + STATE_WORDS) * 4).store(middle ^ _shifted_down(joined, 1) ^ odd)
 
 
 def _tempered(x: Value) -> Value:
     x ^= _shifted_down(x, 11)
-    x ^= (x << 7) & _signed(0x9D2C5680)
-    x ^= (x << 15) & _signed(0xEFC60000)
+    x ^= (x << 7) & 0x9D2C5680
+    x ^= (x << 15) & 0xEFC60000
     x ^= _shifted_down(x, 18)
     return x
 

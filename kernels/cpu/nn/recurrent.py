@@ -63,11 +63,9 @@ def _packer(index: int, rows: range, transposed: bool, width: int) -> Callable[[
         depth, columns = matrix.T.shape if transposed else matrix.shape
         strips = _aligned_empty(-(-columns // width), depth, width)
         address, units = kernel_address(emit_packing, width, transposed), len(strips)
-        work = {
-            "chunk": chunk_units(units, strips.size),
-            "products": strips.size * PRODUCTS_PER_ELEMENT,
-        }
-        launch(address, Extents(0, depth, columns), (matrix, strips), units=units, **work)
+        sizes, chunk = Extents(0, depth, columns), chunk_units(units, strips.size)
+        products = strips.size * PRODUCTS_PER_ELEMENT
+        launch(address, sizes, (matrix, strips), units=units, chunk=chunk, products=products)
         return strips
 
     return pack
@@ -90,7 +88,8 @@ class _CompiledScan(Scan):
         assert kind is not None
         self._kind, self._width = kind, _strip_width()
         split = GATES[kind] * layer.hidden
-        self._gates, self._candidate = range(split), range(split, layer.rows)
+        self._parts = range(split), range(split, layer.rows)
+        """The rows of R for the gates, and for a GRU's candidate."""
         from_x, from_h = layer.bias[index].reshape(2, layer.rows)
         self._bias, self._candidate_bias = from_x + from_h, from_h[split:].copy()
         if kind is Kind.LINEAR_GRU:
@@ -130,15 +129,11 @@ class _CompiledScan(Scan):
 
     @cached_property
     def _forward_strips(self) -> list[Array]:
-        return [
-            self._strips(self.layer.recurrence, x, True) for x in (self._gates, self._candidate)
-        ]
+        return [self._strips(self.layer.recurrence, rows, True) for rows in self._parts]
 
     @cached_property
     def _backward_strips(self) -> list[Array]:
-        return [
-            self._strips(self.layer.recurrence, x, False) for x in (self._gates, self._candidate)
-        ]
+        return [self._strips(self.layer.recurrence, rows, False) for rows in self._parts]
 
     def _project(self, x: Array, sums: Array) -> None:
         strips = self._input_strips
@@ -205,7 +200,7 @@ class _CompiledScan(Scan):
         dsums, h = as_matrix(arrays.sums), as_matrix(arrays.old_h)
         if self._kind not in GRUS:
             return dstates, dsums, [Product(slice(None), dsums, h)]
-        gates, candidate = slice(len(self._gates)), slice(len(self._gates), None)
+        gates, candidate = (slice(rows.start, rows.stop) for rows in self._parts)
         extra = as_matrix(arrays.extra)
         last = (dsums[:, candidate], extra) if self._kind is Kind.GRU else (extra, h)
         return dstates, dsums, [Product(gates, dsums[:, gates], h), Product(candidate, *last)]

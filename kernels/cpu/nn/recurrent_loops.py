@@ -126,12 +126,7 @@ class _Step:
         return [self.of.sums.part(0, self.hidden * i) for i in range(count)]
 
     def multiply(
-        self,
-        c: Matrix,
-        a: Matrix,
-        b: Operand,
-        shape: tuple[int, int],
-        initial: Matrix | None = None,
+        self, c: Matrix, a: Matrix, b: Operand, shape: Sequence[int], initial: Matrix | None = None
     ) -> None:
         """c += a @ b, or c = initial + a @ b. b's `shape` is in multiples of the hidden size."""
         sizes = Extents(self.rows, self.hidden * shape[0], self.hidden * shape[1])
@@ -282,7 +277,6 @@ def emit_backward(code: Code, kind: Kind, width: int) -> None:
             step.multiply(of.dc, candidate, step.candidate_strips, (1, 1), of.bias)
             step.apply(_reset_backward, [reset, of.old_h, of.dc, of.dh], [reset, of.dh])
         else:
-            step.apply(
-                partial(_elman_backward, kind), [of.sums, of.y, of.dh], [of.sums, of.dh], idle
-            )
+            inputs = [of.sums, of.y, of.dh]
+            step.apply(partial(_elman_backward, kind), inputs, [of.sums, of.dh], idle)
         step.multiply(of.dh, of.sums, step.gate_strips, (GATES[kind], 1))
