@@ -18,7 +18,7 @@ from ..portable import formula as portable
 from .launches import Launch, Setting
 from .lines import line_launches
 from .maps import map_launch
-from .walks import PACK_BYTES, is_aligned
+from .walks import PACK_BYTES
 
 MOST_ARRAYS = 32
 """Keeps a kernel's parameters within CUDA's 4 KiB."""
@@ -78,11 +78,9 @@ def _groups(stages: Schedule) -> Iterator[_Group]:
         first, *others = waiting
         group, waiting = _Group([first], next(iter(_kept(first, slots)), None)), []
         for stage in others:
-            sweeps_alike = stage.extent == first.extent and _kept(stage, slots) in (
-                [],
-                [group.kept],
-            )
-            is_per_line = stage.extent == group.kept and not _kept(stage, slots)
+            kept = _kept(stage, slots)
+            sweeps_alike = stage.extent == first.extent and kept in ([], [group.kept])
+            is_per_line = stage.extent == group.kept and not kept
             is_ready = not any({*other.writes} & {*stage.reads} for other in waiting)
             joins = group.kept is not None and is_ready and (sweeps_alike or is_per_line)
             (group.stages if joins else waiting).append(stage)
@@ -97,7 +95,9 @@ def _launches(
     device: Device,
 ) -> Iterator[Launch]:
     views, order = views_of(task, stages, aligned(task, arrays))
-    are_aligned = [*map(is_aligned, arrays), *[True] * (len(views) - len(arrays))]
+    are_aligned = [not x.data.ptr % PACK_BYTES for x in arrays] + [True] * (
+        len(views) - len(arrays)
+    )
     setting = Setting(task, stages.slots, views, are_aligned, order, device)
     for position, group in enumerate(groups, 1):
         if group.kept is None:

@@ -11,7 +11,7 @@ from opsreg.core.kernel import Device
 from opsreg.formula.expr import Extent, walk
 
 from ..common.elementwise import Elementwise, within
-from ..common.layout import dense_in_order, loops_over
+from ..common.layout import Loop, dense_in_order, loops_over
 from ..common.stages import Slot, Stage
 from .nvrtc import function, program
 from .walks import PACK_BYTES, Walks
@@ -55,11 +55,12 @@ class Setting:
             dense_in_order(within(self.task.shape, each), self.order, 1) for each in (swept, kept)
         ]
         loops = loops_over(marks[0].shape, [*marks, *(self.views[slot] for slot in used)], 0)
-        walks = Walks.of(
-            [loop._replace(strides=loop.strides[len(marks) :]) for loop in loops],
-            [self.slots[slot].dtype for slot in used],
-            [self.aligned[slot] for slot in used],
-        )
+        dtypes = [self.slots[slot].dtype for slot in used]
+        in_elements = [
+            Loop(size, tuple(s // x.itemsize for s, x in zip(strides, dtypes, strict=True)))
+            for size, (_, _, *strides) in loops
+        ]
+        walks = Walks(in_elements, dtypes, [self.aligned[slot] for slot in used])
         return walks, [bool(loop.strides[1]) for loop in loops]
 
     def pack(self, swept: Extent, used: Sequence[int]) -> int:

@@ -74,11 +74,8 @@ def line_launches(
         count = next((i + 1 for i, s in enumerate(rest) if _accumulated(s, setting)), len(rest))
         piece, rest = rest[:count], rest[count:]
         sweeps = any(stage.extent != kept for stage in piece)
-        own = (
-            grid._replace(shares=shares)
-            if sweeps
-            else _Grid.of(grid.is_adjacent, shares, grid.lines)
-        )
+        joining = _Grid.of(grid.is_adjacent, shares, grid.lines)
+        own = grid._replace(shares=shares) if sweeps else joining
         later = {*read_later, *(slot for stage in rest for slot in stage.reads)}
         yield lines.launch(piece, own, partial, later, shares)
         partial = _accumulated(piece[-1], setting) if piece else []
@@ -128,30 +125,21 @@ class _Lines:
         used = sorted(
             s for s in touched if s in new or s not in made or not setting.is_temporary(s)
         )
-        source = LineSource(
-            setting.slots,
-            self.kept,
-            stages,
-            used,
-            partial_in,
-            partial_out,
-            setting.rounds_to_16_bits,
-        )
+        narrow = setting.rounds_to_16_bits
+        source = LineSource(setting.slots, self.kept, stages, used, partial_in, partial_out, narrow)
         kernel, fixed = self._compiled(source, grid)
         keys = [(s, "shares") if s in partial_out else s for s in used]
-        allocated = {
-            key: (
-                setting.size(setting.slots[s].extent) * (shares if s in partial_out else 1),
-                setting.slots[s].dtype,
-            )
-            for s, key in zip(used, keys, strict=True)
-            if s in new
-        }
+        sizes = {slot: setting.size(setting.slots[slot].extent) for slot in new}
+        allocated = [
+            (key, sizes[slot] * (shares if slot in partial_out else 1), setting.slots[slot].dtype)
+            for slot, key in zip(used, keys, strict=True)
+            if slot in new
+        ]
         keys += [(slot, "shares") for slot in partial_in]
         blocks, block, last = (grid.blocks, grid.shares), grid.block, np.int64(shares)
 
         def launch(arrays: MutableMapping[Hashable, Array]) -> None:
-            for key, (size, dtype) in allocated.items():
+            for key, size, dtype in allocated:
                 arrays[key] = cupy.ndarray(size, dtype)
             kernel(blocks, block, (*[arrays[key] for key in keys], *fixed, last))
 

@@ -1,7 +1,7 @@
 """Shares out the lines along an axis among the teams of teams.cuh."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import cupy
 import numpy as np
@@ -19,28 +19,23 @@ ENOUGH_BLOCKS = 1024
 STATE_BYTES = 16
 
 
-class Teams(NamedTuple):
-    blocks: int
-    shares: int
-    total_bytes: int
-    """Room for a state for each share of each line."""
-    lines: Array
-    """The kernel's argument."""
+def team_launcher(
+    kernel: Any, outer: int, length: int, inner: int, is_reversed: bool, *, writes_lines: bool
+) -> Callable[..., None]:
+    """It takes the kernel's arrays. Where lines are shared, a first launch leaves the totals."""
+    width = power_of_two(inner, WARP)
+    team = power_of_two(-(-length // ITEMS), THREADS // width)
+    blocks, tiles = -(-outer * inner * team // THREADS), -(-length // (team * ITEMS))
+    share = max(TILES_A_SHARE, -(-tiles // max(1, ENOUGH_BLOCKS // blocks))) * team * ITEMS
+    shares = -(-length // share)
+    lines = struct([outer * inner, length, inner, width, team, share, shares, is_reversed])
 
-    @classmethod
-    def of(cls, outer: int, length: int, inner: int, is_reversed: bool) -> "Teams":
-        width = power_of_two(inner, WARP)
-        team = power_of_two(-(-length // ITEMS), THREADS // width)
-        blocks, tiles = -(-outer * inner * team // THREADS), -(-length // (team * ITEMS))
-        share = max(TILES_A_SHARE, -(-tiles // max(1, ENOUGH_BLOCKS // blocks))) * team * ITEMS
-        shares = -(-length // share)
-        words = outer * inner, length, inner, width, team, share, shares, is_reversed
-        return cls(blocks, shares, shares * outer * inner * STATE_BYTES, struct(words))
+    def launch(*arrays: Array) -> None:
+        totals = arrays[0]  # which is not read
+        if shares > 1:
+            totals = cupy.ndarray(shares * outer * inner * STATE_BYTES, np.uint8)
+            kernel((blocks, shares), (THREADS,), (*arrays, totals, lines, np.False_))
+        grid = blocks, shares if writes_lines else 1
+        kernel(grid, (THREADS,), (*arrays, totals, lines, np.True_))
 
-    def launch(self, kernel: Any, arrays: Sequence[Array], last_shares: int) -> None:
-        """Where lines are shared, a first launch leaves the totals for the last."""
-        totals = arrays[0]
-        if self.shares > 1:
-            totals = cupy.ndarray(self.total_bytes, np.uint8)
-            kernel((self.blocks, self.shares), (THREADS,), (*arrays, totals, self.lines, np.False_))
-        kernel((self.blocks, last_shares), (THREADS,), (*arrays, totals, self.lines, np.True_))
+    return launch

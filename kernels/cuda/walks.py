@@ -27,15 +27,6 @@ class Walks:
     aligned: Sequence[bool]
     """Whether each array starts at a multiple of PACK_BYTES."""
 
-    @classmethod
-    def of(cls, loops: Sequence[Loop], dtypes: list[DType], aligned: Sequence[bool]) -> "Walks":
-        sizes = [dtype.itemsize for dtype in dtypes]
-        in_elements = [
-            Loop(loop.size, tuple(s // size for s, size in zip(loop.strides, sizes, strict=True)))
-            for loop in loops
-        ]
-        return cls(in_elements, dtypes, aligned)
-
     def is_dense(self, position: int) -> bool:
         """Whether an array's offset is the flat index."""
         extent = 1
@@ -83,7 +74,3 @@ def walk_argument(loops: Sequence[Loop], arrays: int, most_loops: int) -> Array:
         multiplier, shift = divisor_words(loop.size)
         words += [loop.size, multiplier, shift, *loop.strides, *[0] * (arrays - len(loop.strides))]
     return struct(words)
-
-
-def is_aligned(array: Array) -> bool:
-    return bool(array.data.ptr % PACK_BYTES == 0)

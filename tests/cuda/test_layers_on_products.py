@@ -162,3 +162,13 @@ def test_a_step_is_one_product_and_one_launch(op, gates):
 
     assert activity(run(7)).launches - activity(run(2)).launches == 10
     assert factors_of(run(2)) == {"float16"}
+
+
+@pytest.mark.parametrize("size", [1e-3, 1e3])
+def test_attention_gradients_in_float16_are_rounded_once_at_any_size(size):
+    q, k, v, g = (normal((1, 1, 200, 16), "float16", seed) for seed in range(4))
+    inputs = [q, k, v, None, None, None, None, g * size]
+    exact = execute("attention_bp", *(x if x is None else x.astype(float) for x in inputs))
+    for actual, d in zip(execute("attention_bp", *map(upload, inputs)), exact, strict=True):
+        ulp = np.spacing(np.maximum(abs(d), abs(d).mean() / 8).astype(np.float16))
+        assert (abs(actual.get() - d) <= ulp).all()

@@ -14,15 +14,14 @@ from opsreg.formula.reducing import neutral
 from ...portable.positions import around
 from ..nvrtc import c_type, function, program
 from ..printer import held_type, literal
-from ..teams import MACROS, Teams
+from ..teams import MACROS, team_launcher
 
 
 def _bind(call: Call, device: Device) -> Runner | None:
     (x,), (y,), axis = call.inputs, call.outputs, call.attributes["axis"]
     if not x.size:
         return None
-    outer, length, inner = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
-    teams = Teams.of(outer, length, inner, call.attributes["last"])
+    lines = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
     extreme = call.op.name.removeprefix("arg")
     worst = extreme == "min" if x.dtype == bool else neutral(extreme, x.dtype)
     macros = {
@@ -33,10 +32,11 @@ def _bind(call: Call, device: Device) -> Runner | None:
     }
     source = program(["teams.cuh", "search.cuh"], [x.dtype], MACROS | macros)
     kernel = function(source, "opsreg_search", device.index)
+    launch = team_launcher(kernel, *lines, call.attributes["last"], writes_lines=False)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         result = cupy.ndarray(y.shape, INT64)
-        teams.launch(kernel, (cupy.ascontiguousarray(inputs[0]), result), 1)
+        launch(cupy.ascontiguousarray(inputs[0]), result)
         return (result,) if outs is None else fill(cupy, outs, [result])
 
     return run

@@ -13,7 +13,7 @@ from opsreg.core.spec import sizes_of
 
 from ...portable.positions import around
 from ..nvrtc import c_type, function, program
-from ..teams import MACROS, Teams
+from ..teams import MACROS, team_launcher
 
 _STATES = {
     "cumsum": "Sum",
@@ -40,14 +40,14 @@ def _bind(call: Call, device: Device) -> Runner | None:
     if not y.size:
         return None
     scanned, shape = int("terms" in given), sizes_of(y)
-    outer, length, inner = around(shape, scanned_axis(y, given["axis"], given.get("axis_input")))
-    teams = Teams.of(outer, length, inner, given.get("reverse", False))
+    lines = around(shape, scanned_axis(y, given["axis"], given.get("axis_input")))
     kernel = function(_source(call, scanned), "opsreg_scan", device.index)
+    launch = team_launcher(kernel, *lines, given.get("reverse", False), writes_lines=True)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         dense = [cupy.ascontiguousarray(x) for x in inputs[: scanned + 1]]
         result = cupy.ndarray(shape, y.dtype)
-        teams.launch(kernel, (dense[0], dense[scanned], result), teams.shares)
+        launch(dense[0], dense[scanned], result)
         return (result,) if outs is None else fill(cupy, outs, [result])
 
     return run

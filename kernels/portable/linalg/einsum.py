@@ -45,9 +45,8 @@ class Term(NamedTuple):
         if not axes:
             return self
         total = x.sum(axis=axes, dtype=np.float64 if x.dtype in FLOATS else x.dtype)
-        return Term(
-            total.astype(compute_dtype(x.dtype)), tuple(x for x in self.labels if x in needed)
-        )
+        kept = tuple(label for label in self.labels if label in needed)
+        return Term(total.astype(compute_dtype(x.dtype)), kept)
 
 
 def labelled(xp: Any, xs: Sequence[Array], equation: str) -> tuple[list[Term], Labels]:
@@ -101,9 +100,8 @@ def _product(xp: Any, a: Term, b: Term, needed: set[int], output: Labels) -> Ter
     if last and last[0] in a.labels:  # so that the result comes out in the output's order
         a, b = b, a
     batch = [label for label in a.labels if label in b.labels and label in needed]
-    rows, columns = (
-        [x for x in one.labels if x not in other.labels] for one, other in ((a, b), (b, a))
-    )
+    rows = [label for label in a.labels if label not in b.labels]
+    columns = [label for label in b.labels if label not in a.labels]
     # The larger operand decides the order of the summed axes, since it is the dearer to copy.
     larger = a if a.array.size >= b.array.size else b
     inner = [x for x in larger.labels if x in a.labels and x in b.labels and x not in needed]
@@ -111,10 +109,8 @@ def _product(xp: Any, a: Term, b: Term, needed: set[int], output: Labels) -> Ter
     if not inner:
         return Term(a.arranged(labels) * b.arranged(labels), labels)
     factors = _matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns)
-    return Term(
-        product(xp, *as_factors(xp, *factors)).reshape(a.sizes([*batch, *rows]) + b.sizes(columns)),
-        labels,
-    )
+    z = product(xp, *as_factors(xp, *factors))
+    return Term(z.reshape(a.sizes([*batch, *rows]) + b.sizes(columns)), labels)
 
 
 def _matrices(term: Term, batch: list[int], rows: list[int], columns: list[int]) -> Array:

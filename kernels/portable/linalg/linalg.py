@@ -31,12 +31,6 @@ def matmul(
         return z.swapaxes(-1, -2) if is_turned else z.squeeze(lost) if lost else z
     z = previous.astype(compute_dtype(x.dtype))
     z *= beta
-    product(
-        xp,
-        a,
-        b,
-        z.swapaxes(-1, -2) if is_turned else xp.expand_dims(z, lost),
-        alpha=alpha,
-        add=True,
-    )
+    target = z.swapaxes(-1, -2) if is_turned else xp.expand_dims(z, lost)
+    product(xp, a, b, target, alpha=alpha, add=True)
     return z

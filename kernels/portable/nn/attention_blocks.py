@@ -19,7 +19,7 @@ from ..pieces import fitting, pieces
 from ..positions import part_in
 from ..support import sum_to_shape
 from ..transfers import checked_on_host
-from .attention_weights import add_halves, before_end, lift, weigh, weigh_back
+from .attention_weights import add_halves, before_end, gradient_unit, lift, weigh, weigh_back
 
 FEWEST_QUERIES = 64
 """A smaller block would make the products slow."""
@@ -160,6 +160,9 @@ class Attention:
         self, g: Array, g_scores: Array | None, dq: Array, dk: Array, dv: Array, dmask: Array | None
     ) -> None:
         """Add to gradients that start as zeros. Each block's scores are computed again."""
+        unit = None
+        if self.factor == np.float16 and g_scores is None and g.size:
+            gradient_unit(g, out=[unit := self.xp.empty((1, 1, 1, 1), self.dtype)])
         for block in self._blocks():
             q, g_y = self.q[block.of_queries], g[block.of_queries]
             shows_padding = self.stage in ("product", "softcap") and g_scores is not None
@@ -171,17 +174,20 @@ class Attention:
                 products,
                 self._scores(g_y, self._without_padding(block, self.v)),
                 None if g_scores is None else g_scores[block.of_queries],
+                unit,
                 *self._rules(block),
                 out=[*_each(weights), *_each(d), *dbias],
                 **self._options,
             )
             self._add_over_queries(weights, g_y, dv[block.of_keys], 1 / lift(self.factor))
             self._add_over_queries(d, q, dk[block.of_keys], self.scale)
-            self._mixed(d, k, dq[block.of_queries], self.scale)
+            self._mixed(d, k, dq[block.of_queries], self.scale, unit)
             if dmask is not None:
                 part = block.of_mask(dmask)
                 part += sum_to_shape(dbias[0][..., : self.covered - block.keys.start], part.shape)
             del products, weights, d, dbias
+        if unit is not None:
+            dk *= unit
 
     def _blocks(self) -> Iterator[Block]:
         (batch, heads, queries, _), (_, kv_heads, keys, _) = self.q.shape, self.k.shape
@@ -242,13 +248,13 @@ class Attention:
             (*like.shape[:2], part_count(self.factor), *like.shape[2:]), self.factor
         )
 
-    def _mixed(self, parts: Array, x: Array, out: Array, alpha: float) -> None:
+    def _mixed(self, parts: Array, x: Array, out: Array, alpha: float, unit: Array = None) -> None:
         heads, is_whole = x.shape[1], parts.shape[2] == 1
         is_direct = is_whole and (heads == out.shape[1] or out.flags.c_contiguous)
         sums = out if is_direct else self.xp.empty((*parts.shape[:-1], x.shape[3]), self.dtype)
         product(self.xp, _stacked(parts, heads), x, _stacked(sums, heads), alpha=alpha)
         if not is_whole:
-            add_halves(*_each(sums), out=[out])
+            add_halves(*_each(sums), unit, out=[out])
         elif not is_direct:
             out[...] = sums[:, :, 0]
 

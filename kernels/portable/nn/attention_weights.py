@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Any
 
 from opsreg.core.dtypes import DType
-from opsreg.formula import Expr, cast, exp, maximum, tanh, where
+from opsreg.formula import Expr, cast, clip, exp, maximum, tanh, where
 from opsreg.formula.derivative import derivative
 from opsreg.formula.reducing import narrowed, reduced, total
 
@@ -70,6 +70,7 @@ def weigh_back(
     products: Expr,
     d: Expr,
     g: Expr | None,
+    unit: Expr | None,
     *rules: Any,
     stage: str | None,
     is_bias: bool,
@@ -87,12 +88,22 @@ def weigh_back(
     d = scores.softmax * (d - narrowed(total(d * e, KEYS) / maximum(total(e, KEYS), 1), products))
     dbias = scores.if_seen(joined("mask", d), 0) if stage == "mask" else d
     d = joined("product", joined("softcap", dbias) * derivative(scores.softcap, scores.product))
-    return [*scores.weights(factor), *split(d, factor), *[dbias] * is_bias]
+    return [
+        *scores.weights(factor),
+        *split(d if unit is None else d / unit, factor),
+        *[dbias] * is_bias,
+    ]
 
 
 @fused
-def add_halves(high: Expr, low: Expr) -> list[Expr]:
-    return [high + low]
+def gradient_unit(g: Expr) -> list[Expr]:
+    """What to count the scores' gradients in, so that small ones are not subnormal in float16."""
+    return [clip(reduced("fmax", abs(cast(g, "float32")), (-4, -3, -2, -1)), 2**-24, 1)]
+
+
+@fused
+def add_halves(high: Expr, low: Expr, unit: Expr | None) -> list[Expr]:
+    return [high + low if unit is None else (high + low) * unit]
 
 
 @fused

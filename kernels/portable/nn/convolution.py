@@ -121,15 +121,12 @@ def spread(
     if is_direct(xp, y, (weights.shape[1], len(weights) // group), group):
         return on_gpu("spread", y, weights, bias, windows=windows, group=group)
     filters, rank = filters_of(weights, group).swapaxes(2, 3), len(windows)
-    shape, wide = (
-        (len(y), weights.shape[1] * group, *(w.size for w in windows)),
-        compute_dtype(y.dtype),
-    )
+    shape = (len(y), weights.shape[1] * group, *(w.size for w in windows))
     if _is_pointwise(windows):
         x = _starting_from(xp, bias, shape, y)
         _multiply(xp, filters, matrices(y, group, rank), matrices(x, group, rank), bias is not None)
         return x
-    x = xp.empty(shape, y.dtype)
+    x, wide = xp.empty(shape, y.dtype), compute_dtype(y.dtype)
     some = pieces_for(xp, x, y, windows, wide.itemsize, allowance)
     # On a GPU, whole images are each written once. Parts of one must be added up.
     adds = xp is np or not some or counts_of(some[0].windows) != counts_of(windows)

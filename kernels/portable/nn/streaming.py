@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType, compute_dtype
+from opsreg.core.dtypes import Array, compute_dtype
 
 from ..pieces import fitting, pieces
 from ..support import portable, widened
@@ -41,10 +41,6 @@ def _present(*arrays: Array | None) -> list[Array]:
     return [x for x in arrays if x is not None]
 
 
-def _rows(x: Array | None, rows: Any) -> Array | None:
-    return None if x is None else x[rows]
-
-
 class _Tokens(NamedTuple):
     """Linear attention's operands, each as (length, batch, k_heads, heads to one, rows, columns).
 
@@ -58,7 +54,7 @@ class _Tokens(NamedTuple):
     beta: Array | None
 
     def part(self, index: Any) -> "_Tokens":
-        return _Tokens(*(_rows(each, index) for each in self))
+        return _Tokens(*(each if each is None else each[index] for each in self))
 
 
 class _Heads(NamedTuple):
@@ -68,10 +64,6 @@ class _Heads(NamedTuple):
     readers: int
     """Heads of q to one of k."""
 
-    @classmethod
-    def of(cls, q_heads: int, k_heads: int, v_heads: int | None) -> "_Heads":
-        return cls(k_heads, (v_heads or k_heads) // k_heads, q_heads // k_heads)
-
     def view(self, x: Array, values: int, rows: int) -> Array:
         heads = (self.k_heads, values, rows)
         return x.reshape(*x.shape[:2], *heads, x.shape[2] // math.prod(heads)).swapaxes(0, 1)
@@ -80,19 +72,14 @@ class _Heads(NamedTuple):
         if decay is not None:
             decay = self.view(decay, self.values, 1).swapaxes(4, 5)
         if beta is not None:
-            beta = (self._replace(k_heads=1) if beta.shape[2] == 1 else self).view(
-                beta, 1 if beta.shape[2] == 1 else self.values, 1
-            )
+            heads = _Heads(1, 1, 1) if beta.shape[2] == 1 else self
+            beta = heads.view(beta, heads.values, 1)
         views = self.view(q, 1, self.readers), self.view(k, 1, 1), self.view(v, self.values, 1)
         return _Tokens(*views, decay, beta)
 
     def states(self, x: Array) -> Array:
         """With the heads, which are the last axis but two, split like the tokens'."""
         return x.reshape(*x.shape[:-3], self.k_heads, self.values, *x.shape[-2:])
-
-
-def _in_dtype(dtype: DType, *arrays: Array | None) -> list[Array]:
-    return [None if x is None else x.astype(dtype, copy=False) for x in arrays]
 
 
 def _next_state(xp: Any, state: Array, token: _Tokens) -> Array:
@@ -104,13 +91,6 @@ def _next_state(xp: Any, state: Array, token: _Tokens) -> Array:
     following = token.k.swapaxes(-1, -2) * value
     following += state
     return following
-
-
-def _first_state(xp: Any, tokens: _Tokens, past_state: Array | None) -> Array:
-    state = xp.zeros((*tokens.v.shape[1:4], tokens.k.shape[5], tokens.v.shape[5]), tokens.v.dtype)
-    if past_state is not None:
-        state[...] = past_state.reshape(state.shape)
-    return state
 
 
 def _in_reverse(
@@ -179,10 +159,13 @@ def linear_attention_bp(
     *,
     scale: float | None,
     trajectory: bool,
-    **counts: Any,
+    q_heads: int,
+    k_heads: int,
+    v_heads: int | None,
 ) -> list[Array]:
     dtype = compute_dtype(*(x.dtype for x in _present(q, k, v, past_state)))
-    heads, operands = _Heads.of(**counts), _in_dtype(dtype, q, k, v, decay, beta)
+    heads = _Heads(k_heads, (v_heads or k_heads) // k_heads, q_heads // k_heads)
+    operands = [x if x is None else x.astype(dtype, copy=False) for x in (q, k, v, decay, beta)]
     gradients = [None if x is None else xp.zeros(x.shape, dtype) for x in operands]
     tokens, d = heads.tokens(*operands), heads.tokens(*gradients)
     scale = tokens.k.shape[5] ** -0.5 if scale is None else scale
@@ -190,7 +173,9 @@ def linear_attention_bp(
     dpast = g_state.astype(dtype, order="C")
     for some in pieces(len(q), fitting(xp, 4 * math.prod(dpast.shape[1:]))):
         own, dstate = tokens.part(np.s_[:, some]), heads.states(dpast)[some]
-        first = _first_state(xp, own, _rows(past_state, some))
+        first = xp.zeros_like(dstate)
+        if past_state is not None:
+            first[...] = heads.states(past_state[some])
         for t, state in _in_reverse(xp, own, first, 0, len(g)):
             if g_states is not None:
                 dstate += heads.states(widened(g_states[some, t]))

@@ -1,6 +1,7 @@
 """The positions of extremes, and the slopes of a product."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,17 +47,15 @@ def _first_extreme(xp: Any, name: str, x: Array, axis: int) -> Array:
     return xp.where(is_nan.any(axis, keepdims=True), is_nan.argmax(axis, keepdims=True), found)
 
 
-def _position_of(name: str) -> None:
-    @planned(name, shape=output_shape)
-    def search(xp: Any, x: Array, *, axis: int | None, last: bool, shape: Sizes) -> Array:
-        if axis is None:
-            x, axis = x.reshape(-1), 0
-        found = _first_extreme(xp, name, xp.flip(x, axis) if last else x, axis)
-        return (x.shape[axis] - 1 - found if last else found).reshape(shape)
+def _search(name: str, xp: Any, x: Array, *, axis: int | None, last: bool, shape: Sizes) -> Array:
+    if axis is None:
+        x, axis = x.reshape(-1), 0
+    found = _first_extreme(xp, name, xp.flip(x, axis) if last else x, axis)
+    return (x.shape[axis] - 1 - found if last else found).reshape(shape)
 
 
-_position_of("argmax")
-_position_of("argmin")
+for _op in ("argmax", "argmin"):
+    planned(_op, shape=output_shape)(partial(_search, _op))
 
 
 @portable()

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.catalogue.host_inputs import scanned_axis
-from opsreg.core.dtypes import FLOAT64, Array, DType
+from opsreg.core.dtypes import FLOAT64, Array
 
 from ..positions import boxes, planned, wide
 from ..support import portable
@@ -31,25 +31,19 @@ def _running_logaddexp(xp: Any, terms: Array, axis: int) -> Array:
 
 
 def _scan(
-    xp: Any,
-    kind: str,
-    x: Array,
-    dtype: DType,
-    axis: int,
-    exclusive: bool = False,
-    reverse: bool = False,
+    kind: str, xp: Any, x: Array, *_: Array, axis: int, exclusive: bool, reverse: bool
 ) -> Array:
-    """`kind` names the ufunc that is accumulated."""
+    """`kind` names the ufunc that is accumulated. A second input gave the axis."""
     running: Any = {"add": xp.cumsum, "multiply": xp.cumprod}.get(kind)
     running = running or partial(_running_logaddexp, xp)
-    y = xp.empty(x.shape, dtype)
+    y = xp.empty(x.shape, x.dtype)
     source, target = _lines(x, axis, reverse), _lines(y, axis, reverse)
     if exclusive:  # shifting first, since taking the element out afterwards would lose digits
         target[..., :1] = int(kind == "multiply")
         source, target = source[..., :-1], target[..., 1:]
     carried = None
     for box in boxes(source.shape, 32) if source.size else ():
-        terms = source[box].astype(FLOAT64 if dtype == FLOAT64 else wide(x.dtype))
+        terms = source[box].astype(wide(x.dtype))
         if box[-1].start:
             terms[..., :1] = getattr(xp, kind)(carried, terms[..., :1])
         target[box] = totals = running(terms, axis=-1)
@@ -81,20 +75,10 @@ def _product(xp: Any, a: Array, b: Array) -> Array:
     return xp.where((a == 0) | (b == 0), 0.0, a * b)
 
 
-@planned(axis=scanned_axis)
-def cumsum(
-    xp: Any, x: Array, _: Array | None, *, axis: int, exclusive: bool, reverse: bool
-) -> Array:
-    return _scan(xp, "add", x, x.dtype, axis, exclusive, reverse)
-
-
-@planned(axis=scanned_axis)
-def cumprod(
-    xp: Any, x: Array, _: Array | None, *, axis: int, exclusive: bool, reverse: bool
-) -> Array:
-    return _scan(xp, "multiply", x, x.dtype, axis, exclusive, reverse)
+planned("cumsum", axis=scanned_axis)(partial(_scan, "add"))
+planned("cumprod", axis=scanned_axis)(partial(_scan, "multiply"))
 
 
 @portable()
 def logcumsumexp(xp: Any, x: Array, *, axis: int) -> Array:
-    return _scan(xp, "logaddexp", x, x.dtype, axis)
+    return _scan("logaddexp", xp, x, axis=axis, exclusive=False, reverse=False)

@@ -8,14 +8,7 @@ import numpy as np
 from opsreg.core.dtypes import FLOATS, INT64, Array
 from opsreg.core.limits import require_size
 
-from ..positions import (
-    SCRATCH_BYTES,
-    Sizes,
-    boxes,
-    output_shape,
-    planned,
-    strings_in,
-)
+from ..positions import SCRATCH_BYTES, Sizes, boxes, output_shape, planned, strings_in
 from ..support import portable, widened
 
 _SCRATCH = 48
@@ -81,22 +74,18 @@ def _top_columns(xp: Any, lines: Array, k: int, largest: bool) -> Array:
     return best
 
 
-def _top_indices(xp: Any, x: Array, shape: Sizes, axis: int, largest: bool) -> Array:
-    indices = xp.empty(shape, xp.int64)
-    lines, columns = x.swapaxes(axis, -1), indices.swapaxes(axis, -1)
-    for box in boxes(lines.shape[:-1], _SCRATCH * x.shape[axis]) if indices.size else ():
-        rows = lines[box].reshape(-1, x.shape[axis])
-        columns[box] = _top_columns(xp, rows, shape[axis], largest).reshape(columns[box].shape)
-    return indices
-
-
 @planned(shape=output_shape)
 def top_k(
     xp: Any, x: Array, _: Array, *, axis: int, largest: bool, shape: Sizes
 ) -> tuple[Array, Array]:
-    indices = _top_indices(xp, x, shape, axis, largest)
-    values = xp.take_along_axis(x, indices, axis) if indices.size else xp.empty(shape, x.dtype)
-    return values, indices
+    indices = xp.empty(shape, xp.int64)
+    if not indices.size:
+        return xp.empty(shape, x.dtype), indices
+    lines, columns = x.swapaxes(axis, -1), indices.swapaxes(axis, -1)
+    for box in boxes(lines.shape[:-1], _SCRATCH * x.shape[axis]):
+        rows = lines[box].reshape(-1, x.shape[axis])
+        columns[box] = _top_columns(xp, rows, shape[axis], largest).reshape(columns[box].shape)
+    return xp.take_along_axis(x, indices, axis), indices
 
 
 def _row_order(xp: Any, rows: Array) -> Array:
