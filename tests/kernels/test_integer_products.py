@@ -128,3 +128,20 @@ def test_dynamic_quantization_rounds_every_step_to_float32(kernel, size):
         results = opsreg.execute("dynamic_quantize_linear", x, kernel=kernel)
         for result, value in zip(results, expected, strict=True):
             np.testing.assert_array_equal(result, value)
+
+
+def test_a_session_requantizes_in_the_epilogue():
+    g, scale, zero = Builder(), np.float32(0.02), np.uint8(7)
+    y = g.input("x", ("N", 16, 20, 20), "uint8")
+    for group in (1, 16):
+        filters = codes("int8", 16, 16 // group, 3, 3) // 16, np.full(16, scale), np.int8(0)
+        bias = np.arange(16, dtype="i4")
+        y = g.quantized_conv(y, scale, zero, *filters, scale * 3, zero, bias, group=group)
+    y = g.quantized_matmul(
+        y, scale, zero, codes("int8", 16, 32), scale, np.int8(0), scale * 9, zero
+    )
+    graph, feeds = g.build(y=y), {"x": codes("uint8", 2, 16, 20, 20)}
+    session = opsreg.Session(graph)
+    expected = opsreg.Session(graph, optimize=False).run(feeds)["y"]
+    np.testing.assert_array_equal(session.run(feeds)["y"], expected, strict=True)
+    assert len(session.profile(feeds)) == 3

@@ -21,7 +21,7 @@ def _bind(call: Call, device: Device) -> Runner | None:
     (x,), (y,), axis = call.inputs, call.outputs, call.attributes["axis"]
     if not x.size:
         return None
-    lines = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
+    outer, length, inner = (1, x.size, 1) if axis is None else around(sizes_of(x), axis)
     extreme = call.op.name.removeprefix("arg")
     worst = extreme == "min" if x.dtype == bool else neutral(extreme, x.dtype)
     macros = {
@@ -32,7 +32,8 @@ def _bind(call: Call, device: Device) -> Runner | None:
     }
     source = program(["teams.cuh", "search.cuh"], [x.dtype], MACROS | macros)
     kernel = function(source, "opsreg_search", device.index)
-    launch = team_launcher(kernel, *lines, call.attributes["last"], writes_lines=False)
+    is_reversed = call.attributes["last"]
+    launch = team_launcher(kernel, outer, length, inner, is_reversed, writes_lines=False)
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         result = cupy.ndarray(y.shape, INT64)

@@ -124,8 +124,9 @@ class Attention:
         self.mask: Array = None if mask is None else mask[(None,) * (4 - mask.ndim)]
         is_bias = mask is not None and mask.dtype.kind != "b"
         self._options = {"stage": scores, "is_bias": is_bias, "factor": self.factor}
-        is_padded = pad_mask and mask is not None and mask.ndim
-        self.covered = min(keys, self.mask.shape[-1]) if is_padded else keys
+        self.covered = keys
+        if pad_mask and mask is not None and mask.ndim:
+            self.covered = min(keys, mask.shape[-1])
         self.unlimited = queries + keys
         self.left, self.right = (
             self.unlimited if reach is None else min(reach, self.unlimited)

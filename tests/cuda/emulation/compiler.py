@@ -20,6 +20,8 @@ inline double cospi(double x) { return cos(M_PI * remainder(x, 2)); }
 RANKED = re.compile(r"(?:CArray<(?P<type>[^,]+), |CIndexer<)(?P<rank>\d+)(?:, \d)+>")
 FAULTS = {1: "a barrier that not all threads reach", 2: "an invalid launch shape"}
 NO_BARRIERS, STRICT_BARRIERS, LENIENT_BARRIERS = range(3)
+STOP_IF_MISALIGNED = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
+"""x86 forgives a load that a GPU would not."""
 
 _kernels = [None]
 _modules = [None]
@@ -59,7 +61,9 @@ class Kernel:
             body = SPECIAL_FUNCTIONS + body
         body += f'\nextern "C" EXPORTED void host_thread() {{ host::call(&{self.name}); }}'
         flags = gxx.precompiled_header(HOST_HEADER + includes, _kernel_flags())
-        return ctypes.CDLL(gxx.library(body, flags + self.macros)).host_thread
+        is_checked = self.name.startswith("opsreg") and not STATE.checks_syntax_only
+        flags += self.macros + STOP_IF_MISALIGNED * is_checked
+        return ctypes.CDLL(gxx.library(body, flags)).host_thread
 
     @cached_property
     def barriers(self):
