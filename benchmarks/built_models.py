@@ -201,7 +201,7 @@ def vision(name, side=224, dynamo=False):
     return path, {"x": normal(1, 3, side, side)}
 
 
-def onnx_classifier(name, feed="gpu_0/data_0"):
+def onnx_classifier(name: str, feed: str = "gpu_0/data_0") -> tuple[str, dict[str, Any]]:
     """One of those that come with onnx, with random weights."""
 
     def build(path):

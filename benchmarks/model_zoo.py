@@ -34,7 +34,7 @@ def piper() -> str:
 
 
 def resnet50() -> str:
-    return str(built_models.onnx_classifier("resnet50")[0])
+    return built_models.onnx_classifier("resnet50")[0]
 
 
 def tokens(batch: int, length: int) -> Feeds:

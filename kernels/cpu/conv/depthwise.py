@@ -1,12 +1,13 @@
 """Windows within each channel of a channels-last image: depthwise convolution and pooling.
 
-A vector holds neighbouring channels, so a tap is either inside the image for all lanes or for none.
+A vector holds neighbouring channels. A tile is some neighbouring windows, which share their loads.
+It reads pixels through a table of pointers, in which those outside the image lead to padding.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core import buffers
@@ -15,20 +16,19 @@ from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 from ..arrays.launching import segments
 from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue, EpilogueWriter, PostOp
-from ..jit.code import F32, I32, Code, Number, Value, Variable
+from ..jit.code import F32, I32, I64, POINTER, Code, Value, Variable
 from ..jit.compiler import kernel_address
-from ..jit.vectors import Block, Memory, blocks
+from ..jit.vectors import ITEM, Block, Memory, held_as
+from ..product.float_gemm import even_share, vector_lanes
+from ..product.matrix import Matrix
 from ..threads.pool import Job, chunk_units
 from .channels_last import FEWEST_CHANNELS, by_pixel, to_first, to_last
 from .direct_loops import larger
 
+TILE_WINDOWS = 8
 BLOCK_CHANNELS = 1024
 MOST_TAPS = 81
 """Their sum is in float32, in which that of so many products of bytes is exact too."""
-UNROLLED_TAPS = 9
-
-_Known: TypeAlias = tuple[int | None, int | None]
-"""The numbers of taps down and across, where a kernel is compiled for them."""
 
 Slide = Callable[[Array, Array, Array, Sequence[Array]], Array]
 """Takes x, float32 weights of shape (taps, channels), x's zero point and the epilogue's operands.
@@ -38,28 +38,41 @@ holds the sum of the others.
 """
 
 
-class _Axis(NamedTuple):
-    size: Any
-    kernel: Any
-    windows: Any
+class _Sizes(NamedTuple):
+    """The first parameters. The epilogue's follow."""
+
+    channels: Any
+    block_channels: Any
+    height: Any
+    width: Any
+    rows: Any
+    columns: Any
+    """Those two are the result's."""
+    lines: Any
+    """The rows of a window."""
     stride: Any
     dilation: Any
-    before: Any
+    top: Any
+    left: Any
 
-    def taps(self, window: Value, known: int | None = None) -> Iterator[tuple[Number, Value]]:
-        """Each tap that is inside the image, with its position. So many are `known` to be all."""
-        code, start = window.code, window * self.stride - self.before
-        if known:
-            yield from ((tap, start + tap * self.dilation) for tap in range(known))
-            return
-        for number in code.range(0, self.kernel):
-            with code.when((position := start + number * self.dilation).is_below(self.size)):
-                yield number, position
 
-    def is_inside(self, window: Value) -> Value:
-        start = window * self.stride - self.before
-        inside: Value = (start >= 0) & (start + (self.kernel - 1) * self.dilation < self.size)
-        return inside
+class _Form(NamedTuple):
+    """What is compiled in. The last three are a window's, along the width."""
+
+    dtype: DType
+    is_maximum: bool
+    lanes: int
+    taps: int
+    stride: int
+    dilation: int
+
+    def place(self, window: int, tap: int) -> int:
+        return window * self.stride + tap * self.dilation
+
+    @property
+    def places(self) -> list[int]:
+        """The pixels that a tile reads in each row, counted from its first."""
+        return sorted({self.place(i, j) for i in range(TILE_WINDOWS) for j in range(self.taps)})
 
 
 def depthwise(
@@ -75,21 +88,21 @@ def depthwise(
     if seen is None or len(windows) > 2 or taps > MOST_TAPS or channels < FEWEST_CHANNELS:
         return None
     finish, arranged = seen
-    axes = (WindowAxis(1, 1, 1), *windows)[-2:]
-    words = [n for a in axes for n in (a.size, a.kernel, a.count, a.stride, a.dilation, a.before)]
-    down, across = (axis.kernel for axis in axes)
-    unrolled = (
-        down if taps <= UNROLLED_TAPS else None,
-        across if across <= UNROLLED_TAPS else None,
+    down, across = (WindowAxis(1, 1, 1), *windows)[-2:]
+    lanes = vector_lanes() if channels >= vector_lanes() else FEWEST_CHANNELS
+    form = _Form(dtype, is_maximum, lanes, across.kernel, across.stride, across.dilation)
+    sizes = _Sizes(
+        *(channels, even_share(channels, BLOCK_CHANNELS), down.size, across.size),
+        *(down.count, across.count, down.kernel, down.stride, down.dilation),
+        *(down.before, across.before),
     )
-    pixels, result = batch * math.prod(image), finish.post_op.dtypes[-1]
+    tiles, result = batch * down.count * -(-across.count // TILE_WINDOWS), finish.post_op.dtypes[-1]
 
     @cache
     def job() -> Job:
         """On the first run, since the arrays' layout may choose another kernel."""
-        address = kernel_address(_emit, dtype, is_maximum, unrolled, finish.post_op)
-        parameters, work = [*words, channels, *finish.words()], 2 * pixels * channels
-        return Job(address, pixels, chunk_units(pixels, work), parameters, work)
+        address, work = kernel_address(_emit, form, finish.post_op), 2 * math.prod(shape)
+        return Job(address, tiles, chunk_units(tiles, work), [*sizes, *finish.words()], work)
 
     def slide(x: Array, weights: Array, zero_point: Array, operands: Sequence[Array]) -> Array:
         y = buffers.empty((batch, *image, channels), result)
@@ -99,56 +112,77 @@ def depthwise(
     return slide
 
 
-def _emit(code: Code, dtype: DType, is_maximum: bool, unrolled: _Known, post_op: PostOp) -> None:
-    """A unit is a pixel of the result. Where its window is all inside, the taps are unrolled."""
-    kernel = _Kernel(code, dtype, is_maximum)
-    outputs, words = code.pointers(4 + len(post_op.steps))[3:], code.arguments[1].offset(13 * 8)
-    down, across, channels = kernel.down, kernel.across, kernel.channels
-    writer = EpilogueWriter(post_op, words, outputs, channels)
-    sums = Memory(code.array(F32, BLOCK_CHANNELS), post_op.dtypes[0])
-    for line, start, stop in segments(code, across.windows):
-        image, row = line // down.windows, line % down.windows
-        for column in code.range(start, stop):
-            for first in code.range(0, channels, BLOCK_CHANNELS):
-                count = (channels - first).at_most(BLOCK_CHANNELS)
-                for is_inside in code.branches(down.is_inside(row) & across.is_inside(column)):
-                    known = unrolled if is_inside else (None, None)
-                    for block in blocks(code, count, FLOAT32):
-                        block.store(sums, kernel.total(block, (image, row, column, first), known))
-                writer.write(sums.pointer, line * across.windows + column, first, count)
+def _emit(code: Code, form: _Form, post_op: PostOp) -> None:
+    """A unit is a tile."""
+    kernel, sizes, lanes = _Kernel(code, form), code.arguments[1].fields(_Sizes), form.lanes
+    outputs, words = code.pointers(4 + len(post_op.steps))[3:], code.arguments[1]
+    stride = sizes.channels * post_op.dtypes[-1].itemsize
+    writer = EpilogueWriter(post_op, words.offset(len(sizes) * 8), outputs, stride)
+    sums = Matrix(code.array(F32, TILE_WINDOWS * lanes), lanes * ITEM)
+    for line, start, stop in segments(code, (sizes.columns + TILE_WINDOWS - 1) // TILE_WINDOWS):
+        image, row = line // sizes.rows, line % sizes.rows
+        for column in code.range(start * TILE_WINDOWS, stop * TILE_WINDOWS, TILE_WINDOWS):
+            windows = (sizes.columns - column).at_most(TILE_WINDOWS)
+            for first in code.range(0, sizes.channels, sizes.block_channels):
+                end = sizes.channels.at_most(first + sizes.block_channels)
+                kernel.find_pixels(image, row, column, first)
+                for channel in code.range(first, end, lanes):
+                    # The last vector moves back to fit, and so does some channels again.
+                    block = Block(code, channel.at_most(end - lanes), lanes, None)
+                    for i, total in enumerate(kernel.totals(block)):
+                        sums.at(i).store(total)
+                    totals = sums.vectors(lanes, held_as(post_op.dtypes[0]))
+                    writer.write(block, line * sizes.columns + column, windows, totals)
 
 
 class _Kernel:
-    def __init__(self, code: Code, dtype: DType, is_maximum: bool) -> None:
-        (x, self.weights, zero_point), words = code.pointers(3), code.arguments[1]
-        self.down, self.across = (words.offset(i * 8).fields(_Axis) for i in (0, 6))
-        self.x, self.channels, self.is_maximum = Memory(x, dtype), words.word(12), is_maximum
-        self.zero = None if dtype in FLOATS else self._as_float(Memory(zero_point, dtype).first())
+    def __init__(self, code: Code, form: _Form) -> None:
+        x, weights, zero_point = code.pointers(3)
+        self.form, self.sizes = form, code.arguments[1].fields(_Sizes)
+        self.x, self.weights = Memory(x, form.dtype), Memory(weights, FLOAT32)
+        self.pixels = Matrix(code.array(I64, MOST_TAPS * len(form.places)), len(form.places) * 8, 8)
+        self.start = code.constant(-math.inf if form.is_maximum else 0, F32)
+        self.fill = self.start if form.dtype in FLOATS else Memory(zero_point, form.dtype).first()
+        self.padding = Memory(code.array(F32, BLOCK_CHANNELS), form.dtype)
+        for channel in code.range(0, self.sizes.block_channels, form.lanes):
+            Block(code, channel, form.lanes, None).store(self.padding, self.fill)
 
-    def _as_float(self, codes: Value) -> Value:
-        return codes.cast("sitofp" if self.x.dtype.kind == "i" else "uitofp", F32)
+    def find_pixels(self, image: Value, row: Value, column: Value, channel: Value) -> None:
+        """Fill the table for the tile that starts at a row and a column of the result."""
+        sizes, left = self.sizes, column * self.form.stride - self.sizes.left
+        padding = self.padding.moved(0 - channel).pointer
+        for line in row.code.range(0, sizes.lines):
+            y = row * sizes.stride + line * sizes.dilation - sizes.top
+            width = y.is_below(sizes.height).select(sizes.width, 0)
+            start = self.x.moved(((image * sizes.height + y) * sizes.width + left) * sizes.channels)
+            for i, place in enumerate(self.form.places):
+                pixel = start.moved(place * sizes.channels).pointer
+                self.pixels.at(line, i).store((left + place).is_below(width).select(pixel, padding))
 
-    def total(self, block: Block, place: Sequence[Value], known: _Known) -> Value:
-        """The place is an image, a row and a column of the result, and a first channel."""
-        code, (image, row, column, first) = block.code, place
-        total = Variable(code.constant(-math.inf if self.is_maximum else 0, F32).splat(block.lanes))
-        # Inside the image, the zero point comes off once, by the sum that follows the weights.
-        is_inside, zero = known != (None, None), self.zero
-        if zero is not None and is_inside:
-            last = self.down.kernel * self.across.kernel * self.channels + first
-            total.value = block.load(Memory(self.weights, FLOAT32).moved(last)) * -zero
-        for i, y in self.down.taps(row, known[0]):
-            for j, x in self.across.taps(column, known[1]):
-                pixel = (image * self.down.size + y) * self.across.size + x
-                term = block.load(self.x.moved(pixel * self.channels + first))
-                tap = (i * self.across.kernel + j) * self.channels + first
-                if zero is not None:
-                    term = self._as_float(term) if is_inside else self._as_float(term) - zero
-                total.value = self._with(total.value, term, block, tap)
-        return total.value if self.zero is None else total.value.cast("fptosi", I32)
+    def totals(self, block: Block) -> list[Value]:
+        code, form, start = block.code, self.form, self.start.splat(block.lanes)
+        if form.dtype not in FLOATS:  # the zero point comes off once
+            start = self._weights(block, self.sizes.lines * form.taps) * -self._as_float(self.fill)
+        totals = [Variable(start) for _ in range(TILE_WINDOWS)]
+        for line in code.range(0, self.sizes.lines):
+            pixels = (self.pixels.at(line, i).load(POINTER) for i in range(len(form.places)))
+            loaded = (self._as_float(block.load(Memory(at, form.dtype))) for at in pixels)
+            terms = dict(zip(form.places, loaded, strict=True))
+            for tap in range(form.taps):
+                weights = None if form.is_maximum else self._weights(block, line * form.taps + tap)
+                for window, total in enumerate(totals):
+                    term = terms[form.place(window, tap)]
+                    total.value = (
+                        larger(total.value, term)
+                        if weights is None
+                        else code.math("fma", term, weights, total.value)
+                    )
+        return [t.value if form.dtype in FLOATS else t.value.cast("fptosi", I32) for t in totals]
 
-    def _with(self, total: Value, term: Value, block: Block, tap: Value) -> Value:
-        if self.is_maximum:
-            return larger(total, term)
-        weights = block.load(Memory(self.weights, FLOAT32).moved(tap))
-        return block.code.math("fma", term, weights, total)
+    def _weights(self, block: Block, tap: Value) -> Value:
+        return block.load(self.weights.moved(tap * self.sizes.channels))
+
+    def _as_float(self, x: Value) -> Value:
+        if x.is_float:
+            return x
+        return x.cast("sitofp" if self.form.dtype.kind == "i" else "uitofp", F32)

@@ -10,7 +10,7 @@ from opsreg.core.weights import prepared
 from ...common.layout import Strided
 from ..fusion.epilogue import Epilogue
 from ..jit.vectors import ITEM
-from ..product.float_gemm import NO_TABLE, in_panels, product_job
+from ..product.float_gemm import NO_TABLE, in_panels, padded_to_blocks, product_job
 from ..product.float_loops import BLOCK_DEPTH
 from ..product.im2col import Unfolding, can_unfold, padder
 from ..product.work_units import Form, Source
@@ -29,38 +29,48 @@ def packed_convolution(layer: Layer, epilogue: Epilogue | None) -> Convolved | N
     """None for the layers that are better left with their channels first."""
     batch, groups, channels, filters, windows = layer
     shape = (batch, groups * filters, *(axis.count for axis in windows))
-    if groups == 1 and filters >= 2 * FEWEST_CHANNELS and can_unfold(batch, windows, channels):
+    epilogue = epilogue or Epilogue.none()
+    is_wide = filters > FEWEST_CHANNELS or (groups == 1 and channels >= FEWEST_CHANNELS)
+    if is_wide and can_unfold(batch, windows, groups * channels):
         return _as_product(layer, shape, epilogue)
-    if channels == filters == 1 and (
-        slide := depthwise(shape, windows, FLOAT32, epilogue or Epilogue.none())
-    ):
+    if channels == filters == 1 and (slide := depthwise(shape, windows, FLOAT32, epilogue)):
         return lambda x, weights, rest: slide(x, prepared(weights, as_matrix), NO_TABLE, rest)
     return None
 
 
-def _in_panels(weights: Array, run: int) -> Array:
-    return in_panels(as_matrix(weights), run)
+def _in_panels(weights: Array, groups: int, run: int) -> Array:
+    matrices = as_matrix(weights).reshape(-1, groups, len(weights) // groups)
+    return in_panels(matrices.swapaxes(0, 1), run)
 
 
-def _as_product(layer: Layer, shape: Sequence[int], epilogue: Epilogue | None) -> Convolved | None:
-    batch, _, channels, filters, windows = layer
-    rows, depth = math.prod(shape) // filters, channels * layer.taps
+def _by_group(matrix: Strided, groups: int) -> Strided:
+    """A dense matrix as a batch of them, each with a part of its columns, if it has several."""
+    (rows, columns), down = matrix.shape, matrix.strides[0]
+    parts = groups if columns > 1 else 1
+    return Strided((parts, rows, columns // parts), (down // parts, down, ITEM), ITEM)
+
+
+def _as_product(layer: Layer, shape: Sequence[int], epilogue: Epilogue) -> Convolved | None:
+    batch, groups, channels, filters, windows = layer
+    rows, depth = batch * math.prod(shape[2:]), channels * layer.taps
     unfolding = None
     if not all(a.kernel == a.stride == 1 and a.count == a.size and not a.before for a in windows):
-        unfolding = Unfolding.of_image(batch, windows, channels, ITEM, BLOCK_DEPTH)
-    seen = by_pixel(epilogue or Epilogue.none(), shape)
+        unfolding = Unfolding.of_image(batch, windows, channels, ITEM, BLOCK_DEPTH, groups)
+    seen = by_pixel(epilogue, shape)
     if seen is None or (unfolding and unfolding.run < SHORTEST_RUN):
         return None
     run, table = (unfolding.run, unfolding.table) if unfolding else (1, NO_TABLE)
-    finish, arranged = seen
-    padded = padder(windows)
-    a = Strided((rows, depth), (0 if unfolding else depth * ITEM, ITEM), ITEM)
-    b, c = (Strided.dense((height, filters), ITEM) for height in (depth, rows))
-    job = product_job(a, b, c, Form(Source.PANELS), finish if epilogue else None, unfolding)
+    (finish, arranged), padded = seen, padder(windows)
+    finish = finish._replace(operands=[_by_group(each, groups) for each in finish.operands])
+    pixel = 0 if unfolding else groups * channels * ITEM
+    a = Strided((groups, rows, depth), (channels * ITEM, pixel, ITEM), ITEM)
+    b = Strided.dense((groups, *padded_to_blocks(depth, filters, run)), ITEM)
+    c = _by_group(Strided.dense((rows, groups * filters), ITEM), groups)
+    job = product_job(a, b, c, Form(Source.PANELS), finish, unfolding)
 
     def convolved(x: Array, weights: Array, operands: Sequence[Array]) -> Array:
-        image, panels = padded(to_last(x), 0), prepared(weights, _in_panels, run)
-        y = buffers.empty((batch, *shape[2:], filters), FLOAT32)
+        image, panels = padded(to_last(x), 0), prepared(weights, _in_panels, groups, run)
+        y = buffers.empty((batch, *shape[2:], groups * filters), FLOAT32)
         job.run((image, panels, table, y, *arranged(operands)))
         return to_first(y)
 

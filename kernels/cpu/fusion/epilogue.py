@@ -1,7 +1,7 @@
 """A formula that a product or a convolution applies to its sums while they are still in cache."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ...common.elementwise import Elementwise
 from ...common.layout import Strided
+from ..jit.arithmetic import computed
 from ..jit.code import F64, Value
-from ..jit.vectors import Memory
+from ..jit.vectors import Block, Memory
 from .rows import Access, Row, Step
 
 
@@ -22,6 +23,8 @@ class PostOp(NamedTuple):
     steps: tuple[Step, ...]
     scalar_count: int
     given_dtypes: tuple[DType, ...] = ()
+    by_row: tuple[bool, ...] = ()
+    """Whether each operand changes from row to row, for an `EpilogueWriter`."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -70,7 +73,8 @@ class Epilogue(NamedTuple):
         """For dense operands of these shapes. `dtypes` are as in `PostOp`."""
         views = [Strided.dense(s, d.itemsize) for s, d in zip(shapes, dtypes[1:-1], strict=True)]
         steps = tuple(Step.ADJACENT if shape[-1] > 1 else Step.BROADCAST for shape in shapes)
-        return cls(PostOp(expression, steps, len(scalars), tuple(dtypes)), scalars, views)
+        by_row = tuple(shape[-2] > 1 for shape in shapes)
+        return cls(PostOp(expression, steps, len(scalars), tuple(dtypes), by_row), scalars, views)
 
     @classmethod
     def none(cls, dtype: DType = FLOAT32) -> "Epilogue":
@@ -82,31 +86,48 @@ class Epilogue(NamedTuple):
 
     def words(self) -> list[float]:
         """What `EpilogueWriter` reads, for operands of shape (..., rows, columns)."""
-        return [*self.scalars, *(x.strides[-2] * (x.shape[-2] > 1) for x in self.operands)]
+        return [*self.scalars, *(x.strides[-2] for x in self.operands)]
 
 
 class EpilogueWriter:
-    """A kernel's side of an epilogue, for a dense result of some `columns`."""
+    """A kernel's side of an epilogue."""
 
     def __init__(
-        self, post_op: PostOp, words: Value, arrays: Sequence[Value], columns: Value
+        self, post_op: PostOp, words: Value, arrays: Sequence[Value], row_stride: Value
     ) -> None:
-        """`arrays` are the result and then the operands."""
+        """`arrays` are the result, whose rows are `row_stride` bytes apart, and the operands."""
         self._post_op, self._scalars = post_op, post_op.scalars(words)
-        self._arrays = [*arrays[1:], arrays[0]]
+        self._arrays = list(map(Memory, [*arrays[1:], arrays[0]], post_op.dtypes[1:]))
         strides = [words.word(post_op.scalar_count + i) for i in range(len(post_op.steps))]
-        self._strides = [*strides, columns * post_op.dtypes[-1].itemsize]
+        self._strides = [*strides, row_stride]
 
-    def write(self, sums: Value, row: Value, column: Value, count: Value) -> None:
-        """Turn `count` sums into a part of one row of the result."""
-        post_op = self._post_op
-        steps = *post_op.steps, Step.ADJACENT
-        parts = zip(self._arrays, self._strides, post_op.dtypes[1:], steps, strict=True)
-        pointers = [
-            start.offset(row * stride + column * (dtype.itemsize * (step is Step.ADJACENT)))
-            for start, stride, dtype, step in parts
-        ]
-        post_op.emit(self._scalars, [sums, *pointers], count)
+    def result(self, row: Value) -> Memory:
+        return self._row(-1, row)
+
+    def prefetch(self, block: Block, row: Value) -> None:
+        kinds = enumerate(zip(self._post_op.steps, self._post_op.by_row, strict=True))
+        for array in [-1, *(i for i, kind in kinds if kind == (Step.ADJACENT, True))]:
+            block.prefetch(self._row(array, row))
+
+    def write(self, block: Block, top: Value, rows: Value, sums: Callable[[Value], Value]) -> None:
+        """Fill a block of columns in some rows of the result. `sums` counts rows from `top`."""
+        code, by_row = block.code, self._post_op.by_row
+        fixed = {i: self._operand(i, block, top * 0) for i, moves in enumerate(by_row) if not moves}
+        for row in code.range(0, rows):
+            operands = (
+                self._operand(i, block, top + row) if moves else fixed[i]
+                for i, moves in enumerate(by_row)
+            )
+            (y,) = computed([self._post_op.expression], [sums(row), *operands], self._scalars)
+            block.store(self.result(top + row), y)
+
+    def _row(self, array: int, row: Value) -> Memory:
+        start = self._arrays[array]
+        return Memory(start.pointer.offset(row * self._strides[array]), start.dtype)
+
+    def _operand(self, array: int, block: Block, row: Value) -> Value:
+        memory = self._row(array, row)
+        return block.load(memory) if self._post_op.steps[array] is Step.ADJACENT else memory.first()
 
 
 @lru_cache(maxsize=1024)

@@ -7,9 +7,10 @@ from opsreg.core.dtypes import FLOAT32, DType
 
 from ..fusion.epilogue import PostOp
 from ..jit.code import F32, Code, Value
-from ..jit.vectors import ITEM, Memory, blocks
+from ..jit.vectors import ITEM, Block, Memory, blocks
+from .matrix import Matrix
 from .register_tile import RegisterTile
-from .work_units import Form, Sizes, Source, Unit, apply_post_op, product_units
+from .work_units import Form, Sizes, Source, Unit, product_units
 
 FEW_ROWS = 4
 WIDEST_BAND = 2048
@@ -22,14 +23,20 @@ LONGEST_DOT = 2048
 """Each lane adds an eighth of this many terms before its sum is set aside."""
 
 
-def emit_few_rows(code: Code, form: Form, post_op: PostOp | None) -> None:
+def emit_few_rows(code: Code, form: Form, post_op: PostOp) -> None:
     sizes = code.arguments[1].fields(Sizes)
+    totals = Matrix(code.array(F32, FEW_ROWS * WIDEST_BAND), WIDEST_BAND * ITEM)
     for unit in product_units(code, sizes, post_op, form.source, form.dtype.itemsize):
-        c, stride, _ = unit.outputs[0]
         for row in code.range(0, unit.rows):
-            c.offset(row * stride).clear(unit.columns * ITEM)
-        (_add_rows if form.source is Source.ROWS else _add_dots)(unit, sizes, form.dtype)
-        apply_post_op(code, unit, post_op)
+            totals.at(row).clear(unit.columns * ITEM)
+        (_add_rows if form.source is Source.ROWS else _add_dots)(unit, sizes, form.dtype, totals)
+        for column in code.range(0, unit.columns, LANES):
+            unit.writer.write(
+                Block.up_to(unit.column + column, LANES, sizes.columns),
+                unit.row,
+                unit.rows,
+                totals.part(0, column).vectors(LANES),
+            )
 
 
 def _groups(start: Value, stop: Value) -> Iterator[list[Value]]:
@@ -44,8 +51,8 @@ def _groups(start: Value, stop: Value) -> Iterator[list[Value]]:
         yield [number]
 
 
-def _add_rows(unit: Unit, sizes: Sizes, dtype: DType) -> None:
-    code, (c, stride, _) = unit.a.code, unit.outputs[0]
+def _add_rows(unit: Unit, sizes: Sizes, dtype: DType, totals: Matrix) -> None:
+    code = unit.a.code
     room = code.array(F32, FEW_ROWS * WIDEST_BAND)
 
     def rows() -> Iterator[tuple[Value, Memory]]:
@@ -66,13 +73,13 @@ def _add_rows(unit: Unit, sizes: Sizes, dtype: DType) -> None:
                         total = code.math("fma", factor, block.load(line), total)
                     block.store(sums, total)
         for row, sums in rows():
-            target = Memory(c.offset(row * stride), FLOAT32)
+            target = totals.row(row)
             for block in blocks(code, unit.columns, FLOAT32):
                 block.store(target, block.load(target) + block.load(sums))
 
 
-def _add_dots(unit: Unit, sizes: Sizes, dtype: DType) -> None:
-    code, (c, stride, _) = unit.a.code, unit.outputs[0]
+def _add_dots(unit: Unit, sizes: Sizes, dtype: DType, totals: Matrix) -> None:
+    code = unit.a.code
     for group in _groups(code.constant(0), unit.columns):
         for done in code.range(0, sizes.depth, LONGEST_DOT):
             depth = (sizes.depth - done).at_most(LONGEST_DOT)
@@ -84,5 +91,5 @@ def _add_dots(unit: Unit, sizes: Sizes, dtype: DType) -> None:
                 for block in blocks(code, depth, FLOAT32, unroll=1):
                     tile.add(map(block.load, lines), [block.load(a)])
                 for column, total in zip(group, tile.sums(), strict=True):
-                    place = c.offset(row * stride + column * ITEM)
+                    place = totals.at(row, column)
                     place.store(place.load(F32) + total.fold(operator.add, 1).lane(0))

@@ -18,11 +18,11 @@ from ..jit.compiler import host_is_supported, kernel_address, register_bytes
 from ..jit.vectors import ITEM
 from ..threads.pool import Job, chunk_units
 from .few_rows import BAND_OF_DOTS, WIDEST_BAND, emit_few_rows
-from .float_loops import BLOCK_DEPTH, TILE_ROWS, emit_product
+from .float_loops import BLOCK_DEPTH, MOST_BLOCK_ROWS, NARROW_TILE_ROWS, TILE_ROWS, emit_product
 from .im2col import Unfolding
 from .work_units import BLOCK_COLUMNS, Form, Sizes, Source
 
-BLOCK_ROWS = 132
+BLOCK_ROWS = MOST_BLOCK_ROWS // 2
 """With BLOCK_DEPTH, as much of A as stays in a second-level cache."""
 PRODUCTS_PER_ELEMENT = 8
 """Multiply-adds that take about as long as one element of a cheap formula."""
@@ -52,18 +52,32 @@ def _panel_width() -> int:
     return 2 * vector_lanes()
 
 
+def _tile_widths(columns: int, source: Source) -> tuple[int, ...]:
+    """The last panel may be half empty. For a B of any size, that is not worth another kernel."""
+    wide = _panel_width()
+    if columns <= wide // 2:
+        return (wide // 2,)
+    is_half_empty = source is Source.PANELS and 0 < columns % wide <= wide // 2
+    return (wide, wide // 2) if is_half_empty else (wide,)
+
+
 def block_depth(depth: int, multiple: int = 1) -> int:
     return even_share(-(-depth // multiple), BLOCK_DEPTH // multiple) * multiple
 
 
+def padded_to_blocks(depth: int, columns: int, run: int) -> tuple[int, int]:
+    return rounded_up(depth, block_depth(depth, run)), rounded_up(columns, BLOCK_COLUMNS)
+
+
 def in_panels(b: Array, run: int = 1, allocate: Callable[..., Array] = aligned_empty) -> Array:
-    """A matrix laid out as `Source.PANELS`, padded with zeros. No block of it cuts a `run`."""
-    depth, width = block_depth(len(b), run), _panel_width()
-    down, across = -(-len(b) // depth), -(-b.shape[1] // BLOCK_COLUMNS)
-    if b.shape != (shape := (down * depth, across * BLOCK_COLUMNS)):
-        b, given = np.zeros(shape, b.dtype), b
-        copy_into(b[: len(given), : given.shape[1]], given)
-    ordered = b.reshape(down, depth, across, -1, width).transpose(2, 0, 3, 1, 4)
+    """Matrices laid out as `Source.PANELS`, padded with zeros. No block of one cuts a `run`."""
+    *batch, depth, columns = b.shape
+    if (depth, columns) != (shape := padded_to_blocks(depth, columns, run)):
+        b, given = np.zeros((*batch, *shape), b.dtype), b
+        copy_into(b[..., :depth, :columns], given)
+    down, width = block_depth(depth, run), _panel_width()
+    blocks = shape[0] // down, down, shape[1] // BLOCK_COLUMNS, BLOCK_COLUMNS // width, width
+    ordered = b.reshape(-1, *blocks).transpose(0, 3, 1, 4, 2, 5)
     return copy_into(allocate(ordered.shape, b.dtype), ordered)
 
 
@@ -88,15 +102,17 @@ def product_job(
 ) -> Job:
     """The job for arrays like these, each (*batch, rows, columns), where batches broadcast.
 
-    Run it on A, B, the table, a C-ordered C, the epilogue's operands in C order, and then any
+    Run it on A, B, the table, a C with dense rows, the epilogue's operands in C order, and then any
     further arrays that B's source needs. With `streams` there are at most FEW_ROWS rows, and B
     is read where it lies.
     """
     *batch, rows, columns = c.shape
-    depth, operands = a.shape[-1], epilogue.operands if epilogue else []
+    depth, epilogue = a.shape[-1], epilogue or Epilogue.none()
+    operands, widths = epilogue.operands, _tile_widths(columns, form.source)
     # B is packed again for each block of rows, unless it is in panels.
-    most_rows = BLOCK_ROWS if form.source is Source.PANELS else 2 * BLOCK_ROWS
-    block_rows = rounded_up(even_share(rows, most_rows), TILE_ROWS)
+    most_rows = BLOCK_ROWS if form.source is Source.PANELS else MOST_BLOCK_ROWS
+    height = TILE_ROWS if widths[0] == _panel_width() else NARROW_TILE_ROWS
+    block_rows = rounded_up(even_share(rows, most_rows), height)
     is_thin = streams and form.source in (Source.ROWS, Source.COLUMNS)
     block_columns = _band(math.prod(batch), columns, form.source) if is_thin else BLOCK_COLUMNS
     sizes = Sizes(
@@ -108,18 +124,19 @@ def product_job(
         block_depth(depth, windows.run if windows else form.depth_multiple),
         a.strides[-2],
         *b.strides[-2:],
+        c.strides[-2],
         *b_words,
         *(windows.words if windows else (0, 0, 0, 0)),
     )
     table = Strided((1, 1), (0, 0), ITEM)
     leading = [Strided(x.shape[:-2], x.strides[:-2], ITEM) for x in (a, b, table, c, *operands)]
     loops = loops_over(batch, leading, leader=3)
-    parameters = [*sizes, *(epilogue.words() if epilogue else ()), *loop_words(loops)]
-    post_op = epilogue.post_op if epilogue else None
+    parameters = [*sizes, *epilogue.words(), *loop_words(loops)]
+    post_op, unfolds = epilogue.post_op, windows is not None
     if is_thin:
         address = kernel_address(emit_few_rows, form, post_op)
     else:
-        address = kernel_address(emit_product, form, windows is not None, _panel_width(), post_op)
+        address = kernel_address(emit_product, form, unfolds, _panel_width(), widths, post_op)
     units = math.prod(batch) * -(-rows // block_rows) * -(-columns // block_columns)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     work = max(work, math.prod(batch) * columns * depth // 2)  # all of B is read for one row too

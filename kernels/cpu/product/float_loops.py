@@ -11,122 +11,168 @@ from typing import NamedTuple
 from opsreg.core.dtypes import FLOAT32
 
 from ..fusion.epilogue import PostOp
-from ..fusion.rows import Step
-from ..jit.code import F32, Code, Value, Variable
-from ..jit.vectors import CACHE_LINE_BYTES, ITEM, Block, Memory, whole_or_masked
+from ..jit.code import F32, I64, POINTER, Code, Value, Variable
+from ..jit.vectors import CACHE_LINE_BYTES, ITEM, Block, Memory
 from .im2col import Unfolded
+from .matrix import Matrix
 from .packing import Packer
 from .register_tile import RegisterTile, unrolled
-from .work_units import BLOCK_COLUMNS, Form, Sizes, Source, Unit, apply_post_op, product_units
+from .work_units import BLOCK_COLUMNS, Form, Sizes, Source, Unit, product_units
 
 TILE_ROWS = 6
 """With two registers across, a tile's sums take 12 of AVX2's 16."""
+NARROW_TILE_ROWS = 8
+"""With one register across, it takes so many sums to keep the multipliers busy."""
 LOWER_TILE_ROWS = 4
-"""A lower one would be no quicker, as each step waits for the last."""
+"""For the last few rows. A lower tile would be no quicker, as each step waits for the last."""
 BLOCK_DEPTH = 256
 """A panel this deep fills half of a first-level cache."""
+MOST_BLOCK_ROWS = 288
 
 
-def emit_product(code: Code, form: Form, unfolds: bool, width: int, post_op: PostOp | None) -> None:
-    """`width` is a tile's, in elements. If it `unfolds`, the table is for A."""
+def emit_product(
+    code: Code, form: Form, unfolds: bool, panel_width: int, widths: Sequence[int], post_op: PostOp
+) -> None:
+    """Tiles have the `widths` of a panel or of half one. If it `unfolds`, the table is for A."""
     sizes, item = code.arguments[1].fields(Sizes), form.dtype.itemsize
-    room = code.array(F32, BLOCK_DEPTH * width)
+    room = code.array(F32, BLOCK_DEPTH * panel_width)
     for unit in product_units(code, sizes, post_op, form.source, item):
         windows = Unfolded(unit.table, *sizes[-4:]) if unfolds else None
+        starts = _row_starts(unit, sizes, windows)
         for done in code.range(0, sizes.depth, sizes.block_depth):
             depth = (sizes.depth - done).at_most(sizes.block_depth)
-            for column in code.range(0, unit.columns, width):
-                panel = Memory(room, FLOAT32)
+            for column in code.range(0, unit.columns, panel_width):
+                b = Memory(room, FLOAT32)
                 if form.source is Source.PANELS:
-                    start = done * BLOCK_COLUMNS + column * sizes.block_depth
-                    panel = Memory(unit.b, form.dtype).moved(start)
+                    b = Memory(unit.b, form.dtype)
+                    b = b.moved(done * BLOCK_COLUMNS + column * sizes.block_depth)
                 else:
-                    packer = Packer(unit, sizes, form, room, width, done, column)
-                    packer.pack(depth, 4 + (len(post_op.steps) if post_op else 0))
-                for row, tall in _tile_rows(unit.rows):
-                    tile = _Tile(unit, sizes, windows, row, column, tall, width)
-                    tile.prefetch(done, depth)
-                    tile.add(tile.product(panel, done, depth, form), done)
-        apply_post_op(code, unit, post_op)
+                    packer = Packer(unit, sizes, form, room, panel_width, done, column)
+                    packer.pack(depth, 4 + len(post_op.steps))
+                panel = _Panel(unit, sizes, form, windows, starts, b, panel_width, column, done)
+                if len(widths) == 1:
+                    panel.multiply(widths[0])
+                    continue
+                for is_narrow in code.branches(unit.columns - column <= widths[1]):
+                    panel.multiply(widths[is_narrow])
 
 
-def _tile_rows(rows: Value) -> Iterator[tuple[Value, int]]:
-    """Each tile's first row and height. A few rows that are left over get a lower tile."""
-    code, height, lower = rows.code, TILE_ROWS, LOWER_TILE_ROWS
-    for row in code.range(0, rows - lower, height):
-        yield row, height
-    left = (rows - 1) % height + 1
-    with code.when(left <= lower):
-        yield rows - left, lower
+def _row_starts(unit: Unit, sizes: Sizes, windows: Unfolded | None) -> Value:
+    """A table of the unit's rows of A. Those past the last are the last one again."""
+    code = unit.a.code
+    starts = code.array(I64, MOST_BLOCK_ROWS + NARROW_TILE_ROWS)
+    dense = ((row, row * sizes.a_row_stride) for row in code.range(0, unit.rows))
+    for row, offset in windows.row_offsets(unit.row, unit.rows) if windows else dense:
+        starts.offset(row * 8).store(unit.a.offset(offset))
+    starts.offset(unit.rows * 8).store(starts.word(unit.rows - 1).splat(NARROW_TILE_ROWS))
+    return starts
 
 
-class _Tile(NamedTuple):
+class _Panel(NamedTuple):
+    """A part of B that is `width` wide from a unit's `column`, and a block deep from `done`."""
+
     unit: Unit
     sizes: Sizes
+    form: Form
     windows: Unfolded | None
-    row: Value
-    column: Value
-    height: int
+    row_starts: Value
+    b: Memory
     width: int
+    column: Value
+    done: Value
 
-    def _rows(self) -> list[Value]:
-        """Rows past the last are computed as the last one again, and not stored."""
-        return [(self.row + i).at_most(self.unit.rows - 1) for i in range(self.height)]
+    @property
+    def depth(self) -> Value:
+        depth: Value = (self.sizes.depth - self.done).at_most(self.sizes.block_depth)
+        return depth
 
-    def prefetch(self, done: Value, depth: Value) -> None:
-        """Ask for this tile of the outputs, and for a share of these rows' next block of A."""
-        code = done.code
-        here = Block(code, self.column, self.width, None)
+    @property
+    def is_last(self) -> Value:
+        return self.done + self.depth >= self.sizes.depth
+
+    def multiply(self, width: int) -> None:
+        """All the unit's rows of A by so many of the panel's columns."""
+        code, rows = self.done.code, self.unit.rows
+        tall = TILE_ROWS if width == self.width else NARROW_TILE_ROWS
+        sums = Matrix(code.array(F32, tall * width), width * ITEM)
+        for top in code.range(0, rows, tall):
+            count = (rows - top).at_most(tall)
+            self._prefetch(top, count, width)
+            for is_low in code.branches(count <= LOWER_TILE_ROWS):
+                tile = self._tile(top, LOWER_TILE_ROWS if is_low else tall, width)
+                for i, total in enumerate(tile.sums()):
+                    sums.at(i).store(total)
+            self._finish(sums, top, count, width)
+
+    def _prefetch(self, top: Value, count: Value, width: int) -> None:
+        """Ask for a tile of the outputs, and for a share of its rows' next block of A."""
+        code, unit = top.code, self.unit
         share = Block(code, self.column * (BLOCK_DEPTH // BLOCK_COLUMNS), self.width * 4, None)
-        is_last = done + depth >= self.sizes.depth
-        for row in self._rows():
-            (c, c_stride, _), *operands = self.unit.outputs
-            here.prefetch(Memory(c.offset(row * c_stride), FLOAT32))
+        for row in code.range(top, top + count):
+            unit.writer.prefetch(
+                Block(code, unit.column + self.column, width, None), unit.row + row
+            )
             if self.windows is None:
-                ahead = self.unit.a.offset(row * self.sizes.a_row_stride + (done + depth) * ITEM)
-                with code.when(~is_last):
-                    share.prefetch(Memory(ahead, FLOAT32))
-            for pointer, stride, step in operands:
-                if step is Step.ADJACENT:
-                    here.prefetch(Memory(pointer.offset(row * stride), FLOAT32))
+                with code.when(~self.is_last):
+                    a = Memory(self.row_starts.word(row, POINTER), FLOAT32)
+                    share.prefetch(a.moved(self.done + self.depth))
 
-    def product(self, panel: Memory, done: Value, depth: Value, form: Form) -> list[Value]:
-        code, ahead = done.code, self._ahead(panel, done, depth, form)
-        tile = RegisterTile(code.constant(0, F32).splat(self.width), self.height)
-        for a, first, length in self._runs(done, depth):
+    def _tile(self, top: Value, height: int, width: int) -> RegisterTile:
+        code, ahead = top.code, self._ahead(top // TILE_ROWS)
+        tile = RegisterTile(code.constant(0, F32).splat(width), height)
+        rows = [self.row_starts.word(top + i, POINTER) for i in range(height)]
+        for offset, first, length in self._runs():
             for k, i in unrolled(length):
-                b = Block(code, k * self.width, self.width, None).load(
-                    panel.moved(first * self.width)
-                )
-                tile.add((row.offset(k * ITEM).load(F32) for row in a), [b])
+                b = Block(code, (first + k) * self.width, width, None).load(self.b)
+                tile.add((row.offset(offset + k * ITEM).load(F32) for row in rows), [b])
                 if ahead and i in (0, 2):
                     ahead(first + (k - i), i // 2).prefetch()
-        return tile.sums()
+        return tile
 
-    def _ahead(
-        self, panel: Memory, done: Value, depth: Value, form: Form
-    ) -> Callable[[Value, int], Value] | None:
-        """What to ask for, twice in every four steps.
+    def _runs(self) -> Iterator[tuple[Value, Value, Value]]:
+        """The dense parts of a row of A in this block: where, at what depth in it, and how long."""
+        code, windows = self.done.code, self.windows
+        if windows is None:
+            yield self.done * ITEM, code.constant(0), self.depth
+            return
+        number = Variable(self.done // windows.run)
+        for first in code.range(0, self.depth, windows.run):
+            yield windows.run_offset(number.value), first, windows.run
+            number.value += 1
+
+    def _finish(self, sums: Matrix, top: Value, count: Value, width: int) -> None:
+        """C holds the sums of the earlier blocks. After the last, the epilogue takes them."""
+        code, writer, top = top.code, self.unit.writer, self.unit.row + top
+        block = Block.up_to(self.unit.column + self.column, width, self.sizes.columns)
+        own = sums.vectors(width)
+        with code.when(self.done > 0):
+            for row in code.range(0, count):
+                sums.at(row).store(block.load(writer.result(top + row)) + own(row))
+        for is_last in code.branches(self.is_last):
+            if is_last:
+                writer.write(block, top, count, own)
+                continue
+            for row in code.range(0, count):
+                block.store(writer.result(top + row), own(row))
+
+    def _ahead(self, number: Value) -> Callable[[Value, int], Value] | None:
+        """What the tile of this number is to ask for, twice in every four steps.
 
         The tiles that share a panel bring in the next one between them. If B is packed as it goes,
         that is the same panel of the next block.
         """
-        unit, sizes, item = self.unit, self.sizes, form.dtype.itemsize
-        number = self.row // TILE_ROWS
+        unit, sizes, form, depth = self.unit, self.sizes, self.form, self.depth
+        item = form.dtype.itemsize
         if form.source is Source.PANELS:
             tiles = (unit.rows + (TILE_ROWS - 1)) // TILE_ROWS
             pace = (tiles + (self.width * item - 1)) // tiles
-            start = panel.moved(sizes.block_depth * self.width).pointer.offset(
-                number * depth * pace
-            )
+            following = self.b.moved(sizes.block_depth * self.width).pointer
+            start = following.offset(number * depth * pace)
             return lambda k, half: start.offset((k + 2 * half) * pace)
         if form.source not in (Source.ROWS, Source.COLUMNS):
             return None
-        is_last = done + depth >= sizes.depth
-        row, column = (
-            is_last.select(0, done + depth),
-            is_last.select(self.column + BLOCK_COLUMNS, self.column),
-        )
+        row = self.is_last.select(0, self.done + depth)
+        column = self.is_last.select(self.column + BLOCK_COLUMNS, self.column)
         start = unit.b.offset(row * sizes.b_row_stride + column * sizes.b_column_stride)
         # One tile asks for every other cache line. Wider panels have more lines in a row.
         turn, second = (number & 1) * 2, (number >> 1) % (self.width // 16) * CACHE_LINE_BYTES
@@ -137,27 +183,3 @@ class _Tile(NamedTuple):
         return lambda k, half: start.offset(
             (k >> 4) * sizes.b_column_stride + ((k & 15) + half) * (16 * item)
         )
-
-    def _runs(self, done: Value, depth: Value) -> Iterator[tuple[list[Value], Value, Value]]:
-        """The dense parts of the rows of A in a block: where, at what depth in it, and how long."""
-        code, unit, windows = done.code, self.unit, self.windows
-        if windows is None:
-            starts = (row * self.sizes.a_row_stride + done * ITEM for row in self._rows())
-            yield [unit.a.offset(start) for start in starts], code.constant(0), depth
-            return
-        rows = [unit.a.offset(windows.row_offset(unit.row + row)) for row in self._rows()]
-        number = Variable(done // windows.run)
-        for first in code.range(0, depth, windows.run):
-            offset = windows.run_offset(number.value)
-            yield [row.offset(offset) for row in rows], first, windows.run
-            number.value += 1
-
-    def add(self, totals: Sequence[Value], done: Value) -> None:
-        code, (c, stride, _) = done.code, self.unit.outputs[0]
-        for block in whole_or_masked(self.column, self.width, self.unit.columns):
-            for i, total in enumerate(totals):
-                memory = Memory(c.offset((self.row + i) * stride), FLOAT32)
-                with code.when((self.row + i < self.unit.rows) & done.equals(0)):
-                    block.store(memory, total)
-                with code.when((self.row + i < self.unit.rows) & (done > 0)):
-                    block.store(memory, block.load(memory) + total)

@@ -4,7 +4,7 @@ A row is made of dense runs: the channels of one tap, or of all the taps along t
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from opsreg.core.dtypes import Array
 
 from ...common.layout import Strided
 from ..arrays.strided_copy import copy_into, dense
-from ..jit.code import I32, I64, Value
+from ..jit.code import Value
 
 MOST_GROWTH = 3
 SPARE_ELEMENTS = 2**18
@@ -39,18 +39,27 @@ class Unfolding(NamedTuple):
 
     @classmethod
     def of_image(
-        cls, batch: int, windows: Windows, channels: int, item: int, longest: int | None = None
+        cls,
+        batch: int,
+        windows: Windows,
+        channels: int,
+        item: int,
+        longest: int | None = None,
+        groups: int = 1,
     ) -> "Unfolding":
-        """For the image that `padder` gives, with no run longer than `longest`."""
-        shape = (batch, *_padded_sizes(windows), channels)
+        """For one group's channels in what `padder` gives, with no run longer than `longest`."""
+        shape = (batch, *_padded_sizes(windows), groups * channels)
         image, *strides, _ = Strided.dense(shape, item).strides
         axes = list(zip(windows, strides, strict=True))
         taps = [(axis.kernel, axis.dilation * stride) for axis, stride in axes]
-        length = channels * (taps.pop()[0] if windows[-1].dilation == 1 else 1)
+        length = channels * (taps.pop()[0] if windows[-1].dilation == groups == 1 else 1)
         run = next(n for n in range(min(length, longest or length), 0, -1) if length % n == 0)
         runs = _offsets([*taps, (length // run, run * item)])
-        *outer, (line, step) = ((axis.count, axis.stride * stride) for axis, stride in axes)
-        table = np.concatenate([runs, _offsets([(batch, image), *outer])])
+        loops = [(batch, image), *((axis.count, axis.stride * stride) for axis, stride in axes)]
+        line, step = loops.pop()
+        while loops and (loops[-1][0] == 1 or loops[-1][1] == line * step):
+            line *= loops.pop()[0]
+        table = np.concatenate([runs, _offsets([(1, 0), *loops])])
         return cls(run, len(runs), line, step, table)
 
     @property
@@ -70,8 +79,7 @@ def _padded_sizes(windows: Windows) -> list[int]:
 def can_unfold(batch: int, windows: Windows, channels: int) -> bool:
     size = batch * channels * math.prod(axis.size for axis in windows)
     room = batch * channels * math.prod(_padded_sizes(windows))
-    rows = batch * math.prod(axis.count for axis in windows)
-    is_small = room <= MOST_GROWTH * size + SPARE_ELEMENTS and rows < 2**32
+    is_small = room <= MOST_GROWTH * size + SPARE_ELEMENTS
     return is_small and all(axis.before >= 0 for axis in windows)
 
 
@@ -107,10 +115,13 @@ class Unfolded(NamedTuple):
     line: Value
     step: Value
 
-    def row_offset(self, row: Value) -> Value:
-        number = (row.cast("trunc", I32) // self.line.cast("trunc", I32)).cast("zext", I64)
-        offset: Value = self.table.word(self.runs + number) + (row - number * self.line) * self.step
-        return offset
+    def row_offsets(self, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+        """Some rows, counted from the first of them, and where each starts."""
+        code, end = first.code, first + count
+        for line in code.range(first // self.line, (end - 1) // self.line + 1):
+            top, start = line * self.line, self.table.word(self.runs + line)
+            for row in code.range(top.at_least(first), end.at_most(top + self.line)):
+                yield row - first, start + (row - top) * self.step
 
     def run_offset(self, number: Value) -> Value:
         return self.table.word(number)

@@ -20,9 +20,7 @@ from .im2col import Unfolding
 from .integer_loops import (
     BLOCK_ROWS,
     PACKED_BYTES,
-    ROW_HEADER,
     STRIP,
-    TILE_HEIGHTS,
     VNNI_256,
     VNNI_512,
     WIDENING,
@@ -73,11 +71,11 @@ def in_panels(b: Array, dot: Dot) -> Array:
 
 
 def _most_rows(dot: Dot, depth: int) -> int:
-    return min(BLOCK_ROWS, PACKED_BYTES // ((dot.steps(depth) + ROW_HEADER) * WORD))
+    return min(BLOCK_ROWS, PACKED_BYTES // (dot.steps(depth) * WORD))
 
 
 def can_multiply(depth: int, columns: int) -> bool:
-    dot = host_dot()
+    dot = host_dot().for_columns(columns)
     is_dense = _packed_bytes(dot, depth, columns) <= 2 * depth * columns + SPARE_BYTES
     return columns >= NARROWEST and is_dense and _most_rows(dot, depth) > 0
 
@@ -93,7 +91,7 @@ class IntegerProduct:
         dtypes: Sequence[DType],
         epilogue: Epilogue,
     ) -> None:
-        self.dot = host_dot()
+        self.dot = host_dot().for_columns(columns)
         self._rows, self._columns, self._unfolding = rows, columns, unfolding
         self._dtypes, self._epilogue = dtypes, epilogue
         self._zeros = np.zeros(rounded_up(columns, STRIP), dtypes[1])
@@ -119,7 +117,8 @@ class IntegerProduct:
         dot, rows, columns, unfolding = self.dot, self._rows, self._columns, self._unfolding
         depth, (a, b) = unfolding.run * unfolding.runs, self._dtypes
         most = _most_rows(dot, depth)
-        block_rows = min(most, rounded_up(even_share(rows, most), TILE_HEIGHTS[0]))
+        block_rows = min(most, rounded_up(even_share(rows, most), dot.heights[0]))
+        is_dense = unfolding.runs == 1 and unfolding.line == rows and unfolding.step == depth
         sizes = Sizes(
             rows,
             columns,
@@ -128,11 +127,12 @@ class IntegerProduct:
             block_rows,
             _shift(a, np.uint8),
             _shift(b, np.int8),
-            int(zero_by_row),
+            int(is_dense and a == np.uint8 and dot.steps(depth) * WORD == depth),
         )
         units = -(-rows // block_rows) * -(-columns // STRIP)
         # However few the rows, the whole of B has to be read.
-        work = max(rows, TILE_HEIGHTS[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
-        address = compiler.kernel_address(emit_product, dot, has_b_zeros, self._epilogue.post_op)
+        work = max(rows, dot.heights[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
+        variant = dot, zero_by_row, has_b_zeros, self._epilogue.post_op
+        address = compiler.kernel_address(emit_product, *variant)
         words = [*sizes, *unfolding.words, *self._epilogue.words()]
         return Job(address, units, chunk_units(units, work, most=MOST_CHUNKS), words, work)

@@ -10,7 +10,6 @@ Nothing saturates, so a result that fits in int32 is right even if one of these 
 """
 
 import operator
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -20,21 +19,18 @@ from llvmlite import ir
 from ..arrays.launching import bits_of, runs
 from ..fusion.epilogue import EpilogueWriter, PostOp
 from ..jit.code import I8, I16, I32, Code, Value, Variable
-from ..jit.vectors import Memory, whole_or_masked
+from ..jit.vectors import Block, Memory, whole_or_masked
 from .im2col import Unfolded
+from .matrix import Matrix
 from .register_tile import RegisterTile, tile_rows
 
 WORD = 4
-TILE_HEIGHTS = (6, 2, 1)
-"""The lower tiles take the rows that are left over."""
 BLOCK_ROWS = 48
 """The most rows in a unit: a whole number of the highest tiles."""
-STRIP = 128
+STRIP = 192
 """The columns whose sums wait together for the epilogue: a whole number of panels."""
 PACKED_BYTES, SPARE_BYTES = 2**18, 32
 """The room for a unit's packed rows, and what may be written past them."""
-ROW_HEADER = 2
-"""A packed row starts with these words: a0 and sum(a - a0)."""
 _BYTE = np.dtype(np.uint8)
 
 
@@ -50,6 +46,17 @@ class Dot(NamedTuple):
     @property
     def width(self) -> int:
         return self.lanes * self.across
+
+    @property
+    def heights(self) -> tuple[int, ...]:
+        """The lower tiles take the rows that are left over."""
+        return (6 if self.across > 1 else 8), 2, 1
+
+    def for_columns(self, columns: int) -> "Dot":
+        """With the widest tile that adds the least padding."""
+        vectors = -(-columns // self.lanes)
+        choices = range(min(self.across, vectors), min(vectors, 2) - 1, -1)
+        return self._replace(across=min(choices, key=lambda across: -vectors % across))
 
     def steps(self, depth: int) -> int:
         return -(-depth // self.group)
@@ -108,19 +115,6 @@ def _added(dot: Dot, sums: Value, a: Value, b: Value) -> Value:
     return total
 
 
-def _tile(dot: Dot, headers: Sequence[Value], panel: Value, steps: Value) -> RegisterTile:
-    """sum(a * b) for some packed rows and a panel."""
-    code, groups = panel.code, ir.VectorType(I8, dot.lanes * dot.group)
-    tile = RegisterTile(_zeros(code, dot.lanes), len(headers), dot.across, partial(_added, dot))
-    for step in code.range(0, steps):
-        line = panel.offset(dot.panel_bytes(step))
-        vectors = [line.offset(j * groups.count).load(groups) for j in range(dot.across)]
-        tile.add(
-            (header.offset((step + ROW_HEADER) * WORD).load(I32) for header in headers), vectors
-        )
-    return tile
-
-
 class Sizes(NamedTuple):
     """The first parameters. An `Unfolding`'s follow, and then an `Epilogue`'s."""
 
@@ -131,80 +125,102 @@ class Sizes(NamedTuple):
     block_rows: Any
     a_shift: Any
     b_shift: Any
-    a_zero_stride: Any
+    is_in_place: Any
+    """Whether the rows of A are as they would be packed."""
 
 
-def emit_product(code: Code, dot: Dot, has_b_zeros: bool, post_op: PostOp) -> None:
+def emit_product(
+    code: Code, dot: Dot, zero_by_row: bool, has_b_zeros: bool, post_op: PostOp
+) -> None:
     """A unit packs a block of A's rows, and multiplies it by a strip of B."""
-    kernel = _Kernel(code, dot, has_b_zeros, post_op)
-    sizes = kernel.sizes
+    kernel = _Kernel(code, dot, zero_by_row, has_b_zeros, post_op)
+    sizes, sums = kernel.sizes, Matrix(code.array(I32, BLOCK_ROWS * STRIP), STRIP * WORD)
     across = (sizes.columns + (STRIP - 1)) // STRIP
     for unit in code.units():
         top, left = unit // across * sizes.block_rows, unit % across * STRIP
         rows = (sizes.rows - top).at_most(sizes.block_rows)
         with code.when(left.equals(0) | unit.equals(code.arguments[2])):
-            for row in code.range(0, rows):
-                kernel.pack(top + row, kernel.packed_row(row))
+            kernel.prepare(top, rows)
         count = (sizes.columns - left).at_most(STRIP)
         for column in code.range(0, count, dot.width):
-            kernel.multiply(rows, left + column, kernel.sums.offset(column * WORD))
-        for row in code.range(0, rows):
-            kernel.writer.write(kernel.sums.offset(row * STRIP * WORD), top + row, left, count)
+            kernel.multiply(top, rows, left + column, sums.part(0, column))
+        for column in code.range(0, count, dot.lanes):
+            block = Block.up_to(left + column, dot.lanes, sizes.columns)
+            kernel.writer.write(block, top, rows, sums.part(0, column).vectors(dot.lanes, I32))
 
 
 class _Kernel:
     """The arrays are A, its table, a0, the panels, b0 for whole panels, C and the operands."""
 
-    def __init__(self, code: Code, dot: Dot, has_b_zeros: bool, post_op: PostOp) -> None:
-        self.has_b_zeros = has_b_zeros
+    def __init__(
+        self, code: Code, dot: Dot, zero_by_row: bool, has_b_zeros: bool, post_op: PostOp
+    ) -> None:
+        self.zero_by_row, self.has_b_zeros = zero_by_row, has_b_zeros
         arrays, first = code.pointers(6 + len(post_op.steps)), len(Sizes._fields)
         self.a, table, self.a_zeros, self.panels, self.b_zeros, *outputs = arrays
         self.code, self.dot, self.sizes = code, dot, code.arguments[1].fields(Sizes)
         self.windows = Unfolded(table, *code.words(first + 4)[first:])
         further = code.arguments[1].offset((first + 4) * 8)
-        self.writer = EpilogueWriter(post_op, further, outputs, self.sizes.columns)
+        stride = self.sizes.columns * post_op.dtypes[-1].itemsize
+        self.writer = EpilogueWriter(post_op, further, outputs, stride)
         self.room = code.array(I8, PACKED_BYTES + SPARE_BYTES)
-        self.sums = code.array(I32, BLOCK_ROWS * STRIP)
+        self.a_sums = code.array(I32, BLOCK_ROWS)
+        """sum(a - a0) for each row of the block."""
 
-    def packed_row(self, row: Value) -> Value:
-        return self.room.offset(row * (self.sizes.steps + ROW_HEADER) * WORD)
+    def _packed(self, top: Value) -> Matrix:
+        in_place = self.a.offset(top * self.sizes.depth)
+        start = self.sizes.is_in_place.differs(0).select(in_place, self.room)
+        return Matrix(start, self.sizes.steps * WORD)
 
-    def pack(self, row: Value, header: Value) -> None:
+    def _a_zero(self, row: Value) -> Value:
+        zero = self.a_zeros.offset(row if self.zero_by_row else 0).load(I8)
+        return (zero + self.sizes.a_shift.cast("trunc", I8)).cast("zext", I32)
+
+    def prepare(self, top: Value, rows: Value) -> None:
+        with self.code.when(self.sizes.is_in_place.equals(0)):
+            for row, offset in self.windows.row_offsets(top, rows):
+                self._pack(self.a.offset(offset), self._packed(top).at(row))
+        for row in self.code.range(0, rows) if self.has_b_zeros else ():
+            zeros = self._a_zero(top + row) * self.sizes.depth.cast("trunc", I32)
+            self.a_sums.offset(row * WORD).store(self._sum(self._packed(top).at(row)) - zeros)
+
+    def _pack(self, start: Value, target: Value) -> None:
         """The end of a row's last word is left as it is: B has zeros there."""
-        code, sizes, windows = self.code, self.sizes, self.windows
-        shift, item = sizes.a_shift.cast("trunc", I8), WORD // self.dot.group
-        start, target = self.a.offset(windows.row_offset(row)), header.offset(ROW_HEADER * WORD)
+        code, windows = self.code, self.windows
+        shift, item = self.sizes.a_shift.cast("trunc", I8), WORD // self.dot.group
         for number in code.range(0, windows.runs):
             source = start.offset(windows.run_offset(number))
             for index, lanes in runs(code, windows.run, (32, 8)):
                 codes = source.offset(index).load(bits_of(1, lanes)) + shift
                 place = target.offset((number * windows.run + index) * item)
                 place.store(codes.cast("zext", bits_of(item)))
-        zero = (self.a_zeros.offset(row * sizes.a_zero_stride).load(I8) + shift).cast("zext", I32)
-        header.store(zero)
-        if not self.has_b_zeros:
-            return
-        target.offset(sizes.depth * item).store(_zeros(code, 8))
-        totals = Variable(_zeros(code, 16))
-        for index in code.range(0, sizes.depth, 16):
-            totals.value += target.offset(index * item).load(bits_of(item, 16)).cast("zext", I32)
-        total = totals.value.fold(operator.add, 1).lane(0)
-        header.offset(WORD).store(total - zero * sizes.depth.cast("trunc", I32))
 
-    def multiply(self, rows: Value, column: Value, sums: Value) -> None:
-        """The packed rows by one panel."""
-        dot, sizes = self.dot, self.sizes
-        panel = self.panels.offset(column // dot.width * dot.panel_bytes(sizes.steps))
-        shift = sizes.b_shift.cast("trunc", I8)
-        for top, height in tile_rows(rows, TILE_HEIGHTS):
-            headers = [self.packed_row(top + i) for i in range(height)]
-            tile = _tile(dot, headers, panel, sizes.steps)
-            for j, first in enumerate(range(0, dot.width, dot.lanes)):
+    def _sum(self, row: Value) -> Value:
+        codes = Memory(row, np.dtype(f"u{WORD // self.dot.group}"))
+        totals = Variable(_zeros(self.code, 16))
+        for index in self.code.range(0, self.sizes.depth, 16):
+            totals.value += Block.up_to(index, 16, self.sizes.depth).load(codes).cast("zext", I32)
+        return totals.value.fold(operator.add, 1).lane(0)
+
+    def multiply(self, top: Value, rows: Value, column: Value, sums: Matrix) -> None:
+        """The block's rows by one panel."""
+        code, dot, steps = self.code, self.dot, self.sizes.steps
+        panel = self.panels.offset(column // dot.width * dot.panel_bytes(steps))
+        groups, firsts = bits_of(1, dot.lanes * dot.group), range(0, dot.width, dot.lanes)
+        for row, height in tile_rows(rows, dot.heights):
+            tile = RegisterTile(_zeros(code, dot.lanes), height, dot.across, partial(_added, dot))
+            a = self._packed(top).part(row)
+            for step in code.range(0, steps):
+                line = panel.offset(dot.panel_bytes(step))
+                b = [line.offset(first * dot.group).load(groups) for first in firsts]
+                tile.add((a.at(i, step).load(I32) for i in range(height)), b)
+            a_zeros = [self._a_zero(top + row + i) for i in range(height)]
+            for j, first in enumerate(firsts):
                 b_zeros = self.b_zeros.offset(column + first).load(bits_of(1, dot.lanes))
-                b_zeros = (b_zeros + shift).cast("sext", I32)
+                b_zeros = (b_zeros + self.sizes.b_shift.cast("trunc", I8)).cast("sext", I32)
                 b_sums = panel.offset(first * WORD).load(bits_of(WORD, dot.lanes))
-                for i, header in enumerate(headers):
-                    a_zero, a_sum = (header.offset(k * WORD).load(I32) for k in (0, 1))
-                    place = sums.offset(((top + i) * STRIP + first) * WORD)
+                for i, a_zero in enumerate(a_zeros):
                     total = tile.rows[i][j].value - b_sums * a_zero
-                    place.store(total - b_zeros * a_sum if self.has_b_zeros else total)
+                    if self.has_b_zeros:
+                        total -= b_zeros * self.a_sums.offset((row + i) * WORD).load(I32)
+                    sums.at(row + i, first).store(total)

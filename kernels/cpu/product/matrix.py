@@ -1,8 +1,10 @@
-"""A float32 matrix as a kernel sees it, and its transpose."""
+"""A matrix of 32-bit numbers as a kernel sees it, and its transpose."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import NamedTuple
+
+from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, DType
 
@@ -28,6 +30,10 @@ class Matrix(NamedTuple):
 
     def row(self, index: Number) -> Memory:
         return Memory(self.at(index), FLOAT32)
+
+    def vectors(self, lanes: int, element: ir.Type = F32) -> Callable[[Value], Value]:
+        """Loads the start of a row."""
+        return lambda row: self.at(row).load(vector_of(element, lanes))
 
     def transposed(self) -> "Matrix":
         return Matrix(self.pointer, self.across, self.down)

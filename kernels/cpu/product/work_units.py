@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 from opsreg.core.dtypes import FLOAT32, DType
 
 from ..arrays.launching import offsets_in
-from ..fusion.epilogue import PostOp
-from ..fusion.rows import Step
+from ..fusion.epilogue import EpilogueWriter, PostOp
 from ..jit.code import Code, Value
-from ..jit.vectors import ITEM
 
 BLOCK_COLUMNS = 64
 
@@ -59,6 +57,7 @@ class Sizes(NamedTuple):
     a_row_stride: Any
     b_row_stride: Any
     b_column_stride: Any
+    c_row_stride: Any
     group_length: Any
     groups: Any
     """Those two are for codes, and the rest are an `Unfolding`'s."""
@@ -69,7 +68,7 @@ class Sizes(NamedTuple):
 
 
 class Unit(NamedTuple):
-    """One block of C, with every pointer moved to its corner."""
+    """One block of C. A and B are moved to its corner, and the writer only to its matrix."""
 
     a: Value
     b: Value
@@ -78,26 +77,22 @@ class Unit(NamedTuple):
     column: Value
     rows: Value
     columns: Value
-    outputs: list[tuple[Value, Value, Step]]
-    """C and then the post-op's operands: a pointer, a row's stride and the step within it."""
+    writer: EpilogueWriter
 
 
 def product_units(
-    code: Code, sizes: Sizes, post_op: PostOp | None, source: Source, item: int
+    code: Code, sizes: Sizes, post_op: PostOp, source: Source, item: int
 ) -> Iterator[Unit]:
     """The arrays are A, B, the table of A's windows, C and the post-op's operands.
 
-    After `Sizes` come the post-op's scalars, its operands' row strides, and the batch's loops.
+    After `Sizes` come the epilogue's words, and the batch's loops.
     """
-    parameters, steps = code.arguments[1], [Step.ADJACENT, *(post_op.steps if post_op else ())]
-    words = parameters.offset((len(sizes) + (post_op.scalar_count if post_op else 0)) * 8)
-    row_strides = [sizes.columns * ITEM, *(words.word(i) for i in range(len(steps) - 1))]
-    bases = code.pointers(3 + len(steps))
+    words, bases = code.arguments[1].offset(len(sizes) * 8), code.pointers(4 + len(post_op.steps))
+    loops = words.offset((post_op.scalar_count + len(post_op.steps)) * 8)
     across = (sizes.columns + sizes.block_columns - 1) // sizes.block_columns
     down = (sizes.rows + sizes.block_rows - 1) // sizes.block_rows
     for unit in code.units():
         row, column = unit // across % down * sizes.block_rows, unit % across * sizes.block_columns
-        loops = words.offset((len(steps) - 1) * 8)
         offsets = offsets_in(loops, unit // across // down, len(bases))
         a, b, table, *outputs = map(Value.offset, bases, offsets)
         depths = (sizes.depth + sizes.block_depth - 1) // sizes.block_depth
@@ -110,18 +105,5 @@ def product_units(
             column,
             (sizes.rows - row).at_most(sizes.block_rows),
             (sizes.columns - column).at_most(sizes.block_columns),
-            [
-                (p.offset(row * stride + column * (ITEM * (step is Step.ADJACENT))), stride, step)
-                for p, stride, step in zip(outputs, row_strides, steps, strict=True)
-            ],
+            EpilogueWriter(post_op, words, outputs, sizes.c_row_stride),
         )
-
-
-def apply_post_op(code: Code, unit: Unit, post_op: PostOp | None) -> None:
-    """Run the formula over the block in place, while it is in cache."""
-    if post_op is None:
-        return
-    scalars = post_op.scalars(code.arguments[1].offset(len(Sizes._fields) * 8))
-    for row in code.range(0, unit.rows):
-        pointers = [pointer.offset(row * stride) for pointer, stride, _ in unit.outputs]
-        post_op.emit(scalars, [*pointers, pointers[0]], unit.columns)
