@@ -24,6 +24,12 @@ LAYERS = [
     (Geometry.even((12, 9), 3), 2, 44, 1, 1),
     (Geometry.even((12, 13), 7, stride=2), 1, 8, 1, 1),
     (Geometry.even((5,), 3, dilation=2), 1, 1061, 1, 1),
+    (Geometry.even((9, 11), 1), 2, 3, 34, 34),
+    (Geometry.even((9, 11), 3, stride=2), 2, 5, 16, 16),
+    (Geometry.even((7, 6), 3), 1, 2, 40, 80),
+    (Geometry.even((20, 19), 1), 1, 1, 16, 2),
+    (Geometry.even((40,), 31), 1, 17, 1, 1),
+    *((Geometry.random(seed), 2, 3, 9, 10) for seed in range(12, 16)),
     *((Geometry.random(seed), 2, 1, 11, 19) for seed in range(6)),
     *((Geometry.random(seed), 2, 19, 1, 1) for seed in range(6, 12)),
 ]

@@ -118,13 +118,14 @@ class _Panel(NamedTuple):
                     share.prefetch(a.moved(self.done + self.depth))
 
     def _tile(self, top: Value, height: int, width: int) -> RegisterTile:
-        code, ahead = top.code, self._ahead(top // TILE_ROWS)
+        code, ahead = top.code, self._ahead(top // TILE_ROWS) if width == self.width else None
         tile = RegisterTile(code.constant(0, F32).splat(width), height)
         rows = [self.row_starts.word(top + i, POINTER) for i in range(height)]
         for offset, first, length in self._runs():
+            b = self.b.moved(first * self.width)
             for k, i in unrolled(length):
-                b = Block(code, (first + k) * self.width, width, None).load(self.b)
-                tile.add((row.offset(offset + k * ITEM).load(F32) for row in rows), [b])
+                vector = Block(code, k * self.width, width, None).load(b)
+                tile.add((row.offset(offset + k * ITEM).load(F32) for row in rows), [vector])
                 if ahead and i in (0, 2):
                     ahead(first + (k - i), i // 2).prefetch()
         return tile
@@ -168,7 +169,7 @@ class _Panel(NamedTuple):
             pace = (tiles + (self.width * item - 1)) // tiles
             following = self.b.moved(sizes.block_depth * self.width).pointer
             start = following.offset(number * depth * pace)
-            return lambda k, half: start.offset((k + 2 * half) * pace)
+            return lambda k, half: start.offset(k * pace + half * 2 * pace)
         if form.source not in (Source.ROWS, Source.COLUMNS):
             return None
         row = self.is_last.select(0, self.done + depth)

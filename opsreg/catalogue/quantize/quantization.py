@@ -33,7 +33,7 @@ from opsreg.core.rules import differ, normal_axis, shapes_differ
 from opsreg.core.spec import Shape
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import cast, clip
+from opsreg.formula.functions import cast, clip, minimum, where
 
 family = Family("quantization")
 
@@ -275,7 +275,9 @@ def _rounded(x: Any) -> Any:
 )
 def saturated(x: Expr, *, dtype: DType) -> Expr:
     """Whole numbers as the nearest that an integer dtype of 8 or 16 bits holds. NaN gives 0."""
-    return cast(clip(x, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)), dtype)
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    # Without a sign, the lower limit catches NaN at no cost.
+    return cast(clip(x, low, high) if low else minimum(where(x > 0, x, 0), high), dtype)
 
 
 @family.define(

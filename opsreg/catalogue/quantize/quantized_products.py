@@ -10,7 +10,7 @@ from opsreg.catalogue.linalg.linalg import product_shapes
 from opsreg.catalogue.nn.convolution import conv_shapes, convolved, groups_fit
 from opsreg.catalogue.nn.windows import window_fits
 from opsreg.catalogue.quantize.quantization import may_be_single, saturated
-from opsreg.core.dtypes import FLOAT64, as_dtypes
+from opsreg.core.dtypes import FLOAT32, FLOAT64, as_dtypes
 from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.rules import require_broadcast_to
 from opsreg.declaring import Family, Input, Output, Sample, TensorSpec
@@ -20,6 +20,9 @@ family = Family("quantized_products")
 _BYTES = as_dtypes(["int8", "uint8"])
 _CODES = _BYTES + [f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 _CONV = lookup(BUILTINS, "conv")
+_SHIFT = 1.5 * 2**23
+"""Near it float32 has only whole numbers, and float64 is just coarse enough that a tie stays one,
+though the ratio of the scales is inexact."""
 _SINGLE = ["", "1"]
 
 
@@ -102,10 +105,10 @@ def _per_row(parameter: Tensor) -> Tensor:
 
 
 def _requantized(sums: Tensor, scale: Tensor, z_scale: Tensor, zero_point: Tensor) -> Tensor:
-    steps = sums.astype(FLOAT64) * scale
     if zero_point.dtype not in _BYTES:
-        return ops.quantize_linear(steps, _wide(z_scale), zero_point)
-    return saturated(ops.rint(steps / _wide(z_scale)) + _wide(zero_point), dtype=zero_point.dtype)
+        return ops.quantize_linear(sums.astype(FLOAT64) * scale, _wide(z_scale), zero_point)
+    whole = (sums.astype(FLOAT64) * (scale / _wide(z_scale)) + _SHIFT).astype(FLOAT32)
+    return saturated(whole + (zero_point.astype(FLOAT32) - _SHIFT), dtype=zero_point.dtype)
 
 
 @family.define(
