@@ -24,10 +24,10 @@ from .code import (
     Variable,
     type_suffix,
 )
+from .compiler import register_bytes
 
 ITEM = 4
 """The bytes of a float32."""
-REGISTER_BYTES = 32
 CACHE_LINE_BYTES = 64
 UNROLL = 4
 """Registers in a block. Their instructions interleave, which hides each other's latency."""
@@ -47,7 +47,7 @@ def held_as(dtype: DType) -> ir.Type:
 
 
 def narrow_lanes(dtype: DType) -> int:
-    return REGISTER_BYTES // dtype.itemsize
+    return register_bytes() // dtype.itemsize
 
 
 def decoded(stored: Value, dtype: DType) -> Value:

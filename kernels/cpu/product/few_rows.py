@@ -7,7 +7,7 @@ from opsreg.core.dtypes import FLOAT32, DType
 
 from ..fusion.epilogue import PostOp
 from ..jit.code import F32, Code, Value
-from ..jit.vectors import ITEM, Block, Memory, blocks
+from ..jit.vectors import ITEM, Block, Memory, blocks, narrow_lanes
 from .matrix import Matrix
 from .register_tile import RegisterTile
 from .work_units import Form, Sizes, Source, Unit, product_units
@@ -18,24 +18,23 @@ WIDEST_BAND = 2048
 BAND_OF_DOTS = 128
 STREAMS = 8
 """So many rows or columns of B are read side by side."""
-LANES = 8
 LONGEST_DOT = 2048
-"""Each lane adds an eighth of this many terms before its sum is set aside."""
+"""Each lane adds its share of this many terms before its sum is set aside."""
 
 
 def emit_few_rows(code: Code, form: Form, post_op: PostOp) -> None:
-    sizes = code.arguments[1].fields(Sizes)
+    sizes, lanes = code.arguments[1].fields(Sizes), narrow_lanes(FLOAT32)
     totals = Matrix(code.array(F32, FEW_ROWS * WIDEST_BAND), WIDEST_BAND * ITEM)
     for unit in product_units(code, sizes, post_op, form.source, form.dtype.itemsize):
         for row in code.range(0, unit.rows):
             totals.at(row).clear(unit.columns * ITEM)
         (_add_rows if form.source is Source.ROWS else _add_dots)(unit, sizes, form.dtype, totals)
-        for column in code.range(0, unit.columns, LANES):
+        for column in code.range(0, unit.columns, lanes):
             unit.writer.write(
-                Block.up_to(unit.column + column, LANES, sizes.columns),
+                Block.up_to(unit.column + column, lanes, sizes.columns),
                 unit.row,
                 unit.rows,
-                totals.part(0, column).vectors(LANES),
+                totals.part(0, column).vectors(lanes),
             )
 
 
@@ -87,7 +86,7 @@ def _add_dots(unit: Unit, sizes: Sizes, dtype: DType, totals: Matrix) -> None:
             lines = [Memory(start, dtype).moved(done) for start in starts]
             for row in code.range(0, unit.rows):
                 a = Memory(unit.a.offset(row * sizes.a_row_stride), FLOAT32).moved(done)
-                tile = RegisterTile(code.constant(0, F32).splat(LANES), len(group))
+                tile = RegisterTile(code.constant(0, F32).splat(narrow_lanes(FLOAT32)), len(group))
                 for block in blocks(code, depth, FLOAT32, unroll=1):
                     tile.add(map(block.load, lines), [block.load(a)])
                 for column, total in zip(group, tile.sums(), strict=True):
