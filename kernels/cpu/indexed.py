@@ -84,12 +84,16 @@ def _launch(
 def _emit(code: Code, nest: Nest, lanes: int) -> None:
     emitter, (*outer, inner) = _Emitter(code, nest, lanes), nest.axes
     *rows, width = code.words(len(nest.axes))
-    for row, start, stop in segments(code, width):
-        for axis, size in reversed(list(zip(outer, rows, strict=True))):
-            emitter.known[axis] = resized(
-                row if axis is outer[0] else row % size, held_as(axis.dtype)
-            )
-            row //= size
+    place, rest = [], code.arguments[2] // width
+    for size in reversed(rows):
+        place.append(Variable(rest % size))
+        rest //= size
+    for _, start, stop in segments(code, width):
+        carry = code.constant(1)  # counting is quicker than dividing, which tells in short rows
+        for axis, size, position in zip(outer[::-1], rows[::-1], place, strict=True):
+            emitter.known[axis] = resized(position.value, held_as(axis.dtype))
+            wraps = (position.value + carry).equals(size)
+            position.value, carry = wraps.select(0, position.value + carry), wraps.cast("zext", I64)
         emitter.span = start, stop
         emitter.emit(nest.body(inner))
 

@@ -110,8 +110,6 @@ class Kernel:
     """Does the work that depends on the signature alone. None gives way to the next kernel."""
     returns_views: bool = False
     """Whether a result may share memory with an input."""
-    for_graphs: bool = False
-    """Whether a call outside a graph passes it over, unless it names it or has 16-bit inputs."""
     bind_fused: Callable[[Call, Call, Device], Runner | None] | None = None
     """Like `bind`, for the call and then a formula whose first input is its result."""
     indexed: Callable[..., Any] | None = None

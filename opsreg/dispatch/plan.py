@@ -57,7 +57,6 @@ def make_plan(
     registry: Registry,
     forced: str | None = None,
     *,
-    in_graph: bool = False,
     may_grow: bool = False,
     epilogue: Call | None = None,
 ) -> CallPlan:
@@ -69,9 +68,8 @@ def make_plan(
     _require_room(call)
     is_small = forced is None and device.kind == "cpu" and not may_grow and _is_small(call)
     tuned = forced != PORTABLE and not is_small
-    is_left_to_blas = not in_graph and all(x.dtype.itemsize > 2 for x in call.inputs if x)
     for kernel in _candidates(op, device.kind, registry, tuned):
-        if (kernel.for_graphs and is_left_to_blas) if forced is None else kernel.name != forced:
+        if forced not in (None, kernel.name):
             continue
         fused = epilogue and kernel.bind_fused and kernel.bind_fused(call, epilogue, device)
         if launch := fused or kernel.bind(call, device):

@@ -18,6 +18,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, as_dtypes
 from ...common.layout import Loop, Strided, loops_over
 from ...portable.positions import positions
 from ..jit.code import Code, Value, Variable
+from ..product.register_tile import unrolled
 from ..threads.pool import Job, chunk_units
 from .launching import (
     bits_of,
@@ -113,27 +114,34 @@ def _gather_job(layout: tuple[Any, ...], width: int, item: int, index_dtype: DTy
     row_bytes, count = width * item, math.prod(picks)
     fixed = row_bytes if row_bytes <= 32 else 0
     head = (item, row_bytes, inner.size, *inner.strides, *(word for axis in axes for word in axis))
-    variant = (index_dtype, len(axes), fixed, inner.strides == (len(axes), 0))
+    is_last = bool(axes) and axes[-1][1] == width
+    variant = (index_dtype, len(axes), fixed, inner.strides == (len(axes), 0), is_last)
     return job_for(_emit_gather, variant, (*head, *loop_words(outer)), count, count * width)
 
 
 def _emit_gather(
-    code: Code, index_dtype: DType, depth: int, fixed_bytes: int, is_plain: bool
+    code: Code, index_dtype: DType, depth: int, fixed_bytes: int, is_plain: bool, is_last: bool
 ) -> None:
-    """With `is_plain`, neighbouring picks take neighbouring indices into one part of x."""
+    """With `is_plain`, neighbouring picks take neighbouring indices into one part of x.
+
+    With `is_last`, the slices along the last of the axes are adjacent.
+    """
     failed, indices, y, x = code.pointers(4)
     item, row_bytes, width, index_step, x_step, *axes = code.words(5 + 2 * depth)
     if is_plain:
         index_step, x_step = code.constant(depth), code.constant(0)
+    count = code.constant(fixed_bytes) if fixed_bytes else row_bytes
     for row, first, end in segments(code, width):
         index_start, x_start = offsets_in(code.arguments[1].offset((5 + 2 * depth) * 8), row, 2)
-        for pick in code.range(first, end):
-            place = (x_start + pick * x_step) * item
+        source, target = x.offset(x_start * item), y.offset(row * width * count)
+        for step, _ in unrolled(end - first):
+            pick = first + step
+            place = pick * x_step * item
             for axis in range(depth):
                 index = load(indices, index_start + pick * index_step + axis, index_dtype)
-                place += _checked(index, axes[2 * axis], failed) * (axes[2 * axis + 1] * item)
-            count = code.constant(fixed_bytes) if fixed_bytes else row_bytes
-            y.offset((row * width + pick) * count).copy_from(x.offset(place), count)
+                stride = count if is_last and axis == depth - 1 else axes[2 * axis + 1] * item
+                place += _checked(index, axes[2 * axis], failed) * stride
+            target.offset(pick * count).copy_from(source.offset(place), count)
 
 
 def scatter_reduce(

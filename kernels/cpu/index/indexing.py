@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,14 +38,14 @@ def _steps(shape: Sequence[int]) -> list[int]:
     return list(Strided.dense(shape, 1).strides)
 
 
-def slice_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
+def _slice_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
     outer, size, inner = planes = around(sizes_of(x), axis)
     count = math.prod(sizes_of(indices))
     load = Gather((outer, count), (0, 1), (size * inner, 0), [(size, inner)], inner)
     return Picks(load, planes, np.ravel)
 
 
-def element_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
+def _element_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
     shape, picks, axis = sizes_of(x), sizes_of(indices), axis % x.rank
     outer, size, inner = planes = around(shape, axis)
     x_steps = [0 if other == axis else step for other, step in enumerate(_steps(shape))]
@@ -54,7 +54,7 @@ def element_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
     return Picks(load, planes if covers else None, lambda index: index.reshape(outer, -1, inner))
 
 
-def tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int = 0) -> Picks:
+def _tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Picks:
     shape, (*picks, depth) = sizes_of(x), sizes_of(indices)
     batches, count = math.prod(picks[:batch_dims]), math.prod(picks[batch_dims:])
     axes = list(zip(shape, _steps(shape), strict=True))[batch_dims : batch_dims + depth]
@@ -73,13 +73,19 @@ def tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int = 0) -> Pick
     return Picks(load, (1, math.prod(shape) // width, width), rows)
 
 
+def picks_of(op: str, x: TensorSpec, indices: TensorSpec, attributes: dict[str, Any]) -> Picks:
+    if "axis" not in attributes:
+        return _tuple_picks(x, indices, attributes.get("batch_dims", 0))
+    return (_element_picks if "elements" in op else _slice_picks)(x, indices, attributes["axis"])
+
+
 @tuned("gather", fewest=1)
 def _gather(
     x: TensorSpec, indices: TensorSpec, axis: int, outputs: Sequence[TensorSpec]
 ) -> Function | None:
     """NumPy is quicker to gather a few elements, but not than a job within a program."""
     shape = sizes_of(outputs[0])
-    load, size = cache(lambda: slice_picks(x, indices, axis).load), math.prod(shape)
+    load, size = cache(lambda: _slice_picks(x, indices, axis).load), math.prod(shape)
     is_sparse = (x.size or 0) > max(8 * size, FEWEST_ELEMENTS)
 
     def run(x: Array, indices: Array) -> Array:
@@ -98,20 +104,18 @@ def _gather_each(
     shape = sizes_of(outputs[0])
     if indices.dtype not in INDEX_DTYPES or math.prod(shape) < FEWEST_ELEMENTS:
         return None
-    picks = (
-        tuple_picks(x, indices, rest["batch_dims"])
-        if op == "gather_nd"
-        else element_picks(x, indices, rest["axis"])
-    )
-    return partial(picks.load, shape=shape)
+    return partial(picks_of(op, x, indices, rest).load, shape=shape)
 
 
-@tuned("gather_bp")
-def _gradient(x: TensorSpec, indices: TensorSpec, axis: int) -> Function | None:
-    outer, size, inner = around(sizes_of(x), axis)
+@tuned("gather_bp", "gather_elements_bp", "gather_nd_bp")
+def _gradient(op: str, x: TensorSpec, indices: TensorSpec, **rest: Any) -> Function | None:
+    picks = picks_of(op, x, indices, rest)
+    if not (picks.planes and indices.dtype in INDEX_DTYPES and x.dtype in FLOATS):
+        return None
+    size = picks.planes[1]
 
     def run(x: Array, indices: Array, g: Array) -> Array:
-        slices = g.reshape(outer, -1, inner)
-        return scatter_reduce(None, size, indices.ravel(), slices, "add", x.dtype).reshape(x.shape)
+        sums = scatter_reduce(None, size, picks.along(indices), picks.of_planes(g), "add", x.dtype)
+        return sums.reshape(x.shape)
 
-    return run if indices.dtype in INDEX_DTYPES and x.dtype in FLOATS else None
+    return run

@@ -9,16 +9,13 @@ from opsreg.core.spec import TensorSpec
 
 from ..arrays.gather_scatter import INDEX_DTYPES, overwrite_gradient, scatter_reduce
 from ..arrays.launching import Function, as_integers, tuned
-from .indexing import Picks, element_picks, tuple_picks
+from .indexing import Picks, picks_of
 
 _COUNT = np.dtype(np.int32)
 
 
 def _picks(x: TensorSpec, indices: TensorSpec, arguments: dict[str, Any]) -> Picks | None:
-    is_by_element = "axis" in arguments
-    picks = (
-        element_picks(x, indices, arguments["axis"]) if is_by_element else tuple_picks(x, indices)
-    )
+    picks = picks_of(arguments["op"], x, indices, arguments)
     fits = indices.dtype in INDEX_DTYPES and (indices.size or 0) < np.iinfo(_COUNT).max
     return picks if picks.planes and fits and x.dtype.itemsize <= 8 else None
 

@@ -1,7 +1,4 @@
-"""The float32 matrix product, on opsreg's own threads, which then never compete with a BLAS.
-
-That, weights kept in panels and epilogues pay in a graph. For one call alone the BLAS is quicker.
-"""
+"""The float32 matrix product, on opsreg's own threads, which then never compete with a BLAS."""
 
 import contextlib
 import math
@@ -25,14 +22,12 @@ from ..arrays.strided_copy import copied, dense
 from ..fusion.epilogue import Epilogue, PostOp
 from ..jit.vectors import ITEM
 from ..product.few_rows import FEW_ROWS
-from ..product.float_gemm import NO_TABLE, in_panels, is_tuned, product_job
+from ..product.float_gemm import NARROWEST, NO_TABLE, in_panels, is_tuned, product_job, source_of
 from ..product.work_units import Form, Source
 from ..threads.pool import Job
 
-NARROWEST = 8
-"""With fewer columns than this, most of a panel would be padding."""
 SMALL_FACTOR = 4096
-"""With so few elements on the left, that padding costs less than a step in Python."""
+"""With so few elements on the left, a panel's padding costs less than a step in Python."""
 MANY_ROWS, WIDE = 768, 128
 """With so many rows and columns, any matrix is worth putting in panels for the one call."""
 
@@ -91,12 +86,8 @@ class _Matmul:
         elif b.ndim == 2 and rows >= MANY_ROWS and self._shape[-1] >= WIDE:
             panels_of = partial(_in_temporary_panels, self._transpose_y)
         right = b.swapaxes(-1, -2) if self._transpose_y else b
-        down, across = (stride == b.itemsize for stride in right.strides[-2:])
-        source = Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
-        form, c = (
-            Form(Source.PANELS if panels_of else source, b.dtype),
-            Strided.dense(self.product_shape, ITEM),
-        )
+        form = Form(Source.PANELS if panels_of else source_of(right), b.dtype)
+        c = Strided.dense(self.product_shape, ITEM)
         return _Route(
             product_job(left, right, c, form, self.epilogue, streams=streams), copies_a, panels_of
         )
@@ -116,7 +107,7 @@ def _matmul(call: Call) -> _Matmul | None:
     is_plain = not call.attributes["transpose_z"] and call.attributes["beta"] == 0
     if not (is_tuned(call) and is_plain and x.rank > 1 and y.rank > 1):
         return None
-    is_narrow = y.rank == 2 and sizes_of(call.outputs[0])[-1] < NARROWEST
+    is_narrow = sizes_of(call.outputs[0])[-1] < (NARROWEST if y.rank == 2 else 2)
     return None if is_narrow and x.size > SMALL_FACTOR else _Matmul(call)
 
 
@@ -138,6 +129,4 @@ def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
 
 # 16-bit weights stay so in their panels, which halves what a short product has to read.
 _bind_any = also_in_half(_bind, untouched=1)
-builtin_kernel(
-    "matmul", Kernel("cpu", ("cpu",), _bind_any, bind_fused=_bind_fused, for_graphs=True)
-)
+builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind_any, bind_fused=_bind_fused))

@@ -18,9 +18,8 @@ from ...portable.nn.cells import States
 from ...portable.nn.recurrent import KERNELS, Layer, Product, Scan, Tape, as_matrix
 from ..arrays.strided_copy import copied
 from ..jit.compiler import host_is_supported, kernel_address, register_bytes
-from ..product.float_gemm import NO_TABLE, PRODUCTS_PER_ELEMENT, product_job
+from ..product.float_gemm import PRODUCTS_PER_ELEMENT, multiplied
 from ..product.small_gemm import launch, with_dense_rows
-from ..product.work_units import Form, Source
 from ..threads.pool import WAKE_ELEMENTS, chunk_units
 from .recurrent_loops import (
     BLOCK_ROWS,
@@ -38,8 +37,6 @@ from .recurrent_loops import (
 
 FEWEST_ROWS = 4
 """For fewer steps of all sequences together, packing the weights pays only if they are kept."""
-FEWEST_PRODUCTS = 2**17
-"""With fewer multiply-adds, a BLAS uses one thread and is done before a job has started."""
 _ALWAYS = np.ones(1, bool)
 _UNUSED = np.zeros(1, FLOAT32)
 
@@ -109,12 +106,7 @@ class _CompiledScan(Scan):
         return _aligned_empty(*shape)
 
     def product(self, a: Array, b: Array) -> Array:
-        """On opsreg's own threads, which a BLAS's would compete with."""
-        if a.size * b.shape[1] < FEWEST_PRODUCTS:
-            return a @ b
-        a, b, c = with_dense_rows(a), with_dense_rows(b), np.empty((len(a), b.shape[1]), FLOAT32)
-        product_job(a, b, c, Form(Source.ROWS, FLOAT32)).run((a, b, NO_TABLE, c))
-        return c
+        return multiplied(a, b)
 
     def _strips(self, weights: Array, rows: range, transposed: bool) -> Array:
         if not rows:

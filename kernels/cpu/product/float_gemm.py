@@ -12,7 +12,7 @@ from opsreg.core.kernel import Call
 
 from ...common.layout import Strided, loops_over
 from ..arrays.launching import loop_words
-from ..arrays.strided_copy import copy_into
+from ..arrays.strided_copy import copied, copy_into
 from ..fusion.epilogue import Epilogue
 from ..jit.compiler import host_is_supported, kernel_address, register_bytes
 from ..jit.vectors import ITEM
@@ -26,6 +26,10 @@ BLOCK_ROWS = MOST_BLOCK_ROWS // 2
 """With BLOCK_DEPTH, as much of A as stays in a second-level cache."""
 PRODUCTS_PER_ELEMENT = 8
 """Multiply-adds that take about as long as one element of a cheap formula."""
+NARROWEST = 8
+"""With fewer columns than this, most of a panel would be padding."""
+FEWEST_PRODUCTS = 2**17
+"""NumPy has finished a smaller product in the time that it takes to set up a job."""
 NO_TABLE = np.zeros(0, np.int64)
 
 
@@ -88,6 +92,21 @@ def _band(matrices: int, columns: int, source: Source) -> int:
     parts = -(-threads.get_num_threads() // matrices)
     bands = rounded_up(-(-columns // WIDEST_BAND), parts)
     return max(BLOCK_COLUMNS, rounded_up(-(-columns // bands), 32))
+
+
+def source_of(b: Array) -> Source:
+    down, across = (stride == b.itemsize for stride in b.strides[-2:])
+    return Source.ROWS if across else Source.COLUMNS if down else Source.STRIDED
+
+
+def multiplied(a: Array, b: Array) -> Array:
+    """a @ b for stacks of one batch shape, on our threads, which a BLAS's would compete with."""
+    if a.size * b.shape[-1] < FEWEST_PRODUCTS or b.shape[-1] < NARROWEST:
+        return a @ b
+    a = a if a.strides[-1] == ITEM else copied(a)
+    c = np.empty((*a.shape[:-1], b.shape[-1]), FLOAT32)
+    product_job(a, b, c, Form(source_of(b)), streams=a.shape[-2] == 1).run((a, b, NO_TABLE, c))
+    return c
 
 
 def product_job(

@@ -15,7 +15,7 @@ from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue
 from ..jit import compiler
 from ..threads.pool import Job, chunk_units
-from .float_gemm import even_share, rounded_up
+from .float_gemm import NARROWEST, even_share, rounded_up
 from .im2col import Unfolding
 from .integer_loops import (
     BLOCK_ROWS,
@@ -31,8 +31,6 @@ from .integer_loops import (
     emit_product,
 )
 
-NARROWEST = 8
-"""With fewer columns than this, most of a panel would be padding."""
 SPARE_BYTES = 2**24
 """How much more than twice a matrix its panels may take."""
 PRODUCTS_PER_ELEMENT = 32

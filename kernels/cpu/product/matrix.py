@@ -1,4 +1,4 @@
-"""A matrix of 32-bit numbers as a kernel sees it, and its transpose."""
+"""A matrix, of float32 unless said, as a kernel sees it, and its transpose."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
     def row(self, index: Number) -> Memory:
         return Memory(self.at(index), FLOAT32)
 
-    def vectors(self, lanes: int, element: ir.Type = F32) -> Callable[[Value], Value]:
+    def vectors(self, lanes: int, element: ir.Type = F32) -> Callable[[Number], Value]:
         """Loads the start of a row."""
         return lambda row: self.at(row).load(vector_of(element, lanes))
 

@@ -96,10 +96,14 @@ def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) ->
 
 @tuned("pad_bp")
 def _pad_bp(
-    x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, g: TensorSpec, mode: str
+    x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, g: TensorSpec, mode: str, **rest: Any
 ) -> Function | None:
-    shape = sizes_of(x)
-    maps = None if mode == "constant" else _sources(shape, pad_widths(x, pads, axes), mode)
+    shape, widths = sizes_of(x), pad_widths(x, pads, axes)
+    if mode == "constant":
+        inside = tuple(slice(a, a + n) for n, (a, _) in zip(shape, widths, strict=True))
+        is_view = rest["value"] is None and x.dtype == g.dtype and min(map(min, widths)) >= 0
+        return (lambda *inputs: inputs[-1][inside]) if is_view else None
+    maps = _sources(shape, widths, mode)
     if maps is None or x.dtype not in FLOATS:
         return None
     matrices = [

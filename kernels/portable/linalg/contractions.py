@@ -20,7 +20,8 @@ def einsum(xp: Any, *xs: Array, equation: str) -> Array:
     factors = as_factors(xp, *xs)
     # Only a lone product may be in 16 bits, since one on the way would be rounded.
     operands = factors if len(xs) == 2 else list(map(widened, factors))
-    return contracted(xp, *labelled(xp, operands, equation))
+    terms, output = labelled(xp, operands, equation)
+    return contracted(xp, terms, output, lambda a, b: product(xp, *as_factors(xp, a, b)))
 
 
 def _by_group(xp: Any, groups: Array, matrices: Array) -> Iterator[tuple[int, Array, Array]]:

@@ -1,7 +1,7 @@
 """A sum of products in Einstein's notation, as matrix products of two operands at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,9 +10,9 @@ import numpy as np
 from opsreg.catalogue.linalg.contractions import axis_labels
 from opsreg.core.dtypes import FLOATS, Array, compute_dtype
 
-from .products import as_factors, product
-
 Labels: TypeAlias = tuple[int, ...]
+Multiply: TypeAlias = Callable[[Array, Array], Array]
+"""The product of two stacks of matrices."""
 
 
 class Term(NamedTuple):
@@ -55,7 +55,7 @@ def labelled(xp: Any, xs: Sequence[Array], equation: str) -> tuple[list[Term], L
     return [Term.of(xp, *pair) for pair in zip(xs, operands, strict=True)], output
 
 
-def contracted(xp: Any, terms: Sequence[Term], output: Labels) -> Array:
+def contracted(xp: Any, terms: Sequence[Term], output: Labels, multiply: Multiply) -> Array:
     """The sum over all other labels. An axis that no term has gets size 1."""
 
     def needed(others: Sequence[Term]) -> set[int]:
@@ -65,7 +65,7 @@ def contracted(xp: Any, terms: Sequence[Term], output: Labels) -> Array:
     for positions in _path(tuple((term.array.shape, term.labels) for term in left), output):
         chosen = [left.pop(position) for position in sorted(positions, reverse=True)]
         if len(chosen) == 2:
-            left.append(_product(xp, chosen[1], chosen[0], needed(left), output))
+            left.append(_product(multiply, chosen[1], chosen[0], needed(left), output))
         else:
             left.append(_all_at_once(xp, chosen, needed(left)))
     return left[0].arranged(output)
@@ -95,7 +95,7 @@ def _all_at_once(xp: Any, terms: Sequence[Term], needed: set[int]) -> Term:
     return Term(xp.einsum(*arguments, list(map(known.index, kept)), dtype=wide).astype(dtype), kept)
 
 
-def _product(xp: Any, a: Term, b: Term, needed: set[int], output: Labels) -> Term:
+def _product(multiply: Multiply, a: Term, b: Term, needed: set[int], output: Labels) -> Term:
     last = [label for label in output if (label in a.labels) != (label in b.labels)][-1:]
     if last and last[0] in a.labels:  # so that the result comes out in the output's order
         a, b = b, a
@@ -108,8 +108,7 @@ def _product(xp: Any, a: Term, b: Term, needed: set[int], output: Labels) -> Ter
     labels = (*batch, *rows, *columns)
     if not inner:
         return Term(a.arranged(labels) * b.arranged(labels), labels)
-    factors = _matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns)
-    z = product(xp, *as_factors(xp, *factors))
+    z = multiply(_matrices(a, batch, rows, inner), _matrices(b, batch, inner, columns))
     return Term(z.reshape(a.sizes([*batch, *rows]) + b.sizes(columns)), labels)
 
 

@@ -161,7 +161,7 @@ class Runtime(Opaque):
         # A small call of a definition must use the kernels of a user's that a large one would.
         is_portable = self.kernel == PORTABLE and not has_added_kernels(registry, op)
         forced = PORTABLE if is_portable else None
-        options: Any = {"forced": forced, "in_graph": True, "may_grow": may_grow}
+        options: Any = {"forced": forced, "may_grow": may_grow}
         planned: MakePlan = partial(make_plan, device=device, registry=registry, **options)
         plan = op.plan(call, planned) if isinstance(op, Joined) else planned(call)
         is_static = {type(dim) for spec in call.outputs for dim in spec.shape} <= {int}
