@@ -6,14 +6,13 @@ import numpy as np
 
 from opsreg.core.caches import Opaque
 from opsreg.core.dtypes import Array
-from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.formula.specialising import is_covered
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts
 from ..common.operands import aligned, formula_runner
-from ..common.stages import UFUNCS, Schedule, schedule
+from ..common.stages import Schedule, schedule
 from .fusion.jobs import launches
 from .jit.compiler import host_is_supported
 from .threads.scheduler import MOST_ARRAYS
@@ -51,16 +50,15 @@ def _prepared(
             return first.job.run
         return lambda given: first.job.run([given[slot] for slot in first.slots])
 
+    folds = [[(x.slot, x.fold()) for x in each.temporaries if x.copies > 1] for each in jobs]
+
     def run(given: Sequence[Array]) -> None:
         by_slot = dict(enumerate(given))
-        for job, slots, temporaries in jobs:
+        for (job, slots, temporaries), own_folds in zip(jobs, folds, strict=True):
             for each in temporaries:
                 by_slot[each.slot] = each.allocate()
             job.run([by_slot[slot] for slot in slots])
-            for each in temporaries:
-                if each.copies > 1:
-                    ufunc = getattr(np, UFUNCS[str(each.reduction)])
-                    partial = by_slot[each.slot]
-                    by_slot[each.slot] = QUIET.copy().run(ufunc.reduce, partial, 0, each.dtype)
+            for slot, fold in own_folds:
+                fold.run([by_slot[slot]])
 
     return run

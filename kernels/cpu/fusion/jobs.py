@@ -15,17 +15,18 @@ from opsreg.formula.reducing import neutral
 from ...common.elementwise import Elementwise, within
 from ...common.layout import Strided, dense_in_order, loops_over
 from ...common.stages import Schedule, Stage, views_of
+from ..arrays.launching import job_for
 from ..jit.compiler import kernel_address
 from ..threads.pool import MOST_CHUNKS, Job, chunk_units
 from .cache_tiles import Group, groups, tile_sizes
 from .rows import Access, Step
-from .sweeps import Sweep, Variant, emit, parameters
+from .sweeps import Sweep, Variant, emit, emit_fold, parameters
 
 USUAL_LEVELS = 3
 """Any number of loops up to this takes the same compiled kernel."""
 MOST_SCRATCH_BYTES = 2**18
 """Scratch is on a thread's stack."""
-PARTIAL_SHARE = 32
+PARTIAL_SHARE = 128
 """The chunks' own copies of a sum together stay this much smaller than its terms."""
 
 
@@ -45,6 +46,11 @@ class Temporary(NamedTuple):
         sums = buffers.empty((self.copies, self.size), self.dtype)
         sums[...] = neutral(self.reduction, self.dtype)
         return sums
+
+    def fold(self) -> Job:
+        """Combines the copies into the first."""
+        variant, work = (self.dtype, self.reduction), self.copies * self.size
+        return job_for(emit_fold, variant, (self.copies, self.size), self.size, work // 4)
 
 
 class Launch(NamedTuple):

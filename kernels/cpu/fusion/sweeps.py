@@ -10,7 +10,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, DType
-from opsreg.formula.expr import TRANSCENDENTAL, Expr, walk
+from opsreg.formula.expr import TRANSCENDENTAL, Expr, input_at, walk
 from opsreg.formula.reducing import neutral
 
 from ..jit.arithmetic import constant_in
@@ -120,6 +120,15 @@ def emit(code: Code, variant: Variant) -> None:
             ]
             starts = [bases[i] for i in sweep.arrays] + [following[i] for i, _ in sweep.prefetched]
             _emit_sweep(sweep, scalars, starts, [(counts.word(n), rest) for n, *rest in nest])
+
+
+def emit_fold(code: Code, dtype: DType, reduction: str) -> None:
+    """Combine the rows of a matrix into the first. A unit is a column."""
+    (rows, columns), (start, stop) = code.words(2), code.arguments[2:]
+    first = Memory(code.pointers(1)[0], dtype).moved(start)
+    accesses = Access(dtype, Step.ADJACENT), Access(dtype, Step.ADJACENT, reduction)
+    row = Row([input_at(0, dtype)], [], accesses, [first.moved(columns), first], stop - start, dtype)
+    row.emit_band(Band(rows - 1, [columns * dtype.itemsize, code.constant(0)]))
 
 
 def _on_stack(code: Code, size: Value) -> Value:
