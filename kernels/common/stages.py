@@ -31,6 +31,10 @@ UFUNCS = {"sum": "add", "prod": "multiply", "min": "minimum"} | dict.fromkeys(
     ("max", "fmax", "some"), "maximum"
 )
 """NumPy's name for the step of each reduction."""
+MOST_SLOTS = 64
+"""As many arrays as a compiled kernel can be given."""
+_COSTS = dict.fromkeys(TRANSCENDENTAL, 12) | {"divide": 6, "sqrt": 6} | dict.fromkeys(CASTS, 0)
+"""In additions. What takes as long as an exponential is quicker stored than computed again."""
 
 
 class Slot(NamedTuple):
@@ -59,7 +63,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(task: Elementwise, *, keeps_costly: bool) -> Schedule:
-    """With `keeps_costly`, an exponential or the like is stored if a later stage needs it again."""
+    """With `keeps_costly`, a value that is slow to compute is stored if a later stage needs it again."""
     slots = tuple(Slot(each.dtype, each.extent) for each in (*task.inputs, *task.outputs))
     return _schedule(task.expressions, slots, keeps_costly)
 
@@ -157,6 +161,7 @@ class _Scheduler:
 
     def keep_costly(self, sweeps: Sequence[list[_Write]]) -> None:
         first_in: dict[Expr, list[_Write]] = {}
+        costly = _worth_keeping([write.expr for write in self.writes])
 
         def is_known(extent: Extent, step: Expr) -> bool:
             return _is_stored(step, extent) or step in first_in
@@ -164,10 +169,10 @@ class _Scheduler:
         for sweep in sweeps:
             extent = sweep[0].extent
             for step in walk([write.expr for write in sweep], partial(is_known, extent)):
-                if step.kind not in TRANSCENDENTAL or step.extent != extent:
+                if step not in costly or step.extent != extent:
                     continue
                 earlier = first_in.setdefault(step, sweep)
-                if earlier is not sweep and step not in self._kept:
+                if earlier is not sweep and step not in self._kept and len(self.slots) < MOST_SLOTS:
                     self._kept[step] = _Write(self._new_slot(step), step, extent)
                     earlier.append(self._kept[step])
 
@@ -192,6 +197,19 @@ class _Scheduler:
                 local[step] = node(step.kind, args, step.value, step.dtype)
         expressions = tuple(local[write.expr] for write in sweep)
         return Stage(extent, tuple(reads), tuple(write.slot for write in sweep), expressions)
+
+
+def _worth_keeping(roots: Sequence[Expr]) -> set[Expr]:
+    """Steps that end some costly work. Without them, stages would repeat ever longer chains."""
+    costs: dict[Expr, int] = {}
+    found = set()
+    for step in walk(roots):
+        before = sum(costs[x] for x in set(step.args) - found if x.extent == step.extent)
+        is_work = step.args and step.kind not in REDUCTIONS
+        costs[step] = _COSTS.get(step.kind, 1) + before if is_work else 0
+        if costs[step] >= _COSTS["exp"]:
+            found.add(step)
+    return found
 
 
 def _is_stored(expr: Expr, sweep: Extent) -> bool:

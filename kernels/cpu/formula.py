@@ -12,10 +12,9 @@ from opsreg.formula.specialising import is_covered
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts
 from ..common.operands import aligned, formula_runner
-from ..common.stages import Schedule, schedule
+from ..common.stages import MOST_SLOTS, Schedule, schedule
 from .fusion.jobs import launches
 from .jit.compiler import host_is_supported
-from .threads.scheduler import MOST_ARRAYS
 
 
 def bind(call: Call, device: Device) -> Runner | None:
@@ -23,7 +22,7 @@ def bind(call: Call, device: Device) -> Runner | None:
         return None
     task = Elementwise.of(call)
     stages = schedule(task, keeps_costly=True)
-    if task.size == 0 or len(stages.slots) > MOST_ARRAYS:
+    if task.size == 0 or len(stages.slots) > MOST_SLOTS:
         return None
     return formula_runner(task, stages.stages, np, _Launcher(task, stages).launch)
 
@@ -51,14 +50,16 @@ def _prepared(
         return lambda given: first.job.run([given[slot] for slot in first.slots])
 
     folds = [[(x.slot, x.fold()) for x in each.temporaries if x.copies > 1] for each in jobs]
+    last_use = {slot: each for each in jobs for slot in each.slots}
 
     def run(given: Sequence[Array]) -> None:
         by_slot = dict(enumerate(given))
-        for (job, slots, temporaries), own_folds in zip(jobs, folds, strict=True):
-            for each in temporaries:
+        for launch, own_folds in zip(jobs, folds, strict=True):
+            for each in launch.temporaries:
                 by_slot[each.slot] = each.allocate()
-            job.run([by_slot[slot] for slot in slots])
+            launch.job.run([by_slot[slot] for slot in launch.slots])
             for slot, fold in own_folds:
                 fold.run([by_slot[slot]])
+            by_slot = {slot: x for slot, x in by_slot.items() if last_use.get(slot) is not launch}
 
     return run

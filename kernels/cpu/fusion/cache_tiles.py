@@ -66,10 +66,8 @@ def _cut_with(
 
 
 def _is_worthwhile(group: Group, cut: Extent, shape: Sequence[int], order: Sequence[int]) -> bool:
-    """A group gives up axes once, and only if its tiles stay small, and enough to share out."""
+    """A group gives up axes only if its tiles stay small, and enough to share out."""
     whole = group.stages[0].extent
-    if group.cut != whole:
-        return False
     smallest = math.prod(within(tuple(shape), whole - cut))
     inner = [axis for axis in order if axis in whole]
     smallest *= min(SHORTEST_RUN, math.prod(shape[a] for a in takewhile(cut.__contains__, inner)))

@@ -127,7 +127,9 @@ def emit_fold(code: Code, dtype: DType, reduction: str) -> None:
     (rows, columns), (start, stop) = code.words(2), code.arguments[2:]
     first = Memory(code.pointers(1)[0], dtype).moved(start)
     accesses = Access(dtype, Step.ADJACENT), Access(dtype, Step.ADJACENT, reduction)
-    row = Row([input_at(0, dtype)], [], accesses, [first.moved(columns), first], stop - start, dtype)
+    row = Row(
+        [input_at(0, dtype)], [], accesses, [first.moved(columns), first], stop - start, dtype
+    )
     row.emit_band(Band(rows - 1, [columns * dtype.itemsize, code.constant(0)]))
 
 
