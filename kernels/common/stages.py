@@ -63,7 +63,7 @@ class Schedule(NamedTuple):
 
 
 def schedule(task: Elementwise, *, keeps_costly: bool) -> Schedule:
-    """With `keeps_costly`, a value that is slow to compute is stored if a later stage needs it again."""
+    """With `keeps_costly`, a costly value is stored if a later stage needs it again."""
     slots = tuple(Slot(each.dtype, each.extent) for each in (*task.inputs, *task.outputs))
     return _schedule(task.expressions, slots, keeps_costly)
 

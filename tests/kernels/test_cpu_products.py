@@ -155,3 +155,18 @@ def test_gradients_as_two_products(transposed):
         assert_near(
             dy.swapaxes(-1, -2) if transposed else dy, by_y.reshape(-1, *y.shape).sum(0), 810
         )
+
+
+@pytest.mark.parametrize(
+    ("equation", "shapes"),
+    [
+        ("bqd,bkd->bqk", [(3, 50, 40), (3, 70, 40)]),
+        ("dbq,kd->kqb", [(40, 3, 50), (70, 40)]),
+        ("bd,bdk->bk", [(9, 200), (9, 200, 90)]),
+        ("ij,jk,kl->li", [(60, 70), (70, 80), (80, 90)]),
+    ],
+)
+def test_einsum_on_the_tuned_product(equation, shapes):
+    xs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    exact = np.einsum(equation, *(x.astype(float) for x in xs), optimize=True)
+    assert_near(opsreg.execute("einsum", *xs, equation=equation, kernel="cpu"), exact, 400)

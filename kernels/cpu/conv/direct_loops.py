@@ -122,4 +122,4 @@ class Tiles(NamedTuple):
 
 def larger(so_far: Value, x: Value) -> Value:
     """NaN if either is."""
-    return x.differs(x).select(x, so_far.at_least(x))
+    return x.differs(x).select(x, x.code.math("arithmetic.fence", so_far.at_least(x)))

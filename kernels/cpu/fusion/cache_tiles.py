@@ -15,6 +15,8 @@ TILE_ELEMENTS = 4096
 """With a few arrays of float32, as much as a first-level cache holds."""
 SHORTEST_RUN = 256
 """How little of the innermost axis a tile may take. Less would waste what memory fetches ahead."""
+LONG_RUN = 1024
+"""With runs this long, a tile that is not dense in memory is read as quickly as one that is."""
 LARGEST_TILE = 2**19
 """Past this a tile leaves the second-level cache, and its stages may as well run in turn."""
 FEWEST_TILES = 8
@@ -40,15 +42,18 @@ def groups(schedule: Schedule, shape: Sequence[int], order: Sequence[int]) -> It
                 group = Group([*group.stages, stage], cut)
             else:
                 waiting.append(stage)
-        if _is_needlessly_strided(group, order):
+        if _is_needlessly_strided(group, shape, order):
             group, waiting = Group([first], first.extent), others
         yield group
 
 
-def _is_needlessly_strided(group: Group, order: Sequence[int]) -> bool:
+def _is_needlessly_strided(group: Group, shape: Sequence[int], order: Sequence[int]) -> bool:
     """Whether its tiles are not dense in memory, though only one stage sweeps all of a tile."""
     whole = group.stages[0].extent
-    may_cut = [axis in group.cut for axis in order if axis in whole]
+    axes = [axis for axis in order if axis in whole]
+    if axes and shape[axes[0]] >= FEWEST_TILES * LONG_RUN:
+        return False
+    may_cut = [axis in group.cut for axis in axes]
     return may_cut != sorted(may_cut) and all(each.extent != whole for each in group.stages[1:])
 
 
@@ -84,7 +89,8 @@ def tile_sizes(sizes: Sequence[int], may_cut: Sequence[bool], stages: int) -> li
     for level, (size, cuts) in enumerate(zip(sizes, may_cut, strict=True)):
         share = size
         if cuts:
-            most = max(wanted // taken, 1 if level else SHORTEST_RUN)
+            run = LONG_RUN if size >= FEWEST_TILES * LONG_RUN else SHORTEST_RUN
+            most = max(wanted // taken, 1 if level else run)
             share = -(-size // max(1, round(size / most)))
             share = share if level else min(size, -(-share // 64) * 64)
             taken *= share

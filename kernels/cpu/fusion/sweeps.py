@@ -20,6 +20,8 @@ from .rows import Access, Band, Row, Step
 
 BAND_ROWS = 8
 """Rows that are read side by side. More would evict each other from the nearest cache."""
+BAND_ELEMENTS = 2048
+"""Short rows share cache lines, so a band may have this many elements."""
 
 
 class Sweep(NamedTuple):
@@ -163,12 +165,13 @@ def _emit_sweep(
     """`nest` has each loop's count and strides, innermost first."""
     count, strides = nest[-1]
     if len(nest) > 1:
-        height = BAND_ROWS if len(nest) == 2 and sweep.reduces_columns else 1
+        is_banded = len(nest) == 2 and sweep.reduces_columns
+        height = (BAND_ELEMENTS // nest[0][0]).at_least(BAND_ROWS) if is_banded else 1
         for index in count.code.range(0, count, height):
             moved = [
                 at.offset(index * stride) for at, stride in zip(pointers, strides, strict=True)
             ]
-            if height == 1:
+            if not is_banded:
                 _emit_sweep(sweep, scalars, moved, nest[:-1])
             else:
                 band = Band((count - index).at_most(height), strides)

@@ -250,6 +250,11 @@ def _chosen(condition: Expr, if_true: Value, if_false: Value, known: Mapping[Exp
             if condition.kind == "logical_or":
                 return scalar.select(if_true, by_lane)
             return scalar.select(by_lane, if_false)
+        if condition.kind == "logical_or" and if_true.is_float:
+            # The inner choice of a maximum is one instruction, unless LLVM joins the two again.
+            first, second = (known[part] for part in condition.args)
+            inner = first.code.math("arithmetic.fence", first.select(if_true, if_false))
+            return second.select(if_true, inner)
     return known[condition].select(if_true, if_false)
 
 

@@ -1,17 +1,16 @@
 """Einsum on opsreg's own product, and the determinants of many small matrices."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.core.spec import TensorSpec
 
 from ...portable.linalg.einsum import contracted, labelled
 from ..arrays.launching import Function, tuned
 from ..product.float_gemm import multiplied
-from .elimination import has_pivots, pivots
+from .elimination import eliminated, suits
 
 
 @tuned("einsum")
@@ -24,7 +23,8 @@ def _einsum(xs: Sequence[TensorSpec], equation: str) -> Function | None:
 @tuned("matrix_determinant")
 def _determinant(x: TensorSpec) -> Function | None:
     def run(x: Array) -> Array:
-        fractions, exponents = np.frexp(pivots(x))  # so that no partial product leaves the range
+        # Apart, no partial product leaves the range.
+        fractions, exponents = np.frexp(eliminated(x).pivots)
         return np.ldexp(fractions.prod(0), exponents.sum(0)).reshape(x.shape[:-2])
 
-    return run if has_pivots(math.prod(sizes_of(x)[:-2]), sizes_of(x)[-1]) else None
+    return run if suits(x) else None

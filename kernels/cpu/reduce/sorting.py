@@ -15,6 +15,8 @@ from .sort_keys import key_type, keys_at, lowest_key
 
 LARGEST_K = 2048
 LANES = 16
+HEAP_WORK = 200
+"""Elements that are skipped in the time that one takes to enter the heap and leave it."""
 
 
 @tuned("top_k")
@@ -24,7 +26,8 @@ def _top_k(
     length, size, k = sizes_of(x)[axis], x.size or 0, sizes_of(outputs[0])[axis]
     if k > LARGEST_K or length >= 2**31:
         return None
-    job = job_for(_emit, (x.dtype, largest), (length, k), size // length, size)
+    lines = size // length
+    job = job_for(_emit, (x.dtype, largest), (length, k), lines, size + lines * k * HEAP_WORK)
 
     def select(x: Array, _: Array) -> list[Array]:
         lines = dense(x.swapaxes(axis, -1))

@@ -62,16 +62,17 @@ def solve(xp: Any, a: Array, b: Array, *, transpose: bool = False) -> Array:
         return b
     # Rounding seldom leaves a pivot of exactly 0, so one more column measures the conditioning.
     # Scaling a row or a column of a does not change the verdict.
-    magnitudes = abs(a) / abs(a).max(axis=-1, keepdims=True)
-    scales = magnitudes.max(axis=-2, keepdims=True)
+    sizes = abs(a)
+    scales = (sizes / sizes.max(axis=-1, keepdims=True)).max(axis=-2, keepdims=True)
     uneven = xp.sin(xp.arange(1.0, a.shape[-1] + 1) ** 2)[:, None]
-    probe = (abs(a) / scales).max(axis=-1, keepdims=True) * uneven
+    probe = xp.divide(sizes, scales, out=sizes).max(axis=-1, keepdims=True) * uneven
+    del sizes
     try:
         x = xp.linalg.solve(a, xp.concatenate([b, probe], axis=-1))
     except np.linalg.LinAlgError:
         raise _singular() from None
     is_sound = abs(x[..., -1] * scales[..., 0, :]).max(axis=-1) < _SINGULAR_GROWTH
-    if not (is_sound | ~xp.isfinite(a).all(axis=(-2, -1))).all():
+    if not is_sound.all() and not (is_sound | ~xp.isfinite(a).all(axis=(-2, -1))).all():
         raise _singular()
     return x[..., :-1]
 
