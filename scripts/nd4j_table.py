@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import opsreg
 from opsreg.cli.catalogue import document, to_json
 from opsreg.cli.wording import ARGUMENT_COLUMNS, argument_rows, facts, one_line, signature
 from opsreg.core.opdef import OpDef
@@ -84,8 +85,10 @@ def page(area: str, ops: Sequence[OpDef]) -> str:
 
 
 def coverage() -> str:
+    built_in = {name for op in opsreg.list_ops() for name in op.names}
+
     def listed(op: OpDef) -> str:
-        return f"**{op.name}**" if _is_own(op) and op.name in BUILTINS._ops else op.name
+        return f"**{op.name}**" if _is_own(op) and op.name in built_in else op.name
 
     rows = [
         (f"[{area}](nd4j/{area}.md)", ", ".join(map(listed, _forward(ops))))

@@ -15,7 +15,7 @@ def on_cpu(op, *inputs, **attributes):
 @pytest.mark.parametrize("shape", [(4099, 1, 1), (3, 91, 4, 4), (13, 19, 19), (9, 48, 48)])
 @pytest.mark.parametrize(("dtype", "error"), [("float32", 1e-7), ("float64", 1e-9)])
 def test_results_are_those_of_float64_rounded(shape, dtype, error):
-    a, b = normal(shape).astype(dtype), normal((*shape[:-1], 3), seed=1).astype(dtype)
+    a, b = normal(shape).astype(dtype) / 8, normal((*shape[:-1], 3), seed=1).astype(dtype)
     wide = a.astype(float)
     assert_allclose(on_cpu("matrix_determinant", a), np.linalg.det(wide), error)
     assert_allclose(on_cpu("log_matrix_determinant", a), np.linalg.slogdet(wide)[1], error, 1e-12)

@@ -59,10 +59,9 @@ def _panel_width() -> int:
 def _tile_widths(columns: int, source: Source) -> tuple[int, ...]:
     """The last panel may be half empty. For a B of any size, that is not worth another kernel."""
     wide = _panel_width()
-    if columns <= wide // 2:
-        return (wide // 2,)
-    is_half_empty = source is Source.PANELS and 0 < columns % wide <= wide // 2
-    return (wide, wide // 2) if is_half_empty else (wide,)
+    if source is not Source.PANELS or not 0 < columns % wide <= wide // 2:
+        return (wide,)
+    return (wide, wide // 2) if columns > wide else (wide // 2,)
 
 
 def block_depth(depth: int, multiple: int = 1) -> int:
