@@ -202,7 +202,7 @@ class _Scheduler:
 def _worth_keeping(roots: Sequence[Expr]) -> set[Expr]:
     """Steps that end some costly work. Without them, stages would repeat ever longer chains."""
     costs: dict[Expr, int] = {}
-    found = set()
+    found: set[Expr] = set()
     for step in walk(roots):
         before = sum(costs[x] for x in set(step.args) - found if x.extent == step.extent)
         is_work = step.args and step.kind not in REDUCTIONS

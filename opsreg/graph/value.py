@@ -208,7 +208,8 @@ class Value(Symbolic, ArrayMethods):
         return indexed(self, index)
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[position] for position in range(self.size(0)))
+        """One split, whose gradient is one join. That of each slice would be as large as all."""
+        return iter(self.draft.op("unstack", self, axis=0) if self.size(0) else ())
 
     @property
     def _may_be_bool(self) -> bool:

@@ -105,6 +105,18 @@ def test_a_root_of_integers_and_a_floor_over_zero_are_floats_as_in_numpy():
     assert_same(results["floor"], np.array([-np.inf, np.nan, np.inf]))
 
 
+def test_rows_that_are_iterated_over_get_their_gradients_in_one_join():
+    g = Builder()
+    x = g.input("x", (50, 3), "float64")
+    loss = sum(row * weight for weight, row in enumerate(x) if weight != 7).sum()
+    session = opsreg.Session(opsreg.graph.gradients(g.build(loss=loss), "loss", ["x"]))
+    feeds, weights = {"x": np.ones((50, 3))}, np.where(np.arange(50) == 7, 0, np.arange(50.0))
+    assert_same(session.run(feeds)["x.grad"], weights[:, None] * np.ones(3))
+    launched = [timing.op for timing in session.profile(feeds)]
+    assert launched.count("concat") == 1
+    assert "pad" not in launched
+
+
 def test_picked_elements_get_their_gradients():
     picked = defined(lambda x: x[np.array([0, 0, 1]), np.array([2, 2, 0])])
     dx = picked.declared_with["own_bp"](np.zeros((2, 3)), np.array([1.0, 2, 4]))

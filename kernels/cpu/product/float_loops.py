@@ -88,7 +88,8 @@ class _Panel(NamedTuple):
 
     @property
     def is_last(self) -> Value:
-        return self.done + self.depth >= self.sizes.depth
+        end: Value = self.done + self.depth
+        return end >= self.sizes.depth
 
     def multiply(self, width: int) -> None:
         """All the unit's rows of A by so many of the panel's columns."""

@@ -174,7 +174,8 @@ class _Kernel:
 
     def _a_zero(self, row: Value) -> Value:
         zero = self.a_zeros.offset(row if self.zero_by_row else 0).load(I8)
-        return (zero + self.sizes.a_shift.cast("trunc", I8)).cast("zext", I32)
+        shift: Value = self.sizes.a_shift.cast("trunc", I8)
+        return (zero + shift).cast("zext", I32)
 
     def prepare(self, top: Value, rows: Value) -> None:
         with self.code.when(self.sizes.is_in_place.equals(0)):
