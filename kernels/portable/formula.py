@@ -11,7 +11,7 @@ from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, Array, DType, pro
 from opsreg.core.errors import Mismatch
 from opsreg.core.function_kernel import QUIET, fill
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
-from opsreg.formula.dtypes import typed, while_in_range
+from opsreg.formula.dtypes import typed, without_range_test
 from opsreg.formula.expr import (
     CASTS,
     REDUCTIONS,
@@ -79,7 +79,7 @@ def _runner(task: Elementwise, xp: Any) -> Runner:
 
 @lru_cache(maxsize=1024)
 def _untested(expressions: tuple[Expr, ...]) -> tuple[Expr, ...] | None:
-    roots = rewrite(expressions, while_in_range)
+    roots = rewrite(expressions, without_range_test)
     is_changed = any(a is not b for a, b in zip(roots, expressions, strict=True))
     return roots if is_changed and _are_new(roots) == _are_new(expressions) else None
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from opsreg.core.dtypes import FLOATS
-from opsreg.formula.expr import Expr, apply, constant, evaluate
+from opsreg.formula.expr import ROUNDINGS, Expr, apply, constant, evaluate
 from opsreg.formula.functions import cos, exp, floor, log, pow, rint, sigmoid, sin, sqrt, where
 
 _ZERO, _ONE = constant(0), constant(1)
@@ -69,16 +69,7 @@ _PAIRS: dict[str, Callable[[Expr, Expr, Expr], tuple[Expr, Expr]]] = {
     "fmod": lambda a, b, y: (_ONE, -rint((a - y) / b)),
     "remainder": lambda a, b, y: (_ONE, -rint((a - y) / b)),
 }
-_FLAT = (
-    "floor",
-    "ceil",
-    "trunc",
-    "rint",
-    "floor_divide",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-)
+_FLAT = (*ROUNDINGS, "floor_divide", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
 def derivative(expr: Expr, variable: Expr) -> Expr:

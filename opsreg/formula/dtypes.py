@@ -40,6 +40,8 @@ from opsreg.formula.functions import fmod, rint, where
 
 _BYTE = as_dtype("uint8")
 _SMALLEST_NORMAL = 2.0**-126
+_RANGE_TEST = "range_test"
+"""The `value` of a "where" that picks a float32 if that is in range, and else a float64."""
 
 
 @lru_cache(maxsize=4096)
@@ -212,32 +214,17 @@ def _with_float32_digits(x: Expr) -> Expr:
     """x in float64, but rounded wherever float32 holds it, so that equal values still cancel."""
     rounded = x if _is_square(x) else node("cast", x.args, FLOAT32, FLOAT32)
     as_double = node("convert", (rounded,), FLOAT64, FLOAT64)
-    return node("where", (_is_normal(rounded), as_double, _widened(x)), None, FLOAT64)
+    size = x if _is_square(x) else _operation(node("absolute"), [rounded])
+    not_tiny = _operation(node("less_equal"), [constant(_SMALLEST_NORMAL), size])
+    is_finite = _operation(node("less"), [size, constant(math.inf)])
+    is_normal = _operation(node("logical_and"), [not_tiny, is_finite])
+    return node("where", (is_normal, as_double, _widened(x)), _RANGE_TEST, FLOAT64)
 
 
-def _is_normal(x: Expr) -> Expr:
-    size = x if _is_square(x) else _operation(node("absolute"), [x])
-    return _operation(
-        node("logical_and"),
-        [
-            _operation(node("less_equal"), [constant(_SMALLEST_NORMAL), size]),
-            _operation(node("less"), [size, constant(math.inf)]),
-        ],
-    )
-
-
-def while_in_range(expr: Expr) -> Expr | None:
+def without_range_test(expr: Expr) -> Expr | None:
     """`_with_float32_digits` without its test. It is the same unless a step over- or underflows."""
-    if expr.kind != "where" or expr.args[1].kind != "convert" or "input" not in expr.args[1].kinds:
-        return None
-    fits, as_double, wide = expr.args
-    (x,) = as_double.args
-    if _is_square(x):
-        factor = node("convert", x.args[:1], FLOAT64, FLOAT64)
-        is_rounding = wide is _operation(x, [factor, factor])
-    else:
-        is_rounding = x.kind == "cast" and x.dtype == FLOAT32 and x.args[0] is wide
-    return as_double if is_rounding and fits is _is_normal(x) else None
+    is_test = expr.kind == "where" and expr.value == _RANGE_TEST
+    return expr.args[1] if is_test and "input" in expr.kinds else None
 
 
 def _reduction(expr: Expr, term: Expr) -> Expr:

@@ -38,6 +38,14 @@ def _shared(kinds: frozenset[str]) -> frozenset[str]:
     return kinds
 
 
+def _operator(kind: str) -> Callable[["Expr", Operand], "Expr"]:
+    return lambda self, other: apply(kind, self, other)
+
+
+def _reflected(kind: str) -> Callable[["Expr", Operand], "Expr"]:
+    return lambda self, other: apply(kind, other, self)
+
+
 class Expr(Symbolic):
     """One step of a formula.
 
@@ -96,44 +104,19 @@ class Expr(Symbolic):
     def __bool__(self) -> NoReturn:
         raise OpError("a formula cannot branch on a value: use where(), & and |")
 
-    def __add__(self, other: Operand) -> "Expr":
-        return apply("add", self, other)
-
-    def __radd__(self, other: Operand) -> "Expr":
-        return apply("add", other, self)
-
-    def __sub__(self, other: Operand) -> "Expr":
-        return apply("subtract", self, other)
-
-    def __rsub__(self, other: Operand) -> "Expr":
-        return apply("subtract", other, self)
-
-    def __mul__(self, other: Operand) -> "Expr":
-        return apply("multiply", self, other)
-
-    def __rmul__(self, other: Operand) -> "Expr":
-        return apply("multiply", other, self)
-
-    def __truediv__(self, other: Operand) -> "Expr":
-        return apply("divide", self, other)
-
-    def __rtruediv__(self, other: Operand) -> "Expr":
-        return apply("divide", other, self)
-
-    def __floordiv__(self, other: Operand) -> "Expr":
-        return apply("floor_divide", self, other)
-
-    def __rfloordiv__(self, other: Operand) -> "Expr":
-        return apply("floor_divide", other, self)
-
-    def __mod__(self, other: Operand) -> "Expr":
-        return apply("remainder", self, other)
-
-    def __rmod__(self, other: Operand) -> "Expr":
-        return apply("remainder", other, self)
-
-    def __rpow__(self, base: Operand) -> "Expr":
-        return apply("power", base, self)
+    __add__, __radd__ = _operator("add"), _reflected("add")
+    __sub__, __rsub__ = _operator("subtract"), _reflected("subtract")
+    __mul__, __rmul__ = _operator("multiply"), _reflected("multiply")
+    __truediv__, __rtruediv__ = _operator("divide"), _reflected("divide")
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _reflected("floor_divide")
+    __mod__, __rmod__ = _operator("remainder"), _reflected("remainder")
+    __lt__, __gt__ = _operator("less"), _reflected("less")
+    __le__, __ge__ = _operator("less_equal"), _reflected("less_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __and__ = _operator("logical_and")
+    __or__ = _operator("logical_or")
+    __rpow__ = _reflected("power")
 
     def __pow__(self, power: Operand) -> "Expr":
         if isinstance(power, Expr) or not isinstance(power, numbers.Real) or power % 1 != 0:
@@ -153,30 +136,6 @@ class Expr(Symbolic):
 
     def __abs__(self) -> "Expr":
         return abs(self.args[0]) if self.kind == "negative" else apply("absolute", self)
-
-    def __lt__(self, other: Operand) -> "Expr":
-        return apply("less", self, other)
-
-    def __le__(self, other: Operand) -> "Expr":
-        return apply("less_equal", self, other)
-
-    def __gt__(self, other: Operand) -> "Expr":
-        return apply("less", other, self)
-
-    def __ge__(self, other: Operand) -> "Expr":
-        return apply("less_equal", other, self)
-
-    def __eq__(self, other: Operand) -> "Expr":  # type: ignore[override]
-        return apply("equal", self, other)
-
-    def __ne__(self, other: Operand) -> "Expr":  # type: ignore[override]
-        return apply("not_equal", self, other)
-
-    def __and__(self, other: Operand) -> "Expr":
-        return apply("logical_and", self, other)
-
-    def __or__(self, other: Operand) -> "Expr":
-        return apply("logical_or", self, other)
 
     def __xor__(self, other: "Expr") -> "Expr":
         return (self | other) & ~(self & other)

@@ -1,5 +1,6 @@
 """The functions that a formula may use, beside Python's operators and `abs`."""
 
+from collections.abc import Callable
 from typing import Any
 
 from opsreg.core.dtypes import NUMBERS, as_dtype
@@ -34,85 +35,36 @@ def clip(x: Operand, low: Operand, high: Operand) -> Expr:
     return minimum(maximum(x, low), high)
 
 
-def sqrt(x: Operand) -> Expr:
-    return apply("sqrt", x)
+def _unary(name: str, kind: str = "", doc: str | None = None) -> Callable[[Operand], Expr]:
+    """The function for a primitive, whose `kind` is given if NumPy has another name for it."""
+
+    def function(x: Operand) -> Expr:
+        return apply(kind or name, x)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return function
 
 
-def exp(x: Operand) -> Expr:
-    return apply("exp", x)
-
-
-def expm1(x: Operand) -> Expr:
-    """exp(x) - 1, accurate near 0."""
-    return apply("expm1", x)
-
-
-def log(x: Operand) -> Expr:
-    return apply("log", x)
-
-
-def log1p(x: Operand) -> Expr:
-    """log(1 + x), accurate near 0."""
-    return apply("log1p", x)
-
-
-def tanh(x: Operand) -> Expr:
-    return apply("tanh", x)
-
-
-def sigmoid(x: Operand) -> Expr:
-    """1 / (1 + exp(-x)), accurate in both tails."""
-    return apply("sigmoid", x)
-
-
-def erf(x: Operand) -> Expr:
-    return apply("erf", x)
-
-
-def normal_cdf(x: Operand) -> Expr:
-    """(1 + erf(x / sqrt(2))) / 2, accurate in the lower tail."""
-    return apply("normal_cdf", x)
-
-
-def sin(x: Operand) -> Expr:
-    return apply("sin", x)
-
-
-def cos(x: Operand) -> Expr:
-    return apply("cos", x)
-
-
-def tan(x: Operand) -> Expr:
-    return apply("tan", x)
-
-
-def asin(x: Operand) -> Expr:
-    return apply("arcsin", x)
-
-
-def acos(x: Operand) -> Expr:
-    return apply("arccos", x)
-
-
-def atan(x: Operand) -> Expr:
-    return apply("arctan", x)
-
-
-def floor(x: Operand) -> Expr:
-    return apply("floor", x)
-
-
-def ceil(x: Operand) -> Expr:
-    return apply("ceil", x)
-
-
-def trunc(x: Operand) -> Expr:
-    return apply("trunc", x)
-
-
-def rint(x: Operand) -> Expr:
-    """The nearest whole number, or the even one at a tie."""
-    return apply("rint", x)
+sqrt = _unary("sqrt")
+exp = _unary("exp")
+expm1 = _unary("expm1", doc="exp(x) - 1, accurate near 0.")
+log = _unary("log")
+log1p = _unary("log1p", doc="log(1 + x), accurate near 0.")
+tanh = _unary("tanh")
+sigmoid = _unary("sigmoid", doc="1 / (1 + exp(-x)), accurate in both tails.")
+erf = _unary("erf")
+normal_cdf = _unary("normal_cdf", doc="(1 + erf(x / sqrt(2))) / 2, accurate in the lower tail.")
+sin = _unary("sin")
+cos = _unary("cos")
+tan = _unary("tan")
+asin = _unary("asin", "arcsin")
+acos = _unary("acos", "arccos")
+atan = _unary("atan", "arctan")
+floor = _unary("floor")
+ceil = _unary("ceil")
+trunc = _unary("trunc")
+rint = _unary("rint", doc="The nearest whole number, or the even one at a tie.")
 
 
 def pow(x: Operand, y: Operand) -> Expr:

@@ -24,16 +24,8 @@ from opsreg.formula.expr import (
 )
 from opsreg.formula.tracing import formula_of
 
-_DISCONTINUOUS = {
-    *COMPARISONS,
-    *ROUNDINGS,
-    "cast",
-    "max",
-    "min",
-    "fmod",
-    "remainder",
-    "floor_divide",
-}
+_DIVISIONS = ("fmod", "remainder", "floor_divide")
+_DISCONTINUOUS = {*COMPARISONS, *ROUNDINGS, *_DIVISIONS, "cast", "max", "min"}
 _SMOOTHING = ("sum", "prod", "fmax", "some", "count")
 """What a norm or a softmax then tests is its own business, and no jump in its input."""
 _INEXACT = TRANSCENDENTAL | {"add", "subtract", "multiply", "divide", "sqrt"}

@@ -18,6 +18,8 @@ from opsreg.catalogue.composing import (
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import EVERY_DTYPE, FLOAT64, FLOATS, INT64, INTEGERS, REALS, DType
 from opsreg.declaring import Attribute, Family, Input, Output, Sample, TensorSpec
+from opsreg.formula.dtypes import wide_dtype
+from opsreg.formula.reducing import neutral
 
 family = Family("segments")
 
@@ -65,16 +67,9 @@ def _combined(rows: Tensor, ids: Tensor, count: Any, start: Any, reduction: str)
     return ops.scatter_nd_update(blank, ids[:, None], rows, reduction=reduction)
 
 
-def _neutral(dtype: DType, reduction: str) -> Any:
-    if reduction in ("add", "mul"):
-        return int(reduction == "mul")
-    limits = (-np.inf, np.inf) if dtype in FLOATS else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return limits[reduction == "min"]
-
-
 def _wide(x: Tensor) -> Tensor:
     """In the 64 bits of its kind, where a sum or a product on the way has room."""
-    return as_dtype_of(x, FLOAT64 if x.dtype in FLOATS else np.dtype(f"{x.dtype.kind}8"))
+    return as_dtype_of(x, wide_dtype(x.dtype))
 
 
 def _integer_means(rows: Tensor, ids: Tensor, count: Any, sizes: Tensor) -> Tensor:
@@ -125,8 +120,7 @@ def segment_reduce(
         y = _combined(as_dtype_of(rows, FLOAT64), ids, length, 0, "add")
         y = y / (divisors if reduction == "mean" else ops.sqrt(divisors))
     else:
-        combine = _COMBINED_BY[reduction]
-        y = _combined(rows, ids, length, _neutral(x.dtype, combine), combine)
+        y = _combined(rows, ids, length, neutral(reduction, x.dtype), _COMBINED_BY[reduction])
     y = as_dtype_of(y, x.dtype)
     return y if empty is None else ops.select(sizes > 0, y, np.array(empty).astype(x.dtype))
 
