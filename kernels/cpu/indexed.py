@@ -23,9 +23,17 @@ from ..common.indexed import Body, Execute, Loop, bind_indexed
 from ..portable.indexed import interpreted
 from .arrays.launching import resized, segments
 from .jit.arithmetic import constant_in, evaluated, value_of
-from .jit.code import F64, I8, I32, I64, POINTER, VOID, Code, Value, Variable, type_suffix
+from .jit.code import F64, I8, I32, I64, POINTER, Code, Value, Variable
 from .jit.compiler import host_is_supported, kernel_address, register_bytes
-from .jit.vectors import decoded, encoded, held_as, lane_numbers, stored_as
+from .jit.vectors import (
+    decoded,
+    encoded,
+    held_as,
+    lane_numbers,
+    masked_load,
+    masked_store,
+    stored_as,
+)
 from .threads.pool import Job, chunk_units
 from .threads.scheduler import MOST_ARRAYS
 
@@ -111,9 +119,8 @@ class _Emitter:
         for at, number in enumerate(nest.numbers, len(nest.axes)):
             word, kind = code.arguments[1].word(at), held_as(number.dtype)
             is_float = number.dtype in FLOATS
-            self.known[number] = (
-                word.cast("bitcast", F64).to(kind) if is_float else resized(word, kind)
-            )
+            value = word.cast("bitcast", F64).to(kind) if is_float else resized(word, kind)
+            self.known[number] = value
 
     def emit(self, body: Body) -> None:
         for step in body:
@@ -169,21 +176,13 @@ class _Emitter:
                 return self._stride(a)
         return math.nan
 
-    def _address(self, access: Expr, offset: Value) -> tuple[Value, bool]:
+    def _address(self, access: Expr, offset: Value) -> Value:
         """One address if the lanes are adjacent, and otherwise one for each lane."""
         table = self._tables[table_of(access)]
         if self._stride(access.args[2]) == access.dtype.itemsize:
-            return table.offset(resized(offset.lane(0), I64)), True
+            return table.offset(resized(offset.lane(0), I64))
         addresses = table.cast("ptrtoint", I64) + resized(offset, I64)
-        return addresses.splat(self._lanes).cast("inttoptr", POINTER), False
-
-    def _masked(self, action: str, address: Value, mask: Value, data: Value) -> Value:
-        """Call one of LLVM's masked loads, gathers, stores or scatters."""
-        name = f"llvm.masked.{action}.{type_suffix(data.ir.type)}.{type_suffix(address.ir.type)}"
-        where = address, self._code.constant(1, I32), mask
-        if action in ("load", "gather"):
-            return self._code.call(name, data.ir.type, *where, data)
-        return self._code.call(name, VOID, data, *where)
+        return addresses.splat(self._lanes).cast("inttoptr", POINTER)
 
     def _load(self, step: Expr, mask: Value, otherwise: Value, offset: Value) -> Value:
         code, kind = self._code, stored_as(step.dtype)
@@ -192,38 +191,20 @@ class _Emitter:
             address = self._tables[step.value].offset(resized(offset, I64))
             value = is_read.select(address, code.stack(kind)).load(kind)
             return mask.select(decoded(value, step.dtype), otherwise)
-        (address, is_adjacent), read = self._address(step, offset), mask & self._active
-        loaded = Variable(code.constant(0, kind).splat(self._lanes))
-        if is_adjacent:  # without AVX-512, a mask is slow even if it leaves nothing out
-            for is_whole in code.branches(_bits(~read).equals(0)):
-                loaded.value = (
-                    address.load(loaded.value.ir.type)
-                    if is_whole
-                    else self._masked("load", address, read, loaded.value)
-                )
-        else:
-            loaded.value = self._masked("gather", address, read, loaded.value)
-        return mask.select(decoded(loaded.value, step.dtype), otherwise)
+        read, zeros = mask & self._active, code.constant(0, kind).splat(self._lanes)
+        loaded = masked_load(self._address(step, offset), read, zeros, _bits(~read).equals(0))
+        return mask.select(decoded(loaded, step.dtype), otherwise)
 
     def _store(self, step: Expr, mask: Value, value: Value, offset: Value) -> None:
-        code, how, dtype = self._code, step.value[1], step.dtype
-        address, is_adjacent = self._address(step, offset)
+        how, address = step.value[1], self._address(step, offset)
         mask, value = (x.splat(self._lanes) for x in (mask & self._active, value))
-        if not is_adjacent and how:
-            with code.when(_bits(mask).differs(0)):
+        if how and address.lanes:
+            with self._code.when(_bits(mask).differs(0)):
                 self._combine_each_lane(step, mask, value, offset)
-        elif not is_adjacent:
-            self._masked("scatter", address, mask, encoded(value, dtype))
-        else:
-            if how:
-                value = self._combined(
-                    how, dtype, self._masked("load", address, mask, value), value
-                )
-            for is_whole in code.branches(_bits(~mask).equals(0)):
-                if is_whole:
-                    address.store(encoded(value, dtype))
-                else:
-                    self._masked("store", address, mask, encoded(value, dtype))
+            return
+        if how:
+            value = self._combined(how, step.dtype, masked_load(address, mask, value), value)
+        masked_store(address, mask, encoded(value, step.dtype), _bits(~mask).equals(0))
 
     def _combine_each_lane(self, step: Expr, mask: Value, value: Value, offset: Value) -> None:
         """Several lanes may go to one place."""

@@ -11,7 +11,6 @@ from click.testing import CliRunner
 import opsreg
 from opsreg.cli import main
 from opsreg.conformance import diff
-from opsreg.formula.expr import input_at
 from opsreg.graph.passes import PASSES
 from tests.onnx.support import parse
 
@@ -165,10 +164,7 @@ def test_a_fault_in_a_fused_kernel_is_found(monkeypatch):
     linalg = importlib.import_module("opsreg.kernels.cpu.linalg.linalg")
     right = linalg.Epilogue.of
 
-    def without_the_tanh(task, groups):
-        return right(attrs.evolve(task, expressions=(input_at(0),)), groups)
-
-    monkeypatch.setattr(linalg.Epilogue, "of", without_the_tanh)
+    monkeypatch.setattr(linalg.Epilogue, "of", lambda formula, sizes: right(None, sizes))
     model = parse("g (float[40, 40] x) => (float[40, 40] y) { a = MatMul(x, x)  y = Tanh(a) }")
     assert diff(model).passed
     (found,) = diff(model, "unoptimized").divergences

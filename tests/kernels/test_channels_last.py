@@ -6,11 +6,12 @@ from contextvars import copy_context
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from opsreg.kernels.cpu.conv import depthwise
 
 import opsreg
 from opsreg.graph import Builder
 from opsreg.graph.runtime.executor import profiler
-from tests.helpers import normal, slow
+from tests.helpers import normal
 from tests.kernels.test_cpu_windows import Geometry, assert_near
 from tests.kernels.test_integer_products import PAIRS, codes
 
@@ -53,9 +54,7 @@ def run(build, x, registry=None):
     return opsreg.Session(g.build(y=y)).run({"x": x})["y"]
 
 
-@pytest.mark.parametrize("width", [*slow(32), 64])
-def test_float_layers_with_an_epilogue(width, monkeypatch):
-    monkeypatch.setattr("opsreg.kernels.cpu.product.float_gemm.register_bytes", lambda: width)
+def test_float_layers_with_an_epilogue(either_width):
     for geometry, batch, group, channels, filters in LAYERS:
         x = normal((batch, group * channels, *geometry.image))
         weights = normal((group * filters, channels, *geometry.kernel), seed=1)
@@ -65,9 +64,23 @@ def test_float_layers_with_an_epilogue(width, monkeypatch):
         def layer(g, x, w=weights, b=bias, other=other, group=group, geometry=geometry):
             return g.relu(g.conv(x, w, b, group=group, **geometry.sliding) + other)
 
-        y = run(layer, x, opsreg.Registry())
+        y = run(layer, x, either_width)
         assert y.flags.c_contiguous
         assert_near(y, np.maximum(sums + per_channel(bias, x) + other, 0))
+
+
+def test_a_wide_dilated_window_is_not_unrolled(monkeypatch):
+    monkeypatch.delattr(depthwise, "_emit")
+    geometry = Geometry.even((90,), 81, dilation=8)
+    x, weights = normal((1, 8, 90)), normal((8, 1, 81), seed=1)
+    y = run(lambda g, x: g.conv(x, weights, None, group=8, **geometry.sliding), x)
+    assert_near(y, convolved(geometry, x, weights, 8))
+
+
+def test_a_last_block_of_fewer_channels_than_a_vector():
+    x = np.moveaxis(-abs(normal((1, 2, 1024 * 1023 + 1))), -1, 1)
+    y = opsreg.execute("max_pool", x, kernel_shape=(3,), pads=(1, 0), kernel="cpu")
+    assert_array_equal(y, x.max(2, keepdims=True))
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 1, 1), (1, 1, 6, 5), (2, 1, 6, 5), (16, 6, 5), (5,), ()])

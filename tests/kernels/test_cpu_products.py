@@ -20,13 +20,9 @@ def assert_near(actual, exact, terms):
     np.testing.assert_allclose(actual, exact, rtol=0, atol=1e-6 * (terms + 8))
 
 
-@pytest.fixture(params=[*slow(32), 64], ids=["256-bit", "512-bit"])
-def registry(request, monkeypatch):
-    """Plans for either width of panel, whatever this CPU has."""
-    monkeypatch.setattr(
-        "opsreg.kernels.cpu.product.float_gemm.register_bytes", lambda: request.param
-    )
-    return opsreg.Registry()
+@pytest.fixture
+def registry(either_width):
+    return either_width
 
 
 def test_matmul_across_tiles_panels_and_blocks(registry):
@@ -97,11 +93,11 @@ def test_16_bit_products_sum_in_float32_and_round_once(dtype, registry):
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("order", "CF")
-def test_a_few_rows_past_every_band(dtype, order, monkeypatch):
+def test_a_few_rows_past_every_band(dtype, order, registry, monkeypatch):
     monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", 0)
     for rows, depth, columns in [(1, 2100, 137), (3, 23, 4133), (4, 517, 9)]:
         x, y = normal(2, rows, depth), normal(2, depth, columns, seed=1).astype(dtype)
-        g, stored = Builder(), y if order == "C" else y.swapaxes(1, 2).copy()
+        g, stored = Builder(registry=registry), y if order == "C" else y.swapaxes(1, 2).copy()
         z = g.matmul(g.input("x", x.shape), stored, transpose_y=order == "F")
         assert_near(opsreg.Session(g.build(z=z)).run({"x": x})["z"], x.astype(float) @ y, depth)
 

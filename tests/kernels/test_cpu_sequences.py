@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 import pytest
-from opsreg.kernels.cpu.nn import attention as fused
 from opsreg.kernels.cpu.nn import recurrent as compiled
 from opsreg.kernels.portable import pieces
 from opsreg.kernels.portable.nn import recurrent
@@ -19,16 +18,10 @@ from tests.draws import Draw
 TUNED = {"dtype": "float32", "kernel": "cpu"}
 
 
-def plan_for(width, monkeypatch):
-    """Registers of so many bytes, whatever this CPU has."""
-    for module in (fused, compiled):
-        monkeypatch.setattr(module, "register_bytes", lambda: width)
-
-
 @pytest.mark.parametrize("seed", seeds(1, 70))
-def test_attention_across_strips_and_blocks(seed, monkeypatch):
+def test_attention_across_strips_and_blocks(seed, plan_for):
     draw = Draw(seed)
-    plan_for(32 << seed % 2, monkeypatch)
+    plan_for(32 << seed % 2)
     queries, keys = draw.one_of(1, 3, 8, 33, 75), draw.one_of(1, 13, 96, 205)
     sizes = [draw.one_of(4, 19, 64, 77, 256) for _ in range(2)]
     inputs, options = attention.random_call(draw, queries, keys, *sizes)
@@ -73,9 +66,9 @@ def test_a_window_reads_no_value_far_outside_it():
 
 @pytest.mark.parametrize("op", layers.GATES)
 @pytest.mark.parametrize("seed", seeds(0, 16))
-def test_layers_across_tiles_strips_and_segments(op, seed, monkeypatch):
+def test_layers_across_tiles_strips_and_segments(op, seed, plan_for, monkeypatch):
     draw = Draw(seed)
-    plan_for(64 >> seed % 2, monkeypatch)
+    plan_for(64 >> seed % 2)
     monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", draw.one_of(2000, 2**19))
     monkeypatch.setattr(recurrent, "TAPE_BYTES", draw.one_of(0, 2**25))
     sizes = (

@@ -13,13 +13,9 @@ from opsreg.graph import Builder
 from tests.helpers import assert_same, normal
 
 
-@pytest.fixture(params=[64, pytest.param(32, marks=pytest.mark.slow)], ids=["512-bit", "256-bit"])
-def tuned(request, monkeypatch):
-    """Plans for either width of register, whatever this CPU has."""
-    monkeypatch.setattr(
-        "opsreg.kernels.cpu.product.float_gemm.register_bytes", lambda: request.param
-    )
-    return {"kernel": "cpu", "registry": opsreg.Registry()}
+@pytest.fixture
+def tuned(either_width):
+    return {"kernel": "cpu", "registry": either_width}
 
 
 class Geometry(NamedTuple):

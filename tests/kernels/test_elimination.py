@@ -26,6 +26,11 @@ def test_results_are_those_of_float64_rounded(shape, dtype, error):
     )
 
 
+def test_a_last_vector_that_is_not_full(either_width):
+    a = normal((467, 3, 3)).astype(float)
+    assert_allclose(on_cpu("matrix_inverse", a, registry=either_width), np.linalg.inv(a), 1e-8)
+
+
 def test_odd_matrices_leave_their_neighbours_alone():
     a = np.tile(np.eye(4)[::-1], (300, 1, 1))
     a[1, :, 0], a[2, 3, 3] = 0, np.nan

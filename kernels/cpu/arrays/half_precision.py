@@ -1,14 +1,15 @@
 """Runs a float32 kernel on float16 and bfloat16 arrays: they are widened, and rounded once."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import attrs
 import numpy as np
 
 from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
-from opsreg.core.kernel import Call, Device, Runner
+from opsreg.core.kernel import Call, Device, Kernel, Runner
+from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.core.weights import prepared
 
@@ -19,7 +20,8 @@ from ..jit.vectors import Memory, blocks
 from ..threads.pool import CHUNK_ELEMENTS, Job, chunk_units
 from .strided_copy import dense
 
-Bind = Callable[[Call, Device], Runner | None]
+Prepare = Callable[..., Runner | None]
+"""Takes a call, and if it fuses, any formula whose first input is the call's result."""
 
 
 def is_half(dtype: DType) -> bool:
@@ -66,28 +68,35 @@ def _widened(x: Array) -> Array:
     return in_float32(x) if kept is None else kept
 
 
-def also_in_half(bind: Bind, *, untouched: int | None = None) -> Bind:
-    """`bind`, for 16-bit floats too. The kernel itself widens the input numbered `untouched`."""
+def _in_half(prepare: Prepare, untouched: int | None, call: Call, device: Device) -> Runner | None:
+    if not any(spec and is_half(spec.dtype) for spec in call.inputs):
+        return prepare(call)
+    inputs, outputs = (
+        tuple(TensorSpec(x.shape, FLOAT32) if x and is_half(x.dtype) else x for x in specs)
+        for specs in (call.inputs, call.outputs)
+    )
+    runner = prepare(attrs.evolve(call, inputs=inputs, outputs=outputs))
+    if runner is None:
+        return None
 
-    def wide(spec: TensorSpec) -> TensorSpec:
-        return TensorSpec(spec.shape, FLOAT32) if is_half(spec.dtype) else spec
+    def run(arrays: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
+        given = [x if x is None or i == untouched else _widened(x) for i, x in enumerate(arrays)]
+        results = runner(given, None)
+        return tuple(map(_rounded, results, call.outputs, outs or [None] * len(results)))
 
-    def bind_any(call: Call, device: Device) -> Runner | None:
-        if not any(spec and is_half(spec.dtype) for spec in call.inputs):
-            return bind(call, device)
-        inputs = tuple(wide(spec) if spec else None for spec in call.inputs)
-        outputs = tuple(map(wide, call.outputs))
-        runner = bind(attrs.evolve(call, inputs=inputs, outputs=outputs), device)
-        if runner is None:
-            return None
+    return run
 
-        def run(arrays: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-            given = [
-                x if x is None or i == untouched else _widened(x) for i, x in enumerate(arrays)
-            ]
-            results = runner(given, None)
-            return tuple(map(_rounded, results, call.outputs, outs or [None] * len(results)))
 
-        return run
+def also_in_half(
+    *ops: str, fuses: bool = False, untouched: int | None = None
+) -> Callable[[Prepare], Prepare]:
+    """Register the CPU kernel of these ops, which itself widens the input numbered `untouched`."""
 
-    return bind_any
+    def register(prepare: Prepare) -> Prepare:
+        bind = partial(_in_half, prepare, untouched)
+        fused = (lambda call, formula, _: prepare(call, formula)) if fuses else None
+        for op in ops:
+            builtin_kernel(op, Kernel("cpu", ("cpu",), bind, bind_fused=fused))
+        return prepare
+
+    return register

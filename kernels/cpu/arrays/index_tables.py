@@ -43,14 +43,8 @@ class Remapping:
         for table in (self._rows, self._columns):
             table[table < 0] = _FILL
         fills = any(bool((each < 0).any()) for each in maps.values())
-        parameters = (
-            len(self._rows),
-            math.prod(shape[first:]) * item,
-            width,
-            start,
-            length,
-            source,
-        )
+        plane_bytes = math.prod(shape[first:]) * item
+        parameters = len(self._rows), plane_bytes, width, start, length, source
         size = math.prod(self._shape)
         self._job = job_for(_emit, (item, fills), parameters, size // width, size)
 
@@ -98,11 +92,9 @@ def _emit(code: Code, item: int, fills: bool) -> None:
         for index, lanes in runs(code, count, (4,)):
             for column in (index + lane for lane in range(lanes or 1)):
                 offset = table.word(column)
-                address = (
-                    (offset < 0).select(fill, source.offset(offset))
-                    if fills
-                    else source.offset(offset)
-                )
+                address = source.offset(offset)
+                if fills:
+                    address = (offset < 0).select(fill, address)
                 target.offset(column * item).store(address.load(kind))
 
     for plane, first, end in segments(code, rows):
@@ -120,9 +112,8 @@ def _emit(code: Code, item: int, fills: bool) -> None:
                         continue
                     by_table(target, source, column_table, run_start)
                     with code.when(run_length > 0):
-                        target.offset(run_start * item).copy_from(
-                            source.offset(run_source), run_length * item
-                        )
+                        run = source.offset(run_source)
+                        target.offset(run_start * item).copy_from(run, run_length * item)
                     table = column_table.offset(run_start * 8)
                     by_table(target.offset(after * item), source, table, width - after)
             previous.value = offset

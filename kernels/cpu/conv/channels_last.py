@@ -50,7 +50,7 @@ def by_pixel(epilogue: Epilogue, shape: Sequence[int]) -> tuple[Epilogue, Arrang
         ]
 
     post_op = epilogue.post_op
-    return Epilogue.over(post_op.expression, post_op.dtypes, shapes, epilogue.scalars), arranged
+    return Epilogue.over(post_op.expression, shapes, epilogue.scalars, post_op.dtypes), arranged
 
 
 def as_matrix(weights: Array) -> Array:

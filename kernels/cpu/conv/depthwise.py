@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from opsreg.catalogue.nn.windows import WindowAxis, Windows
+from opsreg.catalogue.nn.windows import WindowAxis
 from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT32, FLOATS, Array, DType
 
@@ -23,12 +23,15 @@ from ..product.float_gemm import even_share, vector_lanes
 from ..product.matrix import Matrix
 from ..threads.pool import Job, chunk_units
 from .channels_last import FEWEST_CHANNELS, by_pixel, to_first, to_last
+from .direct import Layer
 from .direct_loops import larger
 
 TILE_WINDOWS = 8
 BLOCK_CHANNELS = 1024
 MOST_TAPS = 81
 """Their sum is in float32, in which that of so many products of bytes is exact too."""
+MOST_PLACES = 128
+"""Each pixel of a tile's row has code of its own. With more, compiling would take seconds."""
 
 Slide = Callable[[Array, Array, Array, Sequence[Array]], Array]
 """Takes x, float32 weights of shape (taps, channels), x's zero point and the epilogue's operands.
@@ -76,21 +79,19 @@ class _Form(NamedTuple):
 
 
 def depthwise(
-    shape: Sequence[int],
-    windows: Windows,
-    dtype: DType,
-    epilogue: Epilogue,
-    is_maximum: bool = False,
+    layer: Layer, dtype: DType, epilogue: Epilogue, is_maximum: bool = False
 ) -> Slide | None:
-    """For a result of this shape from an x of this dtype. Sums of integers are int32."""
-    (batch, channels, *image), taps = shape, math.prod(axis.kernel for axis in windows)
+    """For a layer with a group for each channel, and an x of this dtype. Integers sum to int32."""
+    batch, channels, *image = shape = layer.shape
     seen = by_pixel(epilogue, shape)
-    if seen is None or len(windows) > 2 or taps > MOST_TAPS or channels < FEWEST_CHANNELS:
+    if seen is None or len(image) > 2 or layer.taps > MOST_TAPS or channels < FEWEST_CHANNELS:
         return None
-    finish, arranged = seen
-    down, across = (WindowAxis(1, 1, 1), *windows)[-2:]
+    down, across = (WindowAxis(1, 1, 1), *layer.windows)[-2:]
     lanes = vector_lanes() if channels >= vector_lanes() else FEWEST_CHANNELS
     form = _Form(dtype, is_maximum, lanes, across.kernel, across.stride, across.dilation)
+    if len(form.places) > MOST_PLACES:
+        return None
+    finish, arranged = seen
     sizes = _Sizes(
         *(channels, even_share(channels, BLOCK_CHANNELS), down.size, across.size),
         *(down.count, across.count, down.kernel, down.stride, down.dilation),
@@ -123,11 +124,12 @@ def _emit(code: Code, form: _Form, post_op: PostOp) -> None:
         image, row = line // sizes.rows, line % sizes.rows
         for column in code.range(start * TILE_WINDOWS, stop * TILE_WINDOWS, TILE_WINDOWS):
             windows = (sizes.columns - column).at_most(TILE_WINDOWS)
-            for first in code.range(0, sizes.channels, sizes.block_channels):
-                end = sizes.channels.at_most(first + sizes.block_channels)
+            for done in code.range(0, sizes.channels, sizes.block_channels):
+                # The last block and its last vector move back to fit, and do some channels again.
+                end = sizes.channels.at_most(done + sizes.block_channels)
+                first = done.at_most(end - lanes)
                 kernel.find_pixels(image, row, column, first)
                 for channel in code.range(first, end, lanes):
-                    # The last vector moves back to fit, and so does some channels again.
                     block = Block(code, channel.at_most(end - lanes), lanes, None)
                     for i, total in enumerate(kernel.totals(block)):
                         sums.at(i).store(total)
@@ -172,11 +174,10 @@ class _Kernel:
                 weights = None if form.is_maximum else self._weights(block, line * form.taps + tap)
                 for window, total in enumerate(totals):
                     term = terms[form.place(window, tap)]
-                    total.value = (
-                        larger(total.value, term)
-                        if weights is None
-                        else code.math("fma", term, weights, total.value)
-                    )
+                    if weights is None:
+                        total.value = larger(total.value, term)
+                    else:
+                        total.value = code.math("fma", term, weights, total.value)
         return [t.value if form.dtype in FLOATS else t.value.cast("fptosi", I32) for t in totals]
 
     def _weights(self, block: Block, tap: Value) -> Value:

@@ -8,19 +8,21 @@ Its scratch memory is of one size, and the order of each sum depends on the shap
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.catalogue.nn.windows import Windows
+from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core import threads
 from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.kernel import Call
+from opsreg.core.spec import sizes_of
 
 from ...common.layout import broadcast_strides
 from ...portable.nn.windows import LONG_SUM, overlap
 from ..arrays.strided_copy import dense
-from ..fusion.epilogue import Epilogue, PostOp
+from ..fusion.epilogue import NO_EPILOGUE, Epilogue, PostOp
 from ..fusion.rows import Step
 from ..jit.code import F32, Code, Value
 from ..jit.compiler import kernel_address
@@ -55,9 +57,22 @@ class Layer(NamedTuple):
     filters: int
     windows: Windows
 
+    @classmethod
+    def of(cls, call: Call, is_transposed: bool = False) -> "Layer":
+        """The plain convolution that has the call's weights. A transposed one is its adjoint."""
+        (batch, _, *image), (outputs, channels, *kernel) = map(sizes_of, call.inputs[:2])
+        sliding, groups = Sliding.of(call.attributes), call.attributes["group"]
+        windows = (sliding.onto if is_transposed else sliding.over)(image, kernel)
+        return cls(batch, groups, channels, outputs // groups, windows)
+
     @property
     def taps(self) -> int:
         return math.prod(axis.kernel for axis in self.windows)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of its result."""
+        return self.batch, self.groups * self.filters, *(axis.count for axis in self.windows)
 
 
 class _Sizes(NamedTuple):
@@ -88,7 +103,7 @@ Convolve = Callable[[Array, Array, Array, Sequence[Array]], None]
 
 def direct_conv(
     layer: Layer,
-    epilogue: Epilogue | None = None,
+    epilogue: Epilogue = NO_EPILOGUE,
     *,
     transposed: bool = False,
     shares_weights: bool = False,
@@ -105,7 +120,7 @@ def direct_conv(
     patch = _patch(axes, layer, lanes, height) if axes else None
     if patch is None or (transposed and overlap(layer.windows) > MOST_OVERLAP):
         return None
-    post_op, scalars, operands = epilogue or Epilogue.none()
+    post_op, scalars, operands = epilogue
 
     @cache
     def prepare(thread_count: int) -> tuple[Job, tuple[Array, ...]]:
@@ -209,10 +224,8 @@ def _tables(patch: Patch, sizes: _Sizes, height: int) -> tuple[Array, Array]:
     return np.array(list(zip(firsts, counts, strict=False)), np.int64), entries
 
 
-def _emit(
-    code: Code, lanes: int, height: int, is_maximum: bool, phased: bool, post_op: PostOp
-) -> None:
-    kernel = _Kernel(code, lanes, height, is_maximum, phased, post_op)
+def _emit(code: Code, *variant: Any) -> None:
+    kernel = _Kernel(code, *variant)
     sizes, bands = kernel.sizes, kernel.patches.layout.bands
     filter_blocks = (sizes.filters + sizes.block_filters - 1) // sizes.block_filters
     group_blocks = (sizes.groups + sizes.block_groups - 1) // sizes.block_groups
@@ -260,13 +273,7 @@ class _Kernel:
                 filters = [(top + i).at_most(stop - 1) for i in range(self.height)]
                 rows = [weights.offset(each * sizes.filter_stride) for each in filters]
                 sums, made = self.sums.offset((top - first) * kept_stride), group * sizes.filters
-
-                def prefetch(
-                    column: Value, width: int, channel: Value = made + top, when: Value = is_last
-                ) -> None:
-                    with code.when(when):
-                        self._prefetch(image, channel, band, Block(code, column, width, None))
-
+                prefetch = partial(self._prefetch, is_last, image, made + top, band)
                 self._add(rows, sums, band, channels, done.equals(0), prefetch)
                 with code.when(is_last):
                     for i in code.range(0, (stop - top).at_most(self.height)):
@@ -280,7 +287,7 @@ class _Kernel:
         band: Band,
         channels: Value,
         is_first: Value,
-        prefetch: Callable[[Value, int], None],
+        prefetch: Callable[[Block], None],
     ) -> None:
         room, is_tall = self.patches.room, self.height > 1
         for phase in self.code.range(0, self.phases):
@@ -301,13 +308,14 @@ class _Kernel:
             for i, (pointer, step) in enumerate(zip(self.outputs, steps, strict=True))
         ]
 
-    def _prefetch(self, image: Value, channel: Value, band: Band, block: Block) -> None:
+    def _prefetch(self, when: Value, image: Value, channel: Value, band: Band, tile: Block) -> None:
         """Ask for the memory that a tile will be written to, while it is being computed."""
         corner = (band.layer * self.sizes.rows + band.row) * self.sizes.columns + band.column
-        for i in self.code.range(0, self.code.constant(self.height)):
-            for pointer, step in self._planes(image, channel + i):
-                if step is Step.ADJACENT:
-                    block.prefetch(Memory(pointer.offset(corner * ITEM), FLOAT32))
+        with self.code.when(when):
+            for i in self.code.range(0, self.code.constant(self.height)):
+                for pointer, step in self._planes(image, channel + i):
+                    if step is Step.ADJACENT:
+                        tile.prefetch(Memory(pointer.offset(corner * ITEM), FLOAT32))
 
     def _write(self, sums: Value, planes: list[tuple[Value, Step]], band: Band) -> None:
         for source, place, count in (self._phased_runs if self.phased else self._runs)(sums, band):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..jit.code import F32, VOID, Code, Value, Variable
-from ..jit.vectors import ITEM
+from ..jit.vectors import ITEM, Block
 from ..product.register_tile import RegisterTile
 
 SUM_VECTORS = 2304
@@ -48,9 +48,9 @@ class Tiles(NamedTuple):
     prefetches: bool = False
 
     def compute(
-        self, terms: Terms, columns: Value, before: Callable[[Value, int], None] | None = None
+        self, terms: Terms, columns: Value, before: Callable[[Block], None] | None = None
     ) -> None:
-        """`before(column, width)` is called ahead of each of the widest tiles."""
+        """`before` is given the columns of each of the widest tiles, ahead of it."""
         code, lanes = columns.code, self.lanes
         shapes = [(count, lanes) for count in ((3, 2, 1) if len(self.a_rows) > 1 else (6, 4, 2, 1))]
         if len(self.a_rows) > 1 and lanes > 8:
@@ -67,7 +67,7 @@ class Tiles(NamedTuple):
 
             for _ in code.repeat_while(fits):
                 if before and count == shapes[0][0]:
-                    before(column.value, count * width)
+                    before(Block(code, column.value, count * width, None))
                 self._tile(terms, column.value * ITEM, count, ir.VectorType(F32, width))
                 column.value += count * width
 

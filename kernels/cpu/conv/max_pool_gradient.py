@@ -13,11 +13,10 @@ from opsreg.core.function_kernel import QUIET
 
 from ...common.results import copied_into
 from ...portable.nn.windows import LONG_SUM, overlap
+from ..arrays.launching import job_for
 from ..jit.code import F32, I32, I64, Code, Value, Variable
-from ..jit.compiler import kernel_address
 from ..jit.vectors import ITEM, Memory, stored_as
 from ..product.float_gemm import vector_lanes
-from ..threads.pool import Job, chunk_units
 from .direct import LONE_ROW_VECTORS
 from .patches import Band, Patch, Patches, three_axes
 
@@ -41,8 +40,7 @@ def max_pool_gradient(
     taps = np.array([(start * ITEM, *corner) for (_, start), corner in pairs], np.int64)
     results, layout = math.prod(axis.count for axis in windows), patch.words()
     dtype = FLOAT64 if overlap(windows) > LONG_SUM else FLOAT32
-    work, address = planes * results * len(taps), kernel_address(_emit, lanes, dtype)
-    job = Job(address, planes, chunk_units(planes, work), [len(taps), results], work)
+    job = job_for(_emit, (lanes, dtype), (len(taps), results), planes, planes * results * len(taps))
 
     def run(x: Array, g: Array, dx: Array) -> None:
         sums = dx if dtype == FLOAT32 else np.empty(dx.shape, dtype)
@@ -87,10 +85,8 @@ def _argmax(
         for step, best, argmax in zip(steps, bests, found, strict=True):
             x = patches.room.offset(offset + start + step).load(ir.VectorType(F32, lanes))
             wins = ~(x <= best.value) & best.value.equals(best.value)
-            best.value, argmax.value = (
-                wins.select(x, best.value),
-                wins.select(distance, argmax.value),
-            )
+            best.value = wins.select(x, best.value)
+            argmax.value = wins.select(distance, argmax.value)
     for step, argmax in zip(steps, found, strict=True):
         argmaxes.offset(offset + step).store(argmax.value)
 

@@ -25,15 +25,13 @@ Convolved = Callable[[Array, Array, Sequence[Array]], Array]
 """Takes x, weights that never change, and the epilogue's operands."""
 
 
-def packed_convolution(layer: Layer, epilogue: Epilogue | None) -> Convolved | None:
+def packed_convolution(layer: Layer, epilogue: Epilogue) -> Convolved | None:
     """None for the layers that are better left with their channels first."""
     batch, groups, channels, filters, windows = layer
-    shape = (batch, groups * filters, *(axis.count for axis in windows))
-    epilogue = epilogue or Epilogue.none()
     is_wide = filters > FEWEST_CHANNELS or (groups == 1 and channels >= FEWEST_CHANNELS)
     if is_wide and can_unfold(batch, windows, groups * channels):
-        return _as_product(layer, shape, epilogue)
-    if channels == filters == 1 and (slide := depthwise(shape, windows, FLOAT32, epilogue)):
+        return _as_product(layer, epilogue)
+    if channels == filters == 1 and (slide := depthwise(layer, FLOAT32, epilogue)):
         return lambda x, weights, rest: slide(x, prepared(weights, as_matrix), NO_TABLE, rest)
     return None
 
@@ -50,8 +48,8 @@ def _by_group(matrix: Strided, groups: int) -> Strided:
     return Strided((parts, rows, columns // parts), (down // parts, down, ITEM), ITEM)
 
 
-def _as_product(layer: Layer, shape: Sequence[int], epilogue: Epilogue) -> Convolved | None:
-    batch, groups, channels, filters, windows = layer
+def _as_product(layer: Layer, epilogue: Epilogue) -> Convolved | None:
+    (batch, groups, channels, filters, windows), shape = layer, layer.shape
     rows, depth = batch * math.prod(shape[2:]), channels * layer.taps
     unfolding = None
     if not all(a.kernel == a.stride == 1 and a.count == a.size and not a.before for a in windows):

@@ -131,14 +131,12 @@ class Patch:
     @classmethod
     def best(cls, axes: Sequence[Axis], lanes: int, longest: int, cycles: int) -> "Patch | None":
         """The quickest with a span up to `longest`, where a vector of results takes `cycles`."""
-        depth = _Copies.along(axes[0], False)
+        depth, width = _Copies.along(axes[0], False), axes[2].positions
         down, across = ([_Copies.along(a, shared) for shared in (True, False)] for a in axes[1:])
         while longest >= lanes:
             patches = []
             for along, widest in itertools.product(across, (longest, min(longest, NARROW_BAND))):
-                columns = min(
-                    axes[2].positions, rounded_up(even_share(axes[2].positions, widest), lanes)
-                )
+                columns = min(width, rounded_up(even_share(width, widest), lanes))
                 tallest = 1 + (longest - columns) // (columns + along.extra)
                 rows = even_share(axes[1].positions, tallest)
                 fewest = min(down, key=lambda each: len(each.starts) * (rows + each.extra))
@@ -172,17 +170,15 @@ class Patch:
         return phases
 
     def words(self) -> Array:
-        """What `Patches` reads."""
-        layout = _Layout._make(
-            [
-                *(axis.size for axis in self.axes),
-                *(axis.step for axis in self.axes),
-                *(axis.positions for axis in self.axes[1:]),
-                *(self.rows, self.columns, self._down, self._across, self.bands),
-                *(self.pitch, self._copies[1].extra, self._area, self._count, self.size),
-            ]
-        )
-        down, words = self.axes[1], list(layout)
+        """The `_Layout` and the corners that `Patches` reads."""
+        down = self.axes[1]
+        words = [
+            *(axis.size for axis in self.axes),
+            *(axis.step for axis in self.axes),
+            *(axis.positions for axis in self.axes[1:]),
+            *(self.rows, self.columns, self._down, self._across, self.bands),
+            *(self.pitch, self._copies[1].extra, self._area, self._count, self.size),
+        ]
         for layer, top, left in itertools.product(*(each.starts for each in self._copies)):
             words += layer, top, left, -(top // down.step), -((top - down.size) // down.step)
         return np.array(words, np.int64)
@@ -270,11 +266,10 @@ class Patches:
         stop = stop.at_most(rows).at_least(0)
         first = (corner.first_row - band.row).at_most(stop).at_least(0)
         y = layer * p.height + corner.top + (band.row + first) * p.row_step
+        image = image.offset((y * p.width + left) * ITEM)
         for channel in code.range(0, channels):
             target = self.room.offset((channel * p.size + number * p.area) * ITEM)
-            source = Variable(
-                image.offset(channel * self.plane_bytes + (y * p.width + left) * ITEM)
-            )
+            source = Variable(image.offset(channel * self.plane_bytes))
             self._pad(target, code.constant(0), first * p.pitch)
             for start in code.range(first * p.pitch, stop * p.pitch, p.pitch):
                 self._copy_row(source.value, left, target.offset(start * ITEM), step)

@@ -6,7 +6,7 @@ depend on the shapes alone, and are added in float64.
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,14 +14,13 @@ from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array
 
+from ..arrays.launching import job_for
 from ..jit.code import F32, I8, Code, Value
-from ..jit.compiler import kernel_address
 from ..jit.vectors import ITEM, Block, Memory
 from ..product.float_gemm import PRODUCTS_PER_ELEMENT, even_share, vector_lanes
 from ..product.float_loops import BLOCK_DEPTH
 from ..product.matrix import SQUARE, Matrix, transpose
 from ..product.register_tile import RegisterTile
-from ..threads.pool import Job, chunk_units
 from .direct import LONE_ROW_VECTORS, Layer
 from .direct_loops import ENTRY_BYTES, SUM_VECTORS, Terms, Tiles, tile_height
 from .patches import Band, Patch, Patches, three_axes
@@ -47,20 +46,8 @@ class _Sizes(NamedTuple):
     share_bands: Any
 
 
-class WeightGradient(NamedTuple):
-    job: Job
-    tables: tuple[Array, ...]
-    shape: tuple[int, int]
-
-    def __call__(self, x: Array, g: Array) -> Array:
-        """The gradient as a vector, for the image x and the gradient g of its windows' results."""
-        shares = np.empty(self.shape, FLOAT32)
-        self.job.run((x, g, *self.tables, shares))
-        return shares[0] if len(shares) == 1 else shares.sum(0, FLOAT64).astype(FLOAT32)
-
-
-def weight_gradient(layer: Layer) -> WeightGradient | None:
-    """None if the windows are too large for the scratch memory."""
+def weight_gradient(layer: Layer) -> Callable[[Array, Array], Array] | None:
+    """Takes x and g, and gives a vector. None if the windows are too large for the scratch."""
     batch, groups, channels, filters, windows = layer
     axes, lanes = three_axes(windows), vector_lanes()
     taps, is_tiled = layer.taps, filters > 2
@@ -89,10 +76,15 @@ def weight_gradient(layer: Layer) -> WeightGradient | None:
     )
     starts = [start for _, start in patch.phases[0]]
     rows = np.add.outer(np.arange(block_channels) * patch.size, starts).astype(np.int64) * ITEM
-    units, work = shares * blocks, batch * results * max(1, weights // PRODUCTS_PER_ELEMENT)
-    address = kernel_address(_emit_tiled if is_tiled else _emit_dots, lanes)
-    job = Job(address, units, chunk_units(units, work), sizes, work)
-    return WeightGradient(job, (patch.words(), rows), (shares, weights))
+    layout, work = patch.words(), batch * results * max(1, weights // PRODUCTS_PER_ELEMENT)
+    job = job_for(_emit_tiled if is_tiled else _emit_dots, (lanes,), sizes, shares * blocks, work)
+
+    def correlate(x: Array, g: Array) -> Array:
+        sums = np.empty((shares, weights), FLOAT32)
+        job.run((x, g, layout, rows, sums))
+        return sums[0] if shares == 1 else sums.sum(0, FLOAT64).astype(FLOAT32)
+
+    return correlate
 
 
 class _Unit(NamedTuple):
@@ -184,18 +176,16 @@ def _emit_dots(code: Code, lanes: int) -> None:
     for unit in kernel.units():
         for is_first, band, g in kernel.bands(unit):
             for tap in code.range(0, taps, TAPS_AT_ONCE):
-                starts = [
-                    kernel.rows.word((tap + i).at_most(taps - 1)) for i in range(TAPS_AT_ONCE)
-                ]
+                numbers = [(tap + i).at_most(taps - 1) for i in range(TAPS_AT_ONCE)]
+                starts = list(map(kernel.rows.word, numbers))
                 tile = RegisterTile(zeros, TAPS_AT_ONCE)
                 for column in code.range(0, band.columns, lanes):
                     block = Block.up_to(column, lanes, band.columns)
                     for row in code.range(0, band.rows):
                         b = block.load(Memory(g.offset(row * layout.all_columns * ITEM), FLOAT32))
                         line = kernel.patches.room.offset(row * layout.pitch * ITEM)
-                        tile.add(
-                            (block.load(Memory(line.offset(at), FLOAT32)) for at in starts), [b]
-                        )
+                        a = (block.load(Memory(line.offset(at), FLOAT32)) for at in starts)
+                        tile.add(a, [b])
                 for i, total in enumerate(tile.sums()):
                     place = kernel.sums.offset((tap + i) * (lanes * ITEM))
                     place.store(is_first.select(zeros, place.load(kind)) + total)

@@ -1,11 +1,11 @@
 """A formula that a product or a convolution applies to its sums while they are still in cache."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from opsreg.core.dtypes import FLOAT32, DType
+from opsreg.core.kernel import Call
 from opsreg.formula.expr import Expr, input_at, rewrite
 
 from ...common.elementwise import Elementwise
@@ -22,14 +22,10 @@ class PostOp(NamedTuple):
     expression: Expr
     steps: tuple[Step, ...]
     scalar_count: int
-    given_dtypes: tuple[DType, ...] = ()
-    by_row: tuple[bool, ...] = ()
-    """Whether each operand changes from row to row, for an `EpilogueWriter`."""
-
-    @property
-    def dtypes(self) -> tuple[DType, ...]:
-        """Of the sums, the operands and the result: float32 unless given."""
-        return self.given_dtypes or (FLOAT32,) * (len(self.steps) + 2)
+    dtypes: tuple[DType, ...]
+    """Of the sums, the operands and the result."""
+    by_row: tuple[bool, ...]
+    """Whether each operand changes from row to row."""
 
     def scalars(self, words: Value) -> list[Value]:
         return [words.word(i, F64) for i in range(self.scalar_count)]
@@ -49,44 +45,45 @@ class Epilogue(NamedTuple):
     operands: list[Strided]
 
     @classmethod
-    def of(cls, task: Elementwise, groups: Sequence[Sequence[int]]) -> "Epilogue | None":
-        """None unless each operand follows each group of the result's axes wholly or not at all.
+    def of(
+        cls, formula: Call | None, sizes: Sequence[int], sums: DType = FLOAT32
+    ) -> "Epilogue | None":
+        """For a result whose neighbouring axes are merged into axes of these sizes.
 
-        A group lists the sizes of the product's axes that some neighbouring axes of the result
-        make up: (2, 3) for an axis of 6 that is split in two, (6,) for two axes that are merged.
+        None unless each operand follows each of those wholly or not at all. After float32 sums,
+        everything must be float32.
         """
-        operands = [_regrouped(each.aligned, task.shape, groups) for each in task.inputs[1:]]
+        if formula is None:
+            return cls.over(input_at(0, sums), dtypes=(sums, sums))
+        task = Elementwise.of(formula)
+        operands = [_merged(each.aligned, task.shape, sizes) for each in task.inputs[1:]]
         shapes = [shape for shape in operands if shape is not None]
-        if len(shapes) < len(operands):
-            return None
         dtypes = tuple(each.dtype for each in (*task.inputs, *task.outputs))
-        return cls.over(_for_any_size(task.expressions[0]), dtypes, shapes, task.scalars)
+        if len(shapes) < len(operands) or (sums == FLOAT32 and set(dtypes) != {FLOAT32}):
+            return None
+        return cls.over(_for_any_size(task.expressions[0]), shapes, task.scalars, dtypes)
 
     @classmethod
     def over(
         cls,
         expression: Expr,
-        dtypes: Sequence[DType],
         shapes: Sequence[Sequence[int]] = (),
         scalars: tuple[float, ...] = (),
+        dtypes: tuple[DType, ...] = (),
     ) -> "Epilogue":
-        """For dense operands of these shapes. `dtypes` are as in `PostOp`."""
+        """For dense operands of these shapes. `dtypes` are as in `PostOp`, or else float32."""
+        dtypes = dtypes or (FLOAT32,) * (len(shapes) + 2)
         views = [Strided.dense(s, d.itemsize) for s, d in zip(shapes, dtypes[1:-1], strict=True)]
         steps = tuple(Step.ADJACENT if shape[-1] > 1 else Step.BROADCAST for shape in shapes)
         by_row = tuple(shape[-2] > 1 for shape in shapes)
-        return cls(PostOp(expression, steps, len(scalars), tuple(dtypes), by_row), scalars, views)
-
-    @classmethod
-    def none(cls, dtype: DType = FLOAT32) -> "Epilogue":
-        return cls.over(input_at(0, dtype), (dtype, dtype))
-
-    @property
-    def is_float32(self) -> bool:
-        return all(dtype == FLOAT32 for dtype in self.post_op.dtypes)
+        return cls(PostOp(expression, steps, len(scalars), dtypes, by_row), scalars, views)
 
     def words(self) -> list[float]:
         """What `EpilogueWriter` reads, for operands of shape (..., rows, columns)."""
         return [*self.scalars, *(x.strides[-2] for x in self.operands)]
+
+
+NO_EPILOGUE = Epilogue.over(input_at(0, FLOAT32))
 
 
 class EpilogueWriter:
@@ -136,18 +133,16 @@ def _for_any_size(root: Expr) -> Expr:
     return rewrite([root], lambda x: input_at(x.value, x.dtype) if x.kind == "input" else None)[0]
 
 
-def _regrouped(
-    aligned: Sequence[int], shape: Sequence[int], groups: Sequence[Sequence[int]]
-) -> list[int] | None:
+def _merged(aligned: Sequence[int], shape: Sequence[int], sizes: Sequence[int]) -> list[int] | None:
     padded = (1,) * (len(shape) - len(aligned)) + tuple(aligned)
-    pairs = [pair for pair in zip(padded, shape, strict=True) if pair[1] > 1]
-    sizes: list[int] = []
-    for group in groups:
+    pairs = (pair for pair in zip(padded, shape, strict=True) if pair[1] > 1)
+    merged = []
+    for wanted in sizes:
         own = whole = 1
-        while whole < math.prod(group):
-            (part, size), *pairs = pairs
+        while whole < wanted:
+            part, size = next(pairs)
             own, whole = own * part, whole * size
         if own not in (1, whole):
             return None
-        sizes += group if own > 1 else [1] * len(group)
-    return sizes
+        merged.append(own)
+    return merged

@@ -117,10 +117,8 @@ def emit(code: Code, variant: Variant) -> None:
             for array, access in zip(sweep.arrays, sweep.accesses, strict=True):
                 if access.reduction and array >= variant.given:
                     _reset(bases[array], scratch_bytes[array - variant.given], access)
-            nest = [
-                words.take(1 + len(sweep.arrays) + len(sweep.prefetched)) for _ in range(levels)
-            ]
             starts = [bases[i] for i in sweep.arrays] + [following[i] for i, _ in sweep.prefetched]
+            nest = [words.take(1 + len(starts)) for _ in range(levels)]
             _emit_sweep(sweep, scalars, starts, [(counts.word(n), rest) for n, *rest in nest])
 
 
@@ -129,9 +127,8 @@ def emit_fold(code: Code, dtype: DType, reduction: str) -> None:
     (rows, columns), (start, stop) = code.words(2), code.arguments[2:]
     first = Memory(code.pointers(1)[0], dtype).moved(start)
     accesses = Access(dtype, Step.ADJACENT), Access(dtype, Step.ADJACENT, reduction)
-    row = Row(
-        [input_at(0, dtype)], [], accesses, [first.moved(columns), first], stop - start, dtype
-    )
+    memories = first.moved(columns), first
+    row = Row([input_at(0, dtype)], [], accesses, memories, stop - start, dtype)
     row.emit_band(Band(rows - 1, [columns * dtype.itemsize, code.constant(0)]))
 
 
@@ -164,20 +161,18 @@ def _emit_sweep(
 ) -> None:
     """`nest` has each loop's count and strides, innermost first."""
     count, strides = nest[-1]
-    if len(nest) > 1:
-        is_banded = len(nest) == 2 and sweep.reduces_columns
-        height = (BAND_ELEMENTS // nest[0][0]).at_least(BAND_ROWS) if is_banded else 1
-        for index in count.code.range(0, count, height):
-            moved = [
-                at.offset(index * stride) for at, stride in zip(pointers, strides, strict=True)
-            ]
-            if not is_banded:
-                _emit_sweep(sweep, scalars, moved, nest[:-1])
-            else:
-                band = Band((count - index).at_most(height), strides)
-                _row(sweep, scalars, moved, nest[0]).emit_band(band)
-    else:
+    if len(nest) == 1:
         _row(sweep, scalars, pointers, nest[0]).emit()
+        return
+    is_banded = len(nest) == 2 and sweep.reduces_columns
+    height = (BAND_ELEMENTS // nest[0][0]).at_least(BAND_ROWS) if is_banded else 1
+    for index in count.code.range(0, count, height):
+        moved = [at.offset(index * stride) for at, stride in zip(pointers, strides, strict=True)]
+        if is_banded:
+            band = Band((count - index).at_most(height), strides)
+            _row(sweep, scalars, moved, nest[0]).emit_band(band)
+        else:
+            _emit_sweep(sweep, scalars, moved, nest[:-1])
 
 
 def _row(

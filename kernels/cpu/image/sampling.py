@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsreg.catalogue.image.taps import CUBIC_COEFFICIENT as A
-from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType, compute_dtype
+from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, compute_dtype
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import CPU
 from opsreg.core.registry import builtin_kernel
@@ -120,9 +120,8 @@ class _Points:
             for axis, length in enumerate(lengths)
         ]
         self.corners = list(product(*axes))
-        self._rows, self._weights = (
-            code.array(kind, POINTS * len(self.corners)) for kind in (I64, F64)
-        )
+        self._rows = code.array(I64, POINTS * len(self.corners))
+        self._weights = code.array(F64, POINTS * len(self.corners))
         sizes = [length.cast("sitofp", F64) for length in lengths]
         for number, corner in enumerate(self.corners):
             row, checks = code.constant(0, F64), []
@@ -130,11 +129,9 @@ class _Points:
                 row = row * size + tap.position
                 checks.append((tap.position >= 0) & (tap.position < size))
             row = reduce(operator.and_, checks).select(row, area.cast("sitofp", F64))
-            self._rows.offset(number * POINTS * 8).store(
-                row.cast("fptosi", I64) + image * (area + 1)
-            )
+            store(self._rows, number * POINTS, INT64, row.cast("fptosi", I64) + image * (area + 1))
             weight = reduce(operator.mul, (tap.weight for tap in corner))
-            self._weights.offset(number * POINTS * 8).store(weight)
+            store(self._weights, number * POINTS, FLOAT64, weight)
 
     def coordinates(self, grid: Value, axis: int) -> Memory:
         """The image's coordinates along an axis, in an array like the grid."""
@@ -170,7 +167,7 @@ def _emit(code: Code, options: Options) -> None:
 def _emit_gradient(code: Code, options: Options) -> None:
     """A unit is a whole image, so that one thread adds to each of its sums."""
     (sums, dgrid, x, grid, g), (channels, _, count) = code.pointers(5), code.words(3)
-    pulls = code.array(F64, POINTS * MOST_CORNERS)
+    pulls, has_slope = code.array(F64, POINTS * MOST_CORNERS), options.mode != "nearest"
     for image in code.units():
         for start in code.range(0, count, POINTS):
             points = _Points(code, grid, image, start, options)
@@ -181,9 +178,7 @@ def _emit_gradient(code: Code, options: Options) -> None:
                     store(pulls, point + number * POINTS, FLOAT64, pull)
             for axis in range(options.rank):
                 total = code.constant(0, F64)
-                for number, corner in enumerate(
-                    points.corners if options.mode != "nearest" else ()
-                ):
+                for number, corner in enumerate(points.corners if has_slope else ()):
                     factors = (t.slope if i == axis else t.weight for i, t in enumerate(corner))
                     pull = points.block.inside(load(pulls, number * POINTS, FLOAT64, POINTS), 0)
                     total += times(pull, reduce(operator.mul, factors))

@@ -35,10 +35,8 @@ def _scatter(x: TensorSpec, indices: TensorSpec, reduction: str, **rest: Any) ->
         return None
 
     def overwrite(x: Array, indices: Array, updates: Array) -> Array:
-        bits = as_integers(x)
-        return _scattered(
-            picks, bits, picks.along(indices), as_integers(updates), "none", bits.dtype
-        ).view(x.dtype)
+        bits, new = as_integers(x), as_integers(updates)
+        return _scattered(picks, bits, picks.along(indices), new, "none", bits.dtype).view(x.dtype)
 
     def combine(x: Array, indices: Array, updates: Array) -> Array:
         return _scattered(picks, x, picks.along(indices), updates, reduction, x.dtype)
@@ -46,12 +44,8 @@ def _scatter(x: TensorSpec, indices: TensorSpec, reduction: str, **rest: Any) ->
     def average(x: Array, indices: Array, updates: Array) -> Array:
         index, ones = picks.along(indices), np.ones(updates.shape, np.int8)
         counts = _scattered(picks, np.ones(x.shape, np.int8), index, ones, "add", _COUNT)
-        return np.divide(
-            _scattered(picks, x, index, updates, "add", FLOAT64),
-            counts,
-            out=np.empty(x.shape, x.dtype),
-            casting="unsafe",
-        )
+        sums = _scattered(picks, x, index, updates, "add", FLOAT64)
+        return np.divide(sums, counts, out=np.empty(x.shape, x.dtype), casting="unsafe")
 
     if reduction == "mean":  # a sum of float64 may overflow where its mean does not
         return average if x.dtype in FLOATS and x.dtype != FLOAT64 else None

@@ -50,10 +50,14 @@ def host_is_supported() -> bool:
 
 
 @cache
-@using_llvm
+def has_feature(name: str) -> bool:
+    """Of the CPU that kernels are compiled for, by LLVM's name."""
+    return f"+{name}" in _target()[2].split(",")
+
+
 def register_bytes() -> int:
-    """The width to plan a product's tiles for. Narrower registers are used in pairs."""
-    return 64 if "+avx512f" in _target()[2] else 32
+    """The width that vectors and tiles are planned for. Narrower registers are used in pairs."""
+    return 64 if has_feature("avx512f") else 32
 
 
 def kernel_address(emit: Callable[..., None], *variant: Hashable, quickly: bool = False) -> int:

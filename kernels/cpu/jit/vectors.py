@@ -118,51 +118,27 @@ class Block:
         kind = ir.VectorType(stored_as(memory.dtype), self.lanes)
         if self.mask is None and memory.stride is None:
             return decoded(memory.moved(self.index).pointer.load(kind), memory.dtype)
-        name, *where = self._masked("load" if memory.stride is None else "gather", kind, memory)
         zeros = Value(self.code, ir.Constant(kind, None))
-        if memory.stride is not None or memory.dtype.itemsize > 2:
-            return decoded(self.code.call(name, kind, *where, zeros), memory.dtype)
         # Without AVX-512, narrow elements are loaded under a mask one at a time.
-        loaded = Variable(zeros)
-        for is_whole in self._if_whole():
-            loaded.value = (
-                where[0].load(kind) if is_whole else self.code.call(name, kind, *where, zeros)
-            )
-        return decoded(loaded.value, memory.dtype)
-
-    def _if_whole(self) -> Iterator[bool]:
-        """Record a loop's body twice: for a mask that leaves no lane out, and for any other."""
-        assert self.mask is not None
-        return self.code.branches(self.mask.lane(self.lanes - 1))
+        address, mask = self._places(memory)
+        is_whole = mask.lane(self.lanes - 1) if memory.dtype.itemsize <= 2 else None
+        return decoded(masked_load(address, mask, zeros, is_whole), memory.dtype)
 
     def store(self, memory: Memory, value: Value) -> None:
         stored = encoded(value.splat(self.lanes), memory.dtype)
         if self.mask is None and memory.stride is None:
             memory.moved(self.index).pointer.store(stored)
-            return
-        action = "store" if memory.stride is None else "scatter"
-        name, *where = self._masked(action, stored.ir.type, memory)
-        if memory.stride is not None:
-            self.code.call(name, VOID, stored, *where)
-            return
-        # Without AVX-512 a masked store is slow, even if it leaves nothing out.
-        for is_whole in self._if_whole():
-            if is_whole:
-                where[0].store(stored)
-            else:
-                self.code.call(name, VOID, stored, *where)
+        else:
+            address, mask = self._places(memory)
+            masked_store(address, mask, stored, mask.lane(self.lanes - 1))
 
-    def _masked(
-        self, action: str, kind: ir.Type, memory: Memory
-    ) -> tuple[str, Value, Value, Value]:
-        """The intrinsic's name, then its address, alignment and mask."""
+    def _places(self, memory: Memory) -> tuple[Value, Value]:
+        """One address, or one for each lane, and the mask."""
         code, address = self.code, memory.moved(self.index).pointer
         if memory.stride is not None:
             offsets = lane_numbers(code, self.lanes, I64) * memory.stride
             address = (address.cast("ptrtoint", I64) + offsets).cast("inttoptr", POINTER)
-        mask = code.constant(1, BIT).splat(self.lanes) if self.mask is None else self.mask
-        name = f"llvm.masked.{action}.{type_suffix(kind)}.{type_suffix(address.ir.type)}"
-        return name, address, code.constant(1, I32), mask
+        return address, code.constant(1, BIT).splat(self.lanes) if self.mask is None else self.mask
 
     def inside(self, value: Value, otherwise: Number) -> Value:
         """`value`, with `otherwise` in the lanes that are past the end."""
@@ -173,6 +149,35 @@ class Block:
         start = memory.moved(self.index).pointer
         for offset in range(0, self.lanes * memory.dtype.itemsize, CACHE_LINE_BYTES):
             start.offset(offset).prefetch()
+
+
+def _masked(action: str, address: Value, mask: Value, data: Value) -> Value:
+    name = f"llvm.masked.{action}.{type_suffix(data.ir.type)}.{type_suffix(address.ir.type)}"
+    where = address, data.code.constant(1, I32), mask
+    if action in ("load", "gather"):
+        return data.code.call(name, data.ir.type, *where, data)
+    return data.code.call(name, VOID, data, *where)
+
+
+def masked_load(address: Value, mask: Value, other: Value, is_whole: Value | None = None) -> Value:
+    """From one address on, or from one for each lane. The lanes left out are `other`'s.
+
+    Without AVX-512 a mask is slow even if it leaves nothing out, so `is_whole` may say when.
+    """
+    if address.lanes or is_whole is None:
+        return _masked("gather" if address.lanes else "load", address, mask, other)
+    loaded = Variable(other)
+    for holds in mask.code.branches(is_whole):
+        loaded.value = address.load(other.ir.type) if holds else masked_load(address, mask, other)
+    return loaded.value
+
+
+def masked_store(address: Value, mask: Value, data: Value, is_whole: Value) -> None:
+    for holds in [False] if address.lanes else mask.code.branches(is_whole):
+        if holds:
+            address.store(data)
+        else:
+            _masked("scatter" if address.lanes else "store", address, mask, data)
 
 
 def lane_numbers(code: Code, lanes: int, element: ir.Type) -> Value:

@@ -8,18 +8,16 @@ from typing import NamedTuple
 
 from opsreg.core import buffers, threads
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.kernel import Call, Device, Kernel, Runner
-from opsreg.core.registry import builtin_kernel
+from opsreg.core.kernel import Call, Runner
 from opsreg.core.spec import sizes_of
 from opsreg.core.weights import is_weight, may_copy, prepared
 from opsreg.formula.expr import attribute_at, input_at
 
-from ...common.elementwise import Elementwise
 from ...common.layout import Layouts, Strided
 from ...common.results import c_ordered, copied_into
 from ..arrays.half_precision import also_in_half
 from ..arrays.strided_copy import copied, dense
-from ..fusion.epilogue import Epilogue, PostOp
+from ..fusion.epilogue import NO_EPILOGUE, Epilogue
 from ..jit.vectors import ITEM
 from ..product.few_rows import FEW_ROWS
 from ..product.float_gemm import NARROWEST, NO_TABLE, in_panels, is_tuned, product_job, source_of
@@ -57,7 +55,7 @@ class _Matmul:
         self._is_tall = call.inputs[1].rank == 2 and not self._transpose_x
         *leading, columns = self._shape
         self.product_shape = (math.prod(leading), columns) if self._is_tall else self._shape
-        self.epilogue: Epilogue | None = None
+        self.epilogue = NO_EPILOGUE
         self._routes: Layouts[_Route] = Layouts()
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
@@ -88,9 +86,8 @@ class _Matmul:
         right = b.swapaxes(-1, -2) if self._transpose_y else b
         form = Form(Source.PANELS if panels_of else source_of(right), b.dtype)
         c = Strided.dense(self.product_shape, ITEM)
-        return _Route(
-            product_job(left, right, c, form, self.epilogue, streams=streams), copies_a, panels_of
-        )
+        job = product_job(left, right, c, form, self.epilogue, streams=streams)
+        return _Route(job, copies_a, panels_of)
 
     def _rows_of(self, a: Array) -> tuple[Array, bool]:
         """A as the kernel will see it, and whether it must first be copied into C order."""
@@ -102,31 +99,21 @@ class _Matmul:
         return Strided.dense(shape, ITEM), True
 
 
-def _matmul(call: Call) -> _Matmul | None:
-    x, y = call.inputs
+# 16-bit weights stay so in their panels, which halves what a short product has to read.
+@also_in_half("matmul", fuses=True, untouched=1)
+def _prepare(call: Call, formula: Call | None = None) -> Runner | None:
+    (x, y), alpha = call.inputs, call.attributes["alpha"]
     is_plain = not call.attributes["transpose_z"] and call.attributes["beta"] == 0
     if not (is_tuned(call) and is_plain and x.rank > 1 and y.rank > 1):
         return None
     is_narrow = sizes_of(call.outputs[0])[-1] < (NARROWEST if y.rank == 2 else 2)
-    return None if is_narrow and x.size > SMALL_FACTOR else _Matmul(call)
-
-
-def _bind(call: Call, device: Device) -> Runner | None:
-    matmul, alpha = _matmul(call), call.attributes["alpha"]
-    if matmul is not None and alpha != 1:
-        matmul.epilogue = Epilogue(PostOp(input_at(0) * attribute_at(0), (), 1), (alpha,), [])
-    return matmul.run if matmul else None
-
-
-def _bind_fused(call: Call, formula: Call, device: Device) -> Runner | None:
-    matmul = _matmul(call)
-    if matmul is None or call.attributes["alpha"] != 1:
+    if (is_narrow and x.size > SMALL_FACTOR) or (formula and alpha != 1):
         return None
-    groups = [(size,) for size in matmul.product_shape]
-    matmul.epilogue = Epilogue.of(Elementwise.of(formula), groups)
-    return matmul.run if matmul.epilogue and matmul.epilogue.is_float32 else None
-
-
-# 16-bit weights stay so in their panels, which halves what a short product has to read.
-_bind_any = also_in_half(_bind, untouched=1)
-builtin_kernel("matmul", Kernel("cpu", ("cpu",), _bind_any, bind_fused=_bind_fused))
+    matmul = _Matmul(call)
+    if alpha != 1:
+        matmul.epilogue = Epilogue.over(input_at(0) * attribute_at(0), scalars=(alpha,))
+    elif formula:
+        if (epilogue := Epilogue.of(formula, matmul.product_shape)) is None:
+            return None
+        matmul.epilogue = epilogue
+    return matmul.run

@@ -6,15 +6,13 @@ from functools import cache
 
 import numpy as np
 
-from opsreg.catalogue.nn.windows import Sliding
+from opsreg.catalogue.nn.windows import Sliding, WindowAxis
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.function_kernel import QUIET
-from opsreg.core.kernel import Call, Device, Kernel, Runner
-from opsreg.core.registry import builtin_kernel
+from opsreg.core.kernel import Call, Runner
 from opsreg.core.spec import sizes_of
 from opsreg.formula.expr import attribute_at, input_at
 
-from ...common.layout import Strided
 from ...common.results import c_ordered, copied_into
 from ...portable.nn.windows import overlap
 from ..arrays.half_precision import also_in_half
@@ -22,9 +20,7 @@ from ..conv.channels_last import is_channels_last
 from ..conv.depthwise import depthwise
 from ..conv.direct import MOST_OVERLAP, Layer, direct_conv
 from ..conv.max_pool_gradient import max_pool_gradient
-from ..fusion.epilogue import Epilogue, PostOp
-from ..fusion.rows import Step
-from ..jit.vectors import ITEM
+from ..fusion.epilogue import NO_EPILOGUE, Epilogue
 from ..product.float_gemm import NO_TABLE, is_tuned
 
 MANY_TAPS = 64
@@ -36,35 +32,32 @@ Fill = Callable[..., None]
 """Takes the inputs, and then the result in C order."""
 
 
+def _counted(axis: WindowAxis, call: Call) -> tuple[int, int]:
+    """Where the part of the padded axis that counts in an average starts and ends."""
+    end = axis.before + axis.size
+    return (0, end + axis.after) if call.attributes["count_include_pad"] else (axis.before, end)
+
+
 def _divisors(layer: Layer, call: Call) -> Callable[[], Array]:
     def compute() -> Array:
         counts = np.ones((), FLOAT32)
         for axis in layer.windows:
-            starts, end = np.arange(axis.count) * axis.stride, axis.before + axis.size
-            edges = (
-                (0, end + axis.after)
-                if call.attributes["count_include_pad"]
-                else (axis.before, end)
-            )
-            first, stop = (
-                np.clip(-((starts - at) // axis.dilation), 0, axis.kernel) for at in edges
-            )
+            starts, edges = np.arange(axis.count) * axis.stride, np.vstack(_counted(axis, call))
+            first, stop = np.clip(-((starts - edges) // axis.dilation), 0, axis.kernel)
             counts = counts[..., None] * (stop - first).astype(FLOAT32)
         return counts
 
-    is_small = math.prod(axis.count for axis in layer.windows) <= KEPT_DIVISORS
+    is_small = math.prod(layer.shape[2:]) <= KEPT_DIVISORS
     return cache(compute) if is_small else compute
 
 
 def _by_whole_window(layer: Layer, call: Call) -> Epilogue | None:
     """The division by a window's size, if every tap of every window counts."""
     for axis in layer.windows:
-        before, after = (
-            (axis.before, axis.after) if call.attributes["count_include_pad"] else (0, 0)
-        )
-        if axis.before > before or axis.reach > axis.before + axis.size + after:
+        start, end = _counted(axis, call)
+        if start > 0 or axis.reach > end:
             return None
-    return Epilogue(PostOp(input_at(0) / attribute_at(0), (), 1), (float(layer.taps),), [])
+    return Epilogue.over(input_at(0) / attribute_at(0), scalars=(float(layer.taps),))
 
 
 def _max_pool(layer: Layer, call: Call) -> Fill | None:
@@ -78,20 +71,15 @@ def _max_pool_bp(layer: Layer, call: Call) -> Fill | None:
 
 def _average_pool(layer: Layer, call: Call) -> Fill | None:
     uniform, counted = _by_whole_window(layer, call), _divisors(layer, call)
-    plane = Strided.dense((1, 1, math.prod(axis.count for axis in layer.windows)), ITEM)
-    epilogue = uniform or Epilogue(
-        PostOp(input_at(0) / input_at(1), (Step.ADJACENT,), 0), (), [plane]
-    )
+    plane, ones = (1, 1, math.prod(layer.shape[2:])), np.ones(layer.taps, FLOAT32)
+    epilogue = uniform or Epilogue.over(input_at(0) / input_at(1), [plane])
     pool = direct_conv(layer, epilogue, shares_weights=True)
-    if pool is None:
-        return None
-    ones = np.ones(layer.taps, FLOAT32)
-    return lambda x, y: pool(x, ones, y, () if uniform else (counted(),))
+    return None if pool is None else lambda x, y: pool(x, ones, y, () if uniform else (counted(),))
 
 
 def _average_pool_bp(layer: Layer, call: Call) -> Fill | None:
     uniform, counted = _by_whole_window(layer, call), _divisors(layer, call)
-    spread = direct_conv(layer, uniform, transposed=True, shares_weights=True)
+    spread = direct_conv(layer, uniform or NO_EPILOGUE, transposed=True, shares_weights=True)
     if spread is None:
         return None
     ones = np.ones(layer.taps, FLOAT32)
@@ -110,21 +98,27 @@ def _suits(layer: Layer, op: str) -> bool:
 
 
 def _channels_last(layer: Layer, call: Call) -> Callable[[Array], Array] | None:
-    shape, op = sizes_of(call.outputs[0]), call.op.name
-    if op.endswith("_bp"):
+    if call.op.name.endswith("_bp"):
         return None
-    is_maximum = op == "max_pool"
-    epilogue = Epilogue.none() if is_maximum else _by_whole_window(layer, call)
-    if epilogue is None:
-        return None
-    slide = depthwise(shape, layer.windows, FLOAT32, epilogue, is_maximum)
+    is_maximum = call.op.name == "max_pool"
+    epilogue = NO_EPILOGUE if is_maximum else _by_whole_window(layer, call)
+    slide = depthwise(layer, FLOAT32, epilogue, is_maximum) if epilogue else None
     if slide is None:
         return None
     ones = NO_TABLE if is_maximum else np.ones((layer.taps, layer.groups), FLOAT32)
     return lambda x: slide(x, ones, NO_TABLE, ())
 
 
-def _bind(call: Call, device: Device) -> Runner | None:
+_FILLS = {
+    "max_pool": _max_pool,
+    "max_pool_bp": _max_pool_bp,
+    "average_pool": _average_pool,
+    "average_pool_bp": _average_pool_bp,
+}
+
+
+@also_in_half(*_FILLS)
+def _prepare(call: Call) -> Runner | None:
     batch, channels, *image = sizes_of(call.inputs[0])
     windows = Sliding.of(call.attributes).over(image, call.attributes["kernel_shape"])
     layer, op = Layer(batch, channels, 1, 1, windows), call.op.name
@@ -142,13 +136,3 @@ def _bind(call: Call, device: Device) -> Runner | None:
         return (copied_into(result, out),)
 
     return run
-
-
-_FILLS = {
-    "max_pool": _max_pool,
-    "max_pool_bp": _max_pool_bp,
-    "average_pool": _average_pool,
-    "average_pool_bp": _average_pool_bp,
-}
-for _op in _FILLS:
-    builtin_kernel(_op, Kernel("cpu", ("cpu",), also_in_half(_bind)))

@@ -30,12 +30,8 @@ def emit_few_rows(code: Code, form: Form, post_op: PostOp) -> None:
             totals.at(row).clear(unit.columns * ITEM)
         (_add_rows if form.source is Source.ROWS else _add_dots)(unit, sizes, form.dtype, totals)
         for column in code.range(0, unit.columns, lanes):
-            unit.writer.write(
-                Block.up_to(unit.column + column, lanes, sizes.columns),
-                unit.row,
-                unit.rows,
-                totals.part(0, column).vectors(lanes),
-            )
+            block = Block.up_to(unit.column + column, lanes, sizes.columns)
+            unit.writer.write(block, unit.row, unit.rows, totals.part(0, column).vectors(lanes))
 
 
 def _groups(start: Value, stop: Value) -> Iterator[list[Value]]:
@@ -63,9 +59,8 @@ def _add_rows(unit: Unit, sizes: Sizes, dtype: DType, totals: Matrix) -> None:
         for group in _groups(done, sizes.depth.at_most(done + sizes.block_depth)):
             lines = [Memory(unit.b.offset(k * sizes.b_row_stride), dtype) for k in group]
             for row, sums in rows():
-                factors = [
-                    unit.a.offset(row * sizes.a_row_stride + k * ITEM).load(F32) for k in group
-                ]
+                a = unit.a.offset(row * sizes.a_row_stride)
+                factors = [a.offset(k * ITEM).load(F32) for k in group]
                 for block in blocks(code, unit.columns, FLOAT32, unroll=2):
                     total = block.load(sums)
                     for factor, line in zip(factors, lines, strict=True):

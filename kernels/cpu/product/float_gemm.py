@@ -13,7 +13,7 @@ from opsreg.core.kernel import Call
 from ...common.layout import Strided, loops_over
 from ..arrays.launching import loop_words
 from ..arrays.strided_copy import copied, copy_into
-from ..fusion.epilogue import Epilogue
+from ..fusion.epilogue import NO_EPILOGUE, Epilogue
 from ..jit.compiler import host_is_supported, kernel_address, register_bytes
 from ..jit.vectors import ITEM
 from ..threads.pool import Job, chunk_units
@@ -113,7 +113,7 @@ def product_job(
     b: Array,
     c: Array,
     form: Form,
-    epilogue: Epilogue | None = None,
+    epilogue: Epilogue = NO_EPILOGUE,
     windows: Unfolding | None = None,
     b_words: Sequence[int] = (0, 0),
     streams: bool = False,
@@ -124,8 +124,7 @@ def product_job(
     further arrays that B's source needs. With `streams` there are at most FEW_ROWS rows, and B
     is read where it lies.
     """
-    *batch, rows, columns = c.shape
-    depth, epilogue = a.shape[-1], epilogue or Epilogue.none()
+    (*batch, rows, columns), depth = c.shape, a.shape[-1]
     operands, widths = epilogue.operands, _tile_widths(columns, form.source)
     # B is packed again for each block of rows, unless it is in panels.
     most_rows = BLOCK_ROWS if form.source is Source.PANELS else MOST_BLOCK_ROWS

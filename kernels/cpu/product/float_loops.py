@@ -13,7 +13,7 @@ from opsreg.core.dtypes import FLOAT32
 from ..fusion.epilogue import PostOp
 from ..jit.code import F32, I64, POINTER, Code, Value, Variable
 from ..jit.vectors import CACHE_LINE_BYTES, ITEM, Block, Memory
-from .im2col import Unfolded
+from .im2col import Unfolding
 from .matrix import Matrix
 from .packing import Packer
 from .register_tile import RegisterTile, unrolled
@@ -31,25 +31,25 @@ MOST_BLOCK_ROWS = 288
 
 
 def emit_product(
-    code: Code, form: Form, unfolds: bool, panel_width: int, widths: Sequence[int], post_op: PostOp
+    code: Code, form: Form, unfolds: bool, width: int, widths: Sequence[int], post_op: PostOp
 ) -> None:
-    """Tiles have the `widths` of a panel or of half one. If it `unfolds`, the table is for A."""
+    """Tiles' `widths` are a panel's `width` or half that. If it `unfolds`, the table is for A."""
     sizes, item = code.arguments[1].fields(Sizes), form.dtype.itemsize
-    room = code.array(F32, BLOCK_DEPTH * panel_width)
+    room = code.array(F32, BLOCK_DEPTH * width)
     for unit in product_units(code, sizes, post_op, form.source, item):
-        windows = Unfolded(unit.table, *sizes[-4:]) if unfolds else None
+        windows = Unfolding(unit.table, *sizes[-4:]) if unfolds else None
         starts = _row_starts(unit, sizes, windows)
         for done in code.range(0, sizes.depth, sizes.block_depth):
             depth = (sizes.depth - done).at_most(sizes.block_depth)
-            for column in code.range(0, unit.columns, panel_width):
+            for column in code.range(0, unit.columns, width):
                 b = Memory(room, FLOAT32)
                 if form.source is Source.PANELS:
                     b = Memory(unit.b, form.dtype)
                     b = b.moved(done * BLOCK_COLUMNS + column * sizes.block_depth)
                 else:
-                    packer = Packer(unit, sizes, form, room, panel_width, done, column)
+                    packer = Packer(unit, sizes, form, room, width, done, column)
                     packer.pack(depth, 4 + len(post_op.steps))
-                panel = _Panel(unit, sizes, form, windows, starts, b, panel_width, column, done)
+                panel = _Panel(unit, sizes, form, windows, starts, b, column, width, done, depth)
                 if len(widths) == 1:
                     panel.multiply(widths[0])
                     continue
@@ -57,7 +57,7 @@ def emit_product(
                     panel.multiply(widths[is_narrow])
 
 
-def _row_starts(unit: Unit, sizes: Sizes, windows: Unfolded | None) -> Value:
+def _row_starts(unit: Unit, sizes: Sizes, windows: Unfolding | None) -> Value:
     """A table of the unit's rows of A. Those past the last are the last one again."""
     code = unit.a.code
     starts = code.array(I64, MOST_BLOCK_ROWS + NARROW_TILE_ROWS)
@@ -69,22 +69,18 @@ def _row_starts(unit: Unit, sizes: Sizes, windows: Unfolded | None) -> Value:
 
 
 class _Panel(NamedTuple):
-    """A part of B that is `width` wide from a unit's `column`, and a block deep from `done`."""
+    """A part of B that is `width` wide from a unit's `column`, and `depth` deep from `done`."""
 
     unit: Unit
     sizes: Sizes
     form: Form
-    windows: Unfolded | None
+    windows: Unfolding | None
     row_starts: Value
     b: Memory
-    width: int
     column: Value
+    width: int
     done: Value
-
-    @property
-    def depth(self) -> Value:
-        depth: Value = (self.sizes.depth - self.done).at_most(self.sizes.block_depth)
-        return depth
+    depth: Value
 
     @property
     def is_last(self) -> Value:
@@ -108,11 +104,10 @@ class _Panel(NamedTuple):
     def _prefetch(self, top: Value, count: Value, width: int) -> None:
         """Ask for a tile of the outputs, and for a share of its rows' next block of A."""
         code, unit = top.code, self.unit
+        columns = Block(code, unit.column + self.column, width, None)
         share = Block(code, self.column * (BLOCK_DEPTH // BLOCK_COLUMNS), self.width * 4, None)
         for row in code.range(top, top + count):
-            unit.writer.prefetch(
-                Block(code, unit.column + self.column, width, None), unit.row + row
-            )
+            unit.writer.prefetch(columns, unit.row + row)
             if self.windows is None:
                 with code.when(~self.is_last):
                     a = Memory(self.row_starts.word(row, POINTER), FLOAT32)
@@ -139,7 +134,7 @@ class _Panel(NamedTuple):
             return
         number = Variable(self.done // windows.run)
         for first in code.range(0, self.depth, windows.run):
-            yield windows.run_offset(number.value), first, windows.run
+            yield windows.table.word(number.value), first, windows.run
             number.value += 1
 
     def _finish(self, sums: Matrix, top: Value, count: Value, width: int) -> None:

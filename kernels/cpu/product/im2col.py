@@ -6,7 +6,7 @@ A row is made of dense runs: the channels of one tap, or of all the taps along t
 import math
 from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,18 +24,20 @@ SPARE_ELEMENTS = 2**18
 
 
 class Unfolding(NamedTuple):
-    run: int
-    """The elements in a run."""
-    runs: int
-    line: int
-    """How many neighbouring rows lie `step` bytes apart."""
-    step: int
-    table: Array
+    """Integers and an array to the caller, and values to the kernel."""
+
+    table: Any
     """In bytes: where each run starts in a row, and then where each line starts."""
+    run: Any
+    """The elements in a run."""
+    runs: Any
+    line: Any
+    """How many neighbouring rows lie `step` bytes apart."""
+    step: Any
 
     @classmethod
     def of_matrix(cls, rows: int, depth: int, item: int) -> "Unfolding":
-        return cls(depth, 1, rows, depth * item, np.zeros(2, np.int64))
+        return cls(np.zeros(2, np.int64), depth, 1, rows, depth * item)
 
     @classmethod
     def of_image(
@@ -60,11 +62,19 @@ class Unfolding(NamedTuple):
         while loops and (loops[-1][0] == 1 or loops[-1][1] == line * step):
             line *= loops.pop()[0]
         table = np.concatenate([runs, _offsets([(1, 0), *loops])])
-        return cls(run, len(runs), line, step, table)
+        return cls(table, run, len(runs), line, step)
 
     @property
     def words(self) -> tuple[int, ...]:
-        return self[:4]
+        return self[1:]
+
+    def row_offsets(self, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
+        """Some rows, counted from the first of them, and where each starts."""
+        code, end = first.code, first + count
+        for line in code.range(first // self.line, (end - 1) // self.line + 1):
+            top, start = line * self.line, self.table.word(self.runs + line)
+            for row in code.range(top.at_least(first), end.at_most(top + self.line)):
+                yield row - first, start + (row - top) * self.step
 
 
 def _offsets(loops: list[tuple[int, int]]) -> Array:
@@ -104,24 +114,3 @@ def padder(windows: Windows) -> Callable[[Array, Array | int], Array]:
         return room
 
     return padded
-
-
-class Unfolded(NamedTuple):
-    """A kernel's side of an `Unfolding`."""
-
-    table: Value
-    run: Value
-    runs: Value
-    line: Value
-    step: Value
-
-    def row_offsets(self, first: Value, count: Value) -> Iterator[tuple[Value, Value]]:
-        """Some rows, counted from the first of them, and where each starts."""
-        code, end = first.code, first + count
-        for line in code.range(first // self.line, (end - 1) // self.line + 1):
-            top, start = line * self.line, self.table.word(self.runs + line)
-            for row in code.range(top.at_least(first), end.at_most(top + self.line)):
-                yield row - first, start + (row - top) * self.step
-
-    def run_offset(self, number: Value) -> Value:
-        return self.table.word(number)

@@ -1,11 +1,8 @@
 """Sets up the exact product of 8-bit matrices, on the CPU's integer dot-product instructions."""
 
-import platform
 from collections.abc import Sequence
-from functools import cache
 
 import numpy as np
-from llvmlite import binding as llvm
 
 from opsreg.core.buffers import aligned_empty
 from opsreg.core.dtypes import Array, DType
@@ -13,7 +10,7 @@ from opsreg.core.dtypes import Array, DType
 from ..arrays.launching import job_for
 from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue
-from ..jit import compiler
+from ..jit.compiler import has_feature, kernel_address
 from ..threads.pool import Job, chunk_units
 from .float_gemm import NARROWEST, even_share, rounded_up
 from .im2col import Unfolding
@@ -39,15 +36,10 @@ MOST_CHUNKS = 16
 """Each chunk packs its first block of rows anew."""
 
 
-@cache
-@compiler.using_llvm
 def host_dot() -> Dot:
-    if platform.machine() in ("aarch64", "arm64"):
-        return WIDENING
-    features = llvm.get_host_cpu_features()
-    if features.get("avx512vnni"):
+    if has_feature("avx512vnni"):
         return VNNI_512
-    return VNNI_256 if features.get("avxvnni") else WIDENING
+    return VNNI_256 if has_feature("avxvnni") else WIDENING
 
 
 def _shift(given: DType, wanted: type) -> int:
@@ -131,6 +123,6 @@ class IntegerProduct:
         # However few the rows, the whole of B has to be read.
         work = max(rows, dot.heights[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
         variant = dot, zero_by_row, has_b_zeros, self._epilogue.post_op
-        address = compiler.kernel_address(emit_product, *variant)
+        address = kernel_address(emit_product, *variant)
         words = [*sizes, *unfolding.words, *self._epilogue.words()]
         return Job(address, units, chunk_units(units, work, most=MOST_CHUNKS), words, work)

@@ -20,7 +20,7 @@ from ..arrays.launching import bits_of, runs
 from ..fusion.epilogue import EpilogueWriter, PostOp
 from ..jit.code import I8, I16, I32, Code, Value, Variable
 from ..jit.vectors import Block, Memory, whole_or_masked
-from .im2col import Unfolded
+from .im2col import Unfolding
 from .matrix import Matrix
 from .register_tile import RegisterTile, tile_rows
 
@@ -29,8 +29,8 @@ BLOCK_ROWS = 48
 """The most rows in a unit: a whole number of the highest tiles."""
 STRIP = 192
 """The columns whose sums wait together for the epilogue: a whole number of panels."""
-PACKED_BYTES, SPARE_BYTES = 2**18, 32
-"""The room for a unit's packed rows, and what may be written past them."""
+PACKED_BYTES = 2**18
+"""The room for a unit's packed rows."""
 _BYTE = np.dtype(np.uint8)
 
 
@@ -159,11 +159,11 @@ class _Kernel:
         arrays, first = code.pointers(6 + len(post_op.steps)), len(Sizes._fields)
         self.a, table, self.a_zeros, self.panels, self.b_zeros, *outputs = arrays
         self.code, self.dot, self.sizes = code, dot, code.arguments[1].fields(Sizes)
-        self.windows = Unfolded(table, *code.words(first + 4)[first:])
+        self.windows = Unfolding(table, *code.words(first + 4)[first:])
         further = code.arguments[1].offset((first + 4) * 8)
         stride = self.sizes.columns * post_op.dtypes[-1].itemsize
         self.writer = EpilogueWriter(post_op, further, outputs, stride)
-        self.room = code.array(I8, PACKED_BYTES + SPARE_BYTES)
+        self.room = code.array(I8, PACKED_BYTES)
         self.a_sums = code.array(I32, BLOCK_ROWS)
         """sum(a - a0) for each row of the block."""
 
@@ -190,7 +190,7 @@ class _Kernel:
         code, windows = self.code, self.windows
         shift, item = self.sizes.a_shift.cast("trunc", I8), WORD // self.dot.group
         for number in code.range(0, windows.runs):
-            source = start.offset(windows.run_offset(number))
+            source = start.offset(windows.table.word(number))
             for index, lanes in runs(code, windows.run, (32, 8)):
                 codes = source.offset(index).load(bits_of(1, lanes)) + shift
                 place = target.offset((number * windows.run + index) * item)

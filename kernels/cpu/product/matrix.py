@@ -79,8 +79,6 @@ def transpose(
             continue
         for each in code.range(row, rows.at_most(row + SQUARE)):
             for column in code.range(whole, columns):
-                x, place = (
-                    convert(Memory(source.at(each, column), dtype).first()),
-                    target.at(column, each),
-                )
+                x = convert(Memory(source.at(each, column), dtype).first())
+                place = target.at(column, each)
                 place.store(x + place.load(F32) if adds else x)

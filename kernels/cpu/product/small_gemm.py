@@ -94,9 +94,8 @@ def tiles(
     for row, height in tile_rows(rows, heights):
         tile = RegisterTile(filled(rows.code, 0, width), height)
         for k, _ in unrolled(depth):
-            tile.add(
-                (a.at(row + i, k).load(F32) for i in range(height)), [floats(strip.at(k), width)]
-            )
+            column = (a.at(row + i, k).load(F32) for i in range(height))
+            tile.add(column, [floats(strip.at(k), width)])
         yield row, tile.sums()
 
 

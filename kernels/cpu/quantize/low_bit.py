@@ -6,11 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.kernel import Call, Device, Kernel, Runner
-from opsreg.core.registry import builtin_kernel
+from opsreg.core.kernel import Call, Runner
 from opsreg.core.spec import sizes_of
 
-from ...common.elementwise import Elementwise
 from ...common.layout import Strided
 from ...common.results import c_ordered, copied_into
 from ..arrays.half_precision import also_in_half
@@ -21,18 +19,17 @@ from ..product.float_gemm import NO_TABLE, product_job
 from ..product.work_units import Form, Source
 
 
-def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | None:
+@also_in_half("matmul_low_bit", fuses=True)
+def _prepare(call: Call, formula: Call | None = None) -> Runner | None:
     x, codes, scales, zero_points = call.inputs
     columns, groups, size = sizes_of(codes)
-    is_single = x.dtype == scales.dtype == FLOAT32 and (
-        not zero_points or zero_points.dtype.itemsize < 8
-    )
+    is_single = x.dtype == scales.dtype == FLOAT32
+    is_single &= not zero_points or zero_points.dtype.itemsize < 8
     if not (is_single and x.size and columns and size % 4 == 0 and host_is_supported()):
         return None
     shape, (*batch, depth), bits = sizes_of(call.outputs[0]), sizes_of(x), call.attributes["bits"]
     rows = math.prod(batch)
-    epilogue = Epilogue.of(Elementwise.of(formula), [(rows,), (columns,)]) if formula else None
-    if formula and not (epilogue and epilogue.is_float32):
+    if (epilogue := Epilogue.of(formula, (rows, columns))) is None:
         return None
     job = product_job(
         Strided.dense((rows, depth), ITEM),
@@ -53,12 +50,3 @@ def _bind_fused(call: Call, formula: Call | None, device: Device) -> Runner | No
         return (copied_into(y, out),)
 
     return run
-
-
-def _bind(call: Call, device: Device) -> Runner | None:
-    return _bind_fused(call, None, device)
-
-
-builtin_kernel(
-    "matmul_low_bit", Kernel("cpu", ("cpu",), also_in_half(_bind), bind_fused=_bind_fused)
-)

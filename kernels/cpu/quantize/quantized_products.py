@@ -5,27 +5,27 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core import buffers
-from opsreg.core.dtypes import FLOAT32, Array
+from opsreg.core.dtypes import FLOAT32, Array, DType
 from opsreg.core.function_kernel import fill
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.registry import builtin_kernel
-from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.core.spec import sizes_of
 from opsreg.core.weights import is_weight, prepared
 
-from ...common.elementwise import Elementwise
 from ...common.results import c_ordered, copied_into
 from ..arrays.strided_copy import dense
 from ..conv.channels_last import as_matrix, by_pixel, to_first, to_last
 from ..conv.depthwise import depthwise
+from ..conv.direct import Layer
 from ..fusion.epilogue import Epilogue
 from ..jit.compiler import host_is_supported
 from ..product.im2col import Unfolding, can_unfold, padder
 from ..product.integer_gemm import IntegerProduct, can_multiply, in_panels
 from ..product.integer_loops import Dot
 
-_INT32 = np.dtype(np.int32)
+Convolved = Callable[..., Array]
+"""Takes x, the weights, their zero points, and the epilogue's operands."""
 
 
 def _arranged(weights: Array, prepare: Callable[..., Array], *options: Dot) -> Array:
@@ -41,11 +41,11 @@ def _by_row(parameter: Array, x: Array) -> Array:
     return np.ascontiguousarray(np.broadcast_to(column, (*x.shape[:-1], 1)))
 
 
-def _product(x: TensorSpec, y: TensorSpec, z: TensorSpec, epilogue: Epilogue) -> Runner | None:
-    """It takes x, y, their zero points, and the epilogue's operands."""
+def _product(call: Call, epilogue: Epilogue) -> Runner | None:
+    x, y = call.inputs[:2]
     if y.rank != 2 or not can_multiply(*sizes_of(y)):
         return None
-    shape, (depth, columns) = sizes_of(z), sizes_of(y)
+    shape, (depth, columns) = sizes_of(call.outputs[0]), sizes_of(y)
     rows, dtypes = math.prod(shape[:-1]), (x.dtype, y.dtype)
     product = IntegerProduct(rows, columns, Unfolding.of_matrix(rows, depth, 1), dtypes, epilogue)
 
@@ -69,16 +69,13 @@ def _float_matrix(weights: Array) -> Array:
     return np.concatenate([taps, taps.sum(0, keepdims=True)])
 
 
-def _dense_conv(
-    x: TensorSpec, weights: TensorSpec, shape: Sequence[int], windows: Windows, epilogue: Epilogue
-) -> Callable[..., Array] | None:
-    (batch, channels, *_), filters, seen = sizes_of(x), shape[1], by_pixel(epilogue, shape)
-    depth = math.prod(sizes_of(weights)[1:])
-    if seen is None or not (can_unfold(batch, windows, channels) and can_multiply(depth, filters)):
+def _dense_conv(layer: Layer, dtypes: Sequence[DType], epilogue: Epilogue) -> Convolved | None:
+    (batch, _, channels, filters, windows), shape = layer, layer.shape
+    fits = can_unfold(batch, windows, channels) and can_multiply(channels * layer.taps, filters)
+    if not (fits and (seen := by_pixel(epilogue, shape))):
         return None
     (finish, arranged), unfolding = seen, Unfolding.of_image(batch, windows, channels, 1)
-    rows, dtypes = math.prod(shape) // filters, (x.dtype, weights.dtype)
-    product = IntegerProduct(rows, filters, unfolding, dtypes, finish)
+    product = IntegerProduct(math.prod(shape) // filters, filters, unfolding, dtypes, finish)
     padded = padder(windows)
 
     def convolved(x: Array, weights: Array, x_zero: Array, zeros: Array, *operands: Array) -> Array:
@@ -91,10 +88,8 @@ def _dense_conv(
     return convolved
 
 
-def _depthwise_conv(
-    x: TensorSpec, shape: Sequence[int], windows: Windows, epilogue: Epilogue
-) -> Callable[..., Array] | None:
-    slide = depthwise(shape, windows, x.dtype, epilogue)
+def _depthwise_conv(layer: Layer, dtype: DType, epilogue: Epilogue) -> Convolved | None:
+    slide = depthwise(layer, dtype, epilogue)
     if slide is None:
         return None
 
@@ -109,14 +104,11 @@ def _depthwise_conv(
 
 
 def _convolution(call: Call, epilogue: Epilogue) -> Runner | None:
-    """It takes x, the weights, their zero points, and the epilogue's operands."""
-    x, weights, shape = call.arguments["x"], call.arguments["weights"], sizes_of(call.outputs[0])
-    windows = Sliding.of(call.attributes).over(sizes_of(x)[2:], sizes_of(weights)[2:])
-    groups, convolved = call.attributes["group"], None
-    if groups == 1:
-        convolved = _dense_conv(x, weights, shape, windows, epilogue)
-    elif groups == x.shape[1] == shape[1]:
-        convolved = _depthwise_conv(x, shape, windows, epilogue)
+    layer, dtypes, convolved = Layer.of(call), [x.dtype for x in call.inputs[:2]], None
+    if layer.groups == 1:
+        convolved = _dense_conv(layer, dtypes, epilogue)
+    elif layer.channels == layer.filters == 1:
+        convolved = _depthwise_conv(layer, dtypes[0], epilogue)
     if convolved is None:
         return None
 
@@ -133,17 +125,15 @@ def _bind_sums(call: Call, formula: Call | None, device: Device) -> Runner | Non
         return None
     shape, is_product = sizes_of(call.outputs[0]), call.op.name == "matmul_integer"
     groups = [shape[:-1], shape[-1:]] if is_product else [shape[:1], shape[1:2], shape[2:]]
-    merged = [(math.prod(group),) for group in groups]
-    epilogue = Epilogue.of(Elementwise.of(formula), merged) if formula else Epilogue.none(_INT32)
+    epilogue = Epilogue.of(formula, list(map(math.prod, groups)), call.outputs[0].dtype)
     if epilogue is None:
         return None
-    if is_product:
-        return _product(call.inputs[0], call.inputs[1], call.outputs[0], epilogue)
-    return _convolution(call, epilogue)
+    return (_product if is_product else _convolution)(call, epilogue)
+
+
+def _bind(call: Call, device: Device) -> Runner | None:
+    return _bind_sums(call, None, device)
 
 
 for _op in ("matmul_integer", "conv_integer"):
-    _kernel = Kernel(
-        "cpu", ("cpu",), lambda call, device: _bind_sums(call, None, device), bind_fused=_bind_sums
-    )
-    builtin_kernel(_op, _kernel)
+    builtin_kernel(_op, Kernel("cpu", ("cpu",), _bind, bind_fused=_bind_sums))
