@@ -14,9 +14,9 @@ from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 
 
-def _filters(x: TensorSpec, given: dict[str, Any]) -> dict[Stretch, tuple[Array, Array]]:
+def _filters(x: TensorSpec, y: TensorSpec, given: Any) -> dict[Stretch, tuple[Array, Array]]:
     """Each resized axis's indices and weights. It is empty if any would be too large to keep."""
-    stretches = stretches_of(x, given)
+    stretches = stretches_of(x, y, given)
     if any(max(each.length, each.resized) > LONGEST_TABLE // 4 for each in stretches):
         return {}
     options = tuple(item for item in given.items() if isinstance(item[1], str | int | float))
@@ -31,7 +31,7 @@ def _entries(index: Array, weight: Array) -> tuple[Array, Array, Array]:
 
 @tuned("resize")
 def _resize(x: TensorSpec, **given: Any) -> Function | None:
-    tables, shape = _filters(x, given), sizes_of(x)
+    tables, shape = _filters(x, given["outputs"][0], given), sizes_of(x)
     if not tables:
         return None
     if given["mode"] == "nearest":
@@ -47,7 +47,7 @@ def _resize(x: TensorSpec, **given: Any) -> Function | None:
 
 @tuned("_resize_transposed")
 def _gradient(x: TensorSpec, g: TensorSpec, **given: Any) -> Function | None:
-    tables, matrices = _filters(x, given), []
+    tables, matrices = _filters(x, g, given), []
     if not tables or x.dtype not in FLOATS:
         return None
     for stretch, pair in reversed(tables.items()):

@@ -47,8 +47,8 @@ def _bin_of_channel(x: Table, rois: Table, bins: Sequence[int]) -> tuple[Expr, .
     return region, channel, row, column
 
 
-class _Bin:
-    """Where `roi_align` takes the samples for one element of its result."""
+class _Cell:
+    """One bin of a region, and where `roi_align` takes its samples."""
 
     def __init__(self, x: Table, rois: Table, batch_indices: Table, given: dict[str, Any]) -> None:
         program, bins = x.program, given["output_size"]
@@ -96,31 +96,31 @@ class _Bin:
 @indexed()
 def roi_align(program: Program, x: Table, rois: Table, batch_indices: Table, **given: Any) -> Table:
     y = program.empty((rois.shape[0], x.shape[1], *given["output_size"]), x.dtype)
-    own = _Bin(x, rois, batch_indices, given)
+    cell = _Cell(x, rois, batch_indices, given)
     if given["mode"] == "max":
-        value = own.largest()
+        value = cell.largest()
     else:
-        total = own.over("sum", lambda *at: cast(reduce(operator.add, own.terms(*at)), FLOAT64))
-        value = total / own.size
-    program.step(y.put(own.place, where(own.size > 0, value, 0)))
+        total = cell.over("sum", lambda *at: cast(reduce(operator.add, cell.terms(*at)), FLOAT64))
+        value = total / cell.size
+    program.step(y.put(cell.place, where(cell.size > 0, value, 0)))
     return y
 
 
-def _share_of_maximum(own: _Bin, g: Expr) -> Callable[..., Expr]:
+def _share_of_maximum(cell: _Cell, g: Expr) -> Callable[..., Expr]:
     """The first corner of the first sample that gives a bin its maximum has all of g."""
-    largest = own.largest()
+    largest = cell.largest()
 
     def rank(corner: int, *sample: Expr) -> Expr:
-        return (corner * own.counts[0] + sample[0]) * own.counts[1] + sample[1]
+        return (corner * cell.counts[0] + sample[0]) * cell.counts[1] + sample[1]
 
     def first_in(*sample: Expr) -> Expr:
         ranks = (
             where((term == largest) | (term != term), rank(corner, *sample), 4 * MOST_SAMPLES)
-            for corner, term in enumerate(own.terms(*sample))
+            for corner, term in enumerate(cell.terms(*sample))
         )
         return reduce(minimum, ranks)
 
-    first = own.over("min", first_in)
+    first = cell.over("min", first_in)
     return lambda corner, *sample: where(rank(corner, *sample) == first, g, 0)
 
 
@@ -129,28 +129,29 @@ def roi_align_bp(
     program: Program, x: Table, rois: Table, batch_indices: Table, g: Table, **given: Any
 ) -> list[Table]:
     dx, drois = program.full(x.shape, FLOAT64), program.full(rois.shape, FLOAT64)
-    own, scale = _Bin(x, rois, batch_indices, given), program.number(float(given["spatial_scale"]))
-    upstream = cast(g[own.place], FLOAT64)
+    cell = _Cell(x, rois, batch_indices, given)
+    scale = program.number(float(given["spatial_scale"]))
+    upstream = cast(g[cell.place], FLOAT64)
     share: Callable[..., Expr] = (
-        _share_of_maximum(own, upstream)
+        _share_of_maximum(cell, upstream)
         if given["mode"] == "max"
-        else lambda *_: upstream / own.size
+        else lambda *_: upstream / cell.size
     )
 
     def slope(variable: Expr, *sample: Expr) -> Expr:
-        neighbours = own.corners(*sample)
-        pixels = (x[*own.plane, *place] for place, _ in neighbours)
-        pulls = [times(share(corner, *sample), pixel) for corner, pixel in enumerate(pixels)]
-        return slope_along(variable, pulls, neighbours)
+        neighbours = cell.corners(*sample)
+        pixels = (x[*cell.plane, *place] for place, _ in neighbours)
+        dweights = [times(share(corner, *sample), pixel) for corner, pixel in enumerate(pixels)]
+        return slope_along(variable, dweights, neighbours)
 
-    sample = list(map(program.tap, own.counts))
-    slopes = [own.over("sum", partial(slope, variable)) * scale for variable in own.box]
+    sample = list(map(program.tap, cell.counts))
+    slopes = [cell.over("sum", partial(slope, variable)) * scale for variable in cell.box]
     program.step(
         *(
-            spread(dx, own.plane, c, share(at, *sample))
-            for at, c in enumerate(own.corners(*sample))
+            spread(dx, cell.plane, c, share(at, *sample))
+            for at, c in enumerate(cell.corners(*sample))
         ),
-        *(drois.put([own.place[0], at], each, "sum") for at, each in enumerate(slopes)),
+        *(drois.put([cell.place[0], at], each, "sum") for at, each in enumerate(slopes)),
     )
     return [program.converted(dx, x.dtype), program.converted(drois, rois.dtype)]
 

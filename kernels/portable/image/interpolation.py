@@ -54,7 +54,7 @@ def spread(sums: Table, plane: Sequence[Operand], corner: Corner, g: Expr) -> Ex
     return sums.put([*plane, *place], cast(g, FLOAT64) * weight, "sum", when=g != 0)
 
 
-def slope_along(variable: Expr, pulls: Sequence[Expr], neighbours: Sequence[Corner]) -> Expr:
+def slope_along(variable: Expr, dweights: Sequence[Expr], neighbours: Sequence[Corner]) -> Expr:
     """The gradient for what the weights depend on, given the one for each weight."""
-    pairs = zip(pulls, (derivative(weight, variable) for _, weight in neighbours), strict=True)
-    return as_number(sum(times(pull, slope) for pull, slope in pairs if not slope.is_constant(0)))
+    pairs = zip(dweights, (derivative(weight, variable) for _, weight in neighbours), strict=True)
+    return as_number(sum(times(g, slope) for g, slope in pairs if not slope.is_constant(0)))

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.catalogue.image.resized_length import common_scale, rounded_length, scaled_length
+from opsreg.catalogue.composing import chosen_axes
+from opsreg.catalogue.image.resize import common_scale
 from opsreg.catalogue.image.taps import cubic_weight
 from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, Array, DType
 from opsreg.core.function_kernel import QUIET
@@ -19,7 +20,6 @@ from opsreg.formula.indexed import ALWAYS, Program, Table, to_dtype
 
 from ..conversion import saturated
 from ..indexed import indexed
-from ..positions import Sizes
 from .interpolation import interpolation_dtype, saturating
 
 FEW_TAPS = 4
@@ -42,24 +42,6 @@ def _as_fraction(scale: Array) -> Fraction:
     """The simple fraction that a scale stands for, such as 1/3, so that ties are exact."""
     simple = Fraction(float(scale)).limit_denominator(1000)
     return simple if scale.dtype.type(float(simple)) == scale else Fraction(float(scale))
-
-
-def _stretches(
-    shape: Sizes, sizes: Array, scales: Array, roi: Array, axes: list[int], aspect_ratio: str
-) -> list[Stretch]:
-    lengths = [shape[axis] for axis in axes]
-    if sizes is None or not sizes.size:
-        factors = list(map(_as_fraction, scales))
-        resized = list(map(scaled_length, lengths, scales))
-    elif aspect_ratio == "stretch":
-        resized = sizes.tolist()
-        factors = [Fraction(m, n or 1) for m, n in zip(resized, lengths, strict=True)]
-    else:
-        factors = [common_scale(lengths, sizes.tolist(), aspect_ratio)] * len(axes)
-        resized = list(map(rounded_length, lengths, factors))
-    whole = roi is None or not roi.size
-    bounds = [[0.0] * len(axes), [1.0] * len(axes)] if whole else roi.reshape(2, -1).tolist()
-    return list(map(Stretch, axes, lengths, resized, factors, *bounds))
 
 
 class _Axis:
@@ -154,23 +136,30 @@ def _cost_order(stretch: Stretch) -> tuple[bool, int]:
     return grows, -stretch.axis if grows else stretch.axis
 
 
-def stretches_of(x: Any, given: dict[str, Any]) -> list[Stretch]:
-    """Those that change anything, in the best order. It takes the arguments of a shape rule."""
-    sizes, scales, roi = (
-        given[name] and given[name].contents for name in ("sizes", "scales", "roi")
-    )
-    axes = [axis % x.rank for axis in (range(x.rank) if given["axes"] is None else given["axes"])]
-    roi = roi if given["coordinates"] == "tf_crop_and_resize" else None
-    stretches = _stretches(x.shape, sizes, scales, roi, axes, given["aspect_ratio"])
+def stretches_of(x: Any, y: Any, given: dict[str, Any]) -> list[Stretch]:
+    """Those from x to y that change anything, in the best order. `given` has the host inputs."""
+    sizes, scales, roi = (given[name] for name in ("sizes", "scales", "roi"))
+    axes = chosen_axes(x, given["axes"])
+    lengths, resized = ([each.shape[axis] for axis in axes] for each in (x, y))
+    if sizes is None or not sizes.size:
+        factors = list(map(_as_fraction, scales.contents))
+    elif given["aspect_ratio"] == "stretch":
+        factors = [Fraction(m, n or 1) for m, n in zip(resized, lengths, strict=True)]
+    else:
+        factors = [common_scale(lengths, sizes.contents.tolist(), given["aspect_ratio"])] * x.rank
+    bounds = [[0.0] * len(axes), [1.0] * len(axes)]
+    if given["coordinates"] == "tf_crop_and_resize" and roi is not None and roi.size:
+        bounds = roi.contents.reshape(2, -1).tolist()
+    stretches = map(Stretch, axes, lengths, resized, factors, *bounds)
     changing = (each for each in stretches if each.scale != 1 or (each.start, each.end) != (0, 1))
     return sorted(changing, key=_cost_order)
 
 
-def _passes(program: Program, x: Table, given: dict[str, Any]) -> list[list[Stretch]]:
+def _passes(x: Table, y: Any, given: dict[str, Any]) -> list[list[Stretch]]:
     """A GPU takes all axes at once if they have few taps. Otherwise each has a pass of its own."""
-    stretches = stretches_of(x, given)
+    stretches = stretches_of(x, y, given)
     taps = math.prod(_tap_count(each, given) for each in stretches)
-    is_one = taps <= (FEW_TAPS**2 if program.is_on_gpu else 1)
+    is_one = taps <= (FEW_TAPS**2 if x.program.is_on_gpu else 1)
     return [stretches] if is_one else [[each] for each in stretches]
 
 
@@ -209,7 +198,7 @@ def _filtered(x: Table, axes: dict[int, _Axis], place: Sequence[Expr], dtype: DT
 
 @indexed()
 def resize(program: Program, x: Table, **given: Any) -> Table:
-    passes, dtype = _passes(program, x, given), x.dtype
+    passes, dtype = _passes(x, given["outputs"][0], given), x.dtype
     stretches = [each for some in passes for each in some]
     if not stretches:
         return program.copy(x)
@@ -240,7 +229,7 @@ def resize(program: Program, x: Table, **given: Any) -> Table:
 
 @indexed()
 def _resize_transposed(program: Program, x: Table, g: Table, **given: Any) -> Table:
-    passes = list(filter(None, _passes(program, x, given)))
+    passes = list(filter(None, _passes(x, g, given)))
     for some in reversed(passes):
         old, place = {each.axis: each.length for each in some}, program.axes(*g.shape)
         sums = program.full([old.get(axis, n) for axis, n in enumerate(g.shape)], FLOAT64)

@@ -13,7 +13,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType, compute_
 from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.formula.expr import Expr, as_number
 from opsreg.formula.functions import cast, where
-from opsreg.formula.indexed import Program, Table, place_of, times
+from opsreg.formula.indexed import Place, Program, Table, place_of, times
 
 from ..indexed import indexed, interpret
 from ..linalg.products import product
@@ -21,6 +21,7 @@ from ..positions import boxes
 from ..support import portable
 from .interpolation import (
     FORMULAS,
+    Corner,
     corners,
     interpolated,
     interpolation_dtype,
@@ -60,6 +61,18 @@ def grid_sample(program: Program, x: Table, grid: Table, **options: Any) -> Tabl
     return y
 
 
+def _weight_gradients(
+    x: Table, g: Table, point: Place, neighbours: Sequence[Corner], channels: int, plane: Any
+) -> list[Expr]:
+    """That of each neighbour's weight, which is shared by `plane(channel)` for some channels."""
+
+    def term(place: Place, channel: Expr) -> Expr:
+        own = plane(channel)
+        return times(cast(g[*own, *point], FLOAT64), x[*own, *place])
+
+    return [x.program.reduce("sum", [channels], partial(term, place)) for place, _ in neighbours]
+
+
 @indexed()
 def grid_sample_bp(
     program: Program, x: Table, grid: Table, g: Table, **options: Any
@@ -68,15 +81,11 @@ def grid_sample_bp(
     (image, *point), channel = program.axes(*grid.shape[:-1]), program.tap(x.shape[1])
     coordinates, taps = _grid_point(x, grid, [image, *point], options)
     neighbours = list(corners(taps))
-
-    def pull(place: Sequence[Expr], channel: Expr) -> Expr:
-        return times(cast(g[image, channel, *point], FLOAT64), x[image, channel, *place])
-
-    pulls = [program.reduce("sum", [x.shape[1]], partial(pull, place)) for place, _ in neighbours]
+    dweights = _weight_gradients(x, g, point, neighbours, x.shape[1], lambda own: [image, own])
     program.step(
         *(spread(sums, [image, channel], each, g[image, channel, *point]) for each in neighbours),
         *(
-            dgrid.put([image, *point, at], slope_along(coordinate, pulls, neighbours))
+            dgrid.put([image, *point, at], slope_along(coordinate, dweights, neighbours))
             for at, coordinate in enumerate(reversed(coordinates))
         ),
     )
@@ -101,7 +110,7 @@ def affine_grid(
     return grid
 
 
-class _Deformed:
+class _MovedTap:
     """One tap of a deformable convolution at one point, and a channel that shares its offsets.
 
     Offsets are (batch, sets, taps, axes, points), and masks the same without the axes.
@@ -110,7 +119,7 @@ class _Deformed:
     def __init__(self, x: Table, offsets: Table, first: Expr, windows: Windows) -> None:
         program, (batch, sets, size, _, points) = x.program, offsets.shape
         self.place = image, group, tap, point = program.axes(batch, sets, size, points)
-        self._group, self._width = group, x.shape[1] // sets
+        self._group, self.width = group, x.shape[1] // sets
         self._x, self.moves, self.taps = x, list[Expr](), list[Taps]()
         taps = place_of(tap, program.numbers(*(w.kernel for w in windows)))
         index = point + cast(first, program.index_dtype)
@@ -126,8 +135,8 @@ class _Deformed:
     def plane(self, channel: Expr | None = None) -> list[Expr]:
         """The image and a channel of the group: by default, each in turn."""
         program = self._x.program
-        channel = program.tap(self._width) if channel is None else channel
-        return [self.place[0], self._group * program.number(self._width) + channel]
+        channel = program.tap(self.width) if channel is None else channel
+        return [self.place[0], self._group * program.number(self.width) + channel]
 
 
 def _columns(
@@ -140,7 +149,7 @@ def _columns(
     dtype: DType,
 ) -> Table:
     """Shape (batch, channels, taps, points), for the points from `first` on."""
-    at = _Deformed(x, offsets, first, windows)
+    at = _MovedTap(x, offsets, first, windows)
     columns, plane = program.empty((*x.shape[:2], *offsets.shape[2::2]), dtype), at.plane()
     value = interpolated(x, plane, at.taps, dtype)
     value = value if mask is None else value * cast(mask[at.place], dtype)
@@ -159,17 +168,11 @@ def _columns_bp(
     windows: Windows,
 ) -> list[Table]:
     """The gradients of the offsets and of the mask. That of x is added to `sums`."""
-    at = _Deformed(x, offsets, first, windows)
+    at = _MovedTap(x, offsets, first, windows)
     neighbours, plane, (*leading, point) = list(corners(at.taps)), at.plane(), at.place
     scale = as_number(1) if mask is None else cast(mask[at.place], FLOAT64)
-
-    def pull(place: Sequence[Expr], channel: Expr) -> Expr:
-        plane = at.plane(channel)
-        return times(cast(g[*plane, *at.place[2:]], FLOAT64), x[*plane, *place])
-
-    width = x.shape[1] // offsets.shape[1]
-    pulls = [program.reduce("sum", [width], partial(pull, place)) for place, _ in neighbours]
-    scaled = [where(scale == 0, 0, pull * scale) for pull in pulls]
+    dweights = _weight_gradients(x, g, at.place[2:], neighbours, at.width, at.plane)
+    scaled = [where(scale == 0, 0, dweight * scale) for dweight in dweights]
     doffsets = program.empty(offsets.shape, offsets.dtype)
     dmask = program.empty(offsets.shape[:3] + offsets.shape[4:], (mask or offsets).dtype)
     program.step(
@@ -178,12 +181,12 @@ def _columns_bp(
             doffsets.put([*leading, axis, point], slope_along(move, scaled, neighbours))
             for axis, move in enumerate(at.moves)
         ),
-        dmask.put(at.place, sum(times(p, w) for p, (_, w) in zip(pulls, neighbours, strict=True))),
+        dmask.put(at.place, sum(map(times, dweights, (weight for _, weight in neighbours)))),
     )
     return [doffsets, dmask]
 
 
-class _Deformation:
+class _DeformConv:
     """A deformable convolution, as products with a few of its columns at a time."""
 
     def __init__(self, inputs: Sequence[Array], attributes: dict[str, Any]) -> None:
@@ -215,7 +218,7 @@ class _Deformation:
 
 @portable()
 def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> Array:
-    conv, (x, weights, offsets, bias, _) = _Deformation(inputs, attributes), inputs
+    conv, (x, weights, offsets, bias, _) = _DeformConv(inputs, attributes), inputs
     y = xp.empty((len(x), len(weights), conv.points), conv.dtype)
     for batch, points in conv.blocks:
         part = y[batch, :, points]
@@ -227,7 +230,7 @@ def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any
 
 @portable()
 def deform_conv_bp(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> list[Array]:
-    conv, (x, _, offsets, bias, mask, g) = _Deformation(inputs[:-1], attributes), inputs
+    conv, (x, _, offsets, bias, mask, g) = _DeformConv(inputs[:-1], attributes), inputs
     g, size = g.reshape(len(x), *conv.filters.shape[:2], conv.points), conv.offsets.shape[2]
     dx, dweights = xp.zeros(x.shape), xp.zeros(conv.filters.shape)
     doffsets = xp.empty(conv.offsets.shape, offsets.dtype)

@@ -1,5 +1,8 @@
 """Resizing by interpolation."""
 
+import math
+from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -7,9 +10,8 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.checks import expect_shape
 from opsreg.catalogue.composing import Axes, chosen_axes
-from opsreg.catalogue.image.resized_length import common_scale, rounded_length, scaled_length
 from opsreg.catalogue.signatures import axis_names
-from opsreg.core.dtypes import FLOATS, INTEGERS, REALS, STRINGS
+from opsreg.core.dtypes import FLOATS, INTEGERS, REALS, STRINGS, Array
 from opsreg.core.errors import Undecided
 from opsreg.core.rules import normal_axes
 from opsreg.core.spec import Dim, Shape
@@ -76,6 +78,23 @@ def interpolates_numbers(x: TensorSpec, mode: str) -> None:
         raise Mismatch("mode", f"'nearest' for x of dtype {x.dtype}", repr(mode))
 
 
+def _scaled_length(length: int, scale: Array) -> int:
+    """floor(length * scale), with the product rounded to the dtype of the scale.
+
+    So 10 * 0.7 is 7, although the float nearest to 0.7 is below it.
+    """
+    exact = length * Fraction(float(scale))
+    above = math.ceil(exact)
+    rounds_up = above < 2**24 and scale.dtype.itemsize > 2 and scale.dtype.type(exact) == above
+    return above if rounds_up else math.floor(exact)
+
+
+def common_scale(lengths: Sequence[int], sizes: Sequence[int], policy: str) -> Fraction:
+    """The one scale for all axes that keeps the aspect ratio."""
+    ratios = [Fraction(size, length) for size, length in zip(sizes, lengths, strict=True) if length]
+    return (min if policy == "not_larger" else max)(ratios, default=Fraction(1))
+
+
 def _new_lengths(
     lengths: Shape, sizes: TensorSpec | None, scales: TensorSpec | None, aspect_ratio: str
 ) -> list[Dim]:
@@ -85,10 +104,10 @@ def _new_lengths(
         known = [length for length in lengths if isinstance(length, int)]
         if len(known) == len(lengths):
             common = common_scale(known, sizes.value.tolist(), aspect_ratio)
-            return [rounded_length(length, common) for length in known]
+            return [math.floor(length * common + Fraction(1, 2)) for length in known]
     elif scales is not None and scales.value is not None and scales.size == len(lengths):
         return [
-            n if scale == 1 else scaled_length(n, scale) if isinstance(n, int) else None
+            n if scale == 1 else _scaled_length(n, scale) if isinstance(n, int) else None
             for n, scale in zip(lengths, scales.value.flat, strict=True)
         ]
     return [None] * len(lengths)

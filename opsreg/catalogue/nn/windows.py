@@ -66,14 +66,6 @@ class WindowAxis:
         before = low - start if low < high else 0
         return attrs.evolve(some, size=max(0, high - low), before=before, after=0), slice(low, high)
 
-    def trimmed(self) -> "WindowAxis":
-        """Without the first and the last taps that are padding in every window. One tap stays."""
-        last_start = (self.count - 1) * self.stride - self.before
-        first = min(max(0, _ceil_divide(-last_start, self.dilation)), self.kernel - 1)
-        stop = min(self.kernel, _ceil_divide(self.size + self.before, self.dilation))
-        before = self.before - first * self.dilation
-        return attrs.evolve(self, kernel=max(1, stop - first), before=before)
-
     def _inside(self, start: int, step: int, count: int) -> tuple[slice, slice]:
         first = max(0, _ceil_divide(-start, step))
         stop = max(first, min(count, _ceil_divide(self.size - start, step)))
