@@ -77,10 +77,12 @@ def test_a_wide_dilated_window_is_not_unrolled(monkeypatch):
     assert_near(y, convolved(geometry, x, weights, 8))
 
 
-def test_a_last_block_of_fewer_channels_than_a_vector():
-    x = np.moveaxis(-abs(normal((1, 2, 1024 * 1023 + 1))), -1, 1)
-    y = opsreg.execute("max_pool", x, kernel_shape=(3,), pads=(1, 0), kernel="cpu")
-    assert_array_equal(y, x.max(2, keepdims=True))
+def test_a_last_block_of_fewer_channels_than_a_vector(monkeypatch):
+    monkeypatch.setattr(depthwise, "even_share", lambda channels, most: channels - 1)
+    x = np.moveaxis(-abs(normal((1, 20, 65))), -1, 1)
+    y = opsreg.execute("max_pool", x, kernel_shape=(2,), pads=(1, 1), kernel="cpu")
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1)], "edge")
+    assert_array_equal(y, np.maximum(padded[..., 1:], padded[..., :-1]))
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 1, 1), (1, 1, 6, 5), (2, 1, 6, 5), (16, 6, 5), (5,), ()])

@@ -7,8 +7,8 @@ on the number of threads. The kernels check each index before they use it.
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple, NoReturn
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,20 +17,10 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, as_dtypes
 
 from ...common.layout import Loop, Strided, loops_over
 from ...portable.positions import positions
-from ..jit.code import Code, Value, Variable
+from ..jit.code import F64, I64, Code, Value, Variable
 from ..product.register_tile import unrolled
 from ..threads.pool import Job, chunk_units
-from .launching import (
-    bits_of,
-    from_bits,
-    job_for,
-    load,
-    loop_words,
-    offsets_in,
-    runs,
-    segments,
-    store,
-)
+from .launching import job_for, load, loop_words, offsets_in, runs, segments, store
 from .strided_copy import copied, copy_into, dense
 
 INDEX_DTYPES = as_dtypes(["int32", "int64"])
@@ -45,6 +35,8 @@ COMBINATIONS: dict[str, Callable[[Value, Value], Value]] = {
     "max": lambda old, new: ((new > old) | new.differs(new)).select(new, old),
     "min": lambda old, new: ((new < old) | new.differs(new)).select(new, old),
 }
+_Folding = tuple[str, DType, DType, bool]
+"""The reduction, the dtypes of the result and the updates, and whether totals start from 0."""
 
 
 def _checked(index: Value, size: Value, failed: Value) -> Value:
@@ -69,47 +61,35 @@ def _run_checked(job: Job, arrays: Sequence[Array], indices: Array, sizes: Seque
     if recorder := buffers.recorder():
         recorder.expect(failed, False)
     elif failed[0]:
-        _refuse(indices.reshape(-1, len(sizes)), sizes)
+        for column, size in zip(indices.reshape(-1, len(sizes)).T, sizes, strict=True):
+            positions(np, column, size)  # which names the first bad index
+        raise RuntimeError("the indices changed during the call")
 
 
-def _refuse(tuples: Array, sizes: Sequence[int]) -> NoReturn:
-    for place, size in enumerate(sizes):
-        positions(np, tuples[:, place], size)
-    raise RuntimeError("the indices changed during the call")
-
-
-class Gather:
+class Gather(NamedTuple):
     """Copies `width` adjacent elements of a dense x for each place in an arrangement of picks.
 
     A step along an axis of the arrangement moves by `index_steps` in the dense indices, and by
     `x_steps` in x. There the tuple of indices moves along `axes`, each a size and a step.
     """
 
-    def __init__(
-        self,
-        picks: Sequence[int],
-        index_steps: Sequence[int],
-        x_steps: Sequence[int],
-        axes: Sequence[tuple[int, int]],
-        width: int,
-    ) -> None:
-        self._layout = tuple(map(tuple, (picks, index_steps, x_steps, axes))), width
-        self._sizes = [size for size, _ in axes]
+    picks: tuple[int, ...]
+    index_steps: tuple[int, ...]
+    x_steps: tuple[int, ...]
+    axes: tuple[tuple[int, int], ...]
+    width: int
 
-    def __call__(self, x: Array, indices: Array, shape: Sequence[int]) -> Array:
-        y = buffers.empty(shape, x.dtype)
-        job = _gather_job(*self._layout, x.itemsize, indices.dtype)
-        _run_checked(job, (y, dense(x)), dense(indices), self._sizes)
+    def take(self, x: Array, indices: Array, shape: Sequence[int]) -> Array:
+        y, job = buffers.empty(shape, x.dtype), _gather_job(self, x.itemsize, indices.dtype)
+        _run_checked(job, (y, dense(x)), dense(indices), [size for size, _ in self.axes])
         return y
 
 
 @lru_cache(maxsize=1024)
-def _gather_job(layout: tuple[Any, ...], width: int, item: int, index_dtype: DType) -> Job:
-    picks, index_steps, x_steps, axes = layout
-    arrays = [
-        Strided.dense(picks, 1),
-        *(Strided(picks, each, 0) for each in (index_steps, x_steps)),
-    ]
+def _gather_job(gather: Gather, item: int, index_dtype: DType) -> Job:
+    picks, index_steps, x_steps, axes, width = gather
+    steps = index_steps, x_steps
+    arrays = [Strided.dense(picks, 1), *(Strided(picks, each, 0) for each in steps)]
     inner, *outer = (Loop(loop.size, loop.strides[1:]) for loop in loops_over(picks, arrays, 0))
     row_bytes, count = width * item, math.prod(picks)
     fixed = row_bytes if row_bytes <= 32 else 0
@@ -163,21 +143,15 @@ def scatter_reduce(
     else:
         y = np.zeros(shape, dtype) if start is None else copy_into(np.empty(shape, dtype), start)
         form = "touched" if needs_scratch else "direct"
-    variant = (reduction, dtype, updates.dtype, start is None)
+    folding = (reduction, dtype, updates.dtype, start is None)
     if is_by_rows:
         shift = count.bit_length()
         keys = np.sort(positions(np, indices, size) << shift | np.arange(count))
-        job = job_for(_emit_rows, variant, (size, count, inner, shift), outer * count, updates.size)
-        job.run((keys, y, updates))
+        words = size, count, inner, shift
+        job_for(_emit_rows, (folding,), words, outer * count, updates.size).run((keys, y, updates))
     else:
-        _by_elements(
-            y,
-            dense(start) if start is not None and form == "whole" else y,
-            indices,
-            updates,
-            form,
-            variant,
-        )
+        first = dense(start) if start is not None and form == "whole" else y
+        _by_elements(y, first, indices, updates, form, folding)
     return y
 
 
@@ -188,44 +162,41 @@ def overwrite_gradient(g: Array, indices: Array, count: int) -> tuple[Array, Arr
     return dx, dupdates
 
 
-def _emit_rows(code: Code, reduction: str, dtype: DType, source: DType, from_zero: bool) -> None:
+def _emit_rows(code: Code, folding: _Folding) -> None:
     """A key is a row's index and then its update's number. The first key of a row does it all."""
+    reduction, dtype, source, from_zero = folding
     keys, y, updates = code.pointers(3)
     size, count, inner, shift = code.words(4)
+
+    def is_of(row: Value, key: Variable) -> Value:
+        exists = key.value.is_below(count)
+        has_row: Value = exists & (keys.word(exists.select(key.value, 0)) >> shift).equals(row)
+        return has_row
+
     for plane, first, stop in segments(code, count):
         for start in code.range(first, stop):
-            row = keys.word(start) >> shift
-            with code.when(
-                start.equals(0) | (keys.word((start - 1).at_least(0)) >> shift).differs(row)
-            ):
-                end = Variable(start + 1)
-
-                def goes_on(end: Variable = end, row: Value = row) -> Value:
-                    key = keys.word(end.value.at_most(count - 1))
-                    return (end.value < count) & (key >> shift).equals(row)
-
-                for _ in code.repeat_while(goes_on):
+            row, end = keys.word(start) >> shift, Variable(start + 1)
+            with code.when(~is_of(row, Variable(start - 1))):
+                for _ in code.repeat_while(partial(is_of, row, end)):
                     end.value += 1
                 for column, lanes in runs(code, inner, (32, 8)):
                     place = (plane * size + row) * inner + column
                     total = Variable(_initial(y, place, dtype, lanes, from_zero))
                     for key in code.range(start, end.value):
-                        number = keys.word(key) - (row << shift)
-                        update = load(
-                            updates, (plane * count + number) * inner + column, source, lanes
-                        )
+                        number = plane * count + keys.word(key) - (row << shift)
+                        update = load(updates, number * inner + column, source, lanes)
                         total.value = COMBINATIONS[reduction](total.value, update)
                     store(y, place, dtype, total.value)
 
 
 def _initial(start: Value, place: Value, dtype: DType, lanes: int | None, is_zero: bool) -> Value:
     if is_zero:
-        return from_bits(start.code.constant(0, bits_of(dtype.itemsize)).splat(lanes), dtype)
+        return start.code.constant(0, F64 if dtype in FLOATS else I64).splat(lanes)
     return load(start, place, dtype, lanes)
 
 
 def _by_elements(
-    y: Array, start: Array, indices: Array, updates: Array, form: str, variant: tuple[Any, ...]
+    y: Array, start: Array, indices: Array, updates: Array, form: str, folding: _Folding
 ) -> None:
     """A unit is a tile of adjacent columns, through all of one plane's rows."""
     (outer, size, inner), count = y.shape, updates.shape[1]
@@ -235,7 +206,7 @@ def _by_elements(
     chunk = chunk_units(outer * tiles, work, most=MOST_SCRATCHES)
     has_scratch = form in ("whole", "touched")
     scratch = np.empty((-(-outer * tiles // chunk) * has_scratch, size, tile))
-    variant = (*variant, form, indices.dtype, indices.ndim == 1, inner == 1)
+    variant = form, (indices.dtype, indices.ndim == 1, inner == 1), folding
     parameters = (size, count, inner, tile, tiles, chunk)
     job = job_for(_emit_elements, variant, parameters, outer * tiles, work, MOST_SCRATCHES)
     _run_checked(job, (y, start, updates, scratch), indices, [size])
@@ -282,16 +253,9 @@ class _Tile(NamedTuple):
                     yield (plane * size + row) * inner + left + column, row * tile + column, lanes
 
 
-def _emit_elements(
-    code: Code,
-    reduction: str,
-    dtype: DType,
-    source: DType,
-    from_zero: bool,
-    form: str,
-    *layout: Any,
-) -> None:
+def _emit_elements(code: Code, form: str, layout: tuple[Any, ...], folding: _Folding) -> None:
     """The totals are in y, or in a float64 scratch for the whole tile or just its touched part."""
+    reduction, dtype, source, from_zero = folding
     y, start, updates, scratches = code.pointers(6)[2:]
     size, _, _, width, _, chunk = code.words(6)
     scratch = scratches.offset(code.arguments[2] // chunk * size * width * 8)

@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ...portable.image.resize import LONG_FILTER
 from ...portable.positions import around
 from ..jit.code import F32, I32, Code, Value, Variable
 from ..jit.vectors import Memory, stored_as, whole_or_masked
+from ..threads.pool import Job
 from .launching import as_vector, bits_of, from_bits, job_for, load, runs, segments, store
 from .strided_copy import dense
 
@@ -41,58 +43,52 @@ def filters(
     between = FLOAT64 if FLOAT64 in (source, target) else FLOAT32
     dtypes = [source, *[between] * (len(matrices) - 1), target]
     passes = []
-    for index, matrix in enumerate(matrices):
-        passes.append(_Pass(shape, matrix, dtypes[index], dtypes[index + 1]))
-        shape = passes[-1].shape
+    for matrix, (given, made) in zip(matrices, pairwise(dtypes), strict=True):
+        job, tables = _filter_job(shape, matrix, given, made)
+        shape = (*shape[: matrix.axis], matrix.length, *shape[matrix.axis + 1 :])
+        passes.append((job, tables, shape, made))
 
     def apply(x: Array) -> Array:
-        for each in passes:
-            x = each(x)
+        for job, tables, sizes, dtype in passes:
+            y = np.empty(sizes, dtype)
+            job.run((y, dense(x), *tables))
+            x = y
         return x
 
     return apply
 
 
-class _Pass:
-    """The outputs go in groups: a vector along the last axis, or else one alone.
+def _filter_job(
+    shape: Sequence[int], matrix: SparseMatrix, source: DType, target: DType
+) -> tuple[Job, tuple[Array, ...]]:
+    """With its tables. Outputs go in groups: a vector along the last axis, or else one alone.
 
     Each group has as many taps as its busiest output. A tap has an index and a weight for each
     lane, where a weight of 0 stands for no entry, and the indices count from the tap's base.
     """
-
-    def __init__(
-        self, shape: Sequence[int], matrix: SparseMatrix, source: DType, target: DType
-    ) -> None:
-        outer, size, inner = around(shape, matrix.axis)
-        self.shape = (*shape[: matrix.axis], matrix.length, *shape[matrix.axis + 1 :])
-        self._dtype, lanes = target, LANES if inner == 1 else 1
-        ranks, (groups, lane) = _rank_among_equals(matrix.outputs), np.divmod(matrix.outputs, lanes)
-        counts = np.zeros(-(-matrix.length // lanes), np.int64)
-        np.maximum.at(counts, groups, ranks + 1)
-        starts = np.concatenate([[0], counts.cumsum()])
-        is_wide = FLOAT64 in (source, target) or counts.max() > LONG_FILTER
-        compute, taps = FLOAT64 if is_wide else FLOAT32, starts[groups] + ranks
-        bases = np.full(starts[-1], size)
-        np.minimum.at(bases, taps, matrix.inputs)
-        reach = (matrix.inputs - bases[taps]).max(initial=0)
-        windows = WINDOWS if inner == 1 and source != FLOAT64 else ()
-        window = next((n for n in windows if reach < n <= size), 0)
-        bases = np.minimum(bases, size - window)
-        index, weight = (np.zeros((starts[-1], lanes), each) for each in (np.int32, compute))
-        index[taps, lane], weight[taps, lane] = matrix.inputs - bases[taps], matrix.weights
-        self._tables = starts, bases, index, weight
-        parameters, work = (outer, size, matrix.length, inner), outer * len(ranks) * inner
-        if inner == 1:
-            variant = (source, target, compute, window)
-            self._job = job_for(_emit_columns, variant, parameters, -(-outer // ROWS), work)
-        else:
-            count = outer * matrix.length
-            self._job = job_for(_emit_rows, (source, target, compute), parameters, count, work)
-
-    def __call__(self, x: Array) -> Array:
-        y = np.empty(self.shape, self._dtype)
-        self._job.run((y, dense(x), *self._tables))
-        return y
+    outer, size, inner = around(shape, matrix.axis)
+    lanes = LANES if inner == 1 else 1
+    ranks, (groups, lane) = _rank_among_equals(matrix.outputs), np.divmod(matrix.outputs, lanes)
+    counts = np.zeros(-(-matrix.length // lanes), np.int64)
+    np.maximum.at(counts, groups, ranks + 1)
+    starts = np.concatenate([[0], counts.cumsum()])
+    is_wide = FLOAT64 in (source, target) or counts.max() > LONG_FILTER
+    compute, taps = FLOAT64 if is_wide else FLOAT32, starts[groups] + ranks
+    bases = np.full(starts[-1], size)
+    np.minimum.at(bases, taps, matrix.inputs)
+    reach = (matrix.inputs - bases[taps]).max(initial=0)
+    windows = WINDOWS if inner == 1 and source != FLOAT64 else ()
+    window = next((n for n in windows if reach < n <= size), 0)
+    bases = np.minimum(bases, size - window)
+    index, weight = (np.zeros((starts[-1], lanes), each) for each in (np.int32, compute))
+    index[taps, lane], weight[taps, lane] = matrix.inputs - bases[taps], matrix.weights
+    words, work = (outer, size, matrix.length, inner), outer * len(ranks) * inner
+    if inner == 1:
+        variant = (source, target, compute, window)
+        job = job_for(_emit_columns, variant, words, -(-outer // ROWS), work)
+    else:
+        job = job_for(_emit_rows, (source, target, compute), words, outer * matrix.length, work)
+    return job, (starts, bases, index, weight)
 
 
 def _emit_rows(code: Code, source: DType, target: DType, compute: DType) -> None:

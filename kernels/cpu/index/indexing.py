@@ -22,7 +22,7 @@ from ..arrays.strided_copy import dense
 class Picks(NamedTuple):
     """What some indices pick from x."""
 
-    load: Gather
+    loads: Gather
     planes: tuple[int, int, int] | None
     """x as (outer, size, inner), picked along the middle. None if the picks cover only a part."""
     along: Callable[[Array], Array]
@@ -34,32 +34,32 @@ class Picks(NamedTuple):
         return array.reshape(self.planes[0], -1, self.planes[2])
 
 
-def _steps(shape: Sequence[int]) -> list[int]:
-    return list(Strided.dense(shape, 1).strides)
+def _steps(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(Strided.dense(shape, 1).strides)
 
 
 def _slice_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
     outer, size, inner = planes = around(sizes_of(x), axis)
     count = math.prod(sizes_of(indices))
-    load = Gather((outer, count), (0, 1), (size * inner, 0), [(size, inner)], inner)
-    return Picks(load, planes, np.ravel)
+    loads = Gather((outer, count), (0, 1), (size * inner, 0), ((size, inner),), inner)
+    return Picks(loads, planes, np.ravel)
 
 
 def _element_picks(x: TensorSpec, indices: TensorSpec, axis: int) -> Picks:
     shape, picks, axis = sizes_of(x), sizes_of(indices), axis % x.rank
     outer, size, inner = planes = around(shape, axis)
-    x_steps = [0 if other == axis else step for other, step in enumerate(_steps(shape))]
-    load = Gather(picks, _steps(picks), x_steps, [(size, inner)], 1)
+    x_steps = tuple(0 if other == axis else step for other, step in enumerate(_steps(shape)))
+    loads = Gather(picks, _steps(picks), x_steps, ((size, inner),), 1)
     covers = around(picks, axis)[::2] == (outer, inner)
-    return Picks(load, planes if covers else None, lambda index: index.reshape(outer, -1, inner))
+    return Picks(loads, planes if covers else None, lambda index: index.reshape(outer, -1, inner))
 
 
 def _tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Picks:
     shape, (*picks, depth) = sizes_of(x), sizes_of(indices)
     batches, count = math.prod(picks[:batch_dims]), math.prod(picks[batch_dims:])
-    axes = list(zip(shape, _steps(shape), strict=True))[batch_dims : batch_dims + depth]
+    axes = tuple(zip(shape, _steps(shape), strict=True))[batch_dims : batch_dims + depth]
     width, plane = math.prod(shape[batch_dims + depth :]), math.prod(shape[batch_dims:])
-    load = Gather((batches, count), (count * depth, depth), (plane, 0), axes, width)
+    loads = Gather((batches, count), (count * depth, depth), (plane, 0), axes, width)
 
     def rows(tuples: Array) -> Array:
         if depth == batches == 1:
@@ -70,7 +70,7 @@ def _tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Picks:
             flat = flat * size + positions(np, by_batch[..., place].ravel(), size)
         return flat
 
-    return Picks(load, (1, math.prod(shape) // width, width), rows)
+    return Picks(loads, (1, math.prod(shape) // width, width), rows)
 
 
 def picks_of(op: str, x: TensorSpec, indices: TensorSpec, attributes: dict[str, Any]) -> Picks:
@@ -85,7 +85,7 @@ def _gather(
 ) -> Function | None:
     """NumPy is quicker to gather a few elements, but not than a job within a program."""
     shape = sizes_of(outputs[0])
-    load, size = cache(lambda: _slice_picks(x, indices, axis).load), math.prod(shape)
+    load, size = cache(lambda: _slice_picks(x, indices, axis).loads.take), math.prod(shape)
     is_sparse = (x.size or 0) > max(8 * size, FEWEST_ELEMENTS)
 
     def run(x: Array, indices: Array) -> Array:
@@ -104,7 +104,7 @@ def _gather_each(
     shape = sizes_of(outputs[0])
     if indices.dtype not in INDEX_DTYPES or math.prod(shape) < FEWEST_ELEMENTS:
         return None
-    return partial(picks_of(op, x, indices, rest).load, shape=shape)
+    return partial(picks_of(op, x, indices, rest).loads.take, shape=shape)
 
 
 @tuned("gather_bp", "gather_elements_bp", "gather_nd_bp")

@@ -84,8 +84,8 @@ class _Panel(NamedTuple):
 
     @property
     def is_last(self) -> Value:
-        end: Value = self.done + self.depth
-        return end >= self.sizes.depth
+        is_last: Value = self.done + self.depth >= self.sizes.depth
+        return is_last
 
     def multiply(self, width: int) -> None:
         """All the unit's rows of A by so many of the panel's columns."""
