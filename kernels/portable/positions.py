@@ -41,7 +41,7 @@ def planned(*ops: str, **derived: Callable[..., Any]) -> Callable[[F], F]:
         def bind(call: Call, device: Device) -> Runner | None:
             known = {**call.arguments, "outputs": call.outputs}
             values = {key: rules[key](known) if key in rules else known[key] for key in keywords}
-            return kernel.bind(attrs.evolve(call, attributes=values), device)
+            return kernel.bind(Call(call.op, call.inputs, values, call.outputs), device)
 
         for op in ops or [function.__name__]:
             builtin_kernel(op, attrs.evolve(kernel, bind=bind))

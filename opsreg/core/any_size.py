@@ -8,9 +8,10 @@ import contextlib
 import operator
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from functools import wraps
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
 from itertools import chain, repeat
+from types import NoneType
 from typing import Any, TypeVar, cast
 
 import attrs
@@ -30,6 +31,8 @@ BUILDERS: dict[type, Any] = {tuple: lambda *parts: parts, list: lambda *parts: [
 """What makes a value from its parts, if not its class."""
 _FLAGS = (bool, np.bool_, str, np.dtype, type(None))
 """Python can test these by identity, which no symbol would notice. So each gets a guard."""
+_SIGNS = {operator.add: "+", operator.mul: "*", operator.eq: "==", operator.ge: ">="}
+_SHAPE, _DTYPE, _VALUE = map(operator.attrgetter, ("shape", "dtype", "value"))
 
 
 class Unrecordable(BaseException):
@@ -154,11 +157,14 @@ class _Recording:
                 self.is_broken = True  # the caller may catch it, and so branch
                 raise
             slot = self._new_slot(key, value)
-            self._names[f"f{slot}"] = function
-            self._lines.append(f"v{slot} = f{slot}({', '.join(f'v{each}' for each in slots)})")
+            self._names[f"f{slot}"], listed = function, ", ".join(f"v{each}" for each in slots)
+            call = f"({listed},)" if function is BUILDERS[tuple] else f"f{slot}({listed})"
+            call = listed.replace(",", _SIGNS[function]) if function in _SIGNS else call
             if guard or isinstance(value, _FLAGS):
                 self._names[f"seen{slot}"] = value
-                self._lines.append(f"if v{slot} != seen{slot}: return MISS")
+                self._lines.append(f"if ({call}) != seen{slot}: return MISS")
+            else:
+                self._lines.append(f"v{slot} = {call}")
         return Recorded(self, slot), self.examples[slot]
 
     def replay(self, result: int) -> Callable[..., Any]:
@@ -245,28 +251,34 @@ def replayed(
 def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Callable[..., T]:
     """For a function of an op, its inputs' specs, its attributes and any hashable settings."""
 
-    @wraps(function)
-    def recorded(op: Any, specs: Sequence[Any], attributes: Mapping[str, Any], *settings: Any) -> T:
-        def on(shapes: Sequence[Any], numbers: Sequence[Any]) -> T:
-            if not current.recording:
-                return function(op, specs, attributes, *settings)
-            pairs = zip(specs, shapes, strict=True)
-            symbolic = tuple(x and attrs.evolve(x, shape=shape) for x, shape in pairs)
-            numbered = dict(zip(floats, numbers, strict=True))
-            return function(op, symbolic, {**attributes, **numbered}, *settings)
+    def on(call: Sequence[Any], shapes: Sequence[Any], numbers: Sequence[Any]) -> T:
+        op, specs, attributes, *settings = call
+        if current.recording:
+            sizes, floats = iter(shapes), iter(numbers)
+            specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
+            attributes = {k: next(floats) if type(x) is float else x for k, x in attributes.items()}
+        return function(op, specs, attributes, *settings)
 
+    @wraps(function)
+    def recorded(*call: Any) -> T:
+        op, specs, attributes, *settings = call
         if has_users_code := runs_rules and op.has_own_rules:
             refuse_recording()
         if has_users_code or current.recording:
-            return function(op, specs, attributes, *settings)
-        floats = {name: x for name, x in attributes.items() if type(x) is float}
-        fixed = ExactKey({**attributes, **dict.fromkeys(floats, float)}.values())
-        forms = [x and (x.dtype if x.value is None else _form_with_contents(x)) for x in specs]
-        if any(map(isinstance, chain(fixed, forms), repeat(Opaque))):  # a key would keep it alive
-            return function(op, specs, attributes, *settings)
+            return function(*call)
+        present, floats = [*filter(None, specs)], []
+        key = [*settings, *attributes, *map(bool, specs), *map(_DTYPE, present)]
+        if {*map(type, map(_VALUE, present))} != {NoneType}:
+            key += [x.value is None or _form_with_contents(x) for x in present]
+            if Opaque in map(type, key):
+                return function(*call)
+        if attributes:
+            floats = [x for x in attributes.values() if type(x) is float]
+            key.append(ExactKey([float if type(x) is float else x for x in attributes.values()]))
+            if any(map(isinstance, key[-1], repeat(Opaque))):  # a key would keep it alive
+                return function(*call)
         cache = op.memo.get(function) or op.memo.setdefault(function, {})
-        key, shapes = (fixed, settings, *attributes, *forms), [x.shape if x else () for x in specs]
-        return replayed(cache, key, on, shapes, [*floats.values()])
+        return replayed(cache, tuple(key), partial(on, call), [*map(_SHAPE, present)], floats)
 
     return recorded
 

@@ -1,12 +1,12 @@
 """What passes between the dispatcher and a kernel."""
 
-import importlib
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
 import attrs
+import numpy as np
 
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
@@ -30,7 +30,7 @@ class Device:
     @property
     def xp(self) -> Any:
         """The array module of this device: NumPy or CuPy."""
-        return importlib.import_module("numpy") if self.kind == "cpu" else require_cupy()
+        return np if self.kind == "cpu" else require_cupy()
 
     def __str__(self) -> str:
         return "cpu" if self.kind == "cpu" else f"cuda:{self.index}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from opsreg.core.dtypes import DType
 from opsreg.core.errors import OpError
+from opsreg.core.spec import is_size
 
 LARGEST_BYTES = 2**40
 """The limit outside a Session."""
@@ -26,7 +27,7 @@ def require_size(shape: Sequence[Any], dtype: DType, limit: int | None = None) -
     A kernel calls this before it allocates what its operands' shapes do not bound: a result whose
     shape depends on the data, or a padded copy.
     """
-    size = math.prod([dim for dim in shape if isinstance(dim, int)]) * dtype.itemsize
+    size = math.prod(filter(is_size, shape)) * dtype.itemsize
     if size > (limit := current.limit if limit is None else limit):
         raise _refusal(f"a {dtype} tensor of shape {tuple(shape)}", size, limit)
 

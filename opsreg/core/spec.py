@@ -17,6 +17,8 @@ Dim: TypeAlias = int | str | None
 """A size, the name of a size, or an unknown size."""
 Shape: TypeAlias = tuple[Dim, ...]
 _SIZES = (int, Recorded)
+is_size = int.__instancecheck__
+"""Whether a dimension is known."""
 
 
 def _as_dim(dim: Any) -> Dim:
@@ -33,7 +35,9 @@ def _as_shape(shape: Iterable[Any]) -> Shape:
     try:
         if isinstance(shape, str):
             raise TypeError
-        return tuple(map(_as_dim, shape))
+        dims = tuple(shape)
+        is_plain = {*map(type, dims)} == {int} and min(dims) >= 0
+        return dims if is_plain else tuple(map(_as_dim, dims))
     except TypeError:
         message = f"expected a shape of sizes (0 or more), names or None, got {shape!r}"
         raise OpError(message) from None
@@ -88,14 +92,14 @@ BUILDERS[TensorSpec] = shared_spec
 
 
 def element_count(shape: Iterable[Dim]) -> int | None:
-    dims = tuple(shape)
-    sizes = [dim for dim in dims if isinstance(dim, int)]
-    return math.prod(sizes) if len(sizes) == len(dims) or 0 in sizes else None
+    dims: Any = tuple(shape)
+    if all(map(is_size, dims)):
+        return math.prod(dims)  # type: ignore[no-any-return]
+    return 0 if 0 in filter(is_size, dims) else None
 
 
 def sizes_of(spec: TensorSpec) -> tuple[int, ...]:
     """The shape of a spec that describes an actual array."""
-    sizes = tuple([dim for dim in spec.shape if isinstance(dim, int)])
-    if len(sizes) != len(spec.shape):
+    if not all(map(is_size, spec.shape)):
         raise Undecided(f"the shape {spec.shape} is not known yet")
-    return sizes
+    return spec.shape  # type: ignore[return-value]

@@ -102,17 +102,17 @@ def _prepare(
     arranged, attributes = bind(op, inputs, keywords)
     arrays, device = as_arrays(op, arranged)
     specs = tuple(map(spec_of, op.input_slots(len(arrays)), arrays))
-    signature = (op, kernel, device, specs, ExactKey(attributes.values()))
-    known = plans.entries.get(signature)
-    plan = known or make_plan(resolve(op, specs, attributes), device, registry, kernel)
-    entries: dict[Any, Any] = {} if known else {signature: plan}
-    # `key` describes the call only if every input is used as it came, and its data decides nothing.
     absent = [] if len(inputs) == len(arrays) else [i for i, a in enumerate(arrays) if a is None]
-    used = [array for index, array in enumerate(arrays) if index not in absent]
+    used = [array for array in arrays if array is not None] if absent else arrays
+    # `key` describes the call only if every input is used as it came, and its data decides nothing.
     is_as_given = len(used) == len(inputs) and all(map(operator.is_, used, inputs))
-    if is_as_given and not any(spec and spec.value is not None for spec in specs):
-        with contextlib.suppress(TypeError):  # an attribute was given in a form that has no hash
-            entries[key] = plan, absent
-    if entries:
-        plans.add(entries, op, function_of(op))
-    return plan, tuple(arrays)
+    is_keyed = False
+    with contextlib.suppress(TypeError):  # an attribute was given in a form that has no hash
+        hash(key)
+        is_keyed = is_as_given and all(x.value is None for x in specs if x)
+    if not is_keyed:
+        key = (op, kernel, device, specs, ExactKey(attributes.values()))
+    if (entry := plans.entries.get(key)) is None:
+        entry = make_plan(resolve(op, specs, attributes), device, registry, kernel), absent
+        plans.add({key: entry}, op, function_of(op))
+    return entry[0], tuple(arrays)

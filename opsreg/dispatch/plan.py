@@ -22,6 +22,7 @@ from opsreg.core.locks import importing
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, cached_with_op, registered_kernels
 from opsreg.core.services import service
+from opsreg.core.spec import is_size
 from opsreg.dispatch.memory import detached
 
 LARGEST_OUTPUT_BYTES = 2**40
@@ -90,7 +91,7 @@ def make_plan(
 def _require_room(call: Call) -> None:
     for spec in call.outputs:
         # An empty array's other sizes count, as they do for NumPy.
-        sizes = [dim or 1 for dim in spec.shape if isinstance(dim, int)]
+        sizes = filter(None, filter(is_size, spec.shape))
         if math.prod(sizes) * spec.dtype.itemsize > LARGEST_OUTPUT_BYTES:
             mismatch = Mismatch("output", "at most 1 TiB", f"{spec.dtype} of shape {spec.shape}")
             raise mismatch.within(call.op.name, "size")

@@ -37,8 +37,9 @@ def is_covered(call: Call) -> bool:
 def integer_obstacle(call: Call) -> str | None:
     """A step or a number of the formula that arithmetic in the inputs' integers would get wrong."""
     formula = formula_of(call.op)
-    dtype = formula.precision or compute_dtype(*(spec.dtype for spec in call.inputs))
-    if dtype not in INTEGERS or formula.is_composed:
+    dtypes = (spec.dtype for spec in call.inputs)
+    dtype = None if formula.is_composed else formula.precision or compute_dtype(*dtypes)
+    if dtype is None or dtype not in INTEGERS:
         return None
     roots = formula.trace(call.attributes)
     steps = walk(root for root in roots if "cast" not in root.kinds and not root.reduces)

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Mapping, Sequence
+from itertools import chain, filterfalse
 from typing import Any
 
 import torch
 
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.opdef import Input, OpDef
-from opsreg.core.spec import Dim, TensorSpec, shared_spec
+from opsreg.core.spec import Dim, TensorSpec, is_size, shared_spec
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.validation import resolve
@@ -57,7 +58,7 @@ def fake_results(schema: Schema, inputs: Sequence[Any], named: Mapping[str, Any]
 
 def _symbols(inputs: Sequence[Any]) -> dict[str, Any]:
     shapes = [x.shape for x in inputs if isinstance(x, torch.Tensor)]
-    sizes = [size for shape in shapes for size in shape if type(size) is not int]
+    sizes = filterfalse(is_size, chain.from_iterable(shapes))
     return {str(size): size for size in sizes if not str(size).isdecimal()}
 
 

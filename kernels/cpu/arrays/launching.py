@@ -8,7 +8,6 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import attrs
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOATS, Array, DType
@@ -48,7 +47,7 @@ def tuned(*ops: str, fewest: int | None = None) -> Callable[[Preparer], Preparer
             if function is None:
                 return None
             kernel = function_kernel("cpu", function, rounds=True)
-            return kernel.bind(attrs.evolve(call, attributes={}), device)
+            return kernel.bind(Call(call.op, call.inputs, {}, call.outputs), device)
 
         for op in ops:
             builtin_kernel(op, Kernel("cpu", ("cpu",), bind, returns_views=True))

@@ -181,7 +181,7 @@ class Runtime(Opaque):
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""
-        key = (id(constant), self.device)
+        key = (id(constant), self.device.index)
         if key not in self._constants.uploads.entries:
             self._constants.uploads.add(key, constant, resident(constant, self.device))
         return self._constants.uploads.entries[key][1]

@@ -1,6 +1,7 @@
 """The kernels to launch for one signature of a graph's inputs."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import repeat, zip_longest
 from operator import attrgetter, not_
@@ -105,9 +106,33 @@ class _Layout(NamedTuple):
     """Those of the tasks that run."""
     columns: Sequence[Sequence[Any]]
     """The fields of their steps, without the kernels."""
-    constants: list[str]
-    uploads: list[str]
-    """The constants that a GPU reads. The key of its copy is (name, device)."""
+    constants: dict[Any, Any]
+    """The graph's own. The key of a GPU's copy is its name in a tuple."""
+    derived: list[Any]
+    """The keys of the constants that each plan has anew."""
+
+
+class _Twins:
+    """The tasks that others copied in a walk, and what must hold for those to copy them again."""
+
+    def __init__(self, rows: Sequence[Any], leaders: Mapping[int, int], changed: set[str]) -> None:
+        self.leaders = [leaders.get(number, number) for number in range(len(rows))]
+        self.sources: dict[str, str] = {}
+        """The leader's value that each output of a twin copies."""
+        self.rows, read = [], set[tuple[str, str]]()
+        for number, leader in leaders.items():
+            _, inputs, varying, outputs, forms = rows[number]
+            _, _, its_varying, its_outputs, _ = rows[leader]
+            read.update(zip(self._read(varying), self._read(its_varying), strict=True))
+            if number == leader:
+                self.rows.append((number, self._read(inputs), self._read(varying), outputs, forms))
+            else:
+                self.sources.update(zip(outputs, its_outputs, strict=True))
+        self.may_change = changed - {y for x, y in self.sources.items() if x not in changed}
+        self.equal = [(x, y) for x, y in read if x != y and not changed.isdisjoint((x, y))]
+
+    def _read(self, names: Sequence[str]) -> list[str]:
+        return [*map(self.sources.get, names, names)]
 
 
 class Planner:
@@ -136,6 +161,8 @@ class Planner:
             """None for a task that is folded."""
             self._on_host = {n: n in self._fed_on_host for n in {*self._graph.inputs} - {*fixed}}
             """On a GPU, the side that each feed and each planned result is on."""
+            self._leaders: dict[int, int] = {}
+            self._twins: _Twins | None = None
         for name, feed in zip(self._graph.inputs, feeds, strict=True):
             if hasattr(feed, "shape"):
                 old = self._known.get(name)
@@ -144,18 +171,37 @@ class Planner:
                     self._known[name] = new
                     changed.add(name)
         folded = [*map(not_, self._bound)]
-        self._follow(changed)
+        if not (self._twins and self._follow_leaders(self._twins, changed.copy())):
+            last, self._leaders = self._leaders, self._follow(self._forms, changed)
+            repeats = last == self._leaders and len(last) > 2 * len({*last.values()})
+            self._twins = _Twins(self._forms, last, changed) if repeats else None
         if layout is None or folded != [*map(not_, self._bound)]:
             layout = self._new_layout()
         plan, self._layout = self._plan(layout), layout
         return plan
 
-    def _follow(self, changed: set[str]) -> None:
-        """Visits the tasks that the changes reach. Layers repeat, so most copy an earlier task."""
+    def _follow_leaders(self, twins: _Twins, changed: set[str]) -> bool:
+        """Visits no twin. If any may have gone its own way, it undoes all and gives False."""
+        before: Any = self._known, self._bound, self._on_host
+        known, bounds, _ = self._known, self._bound, self._on_host = [x.copy() for x in before]
+        with suppress(Exception):  # the whole walk raises it, at the right node
+            visited = self._follow(twins.rows, changed)
+            holds = [_unless_equal(known.get(x), a := known.get(y)) is a for x, y in twins.equal]
+            holds += [_side(bounds[number]) == _side(before[1][number]) for number in visited]
+            if all(holds) and changed <= twins.may_change:
+                known |= zip(twins.sources, map(known.get, twins.sources.values()), strict=True)
+                self._bound = [*map(bounds.__getitem__, twins.leaders)]
+                return True
+        self._known, self._bound, self._on_host = before
+        return False
+
+    def _follow(self, rows: Sequence[Any], changed: set[str]) -> dict[int, int]:
+        """Visits the tasks that the changes reach. Gives for each the first that is like it."""
         known, bounds, on_host = self._known, self._bound, self._on_host
         has_two_sides = self._runtime.device is not CPU
-        firsts: dict[Any, tuple[Bound | None, list[Any]]] = {}
-        for number, varying, outputs, forms in self._forms:
+        firsts: dict[Any, tuple[int, Bound | None, list[Any]]] = {}
+        leaders: dict[int, int] = {}
+        for number, inputs, varying, outputs, forms in rows:
             if changed.isdisjoint(varying):
                 continue
             was_folded = bounds[number] is None
@@ -163,35 +209,37 @@ class Planner:
             if has_two_sides:
                 key += tuple(map(on_host.get, varying))
             if (found := firsts.get(key)) is None:
-                bound, results = self._visited(self._tasks[number])
-                found = bound, [*map(_unless_equal, results, map(known.get, outputs))]
+                bound, results = self._visited(self._tasks[number], [*map(known.get, inputs)])
+                found = number, bound, [*map(_unless_equal, results, map(known.get, outputs))]
                 if results and (was_folded or bound):
                     firsts[key] = found
-            bounds[number], results = found
+            leaders[number], bounds[number], results = found
             if has_two_sides and (bound := bounds[number]) and bound.is_static:
                 on_host.update(dict.fromkeys(outputs, bound.device is CPU))
             for name, result in zip_longest(outputs, results):
                 if known.get(name) is not result:
                     known[name] = result
                     changed.add(name)
+        return leaders
 
-    def _visited(self, task: Task) -> tuple[Bound | None, Sequence[Any]]:
+    def _visited(self, task: Task, operands: list[Any]) -> tuple[Bound | None, Sequence[Any]]:
         """Its kernel unless it is folded, and what is known of its outputs."""
         node, runtime = task.node, self._runtime
         if not isinstance(node.op, OpDef):
             known = node.op.infer(()) if isinstance(node.op, Key) else ()
             return Bound(task.run_construct, task.device, (), False), known
-        operands: list[Any] = [*map(self._known.get, node.inputs)]
         kinds = [*map(type, operands)]
         lacks_contents = any(kinds[at] is not np.ndarray for at in task.hosts)
         if lacks_contents or kinds.count(NoneType) > node.inputs.count(ABSENT):
             return Bound(task.bind_and_run, task.device, (), False), ()
-        if task.reads_only_shapes:
-            operands, kinds = [x if x is None else stand_in(x) for x in operands], []
+        specs = operands
+        if task.reads_only_shapes:  # one kernel serves all sizes
+            operands, kinds = [*map(stand_in, operands)], []
+            specs = [shared_spec((1,) * x.ndim, x.dtype) for x in operands]
         folds = TensorSpec not in kinds and "fold_constants" in runtime.passes
         try:
             if folds and not may_draw(node.op):
-                bound = runtime.bind(node.op, operands, node.attributes, CPU, folding=True)
+                bound = runtime.bind(node.op, specs, node.attributes, CPU, folding=True)
                 if all((spec.size or 0) <= FOLDED_ELEMENTS for spec in bound.outputs):
                     return None, list(map(frozen, bound.launch(operands, None)))
             bound = runtime.bind(node.op, operands, node.attributes, task.device)
@@ -220,19 +268,22 @@ class Planner:
                 continue  # it is folded, or only its shape was needed
             keys: list[Any] = list(task.node.inputs)
             for at, name in enumerate(keys) if bound.device is not CPU else ():
-                keys[at] = (name, bound.device) if name in arrays and at not in task.hosts else name
+                keys[at] = (name,) if name in arrays and at not in task.hosts else name
             last_uses = [key for key in dict.fromkeys((*keys, *outputs)) if key not in live]
             live.update(keys)
             rows.append((number, task.node, gatherer(keys), outputs, last_uses))
-        uploads = [key[0] for key in live if isinstance(key, tuple)]
+        names = {key: key[0] if isinstance(key, tuple) else key for key in live}
+        own = {key for key in live if names[key] in self._graph.constants}
+        derived = [key for key in live - own if names[key] in arrays]
         numbers, *columns = ([row[at] for row in reversed(rows)] for at in range(5))
-        return _Layout(numbers, columns, [ABSENT, *live & arrays], uploads)
+        return _Layout(numbers, columns, self._constants([ABSENT, *own]), derived)
+
+    def _constants(self, keys: Iterable[Any]) -> dict[Any, Any]:
+        known, uploaded = self._known, self._runtime.uploaded
+        return {k: uploaded(known[k[0]]) if isinstance(k, tuple) else known.get(k) for k in keys}
 
     def _plan(self, layout: _Layout) -> GraphPlan:
-        runtime, known = self._runtime, self._known
-        constants: Any = dict(zip(layout.constants, map(known.get, layout.constants), strict=True))
-        for name in layout.uploads:
-            constants[name, runtime.device] = runtime.uploaded(known[name])
+        runtime, constants = self._runtime, layout.constants | self._constants(layout.derived)
         bounds: Any = map(self._bound.__getitem__, layout.numbers)
         nodes, *others = layout.columns
         rows = zip(nodes, map(attrgetter("launch"), bounds), *others, strict=True)
@@ -241,7 +292,7 @@ class Planner:
 
 
 def _forms(tasks: Sequence[Task], constants: Mapping[str, Array]) -> list[tuple[Any, ...]]:
-    """Each task's number, its inputs that may vary, its outputs, and two forms that twins share.
+    """Each task's number, inputs, those that may vary, outputs, and two forms that twins share.
 
     The first goes by its constants' shapes, which choose a kernel. The second goes by the
     constants themselves, which folding reads.
@@ -255,8 +306,12 @@ def _forms(tasks: Sequence[Task], constants: Mapping[str, Array]) -> list[tuple[
         is_plain = isinstance(node.op, OpDef)
         forms = [numbers.setdefault(key if is_plain else node, len(numbers)) for key in keys]
         varying = [ABSENT, *(name for name in node.inputs if name not in constants)]
-        found.append((number, varying, node.outputs, forms))
+        found.append((number, node.inputs, varying, node.outputs, forms))
     return found
+
+
+def _side(bound: Bound | None) -> Any:
+    return bound and (bound.is_static, bound.device)
 
 
 def _unless_equal(new: Any, old: Any) -> Any:
