@@ -130,7 +130,8 @@ class _Recording:
         self.examples = list(inputs)
         """The value in each slot. The inputs have the first."""
         self.is_broken = False
-        self._slots: dict[Any, int] = {}
+        self._slots: dict[Any, int] = {id(0): 0, id(1): 1}
+        self._sizes = {slot for slot, x in enumerate(inputs) if type(x) is int}
         self._lines = [f"def replay({', '.join(f'v{slot}' for slot in range(len(inputs)))}):"]
         self._names: dict[str, Any] = {"MISS": _MISS}
         """What those lines of Python call, and the constants that they read."""
@@ -160,11 +161,11 @@ class _Recording:
             self._names[f"f{slot}"], listed = function, ", ".join(f"v{each}" for each in slots)
             call = f"({listed},)" if function is BUILDERS[tuple] else f"f{slot}({listed})"
             call = listed.replace(",", _SIGNS[function]) if function in _SIGNS else call
-            if guard or isinstance(value, _FLAGS):
-                self._names[f"seen{slot}"] = value
-                self._lines.append(f"if ({call}) != seen{slot}: return MISS")
-            else:
+            if not (guard or isinstance(value, _FLAGS)):
                 self._lines.append(f"v{slot} = {call}")
+            elif function not in (operator.eq, operator.ne) or not self._sizes.issuperset(slots):
+                self._names[f"seen{slot}"] = value  # the class has decided which sizes are equal
+                self._lines.append(f"if ({call}) != seen{slot}: return MISS")
         return Recorded(self, slot), self.examples[slot]
 
     def replay(self, result: int) -> Callable[..., Any]:
@@ -267,7 +268,7 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
         if has_users_code or current.recording:
             return function(*call)
         present, floats = [*filter(None, specs)], []
-        key = [*settings, *attributes, *map(bool, specs), *map(_DTYPE, present)]
+        key: list[Any] = [*settings, *attributes, *map(bool, specs), *map(_DTYPE, present)]
         if {*map(type, map(_VALUE, present))} != {NoneType}:
             key += [x.value is None or _form_with_contents(x) for x in present]
             if Opaque in map(type, key):

@@ -35,9 +35,7 @@ def _as_shape(shape: Iterable[Any]) -> Shape:
     try:
         if isinstance(shape, str):
             raise TypeError
-        dims = tuple(shape)
-        is_plain = {*map(type, dims)} == {int} and min(dims) >= 0
-        return dims if is_plain else tuple(map(_as_dim, dims))
+        return tuple(map(_as_dim, shape))
     except TypeError:
         message = f"expected a shape of sizes (0 or more), names or None, got {shape!r}"
         raise OpError(message) from None
@@ -94,7 +92,7 @@ BUILDERS[TensorSpec] = shared_spec
 def element_count(shape: Iterable[Dim]) -> int | None:
     dims: Any = tuple(shape)
     if all(map(is_size, dims)):
-        return math.prod(dims)  # type: ignore[no-any-return]
+        return math.prod(dims)
     return 0 if 0 in filter(is_size, dims) else None
 
 

@@ -91,7 +91,7 @@ def make_plan(
 def _require_room(call: Call) -> None:
     for spec in call.outputs:
         # An empty array's other sizes count, as they do for NumPy.
-        sizes = filter(None, filter(is_size, spec.shape))
+        sizes: Any = filter(None, filter(is_size, spec.shape))
         if math.prod(sizes) * spec.dtype.itemsize > LARGEST_OUTPUT_BYTES:
             mismatch = Mismatch("output", "at most 1 TiB", f"{spec.dtype} of shape {spec.shape}")
             raise mismatch.within(call.op.name, "size")
