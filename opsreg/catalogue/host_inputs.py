@@ -2,12 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from types import EllipsisType
 
 from opsreg.core.dtypes import INTEGERS, DType
 from opsreg.core.errors import Mismatch, Undecided
 from opsreg.core.opdef import Input
 from opsreg.core.rules import normal_axes, normal_axis, unknown
-from opsreg.core.spec import TensorSpec
+from opsreg.core.spec import TensorSpec, sizes_of
+
+Subscript = tuple[slice | EllipsisType, ...]
+"""It ends in `...`, so that a 0-d array gives an array."""
 
 
 def host_integers(name: str, doc: str = "", *, optional: bool = False) -> Input:
@@ -105,6 +110,30 @@ def sliced_range(size: int, start: int, end: int, step: int) -> range:
     Unlike in Python, a backward slice that starts before the axis starts at its first element.
     """
     return range(size)[max(start, -size) : end : step]
+
+
+def cuts_of(outputs: Sequence[TensorSpec], axis: int) -> list[Subscript]:
+    edges = accumulate((sizes_of(spec)[axis] for spec in outputs), initial=0)
+    return [(*[slice(None)] * (axis % outputs[0].rank), slice(*pair)) for pair in pairwise(edges)]
+
+
+def _as_slice(taken: range) -> slice:
+    if len(taken) <= 1:  # the step may be too large to make a stride of
+        return slice(taken[0], taken[0] + 1) if taken else slice(0)
+    return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
+
+
+def slice_subscript(
+    x: TensorSpec,
+    starts: TensorSpec,
+    ends: TensorSpec,
+    steps: TensorSpec | None,
+    axes: TensorSpec | None,
+) -> Subscript:
+    slices = [slice(None)] * x.rank
+    for axis, bounds in slice_bounds(x, starts, ends, steps, axes).items():
+        slices[axis] = _as_slice(sliced_range(sizes_of(x)[axis], *bounds))
+    return (*slices, ...)
 
 
 def pad_widths(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None) -> list[tuple[int, int]]:

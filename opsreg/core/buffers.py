@@ -159,6 +159,15 @@ def empty_like(x: Array, dtype: DType) -> Any:
     return empty([x.shape[axis] for axis in order], dtype).transpose(places)
 
 
+def empty_join(xp: Any, whole: Any, sources: Sequence[Any]) -> Any:
+    """An array of a spec. It has adjacent channels if a source has several, for a convolution."""
+    shape, rank, new = whole.shape, whole.rank, empty if xp is np else xp.empty
+    images = (x for x in sources if xp is np and x is not None and x.ndim == rank > 2)
+    if not any(x.strides[1] == x.itemsize < x.strides[-1] and x.shape[1] > 4 for x in images):
+        return new(shape, whole.dtype)
+    return new((shape[0], *shape[2:], shape[1]), whole.dtype).transpose(0, -1, *range(1, rank - 1))
+
+
 def aligned_empty(shape: Sequence[int], dtype: DType) -> Array:
     """An array of its own that starts at a cache line."""
     return _Block(math.prod(shape) * dtype.itemsize).array(shape, dtype)

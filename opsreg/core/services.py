@@ -22,6 +22,7 @@ MODULE_OF = {
     "load": "opsreg.onnx",
     # The CPU's compiler.
     "copied": "opsreg.kernels.cpu.arrays.strided_copy",
+    "copy_into": "opsreg.kernels.cpu.arrays.strided_copy",
     "Recorder": "opsreg.kernels.cpu.threads.recording",
     # One wait for all the indices of a run on a GPU.
     "checking_indices": "opsreg.kernels.cuda.faults",

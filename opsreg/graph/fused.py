@@ -170,9 +170,25 @@ class Joined(OpDef):
     """Calls that one kernel may be able to run together. Their sizes decide."""
 
     members: tuple[Member, ...]
+    results: tuple[int, ...] = ()
 
     def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         raise NotImplementedError
+
+
+@cached_with_op
+def joined_op(
+    members: tuple[Member, ...], kind: type[Joined], arity: int, results: Any, fields: Any
+) -> Joined:
+    """Each input serves one member, and is declared as it is there."""
+    inputs = [
+        attrs.evolve(part, name=f"x{at}", variadic=False)
+        for each in members
+        for at, part in zip(each.operands, each.op.input_slots(len(each.operands)), strict=True)
+        if at in range(arity)
+    ]
+    declared = joined_fields(members, inputs, results)
+    return kind(**declared, members=members, results=results, **dict(fields))
 
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
@@ -193,17 +209,6 @@ class WithEpilogue(Joined):
             return second.run((*first.launch(inputs[:own], None), *inputs[own:]), outs)
 
         return attrs.evolve(first, call=call, launch=in_turn, run=in_turn)
-
-
-@cached_with_op
-def with_epilogue(head: Member, formula: OpDef) -> WithEpilogue:
-    own = len(head.operands)
-    count = own + len(formula.inputs) - 1
-    scalars = tuple((each.name, each.default) for each in formula.attributes)
-    members = head, Member(formula, scalars, (count, *range(own, count)))
-    parts = (*head.op.inputs, *formula.inputs[1:])
-    inputs = [attrs.evolve(part, name=f"x{position}") for position, part in enumerate(parts)]
-    return WithEpilogue(**joined_fields(members, inputs, [1]), members=members)
 
 
 @for_any_size

@@ -164,3 +164,17 @@ def test_a_run_checks_all_its_indices_in_one_wait_and_names_the_bad_node():
     with pytest.raises(OpError, match=r"columns.*from -3 to 2, got 3"):
         session.run(feeds | {"b": upload(np.int64([0, 3]))})
     assert_close(session.run(feeds)["y"], X[::-1, ::-2])
+
+
+@pytest.mark.parametrize("start", [16, 8])
+def test_the_gradients_of_slices_are_written_into_one_array(start):
+    g = Builder()
+    x, w = g.input("x", ("N", 32)), g.input("w", ("N", 1))
+    y = g.concat(x[:, :16] * w, x[:, start : start + 16] - w, axis=1)
+    graph = gradients(g.build(y=y), "y", "x")
+    feeds = {"x": normal((5, 32)), "w": normal((5, 1))}
+    session, on_gpu = Session(graph), {name: upload(array) for name, array in feeds.items()}
+    expected = Session(graph, optimize=False).run(feeds)
+    for name, actual in session.run(on_gpu).items():
+        assert_close(actual, expected[name])
+    assert sum("strided_slice_bp" in step.op for step in session.profile(on_gpu)) == 1

@@ -5,42 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.host_inputs import pad_widths
+from opsreg.catalogue.host_inputs import cuts_of, pad_widths, slice_subscript
 from opsreg.core import buffers
 from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
-from ...portable.shape.slicing import Widths, cuts_of, slice_subscript
+from ...portable.shape.slicing import Widths
 from ..arrays.index_tables import LONGEST_TABLE, Remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 from ..arrays.strided_copy import copy_into
-from ..conv.channels_last import is_channels_last, to_first
 from ..threads.pool import WAKE_ELEMENTS
 
 MOST_PARTS = 64
 """NumPy joins more parts than this quicker than they can be launched one by one."""
 
 
-def _joiner(parts: Sequence[TensorSpec], axis: int, whole: TensorSpec) -> Function | None:
-    cuts, shape = cuts_of(parts, axis), sizes_of(whole)
+@tuned("concat")
+def _concat(xs: Sequence[TensorSpec], axis: int, outputs: Sequence[TensorSpec]) -> Function | None:
+    cuts, whole = cuts_of(xs, axis), outputs[0]
 
-    def run(*inputs: Array) -> Array:
-        given = inputs[-len(cuts) :]
-        if len(shape) > 2 and any(map(is_channels_last, given)):  # the next convolution wants that
-            y = to_first(buffers.empty((shape[0], *shape[2:], shape[1]), whole.dtype))
-        else:
-            y = buffers.empty(shape, whole.dtype)
-        for cut, part in zip(cuts, given, strict=True):
+    def run(*parts: Array) -> Array:
+        y = buffers.empty_join(np, whole, parts)
+        for cut, part in zip(cuts, parts, strict=True):
             copy_into(y[cut], part)
         return y
 
-    return run if len(parts) <= MOST_PARTS and (whole.size or 0) >= WAKE_ELEMENTS else None
-
-
-@tuned("concat")
-def _concat(xs: Sequence[TensorSpec], axis: int, outputs: Sequence[TensorSpec]) -> Function | None:
-    return _joiner(xs, axis, outputs[0])
+    return run if len(xs) <= MOST_PARTS and (whole.size or 0) >= WAKE_ELEMENTS else None
 
 
 @tuned("strided_slice_bp")

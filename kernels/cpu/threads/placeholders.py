@@ -132,8 +132,10 @@ def _empty_like(x: Placeholder, dtype: DType | None = None) -> Placeholder:
     return _laid_out_as(np.empty_like(x.like, dtype))
 
 
-_FUNCTIONS: dict[Any, Callable[..., Placeholder]] = {
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.broadcast_to: lambda x, shape: x.viewed(partial(np.broadcast_to, shape=shape)),
     np.concatenate: _concatenate,
+    np.copyto: lambda target, source: target.__setitem__(..., source),
     np.empty_like: _empty_like,
+    np.may_share_memory: lambda a, b: getattr(a, "buffer", a) is getattr(b, "buffer", b),
 }

@@ -1,23 +1,19 @@
 """Cutting, joining and padding."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from types import EllipsisType
 from typing import Any
 
-from opsreg.catalogue.host_inputs import pad_widths, slice_bounds, sliced_range
+from opsreg.catalogue.host_inputs import Subscript, cuts_of, pad_widths, slice_subscript
 from opsreg.core.dtypes import FLOAT64, Array, compute_dtype
-from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.core.spec import TensorSpec
 from opsreg.formula.expr import Expr
 from opsreg.formula.functions import clip
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed
-from ..positions import along, planned, viewing
+from ..positions import planned, viewing
 from ..support import portable
 
-Subscript = tuple[slice | EllipsisType, ...]
-"""It ends in `...`, so that a 0-d array gives an array."""
 Widths = Sequence[tuple[int, int]]
 
 
@@ -26,33 +22,9 @@ def concat(xp: Any, *xs: Array, axis: int) -> Array:
     return xp.concatenate(xs, axis=axis)
 
 
-def cuts_of(outputs: Sequence[TensorSpec], axis: int) -> list[Subscript]:
-    edges = accumulate((sizes_of(spec)[axis] for spec in outputs), initial=0)
-    return [along(axis % outputs[0].rank, slice(*pair)) for pair in pairwise(edges)]
-
-
 @planned(cuts=cuts_of)
 def split(xp: Any, x: Array, _: Array | None, *, cuts: Sequence[Subscript]) -> list[Array]:
     return [x[cut] for cut in cuts]
-
-
-def _as_slice(taken: range) -> slice:
-    if len(taken) <= 1:  # the step may be too large to make a stride of
-        return slice(taken[0], taken[0] + 1) if taken else slice(0)
-    return slice(taken.start, taken.stop if taken.stop >= 0 else None, taken.step)
-
-
-def slice_subscript(
-    x: TensorSpec,
-    starts: TensorSpec,
-    ends: TensorSpec,
-    steps: TensorSpec | None,
-    axes: TensorSpec | None,
-) -> Subscript:
-    slices = [slice(None)] * x.rank
-    for axis, bounds in slice_bounds(x, starts, ends, steps, axes).items():
-        slices[axis] = _as_slice(sliced_range(sizes_of(x)[axis], *bounds))
-    return (*slices, ...)
 
 
 @viewing(by=slice_subscript)

@@ -18,6 +18,7 @@ from opsreg.graph.passes.duplicates import remove_duplicates
 from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
 from opsreg.graph.passes.integers import multiply_integers
+from opsreg.graph.passes.joins import fuse_joins
 from opsreg.graph.passes.tapes import share_tapes
 from opsreg.graph.runtime.context import Runtime
 
@@ -36,6 +37,7 @@ _PASSES = (
     fuse_attention,
     fuse_formulas,
     fuse_epilogues,
+    fuse_joins,
 )
 PASSES: dict[str, Callable[[Graph, Runtime], Graph]] = {each.__name__: each for each in _PASSES}
 """By name, in the order in which they run."""

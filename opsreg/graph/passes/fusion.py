@@ -1,9 +1,10 @@
 """Joins nodes so that their intermediate values never reach memory."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -14,9 +15,9 @@ from opsreg.core.registry import GLOBAL, has_added_kernels
 from opsreg.core.spec import TensorSpec
 from opsreg.formula.specialising import is_covered
 from opsreg.formula.tracing import formula_of
-from opsreg.graph.fused import Member, Number, fused_formula, with_epilogue
+from opsreg.graph.fused import Joined, Member, Number, WithEpilogue, fused_formula, joined_op
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.passes.groups import grouped, may_align, reduces
+from opsreg.graph.passes.groups import grouped, joins_in, may_align, reduces
 from opsreg.graph.passes.views import with_axes_kept
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.placement import reads_only_shapes
@@ -32,8 +33,9 @@ Readers: TypeAlias = Mapping[str, Sequence[Node | None]]
 
 def fuse_formulas(graph: Graph, runtime: Runtime) -> Graph:
     """Formulas and reductions that feed each other become one node, which may have many outputs."""
-    graph = with_axes_kept(graph, _fusable(graph))
-    fusable, readers = _fusable(graph), readers_of(graph)
+    graph = with_axes_kept(graph, fusable_nodes(graph))
+    joins = joins_in(graph) if "fuse_joins" in runtime.passes else []
+    fusable, readers = fusable_nodes(graph).difference(*joins), readers_of(graph)
 
     def as_one(group: list[Node]) -> Node:
         inside = set(group)
@@ -56,7 +58,8 @@ def fuse_epilogues(graph: Graph, runtime: Runtime) -> Graph:
         if others or tail is None or tail in replaced or not _is_formula(tail, graph):
             continue
         if _is_epilogue(tail, head.outputs[0], graph):
-            replaced[head], replaced[tail] = None, _with_epilogue(head, tail, graph)
+            formula = fused_node([tail], tail.outputs, graph, first=head.outputs[0])
+            replaced |= {head: None, tail: joined_node(WithEpilogue, [head, formula], tail.outputs)}
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return attrs.evolve(graph, nodes=tuple(filter(None, nodes)))
 
@@ -77,7 +80,7 @@ def _spec(graph: Graph, name: str) -> TensorSpec:
     return spec
 
 
-def _fusable(graph: Graph) -> set[Node]:
+def fusable_nodes(graph: Graph) -> set[Node]:
     """Arithmetic on shapes is left out, since a plan works it out beforehand."""
     from_shapes = set(graph.constants)
     fusable = set()
@@ -158,12 +161,19 @@ def _dtypes(names: Sequence[str], graph: Graph) -> tuple[DType, ...]:
     return tuple(_spec(graph, name).dtype for name in names)
 
 
-def _with_epilogue(head: Node, tail: Node, graph: Graph) -> Node:
-    formula = fused_node([tail], tail.outputs, graph, first=head.outputs[0])
-    fused = with_epilogue(member_of(head, range(len(head.inputs))), formula.op)
-    return Node(
-        fused, head.inputs + formula.inputs[1:], tail.outputs, {}, joined_name([head, tail])
+def joined_node(
+    kind: type[Joined], nodes: Sequence[Node], outputs: Sequence[str], **fields: Any
+) -> Node:
+    """One node that takes, in order, what these read from outside."""
+    inner = {name: at for at, name in enumerate(y for node in nodes for y in node.outputs)}
+    inputs = tuple(name for node in nodes for name in node.inputs if name not in inner)
+    arity, positions = len(inputs), itertools.count()
+    members = tuple(
+        member_of(node, [arity + inner[x] if x in inner else next(positions) for x in node.inputs])
+        for node in nodes
     )
+    op = joined_op(members, kind, arity, tuple(map(inner.get, outputs)), tuple(fields.items()))
+    return Node(op, inputs, tuple(outputs), {}, joined_name(nodes))
 
 
 def member_of(node: Node, operands: Iterable[int | Number]) -> Member:

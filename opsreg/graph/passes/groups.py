@@ -4,8 +4,11 @@ import graphlib
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL, has_added_kernels
+from opsreg.core.spec import TensorSpec
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.ir import Graph, Node
 
@@ -35,6 +38,28 @@ def _widens(node: Node, graph: Graph) -> bool:
         return False
     x, y = (getattr(graph.specs.get(n[0]), "dtype", None) for n in (node.inputs, node.outputs))
     return x is not None and y is not None and x.itemsize == 1 < y.itemsize
+
+
+def joins_in(graph: Graph) -> list[list[Node]]:
+    """Each concat of a few parts, and each running sum of the gradients of one value's slices."""
+    uses = Counter([*graph.outputs, *(name for node in graph.nodes for name in node.inputs)])
+    concats, sums, fed = [], dict[str, list[Node]](), set(graph.inputs)
+    for node in (x for x in graph.nodes if x.calls("concat", "strided_slice_bp", "add")):
+        op: Any = node.op
+        specs: list[Any] = [graph.specs.get(name) for name in (*node.inputs, *node.outputs) if name]
+        if {*map(type, specs)} != {TensorSpec} or has_added_kernels(graph.registry or GLOBAL, op):
+            continue
+        # A feed may be a cache that grows, and the formulas would be planned for each length.
+        if op.name == "concat" and len(node.inputs) <= MOST_ARRAYS and fed.isdisjoint(node.inputs):
+            concats.append([node])
+        elif op.name == "strided_slice_bp" and specs[-2].dtype == specs[-1].dtype:
+            sums[node.outputs[0]] = [node]
+        elif op.name == "add" and all(name in sums and uses[name] == 1 for name in node.inputs):
+            earlier, (term, *more) = (sums[name] for name in node.inputs)
+            would_round_twice = len(earlier) > 1 and specs[-1].dtype.itemsize == 2
+            if earlier[0].inputs[0] == term.inputs[0] and not (more or would_round_twice):
+                sums[node.outputs[0]] = [*sums.pop(node.inputs[0]), term, node]
+    return [*concats, *(nodes for nodes in sums.values() if len(nodes) > 1)]
 
 
 def grouped(graph: Graph, fusable: Collection[Node]) -> list[list[Node]]:

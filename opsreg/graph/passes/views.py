@@ -83,7 +83,8 @@ class _Rewriter:
             attributes["axes"] = tuple(places[axis] for axis in attributes["axes"])
         inputs = tuple(self._input(name, axes, node) for name in node.inputs)
         outputs = tuple(self._longer(name, axes) for name in node.outputs)
-        self.nodes.append(Node(node.op, inputs, outputs, attributes, node.name))
+        if not self._lifted(lifted := Node(node.op, inputs, outputs, attributes, node.name)):
+            self.nodes.append(lifted)
         for name, longer in zip(node.outputs, outputs, strict=True):
             self._squeezed[name] = _Squeezed(longer, self._added(name, axes))
             self._add_view("squeeze", longer, self._added(name, axes), name, node)
