@@ -12,6 +12,7 @@ from opsreg.core.buffers import empty_join
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import Call
 from opsreg.core.services import service
+from opsreg.core.spec import sizes_of
 from opsreg.dispatch.plan import CallPlan
 from opsreg.graph.fused import Joined, MakePlan, calls_of
 from opsreg.graph.ir import Graph, Node
@@ -33,9 +34,9 @@ class Assembly(Joined):
     def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         calls, arity = calls_of(self.members, call.inputs), len(call.inputs)
         last, formulas = make_plan(calls[-1]), [*map(make_plan, calls[: self.formula_count])]
-        xp, shape, parts = last.device.xp, call.outputs[0].shape, [*self._parts(calls, arity)]
+        xp, shape, parts = last.device.xp, sizes_of(call.outputs[0]), [*self._parts(calls, arity)]
         cut_axes = [a for a, n in enumerate(shape) if any(x.shape[a] != n for *_, x in parts)]
-        seen = np.zeros([n if a in cut_axes else 1 for a, n in enumerate(shape)], bool)
+        seen = np.zeros([n if a in cut_axes else 1 for a, n in enumerate(shape)], np.bool_)
         direct, copied, added = {}, [], []
         for at, cut, part in parts:
             is_own = at >= arity and sum(at == other for other, *_ in parts) == 1
