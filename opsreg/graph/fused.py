@@ -170,7 +170,7 @@ class Joined(OpDef):
     """Calls that one kernel may be able to run together. Their sizes decide."""
 
     members: tuple[Member, ...]
-    results: tuple[int, ...] = ()
+    results: tuple[int, ...]
 
     def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         raise NotImplementedError

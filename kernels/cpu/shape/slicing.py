@@ -46,16 +46,6 @@ def _slice_bp(x: TensorSpec, **arguments: Any) -> Function:
     return run
 
 
-def _repeated(start: int, stop: int, size: int, mode: str) -> Array:
-    """The elements of an axis that appear from `start` to `stop` when it is continued."""
-    places = np.arange(start, stop)
-    if mode == "edge" or size == 1:
-        return places.clip(0, size - 1)
-    if mode == "wrap":
-        return places % size
-    return size - 1 - abs(places % (2 * size - 2) - (size - 1))
-
-
 def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array] | None:
     """For each axis that changes, the index in x of each place in y, or -1 for the value."""
     if not any(map(any, widths)) or any(
@@ -65,14 +55,10 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
     maps = {}
     for axis, (before, after) in enumerate(widths):
         if before or after:
-            first, kept = max(-before, 0), shape[axis] + min(before, 0) + min(after, 0)
-            start = -max(before, 0)
-            stop = start + shape[axis] + before + after
-            if mode == "constant":
-                index = np.arange(start, stop)
-                maps[axis] = np.where((index >= 0) & (index < kept), index + first, -1)
-            else:
-                maps[axis] = _repeated(start, stop, kept, mode) + first
+            kept = np.arange(max(-before, 0), shape[axis] + min(after, 0))
+            how: Any = {"constant_values": -1} if mode == "constant" else {"mode": mode}
+            padded = np.pad(kept, (max(before, 0), max(after, 0)), **how)
+            maps[axis] = padded[: shape[axis] + before + after]  # a crop may exceed the axis
     return maps
 
 

@@ -76,10 +76,8 @@ def _folded(program: Program, x: Table, g: Table, widths: Widths, mode: str) -> 
 def pad_bp(
     program: Program, x: Table, value: Table | None, g: Table, mode: str, **given: Any
 ) -> list[Table]:
-    widths, outputs = (
-        pad_widths(TensorSpec(x.shape, x.dtype), given["pads"], given["axes"]),
-        given["outputs"],
-    )
+    widths = pad_widths(TensorSpec(x.shape, x.dtype), given["pads"], given["axes"])
+    outputs = given["outputs"]
     if mode == "constant":
         shifts = [(-before, -after) for before, after in widths]
         dx = program.computed(

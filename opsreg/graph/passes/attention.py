@@ -2,24 +2,23 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
 
-from opsreg.core.dtypes import FLOAT32, NUMBERS, Array
+from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import CPU, Call, Runner
-from opsreg.core.opdef import Input
-from opsreg.core.registry import BUILTINS, GLOBAL, cached_with_op, has_added_kernels, lookup
+from opsreg.core.registry import BUILTINS, GLOBAL, has_added_kernels, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.dispatch.plan import CallPlan
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.fused import Joined, MakePlan, Member, calls_of, joined_fields
+from opsreg.graph.fused import Joined, MakePlan, calls_of
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.passes.fusion import Readers, fused_node, joined_name, member_of, readers_of
+from opsreg.graph.passes.fusion import Readers, fused_node, joined_node, readers_of
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar
 from opsreg.graph.runtime.context import Runtime
 
@@ -49,7 +48,7 @@ class Form(NamedTuple):
 
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class SpeltAttention(Joined):
-    """It takes q, the transposed keys, v, and then the formula's other inputs, a mask first."""
+    """It takes q, the transposed keys, the formula's other inputs with a mask first, and v."""
 
     form: Form
 
@@ -58,8 +57,8 @@ class SpeltAttention(Joined):
         first, weighing, last = map(make_plan, calls)
 
         def in_turn(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-            weights = weighing.run((*first.launch(inputs[:2], None), *inputs[3:]), None)
-            return last.launch((*weights, inputs[2]), outs)
+            weights = weighing.run((*first.launch(inputs[:2], None), *inputs[2:-1]), None)
+            return last.launch((*weights, inputs[-1]), outs)
 
         launch: Runner = in_turn
         if (whole := self._as_attention(call, calls)) is not None:
@@ -67,7 +66,7 @@ class SpeltAttention(Joined):
         return attrs.evolve(last, call=call, launch=launch, run=launch)
 
     def _as_attention(self, call: Call, steps: Sequence[Call]) -> Call | None:
-        (q, keys, v, *others), (scores,) = call.inputs, steps[0].outputs
+        (q, keys, *others, v), (scores,) = call.inputs, steps[0].outputs
         mask = others[0] if self.form.has_mask else None
         is_plain = q.rank == 4 and q.shape[:2] == keys.shape[:-2] == v.shape[:-2]
         if not is_plain or steps[1].outputs != (scores,) or q.shape[2] < FEWEST_QUERIES:
@@ -87,7 +86,7 @@ class SpeltAttention(Joined):
         _, has_mask, zeroes_nan = self.form
 
         def launch(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
-            q, keys, v, *others = inputs
+            q, keys, *others, v = inputs
             mask = others[0] if has_mask else None
             (y,) = fused((q, keys.swapaxes(2, 3), v, mask, None, None, None), outs)
             sizes = QUIET.copy().run(np.vecdot, y, y)
@@ -95,12 +94,6 @@ class SpeltAttention(Joined):
             return (y,) if is_usual else in_turn(inputs, outs)
 
         return launch
-
-
-@cached_with_op
-def spelt_attention(members: tuple[Member, Member, Member], arity: int, form: Form) -> Any:
-    inputs = [Input(f"x{position}", NUMBERS) for position in range(arity)]
-    return SpeltAttention(**joined_fields(members, inputs, [2]), members=members, form=form)
 
 
 def fuse_attention(graph: Graph, runtime: Runtime) -> Graph:
@@ -115,17 +108,9 @@ def fuse_attention(graph: Graph, runtime: Runtime) -> Graph:
         if form is None or not _stands_alone([first, *steps, last], readers, graph):
             return None
         formula = fused_node(steps, last.inputs[:1], graph, first=first.outputs[0])
-        others = formula.inputs[1:]
-        if form.has_mask and others[:1] != (found["mask"],):
+        if form.has_mask and formula.inputs[1:2] != (found["mask"],):
             return None
-        arity = 3 + len(others)
-        members = (
-            member_of(first, (0, 1)),
-            member_of(formula, (arity, *range(3, arity))),
-            member_of(last, (arity + 1, 2)),
-        )
-        inputs, name = (*first.inputs, last.inputs[1], *others), joined_name([first, *steps, last])
-        return Node(spelt_attention(members, arity, form), inputs, last.outputs, {}, name)
+        return joined_node(SpeltAttention, [first, formula, last], last.outputs, form=form)
 
     fused = replaced(graph, _ATTENTION, replacement)
     return graph if fused.nodes == graph.nodes else fused.between(fused.inputs, fused.outputs)

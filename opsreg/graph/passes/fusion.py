@@ -145,7 +145,7 @@ def fused_node(
     inputs = sorted(dict.fromkeys(given), key=lambda key: key[0] != first)
     places = {key: i for i, key in enumerate([*inputs, *((name, None) for name in inner)])}
     members = tuple(
-        member_of(node, [key if isinstance(key, Number) else places[key] for key in each])._replace(
+        _member(node, [key if isinstance(key, Number) else places[key] for key in each])._replace(
             input_dtypes=_dtypes(node.inputs, graph), output_dtypes=_dtypes(node.outputs, graph)
         )
         for node, each in zip(group, keys, strict=True)
@@ -153,7 +153,7 @@ def fused_node(
     op = fused_formula(members, len(inputs), tuple(map(inner.index, outputs)))
     attributes = {each.name: each.default for each in op.attributes}
     return Node(
-        op, tuple(str(name) for name, _ in inputs), tuple(outputs), attributes, joined_name(group)
+        op, tuple(str(name) for name, _ in inputs), tuple(outputs), attributes, _joined_name(group)
     )
 
 
@@ -169,17 +169,17 @@ def joined_node(
     inputs = tuple(name for node in nodes for name in node.inputs if name not in inner)
     arity, positions = len(inputs), itertools.count()
     members = tuple(
-        member_of(node, [arity + inner[x] if x in inner else next(positions) for x in node.inputs])
+        _member(node, [arity + inner[x] if x in inner else next(positions) for x in node.inputs])
         for node in nodes
     )
     op = joined_op(members, kind, arity, tuple(map(inner.get, outputs)), tuple(fields.items()))
-    return Node(op, inputs, tuple(outputs), {}, joined_name(nodes))
+    return Node(op, inputs, tuple(outputs), {}, _joined_name(nodes))
 
 
-def member_of(node: Node, operands: Iterable[int | Number]) -> Member:
+def _member(node: Node, operands: Iterable[int | Number]) -> Member:
     assert isinstance(node.op, OpDef)
     return Member(node.op, tuple(node.attributes.items()), tuple(operands))
 
 
-def joined_name(nodes: Sequence[Node]) -> str:
+def _joined_name(nodes: Sequence[Node]) -> str:
     return " + ".join(dict.fromkeys(node.name for node in nodes))

@@ -115,14 +115,15 @@ class _Grouping:
             self._leaders[self.leader(node)] = self.leader(other)
 
     def join_equally_deep(self) -> None:
-        """A formula joins its readers, and reductions of one value join each other."""
+        """A formula joins its readers. Reductions of one value join, as do readers of one slice."""
         first: dict[tuple[str, int], Node] = {}
+        slices = {x.outputs[0] for x in self._graph.nodes if x.calls("strided_slice")}
         for node in filter(self._fusable.__contains__, self._graph.nodes):
             for reader, _ in self._readers[node]:
                 if self._depth[reader] == self._depth[node]:
                     self._join(node, reader)
-            if reduces(node):
-                self._join(node, first.setdefault((node.inputs[0], self._depth[node]), node))
+            for name in node.inputs[:1] if reduces(node) else slices.intersection(node.inputs):
+                self._join(node, first.setdefault((name, self._depth[node]), node))
 
     def join_sole_readers(self) -> None:
         """A group that only one other group reads can wait for it."""

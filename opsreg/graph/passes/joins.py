@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import attrs
@@ -16,8 +17,8 @@ from opsreg.core.spec import sizes_of
 from opsreg.dispatch.plan import CallPlan
 from opsreg.graph.fused import Joined, MakePlan, calls_of
 from opsreg.graph.ir import Graph, Node
-from opsreg.graph.passes.fusion import fusable_nodes, fused_node, joined_node, readers_of
-from opsreg.graph.passes.groups import MOST_ARRAYS, joins_in, reduces
+from opsreg.graph.passes.fusion import fusable_nodes, joined_node, readers_of
+from opsreg.graph.passes.groups import joins_in
 from opsreg.graph.runtime.context import Runtime
 
 SHORTEST_ROW = 16
@@ -29,11 +30,9 @@ _VIEWS = ("expand_dims", "squeeze")
 class Assembly(Joined):
     """Some formulas, views, and a join. It gives the whole, and the formulas' other results."""
 
-    formula_count: int
-
     def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
         calls, arity = calls_of(self.members, call.inputs), len(call.inputs)
-        last, formulas = make_plan(calls[-1]), [*map(make_plan, calls[: self.formula_count])]
+        *formulas, last = map(make_plan, [*takewhile(lambda x: x.op.formula, calls), calls[-1]])
         xp, shape, parts = last.device.xp, sizes_of(call.outputs[0]), [*self._parts(calls, arity)]
         cut_axes = [a for a, n in enumerate(shape) if any(x.shape[a] != n for *_, x in parts)]
         seen = np.zeros([n if a in cut_axes else 1 for a, n in enumerate(shape)], np.bool_)
@@ -109,17 +108,6 @@ def fuse_joins(graph: Graph, runtime: Runtime) -> Graph:
                 outputs += others
         if formulas or len(join) > 1:
             replaced |= dict.fromkeys([*formulas, *views, *join])
-            formulas = _together(formulas, graph)
-            members = [*formulas, *views, *join]
-            replaced[last] = joined_node(Assembly, members, outputs, formula_count=len(formulas))
+            replaced[last] = joined_node(Assembly, [*formulas, *views, *join], outputs)
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return attrs.evolve(graph, nodes=tuple(filter(None, nodes)))
-
-
-def _together(formulas: list[Node], graph: Graph) -> list[Node]:
-    """Formulas of the same arrays become one, which reads them once."""
-    outputs = [name for node in formulas for name in node.outputs]
-    are_alike = len(formulas) > 1 and len({frozenset(node.inputs) for node in formulas}) == 1
-    fits = are_alike and len(formulas[0].inputs) + len(outputs) <= MOST_ARRAYS
-    is_worthwhile = fits and not any(map(reduces, formulas))
-    return [fused_node(formulas, outputs, graph)] if is_worthwhile else formulas
