@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, INTEGERS, DType, as_dtype, compute_dtype
+from opsreg.formula.dtypes import number_in
 from opsreg.formula.expr import CASTS, Expr, apply, evaluate
 from opsreg.formula.functions import where
 
 from ..common.approximations import Approximations
 from ..common.bounds import Bounds
 from ..common.lowering import lowered
-from ..common.numbers import number_in
 from .nvrtc import c_type
 
 _PRIMITIVES = {

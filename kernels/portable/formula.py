@@ -11,7 +11,7 @@ from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, Array, DType, pro
 from opsreg.core.errors import Mismatch
 from opsreg.core.function_kernel import QUIET, fill
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
-from opsreg.formula.dtypes import typed, without_range_test
+from opsreg.formula.dtypes import number_in, typed, without_range_test
 from opsreg.formula.expr import (
     CASTS,
     REDUCTIONS,
@@ -27,10 +27,9 @@ from opsreg.formula.reducing import neutral
 from opsreg.formula.specialising import integer_obstacle
 
 from ..common.elementwise import Elementwise, Operand, within
-from ..common.numbers import number_in
 from ..common.stages import UFUNCS
 from .conversion import converted
-from .positions import Box, boxes, part_in
+from .pieces import Box, boxes, part_in
 
 _SPECIAL = {"erf": "erf", "normal_cdf": "ndtr"}
 _SCRATCH = 64

@@ -4,43 +4,41 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from opsreg.core.dtypes import NUMBERS, Array
 from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import CPU, PORTABLE, Device, Kernel
-from opsreg.core.registry import builtin_kernel
+from opsreg.formula.dtypes import number_in
 from opsreg.formula.expr import Expr, walk
 from opsreg.formula.indexed import ALWAYS, Program, Step
 from opsreg.formula.reducing import neutral
 
 from ..common.indexed import Body, Execute, Loop, bind_indexed, run_indexed, scheduled
-from ..common.numbers import number_in
+from ..common.stages import UFUNCS
+from .axes import taken
 from .formula import elementwise_function
-from .positions import boxes, taken, zeros
+from .pieces import boxes
+from .support import F, registering, zeros
 
-F = TypeVar("F", bound=Callable[..., Any])
 Action = Callable[["_Frame"], Any]
 Actions = list[tuple[Expr, Action, list[Expr]]]
 """Each step, what computes it, and the values that are dead after it."""
 
 _TEMPORARIES = 4
 """The arrays that a load or a store makes on its way."""
-_UFUNCS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 
 def indexed(*ops: str) -> Callable[[F], F]:
     """Register an indexed formula for the named ops, or for its own name, on every backend."""
 
-    def register(formula: F) -> F:
+    def kernel_of(formula: Callable[..., Any]) -> Kernel:
         bind = partial(bind_indexed, interpreted, formula)
-        for op in ops or [formula.__name__]:
-            builtin_kernel(op, Kernel(PORTABLE, ("cpu", "cuda"), bind, indexed=formula))
-        return formula
+        return Kernel(PORTABLE, ("cpu", "cuda"), bind, indexed=formula)
 
-    return register
+    return registering(ops, kernel_of)
 
 
 def interpret(formula: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
@@ -162,7 +160,7 @@ class _Frame:
                     part, _ = xp.broadcast_arrays(part, self.known[tap])
                 if part.shape[axis] > 1:
                     part = getattr(part, fold.value)(axis, keepdims=True)
-                total = part if total is None else getattr(xp, _UFUNCS[fold.value])(total, part)
+                total = part if total is None else getattr(xp, UFUNCS[fold.value])(total, part)
         self.spans.pop(tap, None)
         if fold.value == "each":
             return None
@@ -214,7 +212,7 @@ class _Frame:
         if how is None:
             y.reshape(-1)[flat] = values
         elif flat.size:
-            _combine(xp, getattr(xp, _UFUNCS[how]), y.reshape(-1), flat, values)
+            _combine(xp, getattr(xp, UFUNCS[how]), y.reshape(-1), flat, values)
 
 
 def _are_separable(indices: Sequence[Array]) -> bool:

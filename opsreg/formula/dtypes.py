@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from opsreg.core.dtypes import (
     BOOL,
     FLOAT32,
@@ -16,6 +18,7 @@ from opsreg.core.dtypes import (
     FLOATS,
     INT64,
     UNSIGNED,
+    Array,
     DType,
     as_dtype,
     compute_dtype,
@@ -48,6 +51,14 @@ _RANGE_TEST = "range_test"
 def typed(roots: tuple[Expr, ...]) -> tuple[Expr, ...]:
     """The expressions with dtypes, from those of their inputs. Typed steps stay as they are."""
     return evaluate(roots, _step)
+
+
+def number_in(value: float, dtype: DType) -> Array:
+    """A constant as a 0-d array. A float may overflow, and an integer wraps around."""
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return np.array(value).astype(dtype)
+    return np.array(int(value) % 2**64, np.uint64).astype(dtype)
 
 
 def is_typed(roots: Sequence[Expr]) -> bool:
@@ -196,8 +207,11 @@ def _settled(x: Expr, dtype: DType) -> Expr:
 
 
 def wide_dtype(dtype: Any) -> DType:
+    """The dtype that sums and products of this one are accumulated in."""
     if dtype is None or dtype in FLOATS:
         return FLOAT64
+    if dtype.kind == "c":
+        return as_dtype("complex128")
     return as_dtype("uint64") if dtype in UNSIGNED else INT64
 
 

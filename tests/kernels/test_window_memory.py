@@ -22,7 +22,7 @@ POOLS = ["max_pool", "max_pool_indices", "average_pool", "lp_pool"]
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
     monkeypatch.setattr("opsreg.kernels.portable.nn.windows._CPU_PIECE", PIECE)
-    monkeypatch.setattr("opsreg.kernels.portable.positions.SCRATCH_BYTES", 16 * PIECE)
+    monkeypatch.setattr("opsreg.kernels.portable.pieces.SCRATCH_BYTES", 16 * PIECE)
 
 
 def traced(call):

@@ -16,7 +16,7 @@ from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, as_dtypes
 
 from ...common.layout import Loop, Strided, loops_over
-from ...portable.positions import positions
+from ...portable.axes import counted_from_start
 from ..jit.code import F64, I64, Code, Value, Variable
 from ..product.register_tile import unrolled
 from ..threads.pool import Job, chunk_units
@@ -62,7 +62,7 @@ def _run_checked(job: Job, arrays: Sequence[Array], indices: Array, sizes: Seque
         recorder.expect(failed, False)
     elif failed[0]:
         for column, size in zip(indices.reshape(-1, len(sizes)).T, sizes, strict=True):
-            positions(np, column, size)  # which names the first bad index
+            counted_from_start(np, column, size)  # which names the first bad index
         raise RuntimeError("the indices changed during the call")
 
 
@@ -146,7 +146,7 @@ def scatter_reduce(
     folding = (reduction, dtype, updates.dtype, start is None)
     if is_by_rows:
         shift = count.bit_length()
-        keys = np.sort(positions(np, indices, size) << shift | np.arange(count))
+        keys = np.sort(counted_from_start(np, indices, size) << shift | np.arange(count))
         words = size, count, inner, shift
         job_for(_emit_rows, (folding,), words, outer * count, updates.size).run((keys, y, updates))
     else:

@@ -10,8 +10,8 @@ from llvmlite import ir
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType, compute_dtype
 
+from ...portable.axes import around
 from ...portable.image.resize import LONG_FILTER
-from ...portable.positions import around
 from ..jit.code import F32, I32, Code, Value, Variable
 from ..jit.vectors import Memory, stored_as, whole_or_masked
 from ..threads.pool import Job

@@ -12,8 +12,8 @@ from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...common.layout import Strided
+from ...portable.axes import around, counted_from_start
 from ...portable.index.indexing import gather
-from ...portable.positions import around, positions
 from ..arrays.gather_scatter import INDEX_DTYPES, Gather, scatter_reduce
 from ..arrays.launching import FEWEST_ELEMENTS, Function, tuned
 from ..arrays.strided_copy import dense
@@ -67,7 +67,7 @@ def _tuple_picks(x: TensorSpec, indices: TensorSpec, batch_dims: int) -> Picks:
         by_batch = tuples.reshape(batches, count, depth)
         flat = np.arange(batches).repeat(count)
         for place, (size, _) in enumerate(axes):
-            flat = flat * size + positions(np, by_batch[..., place].ravel(), size)
+            flat = flat * size + counted_from_start(np, by_batch[..., place].ravel(), size)
         return flat
 
     return Picks(loads, (1, math.prod(shape) // width, width), rows)

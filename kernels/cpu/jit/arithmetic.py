@@ -9,13 +9,12 @@ import numpy as np
 from llvmlite import ir
 
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, UNSIGNED, DType, as_dtype
-from opsreg.formula.dtypes import is_typed
+from opsreg.formula.dtypes import is_typed, number_in
 from opsreg.formula.expr import CASTS, COMPARISONS, Expr, input_at, rewrite, walk
 from opsreg.formula.functions import cast
 
 from ...common.bounds import bounds_of
 from ...common.lowering import lowered
-from ...common.numbers import number_in
 from .code import F32, F64, I32, I64, Code, Value, Variable
 from .vectors import decoded, encoded, held_as
 

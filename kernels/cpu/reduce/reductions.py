@@ -6,7 +6,7 @@ from opsreg.core import buffers
 from opsreg.core.dtypes import INT64, Array, DType
 from opsreg.core.spec import TensorSpec, sizes_of
 
-from ...portable.positions import around
+from ...portable.axes import around
 from ..arrays.launching import (
     WIDEST_TILE,
     Function,

@@ -11,7 +11,7 @@ from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType
 from opsreg.core.spec import TensorSpec
 from opsreg.formula import functions
 
-from ...portable.positions import around
+from ...portable.axes import around
 from ..arrays.launching import (
     WIDEST_TILE,
     Function,

@@ -11,7 +11,7 @@ from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import sizes_of
 from opsreg.formula.reducing import neutral
 
-from ...portable.positions import around
+from ...portable.axes import around
 from ..nvrtc import c_type, function, program
 from ..printer import held_type, literal
 from ..teams import MACROS, team_launcher

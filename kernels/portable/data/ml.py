@@ -9,8 +9,7 @@ from opsreg.core.dtypes import Array
 from opsreg.core.weights import prepared
 
 from ..pieces import fitting, pieces
-from ..positions import planned, strings_in
-from ..support import in_float64, portable, widened
+from ..support import in_float64, planned, portable, strings_in, widened
 
 
 @portable()

@@ -7,8 +7,7 @@ import numpy as np
 from opsreg.core.dtypes import Array
 
 from ..pieces import fitting, pieces
-from ..positions import planned
-from ..support import in_float64, portable
+from ..support import in_float64, planned, portable
 from .ml import Forest, forest_of
 
 

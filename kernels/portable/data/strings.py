@@ -12,8 +12,7 @@ from opsreg.core.attributes import once_per_table
 from opsreg.core.dtypes import Array
 from opsreg.core.limits import require_size, require_text_size
 
-from ..positions import Sizes, output_shape, planned, strings_in
-from ..support import portable
+from ..support import Sizes, output_shape, planned, portable, strings_in
 
 Gram = tuple[int | str, ...]
 Pool = dict[Gram, list[tuple[int, float]]]

@@ -10,8 +10,8 @@ import numpy as np
 from opsreg.core.dtypes import FLOAT64, Array, DType
 from opsreg.core.errors import Mismatch
 
-from ..positions import Box, assembled, part_in, planned
-from ..support import in_float64
+from ..pieces import Box, assembled, part_in
+from ..support import in_float64, planned
 from . import shape_slopes
 
 _STEP = 2.0**-10

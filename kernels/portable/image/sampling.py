@@ -17,7 +17,7 @@ from opsreg.formula.indexed import Place, Program, Table, place_of, times
 
 from ..indexed import indexed, interpret
 from ..linalg.products import product
-from ..positions import boxes
+from ..pieces import boxes
 from ..support import portable
 from .interpolation import (
     FORMULAS,

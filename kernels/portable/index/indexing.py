@@ -7,9 +7,10 @@ from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
 from opsreg.formula.indexed import Program, Table
 
+from ..axes import checked_indices, taken
 from ..indexed import indexed
-from ..positions import SCRATCH_BYTES, Sizes, boxes, output_shape, planned, taken, within
-from ..support import portable
+from ..pieces import SCRATCH_BYTES, boxes
+from ..support import Sizes, output_shape, planned, portable
 from .places import Picks
 
 
@@ -36,11 +37,12 @@ def gather(xp: Any, x: Array, indices: Array, *, axis: int, shape: Sizes) -> Arr
     """Models make many tiny gathers, for which NumPy's own is much quicker to start."""
     size = x.shape[axis]
     if indices.size * 16 <= SCRATCH_BYTES:
-        return taken(x, within(indices, -size, size - 1, "indices"), axis)
+        return taken(x, checked_indices(indices, size), axis)
     y = xp.empty(shape, x.dtype)
     for box in boxes(indices.shape, 16):
-        index = within(indices[box], -size, size - 1, "indices")
-        y[(*[slice(None)] * (axis % x.ndim), *box)] = taken(x, index, axis)
+        y[*[slice(None)] * (axis % x.ndim), *box] = taken(
+            x, checked_indices(indices[box], size), axis
+        )
     return y
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, DType, as_dtype, compute_dtype
+from opsreg.formula.dtypes import wide_dtype
 from opsreg.formula.expr import Expr, Operand
 from opsreg.formula.functions import cast, where
 from opsreg.formula.indexed import Program, Table, times, to_dtype
 from opsreg.formula.reducing import COMBINED
 
 from ..indexed import indexed
-from ..positions import wide
 from .places import Element, Picks
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
@@ -38,12 +38,12 @@ def _reduced(picks: Picks, updates: Table, reduction: str) -> Element:
     if dtype in INTEGERS or dtype.kind == "b":
         dtype = dtype if dtype.itemsize >= 4 else as_dtype("int32")
     else:
-        dtype = compute_dtype(dtype) if how in ("max", "min") else wide(dtype)
+        dtype = compute_dtype(dtype) if how in ("max", "min") else wide_dtype(dtype)
     return _total(picks, updates, how, dtype, lambda value, place: value)
 
 
 def _mean(picks: Picks, updates: Table) -> Element:
-    dtype, counts = wide(updates.dtype), _count(picks, updates)
+    dtype, counts = wide_dtype(updates.dtype), _count(picks, updates)
 
     def total(term: Callable[[Expr, Expr], Expr]) -> Element:
         def of(value: Expr, place: Any) -> Expr:

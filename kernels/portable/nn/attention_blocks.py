@@ -15,8 +15,7 @@ import numpy as np
 from opsreg.core.dtypes import Array, DType, compute_dtype
 
 from ..linalg.products import factor_dtype, part_count, product
-from ..pieces import fitting, pieces
-from ..positions import part_in
+from ..pieces import fitting, part_in, pieces
 from ..support import sum_to_shape
 from ..transfers import checked_on_host
 from .attention_weights import add_halves, before_end, gradient_unit, lift, weigh, weigh_back

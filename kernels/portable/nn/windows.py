@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT64, Array, DType
 
-from ..positions import boxes
+from ..pieces import boxes
 
 LONG_SUM = 32
 """More terms than this, added one after another, are added in float64."""

@@ -21,9 +21,9 @@ from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.functions import bitwise_and, bitwise_or, cast, clip, minimum, rint, where
 from opsreg.formula.indexed import Table
 
+from ..axes import around
 from ..conversion import decoded, integer_limits
 from ..indexed import indexed
-from ..positions import around
 
 _BYTE = as_dtype("uint8")
 

@@ -9,8 +9,7 @@ import numpy as np
 from opsreg.core.dtypes import FLOATS, Array
 
 from ..pieces import fitting, pieces
-from ..positions import Sizes, indices_along, output_shape, planned
-from ..support import portable, widened
+from ..support import Sizes, output_shape, planned, portable, widened
 
 
 @portable()
@@ -62,4 +61,5 @@ for _op in ("argmax", "argmin"):
 def hardmax(xp: Any, x: Array, *, axis: int) -> Array:
     if not x.size:
         return x
-    return _first_extreme(xp, "argmax", x, axis) == indices_along(xp, x.shape[axis], axis, x.ndim)
+    places = xp.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
+    return _first_extreme(xp, "argmax", x, axis) == places

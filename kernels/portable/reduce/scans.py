@@ -10,9 +10,10 @@ import numpy as np
 
 from opsreg.catalogue.host_inputs import scanned_axis
 from opsreg.core.dtypes import FLOAT64, Array
+from opsreg.formula.dtypes import wide_dtype
 
-from ..positions import boxes, planned, wide
-from ..support import portable
+from ..pieces import boxes
+from ..support import planned, portable
 
 
 def _lines(x: Array, axis: int, reverse: bool = False) -> Array:
@@ -43,7 +44,7 @@ def _scan(
         source, target = source[..., :-1], target[..., 1:]
     carried = None
     for box in boxes(source.shape, 32) if source.size else ():
-        terms = source[box].astype(wide(x.dtype))
+        terms = source[box].astype(wide_dtype(x.dtype))
         if box[-1].start:
             terms[..., :1] = getattr(xp, kind)(carried, terms[..., :1])
         target[box] = totals = running(terms, axis=-1)

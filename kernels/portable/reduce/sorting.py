@@ -8,8 +8,8 @@ import numpy as np
 from opsreg.core.dtypes import FLOATS, INT64, Array
 from opsreg.core.limits import require_size
 
-from ..positions import SCRATCH_BYTES, Sizes, boxes, output_shape, planned, strings_in
-from ..support import portable, widened
+from ..pieces import SCRATCH_BYTES, boxes
+from ..support import Sizes, output_shape, planned, portable, strings_in, widened
 
 _SCRATCH = 48
 """The temporary bytes that selecting takes for each element."""

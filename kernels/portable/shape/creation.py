@@ -9,8 +9,8 @@ from opsreg.formula.functions import cast, trunc, where
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed
-from ..positions import Box, Sizes, assembled, output_shape, planned, zeros
-from ..support import portable
+from ..pieces import Box, assembled
+from ..support import Sizes, output_shape, planned, portable, zeros
 
 
 @portable()

@@ -9,7 +9,7 @@ from opsreg.formula.functions import where
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed
-from ..positions import Sizes, output_shape, planned
+from ..support import Sizes, output_shape, planned
 
 
 def spread_blocks(x: Array, b: int, mode: str) -> Array:

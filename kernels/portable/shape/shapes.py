@@ -5,8 +5,7 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 
-from ..positions import Sizes, output_shape, planned, viewing
-from ..support import portable
+from ..support import Sizes, output_shape, planned, portable, viewing
 
 
 @viewing("reshape", "flatten_2d", "squeeze", "expand_dims", by=output_shape)

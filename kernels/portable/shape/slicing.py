@@ -11,8 +11,7 @@ from opsreg.formula.functions import clip
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed
-from ..positions import planned, viewing
-from ..support import portable
+from ..support import planned, portable, viewing
 
 Widths = Sequence[tuple[int, int]]
 

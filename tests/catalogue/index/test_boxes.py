@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from opsreg.kernels.portable import positions
+from opsreg.kernels.portable import pieces
 from opsreg.kernels.portable.index import indexing
 from opsreg.kernels.portable.reduce import sorting
 
@@ -21,7 +21,7 @@ OPS = [
 
 
 def _limit_scratch(monkeypatch, limit):
-    for module in (positions, indexing, sorting):
+    for module in (pieces, indexing, sorting):
         monkeypatch.setattr(module, "SCRATCH_BYTES", limit)
 
 

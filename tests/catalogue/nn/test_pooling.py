@@ -160,7 +160,7 @@ def test_results_do_not_depend_on_how_the_windows_are_cut_into_pieces(seed, monk
     g = rng.normal(size=execute("max_pool", x, **window).shape)
     calls = [("max_pool_indices", x), ("lp_pool", x), ("max_pool_bp", x, g), ("lp_pool_bp", x, g)]
     whole = [execute(*call, kernel="portable", **window) for call in calls]
-    monkeypatch.setattr("opsreg.kernels.portable.positions.SCRATCH_BYTES", 100 * x.size)
+    monkeypatch.setattr("opsreg.kernels.portable.pieces.SCRATCH_BYTES", 100 * x.size)
     for call, expected in zip(calls, whole, strict=True):
         assert_allclose(execute(*call, kernel="portable", **window), expected, atol=1e-5)
 
