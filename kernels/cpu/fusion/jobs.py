@@ -115,9 +115,7 @@ class _Tiled:
         self._tile = applied(tile_sizes, self._sizes, may_cut, len(marks) - 1)
         self._levels = max(USUAL_LEVELS, len(loops))
         self._written = [slot for stage in group.stages for slot in stage.writes]
-        elsewhere = [
-            stage for stage in schedule.stages if not any(stage is s for s in group.stages)
-        ]
+        elsewhere = [each for each in schedule.stages if not any(each is s for s in group.stages)]
         self._scratch = self._in_scratch({slot for stage in elsewhere for slot in stage.reads})
         self._given = [slot for slot in used if slot not in self._scratch]
 
@@ -140,9 +138,7 @@ class _Tiled:
 
     def _spans_tiles(self, slot: int) -> bool:
         """Whether tiles that may be on different threads accumulate into one element of it."""
-        swept = next(
-            loops for s, loops in zip(self._stages, self._swept, strict=True) if slot in s.writes
-        )
+        swept = self._swept[[slot in stage.writes for stage in self._stages].index(True)]
         return any(self._tile[i] < self._sizes[i] and not self._strides[slot][i] for i in swept)
 
     def launch(self) -> tuple[Any, ...]:
@@ -157,20 +153,14 @@ class _Tiled:
         tiles = math.prod(-(-size // n) for size, n in zip(self._sizes, self._tile, strict=True))
         room = elements // (PARTIAL_SHARE * sum(map(sizes.__getitem__, shared)) or 1)
         chunk = applied(_chunk, tiles, elements, room, bool(shared))
-        copies = dict.fromkeys(shared, -(-tiles // chunk))
-        apart = {slot: sizes[slot] * self._slots[slot].dtype.itemsize for slot in shared}
-        temporaries = tuple(
-            Temporary(
-                slot,
-                size,
-                self._slots[slot].dtype,
-                self._slots[slot].reduction,
-                copies.get(slot, 1),
-            )
-            for slot, size in sizes.items()
-        )
+        temporaries, apart = [], {}
+        for slot, size in sizes.items():
+            (dtype, _, reduction), copies = self._slots[slot], 1
+            if slot in shared:
+                copies, apart[slot] = -(-tiles // chunk), size * dtype.itemsize
+            temporaries.append(Temporary(slot, size, dtype, reduction, copies))
         address, words = self._compiled(chunk, apart)
-        return address, tiles, chunk, words, elements, tuple(self._given), temporaries
+        return address, tiles, chunk, words, elements, tuple(self._given), tuple(temporaries)
 
     def _compiled(self, chunk: int, apart: dict[int, int]) -> tuple[int, list[int]]:
         spare = self._levels - len(self._sizes)
