@@ -1,7 +1,7 @@
 """Copies an array through a table of indices for each axis, as padding and nearest resizing do."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,49 +19,41 @@ _FILL = -(2**56)
 """An offset that stays negative whatever is added to it."""
 
 
-class Remapping:
+def remapping(
+    shape: Sequence[int], maps: Mapping[int, Array], item: int
+) -> Callable[[Array, Array], Array] | None:
     """y[i, j, ...] = x[maps[0][i], maps[1][j], ...], or the fill value where an index is -1.
 
     An axis without a map stays as it is. y is walked as planes, rows and columns. Rows and columns
     have tables of offsets into x, apart from the longest run of columns that are adjacent there.
+    None if those would be too long.
     """
+    sizes = [len(maps[axis]) if axis in maps else size for axis, size in enumerate(shape)]
+    first, last = min(maps), max(maps)
+    maps_columns = math.prod(sizes[last + 1 :]) < 2 * SHORTEST_RUN
+    split = last if maps_columns else last + 1
+    height, width = math.prod(sizes[first:split]), math.prod(sizes[split:])
+    if height > LONGEST_TABLE or (maps_columns and width > LONGEST_TABLE):
+        return None
+    rows = _offsets(shape, maps, range(first, split)) * item
+    columns, start, length, source = rows[:0], 0, width, 0
+    if maps_columns:
+        offsets = _offsets(shape, maps, range(split, len(shape)))
+        start, length = _longest_run(offsets)
+        columns = np.delete(offsets, slice(start, start + length)) * item
+        source = int(offsets[start]) * item if length else 0
+    for table in (rows, columns):
+        table[table < 0] = _FILL
+    fills = any(bool((each < 0).any()) for each in maps.values())
+    words = height, math.prod(shape[first:]) * item, width, start, length, source
+    job = job_for(_emit, (item, fills), words, math.prod(sizes[:split]), math.prod(sizes))
 
-    def __init__(
-        self, shape: Sequence[int], maps: Mapping[int, Array], item: int, split: int
-    ) -> None:
-        """The columns are the axes from `split` on."""
-        self._shape = tuple(len(maps[a]) if a in maps else n for a, n in enumerate(shape))
-        first, width = min(*maps, split), math.prod(self._shape[split:])
-        self._rows = _offsets(shape, maps, range(first, split)) * item
-        if split > max(maps):
-            self._columns, start, length, source = self._rows[:0], 0, width, 0
-        else:
-            columns = _offsets(shape, maps, range(split, len(shape)))
-            start, length = _longest_run(columns)
-            self._columns = np.delete(columns, slice(start, start + length)) * item
-            source = int(columns[start]) * item if length else 0
-        for table in (self._rows, self._columns):
-            table[table < 0] = _FILL
-        fills = any(bool((each < 0).any()) for each in maps.values())
-        plane_bytes = math.prod(shape[first:]) * item
-        parameters = len(self._rows), plane_bytes, width, start, length, source
-        size = math.prod(self._shape)
-        self._job = job_for(_emit, (item, fills), parameters, size // width, size)
-
-    @classmethod
-    def of(cls, shape: Sequence[int], maps: Mapping[int, Array], item: int) -> "Remapping | None":
-        """None if its tables would be too long."""
-        sizes = [len(maps[axis]) if axis in maps else size for axis, size in enumerate(shape)]
-        last = max(maps)
-        split = last + 1 if math.prod(sizes[last + 1 :]) >= 2 * SHORTEST_RUN else last
-        tables = [sizes[min(maps) : split], sizes[split:] if split == last else []]
-        is_short = max(map(math.prod, tables)) <= LONGEST_TABLE
-        return cls(shape, maps, item, split) if is_short else None
-
-    def __call__(self, x: Array, fill: Array) -> Array:
-        y = buffers.empty(self._shape, x.dtype)
-        self._job.run((y, dense(x), self._rows, self._columns, fill))
+    def remap(x: Array, fill: Array) -> Array:
+        y = buffers.empty(tuple(sizes), x.dtype)
+        job.run((y, dense(x), rows, columns, fill))
         return y
+
+    return remap
 
 
 def _offsets(shape: Sequence[int], maps: Mapping[int, Array], axes: range) -> Array:

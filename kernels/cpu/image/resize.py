@@ -9,7 +9,7 @@ from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...portable.image.resize import Stretch, fill_value, filter_tables, stretches_of
 from ...portable.indexed import interpret
-from ..arrays.index_tables import LONGEST_TABLE, Remapping
+from ..arrays.index_tables import LONGEST_TABLE, remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 
@@ -36,7 +36,7 @@ def _resize(x: TensorSpec, **given: Any) -> Function | None:
         return None
     if given["mode"] == "nearest":
         maps = {each.axis: np.where(w, index, -1)[:, 0] for each, (index, w) in tables.items()}
-        remap, fill = Remapping.of(shape, maps, x.dtype.itemsize), fill_value(x.dtype, given)
+        remap, fill = remapping(shape, maps, x.dtype.itemsize), fill_value(x.dtype, given)
         return None if remap is None else lambda x, *_: remap(x, fill)
     if x.dtype not in FLOATS or not all(weight.any(axis=1).all() for _, weight in tables.values()):
         return None

@@ -11,7 +11,7 @@ from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...portable.shape.slicing import Widths
-from ..arrays.index_tables import LONGEST_TABLE, Remapping
+from ..arrays.index_tables import LONGEST_TABLE, remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 from ..arrays.strided_copy import copy_into
@@ -65,7 +65,7 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
 @tuned("pad", fewest=1)
 def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) -> Function | None:
     maps, zero = _sources(sizes_of(x), pad_widths(x, pads, axes), mode), np.zeros((), x.dtype)
-    remap = Remapping.of(sizes_of(x), maps, x.dtype.itemsize) if maps else None
+    remap = remapping(sizes_of(x), maps, x.dtype.itemsize) if maps else None
     if remap is None:
         return None
     return lambda x, pads, value, axes: remap(x, zero if value is None else value)
