@@ -45,6 +45,12 @@ def test_a_chain_with_a_fork_is_one_formula(g, x):
     assert ops_left(g.build(y), FEEDS, "fuse_formulas") == ["multiply+lrelu+tanh+elu+add+prelu"]
 
 
+def test_a_stored_byte_is_widened_by_its_reader(g, x):
+    byte = g.cast(g.reduce_max(x), dtype="uint8")
+    graph = g.build(x * g.cast(byte, dtype="float32"), g.expand_dims(byte, [0]))
+    assert "cast+multiply" in ops_left(graph, FEEDS, "fuse_formulas")
+
+
 def test_a_value_that_something_else_reads_is_another_output(g, x):
     kept = g.exp(g.tanh(x))
     graph = g.build(g.cumsum(kept), g.softmax(kept) + 1)

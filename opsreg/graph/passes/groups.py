@@ -32,7 +32,7 @@ def reduces(node: Node) -> bool:
     return any(root.reduces for root in formula_of(node.op).trace(node.attributes))
 
 
-def _widens(node: Node, graph: Graph) -> bool:
+def widens(node: Node, graph: Graph) -> bool:
     """Whether it turns bytes into something larger. If they are stored anyway, that can wait."""
     if not node.calls("cast"):
         return False
@@ -96,7 +96,7 @@ class _Grouping:
                     source, output = producers[name]
                     is_direct = source in fusable and node in fusable
                     is_direct &= not may_align(node, position) and not may_align(source, output)
-                    is_direct &= not (name in stored and _widens(node, graph))
+                    is_direct &= not (name in stored and widens(node, graph))
                     self._readers[source].append((node, is_direct))
                     depth = self._depth[source] + (not is_direct)
                     self._depth[node] = max(self._depth[node], depth)

@@ -17,6 +17,7 @@ from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.binding import bind_attributes
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.ir import Graph, Node, frozen, spec_of_array
+from opsreg.graph.passes.groups import widens
 
 
 class _Squeezed(NamedTuple):
@@ -36,10 +37,14 @@ def with_axes_kept(graph: Graph, fusable: Collection[Node]) -> Graph:
 
 class _Rewriter:
     def __init__(self, graph: Graph, fusable: Collection[Node]) -> None:
-        self._fusable, self.constants = fusable, dict(graph.constants)
+        self.constants = dict(graph.constants)
         self.specs: dict[str, Any] = dict(graph.specs)
         self.nodes: list[Node] = []
         self._fused_values = {name for node in fusable for name in node.outputs}
+        stored = {name for node in graph.nodes if node not in fusable for name in node.inputs}
+        casts = (x for x in fusable if widens(x, graph) and x.inputs[0] in stored)
+        self._fusable = {*fusable} - {x for x in casts if not self.specs[x.inputs[0]].rank}
+        """A stored number is best widened by its reader, so no squeeze may come between them."""
         self._squeezed: dict[str, _Squeezed] = {}
         self.same: dict[str, str] = {}
 
