@@ -55,7 +55,7 @@ def test_a_sample(name):
     given, named = operator.schema.arguments(tensors, sample.attributes)
     # Tracing the backward pass is slow, so it is done for one op of each form.
     checks = {} if name in ONE_OF_EACH_FORM else {"test_utils": ("test_schema", "test_faketensor")}
-    torch.library.opcheck(operator, tuple(given), named, **checks)
+    torch.library.opcheck(operator, tuple(operator.schema.grouped(given)), named, **checks)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script")

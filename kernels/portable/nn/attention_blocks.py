@@ -22,7 +22,7 @@ from .attention_weights import add_halves, before_end, gradient_unit, lift, weig
 
 FEWEST_QUERIES = 64
 """A smaller block would make the products slow."""
-MOST_SCORES = 2**20
+MOST_SCORES = 2**19
 """Even so a block is no larger than this, or than the keys."""
 FULL_GPU, GPU_TILE = 2**23, 128
 """So many scores keep a GPU busy, and its products take so many queries at once."""

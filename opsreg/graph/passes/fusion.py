@@ -36,12 +36,15 @@ def fuse_formulas(graph: Graph, runtime: Runtime) -> Graph:
     graph = with_axes_kept(graph, fusable_nodes(graph))
     joins = joins_in(graph) if "fuse_joins" in runtime.passes else []
     fusable, readers = fusable_nodes(graph).difference(*joins), readers_of(graph)
+    # In the graph's order, a lone node's results need no rearranging.
+    places = {name: place for place, name in enumerate(graph.outputs)}
 
     def as_one(group: list[Node]) -> Node:
         inside = set(group)
         names = [name for node in group for name in node.outputs]
         outputs = [name for name in names if not inside.issuperset(readers[name])] or names
         is_whole = len(group) == 1 and (outputs == names or group[0] not in fusable)
+        outputs = sorted(outputs, key=lambda name: places.get(name, -1))
         return group[0] if is_whole else fused_node(group, outputs, graph)
 
     return attrs.evolve(graph, nodes=tuple(map(as_one, grouped(graph, fusable))))
