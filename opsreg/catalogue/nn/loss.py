@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import summed_like, weighted
+from opsreg.catalogue.composing import as_dtype_of, summed_like, weighted
 from opsreg.catalogue.reduce.formulas import shifted_exp, softmax
 from opsreg.core.dtypes import INT64, as_dtype, compute_dtype, promote
 from opsreg.declaring import Attribute, Family, Input, Output, Sample
@@ -102,7 +102,7 @@ def _loss_of(name: str, doc: str, of_each: Callable[..., Any]) -> None:
         count, axes, wide = x.size(1), (1 - x.rank,), compute_dtype(dtype)
         numbers = np.arange(count, dtype=_INT32).reshape(count, *[1] * (x.rank - 2))
         ignored = None if ignore_index is None or ignore_index >= 2**63 else ignore_index
-        labels = ops.expand_dims(labels, 1).astype(INT64)
+        labels = as_dtype_of(ops.expand_dims(labels, 1), INT64)
         classes = _checked(labels, count=count, ignore_index=ignored)
         if of_each is _cross_entropy:  # a 16-bit loss could overflow before it is weighted
             x = x.astype(wide)

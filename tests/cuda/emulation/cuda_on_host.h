@@ -100,8 +100,9 @@ inline void __syncwarp(unsigned mask = ~0u) { host::wait_for_warp(mask); }
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned lane) {
   return host::shuffle(mask, value, lane & 31);
 }
-template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned bits) {
-  return host::shuffle(mask, value, (host::current & 31) ^ bits);
+template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned bits, unsigned width = 32) {
+  const unsigned lane = host::current & 31, other = lane ^ bits;  // a later group is out of reach
+  return host::shuffle(mask, value, other / width > lane / width ? lane : other);
 }
 template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
   const unsigned lane = host::current & 31;
