@@ -77,7 +77,8 @@ def _is_worthwhile(group: Group, cut: Extent, shape: Sequence[int], order: Seque
     inner = [axis for axis in order if axis in whole]
     smallest *= min(SHORTEST_RUN, math.prod(shape[a] for a in takewhile(cut.__contains__, inner)))
     tiles = math.prod(within(tuple(shape), whole)) // smallest
-    return smallest <= 2 * CHUNK_ELEMENTS or (smallest <= LARGEST_TILE and tiles >= FEWEST_TILES)
+    may_be_large = group.cut == whole and smallest <= LARGEST_TILE and tiles >= FEWEST_TILES
+    return may_be_large or smallest <= 2 * CHUNK_ELEMENTS
 
 
 def tile_sizes(sizes: Sequence[int], may_cut: Sequence[bool], stages: int) -> list[int]:
