@@ -14,7 +14,7 @@ from opsreg import Registry, TensorSpec, ops
 from opsreg.core.caches import Cache
 from opsreg.formula import tanh
 from opsreg.graph import Builder, gradients
-from tests.helpers import normal
+from tests.helpers import normal, slow
 from tests.memory import kept_by
 
 MB = 2**20
@@ -108,7 +108,7 @@ USES = {
 
 
 @pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize("is_replaced", [False, True])
+@pytest.mark.parametrize("is_replaced", [False, *slow(True)])
 def test_a_dropped_op_is_freed(use, is_replaced):
     scope, w = Registry(), normal((64, 64), "float32")
     squash = opsreg.elementwise(lambda x: tanh(x), name="squash", registry=scope)

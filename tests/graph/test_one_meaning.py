@@ -13,6 +13,7 @@ from opsreg import Session, ops
 from opsreg.dispatch.plan import SMALL_CALL
 from opsreg.formula import floor, where
 from opsreg.graph import Builder, gradients
+from tests.helpers import slow
 from tests.programs import NUMPY, matrices, random_program
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -57,7 +58,7 @@ def assert_close_gradient(actual, expected):
     assert_allclose(actual[kept], expected[kept], rtol=error, atol=error * largest)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, 2, *slow(3, 4)])
 def test_random_programs(seed, registry):
     check_program(seed, SHAPES, registry)
 
