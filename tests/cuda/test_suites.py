@@ -14,7 +14,7 @@ from opsreg.core.kernel import Device
 from opsreg.core.registry import GLOBAL
 from tests.conformance.coverage import cases_of
 from tests.onnx.classifiers import classifier
-from tests.onnx.support import check_case, node_cases
+from tests.onnx.support import check_case, expected_failures, node_cases
 
 from .emulation import STATE
 
@@ -60,16 +60,17 @@ def _light_results(op, wanted="float32"):
 def test_onnx_node_cases(share):
     failures = {}
     for name, case in _chosen_node_cases()[share::SHARES]:
-        # Only what passes on the CPU is asked of the GPU. tests/onnx covers the rest.
-        if _failure(case, "CPU") is None and (failure := _failure(case, "CUDA")):
+        if failure := _failure(case):
             failures[name] = failure
     assert not failures, "\n".join(f"{name}: {failure}" for name, failure in failures.items())
 
 
 def _chosen_node_cases():
     """The emulation runs one of the expanded cases that have the same operators and dtypes."""
-    chosen = {}
+    chosen, excused = {}, expected_failures()
     for name, case in node_cases().items():
+        if name in excused:
+            continue
         key = name
         if STATE.installed and "_expanded" in name:
             graph = case.model.graph
@@ -79,9 +80,9 @@ def _chosen_node_cases():
     return list(chosen.values())
 
 
-def _failure(case, device):
+def _failure(case):
     try:
-        check_case(case, device=device)
+        check_case(case, device="CUDA")
     except Exception as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
     return None

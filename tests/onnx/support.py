@@ -177,6 +177,12 @@ def node_cases():
     return {fields[0]: Case(*fields) for fields in pickle.loads(path.read_bytes())}
 
 
+def expected_failures():
+    """Why each node case that fails does so, by its name."""
+    lines = Path(__file__).with_name("expected_failures.txt").read_text().splitlines()
+    return dict(line.split(": ", 1) for line in lines if line and not line.startswith("#"))
+
+
 def check_case(case, model=None, device="CPU"):
     prepared = opsreg.onnx.backend.prepare(model or case.model, device)
     for inputs, expected in case.data_sets:

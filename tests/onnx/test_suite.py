@@ -1,6 +1,7 @@
 """onnx's own cases, and edge cases on which other runtimes have gone wrong."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,14 @@ import pytest
 
 import opsreg
 from scripts.onnx_table import PAGE, page
-from tests.onnx.support import assert_same, check_case, node_cases, run, without_shapes
+from tests.onnx.support import (
+    assert_same,
+    check_case,
+    expected_failures,
+    node_cases,
+    run,
+    without_shapes,
+)
 
 HERE = Path(__file__).parent
 EDGE_CASES = json.loads((HERE.parent / "data" / "onnx_edge_cases.json").read_text())
@@ -17,11 +25,8 @@ NEED_NUMPYS_ROUNDING = [
     f"test_dft{kind}{opset}" for kind in ("", "_axis", "_inverse") for opset in ("", "_opset19")
 ]
 """They allow under one rounding error in bins that cancel. Open shapes get the compiled FFT."""
-
-
-def expected_failures():
-    lines = (HERE / "expected_failures.txt").read_text().splitlines()
-    return dict(line.split(": ", 1) for line in lines if line and not line.startswith("#"))
+UNSEEDED = re.compile("test_bernoulli(?!_seed)")
+"""They draw ten bits, which now and then are the expected ones."""
 
 
 def failures(check):
@@ -39,7 +44,19 @@ def failures(check):
 def test_exactly_the_listed_node_cases_fail():
     failed, listed = failures(check_case), expected_failures()
     assert {name: error for name, error in failed.items() if name not in listed} == {}
-    assert listed.keys() & node_cases().keys() == failed.keys(), "these pass now"
+    certain = {name for name in listed.keys() & node_cases().keys() if not UNSEEDED.match(name)}
+    assert certain <= failed.keys(), "these pass now"
+
+
+@pytest.mark.slow
+def test_the_unseeded_node_cases_give_zeros_and_ones():
+    cases = [case for name, case in node_cases().items() if UNSEEDED.match(name)]
+    assert len(cases) == 4
+    for case in cases:
+        ((inputs, (expected,)),) = case.data_sets
+        (actual,) = run(case.model, *inputs)
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        assert np.isin(actual, [0, 1]).all()
 
 
 @pytest.mark.slow
