@@ -55,7 +55,10 @@ class Stage(NamedTuple):
     """One for each slot written. For a slot that accumulates, it is the term."""
 
 
-class Schedule(NamedTuple):
+@attrs.frozen(eq=False)
+class Schedule:
+    """Equal formulas share one, so it is a key that costs little."""
+
     slots: tuple[Slot, ...]
     """The inputs, the outputs, and then the temporaries."""
     stages: tuple[Stage, ...]

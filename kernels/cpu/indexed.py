@@ -20,6 +20,7 @@ from opsreg.formula.reducing import neutral
 
 from ..common.addressing import Nest, can_compile, combination, for_each_layout, table_of
 from ..common.indexed import Body, Execute, Loop, bind_indexed
+from ..common.stages import MOST_SLOTS
 from ..portable.indexed import interpreted
 from .arrays.launching import resized, segments
 from .jit.arithmetic import constant_in, evaluated, value_of
@@ -35,7 +36,6 @@ from .jit.vectors import (
     stored_as,
 )
 from .threads.pool import Job, chunk_units
-from .threads.scheduler import MOST_ARRAYS
 
 
 @cache
@@ -44,7 +44,7 @@ def kernel_for(formula: Callable[..., Any], name: str) -> Kernel:
 
 
 def compiled(program: Program, device: Device) -> Execute | None:
-    if not (host_is_supported() and can_compile(program, MOST_ARRAYS - 1)):
+    if not (host_is_supported() and can_compile(program, MOST_SLOTS - 1)):
         return None
     launches = for_each_layout(program, lambda *step: _launch(program, *step))
 

@@ -12,7 +12,7 @@ from opsreg.formula.specialising import is_covered
 
 from ..common.elementwise import Elementwise
 from ..common.layout import Layouts
-from ..common.operands import aligned, formula_runner
+from ..common.operands import Passing, aligned, formula_runner
 from ..common.stages import Schedule, Slot, Stage, part_of, schedule, views_of
 from ..portable import formula as portable
 from .launches import Launch, Setting
@@ -51,7 +51,8 @@ def bind(call: Call, device: Device) -> Runner | None:
         for each in launches:
             each(by_slot)
 
-    return formula_runner(task, [stage for group in groups for stage in group.stages], cupy, launch)
+    passing = Passing.of(task, [stage for group in groups for stage in group.stages])
+    return formula_runner(task, passing, cupy, launch)
 
 
 KERNEL = Kernel("cuda", ("cuda",), bind)

@@ -78,7 +78,7 @@ def viewing(*ops: str, by: Callable[..., Any]) -> Callable[[F], F]:
 
             return run
 
-        return Kernel(PORTABLE, ("cpu", "cuda"), bind, returns_views=True)
+        return Kernel(PORTABLE, ("cpu", "cuda"), bind, returns_views=True, takes_symbols=True)
 
     return registering(ops, kernel_of)
 

@@ -31,7 +31,21 @@ BUILDERS: dict[type, Any] = {tuple: lambda *parts: parts, list: lambda *parts: [
 """What makes a value from its parts, if not its class."""
 _FLAGS = (bool, np.bool_, str, np.dtype, type(None))
 """Python can test these by identity, which no symbol would notice. So each gets a guard."""
-_SIGNS = {operator.add: "+", operator.mul: "*", operator.eq: "==", operator.ge: ">="}
+_SYNTAX = {
+    operator.add: "{} + {}",
+    operator.sub: "{} - {}",
+    operator.neg: "-{}",
+    operator.mul: "{} * {}",
+    operator.floordiv: "{} // {}",
+    operator.getitem: "{}[{}]",
+    operator.eq: "{} == {}",
+    operator.lt: "{} < {}",
+    operator.le: "{} <= {}",
+    operator.ne: "{} != {}",
+    operator.gt: "{} > {}",
+    operator.ge: "{} >= {}",
+}
+"""An operator takes a fraction of the time of a call."""
 _SHAPE, _DTYPE, _VALUE = map(operator.attrgetter, ("shape", "dtype", "value"))
 
 
@@ -63,6 +77,13 @@ def applied(function: Callable[..., Any], *operands: Any, guard: bool = False) -
     return type(value)(symbol) if type(value) in (tuple, list) else symbol
 
 
+def effect(function: Callable[..., Any], *operands: Any) -> Any:
+    """The same for what each replay must do anew, even with no symbol, such as allocating."""
+    if not (recording := current.recording):
+        return function(*operands)
+    return recording.step(function, [*map(recording.lifted, operands)], guard=False)[0]
+
+
 def pinned(given: T) -> T:
     """Plain values in place of any symbols. The recording then holds for these values alone."""
     if current.recording:
@@ -77,8 +98,7 @@ def _same(given: Any) -> Any:
 def weakly_held(thing: Any) -> Any:
     """For a part of the result that a recording must not keep alive. It lapses with the thing."""
     if recording := current.recording:
-        thing, _ = recording.step(operator.call, [weakref.ref(thing)], guard=False)
-        applied(operator.is_, thing, None)
+        recording.weak[id(thing)] = weakref.ref(thing)
     return thing
 
 
@@ -117,7 +137,20 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod"):
     _function = getattr(operator, _name)
     setattr(Recorded, f"__{_name}__", lambda a, b, f=_function: applied(f, a, b))
     setattr(Recorded, f"__r{_name}__", lambda a, b, f=_function: applied(f, b, a))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs", "round", "getitem", "call"):
+for _name in (
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "neg",
+    "abs",
+    "round",
+    "getitem",
+    "setitem",
+    "call",
+):
     _function = getattr(operator, _name, round)
     setattr(Recorded, f"__{_name}__", lambda *given, f=_function: applied(f, *given))
 for _function in (bool, int, operator.index, len, repr, str, format):
@@ -130,6 +163,7 @@ class _Recording:
         self.examples = list(inputs)
         """The value in each slot. The inputs have the first."""
         self.is_broken = False
+        self.weak: dict[int, weakref.ref[Any]] = {}
         self._slots: dict[Any, int] = {id(0): 0, id(1): 1}
         self._sizes = {slot for slot, x in enumerate(inputs) if type(x) is int}
         self._lines = [f"def replay({', '.join(f'v{slot}' for slot in range(len(inputs)))}):"]
@@ -149,18 +183,23 @@ class _Recording:
         return slot
 
     def step(self, function: Any, operands: Sequence[Any], guard: bool) -> tuple[Recorded, Any]:
-        """The result's symbol and its value. A repeated step is kept once."""
+        """The result's symbol and its value. A repeated step is kept once, if it has no effect."""
         slots = [*map(self.slot_of, operands)]
         if (slot := self._slots.get(key := (function, guard, *slots))) is None:
+            outer = current.recording
             try:
+                current.recording = None  # as in a replay
                 value = function(*map(self.examples.__getitem__, slots))
             except Exception:
                 self.is_broken = True  # the caller may catch it, and so branch
                 raise
-            slot = self._new_slot(key, value)
-            self._names[f"f{slot}"], listed = function, ", ".join(f"v{each}" for each in slots)
-            call = f"({listed},)" if function is BUILDERS[tuple] else f"f{slot}({listed})"
-            call = listed.replace(",", _SIGNS[function]) if function in _SIGNS else call
+            finally:
+                current.recording = outer
+            has_effects = value is None or type(value) is np.ndarray
+            slot = self._new_slot(object() if has_effects else key, value)
+            self._names[f"f{slot}"], names = function, [f"v{each}" for each in slots]
+            call = f"f{slot}({', '.join(names)})"
+            call = _SYNTAX[function].format(*names) if function in _SYNTAX else call
             if not (guard or isinstance(value, _FLAGS)):
                 self._lines.append(f"v{slot} = {call}")
             elif function not in (operator.eq, operator.ne) or not self._sizes.issuperset(slots):
@@ -176,6 +215,10 @@ class _Recording:
     def lifted(self, given: Any) -> Any:
         """One symbol for a tuple, a list or an attrs object that holds any. The rest stays."""
         kind = type(given)
+        if (reference := self.weak.get(id(given))) and reference() is given:
+            thing, _ = self.step(operator.call, [reference], guard=False)
+            applied(operator.is_, thing, None)
+            return thing
         if kind is slice:
             parts = [given.start, given.stop, given.step]
         elif issubclass(kind, tuple | list):
@@ -200,7 +243,7 @@ class _ShapeClass(Opaque):
 
     def recorded(self, function: Callable[[list[Any]], Any], inputs: Sequence[Any]) -> Any:
         """Recording costs a few calls, so it waits for other sizes, and backs off if in vain."""
-        if inputs == self._first:
+        if inputs[: len(self._first)] == self._first:
             return _MISS
         self._misses += 1
         if self._misses > MOST_RECORDINGS and self._misses.bit_count() > 1:
@@ -225,15 +268,19 @@ def replayed(
     function: Callable[[Sequence[Any], Sequence[Any]], T],
     shapes: Sequence[Sequence[Any]],
     numbers: Sequence[float] = (),
+    arrays: Sequence[Any] = (),
 ) -> T:
-    """`function(shapes, numbers)`, from a recording if one fits. `key` has all else it reads."""
-    sizes = [0, 1, *chain.from_iterable(shapes)]
+    """`function(shapes, [*numbers, *arrays])`, from a recording if one fits.
+
+    `key` has all else that it reads.
+    """
+    sizes, others = [0, 1, *chain.from_iterable(shapes)], [*numbers, *arrays]
     if {*map(type, sizes)} != {int} or current.recording:
-        return function(shapes, numbers)
-    inputs, result = [*sizes, *numbers], _MISS
+        return function(shapes, others)
+    inputs, result = sizes + others, _MISS
     if (known := cache.get(key := (key, (*map(len, shapes),), *map(sizes.index, sizes)))) is None:
-        remember(cache, key, _ShapeClass(inputs), CACHED_CLASSES)
-        return function(shapes, numbers)
+        remember(cache, key, _ShapeClass([*sizes, *numbers]), CACHED_CLASSES)
+        return function(shapes, others)
     for replay in known.replays:
         try:
             if (result := replay(*inputs)) is not _MISS:
@@ -246,40 +293,47 @@ def replayed(
         return function(symbolic, symbols[len(sizes) :])
 
     result = known.recorded(on, inputs)
-    return function(shapes, numbers) if result is _MISS else cast(T, result)
+    return function(shapes, others) if result is _MISS else cast(T, result)
 
 
 def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Callable[..., T]:
-    """For a function of an op, its inputs' specs, its attributes and any hashable settings."""
+    """For a function of an op, its inputs' specs, its attributes and any hashable settings.
 
-    def on(call: Sequence[Any], shapes: Sequence[Any], numbers: Sequence[Any]) -> T:
+    It may also take `arrays` by name, which it then sees as symbols.
+    """
+
+    def on(call: Sequence[Any], named: Any, shapes: Sequence[Any], others: Sequence[Any]) -> T:
         op, specs, attributes, *settings = call
-        if current.recording:
-            sizes, floats = iter(shapes), iter(numbers)
-            specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
-            attributes = {k: next(floats) if type(x) is float else x for k, x in attributes.items()}
-        return function(op, specs, attributes, *settings)
+        if not current.recording:
+            return function(*call, **named)
+        sizes, rest = iter(shapes), iter(others)
+        specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
+        attributes = {k: next(rest) if type(x) is float else x for k, x in attributes.items()}
+        return function(op, specs, attributes, *settings, **{name: [*rest] for name in named})
 
     @wraps(function)
-    def recorded(*call: Any) -> T:
+    def recorded(*call: Any, **named: Any) -> T:
         op, specs, attributes, *settings = call
         if has_users_code := runs_rules and op.has_own_rules:
             refuse_recording()
         if has_users_code or current.recording:
-            return function(*call)
+            return function(*call, **named)
         present, floats = [*filter(None, specs)], []
         key: list[Any] = [*settings, *attributes, *map(bool, specs), *map(_DTYPE, present)]
         if {*map(type, map(_VALUE, present))} != {NoneType}:
             key += [x.value is None or _form_with_contents(x) for x in present]
             if Opaque in map(type, key):
-                return function(*call)
+                return function(*call, **named)
         if attributes:
             floats = [x for x in attributes.values() if type(x) is float]
             key.append(ExactKey([float if type(x) is float else x for x in attributes.values()]))
             if any(map(isinstance, key[-1], repeat(Opaque))):  # a key would keep it alive
-                return function(*call)
+                return function(*call, **named)
         cache = op.memo.get(function) or op.memo.setdefault(function, {})
-        return replayed(cache, tuple(key), partial(on, call), [*map(_SHAPE, present)], floats)
+        shapes = [*map(_SHAPE, present)]
+        return replayed(
+            cache, tuple(key), partial(on, call, named), shapes, floats, *named.values()
+        )
 
     return recorded
 

@@ -61,6 +61,15 @@ class Buffers:
             return np.empty(shape, dtype)
         return self.take(size).array(shape, dtype)
 
+    def empty_like(self, x: Array, dtype: DType) -> Any:
+        if x.size * dtype.itemsize < SMALLEST_BYTES:
+            return np.empty_like(x, dtype)
+        if x.flags.c_contiguous:
+            return self.empty(x.shape, dtype)
+        order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+        places = sorted(range(x.ndim), key=order.__getitem__)
+        return self.empty([x.shape[axis] for axis in order], dtype).transpose(places)
+
     def take(self, size: int) -> _Block:
         for block in self._blocks:
             if size <= block.size <= MOST_WASTE * size and block.is_free():
@@ -150,13 +159,8 @@ def recorder() -> Any:
 
 def empty_like(x: Array, dtype: DType) -> Any:
     """The same with the shape of x, and its axes in the same order in memory."""
-    if current.buffers is None:
-        return np.empty_like(x, dtype)
-    if x.flags.c_contiguous:
-        return empty(x.shape, dtype)
-    order = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
-    places = sorted(range(x.ndim), key=order.__getitem__)
-    return empty([x.shape[axis] for axis in order], dtype).transpose(places)
+    buffers = current.buffers
+    return np.empty_like(x, dtype) if buffers is None else buffers.empty_like(x, dtype)
 
 
 def empty_join(xp: Any, whole: Any, sources: Sequence[Any]) -> Any:

@@ -30,6 +30,8 @@ _ML_DTYPES_NAME = re.compile(r"bfloat16|float[468]_e\dm\d\w*|u?int[24]")
 
 def as_dtype(value: Any) -> DType:
     """The dtype that `value` names, in native byte order."""
+    if isinstance(value, np.dtype) and value.isnative:
+        return value
     if value is None:  # NumPy would read this as float64
         raise OpError("expected a dtype, got None")
     if _needs_ml_dtypes(value):

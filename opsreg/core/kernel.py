@@ -114,3 +114,5 @@ class Kernel:
     """Like `bind`, for the call and then a formula whose first input is its result."""
     indexed: Callable[..., Any] | None = None
     """The indexed formula that it runs, which each device's compiler then takes too."""
+    takes_symbols: bool = False
+    """Whether it can be bound and run on `any_size`'s symbols, in place of sizes and arrays."""

@@ -145,8 +145,8 @@ class Definition:
     asks_wanted: bool = False
     wanted: tuple[bool, ...] | None = None
     """Which of a call's gradients its op gives, if not all."""
-    trace: Any = None
-    """In place of the function, for an op that was cut from a graph and serves only one call."""
+    trace: Callable[..., Any] | None = None
+    """Gives a call's trace, in place of the function, for an op that is cut from other traces."""
 
 
 class Symbolic(Opaque):
@@ -276,6 +276,10 @@ class OpDef(Opaque):
             return list(self.inputs)
         spare = count - len(self.inputs) + 1
         return [part for part in self.inputs for _ in range(spare if part.variadic else 1)]
+
+    def returned(self, results: Sequence[Any]) -> Any:
+        """As a caller gets them: one alone, unless there could as well be more of its kind."""
+        return results[0] if len(results) == 1 and not self.outputs[0].variadic else tuple(results)
 
     def by_input_name(self, arranged: Sequence[Any]) -> dict[str, Any]:
         """Arranged inputs by name. A variadic input's are gathered in a tuple."""

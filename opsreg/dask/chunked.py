@@ -51,7 +51,7 @@ def execute_chunked(
         if layout.holds(call, [axis for axis, sizes in enumerate(chunks) if len(sizes) > 1]):
             task = _Task.of(call, registry, kernel, layout, chunks)
             results = tuple(_outputs(call, task, operands, chunks, device))
-            return results[0] if len(results) == 1 and not op.outputs[0].variadic else results
+            return op.returned(results)
     if op.definition is not None and op.along is None:
         raise _refusal(op, "its definition is not plainly independent across these chunks")
     raise _refusal(op, "its constraints or its shape rule do not hold for these chunks")

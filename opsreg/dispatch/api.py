@@ -39,8 +39,7 @@ def infer(
     """
     op = lookup(as_registry(registry), op)
     arranged, bound = bind(op, inputs, attributes)
-    outputs = resolve(op, as_specs(op, arranged), bound).outputs
-    return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
+    return op.returned(resolve(op, as_specs(op, arranged), bound).outputs)
 
 
 def register_kernel(

@@ -177,4 +177,4 @@ def spec_of(part: Input, array: Array | None) -> TensorSpec | None:
         return None
     if part.host:
         return TensorSpec(array.shape, array.dtype, value=array.copy())
-    return shared_spec(array.shape, array.dtype)
+    return array if type(array) is TensorSpec else shared_spec(array.shape, array.dtype)

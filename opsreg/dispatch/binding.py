@@ -1,6 +1,7 @@
 """Matches what a caller gave to what an op declares."""
 
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from types import NoneType
 from typing import Any
 
@@ -10,6 +11,7 @@ from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.opdef import Input, OpDef
 
 _LISTS = ("i_args", "t_args", "b_args")
+_IS_VARIADIC = attrgetter("variadic")
 
 
 def bind(
@@ -17,7 +19,7 @@ def bind(
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arranged inputs, and every attribute in canonical form."""
     named = {part.name: keywords[part.name] for part in op.inputs if part.name in keywords}
-    attributes = {name: value for name, value in keywords.items() if name not in named}
+    attributes = {k: x for k, x in keywords.items() if k not in named} if named else keywords
     return arrange_inputs(op, inputs, named), bind_attributes(op, attributes)
 
 
@@ -29,7 +31,7 @@ def arrange_inputs(
     Optional inputs are filled from the left, as far as the number given allows.
     """
     is_complete = len(inputs) == len(op.inputs) and NoneType not in map(type, inputs)
-    if is_complete and not named and not any(part.variadic for part in op.inputs):
+    if is_complete and not named and not any(map(_IS_VARIADIC, op.inputs)):
         return tuple(inputs)
     named = named or {}
     by_position = [part for part in op.inputs if part.name not in named]

@@ -8,15 +8,16 @@ from typing import Any
 from numpy import generic, ndarray
 
 from opsreg.core.attributes import ExactKey
-from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef, draw_recorder, function_of, symbolic_among
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.core.services import service
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
 from opsreg.dispatch.binding import bind
 from opsreg.dispatch.outputs import run_into
-from opsreg.dispatch.plan import CallPlan, make_plan
+from opsreg.dispatch.passing_sizes import run_unplanned
+from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 
 _SCALARS = (float, generic)
@@ -63,7 +64,7 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
                 key += (name, value, kind)
         plan, absent = plans[key]
     except (KeyError, TypeError, OpError):  # the last from comparing symbolic values
-        plan = None  # prepared below, or every error's traceback would begin with this KeyError
+        plan = None  # made below, or every error's traceback would begin with this KeyError
     if plan is None or draw_recorder.get():
         arguments = (*inputs, *attributes.values())
         options = {name: x for name, x in [("out", out), ("kernel", kernel)] if x is not None}
@@ -76,25 +77,25 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         if any(map(is_dask, arguments)):
             execute_chunked = service("execute_chunked")
             return execute_chunked(op, inputs, attributes, out, kernel, registry or GLOBAL)
-        plan, inputs = _prepare(registry or GLOBAL, op, inputs, attributes, kernel, key)
-    else:
-        for position in absent:
-            inputs = (*inputs[:position], None, *inputs[position:])
+        return _first_call(registry or GLOBAL, op, inputs, attributes, out, kernel, key)
+    for position in absent:
+        inputs = (*inputs[:position], None, *inputs[position:])
     if out is not None:
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
     return results[0] if plan.returns_one else results
 
 
-def _prepare(
+def _first_call(
     registry: Registry,
     name: str | OpDef,
     inputs: Sequence[Any],
     keywords: dict[str, Any],
+    out: Any,
     kernel: str | None,
     key: Any,
-) -> tuple[CallPlan, tuple[Array, ...]]:
-    """The plan and the converted inputs, for a call that `execute` did not find under `key`."""
+) -> Any:
+    """A call that `execute` did not find under `key`."""
     plans = registry._plans  # first, so that the plan of an op replaced meanwhile is not kept
     op = lookup(registry, name)
     if not isinstance(kernel, str | None):
@@ -112,7 +113,11 @@ def _prepare(
         is_keyed = is_as_given and all(x.value is None for x in specs if x)
     if not is_keyed:
         key = (op, kernel, device, specs, ExactKey(attributes.values()))
+    is_plain = is_keyed and out is None and kernel is None and device is CPU
+    if is_plain and (results := run_unplanned(op, arrays, specs, attributes, registry, key)):
+        return op.returned(results)
     if (entry := plans.entries.get(key)) is None:
         entry = make_plan(resolve(op, specs, attributes), device, registry, kernel), absent
         plans.add({key: entry}, op, function_of(op))
-    return entry[0], tuple(arrays)
+    plan = entry[0]
+    return op.returned(plan.run(arrays, None)) if out is None else run_into(plan, arrays, out)

@@ -14,10 +14,12 @@ import numpy as np
 
 from opsreg.catalogue import AREA_OF
 from opsreg.core import draws
+from opsreg.core.any_size import refuse_recording
 from opsreg.core.caches import Summarised
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
+from opsreg.core.limits import LARGEST_BYTES
 from opsreg.core.locks import importing
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, cached_with_op, registered_kernels
@@ -25,7 +27,6 @@ from opsreg.core.services import service
 from opsreg.core.spec import is_size
 from opsreg.dispatch.memory import detached
 
-LARGEST_OUTPUT_BYTES = 2**40
 SMALL_CALL = 1024
 """A CPU call with no array larger than this never waits for a compiler."""
 LARGE_COPY = 2**16
@@ -72,6 +73,8 @@ def make_plan(
     for kernel in _candidates(op, device.kind, registry, tuned):
         if forced not in (None, kernel.name):
             continue
+        if not kernel.takes_symbols:
+            refuse_recording()
         fused = epilogue and kernel.bind_fused and kernel.bind_fused(call, epilogue, device)
         if launch := fused or kernel.bind(call, device):
             compiles = tuned and device.kind == "cpu"
@@ -92,7 +95,7 @@ def _require_room(call: Call) -> None:
     for spec in call.outputs:
         # An empty array's other sizes count, as they do for NumPy.
         sizes: Any = filter(None, filter(is_size, spec.shape))
-        if math.prod(sizes) * spec.dtype.itemsize > LARGEST_OUTPUT_BYTES:
+        if math.prod(sizes) * spec.dtype.itemsize > LARGEST_BYTES:
             mismatch = Mismatch("output", "at most 1 TiB", f"{spec.dtype} of shape {spec.shape}")
             raise mismatch.within(call.op.name, "size")
 

@@ -143,7 +143,7 @@ class Draft:
             least_known = min(computed, key=lambda name: isinstance(self.specs[name], TensorSpec))
             raise Unknown(least_known, "shape")
         outputs = self.append(op, names, len(specs) or fewest, bound)
-        return outputs[0] if len(outputs) == 1 and not op.outputs[0].variadic else outputs
+        return op.returned(outputs)
 
     def construct(
         self, construct: Construct, inputs: Sequence[Value | None], count: int = 1

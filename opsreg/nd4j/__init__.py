@@ -43,7 +43,7 @@ def _through_copies(op: OpDef, arrays: Any, /, *, out: Any, **keywords: Any) -> 
         written = execution.execute(loading.find("identity_n"), *copies, out=out)
     except OpError as error:
         raise error.within(op.name, "out").renamed(op.name) from None
-    return written[0] if len(written) == 1 and not op.outputs[0].variadic else written
+    return op.returned(written)
 
 
 def infer(op: str | OpDef, /, *inputs: Any, **arguments: Any) -> Any:

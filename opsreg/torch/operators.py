@@ -18,16 +18,18 @@ from opsreg.core.locks import Lock
 from opsreg.core.opdef import OpDef, as_tuple
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.dispatch.execution import execute
+from opsreg.graph.definitions.tracing import has_drawn
 from opsreg.torch.autograd import Call, Node
 from opsreg.torch.batching import batched
 from opsreg.torch.eager import is_ordinary
 from opsreg.torch.fake import device_of, fake_results, would_draw
 from opsreg.torch.placement import beside
-from opsreg.torch.reuse import CACHED_SIGNATURES, Reuse
+from opsreg.torch.reuse import Reuse
 from opsreg.torch.schemas import Schema, host_array, identifier
 from opsreg.torch.tensors import TensorBuffers, as_array, as_tensor
 
 NAMESPACE = "opsreg"
+CACHED_SIGNATURES = 256
 _HOLDING_THE_OP = ("_registry", "_reuse", "schema")
 """The attributes of an operator that refer to its op, and so to its weights."""
 
@@ -60,9 +62,9 @@ def _registered(op: str | OpDef, registry: Registry | None) -> str:
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator, unused-ignore]
 def _call(name: str, /, *inputs: Any, **keywords: Any) -> Any:
     operator = _by_name[name]
-    results = operator.launch(*operator.schema.arguments(inputs, keywords))
-    is_one = len(results) == 1 and not operator.schema.op.outputs[0].variadic
-    return results[0] if is_one else tuple(results)
+    return operator.schema.op.returned(
+        operator.launch(*operator.schema.arguments(inputs, keywords))
+    )
 
 
 def _operator(op: OpDef, registry: Registry) -> "Operator":
@@ -142,17 +144,28 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
 
     def launch(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Any]:
         """Call it on arranged inputs, with the named arguments that its schema describes."""
+        op, tensors = self.schema.op, [x for x in inputs if isinstance(x, torch.Tensor)]
+        is_direct = self._may_skip_dispatcher(tensors)
+        if is_direct and not (op.random or has_drawn(op)):
+            # To ask would cost as much as a new size does. The call's own trace tells as well.
+            results = self._launch_directly(inputs, tensors, named)
+            if not has_drawn(op):
+                return results
         if self._needs_key(inputs, named):
             return self._with_key(inputs, named)
-        op, tensors = self.schema.op, [x for x in inputs if isinstance(x, torch.Tensor)]
-        if not self._may_skip_dispatcher(tensors):
-            return as_tuple(self._overload(*self.schema.grouped(inputs), **named))
+        if is_direct:
+            return self._launch_directly(inputs, tensors, named)
+        return as_tuple(self._overload(*self.schema.grouped(inputs), **named))
+
+    def _launch_directly(
+        self, inputs: Sequence[Any], tensors: Sequence[Any], named: Mapping[str, Any]
+    ) -> Sequence[Any]:
+        op, backward = self.schema.op, None
         if not (torch.is_grad_enabled() and any(map(_REQUIRES_GRAD, tensors))):
             return self._execute(op, inputs, named)
         if halves := self._reuse.halves(inputs, named):
-            call = Call(op, named, self._launch_op, partial(self._run_backward_half, halves[1]))
-            return self._node.record(call, partial(self._execute, halves[0], inputs, {}), inputs)
-        call = Call(op, named, self._launch_op)
+            op, backward = halves.forward, partial(self._run_backward_half, halves.backward, named)
+        call = Call(self.schema.op, named, self._launch_op, backward)
         return self._node.record(call, partial(self._execute, op, inputs, named), inputs)
 
     def _launch_op(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> Any:
@@ -163,10 +176,12 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
             return False
         return is_ordinary(f"{NAMESPACE}::{self.name}", tensors)
 
-    def _run_backward_half(self, half: OpDef, inputs: Sequence[Any]) -> list[Any] | None:
+    def _run_backward_half(
+        self, half: OpDef, named: Any, inputs: Sequence[Any]
+    ) -> list[Any] | None:
         """It is no operator, so it declines a call that something watches or transforms."""
         may_run = self._may_skip_dispatcher([x for x in inputs if x is not None])
-        return self._execute(half, inputs, {}) if may_run else None
+        return self._execute(half, inputs, named) if may_run else None
 
     def _needs_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> bool:
         if not (self._may_draw and self._is_as_declared):

@@ -11,7 +11,8 @@ from opsreg.core import any_size
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.binding import arrange_inputs, bind_attributes
 from opsreg.dispatch.validation import resolve
-from opsreg.graph.runtime import executor
+from opsreg.graph.definitions import sharing
+from opsreg.graph.runtime.plan import Planner
 from tests.helpers import assert_same, normal
 
 
@@ -125,8 +126,8 @@ def test_a_new_attribute_of_an_inner_op_is_not_optimised_again(dtype, registry, 
         return ops.rms_norm(kept, np.ones(5, x.dtype), epsilon=abs(alpha))
 
     op, x = opsreg.define(leaky, registry=registry), normal((4, 5, 3), dtype)
-    first, graphs, optimized = op(x, alpha=0.25), [], executor.optimized
-    monkeypatch.setattr(executor, "optimized", lambda *given: graphs.append(0) or optimized(*given))
+    first, graphs, optimized = op(x, alpha=0.25), [], sharing.optimized
+    monkeypatch.setattr(sharing, "optimized", lambda *given: graphs.append(0) or optimized(*given))
     for alpha in (0.5, 0.75, -2.0, 3.0, 0.25 + 2**-40):
         sums = x.astype(float).sum(-1) * 3 - 1
         kept = np.where(sums < 0, sums * alpha, sums)
@@ -160,6 +161,6 @@ def test_a_small_graph_keeps_the_plans_of_many_lengths(monkeypatch):
     session = opsreg.Session(g.build(y=g.tanh(g.input("x", (None,)))))
     feeds = [{"x": np.ones(size, np.float32)} for size in range(2, 202)]
     first = [session.run(each)["y"] for each in feeds]
-    monkeypatch.setattr(executor.Planner, "plan_for", pytest.fail)
+    monkeypatch.setattr(Planner, "plan_for", pytest.fail)
     for each, y in zip(feeds, first, strict=True):
         assert_same(session.run(each)["y"], y)

@@ -14,9 +14,9 @@ import pytest
 import opsreg
 from opsreg import Mismatch, OpError, TensorSpec, ops
 from opsreg.graph import Builder
+from opsreg.graph.definitions import sharing
 from opsreg.graph.definitions.sizes import Size
 from opsreg.graph.passes import PASSES, optimized
-from opsreg.graph.runtime import executor
 from opsreg.graph.runtime.context import Runtime
 from tests.helpers import refused
 
@@ -58,7 +58,7 @@ def test_one_trace_and_one_optimised_graph_serve_every_size_and_number(registry,
 
     check(5, 6, 0.25)
     monkeypatch.setattr(THIS, "traces", 0)
-    monkeypatch.setattr(executor, "optimized", None)
+    monkeypatch.setattr(sharing, "optimized", None)
     for n, d, scale in itertools.product((3, 4, 9), (4, 10), (0.1, 2.0)):
         check(n, d, scale)
     assert traces == 0
@@ -287,7 +287,7 @@ def test_attention_in_a_definition_is_still_one_step(registry, monkeypatch):
         graphs.append(optimized(*arguments))
         return graphs[-1]
 
-    monkeypatch.setattr(executor, "optimized", noted)
+    monkeypatch.setattr(sharing, "optimized", noted)
 
     @opsreg.define(registry=registry)
     def attend(q, k, v):

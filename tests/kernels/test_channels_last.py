@@ -94,7 +94,7 @@ def test_an_epilogue_operand_of_any_broadcast(shape):
 
 
 def test_a_large_model_convolves_along_one_axis_with_its_raw_weights(monkeypatch):
-    monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", 0)
+    monkeypatch.setattr("opsreg.graph.runtime.plan.COPIED_BYTES", 0)
     for length in (7, 900):
         geometry, x, weights = (
             Geometry.even((length,), 3),

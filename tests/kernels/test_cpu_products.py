@@ -94,7 +94,7 @@ def test_16_bit_products_sum_in_float32_and_round_once(dtype, registry):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize("order", "CF")
 def test_a_few_rows_past_every_band(dtype, order, registry, monkeypatch):
-    monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", 0)
+    monkeypatch.setattr("opsreg.graph.runtime.plan.COPIED_BYTES", 0)
     for rows, depth, columns in [(1, 2100, 137), (3, 23, 4133), (4, 517, 9)]:
         x, y = normal(2, rows, depth), normal(2, depth, columns, seed=1).astype(dtype)
         g, stored = Builder(registry=registry), y if order == "C" else y.swapaxes(1, 2).copy()
@@ -109,7 +109,7 @@ def test_a_large_model_keeps_no_panels(monkeypatch):
     monkeypatch.setattr(linalg, "in_panels", lambda b: packed.append(b.shape) or pack(b))
     x, y = normal(9, 300), normal(300, 70, seed=1)
     for limit, expected in [(y.nbytes - 1, []), (y.nbytes, [y.shape])]:
-        monkeypatch.setattr("opsreg.graph.runtime.executor.COPIED_BYTES", limit)
+        monkeypatch.setattr("opsreg.graph.runtime.plan.COPIED_BYTES", limit)
         g = Builder()
         z = opsreg.Session(g.build(z=g.input("x", (None, 300)) @ y)).run({"x": x})["z"]
         assert_near(z, x.astype(float) @ y, 300)

@@ -84,3 +84,27 @@ def test_an_output_that_is_also_saved_may_be_written_to(registry):
     ours = function(opsreg.define(both, registry=registry))
     inputs = leaf(120, 8), leaf(8, 120)
     assert_same_with_gradients(lambda *xs: changed(ours, *xs), lambda *xs: both(*xs)[1], *inputs)
+
+
+def test_new_sizes_share_one_pair_of_halves(layers, monkeypatch):
+    weights = leaf(40, 30), leaf(30, 20)
+    assert_same_with_gradients(layers, expected, leaf(50, 40), *weights)
+    monkeypatch.setattr("opsreg.torch.reuse.Halves", pytest.fail)
+    for rows in (51, 60, 40, 1, 33, 77, 30):
+        assert_same_with_gradients(layers, expected, leaf(rows, 40), *weights)
+
+
+def test_a_layer_may_start_to_draw(registry):
+    def noisy(x, weight, *, spread=0.0):
+        y = ops.tanh(x @ weight)
+        return y * ops.random_uniform(y.shape) if spread else y
+
+    ours, x, weight = function(opsreg.define(noisy, registry=registry)), leaf(6, 3), leaf(3, 4)
+    plain = ours(x, weight)
+    torch.manual_seed(0)
+    y = ours(x, weight, spread=1.0)
+    torch.manual_seed(0)
+    assert torch.equal(ours(x, weight, spread=1.0), y) and not torch.equal(y, plain)
+    noise = (y / plain).detach()
+    gradients = (torch.autograd.grad(each.sum(), x) for each in (y, (x @ weight).tanh() * noise))
+    torch.testing.assert_close(*gradients)

@@ -15,7 +15,6 @@ from opsreg.formula.reducing import neutral
 from ...common.elementwise import Elementwise, within
 from ...common.layout import Strided, dense_in_order, loops_over
 from ...common.stages import Schedule, Stage, views_of
-from ..arrays.launching import job_for
 from ..jit.compiler import kernel_address
 from ..threads.pool import MOST_CHUNKS, Job, chunk_units
 from .cache_tiles import Group, groups, tile_sizes
@@ -47,10 +46,20 @@ class Temporary(NamedTuple):
         sums[...] = neutral(self.reduction, self.dtype)
         return sums
 
-    def fold(self) -> Job:
+    def fold(self) -> "_Parts":
         """Combines the copies into the first."""
-        variant, work = (self.dtype, self.reduction), self.copies * self.size
-        return job_for(emit_fold, variant, (self.copies, self.size), self.size, work // 4)
+        address = kernel_address(emit_fold, self.dtype, self.reduction)
+        work = self.copies * self.size // 4
+        chunk = applied(chunk_units, self.size, work)
+        job = address, self.size, chunk, [self.copies, self.size], work
+        return _Parts(job, (self.slot,), ())
+
+
+class _Parts(NamedTuple):
+    job: tuple[Any, ...]
+    """The arguments of a `Job`."""
+    slots: tuple[int, ...]
+    temporaries: tuple[Temporary, ...]
 
 
 class Launch(NamedTuple):
@@ -58,6 +67,9 @@ class Launch(NamedTuple):
     slots: tuple[int, ...]
     """Of the arrays to run it on."""
     temporaries: tuple[Temporary, ...]
+    """To allocate before it."""
+    last_uses: Sequence[int]
+    """The slots to free after it."""
 
 
 _recordings: dict[Any, Any] = {}
@@ -66,24 +78,25 @@ _recordings: dict[Any, Any] = {}
 def launches(task: Elementwise, schedule: Schedule, arrays: Sequence[Array]) -> list[Launch]:
     """`arrays` are the inputs and the outputs, in their aligned shapes."""
 
-    def unfilled(shapes: Sequence[Any], _: object) -> list[Any]:
+    def planned(shapes: Sequence[Any], scalars: Sequence[float]) -> list[Launch]:
         shape, *strides = shapes
-        sized = attrs.evolve(task, shape=shape)
+        sized = attrs.evolve(task, shape=shape, scalars=tuple(scalars))
         given = [
             Strided(within(shape, slot.extent), each, slot.dtype.itemsize)
             for slot, each in zip(schedule.slots, strides, strict=False)
         ]
         views, order = views_of(sized, schedule, given)
-        every = groups(schedule, shape, order)
-        return [_Tiled(sized, schedule, group, views, order).launch() for group in every]
+        tiled = (_Tiled(sized, schedule, x, views, order) for x in groups(schedule, shape, order))
+        every = [parts for each in tiled for parts in each.launches()]
+        last = {slot: number for number, parts in enumerate(every) for slot in parts.slots}
+        return [
+            Launch(applied(Job, *job), slots, made, [x for x in slots if last[x] == number])
+            for number, (job, slots, made) in enumerate(every)
+        ]
 
     key = schedule, len(task.inputs), len(task.scalars)
-    found = replayed(_recordings, key, unfilled, [task.shape, *[x.strides for x in arrays]])
-    scalars = [*map(float, task.scalars)]
-    return [
-        Launch(Job(address, tiles, chunk, scalars + words, elements), slots, temporaries)
-        for address, tiles, chunk, words, elements, slots, temporaries in found
-    ]
+    shapes = [task.shape, *[x.strides for x in arrays]]
+    return replayed(_recordings, key, planned, shapes, [applied(float, x) for x in task.scalars])
 
 
 def _chunk(tiles: int, elements: int, room: int, has_copies: bool) -> int:
@@ -141,8 +154,8 @@ class _Tiled:
         swept = self._swept[[slot in stage.writes for stage in self._stages].index(True)]
         return any(self._tile[i] < self._sizes[i] and not self._strides[slot][i] for i in swept)
 
-    def launch(self) -> tuple[Any, ...]:
-        """The parts of a `Launch`, without the formula's scalars."""
+    def launches(self) -> list[_Parts]:
+        """Its own, and then one to fold each sum of which the chunks have copies."""
         sizes = {
             slot: math.prod(within(self._task.shape, self._slots[slot].extent))
             for slot in self._given
@@ -160,7 +173,9 @@ class _Tiled:
                 copies, apart[slot] = -(-tiles // chunk), size * dtype.itemsize
             temporaries.append(Temporary(slot, size, dtype, reduction, copies))
         address, words = self._compiled(chunk, apart)
-        return address, tiles, chunk, words, elements, tuple(self._given), tuple(temporaries)
+        job = address, tiles, chunk, [*self._task.scalars, *words], elements
+        folds = [each.fold() for each in temporaries if each.copies > 1]
+        return [_Parts(job, tuple(self._given), tuple(temporaries)), *folds]
 
     def _compiled(self, chunk: int, apart: dict[int, int]) -> tuple[int, list[int]]:
         spare = self._levels - len(self._sizes)

@@ -11,11 +11,11 @@ from opsreg.core import buffers
 from opsreg.core.dtypes import Array, DType
 from opsreg.core.weights import is_weight
 
+from ...common.stages import MOST_SLOTS
 from ..jit.compiler import host_is_supported
 from .placeholders import Buffer, NotRecordable, Placeholder
 from .pool import Job
 from .program import Instruction, Program
-from .scheduler import MOST_ARRAYS
 
 MOST_BYTES = 2**21
 """What a program's own values may take at one time. On larger ones, Python's share is slight."""
@@ -91,7 +91,7 @@ class Recorder(buffers.Buffers):
         """False for a job on constants alone, which may as well run at once."""
         if Placeholder not in map(type, arrays):
             return False
-        if len(arrays) > MOST_ARRAYS:
+        if len(arrays) > MOST_SLOTS:
             raise NotRecordable("too many arrays")
         self._attempt.instructions.append(Instruction(job, [*map(self._place, arrays)]))
         return True

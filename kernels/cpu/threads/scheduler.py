@@ -14,13 +14,13 @@ from llvmlite import ir
 
 from opsreg.core.buffers import ALIGNMENT
 
+from ...common.stages import MOST_SLOTS
 from ..jit.code import I8, I32, I64, POINTER, VOID, Code, Number, Value, Variable
 from ..jit.compiler import KERNEL_PARAMETERS
 
 HEADER_WORDS = 3
 """A job is an int64 array: the kernel's address, the units of work, the units in a chunk, and then
 the kernel's parameters."""
-MOST_ARRAYS = 64
 FIRST_ARRAY_BASE = 2
 """A program's bases are address 0, its arena, and then the arrays that it is given."""
 IDLE_POLLS = 400
@@ -122,7 +122,7 @@ def _data(python_tuple: Value, index: Number) -> Value:
 def _emit_launch(code: Code) -> None:
     """Takes (job, *arrays), the number of threads, and the words of a `threads.Team` or null."""
     python_tuple, threads, team = code.arguments
-    arrays = code.stack(ir.ArrayType(I64, MOST_ARRAYS))
+    arrays = code.stack(ir.ArrayType(I64, MOST_SLOTS))
     for index in code.range(1, _length(python_tuple)):
         arrays.offset((index - 1) * 8).store(_data(python_tuple, index))
     code.call("run_job", VOID, _data(python_tuple, 0), arrays, threads, team)
@@ -154,7 +154,7 @@ def _emit_run_program(code: Code) -> None:
 
 def _run_instructions(program: Value, bases: Value, threads: Value, team: Value) -> None:
     code, place = program.code, Variable(program)
-    arrays = code.stack(ir.ArrayType(I64, MOST_ARRAYS))
+    arrays = code.stack(ir.ArrayType(I64, MOST_SLOTS))
     for _ in code.repeat_while(lambda: place.value.word(0) > 0):
         count, pairs = place.value.word(1), place.value.offset(16)
         for index in code.range(0, count):

@@ -3,16 +3,19 @@
 The forward half also returns what the backward half would otherwise compute again.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import attrs
 
 from opsreg.core.attributes import ExactKey
 from opsreg.core.dtypes import EVERY_DTYPE
+from opsreg.core.errors import OpError
 from opsreg.core.opdef import Definition, Input, OpDef, Output, Rule, function_of
-from opsreg.core.registry import Registry
+from opsreg.core.registry import Registry, cached_in_bytes
 from opsreg.core.spec import TensorSpec
+from opsreg.dispatch.validation import resolve
+from opsreg.graph.definitions.shapes import output_specs
 from opsreg.graph.definitions.tape import Trace
 from opsreg.graph.definitions.tracing import trace_of
 from opsreg.graph.ir import ABSENT, Node
@@ -27,41 +30,96 @@ _COSTLY_FAMILIES = {
 """Other steps fuse with their readers, so computing them again beats a trip through memory."""
 
 
-def halves(
-    op: OpDef,
-    gradient: OpDef,
-    covered: Sequence[int],
-    specs: Sequence[TensorSpec | None],
-    attributes: Mapping[str, Any],
-    registry: Registry,
-) -> tuple[OpDef, OpDef] | None:
-    """Two ops for this one call, or None if nothing is worth saving.
+class Halves:
+    """Two ops in place of an op and its gradient op, for calls of any size.
 
-    The first takes `op`'s inputs, and gives its outputs and then the saved values. The second
+    `forward` takes the op's inputs, and gives its outputs and then the saved values. `backward`
     takes those inputs, the saved values, and the upstream gradients of the `covered` outputs.
     """
-    joint, settings = Flattened(registry), ExactKey(attributes.items())
-    inputs = [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
-    outputs = joint.add(trace_of(_as_steps(op), tuple(specs), settings), "forward/", inputs)
-    costly = [name for node in joint.nodes if _is_costly(node) for name in node.outputs]
-    if not costly:
-        return None
-    upstream = {f"g{at}": joint.specs[outputs[at]] for at in covered}
-    backward = trace_of(_as_steps(gradient), (*specs, *upstream.values()), settings)
-    results = joint.add(backward, "backward/", [*inputs, *upstream])
-    # The gradient repeats the forward steps. Of equal constants, one that does not vary is kept.
-    joint.constants = dict(sorted(joint.constants.items(), key=lambda x: x[0] in joint.variables))
-    graph = remove_duplicates(joint.graph((), [*outputs, *results]), None)
-    graph = share_tapes(graph, None)
-    costly += [name for name in graph.specs if name not in joint.specs]
-    outputs, results = list(graph.outputs[: len(outputs)]), list(graph.outputs[len(outputs) :])
-    rest = graph.between([*filter(None, inputs), *costly, *upstream], results)
-    read = {name for node in rest.nodes for name in node.inputs}.union(results)
-    if not (saved := [name for name in costly if name in read]):
-        return None
-    whole = Trace(graph, frozenset(joint.variables))
-    forward = _cut(whole, op, inputs, [*outputs, *saved])
-    return forward, _cut(whole, gradient, [*inputs, *saved, *upstream], results)
+
+    def __init__(
+        self, op: OpDef, gradient: OpDef, covered: Sequence[int], registry: Registry
+    ) -> None:
+        self._op, self._gradient = _as_steps(op), _as_steps(gradient)
+        self._covered, self._registry = covered, registry
+        rest = Input("_rest", EVERY_DTYPE, variadic=True)
+        self.forward = self._half(op, self._forward_trace, op.inputs)
+        self.backward = self._half(gradient, self._backward_trace, (*op.inputs, rest))
+
+    def _half(self, like: OpDef, trace: Callable[..., Trace], inputs: tuple[Input, ...]) -> OpDef:
+        """Errors give the name of `like`."""
+
+        def infer(**arguments: Any) -> Sequence[TensorSpec]:
+            specs = [arguments[part.name] for part in self._op.inputs]
+            resolve(self._op, specs, {x.name: arguments[x.name] for x in self._op.attributes})
+            return output_specs(half, arguments)
+
+        half = OpDef(
+            name=like.name,
+            family=like.family,
+            doc=like.doc,
+            inputs=inputs,
+            outputs=(Output("results", EVERY_DTYPE, variadic=True),),
+            attributes=self._op.attributes,
+            infer=Rule(infer),
+            has_own_rules=self._op.has_own_rules,
+            definition=Definition(function_of(like), trace=trace),
+            home=like.home,
+        )
+        return half
+
+    def saves(self, specs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
+        """Whether a call has anything that is worth saving."""
+        return bool(_joint(self.forward, self, tuple(specs), ExactKey(attributes.items())).saved)
+
+    def _forward_trace(self, specs: tuple[Any, ...], attributes: Any) -> Trace:
+        try:
+            joint = _joint(self.forward, self, specs, attributes)
+        except OpError:  # if it is the gradient's, it is for the backward pass to raise
+            return trace_of(self._op, specs, attributes)
+        return _cut(joint.trace, _names(specs), [*joint.outputs, *joint.saved])
+
+    def _backward_trace(self, specs: tuple[Any, ...], attributes: Any) -> Trace:
+        own = specs[: len(self._op.inputs)]
+        joint = _joint(self.forward, self, own, attributes)
+        return _cut(joint.trace, [*_names(own), *joint.saved, *joint.upstream], joint.gradients)
+
+    def joint(self, specs: tuple[Any, ...], attributes: Any) -> "_Joint":
+        flat, inputs = Flattened(self._registry), _names(specs)
+        outputs = flat.add(trace_of(self._op, specs, attributes), "forward/", inputs)
+        costly = [name for node in flat.nodes if _is_costly(node) for name in node.outputs]
+        upstream = {f"g{at}": flat.specs[outputs[at]] for at in self._covered}
+        backward = trace_of(self._gradient, (*specs, *upstream.values()), attributes)
+        gradients = flat.add(backward, "backward/", [*inputs, *upstream])
+        # The gradient repeats the forward steps. Of equal constants, one that is fixed is kept.
+        flat.constants = dict(sorted(flat.constants.items(), key=lambda x: x[0] in flat.variables))
+        graph = share_tapes(remove_duplicates(flat.graph((), [*outputs, *gradients]), None), None)
+        costly += [name for name in graph.specs if name not in flat.specs]
+        outputs, gradients = [*graph.outputs[: len(outputs)]], [*graph.outputs[len(outputs) :]]
+        rest = graph.between([*filter(None, inputs), *costly, *upstream], gradients)
+        read = {name for node in rest.nodes for name in node.inputs}.union(gradients)
+        saved = [name for name in costly if name in read]
+        trace = Trace(graph, frozenset(flat.variables))
+        return _Joint(trace, outputs, saved, [*upstream], gradients)
+
+
+class _Joint(NamedTuple):
+    """A call and its gradient in one graph, and the names of some of its values."""
+
+    trace: Trace
+    outputs: list[str]
+    saved: list[str]
+    upstream: list[str]
+    gradients: list[str]
+
+
+@cached_in_bytes
+def _joint(owner: OpDef, halves: Halves, specs: tuple[Any, ...], attributes: Any) -> _Joint:
+    return halves.joint(specs, attributes)
+
+
+def _names(specs: Sequence[Any]) -> list[str]:
+    return [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
 
 
 def _as_steps(op: OpDef) -> OpDef:
@@ -76,22 +134,11 @@ def _is_costly(node: Node) -> bool:
     return isinstance(op, OpDef) and op.formula is None and op.family in _COSTLY_FAMILIES
 
 
-def _cut(whole: Trace, like: OpDef, inputs: Sequence[str], outputs: Sequence[str]) -> OpDef:
-    """The op that computes some of the values from others. Errors give the name of `like`."""
+def _cut(whole: Trace, inputs: Sequence[str], outputs: Sequence[str]) -> Trace:
+    """The steps that compute some of the values from others."""
     names = {name: str(at) for at, name in enumerate(inputs) if name != ABSENT}
     specs: dict[str, Any] = {names.get(name, name): x for name, x in whole.graph.specs.items()}
     nodes = tuple(node.rewired(names) for node in whole.graph.nodes)
     graph = attrs.evolve(whole.graph, nodes=nodes, specs=specs)
     graph = graph.between(list(names.values()), [names.get(name, name) for name in outputs])
-    trace = Trace(graph, whole.variables.intersection(graph.constants))
-    results = [TensorSpec(specs[name].shape, specs[name].dtype) for name in graph.outputs]
-    return OpDef(
-        name=like.name,
-        family=like.family,
-        doc=like.doc,
-        inputs=tuple(Input(f"x{at}", EVERY_DTYPE, optional=True) for at in range(len(inputs))),
-        outputs=tuple(Output(f"y{at}", EVERY_DTYPE) for at in range(len(outputs))),
-        infer=Rule(lambda: results),
-        definition=Definition(function_of(like), trace=trace),
-        home=like.home,
-    )
+    return Trace(graph, whole.variables.intersection(graph.constants))

@@ -1,53 +1,61 @@
 """One optimised graph for all the calls of a definition that differ only in sizes and numbers."""
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, cast
 
 import attrs
 
-from opsreg.core.any_size import applied, pinned, refuse_recording, weakly_held
+from opsreg.core import buffers
+from opsreg.core.any_size import applied, current, pinned, refuse_recording
 from opsreg.core.attributes import ExactKey
 from opsreg.core.caches import Opaque
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.kernel import Device
+from opsreg.core.limits import LARGEST_BYTES
+from opsreg.core.locks import Lock
 from opsreg.core.opdef import Input, OpDef
 from opsreg.core.registry import Registry, has_added_kernels
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.plan import LARGEST_OUTPUT_BYTES
 from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.tape import Trace, frozen_array
 from opsreg.graph.fused import Member, with_scalar_inputs
 from opsreg.graph.ir import Graph, Identity, Node
-from opsreg.graph.passes import PASSES
+from opsreg.graph.passes import PASSES, optimized
 from opsreg.graph.passes.definitions import Flattened
 from opsreg.graph.runtime.context import Runtime, constant_key
-from opsreg.graph.runtime.executor import Executor
 from opsreg.graph.runtime.placement import data_inputs
 from opsreg.graph.runtime.plan import GraphPlan, Planner
 
 
-class SharedExecutor(Executor, Opaque):
-    _only: Planner | None = None
-    """Its graph declares every rank and dtype."""
+class SharedGraph(Opaque):
+    """A graph that declares every rank and dtype, after the passes."""
+
+    def __init__(self, graph: Graph, variables: Collection[str], runtime: Runtime) -> None:
+        self.graph = optimized(graph, [graph.specs[name] for name in graph.inputs], runtime)
+        self.runtime = runtime
+        self._planner = Planner(self.graph, variables, runtime)
+        self._planning = Lock()
 
     def plan_with(self, specs: Sequence[TensorSpec], variables: Mapping[str, Array]) -> GraphPlan:
         """A plan for the first inputs, in which the others are constants."""
-        given = [*specs, *variables.values()]
+        # A planner remembers what it was given, which must not be symbols.
+        planner = (
+            Planner(self.graph, variables, self.runtime) if current.recording else self._planner
+        )
         with self._planning:
-            self._only = self._only or self._planner(given)
-            plan = self._only.plan_for(given, variables)
+            plan = planner.plan_for([*specs, *variables.values()], variables)
         plan.inputs = plan.inputs[: len(specs)]
         return plan
 
 
-_executors: weakref.WeakValueDictionary[Any, SharedExecutor] = weakref.WeakValueDictionary()
+_graphs: weakref.WeakValueDictionary[Any, SharedGraph] = weakref.WeakValueDictionary()
 """Each lasts as long as a call's plan that uses it."""
 
 
-def shared_executor(
+def shared_graph(
     op: OpDef, trace: Trace, arity: int, scope: Any, backend: str, device: Device
-) -> tuple[SharedExecutor, tuple[tuple[str, Array], ...]]:
+) -> tuple[SharedGraph, tuple[tuple[str, Array], ...]]:
     """Its graph has the trace's inputs, and then the variables, whose values come with it."""
     trace, registry = _with_host_variables(trace, op.input_slots(arity)), scope[0]()
     flat, first_numbers = Flattened(registry), op.memo.setdefault(_for_any_numbers, {})
@@ -63,11 +71,11 @@ def shared_executor(
             for x in graph.nodes
         ),
     )
-    if (executor := _executors.get(key)) is None:
+    if (shared := _graphs.get(key)) is None:
         refuse_recording()
-        runtime = Runtime(device, registry, LARGEST_OUTPUT_BYTES, tuple(PASSES), kernel=backend)
-        executor = _executors[key] = SharedExecutor(graph, runtime)
-    return weakly_held(executor), tuple(variables.items())
+        runtime = Runtime(device, registry, LARGEST_BYTES, tuple(PASSES), kernel=backend)
+        shared = _graphs[key] = buffers.using(None, SharedGraph, graph, set(variables), runtime)
+    return shared, tuple(variables.items())
 
 
 def _with_host_variables(trace: Trace, slots: Sequence[Input]) -> Trace:
@@ -80,7 +88,7 @@ def _with_host_variables(trace: Trace, slots: Sequence[Input]) -> Trace:
 
 
 def _identity(op: Any) -> Any:
-    """A key must not hold an op, whose registry holds the executor. The executor holds the op."""
+    """A key must not hold an op, whose registry holds the graph. The graph holds the op."""
     return op if isinstance(op, Identity) else id(op)
 
 

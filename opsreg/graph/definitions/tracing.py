@@ -6,7 +6,7 @@ import re
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import numpy as np
@@ -162,9 +162,8 @@ def traced(op: OpDef, specs: Sequence[Spec], attributes: Mapping[str, Any]) -> G
 @cached_in_bytes
 def trace_of(op: OpDef, specs: tuple[Spec, ...], attributes: tuple[tuple[str, Any], ...]) -> Trace:
     """From a tape if one fits, so that the function is not called for each size."""
-    if isinstance(cut := _definition(op).trace, Trace):
-        refuse_recording()
-        return cut
+    if own_trace := _definition(op).trace:
+        return cast(Trace, own_trace(specs, attributes))
     given = dict(attributes)
     if _has_open_sizes(specs) or _does(op, asks_for_types):
         return Trace(_checked_trace(op, specs, given, Path(None, _dims(specs))))
@@ -262,6 +261,8 @@ def _checked_trace(
     graph = _trace(op, specs, attributes, path, tape)
     if not draws.is_users(op):
         return graph
+    if _graph_draws(graph):
+        op.memo[has_drawn] = True
     answers, is_taped = list(path.answers.values()), tape is not None
 
     def is_repeatable() -> bool:
@@ -331,6 +332,11 @@ def _trace(
             raise Undecided(NEEDS_A_SIZE)
     graph = draft.graph([value.name for value in outputs])
     return graph.between(graph.inputs, graph.outputs)
+
+
+def has_drawn(op: OpDef) -> bool:
+    """Whether any trace of a user's definition so far has had a step that draws."""
+    return has_drawn in op.memo
 
 
 def call_draws(op: OpDef, specs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:

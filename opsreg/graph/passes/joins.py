@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
 from opsreg.catalogue.host_inputs import cuts_of, slice_subscript
+from opsreg.core.any_size import refuse_recording
 from opsreg.core.buffers import empty_join
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import Call
 from opsreg.core.services import service
-from opsreg.core.spec import sizes_of
+from opsreg.core.spec import TensorSpec, sizes_of
 from opsreg.dispatch.plan import CallPlan
 from opsreg.graph.fused import Joined, MakePlan, calls_of
 from opsreg.graph.ir import Graph, Node
@@ -26,29 +27,46 @@ SHORTEST_ROW = 16
 _VIEWS = ("expand_dims", "squeeze")
 
 
+class _Placement(NamedTuple):
+    """How each part gets into the whole."""
+
+    direct: dict[int, Any]
+    """The subscripts that formulas write through, by the position of their result."""
+    copied: list[tuple[int, Any]]
+    added: list[tuple[int, Any, TensorSpec]]
+    """These overlap earlier parts."""
+    needs_zeros: bool
+
+
+def _placed(parts: Sequence[Any], shape: Sequence[int], arity: int) -> _Placement:
+    cut_axes = [a for a, n in enumerate(shape) if any(x.shape[a] != n for *_, x in parts)]
+    seen = np.zeros([n if a in cut_axes else 1 for a, n in enumerate(shape)], np.bool_)
+    direct, copied, added = {}, [], []
+    for at, cut, part in parts:
+        is_own = at >= arity and sum(at == other for other, *_ in parts) == 1
+        row = math.prod(part.shape[max(cut_axes, default=0) :])
+        if seen[cut].any():
+            added.append((at, cut, part))
+        elif is_own and not 1 < row < SHORTEST_ROW:
+            direct[at] = cut
+        else:
+            copied.append((at, cut))
+        seen[cut] = True
+    return _Placement(direct, copied, added, bool(added) or not seen.all())
+
+
 @attrs.frozen(eq=False, repr=False, kw_only=True)
 class Assembly(Joined):
     """Some formulas, views, and a join. It gives the whole, and the formulas' other results."""
 
     def plan(self, call: Call, make_plan: MakePlan) -> CallPlan:
+        refuse_recording()  # which elements the parts share is worked out in NumPy
         calls, arity = calls_of(self.members, call.inputs), len(call.inputs)
         *formulas, last = map(make_plan, [*takewhile(lambda x: x.op.formula, calls), calls[-1]])
-        xp, shape, parts = last.device.xp, sizes_of(call.outputs[0]), [*self._parts(calls, arity)]
-        cut_axes = [a for a, n in enumerate(shape) if any(x.shape[a] != n for *_, x in parts)]
-        seen = np.zeros([n if a in cut_axes else 1 for a, n in enumerate(shape)], np.bool_)
-        direct, copied, added = {}, [], []
-        for at, cut, part in parts:
-            is_own = at >= arity and sum(at == other for other, *_ in parts) == 1
-            row = math.prod(part.shape[max(cut_axes, default=0) :])
-            if seen[cut].any():
-                add = self.members[-1]._replace(operands=(0, 0)).resolve([part])
-                added.append((at, cut, make_plan(add).launch))
-            elif is_own and not 1 < row < SHORTEST_ROW:
-                direct[at] = cut
-            else:
-                copied.append((at, cut))
-            seen[cut] = True
-        needs_zeros = bool(added) or not seen.all()
+        xp, parts = last.device.xp, [*self._parts(calls, arity)]
+        direct, copied, overlapping, needs_zeros = _placed(parts, sizes_of(call.outputs[0]), arity)
+        add = self.members[-1]._replace(operands=(0, 0))
+        added = [(at, cut, make_plan(add.resolve([part])).launch) for at, cut, part in overlapping]
         copy = service("copy_into") if last.kernel.name == "cpu" else xp.copyto
 
         def run(inputs: Sequence[Array], _: object) -> tuple[Array, ...]:

@@ -3,21 +3,22 @@
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from opsreg.core import limits
+from opsreg.core import any_size, limits
 from opsreg.core.attributes import ExactKey
 from opsreg.core.caches import Cache, Opaque, remember
 from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch
-from opsreg.core.kernel import CPU, PORTABLE, Device, Runner
+from opsreg.core.kernel import CPU, PORTABLE, Call, Device, Runner
 from opsreg.core.limits import require_size
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry, has_added_kernels
-from opsreg.core.spec import TensorSpec
+from opsreg.core.spec import TensorSpec, is_size
 from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
@@ -138,24 +139,26 @@ class Runtime(Opaque):
         A call that is `folding` runs once, and is not worth compiling unless it is large.
         """
         may_grow = (self.compiles_small or self.kernel == "cpu") and not folding
+        if any_size.current.recording:
+            return self._bound(op, operands, attributes, device, may_grow)
         hosts = host_positions(op, len(operands))
         key = (op, device, may_grow, operands_key(operands, hosts), ExactKey(attributes.values()))
-        if (bound := self._calls.get(key)) is not None:
-            return bound
-        specs = []
-        for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
-            if isinstance(operand, list) or (operand is None and not part.optional):
-                actual = "an empty optional" if operand is None else "a sequence"
-                raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
-            specs.append(spec_of(part, operand))
-        call = resolve(op, specs, attributes)
+        if (bound := self._calls.get(key)) is None:
+            bound = self._bound(op, operands, attributes, device, may_grow)
+            remember(self._calls, key, bound, CACHED_CALLS)
+        return bound
+
+    def _bound(
+        self, op: OpDef, operands: Sequence[Any], attributes: Any, device: Device, may_grow: bool
+    ) -> Bound:
+        call = checked(op, operands, attributes)
         limit = self.max_tensor_bytes
         if self.kernel is not None:  # a definition's steps obey the Session that calls it
             limit = limits.current.limit
         for spec in call.outputs:
             require_size(spec.shape, spec.dtype, limit)
         if device is not CPU:
-            dtypes = (spec.dtype for spec in (*specs, *call.outputs) if spec)
+            dtypes = (spec.dtype for spec in (*call.inputs, *call.outputs) if spec)
             device = device if all(map(fits_device, dtypes)) and not op.cpu_only else CPU
         registry = self.registry or GLOBAL
         # A small call of a definition must use the kernels of a user's that a large one would.
@@ -164,11 +167,9 @@ class Runtime(Opaque):
         options: Any = {"forced": forced, "may_grow": may_grow}
         planned: MakePlan = partial(make_plan, device=device, registry=registry, **options)
         plan = op.plan(call, planned) if isinstance(op, Joined) else planned(call)
-        is_static = {type(dim) for spec in call.outputs for dim in spec.shape} <= {int}
+        is_static = are_known(call.outputs)
         launch = plan.launch if is_static else _refusing_past(limit, plan.launch)
-        bound = Bound(launch, device, call.outputs, is_static)
-        remember(self._calls, key, bound, CACHED_CALLS)
-        return bound
+        return Bound(launch, device, call.outputs, is_static)
 
     def late_calls(self, node: Node, device: Device) -> Cache:
         """The kernels, by `operands_key`, of all the nodes like this that bind as they run."""
@@ -181,6 +182,8 @@ class Runtime(Opaque):
 
     def uploaded(self, constant: Array) -> Array:
         """The device's copy of a constant, which is made once and lives as long as the constant."""
+        if self.device is CPU:
+            return constant
         key = (id(constant), self.device.index)
         if key not in self._constants.uploads.entries:
             self._constants.uploads.add(key, constant, resident(constant, self.device))
@@ -192,6 +195,20 @@ class Runtime(Opaque):
         """The arrays that `compute` derives from `constants`, shared while any graph holds them."""
         key = what, self.kernel, weakref.ref(self.registry or GLOBAL)
         return self._constants.once(key, constants, compute)
+
+
+def checked(op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Call:
+    specs = []
+    for part, operand in zip(op.input_slots(len(operands)), operands, strict=True):
+        if isinstance(operand, list) or (operand is None and not part.optional):
+            actual = "an empty optional" if operand is None else "a sequence"
+            raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
+        specs.append(spec_of(part, operand))
+    return resolve(op, specs, attributes)
+
+
+def are_known(specs: Sequence[TensorSpec]) -> bool:
+    return all(map(is_size, chain.from_iterable([spec.shape for spec in specs])))
 
 
 def _refusing_past(limit: int, launch: Runner) -> Runner:

@@ -11,7 +11,6 @@ from opsreg.core import buffers, limits
 from opsreg.core.caches import Cache, remember
 from opsreg.core.locks import Lock
 from opsreg.core.spec import TensorSpec
-from opsreg.core.weights import hold_once
 from opsreg.graph.ir import Graph, Map, SequenceSpec, Spec
 from opsreg.graph.passes import optimized
 from opsreg.graph.runtime.context import Runtime
@@ -24,8 +23,6 @@ CACHED_STEPS = 2**15
 CACHED_BYTES = 2**25
 """What the plans before the last two may hold, besides the weights."""
 CACHED_PLANNERS = 8
-COPIED_BYTES = 2**27
-"""A graph with more weights than this holds its float matrices once."""
 
 profiler: ContextVar[Observer | None] = ContextVar("profiler", default=None)
 """Observes the runs in this context, those of bodies included."""
@@ -69,11 +66,7 @@ class Executor:
         specs = tuple(map(_general_spec, map(self.graph.specs.get, self.graph.inputs), feeds))
         on_host = tuple(compress(self.graph.inputs, map(isinstance, feeds, repeat(np.ndarray))))
         if (planner := self._planners.get((specs, on_host))) is None:
-            graph = optimized(self.graph, specs, self._runtime)
-            if sum(x.nbytes for x in graph.constants.values()) > COPIED_BYTES:
-                for weight in graph.constants.values():
-                    hold_once(weight)
-            planner = Planner(graph, on_host, self._runtime)
+            planner = Planner(optimized(self.graph, specs, self._runtime), on_host, self._runtime)
             remember(self._planners, (specs, on_host), planner, CACHED_PLANNERS)
         return planner
 

@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from opsreg.core import buffers
+from opsreg.core.any_size import Unrecordable, applied, effect, refuse_recording
 from opsreg.core.attributes import ExactKey
 from opsreg.core.caches import SMALL_BYTES, Summarised
 from opsreg.core.draws import may_draw
@@ -19,16 +20,27 @@ from opsreg.core.dtypes import Array
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU, PORTABLE, Runner
 from opsreg.core.opdef import OpDef
+from opsreg.core.registry import GLOBAL
 from opsreg.core.spec import TensorSpec, shared_spec
+from opsreg.core.weights import hold_once
 from opsreg.dispatch.plan import SMALL_CALL
 from opsreg.graph.ir import ABSENT, Graph, Key, at_node, frozen
-from opsreg.graph.runtime.context import Bound, Runtime, contents_key, operands_key
+from opsreg.graph.runtime.context import (
+    Bound,
+    Runtime,
+    are_known,
+    checked,
+    contents_key,
+    operands_key,
+)
 from opsreg.graph.runtime.placement import host_nodes, stand_in
 from opsreg.graph.runtime.steps import Observer, Step, Task, gatherer, placing, run_steps
-from opsreg.graph.runtime.stretches import Shortcut, Stretch, in_stretches
+from opsreg.graph.runtime.stretches import Shortcut, Stretch, in_stretches, is_own
 
 FOLDED_ELEMENTS = 1024
 """The largest value that a plan computes beforehand and keeps."""
+COPIED_BYTES = 2**27
+"""A graph with more weights than this holds its float matrices once."""
 RUNS_BEFORE_RECORDING = 3
 """Recording costs what Python's share of several runs does, so a passing size is not worth it."""
 
@@ -148,6 +160,9 @@ class Planner:
         self._tasks = list(map(Task, graph.nodes, devices, repeat(runtime)))
         self._forms = _forms(self._tasks, graph.constants)
         self._layout: _Layout | None = None
+        if sum(x.nbytes for x in graph.constants.values()) > COPIED_BYTES:
+            for weight in graph.constants.values():
+                hold_once(weight)
 
     def plan_for(self, feeds: Sequence[Any], fixed: Collection[str] = ()) -> GraphPlan:
         """The inputs in `fixed` will be these very arrays in each run. Others may be specs."""
@@ -166,7 +181,11 @@ class Planner:
         for name, feed in zip(self._graph.inputs, feeds, strict=True):
             if hasattr(feed, "shape"):
                 old = self._known.get(name)
-                new = feed if name in fixed else shared_spec(feed.shape, feed.dtype)
+                new = (
+                    feed
+                    if name in fixed or type(feed) is TensorSpec
+                    else shared_spec(feed.shape, feed.dtype)
+                )
                 if _unless_equal(new, old) is not old:
                     self._known[name] = new
                     changed.add(name)
@@ -226,9 +245,10 @@ class Planner:
         """Its kernel unless it is folded, and what is known of its outputs."""
         node, runtime = task.node, self._runtime
         if not isinstance(node.op, OpDef):
+            refuse_recording()
             known = node.op.infer(()) if isinstance(node.op, Key) else ()
             return Bound(task.run_construct, task.device, (), False), known
-        kinds = [*map(type, operands)]
+        kinds = [x.__class__ for x in operands]  # a symbol gives that of its value
         lacks_contents = any(kinds[at] is not np.ndarray for at in task.hosts)
         if lacks_contents or kinds.count(NoneType) > node.inputs.count(ABSENT):
             return Bound(task.bind_and_run, task.device, (), False), ()
@@ -238,13 +258,16 @@ class Planner:
             specs = [shared_spec((1,) * x.ndim, x.dtype) for x in operands]
         folds = TensorSpec not in kinds and "fold_constants" in runtime.passes
         try:
-            if folds and not may_draw(node.op):
-                bound = runtime.bind(node.op, specs, node.attributes, CPU, folding=True)
-                if all((spec.size or 0) <= FOLDED_ELEMENTS for spec in bound.outputs):
-                    return None, list(map(frozen, bound.launch(operands, None)))
+            if folds and (results := applied(partial(_folded, runtime, node), specs, operands)):
+                return None, results
             bound = runtime.bind(node.op, operands, node.attributes, task.device)
         except OpError as error:
             raise at_node(node.name, error) from None
+        except Unrecordable:  # its kernel takes no symbols, so each replay binds it as it runs
+            if not is_own(node.op, runtime.registry or GLOBAL):
+                raise
+            outputs = checked(node.op, operands, node.attributes).outputs
+            bound = Bound(partial(effect, task.bind_and_run), CPU, outputs, are_known(outputs))
         if runtime.device is not CPU:
             bound = bound._replace(launch=self._across_sides(task, bound))
         return bound, bound.outputs if bound.is_static else ()
@@ -259,7 +282,7 @@ class Planner:
 
     def _new_layout(self) -> _Layout:
         """Walks backwards, so that the first sight of a value is its last use."""
-        arrays = {name for name, x in self._known.items() if type(x) is np.ndarray}
+        arrays = {name for name, x in self._known.items() if isinstance(x, np.ndarray)}
         live: set[Any] = set(self._graph.outputs)
         rows = []
         for number, bound in reversed(list(enumerate(self._bound))):
@@ -289,6 +312,15 @@ class Planner:
         rows = zip(nodes, map(attrgetter("launch"), bounds), *others, strict=True)
         steps = list(map(partial(tuple.__new__, Step), rows))  # with no Python call for each
         return GraphPlan(self._graph.inputs, self._graph.outputs, constants, steps, runtime)
+
+
+def _folded(runtime: Runtime, node: Any, specs: Any, operands: Any) -> list[Array] | None:
+    """The node's results, if they are small and the same in each run."""
+    if may_draw(node.op):
+        return None
+    bound = runtime.bind(node.op, specs, node.attributes, CPU, folding=True)
+    is_small = all((spec.size or 0) <= FOLDED_ELEMENTS for spec in bound.outputs)
+    return list(map(frozen, bound.launch(operands, None))) if is_small else None
 
 
 def _forms(tasks: Sequence[Task], constants: Mapping[str, Array]) -> list[tuple[Any, ...]]:

@@ -38,7 +38,7 @@ class Recording:
         return next((n for n, step in enumerate(steps) if not self._add(step)), len(steps))
 
     def _add(self, step: Step) -> bool:
-        if not _is_own(step.node.op, self.registry):
+        if not is_own(step.node.op, self.registry):
             return False
         names = [name for name in step.node.inputs if name not in self.known]
         inputs = {name: self.recorder.input(self._values[name]) for name in names}
@@ -57,13 +57,13 @@ class Recording:
         return self.recorder.program([*self.inputs.values()], [*self.made.values()])
 
 
-def _is_own(op: Any, registry: Registry) -> bool:
+def is_own(op: Any, registry: Registry) -> bool:
     """Whether only opsreg's code runs it, to no other effect than its results."""
     if not isinstance(op, OpDef):
         return isinstance(op, Identity)
     members = op.members if isinstance(op, Joined) else ()
     is_plain = not (may_draw(op) or has_added_kernels(registry, op))
-    return is_plain and all(_is_own(member.op, registry) for member in members)
+    return is_plain and all(is_own(member.op, registry) for member in members)
 
 
 class Stretch(Opaque):
