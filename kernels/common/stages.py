@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import attrs
 
+from opsreg.core.any_size import WITHOUT_SIZES
 from opsreg.core.dtypes import Array, DType
 from opsreg.formula.expr import (
     CASTS,
@@ -63,6 +64,9 @@ class Schedule:
     """The inputs, the outputs, and then the temporaries."""
     stages: tuple[Stage, ...]
     """Each comes after those that write what it reads."""
+
+
+WITHOUT_SIZES.add(Schedule)
 
 
 def schedule(task: Elementwise, *, keeps_costly: bool) -> Schedule:

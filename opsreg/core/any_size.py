@@ -29,6 +29,8 @@ _SMALL_CONTENTS = 64
 _MISS: Any = object()
 BUILDERS: dict[type, Any] = {tuple: lambda *parts: parts, list: lambda *parts: [*parts]}
 """What makes a value from its parts, if not its class."""
+WITHOUT_SIZES: set[type] = set()
+"""Classes whose many parts are not worth searching for a symbol."""
 _FLAGS = (bool, np.bool_, str, np.dtype, type(None))
 """Python can test these by identity, which no symbol would notice. So each gets a guard."""
 _SYNTAX = {
@@ -223,7 +225,7 @@ class _Recording:
             parts = [given.start, given.stop, given.step]
         elif issubclass(kind, tuple | list):
             parts = given
-        elif hasattr(kind, "__attrs_attrs__"):
+        elif hasattr(kind, "__attrs_attrs__") and kind not in WITHOUT_SIZES:
             fields = attrs.fields(kind)
             pairs = zip(fields, attrs.astuple(given, recurse=False), strict=True)
             parts = [value for field, value in pairs if value is not None or not field.kw_only]
@@ -308,7 +310,8 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
             return function(*call, **named)
         sizes, rest = iter(shapes), iter(others)
         specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
-        attributes = {k: next(rest) if type(x) is float else x for k, x in attributes.items()}
+        if op.family != "fused":
+            attributes = {k: next(rest) if type(x) is float else x for k, x in attributes.items()}
         return function(op, specs, attributes, *settings, **{name: [*rest] for name in named})
 
     @wraps(function)
@@ -319,13 +322,14 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
         if has_users_code or current.recording:
             return function(*call, **named)
         present, floats = [*filter(None, specs)], []
-        key: list[Any] = [*settings, *attributes, *map(bool, specs), *map(_DTYPE, present)]
+        key: list[Any] = [*settings, *map(bool, specs), *map(_DTYPE, present)]
         if {*map(type, map(_VALUE, present))} != {NoneType}:
             key += [x.value is None or _form_with_contents(x) for x in present]
             if Opaque in map(type, key):
                 return function(*call, **named)
-        if attributes:
+        if attributes and op.family != "fused":  # whose calls all have the same numbers
             floats = [x for x in attributes.values() if type(x) is float]
+            key += attributes
             key.append(ExactKey([float if type(x) is float else x for x in attributes.values()]))
             if any(map(isinstance, key[-1], repeat(Opaque))):  # a key would keep it alive
                 return function(*call, **named)

@@ -43,12 +43,13 @@ def function_kernel(
         if usable is not None and not usable(call):
             return None
         bound = partial(function, *[device.xp] * takes_xp, **call.attributes)
-        return _runner(name, bound, call, device.xp, rounds)
+        return runner_of(name, bound, call, device.xp, rounds)
 
     return Kernel(name, devices or (("cpu", "cuda") if takes_xp else ("cpu",)), bind, True)
 
 
-def _runner(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds: bool) -> Runner:
+def runner_of(name: str, function: Callable[..., Any], call: Call, xp: Any, rounds: bool) -> Runner:
+    """For `function(*inputs)`."""
     declared = [(spec.shape, spec.dtype) for spec in call.outputs]
 
     def compute(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:

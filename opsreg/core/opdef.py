@@ -10,6 +10,7 @@ from typing import Any, Protocol
 
 import attrs
 
+from opsreg.core.any_size import WITHOUT_SIZES
 from opsreg.core.attributes import Attribute
 from opsreg.core.caches import Memo, Opaque
 from opsreg.core.dtypes import FLOATS, DTypes, as_dtypes
@@ -294,6 +295,9 @@ class OpDef(Opaque):
     def __repr__(self) -> str:
         inputs = ", ".join(part.name for part in self.inputs)
         return f"<OpDef {self.name}({inputs}) -> {', '.join(part.name for part in self.outputs)}>"
+
+
+WITHOUT_SIZES.add(OpDef)
 
 
 def function_of(op: OpDef) -> Callable[..., Any] | None:

@@ -8,10 +8,11 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 
 from opsreg.core.dtypes import FLOATS, Array, DType
-from opsreg.core.function_kernel import function_kernel
+from opsreg.core.function_kernel import runner_of
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.opdef import Rule
 from opsreg.core.registry import builtin_kernel
@@ -44,10 +45,7 @@ def tuned(*ops: str, fewest: int | None = None) -> Callable[[Preparer], Preparer
         def bind(call: Call, device: Device) -> Runner | None:
             known = {**call.arguments, "op": call.op.name, "outputs": call.outputs}
             function = rule(known) if _is_worthwhile(call, fewest or FEWEST_ELEMENTS) else None
-            if function is None:
-                return None
-            kernel = function_kernel("cpu", function, rounds=True)
-            return kernel.bind(Call(call.op, call.inputs, {}, call.outputs), device)
+            return function and runner_of("cpu", function, call, np, rounds=True)
 
         for op in ops:
             builtin_kernel(op, Kernel("cpu", ("cpu",), bind, returns_views=True))

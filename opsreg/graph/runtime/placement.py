@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opsreg.core import streams
-from opsreg.core.dtypes import REALS, Array, DType, as_dtypes
+from opsreg.core.dtypes import BOOL, REALS, Array, DType, as_dtypes
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import Device
 from opsreg.core.opdef import OpDef
@@ -30,8 +30,8 @@ def reads_only_shapes(op: object) -> bool:
 
 
 def stand_in(like: Any) -> Array:
-    """A host array of some shape and dtype that takes no memory."""
-    return np.broadcast_to(np.zeros((), like.dtype), like.shape)
+    """A host array of some shape that takes no memory."""
+    return np.ndarray(like.shape, BOOL, b"\0", 0, (0,) * len(like.shape))
 
 
 def moved(value: Any, device: Device) -> Any:
