@@ -62,10 +62,20 @@ def loops_over(shape: Sequence[int], arrays: Sequence[Array], leader: int) -> li
 
 
 def axis_order(shape: Sequence[int], arrays: Sequence[Array], first_output: int) -> list[int]:
-    """The axes, innermost first, as they lie in the largest array: an output, if they tie."""
-    leader = max((*arrays[first_output:], *arrays[:first_output]), key=lambda x: math.prod(x.shape))
-    strides = broadcast_strides(leader.shape, leader.strides, len(shape))
-    return sorted(range(-1, -len(shape) - 1, -1), key=lambda axis: abs(strides[axis]) or math.inf)
+    """The axes, innermost first, each by its stride in the largest array that varies along it.
+
+    Of arrays that tie, an output leads.
+    """
+    rank, strides = len(shape), [0] * len(shape)
+    ranked = sorted(
+        (*arrays[first_output:], *arrays[:first_output]), key=lambda x: -math.prod(x.shape)
+    )
+    for x in ranked:
+        if all(stride or size == 1 for stride, size in zip(strides, shape, strict=True)):
+            break
+        own = broadcast_strides(x.shape, x.strides, rank)
+        strides = [known or stride for known, stride in zip(strides, own, strict=True)]
+    return sorted(range(-1, -rank - 1, -1), key=lambda axis: abs(strides[axis]) or math.inf)
 
 
 def dense_in_order(shape: Sequence[int], order: Sequence[int], itemsize: int) -> Strided:

@@ -1,6 +1,7 @@
 """Any formula, with its reductions, as vector loops over tiles that stay in cache."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ from opsreg.core.opdef import OpDef
 from opsreg.formula.specialising import is_covered
 
 from ..common.elementwise import Elementwise
-from ..common.layout import Layouts
+from ..common.layout import Layouts, axis_order
 from ..common.operands import Passing, aligned, formula_runner
 from ..common.stages import MOST_SLOTS, Schedule, schedule
+from .arrays.strided_copy import copied
 from .fusion.jobs import launches
 from .jit.compiler import host_is_supported
+
+FEWEST_TURNED = 4096
 
 
 def bind(call: Call, device: Device) -> Runner | None:
@@ -58,10 +62,42 @@ class _Launcher(Layouts[Callable[[Sequence[Array]], None]], Opaque):
         run(arrays)
 
 
+def _turned_inputs(task: Elementwise, views: Sequence[Array]) -> dict[int, list[int]]:
+    """The inputs that lie across the loops, as a transpose does, with the order to copy each to."""
+    if all(x.flags.c_contiguous for x in views):
+        return {}
+    order = axis_order(task.shape, views, len(task.inputs))
+    return {
+        at: order[::-1]
+        for at, x in enumerate(views[: len(task.inputs)])
+        if x.size >= FEWEST_TURNED and _lies_across(x, order)
+    }
+
+
+def _lies_across(x: Array, order: Sequence[int]) -> bool:
+    inner, *outer = order
+    is_strided = x.shape[inner] >= 16 and abs(x.strides[inner]) > x.itemsize
+    return is_strided and any(x.shape[a] >= 16 and x.strides[a] == x.itemsize for a in outer)
+
+
+def _after_turning(
+    task: Elementwise, launcher: _Launcher, turned: Mapping[int, list[int]], arrays: Sequence[Array]
+) -> None:
+    """A copy transposes in registers, several times as fast as a formula gathers."""
+    given = list(arrays)
+    for at, axes in turned.items():
+        x = copied(given[at].reshape(task.inputs[at].aligned).transpose(axes))
+        given[at] = x.transpose(np.argsort(axes).tolist())
+    launcher.launch(given)
+
+
 def _prepared(
     task: Elementwise, stages: Schedule, arrays: Sequence[Array]
 ) -> Callable[[Sequence[Array]], None]:
-    jobs = launches(task, stages, aligned(task, arrays))
+    views = aligned(task, arrays)
+    if turned := _turned_inputs(task, views):
+        return partial(_after_turning, task, _Launcher(task, stages), turned)
+    jobs = launches(task, stages, views)
     first = jobs[0]
     if len(jobs) == 1 and first.slots == tuple(range(len(arrays))):
         return first.job.run

@@ -304,16 +304,6 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
     It may also take `arrays` by name, which it then sees as symbols.
     """
 
-    def on(call: Sequence[Any], named: Any, shapes: Sequence[Any], others: Sequence[Any]) -> T:
-        op, specs, attributes, *settings = call
-        if not current.recording:
-            return function(*call, **named)
-        sizes, rest = iter(shapes), iter(others)
-        specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
-        if op.family != "fused":
-            attributes = {k: next(rest) if type(x) is float else x for k, x in attributes.items()}
-        return function(op, specs, attributes, *settings, **{name: [*rest] for name in named})
-
     @wraps(function)
     def recorded(*call: Any, **named: Any) -> T:
         op, specs, attributes, *settings = call
@@ -336,10 +326,28 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
         cache = op.memo.get(function) or op.memo.setdefault(function, {})
         shapes = [*map(_SHAPE, present)]
         return replayed(
-            cache, tuple(key), partial(on, call, named), shapes, floats, *named.values()
+            cache,
+            tuple(key),
+            partial(_on_symbols, function, call, named),
+            shapes,
+            floats,
+            *named.values(),
         )
 
     return recorded
+
+
+def _on_symbols(
+    function: Callable[..., T], call: Sequence[Any], named: Any, shapes: Any, others: Any
+) -> T:
+    """The call with these shapes, and with `others` for its floats and then its arrays."""
+    if not current.recording:
+        return function(*call, **named)
+    (op, specs, attributes, *settings), sizes, rest = call, iter(shapes), iter(others)
+    specs = tuple(x and attrs.evolve(x, shape=next(sizes)) for x in specs)
+    if op.family != "fused":
+        attributes = {k: next(rest) if type(x) is float else x for k, x in attributes.items()}
+    return function(op, specs, attributes, *settings, **{name: [*rest] for name in named})
 
 
 def _form_with_contents(spec: Any) -> Any:

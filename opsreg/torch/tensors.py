@@ -1,5 +1,6 @@
 """Tensors as arrays and arrays as tensors, over the same memory."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from opsreg.core.buffers import Buffers
-from opsreg.core.dtypes import NARROW_FLOATS, Array, DType, as_dtype, name_of
+from opsreg.core.buffers import SMALLEST_BYTES, Buffers
+from opsreg.core.dtypes import NARROW_FLOATS, NUMBERS, Array, DType, as_dtype, name_of
 from opsreg.core.errors import Mismatch
 from opsreg.core.kernel import require_cupy
 
@@ -53,11 +54,11 @@ def as_array(name: str, tensor: Any) -> Array:
 
 
 class _Block:
-    """PyTorch's memory, for a kernel to write. No other can be resized once it is a tensor's."""
+    """A tensor for a kernel to write. No other memory can be resized once it is a tensor's."""
 
-    def __init__(self, size: int) -> None:
-        self.size, self.storage = size, torch.UntypedStorage(size, device="cpu")
-        data = (self.storage.data_ptr(), False)
+    def __init__(self, shape: Sequence[int], dtype: DType) -> None:
+        self.tensor = torch.empty(shape, dtype=torch_dtype(dtype), device="cpu")
+        size, data = self.tensor.nbytes, (self.tensor.data_ptr(), False)
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": data}
 
     def array(self, shape: Sequence[int], dtype: DType) -> Array:
@@ -67,8 +68,10 @@ class _Block:
 class TensorBuffers(Buffers):
     """Has kernels put their large results where `as_tensor` need not copy them."""
 
-    def take(self, size: int) -> Any:
-        return _Block(size)
+    def empty(self, shape: Sequence[int], dtype: DType) -> Array:
+        if math.prod(shape) * dtype.itemsize < SMALLEST_BYTES or dtype not in NUMBERS:
+            return np.empty(shape, dtype)
+        return _Block(shape, dtype).array(shape, dtype)
 
 
 def as_tensor(array: Array) -> Any:
@@ -83,9 +86,12 @@ def as_tensor(array: Array) -> Any:
     block: Any = array
     while isinstance(block, np.ndarray):
         block = block.base
-    if not (isinstance(block, _Block) and block.size == array.nbytes and array.flags.c_contiguous):
-        if array.flags.carray and dtype not in _STAND_INS:
-            return torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
-        block = _Block(array.nbytes)
-        block.array(array.shape, array.dtype)[...] = array
-    return torch.empty(0, dtype=dtype, device="cpu").set_(block.storage, 0, array.shape)
+    if type(block) is _Block and array.flags.c_contiguous:
+        tensor = block.tensor
+        if tensor.dtype is dtype and tensor.nbytes == array.nbytes:
+            return tensor if tensor.shape == array.shape else tensor.resize_(array.shape)
+    if array.flags.carray and dtype not in _STAND_INS:
+        return torch.from_numpy(array).clone(memory_format=torch.contiguous_format)
+    block = _Block(array.shape, array.dtype)
+    block.array(array.shape, array.dtype)[...] = array
+    return block.tensor

@@ -42,13 +42,9 @@ _Folding = tuple[str, DType, DType, bool]
 def _checked(index: Value, size: Value, failed: Value) -> Value:
     """The index counted from 0. One outside the axis sets `failed`, and ends the chunk."""
     code, position = index.code, Variable(index)
-
-    def when_outside() -> Any:
-        return code.builder.if_then((~position.value.is_below(size)).ir, likely=False)
-
-    with when_outside():
+    with code.rarely(~position.value.is_below(size)):
         position.value += size
-        with when_outside():
+        with code.rarely(~position.value.is_below(size)):
             failed.store(code.constant(1))
             code.finish()
     return position.value

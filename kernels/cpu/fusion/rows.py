@@ -1,20 +1,25 @@
 """The loop that evaluates a formula along one row of its operands."""
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial, reduce
+from operator import and_
+from typing import Any, NamedTuple
 
 import attrs
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, DType
-from opsreg.formula.dtypes import is_typed
+from opsreg.formula.dtypes import is_typed, without_range_test
 from opsreg.formula.expr import CASTS, Expr, input_at
 from opsreg.formula.reducing import COMBINED, neutral
 
 from ..jit.arithmetic import computed, constant_in, evaluated
 from ..jit.code import F32, F64, Code, Value, Variable
 from ..jit.vectors import UNROLL, Block, Memory, blocks, held_as, narrow_lanes
+
+SMALLEST_SUM = 1e-18
+"""Beside it, what a float32 square loses to underflow is under a rounding error of float64."""
 
 
 class Step(enum.Enum):
@@ -55,6 +60,39 @@ class Row(NamedTuple):
 
     def emit(self) -> None:
         accesses, memories = self.accesses, self.memories
+        outputs = accesses[len(self._inputs) :]
+        only_totals = all(x.reduction and x.step is Step.BROADCAST for x in outputs)
+        for i, total in (self._speculating(Row._along) if only_totals else self._along()).items():
+            memories[i].pointer.store(_combined(accesses[i], memories[i].first(), total))
+
+    def emit_band(self, band: Band) -> None:
+        """For reductions down the columns, whose totals then stay in registers over the band."""
+        for block in self._blocks(UNROLL // 2):
+            for i, total in self._speculating(Row._down, block, band).items():
+                block.store(self.memories[i], total)
+
+    def _speculating(self, sweep: Callable[..., dict[int, Value]], *given: Any) -> dict[int, Value]:
+        """Sums squares with no test of their range, and again with one if the sums call for it.
+
+        `sweep` must store nothing.
+        """
+        untested = [*map(without_range_test, self.expressions)]
+        squares = [i for i, root in enumerate(untested, len(self._inputs)) if root is not None]
+        if not squares:
+            return sweep(self, *given)
+        roots = [a if b is None else b for a, b in zip(self.expressions, untested, strict=True)]
+        totals = {
+            i: Variable(x) for i, x in sweep(self._replace(expressions=roots), *given).items()
+        }
+        fits = [(totals[i].value > SMALLEST_SUM) & (totals[i].value < math.inf) for i in squares]
+        with self.length.code.rarely(~reduce(and_, fits)):
+            for i, total in sweep(self, *given).items():
+                totals[i].value = total
+        return {i: total.value for i, total in totals.items()}
+
+    def _along(self) -> dict[int, Value]:
+        """Stores the row's results, and gives the totals along it."""
+        accesses, memories = self.accesses, self.memories
         broadcast = [i for i, access in enumerate(accesses) if access.step is Step.BROADCAST]
         constants = {i: memories[i].first() for i in broadcast if i in self._inputs}
         totals = {
@@ -70,22 +108,19 @@ class Row(NamedTuple):
                 if accesses[i].reduction:
                     result = _combined(accesses[i], block.load(memories[i]), result)
                 block.store(memories[i], result)
-        for i, total in totals.items():
-            memories[i].pointer.store(_combined(accesses[i], memories[i].first(), total.result()))
+        return {i: total.result() for i, total in totals.items()}
 
-    def emit_band(self, band: Band) -> None:
-        """For reductions down the columns, whose totals then stay in registers over the band."""
+    def _down(self, block: Block, band: Band) -> dict[int, Value]:
+        """The totals of a block of columns, with the band's rows taken in."""
         reduced = range(len(self._inputs), len(self.accesses))
         constant = [i for i in self._inputs if self.accesses[i].step is Step.BROADCAST]
-        for block in self._blocks(UNROLL // 2):
-            totals = {i: Variable(block.load(self.memories[i])) for i in reduced}
-            for number in block.code.range(0, band.rows):
-                row = self._moved([number * stride for stride in band.strides])
-                constants = {i: row.memories[i].first() for i in constant}
-                for i, result in row._results(block, constants).items():
-                    totals[i].value = _combined(self.accesses[i], totals[i].value, result)
-            for i, total in totals.items():
-                block.store(self.memories[i], total.value)
+        totals = {i: Variable(block.load(self.memories[i])) for i in reduced}
+        for number in block.code.range(0, band.rows):
+            row = self._moved([number * stride for stride in band.strides])
+            constants = {i: row.memories[i].first() for i in constant}
+            for i, result in row._results(block, constants).items():
+                totals[i].value = _combined(self.accesses[i], totals[i].value, result)
+        return {i: total.value for i, total in totals.items()}
 
     @property
     def _inputs(self) -> range:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
-from llvmlite import ir
 
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, UNSIGNED, DType, as_dtype
 from opsreg.formula.dtypes import is_typed, number_in
@@ -69,9 +68,7 @@ def _from_c_library(name: str, *args: Value) -> Value:
 
 def _or_library(name: str, is_rare: Value, x: Value, usual: Value) -> Value:
     result = Variable(usual)
-    lanes = is_rare.lanes
-    any_is = Value(x.code, x.code.builder.bitcast(is_rare.ir, ir.IntType(lanes or 1))).differs(0)
-    with x.code.builder.if_then(any_is.ir, likely=False):
+    with x.code.rarely(is_rare):
         result.value = is_rare.select(_from_c_library(name, x), usual)
     return result.value
 

@@ -263,6 +263,11 @@ class Code:
         """A context for code that runs only if `condition` holds."""
         return self.builder.if_then(condition.ir)
 
+    def rarely(self, condition: Value) -> Any:
+        """The same for code that is seldom needed, if `condition` holds in any lane."""
+        bits = self.builder.bitcast(condition.ir, ir.IntType(condition.lanes or 1))
+        return self.builder.if_then(Value(self, bits).differs(0).ir, likely=False)
+
     def branches(self, condition: Value) -> Iterator[bool]:
         """Record a loop's body twice: for when the condition holds, and for when it does not."""
         with self.builder.if_else(condition.ir) as both:
