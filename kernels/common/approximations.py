@@ -97,10 +97,12 @@ def _tail_weight(q: float) -> float:
 class Approximations:
     """Each method takes an argument and the bounds that are known for it."""
 
-    def __init__(self, dtype: DType) -> None:
+    def __init__(self, dtype: DType, wanted_digits: int | None = None) -> None:
         info = np.finfo(dtype)
         self.single = dtype == FLOAT32
         self.digits = int(info.nmant)
+        self.wanted_digits = wanted_digits or self.digits
+        """In binary. Fewer than a float64 has make its series shorter."""
         self.bias = int(info.maxexp) - 1
         self.tiny = float(info.smallest_normal)
         self.overflow = (self.bias + 1.25) * LN2
@@ -129,12 +131,12 @@ class Approximations:
         """The coefficients of (exp(r) - 1 - r) / r**2."""
         if self.single:
             return fitted(_exp_remainder, -LN2 / 2, LN2 / 2, 4, abs)
-        return [1 / math.factorial(k) for k in range(2, 14)]
+        return [1 / math.factorial(k) for k in range(2, self.wanted_digits // 4 + 1)]
 
     def exp(self, x: Expr, bounds: Bounds) -> Expr:
         if bounds.low < self.underflow:
             x = maximum(x, self.underflow)
-        if bounds.high <= 40:
+        if bounds.high <= self.overflow - 48:
             # 2**n may be subnormal but 2**(n + 64) is not. The series takes the other factor.
             _, r, power = self._reduced(x, offset=64)
             return horner(r, [c * 2.0**-64 for c in (1, 1, *self._exp_series())]) * power
@@ -177,14 +179,14 @@ class Approximations:
     def _log1p_near_zero(self, f: Expr, largest: float) -> Expr:
         """log(1 + f) = 2 atanh(s), where s = f / (2 + f) and |s| <= `largest`."""
         s = self.divide(f, 2 + f)
-        terms = math.ceil(self.digits * LN2 / -math.log(largest**2))
+        terms = math.ceil(self.wanted_digits * LN2 / -math.log(largest**2))
         series = [1 / (2 * k + 3) for k in range(terms)]
         if self.single:
             series = fitted(_atanh_remainder, 0, largest**2, terms // 2 - 1, abs)
         # 2 s is f - f s, whose first term is exact.
         return fma(s, fma(s * s, horner(s * s, [2 * c for c in series]), -f), f)
 
-    def _log(self, x: Expr, exponent_offset: Operand, correction: Operand) -> Expr:
+    def log_of_normal(self, x: Expr, exponent_offset: Operand = 0, correction: Operand = 0) -> Expr:
         k = apply("exponent", x) + exponent_offset
         rest = self._log1p_near_zero(apply("mantissa", x) - 1, 3 - math.sqrt(8))
         finite = fma(k, LN2_HIGH, rest + fma(k, LN2_LOW, correction))
@@ -192,13 +194,13 @@ class Approximations:
 
     def log(self, x: Expr, bounds: Bounds) -> Expr:
         subnormal = x < self.tiny
-        return self._log(where(subnormal, x * 2.0**64, x), where(subnormal, -64, 0), 0)
+        return self.log_of_normal(where(subnormal, x * 2.0**64, x), where(subnormal, -64, 0))
 
     def log1p(self, x: Expr, bounds: Bounds) -> Expr:
         if bounds.low >= 0 and bounds.high <= 1:
             return self._log1p_near_zero(x, 1 / 3)
         rounded = 1 + x
-        return signed_like(x, self._log(rounded, 0, (x - (rounded - 1)) / rounded))
+        return signed_like(x, self.log_of_normal(rounded, 0, (x - (rounded - 1)) / rounded))
 
     def _normal_tail(self, a: Expr) -> Expr:
         """The normal distribution's mass above a >= 0: exp(-a**2 / 2) times a slow factor."""

@@ -4,7 +4,7 @@ import math
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64
 from opsreg.formula.expr import Expr, apply
-from opsreg.formula.functions import cast, floor, rint, sqrt, where
+from opsreg.formula.functions import cast, clip, floor, rint, sqrt, where
 
 from .approximations import Approximations, fitted, fma, horner, signed_like
 from .bounds import Bounds
@@ -49,8 +49,9 @@ def _angle(rise: Expr, run: Expr) -> Expr:
 
 
 def _power(x: Expr, y: Expr) -> Expr:
-    wide = Approximations(FLOAT64)
-    size = wide.exp(y * wide.log(abs(x), Bounds()), Bounds())
+    """Of float32 numbers. The logarithm's error grows by up to 2**7 on its way to the result."""
+    wide = Approximations(FLOAT64, wanted_digits=36)
+    size = wide.exp(clip(y * wide.log_of_normal(abs(x)), -110, 90), Bounds(-110, 90))
     size = where((y == 0) | (abs(x) == 1) & ((x == 1) | (y == y)), 1, size)
     is_whole = floor(y) == y
     signed = where(is_whole & (floor(y * 0.5) != y * 0.5), signed_like(x, size), size)

@@ -85,6 +85,10 @@ class Buffers:
         self._blocks.insert(0, block)
         return block
 
+    def release(self) -> None:
+        """Let go of the free blocks, ahead of a run that will want other sizes."""
+        self._blocks = [block for block in self._blocks if not block.is_free()]
+
     def end_run(self) -> None:
         """Let go of the blocks that the run did not need, and of those that hold its results."""
         if not self._blocks:

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import Call, Runner
 from opsreg.core.spec import sizes_of
@@ -12,6 +10,7 @@ from opsreg.core.spec import sizes_of
 from ...common.layout import Strided
 from ...common.results import c_ordered, copied_into
 from ..arrays.half_precision import also_in_half
+from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue
 from ..jit.compiler import host_is_supported
 from ..jit.vectors import ITEM
@@ -42,7 +41,7 @@ def _prepare(call: Call, formula: Call | None = None) -> Runner | None:
 
     def run(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         x, codes, scales, zeros, *operands = (
-            NO_TABLE if each is None else np.ascontiguousarray(each) for each in inputs
+            NO_TABLE if each is None else dense(each) for each in inputs
         )
         out = outs[0] if outs else None
         y = c_ordered(out, shape, FLOAT32)

@@ -17,7 +17,7 @@ from .placeholders import Buffer, NotRecordable, Placeholder
 from .pool import Job
 from .program import Instruction, Program
 
-MOST_BYTES = 2**21
+MOST_BYTES = 2**24
 """What a program's own values may take at one time. On larger ones, Python's share is slight."""
 MOST_WORK = 2**29
 """In a job's elements. Ctrl-C waits for a program to end, and this takes about 0.1 s."""

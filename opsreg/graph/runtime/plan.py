@@ -96,6 +96,8 @@ class GraphPlan(Summarised):
         return is_large or runtime.compiles_small or runtime.kernel is not None
 
     def _recording(self, values: dict[Any, Any]) -> Iterator[Step]:
+        if memory := buffers.current.buffers:
+            memory.release()  # arenas take their place
         steps = []
         for step in in_stretches(self.steps, self.constants, values, self.runtime.registry):
             steps.append(step)
