@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, INT64, NUMBERS, Array, DType, as_dtype
+from opsreg.formula import cast
 from opsreg.formula.dtypes import typed
 from opsreg.formula.expr import Expr, constant, input_at, node, rewrite, walk
-from opsreg.formula.functions import cast
 from opsreg.formula.indexed import Program, Step
 from opsreg.formula.reducing import COMBINED
 

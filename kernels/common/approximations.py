@@ -19,8 +19,8 @@ from functools import cache
 import numpy as np
 
 from opsreg.core.dtypes import FLOAT32, DType
+from opsreg.formula import clip, maximum, minimum, where
 from opsreg.formula.expr import Expr, Operand, apply, as_number
-from opsreg.formula.functions import clip, maximum, minimum, where
 
 from .bounds import Bounds
 

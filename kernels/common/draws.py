@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 
 from opsreg.core.dtypes import BOOL, FLOAT64, INT64, DType, compute_dtype
+from opsreg.formula import bitwise_xor, cast, cos, log, sqrt, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import bitwise_xor, cast, cos, log, sqrt, where
 from opsreg.formula.indexed import Program, Table
 
 _GOLDEN = 0x9E3779B9

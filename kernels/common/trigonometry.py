@@ -3,8 +3,8 @@
 import math
 
 from opsreg.core.dtypes import FLOAT32, FLOAT64
+from opsreg.formula import cast, clip, floor, rint, sqrt, where
 from opsreg.formula.expr import Expr, apply
-from opsreg.formula.functions import cast, clip, floor, rint, sqrt, where
 
 from .approximations import Approximations, fitted, fma, horner, signed_like
 from .bounds import Bounds

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, INTEGERS, DType, as_dtype, compute_dtype
+from opsreg.formula import where
 from opsreg.formula.dtypes import number_in
 from opsreg.formula.expr import CASTS, Expr, apply, evaluate
-from opsreg.formula.functions import where
 
 from ..common.approximations import Approximations
 from ..common.bounds import Bounds

@@ -11,6 +11,7 @@ from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, Array, DType, pro
 from opsreg.core.errors import Mismatch
 from opsreg.core.function_kernel import QUIET, fill
 from opsreg.core.kernel import PORTABLE, Call, Device, Kernel, Runner
+from opsreg.formula import cast, exp, where
 from opsreg.formula.dtypes import number_in, typed, without_range_test
 from opsreg.formula.expr import (
     CASTS,
@@ -22,7 +23,6 @@ from opsreg.formula.expr import (
     rewrite,
     walk,
 )
-from opsreg.formula.functions import cast, exp, where
 from opsreg.formula.reducing import neutral
 from opsreg.formula.specialising import integer_obstacle
 

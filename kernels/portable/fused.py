@@ -10,8 +10,8 @@ from opsreg.core.dtypes import INT64, NUMBERS, Array
 from opsreg.core.kernel import CPU, Call, Device, Runner
 from opsreg.core.opdef import Input, OpDef, Output, Rule
 from opsreg.core.spec import TensorSpec
+from opsreg.formula import cast
 from opsreg.formula.expr import Expr, as_number
-from opsreg.formula.functions import cast
 from opsreg.formula.reducing import broadcast, narrowed
 from opsreg.formula.tracing import Formula
 

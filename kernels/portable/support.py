@@ -122,3 +122,16 @@ def sum_to_shape(x: Array, shape: Sequence[int]) -> Array:
     if axes:
         x = (in_float64(x) if x.dtype in FLOATS else x).sum(axis=axes, keepdims=True)
     return x.reshape(shape)
+
+
+def on_host(xp: Any, x: Array) -> Array:
+    return x if xp is np else xp.asnumpy(x)
+
+
+def checked_on_host(xp: Any, name: str, integers: Array, highest: int) -> Array:
+    """Indices or lengths as a NumPy array of int64, once they are known to be in range."""
+    values = on_host(xp, integers)
+    wrong = values[(values < 0) | (values > highest)]
+    if wrong.size:
+        raise Mismatch(name, f"values from 0 to {highest}", wrong[0])
+    return values.astype(np.int64)

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from functools import reduce
 
 from opsreg.core.dtypes import FLOATS
+from opsreg.formula import cos, exp, floor, log, pow, rint, sigmoid, sin, sqrt, where
 from opsreg.formula.expr import ROUNDINGS, Expr, apply, constant, evaluate
-from opsreg.formula.functions import cos, exp, floor, log, pow, rint, sigmoid, sin, sqrt, where
 
 _ZERO, _ONE = constant(0), constant(1)
 _SQUARE_ALONE = 1e17

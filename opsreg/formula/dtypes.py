@@ -25,6 +25,7 @@ from opsreg.core.dtypes import (
     promote,
 )
 from opsreg.core.errors import OpError
+from opsreg.formula import fmod, rint, where
 from opsreg.formula.expr import (
     CASTS,
     FOR_FLOATS,
@@ -39,7 +40,6 @@ from opsreg.formula.expr import (
     node,
     walk,
 )
-from opsreg.formula.functions import fmod, rint, where
 
 _BYTE = as_dtype("uint8")
 _SMALLEST_NORMAL = 2.0**-126

@@ -15,9 +15,9 @@ import attrs
 from opsreg.core.dtypes import BOOL, FLOAT64, INT64, UNSIGNED, Array, DType, as_dtype, compute_dtype
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Device
+from opsreg.formula import cast, where
 from opsreg.formula.dtypes import typed
 from opsreg.formula.expr import Expr, Operand, as_number, constant, node, rewrite, walk
-from opsreg.formula.functions import cast, where
 from opsreg.formula.reducing import neutral
 
 Sizes: TypeAlias = tuple[int, ...]

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, DType
+from opsreg.formula import maximum, minimum, where
 from opsreg.formula.expr import Expr, Operand, apply
-from opsreg.formula.functions import maximum, minimum, where
 
 Axes = Sequence[int]
 

@@ -16,8 +16,8 @@ from opsreg.core.rules import broadcast_shapes, broadcasts_conflict
 from opsreg.core.spec import Shape, TensorSpec
 from opsreg.dispatch.plan import CallPlan
 from opsreg.dispatch.validation import resolve
+from opsreg.formula import cast
 from opsreg.formula.expr import Expr, substituted, walk
-from opsreg.formula.functions import cast
 from opsreg.formula.rounding import discontinuous_inputs, step_result
 from opsreg.formula.specialising import spelt_out
 from opsreg.formula.tracing import Formula, formula_of

@@ -13,8 +13,8 @@ from opsreg.core.spec import Dim, Shape, TensorSpec
 from opsreg.declaring.family import Family
 from opsreg.dispatch.api import infer
 from opsreg.dispatch.execution import execute
+from opsreg.formula import maximum, where
 from opsreg.formula.expr import Expr, Operand
-from opsreg.formula.functions import maximum, where
 from opsreg.nn.layer import Layer
 
 # These ops are right only for alpha > 0, so they stay out of the public catalogue.

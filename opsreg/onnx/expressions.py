@@ -8,13 +8,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from opsreg import formula as f
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, NUMBERS, UNSIGNED, DType
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.kernel import Call
 from opsreg.core.registry import BUILTINS, is_internal, lookup
 from opsreg.core.rules import broadcast_shapes
 from opsreg.core.spec import Shape, TensorSpec
-from opsreg.formula import functions as f
 from opsreg.formula.dtypes import typed
 from opsreg.formula.expr import (
     CASTS,

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, UNSIGNED, DType, as_dtype
+from opsreg.formula import cast
 from opsreg.formula.dtypes import is_typed, number_in
 from opsreg.formula.expr import CASTS, COMPARISONS, Expr, input_at, rewrite, walk
-from opsreg.formula.functions import cast
 
 from ...common.bounds import bounds_of
 from ...common.lowering import lowered

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from opsreg.core.dtypes import BOOL, FLOAT32
+from opsreg.formula import clip, exp, tanh, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import clip, exp, tanh, where
 
 from ..jit.arithmetic import applied
 from ..jit.code import F32, I32, Code, Number, Value, Variable

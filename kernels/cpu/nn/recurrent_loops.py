@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from opsreg.core.dtypes import FLOAT32
+from opsreg.formula import exp, maximum, sigmoid, tanh, where
 from opsreg.formula.expr import Expr, as_number, input_at
-from opsreg.formula.functions import exp, maximum, sigmoid, tanh, where
 
 from ..jit.arithmetic import computed
 from ..jit.code import F32, I8, Code, Value

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsreg import formula
 from opsreg.catalogue.host_inputs import scanned_axis
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array, DType
 from opsreg.core.spec import TensorSpec
-from opsreg.formula import functions
 
 from ...portable.axes import around
 from ..arrays.launching import (
@@ -42,10 +42,10 @@ class Scan(NamedTuple):
 
 def _logsumexp(top: Value, others: Value, x: Value) -> tuple[Value, ...]:
     """The sum so far is exp(top) * (1 + others), so no exp or log waits for the one before."""
-    ratio = applied(lambda gap: functions.exp(-abs(gap)), x.equals(top).select(0, x - top))
+    ratio = applied(lambda gap: formula.exp(-abs(gap)), x.equals(top).select(0, x - top))
     others = (x > top).select((others + 1) * ratio, others + ratio)
     top = top.at_least(x)
-    return top + applied(functions.log1p, others), top, others
+    return top + applied(formula.log1p, others), top, others
 
 
 def _recurrence_step(carried: Value, factor: Value, term: Value) -> tuple[Value, ...]:

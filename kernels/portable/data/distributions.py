@@ -9,8 +9,7 @@ from opsreg.core.dtypes import Array, DType
 from opsreg.core.errors import Mismatch
 
 from ..pieces import fitting, pieces
-from ..support import in_float64, portable
-from ..transfers import on_host
+from ..support import in_float64, on_host, portable
 from .random import seeded_generator
 
 _LARGEST_MEAN = 2.0**62

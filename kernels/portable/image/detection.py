@@ -12,13 +12,12 @@ from opsreg.catalogue.image.taps import region_taps
 from opsreg.core.dtypes import FLOAT64, INT64, Array, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
+from opsreg.formula import cast, ceil, clip, maximum, minimum, trunc, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import cast, ceil, clip, maximum, minimum, trunc, where
 from opsreg.formula.indexed import Program, Table, flat_index, times
 
 from ..indexed import indexed
-from ..support import portable, widened
-from ..transfers import on_host
+from ..support import on_host, portable, widened
 from .interpolation import FORMULAS, Corner, corners, slope_along, spread, weighted
 
 MOST_SAMPLES = 2**24

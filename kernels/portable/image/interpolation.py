@@ -8,15 +8,15 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from opsreg import formula
 from opsreg.catalogue.image.taps import Taps
 from opsreg.core.dtypes import FLOAT64, INTEGERS, DType, compute_dtype
-from opsreg.formula import functions
+from opsreg.formula import cast, clip, where
 from opsreg.formula.derivative import derivative
 from opsreg.formula.expr import Expr, Operand, as_number
-from opsreg.formula.functions import cast, clip, where
 from opsreg.formula.indexed import Table, times, to_dtype
 
-FORMULAS = SimpleNamespace(**vars(functions), select=where)
+FORMULAS = SimpleNamespace(**vars(formula), select=where)
 """Stands for `ops` in `opsreg.catalogue.image.taps`."""
 
 Corner = tuple[list[Expr], Expr]

@@ -14,8 +14,8 @@ from opsreg.catalogue.image.resize import common_scale
 from opsreg.catalogue.image.taps import cubic_weight
 from opsreg.core.dtypes import FLOAT64, INT64, INTEGERS, Array, DType
 from opsreg.core.function_kernel import QUIET
+from opsreg.formula import cast, ceil, clip, floor, maximum, rint, where
 from opsreg.formula.expr import Expr, Operand, as_number, constant
-from opsreg.formula.functions import cast, ceil, clip, floor, maximum, rint, where
 from opsreg.formula.indexed import ALWAYS, Program, Table, to_dtype
 
 from ..conversion import saturated

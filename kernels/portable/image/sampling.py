@@ -11,8 +11,8 @@ from opsreg.catalogue.image.taps import Taps, grid_taps, linear_taps, near_image
 from opsreg.catalogue.nn.windows import Sliding, Windows
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, Array, DType, compute_dtype
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula import cast, where
 from opsreg.formula.expr import Expr, as_number
-from opsreg.formula.functions import cast, where
 from opsreg.formula.indexed import Place, Program, Table, place_of, times
 
 from ..indexed import indexed, interpret

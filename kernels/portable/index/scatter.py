@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS, DType, as_dtype, compute_dtype
+from opsreg.formula import cast, where
 from opsreg.formula.dtypes import wide_dtype
 from opsreg.formula.expr import Expr, Operand
-from opsreg.formula.functions import cast, where
 from opsreg.formula.indexed import Program, Table, times, to_dtype
 from opsreg.formula.reducing import COMBINED
 

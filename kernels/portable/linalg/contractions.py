@@ -8,8 +8,7 @@ import numpy as np
 from opsreg.core.dtypes import Array, compute_dtype
 
 from ..pieces import fitting, pieces
-from ..support import in_float64, portable, widened
-from ..transfers import checked_on_host
+from ..support import checked_on_host, in_float64, portable, widened
 from .batches import by_pieces
 from .einsum import contracted, labelled
 from .products import as_factors, product

@@ -16,8 +16,7 @@ from opsreg.core.dtypes import Array, DType, compute_dtype
 
 from ..linalg.products import factor_dtype, part_count, product
 from ..pieces import fitting, part_in, pieces
-from ..support import sum_to_shape
-from ..transfers import checked_on_host
+from ..support import checked_on_host, sum_to_shape
 from .attention_weights import add_halves, before_end, gradient_unit, lift, weigh, weigh_back
 
 FEWEST_QUERIES = 64

@@ -7,8 +7,8 @@ import numpy as np
 from opsreg.core.dtypes import as_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula import where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import where
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed

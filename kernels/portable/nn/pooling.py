@@ -10,8 +10,8 @@ from opsreg.catalogue.nn.windows import Sliding, WindowAxis
 from opsreg.core.dtypes import FLOAT64, INT64, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula import cast, clip, maximum, minimum, pow, sqrt, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import cast, clip, maximum, minimum, pow, sqrt, where
 from opsreg.formula.indexed import Program, Table, flat_index, place_of
 
 from ..indexed import indexed

@@ -18,8 +18,7 @@ from opsreg.core.dtypes import Array, compute_dtype
 
 from ..linalg.products import factor_dtype, product
 from ..pieces import fitting, pieces
-from ..support import allocator, portable
-from ..transfers import checked_on_host
+from ..support import allocator, checked_on_host, portable
 from .cells import States, advance, halve, reset, reset_back, retreat
 
 FULL_GPU = 2**22

@@ -9,8 +9,7 @@ import numpy as np
 from opsreg.core.dtypes import Array, compute_dtype
 
 from ..pieces import fitting, pieces
-from ..support import portable, widened
-from ..transfers import checked_on_host
+from ..support import checked_on_host, portable, widened
 
 KEPT_STATES = 8
 """How many scratch arrays' worth of states linear attention's gradient keeps at a time."""

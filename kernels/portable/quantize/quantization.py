@@ -17,8 +17,8 @@ from opsreg.core.dtypes import (
     compute_dtype,
     name_of,
 )
+from opsreg.formula import bitwise_and, bitwise_or, cast, clip, minimum, rint, where
 from opsreg.formula.expr import Expr, Operand, as_number
-from opsreg.formula.functions import bitwise_and, bitwise_or, cast, clip, minimum, rint, where
 from opsreg.formula.indexed import Table
 
 from ..axes import around

@@ -4,8 +4,8 @@ from typing import Any
 
 from opsreg.core.dtypes import FLOAT64, FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula import cast, trunc, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import cast, trunc, where
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed

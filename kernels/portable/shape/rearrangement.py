@@ -4,8 +4,8 @@ from typing import Any
 
 from opsreg.core.dtypes import Array
 from opsreg.core.spec import TensorSpec
+from opsreg.formula import where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import where
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed

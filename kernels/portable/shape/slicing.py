@@ -6,8 +6,8 @@ from typing import Any
 from opsreg.catalogue.host_inputs import Subscript, cuts_of, pad_widths, slice_subscript
 from opsreg.core.dtypes import FLOAT64, Array, compute_dtype
 from opsreg.core.spec import TensorSpec
+from opsreg.formula import clip
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import clip
 from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed

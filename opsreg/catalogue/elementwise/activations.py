@@ -5,13 +5,13 @@ The forms here neither cancel near 0 nor overflow in the tails, so some are not 
 
 import math
 
+from opsreg import formula as f
 from opsreg.catalogue.composing import Tensor, filled
 from opsreg.catalogue.signatures import LIKE_X
 from opsreg.core.dtypes import EVERY_DTYPE
 from opsreg.declaring import Attribute, Family, Sample
-from opsreg.formula import functions as f
+from opsreg.formula import clip, exp, log1p, maximum, minimum, normal_cdf, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import clip, exp, log1p, maximum, minimum, normal_cdf, where
 
 family = Family("activations")
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from opsreg import formula as f
 from opsreg.core.dtypes import FLOATS, REALS
 from opsreg.core.kernel import Call
 from opsreg.core.rules import broadcast_shapes
 from opsreg.declaring import Attribute, Family, Output, Sample, TensorSpec
-from opsreg.formula import functions as f
 from opsreg.formula.derivative import differentiated_as
 from opsreg.formula.expr import Expr
 

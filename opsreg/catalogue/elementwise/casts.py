@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opsreg import formula as f
 from opsreg.core.dtypes import (
     FLOATS,
     INTEGERS,
@@ -16,7 +17,6 @@ from opsreg.core.dtypes import (
 )
 from opsreg.core.kernel import Call
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
-from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
 
 family = Family("casts")

@@ -1,12 +1,12 @@
 """Activations with the parameters that ONNX gives them, and gated units of two inputs."""
 
+from opsreg import formula as f
 from opsreg.catalogue.elementwise.activations import FAR, gelu
 from opsreg.catalogue.elementwise.rectifiers import SELU_ALPHA, SELU_SCALE
 from opsreg.core.spec import Shape
 from opsreg.declaring import Attribute, Family, Sample, TensorSpec
-from opsreg.formula import functions as f
+from opsreg.formula import clip, expm1, minimum, where
 from opsreg.formula.expr import Expr, Operand, as_number
-from opsreg.formula.functions import clip, expm1, minimum, where
 
 family = Family("gates")
 

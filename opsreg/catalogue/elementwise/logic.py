@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opsreg import formula as f
 from opsreg.catalogue.elementwise.arithmetic import PAIRS
 from opsreg.core.dtypes import (
     BOOL,
@@ -24,7 +25,6 @@ from opsreg.core.dtypes import (
 from opsreg.core.kernel import Call
 from opsreg.core.rules import broadcast_shapes
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
-from opsreg.formula import functions as f
 from opsreg.formula.expr import Expr
 
 family = Family("logic")

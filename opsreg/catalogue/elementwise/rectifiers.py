@@ -12,8 +12,8 @@ from opsreg.core.dtypes import FLOATS, REALS
 from opsreg.core.rules import differ, require_broadcast_to
 from opsreg.core.spec import Shape, element_count
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
+from opsreg.formula import clip, exp, expm1, minimum, tanh, where
 from opsreg.formula.expr import Expr, Operand
-from opsreg.formula.functions import clip, exp, expm1, minimum, tanh, where
 
 family = Family("rectifiers")
 

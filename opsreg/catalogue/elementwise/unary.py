@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
+from opsreg import formula as f
 from opsreg.core.dtypes import REALS
 from opsreg.declaring import Family, Sample
-from opsreg.formula import functions as f
+from opsreg.formula import where
 from opsreg.formula.derivative import differentiated_as
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import where
 
 family = Family("unary")
 

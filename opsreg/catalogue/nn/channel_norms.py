@@ -19,8 +19,8 @@ from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import compute_dtype
 from opsreg.core.spec import Shape
 from opsreg.declaring import Attribute, Family, Mismatch, Sample, TensorSpec
+from opsreg.formula import sqrt
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import sqrt
 
 family = Family("channel_norms")
 

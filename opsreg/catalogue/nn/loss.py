@@ -10,8 +10,8 @@ from opsreg.catalogue.composing import as_dtype_of, summed_like, weighted
 from opsreg.catalogue.reduce.formulas import shifted_exp, softmax
 from opsreg.core.dtypes import INT64, as_dtype, compute_dtype, promote
 from opsreg.declaring import Attribute, Family, Input, Output, Sample
+from opsreg.formula import expm1, log1p, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import expm1, log1p, where
 from opsreg.formula.reducing import Axes, narrowed, total
 
 family = Family("loss")

@@ -10,8 +10,8 @@ from opsreg.catalogue.composing import makes_one_call
 from opsreg.core.dtypes import FLOAT64, FLOATS, INTEGERS
 from opsreg.core.opdef import OpDef
 from opsreg.declaring import Attribute, Family, Input, Output, Sample, TensorSpec
+from opsreg.formula import sqrt
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import sqrt
 
 family = Family("optimizers")
 

@@ -32,8 +32,8 @@ from opsreg.core.dtypes import (
 from opsreg.core.rules import differ, normal_axis, shapes_differ
 from opsreg.core.spec import Shape
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
+from opsreg.formula import cast, clip, minimum, where
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import cast, clip, minimum, where
 
 family = Family("quantization")
 

@@ -16,9 +16,9 @@ from opsreg.core.dtypes import FLOAT64, NUMBERS, REALS, compute_dtype
 from opsreg.core.opdef import OpDef
 from opsreg.core.rules import normal_axes
 from opsreg.declaring import Family
+from opsreg.formula import exp, log1p, sqrt, where
 from opsreg.formula.derivative import times_upstream
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import exp, log1p, sqrt, where
 from opsreg.formula.reducing import Axes, count, mean, narrowed, reduced, total, widened
 
 family = Family("formulas")

@@ -5,8 +5,8 @@ import math
 from opsreg.core.dtypes import BOOL, FLOATS
 from opsreg.core.registry import Registry
 from opsreg.declaring.family import Family
+from opsreg.formula import normal_cdf
 from opsreg.formula.expr import Expr
-from opsreg.formula.functions import normal_cdf
 from opsreg.graph.ir import Graph, Node
 from opsreg.graph.passes.patterns import Found, Op, replaced, scalar
 from opsreg.graph.runtime.context import Runtime
