@@ -1,5 +1,6 @@
 """Registers an op with `torch.library`."""
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -180,8 +181,10 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         self, half: OpDef, named: Any, inputs: Sequence[Any]
     ) -> list[Any] | None:
         """It is no operator, so it declines a call that something watches or transforms."""
-        may_run = self._may_skip_dispatcher([x for x in inputs if x is not None])
-        return self._execute(half, inputs, named) if may_run else None
+        if self._may_skip_dispatcher([x for x in inputs if x is not None]):
+            with contextlib.suppress(OpError):  # the gradient op sees more sizes, and may do better
+                return self._execute(half, inputs, named)
+        return None
 
     def _needs_key(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> bool:
         if not (self._may_draw and self._is_as_declared):

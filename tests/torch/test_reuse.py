@@ -108,3 +108,18 @@ def test_a_layer_may_start_to_draw(registry):
     noise = (y / plain).detach()
     gradients = (torch.autograd.grad(each.sum(), x) for each in (y, (x @ weight).tanh() * noise))
     torch.testing.assert_close(*gradients)
+
+
+def test_a_later_call_may_have_an_output_whose_size_the_data_decides(registry):
+    def picked(x, weight, *, positive=False):
+        try:
+            y = ops.tanh(x @ weight)
+        except opsreg.OpError:  # a function that catches errors is not traced on open sizes
+            y = x
+        return ops.gather(y, ops.nonzero(x[:, 0] > 0)[0]) if positive else y
+
+    ours, inputs = function(opsreg.define(picked, registry=registry)), (leaf(9, 3), leaf(3, 4))
+    ours(*inputs)
+    assert_same_with_gradients(
+        lambda *xs: ours(*xs, positive=True), lambda x, w: (x @ w).tanh()[x[:, 0] > 0], *inputs
+    )
