@@ -48,6 +48,8 @@ _SYNTAX = {
     operator.ge: "{} >= {}",
 }
 """An operator takes a fraction of the time of a call."""
+_COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
+_ACCESSES = (operator.getitem, operator.setitem, operator.call)
 _SHAPE, _DTYPE, _VALUE = map(operator.attrgetter, ("shape", "dtype", "value"))
 
 
@@ -139,22 +141,8 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod"):
     _function = getattr(operator, _name)
     setattr(Recorded, f"__{_name}__", lambda a, b, f=_function: applied(f, a, b))
     setattr(Recorded, f"__r{_name}__", lambda a, b, f=_function: applied(f, b, a))
-for _name in (
-    "eq",
-    "ne",
-    "lt",
-    "le",
-    "gt",
-    "ge",
-    "neg",
-    "abs",
-    "round",
-    "getitem",
-    "setitem",
-    "call",
-):
-    _function = getattr(operator, _name, round)
-    setattr(Recorded, f"__{_name}__", lambda *given, f=_function: applied(f, *given))
+for _function in (*_COMPARISONS, operator.neg, abs, round, *_ACCESSES):
+    setattr(Recorded, f"__{_function.__name__}__", lambda *given, f=_function: applied(f, *given))
 for _function in (bool, int, operator.index, len, repr, str, format):
     _name = _function.__name__
     setattr(Recorded, f"__{_name}__", lambda *given, f=_function: applied(f, *given, guard=True))
@@ -324,15 +312,8 @@ def for_any_size(function: Callable[..., T], *, runs_rules: bool = True) -> Call
             if any(map(isinstance, key[-1], repeat(Opaque))):  # a key would keep it alive
                 return function(*call, **named)
         cache = op.memo.get(function) or op.memo.setdefault(function, {})
-        shapes = [*map(_SHAPE, present)]
-        return replayed(
-            cache,
-            tuple(key),
-            partial(_on_symbols, function, call, named),
-            shapes,
-            floats,
-            *named.values(),
-        )
+        on = partial(_on_symbols, function, call, named)
+        return replayed(cache, tuple(key), on, [*map(_SHAPE, present)], floats, *named.values())
 
     return recorded
 

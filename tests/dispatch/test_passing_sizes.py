@@ -1,6 +1,7 @@
 """Calls at sizes that never come again run from a recording, with no plan."""
 
 import gc
+import tracemalloc
 import weakref
 
 import numpy as np
@@ -108,3 +109,22 @@ def test_a_recording_keeps_no_array_of_a_call(registry):
     del x
     gc.collect()
     assert not any(each() is not None for each in watched)
+
+
+def test_large_intermediate_values_do_not_pile_up(registry):
+    @opsreg.define(registry=registry)
+    def deep(x):
+        scores = x @ x.T
+        for _ in range(12):
+            scores = ops.cumsum(scores * 0.001, axis=0)
+        return scores.sum(1)
+
+    for rows in (140, 141, 142):
+        deep(normal((rows, 8)))
+    for rows in (800, 801):
+        x = normal((rows, 8))
+        tracemalloc.start()
+        deep(x)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < 10 * rows * rows * x.itemsize

@@ -12,7 +12,7 @@ import attrs
 import numpy as np
 
 from opsreg.core import buffers
-from opsreg.core.any_size import Unrecordable, applied, effect, refuse_recording
+from opsreg.core.any_size import Unrecordable, applied, current, effect, refuse_recording
 from opsreg.core.attributes import ExactKey
 from opsreg.core.caches import SMALL_BYTES, Summarised
 from opsreg.core.draws import may_draw
@@ -41,6 +41,8 @@ FOLDED_ELEMENTS = 1024
 """The largest value that a plan computes beforehand and keeps."""
 COPIED_BYTES = 2**27
 """A graph with more weights than this holds its float matrices once."""
+UNPLANNED_ELEMENTS = 2**23
+"""A call without a plan frees no value until it ends, so all of them together must fit in this."""
 RUNS_BEFORE_RECORDING = 3
 """Recording costs what Python's share of several runs does, so a passing size is not worth it."""
 
@@ -196,6 +198,10 @@ class Planner:
             last, self._leaders = self._leaders, self._follow(self._forms, changed)
             repeats = last == self._leaders and len(last) > 2 * len({*last.values()})
             self._twins = _Twins(self._forms, last, changed) if repeats else None
+        if current.recording:
+            sizes = (y.size or 0 for bound in self._bound if bound for y in bound.outputs)
+            if sum(sizes) > UNPLANNED_ELEMENTS:
+                raise Unrecordable
         if layout is None or folded != [*map(not_, self._bound)]:
             layout = self._new_layout()
         plan, self._layout = self._plan(layout), layout
