@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.cli.counterparts import onnx_names
 from opsreg.cli.sources import KINDS_OF_SOURCE, source_of
+from opsreg.cli.wording import onnx_names
 from opsreg.core.attributes import KINDS, Attribute
 from opsreg.core.errors import OpError, suggestion
 from opsreg.core.opdef import Input, OpDef, Output

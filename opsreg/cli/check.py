@@ -12,7 +12,6 @@ from typing import Any
 import attrs
 import click
 from rich.console import Console
-from rich.progress import Progress, TextColumn
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -133,14 +132,16 @@ def command(
     settings = settings_of(None, effort, seed, tails, selection, {chosen[0]: reference})
 
     results: list[Result] = []
-    with _progress() as progress:
-        task = progress.add_task("", total=len(chosen))
-        for op in chosen:
-            progress.update(task, description=printable(op.name))
+    with click.progressbar(
+        chosen,
+        hidden=not sys.stderr.isatty(),
+        item_show_func=lambda op: printable(op.name) if op else None,
+        file=sys.stderr,
+    ) as progress:
+        for op in progress:
             subjects = [] if is_runtime else subjects_of(op, implementation, places, GLOBAL)
             subjects += [peers[op]] if op in peers else []
             results.extend(results_of(op, subjects, settings))
-            progress.advance(task)
 
     report = Report(tuple(results))
     _show(report, _matrix(report) if is_runtime else _table(report))
@@ -164,13 +165,6 @@ def _peers(name: str, ops: Sequence[OpDef], timeout: float) -> dict[OpDef, Subje
     exported = (op for op in ops if not op.gradient_of and has_onnx_form(op))
     functions = {op: RuntimeVersion(name, op.name, timeout) for op in exported}
     return {op: Subject(name, CPU, GLOBAL, x, is_runtime=True) for op, x in functions.items()}
-
-
-def _progress() -> Progress:
-    console = Console(stderr=True)
-    name = TextColumn("{task.description}", markup=False)
-    columns = (*Progress.get_default_columns()[1:], name)
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
 
 
 def _show(report: Report, table: Table) -> None:

@@ -2,7 +2,6 @@
 
 import re
 import sys
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -12,14 +11,14 @@ import attrs
 import click
 
 from opsreg.cli.catalogue import to_json
-from opsreg.cli.model import limit_option, named_sizes
+from opsreg.cli.model import dims_option, limit_option
 from opsreg.cli.terminal import FILE, FOLDER, shown, table
-from opsreg.cli.values import read_archive, write_archive, write_file
+from opsreg.cli.values import read_feeds, write_archive, write_file
 from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
 from opsreg.conformance.divergence.formats import conclusions, divergence_lines, drift_sections
 from opsreg.conformance.divergence.page import as_html
-from opsreg.core.errors import Mismatch
-from opsreg.onnx.loading import load, read_model
+from opsreg.conformance.reports.results import grouped
+from opsreg.onnx.loading import read_source
 
 JSON_VERSION = 1
 NAMES_PER_REASON = 5
@@ -35,7 +34,7 @@ STANDARD_OUTPUT = "-"
     help="onnxruntime, onnx.reference, unoptimized, a device such as cuda, or a second model.",
 )
 @click.option("--inputs", type=FILE, help="A .npz file of inputs. Any others are random.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for random inputs.")
+@dims_option
 @click.option("--device", default="cpu", show_default=True, help="Where the first side runs.")
 @click.option(
     "--tolerance",
@@ -56,26 +55,15 @@ STANDARD_OUTPUT = "-"
 @limit_option
 def command(
     path: Path,
-    against: str,
     inputs: Path | None,
-    dims: tuple[str, ...],
-    device: str,
-    tolerance: float | None,
     json_path: Path | None,
     html_path: Path | None,
     save: Path | None,
-    limit: int,
+    **options: Any,
 ) -> None:
     """Find where two runtimes, or two versions of an ONNX model, part ways."""
-    result = diff(
-        path,
-        against,
-        inputs=_read_inputs(inputs, path) if inputs else None,
-        dims=named_sizes(dims, load(path, max_tensor_bytes=limit)) if dims else None,
-        device=device,
-        tolerance=tolerance,
-        max_tensor_bytes=limit,
-    )
+    feeds = read_feeds(inputs, read_source(path)[0].graph.input) if inputs else None
+    result = diff(path, inputs=feeds, **options)
     saved = [_save(each, save, n) for n, each in enumerate(result.divergences, 1)] if save else []
     if str(json_path) == STANDARD_OUTPUT:
         click.echo(_as_json(result), nl=False)
@@ -91,23 +79,6 @@ def command(
 def _as_json(result: Diff) -> str:
     fields = attrs.asdict(result, filter=attrs.filters.exclude("model", "inputs"))
     return to_json({"version": JSON_VERSION, "passed": result.passed, **fields}, indent=1) + "\n"
-
-
-def _read_inputs(archive: Path, model: Path) -> dict[str, Any]:
-    """Sequences and maps are put together from the arrays that `write_archive` makes of them."""
-    arrays: dict[str, Any] = read_archive(archive)
-    for each in read_model(model).graph.input:
-        if each.type.HasField("sequence_type"):
-            elements = arrays[each.name] = list(arrays.get(each.name, ()))
-            while (key := f"{each.name}/{len(elements)}") in arrays:
-                elements.append(arrays.pop(key))
-        parts = f"{each.name}/keys", f"{each.name}/values"
-        if each.type.HasField("map_type") and all(part in arrays for part in parts):
-            keys, values = (arrays.pop(part).ravel().tolist() for part in parts)
-            if len(keys) != len(values):
-                raise Mismatch(parts[1], f"{len(keys)} values, one for each key", len(values))
-            arrays[each.name] = dict(zip(keys, values, strict=True))
-    return arrays
 
 
 def _print_report(result: Diff, saved: Sequence[Path]) -> None:
@@ -131,10 +102,8 @@ def _save(divergence: Divergence, folder: Path, number: int) -> Path:
 
 
 def _print_skips(skipped: Sequence[Skip]) -> None:
-    by_reason = defaultdict(list)
-    for skip in skipped:
-        by_reason[skip.reason].append(f"{shown(skip.node)} ({shown(skip.op)})")
-    for reason, nodes in by_reason.items():
+    for reason, skips in grouped(skipped, lambda skip: skip.reason).items():
+        nodes = [f"{shown(skip.node)} ({shown(skip.op)})" for skip in skips]
         rest = len(nodes) - NAMES_PER_REASON
         more = f" and {rest} more" if rest > 0 else ""
         click.echo(f"Skipped {', '.join(nodes[:NAMES_PER_REASON])}{more}: {shown(reason)}")

@@ -11,23 +11,42 @@ import click
 import onnx
 
 from opsreg.cli.terminal import FILE, shown, table
-from opsreg.cli.values import flattened, read_archive, write_archive
+from opsreg.cli.values import flattened, read_feeds, write_archive
+from opsreg.conformance.random_inputs import random_feeds
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU
-from opsreg.graph.ir import Graph, describe, spec_of_array
+from opsreg.graph.ir import describe, spec_of_array
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
-from opsreg.graph.runtime.feeds import random_feeds
 from opsreg.graph.runtime.placement import moved
 from opsreg.graph.runtime.profiles import Timing
 from opsreg.graph.runtime.session import Session
-from opsreg.onnx.loading import graph_of, read_model
+from opsreg.onnx.loading import graph_of, read_source
 from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type
 
 SLOWEST_NODES = 20
+
+
+def _sizes(_context: click.Context, _option: click.Option, given: Sequence[str]) -> dict[str, int]:
+    sizes = {}
+    for text in given:
+        name, _, size = text.rpartition("=")
+        if not size.isdecimal():
+            raise OpError(f"--dim: expected NAME=SIZE, got {text!r}")
+        sizes[name] = int(size)
+    return sizes
+
+
+dims_option = click.option(
+    "--dim",
+    "dims",
+    multiple=True,
+    metavar="NAME=SIZE",
+    callback=_sizes,
+    help="A size for random inputs.",
+)
 limit_option = click.option(
     "--max-tensor-bytes",
-    "limit",
     type=click.IntRange(min=0),
     default=MAX_TENSOR_BYTES,
     show_default=True,
@@ -39,7 +58,7 @@ limit_option = click.option(
 @click.argument("path", metavar="FILE", type=FILE)
 @click.option("--inputs", type=FILE, help="Run on the arrays in this .npz file.")
 @click.option("--random", is_flag=True, help="Run, with random arrays for the inputs not given.")
-@click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", help="A size for --random.")
+@dims_option
 @click.option("--out", type=FILE, help="Write the outputs to this .npz file.")
 @click.option("--profile", is_flag=True, help="Print the time of each op and the slowest nodes.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:N.")
@@ -48,36 +67,36 @@ def command(
     path: Path,
     inputs: Path | None,
     random: bool,
-    dims: tuple[str, ...],
+    dims: dict[str, int],
     out: Path | None,
     profile: bool,
     device: str,
-    limit: int,
+    max_tensor_bytes: int,
 ) -> None:
     """Show an ONNX model's inputs, outputs and operators, and whether it can run; or run it."""
     if (out or profile) and not (inputs or random):
         raise click.UsageError("--out and --profile need --inputs or --random.")
     if dims and not random:
         raise click.UsageError("--dim needs --random.")
-    model = read_model(path)
+    model, _ = read_source(path)
     _print_summary(model)
     try:
         with warnings.catch_warnings(record=True) as doubts:
             warnings.simplefilter("always", UserWarning)
-            graph = graph_of(model, path, max_tensor_bytes=limit)
+            graph = graph_of(model, path, max_tensor_bytes=max_tensor_bytes)
     except OpError:
         click.echo("Can run: no")
         raise
-    del model
     for doubt in doubts:
         click.echo(f"Warning: {shown(doubt.message)}", err=True)
     click.echo("Can run: yes")
     if not (inputs or random):
         return
-    feeds = read_archive(inputs) if inputs else {}
+    feeds = read_feeds(inputs, model.graph.input) if inputs else {}
+    del model
     if random:
-        feeds = random_feeds(graph, feeds, named_sizes(dims, graph), limit)
-    session = Session(graph, device=device, max_tensor_bytes=limit)
+        feeds = random_feeds(graph, feeds, dims, max_tensor_bytes)
+    session = Session(graph, device=device, max_tensor_bytes=max_tensor_bytes)
     _run(session, feeds, out)
     if profile:
         _print_profile(session.profile(feeds))
@@ -100,18 +119,6 @@ def _print_summary(model: onnx.ModelProto) -> None:
     counts = Counter((node.op_type, node.domain or "ai.onnx") for node in all_nodes(graph.node))
     rows = [(op, domain, opsets.get(domain, "none"), n) for (op, domain), n in counts.most_common()]
     click.echo(table(("Operator", "Domain", "Opset", "Nodes"), rows) + "\n")
-
-
-def named_sizes(dims: Sequence[str], graph: Graph) -> dict[str, int]:
-    shapes = (getattr(graph.specs[name], "shape", ()) for name in graph.inputs)
-    names = {str(dim) for shape in shapes for dim in shape if isinstance(dim, str)}
-    sizes = {}
-    for text in dims:
-        name, _, size = text.rpartition("=")
-        if name not in names or not size.isdecimal():
-            raise OpError(f"--dim: expected NAME=SIZE with a name in {sorted(names)}, got {text!r}")
-        sizes[name] = int(size)
-    return sizes
 
 
 def _run(session: Session, feeds: dict[str, Any], out: Path | None) -> None:

@@ -5,14 +5,14 @@ import contextlib
 import math
 import reprlib
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opsreg.core.dtypes import FLOATS, INTEGERS, Array, DType
-from opsreg.core.errors import OpError
+from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.files import atomic_write
 
 _WORDS = {
@@ -86,12 +86,25 @@ def _storable(array: Array, name: str) -> Array:
     return array.astype(str) if array.dtype.hasobject else array
 
 
-def read_archive(path: Path) -> dict[str, Array]:
+def read_feeds(path: Path, inputs: Iterable[Any]) -> dict[str, Any]:
+    """A .npz file's arrays, put together for the ONNX inputs that `flattened` takes apart."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return dict(archive)
+            arrays: dict[str, Any] = dict(archive)
     except Exception as error:  # damage shows as an error of zipfile, zlib or Python's parser
         raise OpError(f"cannot read {path} as a .npz file: {error}") from None
+    for each in inputs:
+        if each.type.HasField("sequence_type"):
+            elements = arrays[each.name] = list(arrays.get(each.name, ()))
+            while (key := f"{each.name}/{len(elements)}") in arrays:
+                elements.append(arrays.pop(key))
+        parts = f"{each.name}/keys", f"{each.name}/values"
+        if each.type.HasField("map_type") and all(part in arrays for part in parts):
+            keys, values = (arrays.pop(part).ravel().tolist() for part in parts)
+            if len(keys) != len(values):
+                raise Mismatch(parts[1], f"{len(keys)} values, one for each key", len(values))
+            arrays[each.name] = dict(zip(keys, values, strict=True))
+    return arrays
 
 
 def flattened(values: Mapping[str, Any]) -> Iterator[tuple[str, Array]]:

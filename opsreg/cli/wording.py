@@ -1,13 +1,15 @@
 """A declaration in words and rows, for `opsreg describe` and the op reference alike."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
-from opsreg.cli.counterparts import onnx_names
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NARROW_FLOATS, NARROW_INTEGERS, DTypes
 from opsreg.core.opdef import Input, OpDef, Output
+from opsreg.core.other_names import lead
+from opsreg.core.registry import BUILTINS, all_ops
 from opsreg.dask.blocks import is_blockwise
 from opsreg.declaring.dtype_rules import ANY_FLOAT, FLOAT_INPUTS
 from opsreg.declaring.examples import shown_patterns
@@ -56,6 +58,30 @@ def facts(op: OpDef) -> list[str]:
         is_blockwise(op) and not op.gradient_of and "Runs on Dask arrays.",
         op.random and "Two identical calls may give different results.",
     )
+
+
+def onnx_names(op: OpDef) -> tuple[str, ...]:
+    """The operators that it is exported as, or else those of its name that are loaded as it."""
+    from opsreg.onnx.exporting import onnx_operators  # slow to import, and `list` needs none
+
+    if op.home is not BUILTINS:
+        return ()
+    return onnx_operators(op) or _namesakes().get(op.name, ())
+
+
+@cache
+def _namesakes() -> dict[str, tuple[str, ...]]:
+    from onnx.defs import get_all_schemas
+
+    from opsreg.onnx.converters import converter_for
+
+    known = [op.name for op in all_ops(BUILTINS)]
+    found: dict[str, tuple[str, ...]] = {}
+    for schema in sorted(get_all_schemas(), key=lambda schema: schema.name):
+        if converter_for(schema.domain, schema.name, schema.since_version):
+            for name in lead(schema.name, known).ops:
+                found[name] = (*found.get(name, ()), schema.name)
+    return found
 
 
 def argument_rows(op: OpDef) -> list[tuple[str, ...]]:

@@ -58,12 +58,9 @@ def execute_chunked(
 
 
 def _refusal(op: OpDef, reason: str) -> OpError:
-    return OpError(
-        f"{op.name}: it cannot run on Dask arrays, because {reason}. "
-        "Call .compute() on them first, or use dask.array.map_blocks [dask]",
-        op=op.name,
-        constraint="dask",
-    )
+    advice = "Call .compute() on them first, or use dask.array.map_blocks"
+    error = OpError(f"it cannot run on Dask arrays, because {reason}. {advice}")
+    return error.within(op.name, "dask")
 
 
 def _checked(

@@ -1,7 +1,7 @@
 """A graph: named values, and the nodes that compute them in order."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -220,6 +220,13 @@ class Graph:
             if not isinstance(name, str) or name not in self.specs:
                 hint = suggestion(name, list(self.specs)[:5000])
                 raise OpError(f"the graph has no value named {name!r}.{hint}")
+
+    def nested(self) -> Iterator["Graph"]:
+        """This graph, and the branches and bodies in it at any depth."""
+        yield self
+        for node in self.nodes:
+            for body in node.op.graphs if isinstance(node.op, Construct) else ():
+                yield from body.nested()
 
     @property
     def weights(self) -> dict[str, Array]:

@@ -26,7 +26,7 @@ from opsreg.onnx.survey import local_functions, require_supported
 from opsreg.onnx.tensors import TensorReader, spec_of_type
 from opsreg.onnx.wire import slim_model
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 LARGEST_FILE = 2**31
 """Protocol Buffers' limit. A larger model keeps its weights in external data."""
@@ -34,7 +34,7 @@ SLIMMED_FILE = 2**20
 
 
 def load(
-    model: Source,
+    model: Model,
     *,
     registry: Registry | None = None,
     max_tensor_bytes: int = MAX_TENSOR_BYTES,
@@ -46,7 +46,7 @@ def load(
     return graph_of(*read_source(model), registry, max_tensor_bytes)
 
 
-def read_source(model: Source) -> tuple[onnx.ModelProto, Path | None]:
+def read_source(model: Model) -> tuple[onnx.ModelProto, Path | None]:
     """The model, and the file that it came from."""
     if isinstance(model, onnx.ModelProto):
         return model, None
@@ -54,12 +54,10 @@ def read_source(model: Source) -> tuple[onnx.ModelProto, Path | None]:
         return _parsed(bytes(model)), None
     if not isinstance(model, str | os.PathLike):
         raise Mismatch("model", "a path, bytes or a ModelProto", type(model).__name__)
-    path = Path(model)
-    # Of a file that is not a plain binary model, `read_model` will say why.
-    with contextlib.suppress(OSError, ValueError, DecodeError):
-        if SLIMMED_FILE <= path.stat().st_size <= LARGEST_FILE:
-            return _with_graph(slim_model(path)), path
-    return read_model(model), path
+    try:
+        return _read(Path(model)), Path(model)
+    except (OSError, ValueError) as error:
+        raise OpError(f"{os.fspath(model)}: {getattr(error, 'strerror', error)}") from None
 
 
 def graph_of(
@@ -76,22 +74,20 @@ def graph_of(
         raise
 
 
-def read_model(path: str | os.PathLike[str]) -> onnx.ModelProto:
+def _read(path: Path) -> onnx.ModelProto:
+    size = path.stat().st_size
+    if size > LARGEST_FILE:
+        raise OpError("not an ONNX model: it is larger than 2 GiB")
+    if size >= SLIMMED_FILE:
+        with contextlib.suppress(OSError, ValueError, DecodeError):  # it may be text, or damaged
+            return _with_graph(slim_model(path))
+    data = path.read_bytes()
     try:
-        if Path(path).stat().st_size > LARGEST_FILE:
-            raise OpError("not an ONNX model: it is larger than 2 GiB")
-        data = Path(path).read_bytes()
-        if (suffix := Path(path).suffix) == ".onnx":
-            return _parsed(data)
-        form = onnx.serialization.registry.get_format_from_file_extension(suffix)
-        return _parsed(data) if form in (None, "protobuf") else _parsed_text(data, form)
-    except (OSError, ValueError) as error:
-        raise OpError(f"{os.fspath(path)}: {getattr(error, 'strerror', error)}") from None
-
-
-def _parsed_text(data: bytes, form: str) -> onnx.ModelProto:
-    with contextlib.suppress(OpError):
         return _parsed(data)  # `save` writes binary under any name
+    except OpError:
+        form = onnx.serialization.registry.get_format_from_file_extension(path.suffix)
+        if form in (None, "protobuf"):
+            raise
     try:
         if form == "onnxtxt":  # whose serializer would warn that it is experimental
             model = onnx.parser.parse_model(data.decode())

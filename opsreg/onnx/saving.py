@@ -44,6 +44,11 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
     if not isinstance(graph, Graph):
         raise Mismatch("graph", "a Graph", type(graph).__name__)
     require_one_file(sum(x.nbytes for x in weights_of(graph)), path)
+    with atomic_write(path) as file:
+        file.write(saved_model(graph).SerializeToString())
+
+
+def saved_model(graph: Graph) -> onnx.ModelProto:
     opsets = {"": _OPSET, custom.DOMAIN: custom.VERSION, custom.DEFERRED_DOMAIN: custom.VERSION}
     model = model_of(graph, opsets, _IR_VERSION)
     values = [*model.graph.input, *model.graph.output]
@@ -54,8 +59,7 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
         value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, ()))
     lists[custom.UNTYPED_KEY] = [value.name for value in untyped]
     helper.set_model_props(model, {key: json.dumps(names) for key, names in lists.items()})
-    with atomic_write(path) as file:
-        file.write(model.SerializeToString())
+    return model
 
 
 def require_one_file(size: int, path: str | os.PathLike[str]) -> None:
@@ -64,10 +68,8 @@ def require_one_file(size: int, path: str | os.PathLike[str]) -> None:
 
 
 def weights_of(graph: Graph) -> Iterator[Array]:
-    yield from (*graph.constants.values(), *graph.defaults.values())
-    for node in graph.nodes:
-        for body in getattr(node.op, "graphs", ()):
-            yield from weights_of(body)
+    for each in graph.nested():
+        yield from (*each.constants.values(), *each.defaults.values())
 
 
 def give_shapes(values: Sequence[onnx.ValueInfoProto]) -> list[str]:

@@ -6,7 +6,7 @@ import pytest
 import opsreg
 from opsreg import ops
 from opsreg.cli.catalogue import entry
-from opsreg.cli.counterparts import onnx_names
+from opsreg.cli.wording import onnx_names
 from opsreg.core.other_names import OTHER_NAMES, RECIPES, hint, lead
 from opsreg.formula import where
 from tests.cli.test_cli import invoke, output, parsed

@@ -48,6 +48,16 @@ def test_it_writes_maps():
     assert written == {"y/0/keys": ["a", "b"], "y/0/values": [1, -2]}
 
 
+def test_it_reads_the_sequences_that_it_writes():
+    doubled = parse("""g (seq(float[1]) s) => (seq(float[1]) t) <int64 i = {0}> {
+        first = SequenceAt(s, i)  t = SequenceInsert(s, first) }""")
+    onnx.save(doubled, "s.onnx")
+    np.savez("s.npz", **{"s/0": np.float32([1]), "s/1": np.float32([2])})
+    model("s.onnx --inputs s.npz --out out.npz")
+    with np.load("out.npz") as arrays:
+        assert {name: x.item() for name, x in arrays.items()} == {"t/0": 1, "t/1": 2, "t/2": 1}
+
+
 def test_it_says_why_a_model_cannot_run_and_prints_names_as_text():
     proto = parse(MODEL.replace("Relu", "Nope"))
     proto.graph.input[1].name = proto.graph.node[2].input[0] = "[red]\x1b[2J"
@@ -79,6 +89,7 @@ def test_random_inputs_fill_in_what_is_not_given(options, rows):
         ("m.onnx --inputs cut.npz", "cannot read cut.npz"),
         ("m.onnx --inputs m.onnx", "cannot read m.onnx"),
         ("m.onnx --random --dim M=2", "a name in ['N']"),
+        ("m.onnx --random --dim N=-1", "expected NAME=SIZE"),
         ("m.onnx --random --dim N=99999999999", "past the limit"),
         ("m.onnx --random --max-tensor-bytes 4", "past the limit of 4"),
         ("m.onnx --random --out absent/out.npz", "cannot write absent/out.npz"),

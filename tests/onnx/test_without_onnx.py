@@ -50,13 +50,13 @@ def test_a_model_runs_without_the_slow_imports_and_onnx_still_works_afterwards(t
     onnx.save(model, tmp_path / "model.onnx")
     program = f"""
 import pickle, sys, numpy as np, opsreg.onnx
-from opsreg.onnx.loading import read_model
+from opsreg.onnx.loading import read_source
 
 path = {str(tmp_path / "model.onnx")!r}
 session = opsreg.onnx.InferenceSession(path)
 assert session.run(None, {{"x": np.float32([1, 2])}})[0].tolist() == [2, -6]
 assert session.get_inputs()[0].type == "tensor(float)"
-model = read_model(path)
+model, _ = read_source(path)
 slow = {{"onnx", "ml_dtypes", "scipy", "rich", "cupy"}}
 assert not (loaded := [name for name in sys.modules if name.split(".")[0] in slow]), loaded
 

@@ -5,31 +5,33 @@ import os
 import re
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
+import numpy as np
 import onnx
 
 from opsreg.conformance.divergence.drift import Side, follow
 from opsreg.conformance.divergence.excerpts import Source
-from opsreg.conformance.divergence.inputs import feeds_for, same_feeds, with_advice
 from opsreg.conformance.divergence.parts import Cutter, Engine, Values
 from opsreg.conformance.divergence.replay import UNOPTIMIZED, Replay
 from opsreg.conformance.divergence.results import Diff, Skip
 from opsreg.conformance.divergence.steps import Step, StepFailed, node_steps
 from opsreg.conformance.peers.backends import KNOWN_RUNTIMES, Prepare, load_backend
+from opsreg.conformance.random_inputs import random_feeds, with_advice
+from opsreg.core.dtypes import FLOATS
 from opsreg.core.errors import Mismatch
 from opsreg.core.registry import Registry
 from opsreg.graph.ir import Graph
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
+from opsreg.graph.runtime.feeds import checked_feeds
 from opsreg.graph.runtime.session import parsed_device
-from opsreg.onnx.loading import load, read_model
+from opsreg.onnx.loading import Model, graph_of, read_source
 
 MODEL_TOLERANCE = 1e-4
 """Two models whose outputs are nearer than this differ by little more than float32's rounding."""
-
-Model: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+OPEN_SIZE = 32
+"""For a dimension that the model leaves open. Along an axis of size 1, most faults do not show."""
 
 
 def diff(
@@ -55,24 +57,23 @@ def diff(
         raise Mismatch("tolerance", "a number of 0 or more", repr(tolerance))
     ours = Engine(device, max_tensor_bytes, optimizes_bodies=against == UNOPTIMIZED)
     other = _other_side(against, ours)
-    graph = load(model, registry=registry, max_tensor_bytes=max_tensor_bytes)
+    proto, path = read_source(model)
+    graph = graph_of(proto, path, registry, max_tensor_bytes)
     given = {} if inputs is None else inputs
-    feeds = feeds_for(graph, given, {} if dims is None else dims, max_tensor_bytes)
-    source = _source(model, graph, feeds)
+    feeds = random_feeds(graph, given, {} if dims is None else dims, max_tensor_bytes, OPEN_SIZE)
+    made_up = tuple(name for name in feeds if name not in given)
+    source = Source(proto, _with_inputs(graph, feeds), path)
     try:
         if other is None:
-            result = _against_model(model, source, against, feeds, ours)
+            result = _against_model(source, against, feeds, ours)
         else:
             result = _against_runtime(Replay(source, other[0], ours, other[1]), feeds)
     except StepFailed as failure:
         step, error = failure.args
-        suspects = _inputs_of(step, source.graph) - given.keys()
-        raise with_advice(error, graph, feeds, suspects) from None
-    return attrs.evolve(
-        result,
-        tolerance=result.tolerance if tolerance is None else float(tolerance),
-        random_inputs=tuple(name for name in feeds if name not in given),
-    )
+        used = _inputs_of(step, source.graph)
+        raise with_advice(error, graph, feeds, [x for x in made_up if x in used]) from None
+    tolerance = result.tolerance if tolerance is None else float(tolerance)
+    return attrs.evolve(result, tolerance=tolerance, random_inputs=made_up)
 
 
 def _against_runtime(replay: Replay, feeds: Values) -> Diff:
@@ -83,12 +84,13 @@ def _against_runtime(replay: Replay, feeds: Values) -> Diff:
     return attrs.evolve(result, **follow(ours, theirs, replay.source.graph.outputs))
 
 
-def _against_model(model: Model, source: Source, other: Model, feeds: Values, run: Engine) -> Diff:
-    graph = load(other, registry=source.graph.registry, max_tensor_bytes=run.max_tensor_bytes)
-    other_feeds = same_feeds(feeds, graph)
+def _against_model(source: Source, other: Model, feeds: Values, engine: Engine) -> Diff:
+    proto, path = read_source(other)
+    graph = graph_of(proto, path, source.graph.registry, engine.max_tensor_bytes)
+    other_feeds = _same_feeds(feeds, graph)
     outputs = source.graph.outputs
-    ours = _side(source, feeds, run)
-    theirs = _side(_source(other, graph, other_feeds), other_feeds, run)
+    ours = _side(source.model, source.graph, feeds, engine)
+    theirs = _side(proto, _with_inputs(graph, other_feeds), other_feeds, engine)
     shared = ours.names & theirs.names
     if shared.isdisjoint(outputs):
         expected = f"a model that computes one of {list(outputs)}"
@@ -96,7 +98,7 @@ def _against_model(model: Model, source: Source, other: Model, feeds: Values, ru
     unmatched = [name for name in outputs if name not in shared and name not in feeds]
     skipped = (Skip(name, "output", "the other model has no such value") for name in unmatched)
     return Diff(
-        (_label(model, "the first model"), _label(other, "the second model")),
+        (str(source.path or "the first model"), str(path or "the second model")),
         len(shared),
         (),
         tuple(skipped),
@@ -106,13 +108,23 @@ def _against_model(model: Model, source: Source, other: Model, feeds: Values, ru
     )
 
 
-def _side(source: Source, feeds: Values, engine: Engine) -> Side:
-    steps = [each for each in node_steps(source.model, source.graph) if isinstance(each, Step)]
+def _same_feeds(feeds: Values, graph: Graph) -> dict[str, Any]:
+    """Those of the feeds that a second model takes, in its own float dtypes."""
+    if missing := [name for name in graph.inputs if name not in {**feeds, **graph.defaults}]:
+        raise Mismatch("against", f"a model whose inputs are among {list(feeds)}", missing)
+
+    def converted(feed: Any, spec: Any) -> Any:
+        are_floats = all(getattr(each, "dtype", "") in FLOATS for each in (feed, spec))
+        with np.errstate(over="ignore"):
+            return feed.astype(spec.dtype, copy=False) if are_floats else feed
+
+    taken = {n: converted(feeds[n], graph.specs[n]) for n in graph.inputs if n in feeds}
+    return checked_feeds(taken, graph.specs)
+
+
+def _side(model: onnx.ModelProto, graph: Graph, feeds: Values, engine: Engine) -> Side:
+    steps = [each for each in node_steps(model, graph) if isinstance(each, Step)]
     return Side(steps, feeds, lambda step, values: engine(step.plain, values))
-
-
-def _label(model: Model, otherwise: str) -> str:
-    return os.fspath(model) if isinstance(model, str | os.PathLike) else otherwise
 
 
 def _inputs_of(step: Step, graph: Graph) -> set[str]:
@@ -141,13 +153,8 @@ def _other_side(against: Model, ours: Engine) -> tuple[tuple[str, str], Engine |
     return (ours.device, name), attrs.evolve(ours, device=name)
 
 
-def _source(model: Model, graph: Graph, feeds: Values) -> Source:
-    """In its graph, the inputs that are left to their defaults are constants."""
+def _with_inputs(graph: Graph, feeds: Values) -> Graph:
+    """The inputs that are left to their defaults become constants."""
     unfed = {name: array for name, array in graph.defaults.items() if name not in feeds}
     constants = {**graph.constants, **unfed}
-    graph = attrs.evolve(graph, inputs=tuple(feeds), constants=constants, defaults={})
-    if isinstance(model, bytes):
-        model = onnx.ModelProto.FromString(model)
-    if isinstance(model, onnx.ModelProto):
-        return Source(model, graph, None)
-    return Source(read_model(model), graph, Path(model).parent)
+    return attrs.evolve(graph, inputs=tuple(feeds), constants=constants, defaults={})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opsreg.conformance.cases.case import same_values
-from opsreg.conformance.divergence.parts import values_of
+from opsreg.conformance.divergence.parts import tensors
 from opsreg.conformance.references.precision import precision_of
 from opsreg.core.dtypes import FLOAT32, FLOAT64, FLOATS, Array
 
@@ -35,12 +35,9 @@ def distance(ours: Any, theirs: Any) -> Distance:
     """The dtypes may differ. A sequence is as far off as its worst element."""
     if _shapes(ours) != _shapes(theirs):
         return incomparable(f"shape {_shapes(ours)} against {_shapes(theirs)}")
-    if isinstance(ours, list):
-        return max(map(distance, ours, theirs), default=Distance(0, 0))
-    if isinstance(ours, dict):
-        return distance(values_of(ours), values_of(theirs))
+    pairs = zip(tensors([""], [ours]), tensors([""], [theirs]), strict=True)
     with np.errstate(all="ignore"):
-        return Distance(0, 0) if ours is None else _of_arrays(ours, theirs)
+        return max((_of_arrays(a, b) for (_, a), (_, b) in pairs), default=Distance(0, 0))
 
 
 def without_masked(ours: Any, theirs: Any) -> tuple[Any, Any]:

@@ -1,10 +1,9 @@
 """A step, or one run of a branch or a loop's body in it, as an ONNX model of its own."""
 
 import contextlib
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import onnx
@@ -20,8 +19,8 @@ from opsreg.graph.constructs.sequences import SequenceEmpty
 from opsreg.graph.ir import Graph, Node, SequenceSpec, Spec, UnrankedSpec
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.executor import Executor
-from opsreg.onnx.loading import load, model_opsets, read_model
-from opsreg.onnx.saving import save
+from opsreg.onnx.loading import load, model_opsets
+from opsreg.onnx.saving import saved_model
 from opsreg.onnx.structure import captured_names, label, names_read, subgraphs
 from opsreg.onnx.tensors import spec_of_type, type_of_spec
 
@@ -30,9 +29,6 @@ MOST_RUNS = 100
 _WEIGHTS_IR_VERSION = 4
 _FUNCTIONS_IR_VERSION = 10
 
-Excerpt: TypeAlias = tuple[onnx.ModelProto, dict[str, Any]]
-"""A model and its feeds."""
-
 
 @attrs.frozen
 class Source:
@@ -40,11 +36,13 @@ class Source:
 
     model: onnx.ModelProto
     graph: Graph
-    folder: Path | None
-    """Where its external data is."""
+    path: Path | None
+    """Its file, beside which its external data is."""
 
-    def excerpt(self, step: Step, values: Values, results: Values | None = None) -> Excerpt:
-        """The outputs are typed like `results`. Without those, a runtime is told nothing."""
+    def excerpt(
+        self, step: Step, values: Values, results: Values | None = None
+    ) -> tuple[onnx.ModelProto, dict[str, Any]]:
+        """A model and its feeds. Its outputs are typed like `results`, or else not at all."""
         if step.proto is None:
             return _of_part(step.plain, values)
         graph = self.graph
@@ -93,8 +91,8 @@ class Source:
         model = helper.make_model(
             body, opset_imports=opsets, ir_version=version, functions=self.model.functions
         )
-        if self.folder is not None:
-            external_data_helper.load_external_data_for_model(model, str(self.folder))
+        if self.path is not None:
+            external_data_helper.load_external_data_for_model(model, str(self.path.parent))
         return model
 
 
@@ -107,13 +105,10 @@ def _can_be_fed(value: Any) -> bool:
     return not hasattr(value, "dtype") or value.dtype.type.__module__ == "numpy"
 
 
-def _of_part(part: Graph, values: Values) -> Excerpt:
+def _of_part(part: Graph, values: Values) -> tuple[onnx.ModelProto, dict[str, Any]]:
     feeds = {name: values[name] for name in part.inputs if _can_be_fed(values[name])}
     stored = {name: values[name] for name in part.inputs if name not in feeds}
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "part.onnx")
-        save(attrs.evolve(fitted(part, values), defaults=stored), path)
-        return read_model(path), feeds
+    return saved_model(attrs.evolve(fitted(part, values), defaults=stored)), feeds
 
 
 def subgraph_runs(

@@ -9,7 +9,6 @@ import numpy as np
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import CPU
 from opsreg.graph.ir import (
-    Construct,
     Graph,
     Map,
     OptionalSpec,
@@ -56,14 +55,9 @@ class Cutter:
         return near.between(list(inputs), outputs)
 
 
-def bodies(graph: Graph) -> list[Graph]:
-    constructs = (node.op for node in graph.nodes if isinstance(node.op, Construct))
-    return [body for construct in constructs for body in construct.graphs]
-
-
 def is_random(graph: Graph) -> bool:
-    draws = (node.op.random or node.op.name in _RANDOM_OPERATORS for node in graph.nodes)
-    return any(draws) or any(map(is_random, bodies(graph)))
+    ops = (node.op for each in graph.nested() for node in each.nodes)
+    return any(op.random or op.name in _RANDOM_OPERATORS for op in ops)
 
 
 def spec_of_value(value: Any, declared: Spec) -> Spec:
@@ -97,7 +91,7 @@ class Engine:
         session = Session(
             fitted(part, values),
             device=self.device,
-            optimize=self.optimizes_bodies and bool(bodies(part)),
+            optimize=self.optimizes_bodies and len(list(part.nested())) > 1,
             max_tensor_bytes=self.max_tensor_bytes,
         )
         results = session.run({name: values[name] for name in part.inputs})

@@ -3,11 +3,13 @@
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
 from opsreg.core.dtypes import Array
+
+T = TypeVar("T")
 
 DECLARATION = "declaration"
 """In place of a kernel's name, for the checks that concern no kernel and no dtype."""
@@ -162,8 +164,8 @@ class Report:
         return "\n".join([*failed, self.summary])
 
 
-def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
-    groups: dict[str, list[Result]] = {}
-    for result in results:
-        groups.setdefault(key(result), []).append(result)
+def grouped(items: Iterable[T], key: Callable[[T], str]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
     return groups

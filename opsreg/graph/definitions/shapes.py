@@ -14,7 +14,7 @@ from opsreg.dispatch.binding import arrange_inputs, bind_attributes
 from opsreg.graph.definitions.one_call import one_call
 from opsreg.graph.definitions.sizes import Path
 from opsreg.graph.definitions.tracing import node_draws, paths, traced
-from opsreg.graph.ir import Graph, Spec, UnrankedSpec
+from opsreg.graph.ir import Spec, UnrankedSpec
 
 
 def output_specs(op: OpDef, arguments: Mapping[str, Any]) -> Sequence[TensorSpec]:
@@ -65,21 +65,13 @@ def probe(op: OpDef) -> Probe:
     for specs, given in _trial_calls(op):
         with contextlib.suppress(OpError):
             graph = traced(op, specs, bind_attributes(op, given))
+            ops = (node.op for each in graph.nested() for node in each.nodes)
             return Probe(
                 [getattr(graph.specs[name], "dtype", None) for name in graph.outputs],
                 any(node.op.random or node_draws(node, graph) for node in graph.nodes),
-                _has_surrogate(graph),
+                any(isinstance(each, OpDef) and each.surrogate_gradient for each in ops),
             )
     return Probe()
-
-
-def _has_surrogate(graph: Graph) -> bool:
-    return any(
-        x.op.surrogate_gradient
-        if isinstance(x.op, OpDef)
-        else any(map(_has_surrogate, x.op.graphs))
-        for x in graph.nodes
-    )
 
 
 def _trial_calls(op: OpDef) -> Iterator[tuple[Sequence[Spec], Mapping[str, Any]]]:

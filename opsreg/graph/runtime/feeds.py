@@ -1,6 +1,5 @@
 """The edge of a Session: what callers may feed, and what they get back."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -8,14 +7,12 @@ import numpy as np
 
 from opsreg.core import streams
 from opsreg.core.dtypes import Array, DType
-from opsreg.core.errors import Mismatch, OpError
-from opsreg.core.limits import require_size
+from opsreg.core.errors import Mismatch
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import in_native_order, is_cupy, view_of
-from opsreg.graph.ir import Graph, Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe, is_maps
+from opsreg.graph.ir import Map, MapSpec, OptionalSpec, SequenceSpec, Spec, describe, is_maps
 from opsreg.graph.labels import Label
-from opsreg.graph.runtime.context import MAX_TENSOR_BYTES
 
 PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLefd"))
 
@@ -132,39 +129,3 @@ def _owner(array: Array) -> Any:
     while getattr(array, "base", None) is not None:
         array = array.base
     return array
-
-
-def random_feeds(
-    graph: Graph, given: Mapping[str, Any], sizes: Mapping[str, int], limit: int = MAX_TENSOR_BYTES
-) -> dict[str, Any]:
-    """`given`, and seeded random arrays for the other inputs that have no default.
-
-    A named dimension takes its size from `given` or `sizes`; any other that is open is 1.
-    Integers are 0 or 1, which suits indices and masks, and a lone one is 1, which suits a length.
-    """
-    known: dict[Any, int] = {**sizes, **_named_sizes(given, graph.specs)}
-    random = np.random.default_rng(0)
-    feeds = dict(given)
-    for name in (name for name in graph.inputs if name not in feeds and name not in graph.defaults):
-        spec = graph.specs[name]
-        if not isinstance(spec, TensorSpec):
-            raise OpError(f"cannot make up the input {name!r}, which is {describe(spec)}")
-        shape = [n if isinstance(n, int) else known.get(n and str(n), 1) for n in spec.shape]
-        require_size(shape, spec.dtype, limit)
-        if spec.dtype.kind in "biuO":
-            numbers = random.integers(math.prod(shape) == 1, 2, shape)
-            feeds[name] = numbers.astype(str if spec.dtype.hasobject else spec.dtype)
-        else:
-            feeds[name] = random.standard_normal(shape, np.float32).astype(spec.dtype, copy=False)
-    return feeds
-
-
-def _named_sizes(feeds: Mapping[str, Any], specs: Mapping[str, Spec]) -> dict[str, int]:
-    checked = checked_feeds({name: x for name, x in feeds.items() if name in specs}, specs)
-    return {
-        str(dim): size
-        for name, x in checked.items()
-        if isinstance(spec := specs[name], TensorSpec)
-        for dim, size in zip(spec.shape, x.shape, strict=True)
-        if isinstance(dim, str)
-    }

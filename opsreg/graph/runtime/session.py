@@ -21,7 +21,7 @@ from opsreg.core.services import service
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import common_device, is_cupy
 from opsreg.dispatch.plan import SMALL_CALL
-from opsreg.graph.ir import Construct, Graph, Node, Spec
+from opsreg.graph.ir import Graph, Node, Spec
 from opsreg.graph.passes import PASSES
 from opsreg.graph.runtime.context import MAX_TENSOR_BYTES, Runtime
 from opsreg.graph.runtime.executor import Executor, checkpoint, profiler
@@ -182,7 +182,7 @@ class Session:
     @cached_property
     def _has_loops(self) -> bool:
         """Such a graph might never end, if it went on past a bad index."""
-        return _has_loops(self.graph)
+        return any(node.op.name == "Loop" for each in self.graph.nested() for node in each.nodes)
 
     def _device_of(self, given: Mapping[str, Any]) -> Device:
         """Strings and shapes may be NumPy arrays beside CuPy ones. Other data may not."""
@@ -233,11 +233,6 @@ def _call_key(feeds: Any, fetch: Any) -> Any:
 
 def _unshared_results(executor: Executor, feeds: list[Any], observer: Observer | None) -> list[Any]:
     return unshared(executor(feeds, observer), feeds)
-
-
-def _has_loops(graph: Graph) -> bool:
-    constructs = (node.op for node in graph.nodes if isinstance(node.op, Construct))
-    return any(op.name == "Loop" or any(map(_has_loops, op.graphs)) for op in constructs)
 
 
 def _is_fixed(spec: Spec) -> bool:

@@ -31,7 +31,7 @@ from opsreg.onnx.inference.options import (
     chosen_providers,
     with_threads,
 )
-from opsreg.onnx.loading import Source, graph_of, read_source
+from opsreg.onnx.loading import Model, graph_of, read_source
 from opsreg.onnx.package import onnx
 
 MOST_EVENTS = 10**6
@@ -229,7 +229,7 @@ class InferenceSession:
     enable_fallback = disable_fallback
 
 
-def _loaded(source: Source, sizes: Mapping[str, int]) -> tuple[onnx.ModelProto, Graph]:
+def _loaded(source: Model, sizes: Mapping[str, int]) -> tuple[onnx.ModelProto, Graph]:
     kind: type[OpError]
     try:
         model, path = read_source(source)
@@ -259,10 +259,8 @@ def _trace_events(profile: Profile) -> Iterator[dict[str, Any]]:
 def _thread_count(options: SessionOptions) -> int:
     if not hasattr(options, "intra_op_num_threads"):
         raise Mismatch("sess_options", "SessionOptions", type(options).__name__)
-    count: int = Attribute("intra_op_num_threads", "int").convert(options.intra_op_num_threads)
-    if not 0 <= count <= MOST_THREADS:
-        raise Mismatch("intra_op_num_threads", f"from 0 to {MOST_THREADS}", count)
-    return count
+    attribute = Attribute("intra_op_num_threads", "int", range=f"[0, {MOST_THREADS}]")
+    return int(attribute.convert(options.intra_op_num_threads))
 
 
 def _with_fixed_dimensions(model: onnx.ModelProto, sizes: Mapping[str, int]) -> onnx.ModelProto:
