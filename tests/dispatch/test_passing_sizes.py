@@ -128,3 +128,10 @@ def test_large_intermediate_values_do_not_pile_up(registry):
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         assert peak < 10 * rows * rows * x.itemsize
+
+
+def test_a_step_may_read_a_count_that_follows_from_the_sizes(plans):
+    for rows in ROWS:
+        x = normal((rows + 7, 48))
+        assert_allclose(ops.variance(x), x.astype(float).var(), 1e-5)
+    assert len(plans) <= 3

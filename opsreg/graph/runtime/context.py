@@ -23,7 +23,7 @@ from opsreg.dispatch.arrays import spec_of
 from opsreg.dispatch.plan import make_plan
 from opsreg.dispatch.validation import resolve
 from opsreg.graph.fused import Joined, MakePlan
-from opsreg.graph.ir import Node
+from opsreg.graph.ir import Node, spec_of_array
 from opsreg.graph.runtime.placement import fits_device, host_positions, resident
 
 MAX_TENSOR_BYTES = 2**32
@@ -203,7 +203,8 @@ def checked(op: OpDef, operands: Sequence[Any], attributes: Mapping[str, Any]) -
         if isinstance(operand, list) or (operand is None and not part.optional):
             actual = "an empty optional" if operand is None else "a sequence"
             raise Mismatch(part.name, "a tensor", actual).within(op.name, "array")
-        specs.append(spec_of(part, operand))
+        is_symbol = type(operand) is any_size.Recorded and not part.host  # which no cache takes
+        specs.append(spec_of_array(operand) if is_symbol else spec_of(part, operand))
     return resolve(op, specs, attributes)
 
 
