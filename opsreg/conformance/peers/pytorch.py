@@ -56,7 +56,7 @@ def _tensors(case: Case) -> list[Any]:
 def _forward(case: Case, tensors: Sequence[Any]) -> Sequence[Any]:
     """A function names the attributes that it follows. Any other must have its default."""
     function = _FUNCTIONS[case.op.name]
-    parameters = inspect.signature(function).parameters
+    parameters: Any = {} if inspect.isbuiltin(function) else inspect.signature(function).parameters
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return as_tuple(function(*tensors, **case.attributes))
     for each in case.op.attributes:

@@ -24,10 +24,6 @@ def _one(value: Any) -> int:
     return _listed(value)[0]
 
 
-def _unary(function: Function) -> Function:
-    return lambda x: function(x)
-
-
 def _binary(function: Function) -> Function:
     def apply(x: Any, y: Any) -> Any:
         need(x.dtype == y.dtype, "such promotion")
@@ -69,9 +65,10 @@ def _cast(x: Any, dtype: Any) -> Any:
 
 
 _SAME_NAME = (
-    "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isnan log log1p neg "
-    "digamma lgamma reciprocal sigmoid sign sin sinh sqrt tan tanh ones_like zeros_like"
+    "abs acos acosh asin asinh atan atanh ceil cos cosh erf exp expm1 floor isinf isnan log log1p "
+    "neg digamma lgamma reciprocal sigmoid sign sin sinh sqrt tan tanh ones_like zeros_like"
 )
+_ACTIVATIONS = ("celu", "elu", "hardswish", "hardtanh", "mish", "selu", "softplus", "softsign")
 _OF_TWO = {
     **{name: name for name in ("add", "subtract", "multiply", "maximum", "minimum", "fmod", "pow")},
     **{name: name for name in ("less", "less_equal", "greater", "greater_equal")},
@@ -85,36 +82,32 @@ _OF_TWO = {
     "rshift_bits": "bitwise_right_shift",
 }
 _ELEMENTWISE: dict[str, Function] = {
-    **{name: _unary(getattr(torch, name)) for name in _SAME_NAME.split()},
-    **{x: _unary(getattr(F, x)) for x in ("hardswish", "hardtanh", "mish", "selu", "softplus")},
+    **{name: getattr(torch, name) for name in _SAME_NAME.split()},
+    **{name: getattr(F, name) for name in _ACTIVATIONS},
     **{name: _binary(getattr(torch, theirs)) for name, theirs in _OF_TWO.items()},
     "biasadd": lambda x, b, channels_first: x + b.view(-1, *[1] * (x.ndim - 2) * channels_first),
     "bitcast": lambda x, dtype: x.view(getattr(torch, dtype.name)),
-    "boolean_not": _unary(torch.logical_not),
+    "boolean_not": torch.logical_not,
     "cast": _cast,
-    "celu": lambda x, alpha: F.celu(x, alpha),
     "clip": lambda x, low, high: torch.clamp(x, low, high),
     "crelu": lambda x: F.relu(torch.cat([x, -x], dim=-1)),
     "cube": lambda x: x**3,
     "divide": _binary(_divide),
-    "elu": lambda x, alpha: F.elu(x, alpha),
     "geglu": lambda x, value, approximate: _gelu(x, approximate) * value,
     "gelu": _gelu,
     "hardsigmoid": lambda x: F.hardsigmoid(1.2 * x),
-    "identity": _unary(torch.clone),
-    "isinf": _unary(torch.isinf),
+    "identity": torch.clone,
     "lrelu": lambda x, alpha: F.leaky_relu(x, alpha),
     "prelu": _prelu,
     "rectifiedtanh": lambda x: F.relu(torch.tanh(x)),
     "relu": lambda x, cutoff: F.threshold(x, cutoff, cutoff) if cutoff else F.relu(x),
     "relu6": lambda x, cutoff: F.hardtanh(x, cutoff, 6),
-    "rint": _unary(torch.round),
+    "rint": torch.round,
     "select": lambda condition, x, y: torch.where(condition, x, y),
-    "softsign": _unary(F.softsign),
     "swiglu": lambda x, value: F.silu(x) * value,
-    "swish": _unary(F.silu),
+    "swish": F.silu,
     "thresholdedrelu": lambda x, theta: F.threshold(x, theta, 0),
-    "toggle_bits": _unary(torch.bitwise_not),
+    "toggle_bits": torch.bitwise_not,
     "zeta": _binary(torch.special.zeta),
 }
 
@@ -237,7 +230,7 @@ _MOVING: dict[str, Function] = {
     "roll_axes": lambda x, shifts, axes: x.roll(shifts, axes),
     "stack": lambda *xs, axis: torch.stack(xs, axis),
     "unstack": lambda x, axis: x.unbind(axis),
-    "matrix_diag": _unary(torch.diag_embed),
+    "matrix_diag": torch.diag_embed,
     "matrix_diag_part": lambda x: x.diagonal(0, -2, -1),
     "gather": _gather,
     "gather_elements": lambda x, i, axis: x.gather(axis, _from_zero(i, x.shape[axis])),
@@ -297,10 +290,10 @@ FUNCTIONS: dict[str, Function] = {
     "matrix_determinant": _determinant,
     "contract": lambda a, b, a_axes, b_axes: torch.tensordot(a, b, (list(a_axes), list(b_axes))),
     "cross": _binary(torch.linalg.cross),
-    "cholesky": _unary(torch.linalg.cholesky),
-    "matrix_inverse": _unary(torch.linalg.inv),
+    "cholesky": torch.linalg.cholesky,
+    "matrix_inverse": torch.linalg.inv,
     "log_matrix_determinant": lambda a: torch.linalg.slogdet(a)[1],
-    "singular_values": _unary(torch.linalg.svdvals),
+    "singular_values": torch.linalg.svdvals,
     "solve": lambda a, b, transpose: torch.linalg.solve(a.mT if transpose else a, b),
     "triangular_solve": lambda a, b, lower: torch.linalg.solve_triangular(a, b, upper=not lower),
     "dft": _dft,
