@@ -239,3 +239,18 @@ def test_the_iterator_gives_answers_that_tell_right_from_wrong():
     assert all(x.accepts(sound.softmax(*x.inputs, **x.attributes)) for x in examples)
     finite = [x for x in examples if x.inputs[0].size and np.isfinite(x.inputs[0]).all()]
     assert not any(x.accepts(sound.softmax(*x.inputs, **x.attributes) * 1.0001) for x in finite)
+
+
+def test_a_definition_that_only_moves_must_be_exact():
+    x = np.float32([1.5, -2.25, 3])
+    replay("flip", [x], implementation=lambda x, axes: x[::-1].copy())
+    with pytest.raises(AssertionError, match="values"):
+        replay("flip", [x], implementation=lambda x, axes: x[::-1] * np.float32(1 + 2**-21))
+
+
+def test_a_definition_that_checks_its_data_is_judged_by_its_text():
+    def step(*inputs, **attributes):
+        return opsreg.execute("adam_step", *inputs, kernel="portable", **attributes)
+
+    report = check("adam_step", step, **QUICK)
+    assert (report.passed, report.results[0].reference) == (True, "independent")

@@ -40,7 +40,8 @@ MOST_IN_LONGDOUBLE = 4096
 """NumPy's widest float is slow, so larger float64 cases have their reference in float64."""
 _ON_INTEGERS = {"input", "add", "subtract", "multiply", "negative", "absolute", "where"}
 _ON_INTEGERS |= {*COMPARISONS, *LOGIC}
-_CAREFUL_DEFINITIONS = (*NORMS, "optimizers", "pooling", "attention", "streaming")
+_CAREFUL_FAMILIES = {*NORMS, "optimizers", "pooling", "attention", "streaming"}
+_CAREFUL_FAMILIES |= {"quantized_products"}
 
 
 class Evaluation(NamedTuple):
@@ -60,7 +61,7 @@ OUTSIDE_THE_DOMAIN = (OpError, IndexError, Refused, Unspecified, BrokenReference
 
 def takes_extremes(op: OpDef) -> bool:
     """Whether it is known to be neither quadratic in an axis, nor to overflow in a step."""
-    return is_builtin(op) and (op.name in REFERENCES or op.family in _CAREFUL_DEFINITIONS)
+    return is_builtin(op) and (op.name in REFERENCES or op.family in _CAREFUL_FAMILIES)
 
 
 def _expressions(case: Case) -> tuple[Expr, ...]:
@@ -121,17 +122,19 @@ def op_by_op(case: Case, evaluate: Callable[[Case], Evaluation]) -> Evaluation:
     """A definition's own text, with each of its steps given to `evaluate`."""
     graph = traced(case.op, case.specs, case.attributes)
     values = {**graph.constants, **{name: case.inputs[int(name)] for name in graph.inputs}}
-    is_independent = True
+    is_independent = is_exact = True
     for node in graph.nodes:
         if not isinstance(node.op, OpDef):
             raise NotImplementedError
         inputs = tuple(values.get(name) for name in node.inputs)
         step = Case(node.op, inputs, node.attributes)
         found = evaluate(step)
-        is_independent &= found.is_independent or node.op.random
+        computes_nothing = node.calls("ensure")
+        is_independent &= found.is_independent or node.op.random or computes_nothing
+        is_exact &= found.is_exact and not node.op.formula  # which may round a constant
         for name, value, spec in zip(node.outputs, found.outputs, step.outputs, strict=True):
             values[name] = np.asarray(value, spec.dtype)
-    return Evaluation(tuple(values[name] for name in graph.outputs), is_independent)
+    return Evaluation(tuple(values[name] for name in graph.outputs), is_independent, is_exact)
 
 
 def _with_own_extremes(found: Evaluation, case: Case) -> Evaluation:

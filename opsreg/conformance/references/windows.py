@@ -59,9 +59,8 @@ def _filters(weights: Array, group: int) -> Array:
     return weights.reshape(group, len(weights) // group, *weights.shape[1:])
 
 
-def per_channel(values: Array, x: Array) -> Array:
-    """`values` along axis 1 of x, and along the axes after it if they have several."""
-    return values.reshape(values.shape + (1,) * (x.ndim - 1 - values.ndim))
+def _biased(y: Array, bias: Array) -> Array:
+    return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
 @reference()
@@ -72,7 +71,7 @@ def conv(x: Array, weights: Array, bias: Array, *, options: Options) -> Array:
     y = np.zeros(shape, x.dtype)
     for tap, places in grid.taps():
         y += (filters[(..., *tap)].copy() @ _grouped(canvas[places], group)).reshape(shape)
-    return y if bias is None else y + per_channel(bias, y)
+    return _biased(y, bias)
 
 
 @reference()
@@ -83,8 +82,7 @@ def conv_transpose(x: Array, weights: Array, bias: Array, *, options: Options) -
     for tap, places in grid.taps():
         spread = filters[(..., *tap)].swapaxes(1, 2).copy() @ _grouped(x, group)
         canvas[places] += spread.reshape(shape[:2] + x.shape[2:])
-    y = canvas[grid.image]
-    return y if bias is None else y + per_channel(bias, y)
+    return _biased(canvas[grid.image], bias)
 
 
 @reference()
@@ -139,11 +137,6 @@ def average_pool(x: Array, *, count_include_pad: bool, options: Options) -> Arra
 @reference()
 def lp_pool(x: Array, *, p: float, options: Options) -> Array:
     return sum(_pooling(x, options).read(abs(x) ** p, 0)) ** (1 / x.dtype.type(p))
-
-
-@reference(exact=True)
-def global_max_pool(x: Array) -> Array:
-    return x.max(tuple(range(2, x.ndim)), keepdims=True, initial=-np.inf)
 
 
 @reference(exact=True)
