@@ -38,8 +38,8 @@ LIMITED = {
 """Ops with a sample that is valid ONNX, but which ONNX Runtime refuses or gets wrong."""
 
 _FORMLESS = """atan2 betainc betainc_bp cholesky cholesky_bp couple_pairs crop_at_random cumprod_bp
-    digamma digamma_bp draw_boxes draw_gamma draw_integers draw_poisson fake_quantize
-    fake_quantize_grad forest_scores igamma igamma_bp igammac igammac_bp label_encode least_squares
+    digamma digamma_bp draw_boxes draw_gamma draw_integers draw_poisson
+    forest_scores igamma igamma_bp igammac igammac_bp label_encode least_squares
     least_squares_bp lgamma lgamma_bp linspace log_matrix_determinant log_matrix_determinant_bp
     logcumsumexp_bp logdet logdet_bp lu_factors lu_factors_bp matrix_determinant_bp matrix_inverse
     matrix_inverse_bp max_roi_pool_bp polygamma polygamma_bp probit qr qr_bp shuffle singular_values

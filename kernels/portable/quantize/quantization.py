@@ -74,29 +74,23 @@ def _code(steps: Expr, zero_point: Expr | None, dtype: DType, saturate: bool) ->
         if zero_point is not None:  # adding 0 would turn -0 into 0
             steps = where(zero_point == 0, steps, steps + zero_point)
         return _float_code(steps, dtype, saturate)
-    whole, limits = (
-        rint(cast(steps, FLOAT64) if dtype.itemsize == 4 else steps),
-        integer_limits(dtype),
-    )
-    code = clip(
-        whole if zero_point is None else whole + zero_point, int(limits.min), int(limits.max)
-    )
+    whole = rint(cast(steps, FLOAT64) if dtype.itemsize == 4 else steps)
+    low, high = int(integer_limits(dtype).min), int(integer_limits(dtype).max)
+    code = clip(whole if zero_point is None else whole + zero_point, low, high)
     if dtype in NARROW_INTEGERS:
-        return bitwise_and(cast(code, "int32"), int(limits.max - limits.min))
+        return bitwise_and(cast(code, "int32"), high - low)
     return code
 
 
 @indexed()
 def quantize_linear(x: Table, scale: Table, zero_point: Table | None, **given: Any) -> Table:
-    planes, dtype, precision = _planes(x, scale, given["axis"]), given["dtype"], given["precision"]
-    if dtype is None:
-        dtype = _BYTE if zero_point is None else zero_point.dtype
+    planes, dtype = _planes(x, scale, given["axis"]), given["outputs"][0].dtype
 
     def code(*place: Expr) -> Expr:
         divisor, offset = _parameter(scale, planes, place, given["block_size"]), None
         if zero_point is not None:
             offset = _parameter(zero_point, planes, place, given["block_size"])
-        own = precision or (divisor.dtype if divisor.dtype in FLOATS else FLOAT64)
+        own = given["precision"] or (divisor.dtype if divisor.dtype in FLOATS else FLOAT64)
         steps = cast(cast(planes[place], own) / cast(divisor, own), own)
         return _code(steps, offset, dtype, given["saturate"])
 
@@ -118,11 +112,3 @@ def dequantize_linear(x: Table, scale: Table, zero_point: Table | None, **given:
         return centred * factor
 
     return x.program.computed(planes.shape, dtype, value).reshaped(*x.shape)
-
-
-@indexed()
-def _fake_quantize(x: Table, scale: Table, zero_point: Table | None, **given: Any) -> Table:
-    out = (
-        (given["out_scale"], given["out_zero_point"]) if given["out_scale"] else (scale, zero_point)
-    )
-    return dequantize_linear(quantize_linear(x, scale, zero_point, **given), *out, **given)

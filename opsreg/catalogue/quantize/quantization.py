@@ -243,27 +243,35 @@ family.declare(
     ],
 )
 
-family.declare(
-    "_fake_quantize",
-    """quantize_linear and then dequantize_linear, with a gradient that ignores the rounding.
 
-    Without `out_scale`, both use the same scale and zero point.
-    """,
+@family.define(
     inputs=[
-        "x",
+        Input("x"),
         Input("scale", _SCALES + _INT32),
         Input("zero_point", _CODES, optional=True),
         Input("out_scale", _SCALES, optional=True),
         Input("out_zero_point", _CODES, optional=True),
     ],
     attributes=_QUANTIZING,
-    gradient_rule=_straight_through,
+    gradient=_straight_through,
 )
+def _fake_quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    out_scale: Tensor,
+    out_zero_point: Tensor,
+    **given: Any,
+) -> Tensor:
+    """quantize_linear and then dequantize_linear, with a gradient that ignores the rounding.
 
-
-def _rounded(x: Any) -> Any:
-    """A fused formula may keep more digits than float32, and the codes depend on the last one."""
-    return x.astype("float32")
+    Without `out_scale`, both use the same scale and zero point.
+    """
+    codes = ops.quantize_linear(x, scale, zero_point, **given)
+    back = (scale, zero_point) if out_scale is None else (out_scale, out_zero_point)
+    return ops.dequantize_linear(
+        codes, *back, axis=given["axis"], block_size=given["block_size"], dtype=x.dtype
+    )
 
 
 @family.elementwise(
@@ -294,15 +302,9 @@ def dynamic_quantize_linear(x: Any) -> Any:
     If x holds nothing but 0, the scale is 1.
     """
     low, high = ops.minimum(ops.reduce_min(x), 0), ops.maximum(ops.reduce_max(x), 0)
-    scale = _rounded(_rounded(high - low) / 255)
+    scale = (high - low) / 255
     # The span may overflow where its 255th part does not.
-    scale = ops.select(
-        ops.isinf(scale), _rounded(_rounded(high / 255) - _rounded(low / 255)), scale
-    )
+    scale = ops.select(ops.isinf(scale), high / 255 - low / 255, scale)
     scale = ops.select(ops.equals(scale, 0), 1, scale)
-    zero_point = saturated(ops.rint(_rounded(-low / scale)))
-    return (
-        saturated(ops.rint(_rounded(x / scale)) + zero_point.astype("float32")),
-        scale,
-        zero_point,
-    )
+    zero_point = saturated(ops.rint(-low / scale))
+    return saturated(ops.rint(x / scale) + zero_point.astype("float32")), scale, zero_point

@@ -398,7 +398,7 @@ def inside(op: OpDef, error: OpError, line: str = "") -> OpError:
     """An error that arose in `op`'s definition, as one of `op`."""
     message = re.sub(r"^(node '[^']*': )+", "", str(error)) + line
     message = re.sub(r"'\?\d+'", "None", message)  # a name that a path made up
-    if error.op is not None and is_internal(error.op):
+    if error.op is not None and (is_internal(error.op) or error.op == "ensure"):
         message = message.removeprefix(f"{error.op}: ")
     elif error.op != op.name:
         message = f"in its definition: {message}"

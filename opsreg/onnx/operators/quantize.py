@@ -46,12 +46,3 @@ def export_dequantize(node: OpNode) -> Any:
         return node.mapped(dtype=None)
     y = node.mapped(x, node.cast(scale, FLOAT32), zero_point, dtype=None)
     return node.cast(y, node["dtype"])
-
-
-@exports("_fake_quantize")
-def export_fake_quantize(node: OpNode) -> Any:
-    x, scale, zero_point, out_scale, out_zero_point = node.inputs
-    codes = node.emit("quantize_linear", x, scale, zero_point, **node.attributes)
-    back = (scale, zero_point) if out_scale is None else (out_scale, out_zero_point)
-    granularity = {name: node[name] for name in ("axis", "block_size")}
-    return node.emit("dequantize_linear", codes, *back, **granularity)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
-from opsreg import execute
+from opsreg import OpError, execute
 from tests.onnx.support import assert_matches_onnxruntime, one_node, run
 from tests.sample_data import assert_identical, random_array, random_shape
 
@@ -65,3 +65,8 @@ def test_a_span_past_the_largest_float_has_a_finite_scale():
     codes, scale, _ = execute("dynamic_quantize_linear", np.array([-2e38, 3e38], "f4"))
     assert codes.tolist() == [0, 255]
     assert float(scale) == pytest.approx(5e38 / 255)
+
+
+def test_fake_quantization_refuses_reversed_bounds_in_its_own_name():
+    with pytest.raises(OpError, match=r"^fake_quantize: low, high: expected bounds with low <"):
+        execute("fake_quantize", np.ones(3), 2.0, 1.0)
