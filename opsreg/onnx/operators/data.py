@@ -44,15 +44,6 @@ def export_distribution(node: OpNode) -> Any:
     return node.onnx(op_type, like, **node.attributes)
 
 
-@exports("_dropout_bp")
-def export_dropout_gradient(node: OpNode) -> Any:
-    """Unlike the definition, it takes a ratio and a switch that only a run will know."""
-    _, ratio, training, mask, g = node.inputs
-    dropped = node.constant(0.5, g.dtype) if ratio is None else node.cast(ratio, g.dtype)
-    dx = g * node.cast(mask, g.dtype) / (1 - node.scalar(dropped))
-    return dx if training is None else node.emit("select", node.scalar(training), dx, g)
-
-
 @converts("Bernoulli", "Multinomial")
 def draw(node: OnnxNode) -> Any:
     return _draw(node, node.op_type.lower(), *node.inputs, **node.attributes)
