@@ -168,8 +168,7 @@ _AREAS = {
     "": "elementwise shape linalg nn reduce windows control quantize image data training microsoft",
     "ai.onnx.ml": "ml ml_models ml_trees",
     "ai.onnx.preview.training": "training",
-    "com.microsoft": "microsoft microsoft_attention microsoft_grouped_attention "
-    "microsoft_quantized microsoft_lstm",
+    "com.microsoft": "microsoft microsoft_attention microsoft_quantized",
 }
 """Each domain's modules in `operators/`, the commonest first. Few models need them all."""
 _unfinished: set[str] = set()

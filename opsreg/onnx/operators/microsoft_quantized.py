@@ -7,13 +7,14 @@ import attrs
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import as_dtype_of, move_axis
+from opsreg.catalogue.composing import as_dtype_of, move_axis, scan
+from opsreg.catalogue.nn.recurrent_steps import ACTIVATIONS, Cell
 from opsreg.core.dtypes import FLOAT32, FLOATS
 from opsreg.core.errors import Mismatch
 from opsreg.onnx.contrib import Only, contrib, not_implemented
 from opsreg.onnx.converters import OnnxNode, Value
 from opsreg.onnx.forms import OpNode, exports
-from opsreg.onnx.operators.microsoft import total, widened
+from opsreg.onnx.operators.microsoft import ensured, positions_along, total, widened
 from opsreg.onnx.operators.microsoft_attention import SHARED, attend_to_projection
 from opsreg.onnx.operators.nn import over_trailing_axes
 
@@ -33,7 +34,7 @@ def matmul_integer_to_float(node: OnnxNode) -> Any:
     return as_dtype_of(total(_product(*operands), bias), operands[2].dtype)
 
 
-def dynamic_product(a: Any, b: Any, b_scale: Any, b_zero: Any) -> Any:
+def _dynamic_product(a: Any, b: Any, b_scale: Any, b_zero: Any) -> Any:
     """The floats of `a` are rounded to 8 bits first."""
     codes, a_scale, a_zero = ops.dynamic_quantize_linear(a)
     return _product(codes, b, a_scale, b_scale, a_zero, b_zero)
@@ -41,7 +42,7 @@ def dynamic_product(a: Any, b: Any, b_scale: Any, b_zero: Any) -> Any:
 
 @contrib("DynamicQuantizeMatMul", "A B b_scale b_zero_point? bias?")
 def dynamic_quantize_matmul(node: OnnxNode) -> Any:
-    return total(dynamic_product(*node.inputs[:4]), node.inputs[4])
+    return total(_dynamic_product(*node.inputs[:4]), node.inputs[4])
 
 
 @contrib(
@@ -203,3 +204,76 @@ def quantized_average_pool(node: OnnxNode) -> Any:
         x = move_axis(x, -1, 1)
     y = _average_pool(node, x, **window) if window else ops.global_average_pool(x)
     return _codes(node, move_axis(y, 1, -1) if channels_last else y, node.inputs[0])
+
+
+# DynamicQuantizeLSTM, which rounds its input and each state to 8 bits. A state's scale depends on
+# the whole batch at that step, so the layer is a scan and not an `lstm`.
+
+_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+def _cells(node: OnnxNode, directions: int) -> list[Cell]:
+    """The arithmetic of each direction's gates, which is that of `lstm`."""
+    names = [x.lower() for x in node["activations"] or ("Sigmoid", "Tanh", "Tanh") * directions]
+    if len(names) != 3 * directions or not set(names) <= ACTIVATIONS.keys():
+        expected = f"3 for each direction, among {', '.join(ACTIVATIONS)}"
+        raise Mismatch("activations", expected, node["activations"])
+    clip = None if node["clip"] == np.inf else node["clip"]
+    parameters = {"alphas": node["activation_alpha"], "betas": node["activation_beta"]}
+    options = {**node.attributes, **parameters, "activations": names, "clip": clip}
+    return [Cell.of("lstm", index, options) for index in range(directions)]
+
+
+def _direction(node: OnnxNode, index: int, x: Any, lengths: Any, cell: Cell) -> Any:
+    """y and the last h and c. A sequence of length 0 ends in zeros."""
+    own = (each and each[index] for each in node.inputs[1:4] + node.inputs[5:])
+    w, r, bias, h, c, peepholes, w_scale, w_zero, r_scale, r_zero = own
+    shares = _dynamic_product(x, w, w_scale, w_zero)
+    if bias is not None:
+        shares = shares + ops.add(*ops.split(bias, parts=2))
+    shape = ops.concat(ops.shape_of(lengths), ops.shape_of(r, end=1))
+    h, c = (ops.fill(shape, np.float32(0)) if each is None else each for each in (h, c))
+    peepholes = () if peepholes is None else ops.split(peepholes, parts=3)
+
+    def step(states: tuple[Any, Any], now: tuple[Any, Any]) -> Any:
+        share, is_active = now
+        sums = ops.split(share + _dynamic_product(states[0], r, r_scale, r_zero), parts=4, axis=-1)
+        h, c = cell.step(sums, peepholes, states)
+        h = ops.select(is_active, h, 0.0)  # so that it has no part in the next scale
+        return (h, c), (h, c)
+
+    steps, lengths = positions_along(x, 0)[:, None, None], lengths[:, None]
+    _, (y, cells) = scan(step, (h, c), (shares, steps < lengths))
+    lasts = (ops.select(steps == lengths - 1, each, 0.0) for each in (y, cells))
+    return y, *(ops.reduce_sum(each, axes=(0,)) for each in lasts)
+
+
+@contrib(
+    "DynamicQuantizeLSTM",
+    "X W R B? sequence_lens? initial_h? initial_c? P? W_scale W_zero_point R_scale R_zero_point",
+    direction="forward",
+    hidden_size=0,
+    activations=(),
+    activation_alpha=(),
+    activation_beta=(),
+    clip=np.inf,
+    input_forget=0,
+)
+def dynamic_quantize_lstm(node: OnnxNode) -> Any:
+    x, _, r, _, lengths = node.inputs[:5]
+    backwards = _BACKWARDS.get(node["direction"], [])
+    if len(backwards) != r.size(0):
+        raise Mismatch("direction", f"one with {r.size(0)} directions, as R has", node["direction"])
+    cells = _cells(node, len(backwards))
+    count, batch = ops.shape_of(x)[0], ops.shape_of(x, start=1, end=2)
+    lengths = ops.fill(batch, count) if lengths is None else lengths.astype("int64")
+    fits = (lengths >= 0) & (lengths <= count)
+    lengths = ensured(lengths, fits, "sequence_lens", "steps of X")
+    # Steps past the longest sequence have no part in the scale of x.
+    x = ops.select(positions_along(x, 0)[:, None, None] < ops.reduce_max(lengths), x, 0.0)
+    results = []
+    for index, is_backward in enumerate(backwards):
+        steps = ops.reverse_sequence(x, lengths) if is_backward else x
+        y, h, c = _direction(node, index, steps, lengths, cells[index])
+        results.append((ops.reverse_sequence(y, lengths) if is_backward else y, h, c))
+    return [ops.stack(*parts, axis=-3) for parts in zip(*results, strict=True)]

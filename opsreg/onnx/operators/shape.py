@@ -8,7 +8,7 @@ from opsreg.catalogue.host_inputs import pad_widths
 from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.spec import TensorSpec
-from opsreg.onnx.converters import OnnxNode, Value, converts, maps, unset
+from opsreg.onnx.converters import OnnxNode, Spelt, Value, converts, maps, unset
 from opsreg.onnx.forms import OpNode, exports, known_dtype, require
 
 _TO_THE_END = np.iinfo(np.int64).max
@@ -16,7 +16,7 @@ _DTYPES = {"float": np.float32, "int": np.int64, "string": object}
 
 maps("Flatten", "flatten_2d")
 maps("Transpose", "transpose")
-maps("Reshape", "reshape")
+maps("Reshape", "reshape", copy_zeros=Spelt("allowzero", {None: True, 0: True, 1: False}))
 maps("Expand", "broadcast_to")
 maps("Tile", "tile", since=6)
 maps("Squeeze", "squeeze", axes=unset("axes", ()))
@@ -91,11 +91,6 @@ def export_reshape(node: OpNode) -> Any:
     # Opset 13 lacks allowzero, and so differs where a size turns out to be 0.
     is_needed = may_hold_zeros and (node.opset >= 14 or shape.is_constant)
     return node.mapped(copy_zeros=None, allowzero=is_needed or None)
-
-
-@converts("Reshape")
-def reshape(node: OnnxNode) -> Any:
-    return node.mapped(copy_zeros=not node["allowzero"])
 
 
 @converts("Concat", since=4)
