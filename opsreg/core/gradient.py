@@ -1,12 +1,11 @@
 """The declaration of `NAME_bp`, derived from that of `NAME`, and so on to any order."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, cast
 
 import attrs
-import numpy as np
 
 from opsreg.core.dtypes import FLOATS, DType
 from opsreg.core.errors import Mismatch, OpError
@@ -43,12 +42,13 @@ def gradient_op(
     synonyms: Sequence[str],
     formula: Traceable | None = None,
     definition: Definition | None = None,
+    upstream: Sequence[Input] = (),
 ) -> OpDef:
     """It takes the forward inputs, and then the upstream gradient of each differentiable output."""
     wanted = differentiable_inputs(forward)
     if not wanted:
         raise OpError("a gradient needs an input that can be a float")
-    upstream = _upstream_inputs(forward)
+    upstream = upstream or _upstream_inputs(forward)
     outputs = [Output(f"d{x.name}", optional=x.optional, variadic=x.variadic) for x in wanted]
     if overwrites := forward.outputs[0].overwrites:
         outputs[0] = attrs.evolve(outputs[0], overwrites=(*overwrites, upstream[0].name))
@@ -119,52 +119,35 @@ def higher_gradient(op: OpDef, count: int | None = None) -> OpDef | None:
 
 
 def _higher(op: OpDef, name: str, slots: Sequence[Input]) -> OpDef:
-    own = [
+    """The gradient op of `op` as an ordinary op, in which each array has an input of its own."""
+    own = tuple(
         attrs.evolve(part, name=f"{part.name}_{at}", variadic=False) if part.variadic else part
         for at, part in enumerate(slots)
-    ]
-    wanted = list(filter(carries_gradient, own))
+    )
     most = sum(map(differentiable_inputs(op).__contains__, slots))
-    upstream = [Input(f"g{len(own) + at}_", optional=True) for at in range(most)]
 
-    def of_op(arguments: Mapping[str, Any]) -> dict[str, Any]:
-        settings = {each.name: arguments[each.name] for each in op.attributes}
-        return op.by_input_name([arguments[part.name] for part in own]) | settings
+    def regrouped(rule: Rule) -> Rule:
+        def apply(**arguments: Any) -> Any:
+            inputs = op.by_input_name([arguments.pop(part.name) for part in own])
+            return rule(inputs | {each.name: arguments[each.name] for each in op.attributes})
 
-    def check(**arguments: Any) -> bool:
-        verdicts = (each.check(of_op(arguments)) for each in op.constraints)
-        if any(verdict is False or verdict is np.False_ for verdict in verdicts):
-            return False
-        results = as_tuple(op.infer(of_op(arguments)))
-        for at, part in enumerate(upstream):
-            if (g := arguments[part.name]) is not None:
-                _require_shapes(part, [g], results[at : at + 1])
-        return True
+        return Rule(apply)
 
-    def infer(**arguments: Any) -> list[TensorSpec]:
-        dtype = as_tuple(op.infer(of_op(arguments)))[0].dtype
-        specs = filter(None, (arguments[part.name] for part in wanted))
-        return [TensorSpec(x.shape, x.dtype if x.dtype in FLOATS else dtype) for x in specs]
-
-    return attrs.evolve(
+    ordinary = attrs.evolve(
         op,
-        name=name,
-        doc=f"The gradient of `{op.name}`.",
-        synonyms=(),
-        inputs=(*own, *upstream),
-        outputs=tuple(Output(f"d{part.name}", optional=part.optional) for part in wanted),
-        constraints=(Constraint("g_shape", f"It fits a call of {op.name}.", Rule(check)),),
-        infer=Rule(infer),
+        inputs=own,
+        outputs=(Output("y"),),
+        constraints=tuple(attrs.evolve(c, check=regrouped(c.check)) for c in op.constraints),
+        infer=regrouped(op.infer),
         dtype_of={},
         differentiable=tuple(range(most)),
-        gradient_of=op.name,
-        upstream=most,
-        formula=None,
+        upstream=0,
         align=None,
         along=None,
-        definition=Definition(None, op),
         declared_with={op.name: op},
     )
+    upstream = [Input(f"g{len(own) + at}_", optional=True) for at in range(most)]
+    return attrs.evolve(gradient_op(ordinary, (), None, Definition(None, op), upstream), name=name)
 
 
 def named_gradient(name: str, find: Callable[[str], OpDef | None]) -> OpDef | None:
@@ -194,16 +177,6 @@ def only(op: OpDef, wanted: tuple[bool, ...]) -> OpDef:
     return cast(OpDef, found)
 
 
-def _require_shapes(
-    part: Input, given: Sequence[TensorSpec], outputs: Sequence[TensorSpec]
-) -> None:
-    expected, actual = ([spec.shape for spec in each] for each in (outputs, given))
-    if len(expected) != len(actual) or any(map(shapes_differ, expected, actual)):
-        shapes = ", ".join(map(str, expected)) or "(it is absent)"
-        given_shapes = ", ".join(map(str, actual))
-        raise Mismatch(part.name, f"the output's shape {shapes}", f"shape {given_shapes}")
-
-
 def _upstream_inputs(forward: OpDef) -> list[Input]:
     """`g`, and `g_NAME` for each later output: optional, unless that would be ambiguous."""
     first, *later = (forward.outputs[position] for position in forward.differentiable)
@@ -222,9 +195,15 @@ def _upstream_matches_outputs(forward: OpDef, upstream: Sequence[Input]) -> Cons
         given = [arguments.pop(part.name) for part in upstream]
         outputs = as_tuple(forward.infer(arguments))
         for part, g, position in zip(upstream, given, forward.differentiable, strict=True):
-            if g is not None:
-                end = None if part.variadic else position + 1
-                _require_shapes(part, as_tuple(g), outputs[position:end])
+            if g is None:
+                continue
+            end = None if part.variadic else position + 1
+            expected = [y.shape for y in outputs[position:end]]
+            actual = [x.shape for x in as_tuple(g)]
+            if len(expected) != len(actual) or any(map(shapes_differ, expected, actual)):
+                shapes = ", ".join(map(str, expected)) or "(it is absent)"
+                given_shapes = ", ".join(map(str, actual))
+                raise Mismatch(part.name, f"the output's shape {shapes}", f"shape {given_shapes}")
 
     return Constraint("g_shape", f"g has the shape of {forward.name}'s output.", Rule(check))
 
