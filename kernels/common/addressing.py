@@ -1,12 +1,13 @@
 """Brings a step of an indexed program down to what both compilers print: offsets in bytes."""
 
 import operator
-from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial, reduce
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opsreg.core.caches import remember
 from opsreg.core.dtypes import FLOATS, INT64, NUMBERS, Array, DType, as_dtype
 from opsreg.formula import cast
 from opsreg.formula.dtypes import typed
@@ -15,15 +16,17 @@ from opsreg.formula.indexed import Program, Step
 from opsreg.formula.reducing import COMBINED
 
 from .indexed import Body, scheduled
-from .layout import Layouts, broadcast_strides
+from .layout import broadcast_strides
 from .lowering import lowered
 
-T = TypeVar("T")
+Launch: TypeAlias = Callable[[Sequence[Any]], None]
+"""Takes the arrays of a nest's tables, and then any flag for its checks."""
 Units: TypeAlias = tuple[tuple[int, ...], ...]
 """For each axis of each table, its stride if that is 0 or one element. Otherwise -1."""
 
 INT32 = as_dtype("int32")
-_LARGEST_32_BIT = 2**31 - 2**24
+LARGEST_32_BIT = 2**31 - 2**24
+"""With room for a block of threads to overshoot the end."""
 
 
 class Nest(NamedTuple):
@@ -46,22 +49,6 @@ class Nest(NamedTuple):
         """What to do at each position along the other axes. It ends in a loop along this one."""
         loop = node("fold", (inner, *self.stores), "each")
         return scheduled([loop], [axis for axis in self.axes if axis is not inner])
-
-    def words(self, arrays: Sequence[Array]) -> Callable[[Sequence[Any]], list[int]]:
-        """Gives the bits of each of its numbers, from the values of the program's."""
-        numbers, strides = self.numbers, [array.strides for array in arrays]
-
-        def word(number: Expr, values: Sequence[Any]) -> int:
-            match number.value:
-                case "stride", table, axis:
-                    return int(strides[table][axis])
-                case "value", at:
-                    wide = np.array(values[at]).astype("f8" if number.dtype in FLOATS else "i8")
-                    return int(wide.view(INT64))
-            part, at = number.value
-            return divisor_words(max(int(values[at]), 1))[part == "shift"]
-
-        return lambda values: [word(number, values) for number in numbers]
 
 
 def table_of(access: Expr) -> int:
@@ -90,25 +77,51 @@ def can_compile(program: Program, most_tables: int) -> bool:
     )
 
 
-def for_each_layout(
-    program: Program, prepare: Callable[[Step, Nest, Sequence[Array]], T]
-) -> Callable[[Sequence[Array]], list[T]]:
-    """Gives a launch for each step, which is prepared once for each arrangement of strides."""
-    layouts: Layouts[list[T]] = Layouts()
+def executor(
+    program: Program, compile_step: Callable[[Step, Nest], Callable[[list[int]], Launch]]
+) -> Callable[..., None]:
+    """An `Execute` that also takes a flag. Each step is compiled once for a layout of the arrays.
 
-    def launches(arrays: Sequence[Array]) -> list[T]:
-        layout = tuple([array.strides for array in arrays])
-        if (known := layouts.get(layout)) is not None:
-            return known
+    A compiled step gives its launch, from a word for each of the nest's numbers.
+    """
+    layouts: dict[Any, list[Any]] = {}
+
+    def prepared(arrays: Sequence[Array]) -> Iterator[Any]:
         strides = [broadcast_strides(x.shape, x.strides, x.ndim) for x in arrays]
         pairs = list(zip(arrays, strides, strict=True))
         units = tuple(tuple(s if s in (0, x.itemsize) else -1 for s in own) for x, own in pairs)
         reach = max(sum(map(operator.mul, x.shape, map(abs, own))) for x, own in pairs)
-        dtype = INT64 if reach > _LARGEST_32_BIT else program.index_dtype
-        nests = [_nest(step.stores, step.axes, units, dtype) for step in program.steps]
-        return layouts.add(layout, list(map(prepare, program.steps, nests, [arrays] * len(nests))))
+        dtype = INT64 if reach > LARGEST_32_BIT else program.index_dtype
+        for step in program.steps:
+            nest = _nest(step.stores, step.axes, units, dtype)
+            launch_for, words = compile_step(step, nest), partial(_words, nest.numbers, strides)
+            yield nest.tables, launch_for(words(program.values)), launch_for, words
 
-    return launches
+    def execute(arrays: Sequence[Array], values: Sequence[Any], *flag: Any) -> None:
+        layout = tuple([array.strides for array in arrays])
+        if (steps := layouts.get(layout)) is None:
+            steps = remember(layouts, layout, list(prepared(arrays)))
+        for tables, usual, launch_for, words in steps:
+            launch = usual if values is program.values else launch_for(words(values))
+            launch([*[arrays[table] for table in tables], *flag])
+
+    return execute
+
+
+def _words(numbers: Sequence[Expr], strides: Sequence[Any], values: Sequence[Any]) -> list[int]:
+    """The bits of a nest's numbers, from the tables' strides and the program's values."""
+
+    def word(number: Expr) -> int:
+        match number.value:
+            case "stride", table, axis:
+                return int(strides[table][axis])
+            case "value", at:
+                wide = np.array(values[at]).astype("f8" if number.dtype in FLOATS else "i8")
+                return int(wide.view(INT64))
+        part, at = number.value
+        return divisor_words(max(int(values[at]), 1))[part == "shift"]
+
+    return list(map(word, numbers))
 
 
 @lru_cache(maxsize=1024)

@@ -74,17 +74,17 @@ def _task(
     formula, operands, results = formula_of(op), specs[: len(op.inputs)], specs[len(op.inputs) :]
     views = op.align({**op.by_input_name(operands), **attributes}) if op.align else {}
     shapes = [tuple(views.get(p.name, x.shape)) for p, x in zip(op.inputs, operands, strict=True)]
-    loop = _Loop.around(shapes)
-    inputs = tuple(map(Operand.of, operands, map(loop.place, shapes)))
+    axes, sizes = _loop_around(shapes)
+    inputs = tuple(map(Operand.of, operands, (_placed(each, axes, sizes) for each in shapes)))
     given, wanted = (tuple(x.dtype for x in each) for each in (operands, results))
     roots = spelt_out(op, formula.trace(attributes), given, wanted)
     leaves = tuple(input_at(i, each.dtype, each.extent) for i, each in enumerate(inputs))
     scalars = [0.0 if x is None else x for x in map(attributes.get, formula.scalars)]
-    expressions, extents = resolved(roots, leaves, wanted, loop.axes, len(scalars), in_float64)
+    expressions, extents = resolved(roots, leaves, wanted, axes, len(scalars), in_float64)
     if any("count" in root.kinds for root in roots):
-        scalars += [applied(float, size) for size in loop.sizes]
-    outputs = tuple(map(Operand.of, results, (within(loop.sizes, each) for each in extents)))
-    return Elementwise(expressions, inputs, outputs, tuple(scalars), loop.sizes)
+        scalars += [applied(float, size) for size in sizes]
+    outputs = tuple(map(Operand.of, results, (within(sizes, each) for each in extents)))
+    return Elementwise(expressions, inputs, outputs, tuple(scalars), sizes)
 
 
 def _distinct(sizes: Sequence[int]) -> list[int]:
@@ -97,29 +97,20 @@ def within(shape: Sizes, extent: Extent) -> Sizes:
     return tuple(shape[axis] if axis in extent else 1 for axis in range(-len(shape), 0))
 
 
-@attrs.frozen
-class _Loop:
-    """The axes that a call runs over.
+def _loop_around(shapes: Sequence[Sizes]) -> tuple[Sizes, Sizes]:
+    """For each axis that a call runs over: the inputs' axis, counted from the right, and its size.
 
     Inputs of a fused op that never meet may differ in size on one axis. Each size then gets an axis
     of the loop to itself.
     """
+    pairs = [
+        (axis, size)
+        for axis in range(-max(map(len, shapes)), 0)
+        for size in _distinct([s[axis] for s in shapes if len(s) >= -axis]) or [1]
+    ]
+    return tuple(axis for axis, _ in pairs), tuple(size for _, size in pairs)
 
-    axes: tuple[int, ...]
-    """For each, the inputs' axis, counted from the right."""
-    sizes: Sizes
 
-    @classmethod
-    def around(cls, shapes: Sequence[Sizes]) -> "_Loop":
-        pairs = [
-            (axis, size)
-            for axis in range(-max(map(len, shapes)), 0)
-            for size in _distinct([s[axis] for s in shapes if len(s) >= -axis]) or [1]
-        ]
-        return cls(tuple(axis for axis, _ in pairs), tuple(size for _, size in pairs))
-
-    def place(self, shape: Sizes) -> Sizes:
-        return tuple(
-            size if len(shape) >= -axis and shape[axis] == size else 1
-            for axis, size in zip(self.axes, self.sizes, strict=True)
-        )
+def _placed(shape: Sizes, axes: Sizes, sizes: Sizes) -> Sizes:
+    pairs = zip(axes, sizes, strict=True)
+    return tuple(size if len(shape) >= -axis and shape[axis] == size else 1 for axis, size in pairs)

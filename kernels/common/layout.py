@@ -1,23 +1,10 @@
 """Reduces a walk over strided arrays to as few loops as their strides allow."""
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from opsreg.core.dtypes import Array
-
-T = TypeVar("T")
-CACHED_LAYOUTS = 64
-
-
-class Layouts(dict[Hashable, T]):
-    """What a kernel has prepared for each arrangement of strides that it has met."""
-
-    def add(self, layout: Hashable, prepared: T) -> T:
-        if len(self) >= CACHED_LAYOUTS:
-            self.clear()
-        self[layout] = prepared
-        return prepared
 
 
 class Loop(NamedTuple):

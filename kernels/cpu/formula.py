@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.any_size import Unrecordable, for_any_size
-from opsreg.core.caches import Opaque
+from opsreg.core.caches import Opaque, remember
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.core.opdef import OpDef
 from opsreg.formula.specialising import is_covered
 
 from ..common.elementwise import Elementwise
-from ..common.layout import Layouts, axis_order
+from ..common.layout import axis_order
 from ..common.operands import Passing, aligned, formula_runner
 from ..common.stages import MOST_SLOTS, Schedule, schedule
 from .arrays.strided_copy import copied
@@ -49,14 +49,16 @@ def _staged(
     return task, stages, Passing.of(task, stages.stages)
 
 
-class _Launcher(Layouts[Callable[[Sequence[Array]], None]], Opaque):
+class _Launcher(Opaque):
     def __init__(self, task: Elementwise, stages: Schedule) -> None:
         self._task, self._stages = task, stages
+        self._layouts: dict[Any, Callable[[Sequence[Array]], None]] = {}
 
     def launch(self, arrays: Sequence[Array]) -> None:
         layout = tuple([array.strides for array in arrays])
         try:
-            run = self.get(layout) or self.add(layout, _prepared(self._task, self._stages, arrays))
+            if (run := self._layouts.get(layout)) is None:
+                run = remember(self._layouts, layout, _prepared(self._task, self._stages, arrays))
         except Unrecordable:  # the strides are symbols
             run = _prepared(self._task, self._stages, arrays)
         run(arrays)

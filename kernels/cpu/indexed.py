@@ -18,7 +18,7 @@ from opsreg.formula.expr import CASTS, Expr, walk
 from opsreg.formula.indexed import Program, Step
 from opsreg.formula.reducing import neutral
 
-from ..common.addressing import Nest, can_compile, combination, for_each_layout, table_of
+from ..common.addressing import Launch, Nest, can_compile, combination, executor, table_of
 from ..common.indexed import Body, Execute, Loop, bind_indexed
 from ..common.stages import MOST_SLOTS
 from ..portable.indexed import interpreted
@@ -46,26 +46,22 @@ def kernel_for(formula: Callable[..., Any], name: str) -> Kernel:
 def compiled(program: Program, device: Device) -> Execute | None:
     if not (host_is_supported() and can_compile(program, MOST_SLOTS - 1)):
         return None
-    launches = for_each_layout(program, lambda *step: _launch(program, *step))
+    execute = executor(program, partial(_compiled_step, program))
 
-    def execute(arrays: Sequence[Array], values: Sequence[Any]) -> None:
-        flag = [buffers.empty((1,), INT64)] if program.errors else []
-        if flag:
-            flag[0][0] = 0
-        for launch in launches(arrays):
-            launch(arrays, values, flag)
-        if flag and (recorder := buffers.recorder()):
-            recorder.expect(flag[0], False)
-        elif flag and flag[0][0]:
+    def checked(arrays: Sequence[Array], values: Sequence[Any]) -> None:
+        flag = buffers.empty((1,), INT64)
+        flag[0] = 0
+        execute(arrays, values, flag)
+        if recorder := buffers.recorder():
+            recorder.expect(flag, False)
+        elif flag[0]:
             interpreted(program, device)(arrays, values)  # which names the first bad index
             raise RuntimeError("the indices changed during the call")
 
-    return execute
+    return checked if program.errors else execute
 
 
-def _launch(
-    program: Program, step: Step, nest: Nest, arrays: Sequence[Array]
-) -> Callable[..., None]:
+def _compiled_step(program: Program, step: Step, nest: Nest) -> Callable[[list[int]], Launch]:
     """A unit is one vector. Threads divide only leading axes that part the stores among them."""
     lanes, (*rows, length) = register_bytes() // 4, step.shape or (1,)
     shape, steps = [*rows, -(-length // lanes)], walk(step.stores)
@@ -75,18 +71,7 @@ def _launch(
     taps = math.prod(program.counts.get(x, 4) for x in steps if x.kind == "tap")
     units, work = math.prod(shape), math.prod(step.shape) * min(taps, 4096)
     address, chunk = kernel_address(_emit, nest, lanes), chunk_units(units, work, multiple=together)
-    tables, words = nest.tables, nest.words(arrays)
-
-    def job(values: Sequence[Any]) -> Job:
-        return Job(address, units, chunk, shape + words(values), work)
-
-    usual = job(program.values)
-
-    def launch(arrays: Sequence[Array], values: Sequence[Any], flag: Sequence[Array]) -> None:
-        chosen = usual if values is program.values else job(values)
-        chosen.run([*[arrays[table] for table in tables], *flag])
-
-    return launch
+    return lambda words: Job(address, units, chunk, shape + words, work).run
 
 
 def _emit(code: Code, nest: Nest, lanes: int) -> None:

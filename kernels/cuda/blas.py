@@ -15,6 +15,8 @@ from cupy_backends.cuda.libs import cublas
 
 from opsreg.core.dtypes import Array, DType, compute_dtype, name_of
 
+from ..common.layout import broadcast_strides
+
 LARGEST = 2**31 - 1
 """Sizes and leading dimensions are C ints."""
 MOST_CALLS = 3
@@ -85,11 +87,7 @@ class _Plan(NamedTuple):
 def _plan(views: Sequence[_View]) -> _Plan:
     shape = views[2][0]
     a, b, c = (
-        [0] * (len(shape) - len(sizes))
-        + [
-            stride // dtype.itemsize if size > 1 else 0
-            for size, stride in zip(sizes, strides, strict=True)
-        ]
+        [stride // dtype.itemsize for stride in broadcast_strides(sizes, strides, len(shape))]
         for sizes, strides, dtype in views
     )
     m, n = _Axis(shape[-2], (a[-2], 0, c[-2])), _Axis(shape[-1], (0, b[-1], c[-1]))

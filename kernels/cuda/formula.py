@@ -5,20 +5,19 @@ from typing import NamedTuple
 
 import cupy
 
+from opsreg.core.caches import remember
 from opsreg.core.dtypes import Array
 from opsreg.core.kernel import Call, Device, Kernel, Runner
 from opsreg.formula.expr import Extent
 from opsreg.formula.specialising import is_covered
 
 from ..common.elementwise import Elementwise
-from ..common.layout import Layouts
 from ..common.operands import Passing, aligned, formula_runner
 from ..common.stages import Schedule, Slot, Stage, part_of, schedule, views_of
 from ..portable import formula as portable
-from .launches import Launch, Setting
 from .lines import line_launches
 from .maps import map_launch
-from .walks import PACK_BYTES
+from .walks import PACK_BYTES, Launch, Setting
 
 MOST_ARRAYS = 32
 """Keeps a kernel's parameters within CUDA's 4 KiB."""
@@ -40,13 +39,12 @@ def bind(call: Call, device: Device) -> Runner | None:
     if len(stages.slots) > MOST_ARRAYS:
         return None
     groups = list(_groups(stages))
-    layouts: Layouts[list[Launch]] = Layouts()
+    layouts: dict[Hashable, list[Launch]] = {}
 
     def launch(arrays: Sequence[Array]) -> None:
         layout = tuple([(array.strides, not array.data.ptr % PACK_BYTES) for array in arrays])
-        launches = layouts.get(layout)
-        if launches is None:
-            launches = layouts.add(layout, list(_launches(task, stages, groups, arrays, device)))
+        if (launches := layouts.get(layout)) is None:
+            launches = remember(layouts, layout, [*_launches(task, stages, groups, arrays, device)])
         by_slot: dict[Hashable, Array] = dict(enumerate(arrays))
         for each in launches:
             each(by_slot)
@@ -96,9 +94,8 @@ def _launches(
     device: Device,
 ) -> Iterator[Launch]:
     views, order = views_of(task, stages, aligned(task, arrays))
-    are_aligned = [not x.data.ptr % PACK_BYTES for x in arrays] + [True] * (
-        len(views) - len(arrays)
-    )
+    temporaries = len(views) - len(arrays)
+    are_aligned = [not x.data.ptr % PACK_BYTES for x in arrays] + [True] * temporaries
     setting = Setting(task, stages.slots, views, are_aligned, order, device)
     for position, group in enumerate(groups, 1):
         if group.kept is None:

@@ -19,11 +19,12 @@ from opsreg.formula.indexed import ALWAYS, Program, Step
 from opsreg.formula.reducing import neutral
 
 from ..common.addressing import (
+    Launch,
     Nest,
     can_compile,
     combination,
     divisor_words,
-    for_each_layout,
+    executor,
     table_of,
 )
 from ..common.indexed import Body, Execute, Loop, bind_indexed, run_indexed
@@ -48,11 +49,7 @@ def kernel_for(formula: Callable[..., Any], name: str = "cuda") -> Kernel:
 def compiled(program: Program, device: Device) -> Execute | None:
     if not can_compile(program, MOST_TABLES):
         return None
-    launches = for_each_layout(program, lambda *step: _launch(program, device, *step))
-
-    def execute(arrays: Sequence[Array], values: Sequence[Any], *flag: Any) -> None:
-        for launch in launches(arrays):
-            launch(arrays, values, flag)
+    execute = executor(program, partial(_compiled_step, program, device))
 
     def checked(arrays: Sequence[Array], values: Sequence[Any]) -> None:
         with checking_indices() as flags:
@@ -73,9 +70,9 @@ def _device(index: int) -> Device:
     return Device("cuda", index)
 
 
-def _launch(
-    program: Program, device: Device, step: Step, nest: Nest, arrays: Sequence[Array]
-) -> Callable[..., None]:
+def _compiled_step(
+    program: Program, device: Device, step: Step, nest: Nest
+) -> Callable[[list[int]], Launch]:
     first, *others = step.shape or (1,)
     per_thread = min(MOST_PER_THREAD, max(1, math.prod(step.shape) // FULL_GRID))
     spacing = -(-first // per_thread)
@@ -83,16 +80,14 @@ def _launch(
     is_long = program.index_dtype == INT64 or threads > 2**30
     source = _source(nest, is_long, bool(program.errors))
     kernel = nvrtc.function(source, _name(nest), device.index)
-    grid, tables, words = (-(-threads // THREADS),), nest.tables, nest.words(arrays)
+    grid = (-(-threads // THREADS),)
     head = [threads, spacing, *divisor_words(spacing)]
     head += [word for size in others for word in (size, *divisor_words(size))]
-    usual = struct(head + words(program.values))
 
-    def launch(arrays: Sequence[Array], values: Sequence[Any], flag: Sequence[Any]) -> None:
-        numbers = usual if values is program.values else struct(head + words(values))
-        kernel(grid, (THREADS,), (*[arrays[table] for table in tables], numbers, *flag))
+    def launch(words: Array, arguments: Sequence[Any]) -> None:
+        kernel(grid, (THREADS,), (words, *arguments))
 
-    return launch
+    return lambda words: partial(launch, struct(head + words))
 
 
 def _name(nest: Nest) -> str:
@@ -106,11 +101,11 @@ def _name(nest: Nest) -> str:
 def _source(nest: Nest, is_long: bool, has_flag: bool) -> str:
     printer, steps = _Printer(nest, is_long), walk(nest.stores)
     written = {table_of(step) for step in steps if step.kind == "store"}
-    parameters = [
+    tables = [
         f"{'' if table in written else 'const '}char* __restrict__ table{at}"
         for at, table in enumerate(nest.tables)
     ]
-    parameters += ["const Words words", *["long long* flag, long long code"] * has_flag]
+    parameters = ["const Words words", *tables, *["long long* flag, long long code"] * has_flag]
     printer.locate()
     # A report from within the loops would be a branch that no load could be moved across.
     printer.lines += ["int fault = -1; long long culprit = 0;"] * has_flag

@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 import attrs
 
 from opsreg.core.dtypes import DType
-from opsreg.formula.expr import Extent, input_at
-from opsreg.formula.reducing import COMBINED, neutral
+from opsreg.formula.expr import Extent
+from opsreg.formula.reducing import neutral
 
+from ..common.addressing import combination
 from ..common.stages import Slot, Stage
 from .nvrtc import c_type
 from .printer import held_type, literal, statements
@@ -113,8 +114,7 @@ class LineSource:
         return literal(neutral(str(self.slots[slot].reduction), dtype), dtype)
 
     def _combiner(self, slot: int, dtype: DType) -> str:
-        both = COMBINED[str(self.slots[slot].reduction)](input_at(0, dtype), input_at(1, dtype))
-        kind = held_type(dtype)
+        both, kind = combination(self.slots[slot].reduction, dtype), held_type(dtype)
         return f"[]({kind} a, {kind} b) {statements([both], ['a', 'b'], ['return {};'])}"
 
     def _started(self, slot: int) -> str:

@@ -11,9 +11,8 @@ from opsreg.core.dtypes import Array
 from opsreg.formula.expr import Extent
 
 from ..common.stages import Stage
-from .launches import Launch, Setting
 from .line_source import LineSource
-from .walks import USUAL_LOOPS, walk_argument
+from .walks import Launch, Setting
 
 WARP, SMALL_BLOCK, LARGEST_BLOCK = 32, 128, 512
 ENOUGH_BLOCKS = 4096
@@ -153,13 +152,11 @@ class _Lines:
             [x for x, k in zip(walks.loops, is_kept, strict=True) if k is each]
             for each in (True, False)
         )
-        most_loops = max(USUAL_LOOPS, len(walks.loops))
         packed = [walks.has_packed_rows(position, self.pack) for position in range(len(arrays))]
         # The last tile's index may pass the end by a whole tile.
         tile = grid.shares * grid.team * self.pack * self.batches
-        macros = walks.macros(len(arrays), packed, most_loops, walks.reach + tile)
+        macros = walks.macros(len(arrays), packed, overshoot=tile)
         macros |= {"PACK": self.pack, "BATCHES": self.batches, "LARGEST_BLOCK": LARGEST_BLOCK}
         macros |= {"ADJACENT": int(grid.is_adjacent)}
         kernel = self.setting.kernel("lines", source.stages, walks, macros, source.text())
-        loops = (walk_argument(each, len(arrays), most_loops) for each in (kept, along))
-        return kernel, (self.setting.scalars, *loops)
+        return kernel, (self.setting.scalars, walks.argument(kept), walks.argument(along))

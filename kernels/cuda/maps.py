@@ -7,10 +7,9 @@ import cupy
 from opsreg.core.dtypes import Array
 
 from ..common.stages import Stage
-from .launches import Launch, Setting
 from .nvrtc import c_type
 from .printer import statements
-from .walks import USUAL_LOOPS, walk_argument
+from .walks import Launch, Setting
 
 THREADS = 256
 BATCHES = 2
@@ -23,8 +22,7 @@ def map_launch(stage: Stage, setting: Setting) -> Launch:
     pack, batches = (
         (setting.pack(stage.extent, used), BATCHES) if dense[len(stage.reads)] else (1, 4)
     )
-    most_loops = max(USUAL_LOOPS, len(walks.loops))
-    macros = walks.macros(len(stage.reads), dense, most_loops, walks.reach)
+    macros = walks.macros(len(stage.reads), dense)
     macros |= {"PACK": pack, "BATCHES": batches, "THREADS": THREADS}
     elements = [f"batch.of{position}.items[n]" for position in range(len(used))]
     targets = [
@@ -37,7 +35,7 @@ def map_launch(stage: Stage, setting: Setting) -> Launch:
     kernel = setting.kernel("map", [stage], walks, macros, f"{header} {body}")
     size = setting.size(stage.extent)
     grid = (-(-size // (THREADS * batches * pack)),)
-    fixed = (setting.scalars, walk_argument(walks.loops, len(used), most_loops))
+    fixed = (setting.scalars, walks.argument(walks.loops))
     new = {slot: setting.slots[slot].dtype for slot in stage.writes if setting.is_temporary(slot)}
 
     def launch(arrays: MutableMapping[Hashable, Array]) -> None:

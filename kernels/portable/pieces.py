@@ -37,8 +37,7 @@ def boxes(shape: Sequence[int], scratch: int, room: int | None = None) -> Iterat
     axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
     step = most // math.prod(shape[axis + 1 :])
     for outer in itertools.product(*map(range, shape[:axis])):
-        for start in range(0, shape[axis], step):
-            cut = slice(start, min(start + step, shape[axis]))
+        for cut in pieces(shape[axis], step):
             yield (*(slice(i, i + 1) for i in outer), cut, *whole[axis + 1 :])
 
 

@@ -92,7 +92,7 @@ def once_per_table(function: Callable[..., T]) -> Callable[..., T]:
             return function(**given)
         key = ExactKey([function, *((name, x is table or x) for name, x in given.items())])
         if (found := table.derived.get(key)) is None:
-            remember(table.derived, key, found := [function(**given)], CACHED_PER_TABLE)
+            found = remember(table.derived, key, [function(**given)], CACHED_PER_TABLE)
         return cast("T", found[0])
 
     return remembering

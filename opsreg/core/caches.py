@@ -6,9 +6,11 @@ from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from itertools import compress
 from types import FunctionType, ModuleType, NoneType
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
+
+T = TypeVar("T")
 
 MOST_BYTES = 2**23
 """What one op may keep for shapes other than its last two."""
@@ -32,12 +34,13 @@ class Summarised:
         raise NotImplementedError
 
 
-def remember(cache: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+def remember(cache: dict[Any, Any], key: Any, value: T, limit: int = 64) -> T:
     """Add to a dict that is bounded in entries. Each step is atomic, so threads need no lock."""
     if len(cache) >= limit:
         for old in list(cache)[: (limit + 1) // 2]:
             cache.pop(old, None)
     cache[key] = value
+    return value
 
 
 @attrs.define

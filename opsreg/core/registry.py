@@ -210,7 +210,7 @@ def cached_with_op(function: Callable[..., T]) -> Callable[..., T]:
         except Unrecordable:
             return function(*arguments)
         if result is None:
-            remember(results, arguments, result := function(*arguments), CACHED_RESULTS)
+            result = remember(results, arguments, function(*arguments), CACHED_RESULTS)
         return result  # type: ignore[no-any-return]
 
     return cached

@@ -16,7 +16,6 @@ RANK = "_rank"
 """A function that gives patterns gets the rank of x in its parameter `x_rank`."""
 _POSITION = re.compile(r"\[\d+\]$")
 """What follows the name of a variadic input, for a pattern that only one of its arrays has."""
-_MOST_LAYOUTS = 32
 
 
 class Patterns:
@@ -80,8 +79,7 @@ class Patterns:
                 if int(position) < len(arguments[whole]):
                     operands.append((name, arguments[whole][int(position)].shape, patterns))
         ranks = tuple([(name, len(shape)) for name, shape, _ in operands])
-        if (layout := self._layouts.get(ranks)) is None:
-            remember(self._layouts, ranks, layout := layout_of(operands), _MOST_LAYOUTS)
+        layout = self._layouts.get(ranks) or remember(self._layouts, ranks, layout_of(operands))
         return match(operands, self.attribute_sizes(arguments) if self.attributes else {}, layout)
 
     def output_shape(self, name: str, found: Match, rank: int | None) -> Shape | None:

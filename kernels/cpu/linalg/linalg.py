@@ -2,18 +2,19 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from opsreg.core import buffers, threads
+from opsreg.core.caches import remember
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.kernel import Call, Runner
 from opsreg.core.spec import sizes_of
 from opsreg.core.weights import is_weight, may_copy, prepared
 from opsreg.formula.expr import attribute_at, input_at
 
-from ...common.layout import Layouts, Strided
+from ...common.layout import Strided
 from ...common.results import c_ordered, copied_into
 from ..arrays.half_precision import also_in_half
 from ..arrays.strided_copy import copied, dense
@@ -56,15 +57,14 @@ class _Matmul:
         *leading, columns = self._shape
         self.product_shape = (math.prod(leading), columns) if self._is_tall else self._shape
         self.epilogue = NO_EPILOGUE
-        self._routes: Layouts[_Route] = Layouts()
+        self._routes: dict[Hashable, _Route] = {}
 
     def run(self, inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
         a, b, *operands = inputs
         count = threads.get_num_threads()
         layout = (a.strides, b.strides, b.dtype, is_weight(b), may_copy(b), count)
-        job, copies_a, panels_of = self._routes.get(layout) or self._routes.add(
-            layout, self._route(a, b)
-        )
+        route = self._routes.get(layout) or remember(self._routes, layout, self._route(a, b))
+        job, copies_a, panels_of = route
         if copies_a:
             a = copied(a.swapaxes(-1, -2) if self._transpose_x else a)
         out = outs[0] if outs else None
