@@ -62,13 +62,13 @@ def grid_sample(program: Program, x: Table, grid: Table, **options: Any) -> Tabl
 
 
 def _weight_gradients(
-    x: Table, g: Table, point: Place, neighbours: Sequence[Corner], channels: int, plane: Any
+    x: Table, neighbours: Sequence[Corner], channels: int, plane: Any, upstream: Any
 ) -> list[Expr]:
     """That of each neighbour's weight, which is shared by `plane(channel)` for some channels."""
 
     def term(place: Place, channel: Expr) -> Expr:
         own = plane(channel)
-        return times(cast(g[*own, *point], FLOAT64), x[*own, *place])
+        return times(upstream(own), x[*own, *place])
 
     return [x.program.reduce("sum", [channels], partial(term, place)) for place, _ in neighbours]
 
@@ -81,9 +81,13 @@ def grid_sample_bp(
     (image, *point), channel = program.axes(*grid.shape[:-1]), program.tap(x.shape[1])
     coordinates, taps = _grid_point(x, grid, [image, *point], options)
     neighbours = list(corners(taps))
-    dweights = _weight_gradients(x, g, point, neighbours, x.shape[1], lambda own: [image, own])
+
+    def upstream(plane: Place) -> Expr:
+        return cast(g[*plane, *point], FLOAT64)
+
+    dweights = _weight_gradients(x, neighbours, x.shape[1], lambda own: [image, own], upstream)
     program.step(
-        *(spread(sums, [image, channel], each, g[image, channel, *point]) for each in neighbours),
+        *(spread(sums, [image, channel], each, upstream([image, channel])) for each in neighbours),
         *(
             dgrid.put([image, *point, at], slope_along(coordinate, dweights, neighbours))
             for at, coordinate in enumerate(reversed(coordinates))
@@ -167,23 +171,30 @@ def _columns_bp(
     sums: Table,
     windows: Windows,
 ) -> list[Table]:
-    """The gradients of the offsets and of the mask. That of x is added to `sums`."""
+    """The gradients of the offsets and of any mask. That of x is added to `sums`."""
     at = _MovedTap(x, offsets, first, windows)
-    neighbours, plane, (*leading, point) = list(corners(at.taps)), at.plane(), at.place
-    scale = as_number(1) if mask is None else cast(mask[at.place], FLOAT64)
-    dweights = _weight_gradients(x, g, at.place[2:], neighbours, at.width, at.plane)
-    scaled = [where(scale == 0, 0, dweight * scale) for dweight in dweights]
+    neighbours, plane, (*leading, tap, point) = list(corners(at.taps)), at.plane(), at.place
+
+    def before_mask(plane: Place) -> Expr:
+        own = cast(g[*plane, tap, point], FLOAT64)
+        return own if mask is None else times(own, mask[at.place])
+
+    def for_mask(channel: Expr) -> Expr:
+        own = at.plane(channel)
+        return times(g[*own, tap, point], interpolated(x, own, at.taps, FLOAT64))
+
+    dweights = _weight_gradients(x, neighbours, at.width, at.plane, before_mask)
     doffsets = program.empty(offsets.shape, offsets.dtype)
-    dmask = program.empty(offsets.shape[:3] + offsets.shape[4:], (mask or offsets).dtype)
+    dmask = [] if mask is None else [program.empty(mask.shape, mask.dtype)]
     program.step(
-        *(spread(sums, plane, each, g[*plane, *at.place[2:]] * scale) for each in neighbours),
+        *(spread(sums, plane, each, before_mask(plane)) for each in neighbours),
         *(
-            doffsets.put([*leading, axis, point], slope_along(move, scaled, neighbours))
+            doffsets.put([*leading, tap, axis, point], slope_along(move, dweights, neighbours))
             for axis, move in enumerate(at.moves)
         ),
-        dmask.put(at.place, sum(map(times, dweights, (weight for _, weight in neighbours)))),
+        *(each.put(at.place, program.reduce("sum", [at.width], for_mask)) for each in dmask),
     )
-    return [doffsets, dmask]
+    return [doffsets, *dmask]
 
 
 class _DeformConv:
@@ -242,9 +253,9 @@ def deform_conv_bp(xp: Any, *inputs: Array, run: Any = interpret, **attributes: 
         dcolumns = product(xp, conv.filters.swapaxes(1, 2), upstream)
         dcolumns = dcolumns.reshape(len(upstream), x.shape[1], size, upstream.shape[-1])
         operands = *conv.operands(batch, points), dcolumns, dx[batch]
-        doffsets[batch, ..., points], part = run(_columns_bp, *operands, windows=conv.windows)
+        doffsets[batch, ..., points], *part = run(_columns_bp, *operands, windows=conv.windows)
         if dmask is not None:
-            dmask[batch, ..., points] = part
+            dmask[batch, ..., points] = part[0]
     dbias = None if bias is None else g.sum(axis=(0, 3), dtype=FLOAT64)
     pairs = zip(inputs, (dx, dweights, doffsets, dbias, dmask), strict=False)
     return [each.reshape(given.shape) for given, each in pairs if each is not None]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opsreg import execute, get_op
+from tests.helpers import slow
 from tests.moving import ints
 from tests.pytorch import assert_matches_pytorch, functional
 
@@ -182,3 +183,23 @@ def test_deform_conv(x, kernel, output, options, extras):
     inputs = x, (2, x[1] // groups, *kernel), (x[0], sets * size * n, *output)
     optional = ((2,), (x[0], sets * size, *output)) if extras else (None, None)
     assert_matches_pytorch("deform_conv", peer, *inputs, *optional, **options)
+
+
+@pytest.mark.parametrize("kernel", ["portable", *slow("cpu")])
+@pytest.mark.parametrize(
+    ("offset", "mask", "g", "expected"),
+    [
+        (0.5, 2.0, 3.0, (6.0, 4.5, 6.0)),
+        (math.nan, 2.0, 3.0, (0.0, math.nan, 0.0)),
+        (math.nan, 2.0, 0.0, (0.0, 0.0, 0.0)),
+        (0.5, math.nan, 0.0, (0.0, 0.0, 0.0)),
+        (0.5, 0.0, math.nan, (math.nan,) * 3),
+    ],
+)
+def test_deform_conv_propagates_nan_unless_g_is_0(offset, mask, g, expected, kernel):
+    """One tap reads between the pixels 1 and 2. A tap at NaN lies on no pixel."""
+    x, weights = np.array([[[1.0, 2.0]]]), np.ones((1, 1, 1))
+    offsets, masks, upstream = (np.full((1, 1, 1), each) for each in (offset, mask, g))
+    inputs = x, weights, offsets, None, masks, upstream
+    dx, _, doffsets, dmask = execute("deform_conv_bp", *inputs, strides=2, kernel=kernel)
+    np.testing.assert_array_equal((dx.sum(), dmask.item(), doffsets.item()), expected)
