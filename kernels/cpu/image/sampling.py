@@ -13,18 +13,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opsreg.catalogue.image.taps import CUBIC_COEFFICIENT as A
+from opsreg.catalogue.image.taps import grid_taps
 from opsreg.core.dtypes import FLOAT64, FLOATS, INT64, Array, DType, compute_dtype
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import CPU
 from opsreg.core.registry import builtin_kernel
 from opsreg.core.spec import TensorSpec, sizes_of
+from opsreg.formula.derivative import derivative
+from opsreg.formula.expr import input_at
 
 from ...common.indexed import run_indexed
+from ...portable.image.interpolation import FORMULAS
 from ...portable.image.sampling import deform_conv, deform_conv_bp
 from ..arrays.launching import Function, job_for, load, runs, segments, store, times, tuned
 from ..arrays.strided_copy import copy_into, dense
 from ..indexed import compiled
+from ..jit.arithmetic import computed
 from ..jit.code import F64, I64, Code, Value, Variable
 from ..jit.compiler import host_is_supported
 from ..jit.vectors import Block, Memory, stored_as
@@ -49,69 +53,24 @@ class Tap(NamedTuple):
     """How the weight changes with the grid's coordinate."""
 
 
-def _padded(position: Value, length: Value, options: Options) -> tuple[Value, Value]:
-    """The position whose value the padding repeats here, and its derivative."""
-    code = position.code
-    slope = code.constant(1, position.element).splat(POINTS)
-    if options.padding == "zeros":
-        return position, slope
-    if options.padding == "reflection":
-        low, span = (0.0, length - 1) if options.align_corners else (-0.5, length)
-        distance, period = code.math("fabs", position - low), (2 * span).at_least(1)
-        phase = distance - code.math("floor", distance / period) * period
-        is_back = (phase >= span).select(position >= low, position < low)
-        position, slope = phase.at_most(period - phase) + low, is_back.select(-slope, slope)
-    inside = (position > 0) & (position < length - 1)
-    return position.at_least(0).at_most(length - 1), inside.select(slope, 0)
-
-
 def _taps(coordinate: Value, size: Value, options: Options) -> list[Tap]:
-    code = coordinate.code
     # In the grid's own precision, a point that was meant as a tie comes out as one.
     coordinate = coordinate if options.mode == "nearest" else coordinate.to(F64)
-    length = size.cast("sitofp", coordinate.element)
-    if options.padding == "reflection":
-        coordinate -= code.math("trunc", coordinate / 4) * 4
-    if options.align_corners:
-        position, scale = (coordinate + 1) / 2 * (length - 1), (length - 1) / 2
-    else:
-        position, scale = ((coordinate + 1) * length - 1) / 2, length / 2
-    if options.padding != "reflection":
-        position = position.at_least(-3).at_most(length + 2)
-    if options.mode != "cubic":
-        position, slope = _padded(position, length, options)
-    if options.mode == "nearest":
-        zero = (position - position).to(F64)  # or NaN, which then becomes the result
-        return [Tap(code.math("rint", position).to(F64), zero + 1, zero)]
-    below = code.math("floor", position)
-    t = position - below
-    if options.mode == "linear":
-        return [Tap(below, 1 - t, -slope * scale), Tap(below + 1, t, slope * scale)]
-    return [
-        Tap(_padded(below + step, length, options)[0], weight, slope * scale)
-        for step, (weight, slope) in enumerate(_cubic(t), -1)
-    ]
-
-
-def _cubic(t: Value) -> list[tuple[Value, Value]]:
-    """Keys' four weights for a point at t past a pixel, and their derivatives."""
-
-    def near(d: Value, sign: int) -> tuple[Value, Value]:
-        return (d - 1) * ((A + 2) * d * d - d - 1), sign * (3 * (A + 2) * d - 2 * (A + 3)) * d
-
-    def far(d: Value, sign: int) -> tuple[Value, Value]:
-        return A * (d - 1) * (d - 2) * (d - 2), sign * A * (d - 2) * (3 * d - 4)
-
-    return [far(t + 1, 1), near(t, 1), near(1 - t, -1), far(2 - t, -1)]
+    inputs, point = [coordinate, size.cast("sitofp", coordinate.element)], input_at(0)
+    mode, padding, align_corners, *_ = options
+    taps = grid_taps(FORMULAS, point, input_at(1), mode, padding, align_corners)
+    formulas = [x for place, weight in taps for x in (place, weight, derivative(weight, point))]
+    values = [value.to(F64) for value in computed(formulas, inputs)]
+    return list(map(Tap, values[0::3], values[1::3], values[2::3]))
 
 
 class _Points:
-    """Up to POINTS points of one image, with the row and the weight of each neighbour."""
+    """Up to POINTS points of one image, with the weight and the row offset of each neighbour."""
 
     def __init__(
         self, code: Code, grid: Value, image: Value, start: Value, options: Options
     ) -> None:
-        _, area, count, *lengths = code.words(3 + options.rank)
+        channels, area, count, *lengths = code.words(3 + options.rank)
         self.block = Block.up_to(start, POINTS, count.at_most(start + POINTS))
         self.first, self.count = image * count + start, (count - start).at_most(POINTS)
         self._options, self._before = options, image * count
@@ -123,13 +82,15 @@ class _Points:
         self._rows = code.array(I64, POINTS * len(self.corners))
         self._weights = code.array(F64, POINTS * len(self.corners))
         sizes = [length.cast("sitofp", F64) for length in lengths]
+        first_row = (image * (area + 1)).cast("sitofp", F64)
         for number, corner in enumerate(self.corners):
             row, checks = code.constant(0, F64), []
             for tap, size in zip(corner, sizes, strict=True):
                 row = row * size + tap.position
                 checks.append((tap.position >= 0) & (tap.position < size))
             row = reduce(operator.and_, checks).select(row, area.cast("sitofp", F64))
-            store(self._rows, number * POINTS, INT64, row.cast("fptosi", I64) + image * (area + 1))
+            row_start = (row + first_row) * channels.cast("sitofp", F64)
+            store(self._rows, number * POINTS, INT64, row_start.cast("fptosi", I64))
             weight = reduce(operator.mul, (tap.weight for tap in corner))
             store(self._weights, number * POINTS, FLOAT64, weight)
 
@@ -152,9 +113,7 @@ def _emit(code: Code, options: Options) -> None:
         for block in code.range(first, end):
             points = _Points(code, grid, image, block * POINTS, options)
             for point in code.range(0, points.count):
-                neighbours = [
-                    (row * channels, w.to(precision)) for row, w in points.neighbours(point)
-                ]
+                neighbours = [(row, w.to(precision)) for row, w in points.neighbours(point)]
                 for channel, lanes in runs(code, channels):
                     terms = (
                         load(x, row + channel, options.image, lanes, precision) * weight
@@ -174,7 +133,7 @@ def _emit_gradient(code: Code, options: Options) -> None:
             for point in code.range(0, points.count):
                 upstream = g.offset((points.first + point) * channels * options.image.itemsize)
                 for number, (row, weight) in enumerate(points.neighbours(point)):
-                    pull = _add_to_pixel(sums, x, row * channels, upstream, weight, options.image)
+                    pull = _add_to_pixel(sums, x, row, upstream, weight, options.image)
                     store(pulls, point + number * POINTS, FLOAT64, pull)
             for axis in range(options.rank):
                 total = code.constant(0, F64)

@@ -7,7 +7,6 @@ that suit.
 from collections.abc import Sequence
 from typing import Any
 
-CUBIC_COEFFICIENT = -0.75
 Taps = Sequence[tuple[Any, Any]]
 """The whole position and the weight of each neighbour."""
 
@@ -17,7 +16,7 @@ def linear_taps(ops: Any, position: Any) -> Taps:
     return [(below, 1 - (position - below)), (below + 1, position - below)]
 
 
-def cubic_weight(distance: Any, is_near: bool, a: Any = CUBIC_COEFFICIENT) -> Any:
+def cubic_weight(distance: Any, is_near: bool, a: Any = -0.75) -> Any:
     """Keys' cubic, up to a distance of 1 or from there to 2. It is exactly 0 at both."""
     if is_near:
         return (distance - 1) * ((a + 2) * distance * distance - distance - 1)
@@ -34,8 +33,13 @@ def near_image(ops: Any, position: Any, length: Any) -> Any:
     return clamped(ops, position, -3, length + 2)
 
 
+def _wrapped(ops: Any, x: Any, period: Any) -> Any:
+    """`fmod`, which a CPU would take from the C library a lane at a time."""
+    return x - ops.trunc(x / period) * period
+
+
 def grid_taps(
-    ops: Any, coordinate: Any, length: Any, *, mode: str, padding: str, align_corners: bool
+    ops: Any, coordinate: Any, length: Any, mode: str, padding: str, align_corners: bool
 ) -> Taps:
     """Those of `grid_sample`, in the precision of the coordinate."""
     low, span = (0.0, length - 1) if align_corners else (-0.5, length)
@@ -43,12 +47,12 @@ def grid_taps(
     def padded(position: Any) -> Any:
         if padding == "reflection":
             period = span + 1 + abs(span - 1)  # twice the span, or 2 for a lone pixel
-            phase = ops.fmod(abs(position - low), period)
+            phase = _wrapped(ops, abs(position - low), period)
             position = ops.select(2 * phase < period, phase, period - phase) + low
         return position if padding == "zeros" else clamped(ops, position, 0, length - 1)
 
     if padding == "reflection":  # exactly, before a far-off point loses its digits
-        position = (ops.fmod(coordinate, 4) + 1) / 2 * span + low
+        position = (_wrapped(ops, coordinate, 4) + 1) / 2 * span + low
     else:
         position = near_image(ops, (coordinate + 1) / 2 * span + low, length)
     if mode == "nearest":
