@@ -10,8 +10,9 @@ from collections.abc import Callable, Sequence
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOATS, DType, compute_dtype
 from opsreg.formula import Expr, cast, where
-from opsreg.formula.indexed import Program, Table
+from opsreg.formula.indexed import Program, Table, place_of
 
+from ..portable.nn.windows import covering, reduced_over
 from .indexed import FULL_GRID
 
 WARP = 32
@@ -77,27 +78,19 @@ def correlate(
     return program.computed((x.shape[0], filters, *(w.count for w in windows)), dtype, element)
 
 
-def _covering(program: Program, axis: WindowAxis, place: Expr, turn: Expr) -> tuple[Expr, Expr]:
-    """A tap and its window that may lie on a place. If none does, one of them is out of range."""
-    stride, dilation, before = program.numbers(axis.stride, axis.dilation, axis.before)
-    if axis.dilation == 1:
-        window = (place + before) // stride - turn
-        return place + before - window * stride, window
-    start = place + before - turn * dilation
-    return turn, where(start % stride == 0, start // stride, -1)
-
-
 def _sum_on(
     program: Program, windows: Windows, place: Sequence[Expr], term: Callable[..., Expr]
 ) -> Expr:
-    """The sum of `term(taps, windows)` over all that may lie on a place in the image."""
+    """The sum of `term(taps, windows)` for a place in the image. Some windows are out of range."""
 
-    def one(*turns: Expr) -> Expr:
-        pairs = [_covering(program, *each) for each in zip(windows, place, turns, strict=True)]
-        return term(*zip(*pairs, strict=True))
+    def tap(axis: WindowAxis, element: Expr, window: Expr) -> Expr:
+        offset = element + program.number(axis.before) - program.scaled(window, axis.stride)
+        return offset if axis.dilation == 1 else offset // program.number(axis.dilation)
 
-    counts = [-(-w.kernel // w.stride) if w.dilation == 1 else w.kernel for w in windows]
-    return program.reduce("sum", counts, one)
+    def one(at: Sequence[Expr]) -> Expr:
+        return term(list(map(tap, windows, place, at)), at)
+
+    return reduced_over(program, covering, dict(enumerate(windows)), place, "sum", one)
 
 
 def col2im(
@@ -123,13 +116,8 @@ def spread(
             f = c // depth * program.number(each) + own
 
             def term(taps: Sequence[Expr], at: Sequence[Expr]) -> Expr:
-                # A result or a weight that does not exist must not multiply an infinity.
-                is_on = n >= 0
-                for tap, i, taps_in, count in zip(
-                    taps, at, weights.sizes[2:], y.sizes[2:], strict=True
-                ):
-                    is_on &= (tap < taps_in) & (i >= 0) & (i < count)
-                return where(is_on, y[n, f, *at] * weights[f, c % depth, *taps], 0)
+                # A result that does not exist must not multiply an infinite weight.
+                return where(y.has([n, f, *at]), y[n, f, *at] * weights[f, c % depth, *taps], 0)
 
             return _sum_on(program, windows, place, term)
 
@@ -148,9 +136,7 @@ def weight_shares(program: Program, x: Table, y: Table, *, windows: Windows, gro
 
     def element(f: Expr, c: Expr, *rest: Expr) -> Expr:
         def term(turn: Expr) -> Expr:
-            n, at = turn * spacing + rest[-1], list[Expr]()
-            for count in reversed(y.sizes[2:]):
-                n, at = n // count, [n % count, *at]
+            n, *at = place_of(turn * spacing + rest[-1], [y.sizes[0], *y.sizes[2:]])
             place = _under(program, windows, at, rest[:-1])
             return x[n, f // each * depth + c, *place] * y[n, f, *at]
 

@@ -2,11 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-from opsreg.catalogue.nn.windows import Sliding, WindowAxis
+from opsreg.catalogue.nn.windows import Sliding
 from opsreg.core.dtypes import FLOAT64, INT64, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.spec import TensorSpec, sizes_of
@@ -15,56 +15,7 @@ from opsreg.formula.expr import Expr
 from opsreg.formula.indexed import Program, Table, flat_index, place_of
 
 from ..indexed import indexed
-from .windows import LONG_SUM
-
-Axes = dict[int, WindowAxis]
-"""The windows along some axes of an image."""
-Walk = tuple[int, Callable[[Expr], Expr]]
-"""A count of turns, and the index that each visits. One outside the axis is to be passed over."""
-
-
-def _taps(program: Program, axis: WindowAxis, window: Expr) -> Walk:
-    """The elements in a window. One far larger than the image skips its padding."""
-    start = program.scaled(window, axis.stride) - program.number(axis.before)
-    most = -(-axis.size // axis.dilation)
-    if axis.kernel <= most:
-        return axis.kernel, lambda tap: start + program.scaled(tap, axis.dilation)
-    dilation, kernel = program.numbers(axis.dilation, axis.kernel)
-    first = maximum(-(start // dilation), 0)
-    return most, lambda tap: where(first + tap < kernel, start + (first + tap) * dilation, -1)
-
-
-def _covering(program: Program, axis: WindowAxis, element: Expr) -> Walk:
-    """The windows that hold an element, found by tap or by window, whichever are fewer."""
-    stride, dilation, kernel = program.numbers(axis.stride, axis.dilation, axis.kernel)
-    padded = element + program.number(axis.before)
-    most = min(axis.count, (axis.kernel - 1) * axis.dilation // axis.stride + 1)
-
-    def by_tap(tap: Expr) -> Expr:
-        start = padded - program.scaled(tap, axis.dilation)
-        return start if axis.stride == 1 else where(start % stride == 0, start // stride, -1)
-
-    def by_window(turn: Expr) -> Expr:
-        window = minimum(padded // stride, program.number(axis.count - 1)) - turn
-        offset = padded - window * stride
-        if axis.dilation == 1:
-            return where(offset < kernel, window, -1)
-        return where((offset % dilation == 0) & (offset // dilation < kernel), window, -1)
-
-    return (axis.kernel, by_tap) if axis.kernel <= most else (most, by_window)
-
-
-def _over(
-    program: Program, walk: Any, axes: Axes, place: Sequence[Expr], how: str, term: Any
-) -> Expr:
-    """The reduction of `term(visited place)`, over `_taps` or `_covering` along some axes."""
-    walks: dict[int, Walk] = {at: walk(program, axis, place[at]) for at, axis in axes.items()}
-
-    def visit(*turns: Expr) -> Any:
-        moved = {at: walks[at][1](turn) for at, turn in zip(walks, turns, strict=True)}
-        return term([moved.get(at, index) for at, index in enumerate(place)])
-
-    return program.reduce(how, [count for count, _ in walks.values()], visit)
+from .windows import LONG_SUM, Axes, covering, reduced_over, taps_in
 
 
 def _axes(x: Table, attributes: dict[str, Any]) -> Axes:
@@ -97,7 +48,7 @@ def _pooled(
 
 def _maximum(x: Table, axes: Axes, *place: Expr) -> Expr:
     lowest = x.program.neutral("max", x.dtype)
-    return _over(x.program, _taps, axes, place, "max", lambda at: x.get(at, lowest))
+    return reduced_over(x.program, taps_in, axes, place, "max", lambda at: x.get(at, lowest))
 
 
 def _first_maximum(x: Table, axes: Axes, *place: Expr) -> Expr:
@@ -108,7 +59,7 @@ def _first_maximum(x: Table, axes: Axes, *place: Expr) -> Expr:
         wins = x.has(at) & ((x[at] == largest) | (x[at] != x[at]))
         return where(wins, flat_index(at[2:], x.sizes[2:]), none)
 
-    return minimum(_over(x.program, _taps, axes, place, "min", candidate), none)
+    return minimum(reduced_over(x.program, taps_in, axes, place, "min", candidate), none)
 
 
 @indexed()
@@ -126,7 +77,7 @@ def max_pool_bp(program: Program, x: Table, g: Table, **attributes: Any) -> Tabl
             wins = firsts[window] == flat_index(place[2:], x.sizes[2:])
             return cast(where(wins, g[window], 0), _sum_dtype(g, axes))
 
-        return _over(program, _covering, axes, place, "sum", share)
+        return reduced_over(program, covering, axes, place, "sum", share)
 
     return program.computed(x.shape, attributes["outputs"][0].dtype, gradient)
 
@@ -164,7 +115,7 @@ def average_pool(program: Program, x: Table, count_include_pad: bool, **attribut
     dtype = _sum_dtype(x, axes)
 
     def mean(x: Table, axes: Axes, *place: Expr) -> Expr:
-        total = _over(program, _taps, axes, place, "sum", lambda at: cast(x[at], dtype))
+        total = reduced_over(program, taps_in, axes, place, "sum", lambda at: cast(x[at], dtype))
         return total / _divisor(program, axes, place, count_include_pad)
 
     return _pooled(x, axes, [dtype, x.dtype], mean)
@@ -182,7 +133,7 @@ def average_pool_bp(
             count = _divisor(program, axes, window, count_include_pad)
             return cast(g[window], dtype) / maximum(count, 1)
 
-        return _over(program, _covering, axes, place, "sum", share)
+        return reduced_over(program, covering, axes, place, "sum", share)
 
     return _pooled(g, axes, [dtype, x.dtype], gradient, "size")
 
@@ -195,7 +146,7 @@ def _power(program: Program, x: Expr, p: float) -> Expr:
 
 def _norm(p: float, x: Table, axes: Axes, *place: Expr) -> Expr:
     """In units of each window's largest element, no power overflows or vanishes."""
-    over = partial(_over, x.program, _taps, axes, place)
+    over = partial(reduced_over, x.program, taps_in, axes, place)
     largest = cast(over("max", lambda at: abs(x[at])), FLOAT64)
     unit = where((largest > 0) & (largest < math.inf), largest, 1)
     total = over("sum", lambda at: _power(x.program, abs(x[at]) / unit, p))
@@ -217,7 +168,7 @@ def lp_pool_bp(program: Program, x: Table, g: Table, p: float, **attributes: Any
             slope = _power(program, abs(x[place]) / norms[window], p - 1)
             return where(g[window] == 0, 0, slope * cast(g[window], FLOAT64))
 
-        total = _over(program, _covering, axes, place, "sum", share)
+        total = reduced_over(program, covering, axes, place, "sum", share)
         return where(x[place] == 0, 0, where(x[place] < 0, -total, total))
 
     return program.computed(x.shape, x.dtype, gradient)

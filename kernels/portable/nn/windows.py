@@ -1,12 +1,14 @@
 """Reading and writing the sliding windows of an image laid out (batch, channels, *spatial)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
 from opsreg.catalogue.nn.windows import WindowAxis, Windows
 from opsreg.core.dtypes import FLOAT64, Array, DType
+from opsreg.formula import Expr, maximum, minimum, where
+from opsreg.formula.indexed import Program
 
 from ..pieces import boxes
 
@@ -14,6 +16,11 @@ LONG_SUM = 32
 """More terms than this, added one after another, are added in float64."""
 _CPU_PIECE = 1 << 21
 """How many taps a CPU unfolds at once, so that they stay in its cache."""
+
+Axes = dict[int, WindowAxis]
+"""The windows along some axes of an image."""
+Walk = tuple[int, Callable[[Expr], Expr]]
+"""A count of turns, and the index that each visits. One outside the axis is to be passed over."""
 
 
 def counts_of(windows: Windows) -> tuple[int, ...]:
@@ -42,7 +49,7 @@ def pieces(batch: int, windows: Windows, cost: int, room: int | None = None) -> 
         yield Piece(axes, (images, ..., *parts), (images, ..., *box))
 
 
-def _taps_in(xp: Any, padded: Array, windows: Windows) -> Array:
+def _strided_view(xp: Any, padded: Array, windows: Windows) -> Array:
     steps = list(zip(padded.strides[2:], windows, strict=True))
     strides = (
         *padded.strides[:2],
@@ -83,11 +90,11 @@ def unfold(xp: Any, x: Array, windows: Windows, fill: float = 0) -> Array:
     sizes = (*x.shape[:2], *(max(axis.reach, axis.before + axis.size) for axis in windows))
     if min(axis.before for axis in windows) >= 0:
         if sizes == x.shape:
-            return _taps_in(xp, x, windows)
+            return _strided_view(xp, x, windows)
         if prod(sizes) <= prod(shape):
             padded = xp.full(sizes, fill, x.dtype)
             padded[(..., *(slice(axis.before, axis.before + axis.size) for axis in windows))] = x
-            return _taps_in(xp, padded, windows)
+            return _strided_view(xp, padded, windows)
     # A padded image would be mostly gaps between the taps.
     taps = xp.full(shape, fill, x.dtype)
     for elements, some in _matching(x, taps, windows):
@@ -120,3 +127,47 @@ def fold(xp: Any, terms: Array, windows: Windows) -> Array:
     image = blank_image(xp, terms.shape[:2], windows, terms.dtype)
     add_taps(image, terms, windows)
     return image
+
+
+def taps_in(program: Program, axis: WindowAxis, window: Expr) -> Walk:
+    """The elements in a window. One far larger than the image skips its padding."""
+    start = program.scaled(window, axis.stride) - program.number(axis.before)
+    most = -(-axis.size // axis.dilation)
+    if axis.kernel <= most:
+        return axis.kernel, lambda tap: start + program.scaled(tap, axis.dilation)
+    dilation, kernel = program.numbers(axis.dilation, axis.kernel)
+    first = maximum(-(start // dilation), 0)
+    return most, lambda tap: where(first + tap < kernel, start + (first + tap) * dilation, -1)
+
+
+def covering(program: Program, axis: WindowAxis, element: Expr) -> Walk:
+    """The windows that hold an element, found by tap or by window, whichever are fewer."""
+    stride, dilation, kernel = program.numbers(axis.stride, axis.dilation, axis.kernel)
+    padded = element + program.number(axis.before)
+    most = min(axis.count, (axis.kernel - 1) * axis.dilation // axis.stride + 1)
+
+    def by_tap(tap: Expr) -> Expr:
+        start = padded - program.scaled(tap, axis.dilation)
+        return start if axis.stride == 1 else where(start % stride == 0, start // stride, -1)
+
+    def by_window(turn: Expr) -> Expr:
+        window = minimum(padded // stride, program.number(axis.count - 1)) - turn
+        offset = padded - window * stride
+        if axis.dilation == 1:
+            return where(offset < kernel, window, -1)
+        return where((offset % dilation == 0) & (offset // dilation < kernel), window, -1)
+
+    return (axis.kernel, by_tap) if axis.kernel <= most else (most, by_window)
+
+
+def reduced_over(
+    program: Program, walk: Any, axes: Axes, place: Sequence[Expr], how: str, term: Any
+) -> Expr:
+    """The reduction of `term(visited place)`, over `taps_in` or `covering` along some axes."""
+    walks: dict[int, Walk] = {at: walk(program, axis, place[at]) for at, axis in axes.items()}
+
+    def visit(*turns: Expr) -> Any:
+        moved = {at: walks[at][1](turn) for at, turn in zip(walks, turns, strict=True)}
+        return term([moved.get(at, index) for at, index in enumerate(place)])
+
+    return program.reduce(how, [count for count, _ in walks.values()], visit)
