@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.catalogue.nn.heads import by_head
+from opsreg.catalogue.nn.attention_steps import by_head
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.kernel import Call

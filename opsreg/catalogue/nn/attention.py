@@ -11,8 +11,7 @@ from opsreg.catalogue.checks import (
     expect_shape,
     quotient,
 )
-from opsreg.catalogue.nn.attention_steps import attend, rotate, rotate_back
-from opsreg.catalogue.nn.heads import by_head
+from opsreg.catalogue.nn.attention_steps import attend, by_head, rotate, rotate_back
 from opsreg.core.dtypes import REALS
 from opsreg.core.rules import differ, exceeds
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec

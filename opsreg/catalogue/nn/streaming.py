@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import attrs
 import numpy as np
 
 from opsreg import ops
@@ -21,9 +22,10 @@ from opsreg.catalogue.composing import (
     subscript,
     widened,
 )
-from opsreg.catalogue.nn.heads import by_head
+from opsreg.catalogue.nn.attention_steps import by_head
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import EVERY_DTYPE, INT64, compute_dtype
+from opsreg.core.registry import add_ops
 from opsreg.core.rules import differ, exceeds, normal_axis, unknown
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
@@ -220,7 +222,7 @@ def _sample(*inputs: Any, **attributes: Any) -> Sample:
 _QKV = (2, 3, 4), (2, 3, 4), (2, 3, 12)
 _DECAY = -np.arange(48).reshape(2, 3, 8) / 16  # logarithms of factors up to 1
 
-family.declare(
+linear_attention = family.declare(
     "linear_attention",
     """Attention through a matrix S for each head of v, which each token updates and then reads.
 
@@ -259,3 +261,8 @@ family.declare(
         _sample((2, 3, 6), *_QKV[1:], q_heads=3, violates="heads_group"),
     ],
 )
+derived_gradient = attrs.evolve(
+    linear_attention.declared_with["linear_attention_bp"], name="_linear_attention_bp"
+)
+"""It keeps every state, so the kernel of `linear_attention_bp` gives it a few tokens at a time."""
+add_ops(family.registry, derived_gradient)

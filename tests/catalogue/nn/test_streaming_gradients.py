@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 from opsreg.kernels.portable import pieces
 
-from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, torch
+from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
-
-
-@pytest.fixture(params=[1, 2**19], ids=["in pieces", "whole"], autouse=True)
-def scratch(request, monkeypatch):
-    if not request.node.get_closest_marker("slow"):
-        monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", request.param)
 
 
 @pytest.mark.parametrize("axis", [1, -1])
@@ -65,8 +59,10 @@ def token_by_token(options, q, k, v, state, decay, beta):
     return (y, state, t.stack(states, 1))[: 2 + options["trajectory"]]
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_linear_attention(seed):
+@pytest.mark.parametrize("scratch", [1, 2**19], ids=["in pieces", "whole"])
+@pytest.mark.parametrize("seed", seeds(3, 16))
+def test_linear_attention(seed, scratch, monkeypatch):
+    monkeypatch.setitem(pieces.SCRATCH_ELEMENTS, "numpy", scratch)
     draw = Draw(seed)
     q_heads, v_heads = draw.one_of((2, None), (4, None), (2, 6))
     heads, length = v_heads or 2, draw.integers(1, 7)
@@ -76,7 +72,8 @@ def test_linear_attention(seed):
     inputs.append(draw.maybe((2, heads, 3, 2)))
     inputs += [draw.one_of(None, (2, length, heads), (2, length, n)) for n in (heads * 3, 1)]
     peer = partial(token_by_token, options)
-    assert_matches_autograd("linear_attention", peer, *inputs, **options)
+    kernel = "cpu" if seed % 4 == 3 else "portable"
+    assert_matches_autograd("linear_attention", peer, *inputs, kernel=kernel, **options)
 
 
 @pytest.mark.slow
