@@ -14,9 +14,10 @@ from opsreg.cli.catalogue import to_json
 from opsreg.cli.model import dims_option, limit_option
 from opsreg.cli.terminal import FILE, FOLDER, shown, table
 from opsreg.cli.values import read_feeds, write_archive, write_file
-from opsreg.conformance.divergence import Diff, Divergence, Skip, diff
+from opsreg.conformance.divergence.api import diff
 from opsreg.conformance.divergence.formats import conclusions, divergence_lines, drift_sections
 from opsreg.conformance.divergence.page import as_html
+from opsreg.conformance.divergence.results import Diff, Divergence, Skip
 from opsreg.conformance.reports.results import grouped
 from opsreg.onnx.loading import read_source
 

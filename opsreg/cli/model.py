@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import onnx
 
 from opsreg.cli.terminal import FILE, shown, table
 from opsreg.cli.values import flattened, read_feeds, write_archive
@@ -21,6 +20,7 @@ from opsreg.graph.runtime.placement import moved
 from opsreg.graph.runtime.profiles import Timing
 from opsreg.graph.runtime.session import Session
 from opsreg.onnx.loading import graph_of, read_source
+from opsreg.onnx.package import onnx
 from opsreg.onnx.structure import all_nodes
 from opsreg.onnx.tensors import spec_of_type
 

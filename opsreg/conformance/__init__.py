@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opsreg.conformance.api import Failure, Report, Result, check, replay
-    from opsreg.conformance.divergence import diff
+    from opsreg.conformance.divergence.api import diff
     from opsreg.conformance.examples import Example, iter_cases
 
 __all__ = ["Example", "Failure", "Report", "Result", "check", "diff", "iter_cases", "replay"]
 
-_MODULES = {"diff": "divergence", "Example": "examples", "iter_cases": "examples"}
+_MODULES = {"diff": "divergence.api", "Example": "examples", "iter_cases": "examples"}
 
 
 def __getattr__(name: str) -> Any:

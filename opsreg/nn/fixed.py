@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from opsreg.core.attributes import Attribute
 from opsreg.core.dtypes import FLOAT32, Array
-from opsreg.core.errors import Mismatch, OpError
+from opsreg.core.errors import OpError
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import BUILTINS, Registry, lookup
 from opsreg.core.spec import Dim, Shape, TensorSpec
@@ -19,12 +19,7 @@ from opsreg.nn.layer import Layer
 
 # These ops are right only for alpha > 0, so they stay out of the public catalogue.
 _family = Family("nn", Registry(BUILTINS))
-
-
-def g_shape(y: TensorSpec, g: TensorSpec) -> None:
-    """g has the shape of the output."""
-    if g.shape != y.shape:
-        raise Mismatch("g", f"the output's shape {y.shape}", f"shape {g.shape}")
+_ALIKE = {"y": "*shape", "g": "*shape"}
 
 
 @_family.elementwise(derivative=False)
@@ -33,13 +28,13 @@ def lrelu_inplace(x: Expr, *, alpha: Operand) -> Expr:
     return where(x < 0, alpha * x, abs(x))
 
 
-@_family.elementwise(derivative=False, constraints=[g_shape])
+@_family.elementwise(derivative=False, shapes=_ALIKE)
 def lrelu_inplace_bp(y: Expr, g: Expr, *, alpha: Operand) -> Expr:
     """The gradient of `lrelu` from its output. Only its reciprocal tells -0 from +0."""
     return where((y < 0) | (1 / y < 0), alpha * g, g)
 
 
-@_family.elementwise(derivative=False, constraints=[g_shape])
+@_family.elementwise(derivative=False, shapes=_ALIKE)
 def elu_inplace_bp(y: Expr, g: Expr, *, alpha: Operand) -> Expr:
     """The gradient of `elu` from its output, which rounding may have put just below -alpha."""
     return where(y > 0, g, maximum(y + alpha, 0) * g)
