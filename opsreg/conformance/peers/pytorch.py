@@ -10,10 +10,11 @@ import torch
 
 from opsreg.conformance.cases.case import Case, forward_of
 from opsreg.conformance.peers import torch_arrays, torch_layers
-from opsreg.core.dtypes import FLOATS, REALS, Array, as_dtype, is_bfloat16
+from opsreg.core.dtypes import FLOATS, REALS, Array, is_bfloat16
 from opsreg.core.gradient import differentiable_inputs
 from opsreg.core.opdef import as_tuple
 from opsreg.core.registry import BUILTINS, lookup
+from opsreg.torch.tensors import as_array
 
 _FUNCTIONS = torch_arrays.FUNCTIONS | torch_layers.FUNCTIONS
 _DTYPES = REALS + "bool"
@@ -33,7 +34,8 @@ class TorchVersion:
             raise NotImplementedError("PyTorch has no such dtype")
         try:
             results = _backward(case) if case.op.gradient_of else _forward(case, _tensors(case))
-            return [_to_numpy(each) for each in results]
+            # Copies, since returning a view is PyTorch's way and no fault.
+            return [as_array("result", each.detach().clone()) for each in results]
         except (RuntimeError, ValueError, IndexError, ZeroDivisionError) as error:
             has_data = all(x.size and x.ndim for x in case.arrays[:1])
             is_about_data = has_data and any(each in str(error) for each in _ABOUT_AN_INDEX)
@@ -86,11 +88,3 @@ def _to_torch(x: Array) -> Any:
     if is_bfloat16(x.dtype):
         return torch.from_numpy(x.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(x)
-
-
-def _to_numpy(y: Any) -> Array:
-    """A copy, since returning a view is PyTorch's way and no fault."""
-    y = y.detach().clone(memory_format=torch.contiguous_format)
-    if y.dtype == torch.bfloat16:
-        return y.view(torch.int16).numpy().view(as_dtype("bfloat16"))
-    return y.numpy()
