@@ -34,7 +34,7 @@ from opsreg.graph.ir import (
 )
 from opsreg.graph.value import Value
 
-__all__ = ["Draft", "Expandable", "Fold", "Mark", "Value", "redrafted"]
+__all__ = ["Draft", "Fold", "Mark", "Value", "redrafted"]
 
 Fold: TypeAlias = Callable[[Node, "Draft"], Sequence[Array] | None]
 """Gives a node's results if they can be computed now."""
@@ -48,16 +48,6 @@ class Mark(NamedTuple):
 
     nodes: int
     values: int
-
-
-class Expandable(Construct):
-    """A construct that gives way to plainer nodes once enough is known."""
-
-    def expand(
-        self, draft: "Draft", inputs: Sequence[Value | None]
-    ) -> Sequence[Value | None] | None:
-        """Add those nodes and give this one's outputs, or else give None."""
-        raise NotImplementedError
 
 
 class Draft:
@@ -190,9 +180,11 @@ class Draft:
         specs: Sequence[Spec]
         if isinstance(node.op, OpDef):
             specs = self._infer(node.op, node.inputs, node.attributes)
-        elif isinstance(node.op, Expandable) and self._expanded(node, node.op):
-            return
         else:
+            mark = self.mark()
+            if (values := node.op.expand(self, [*map(self.value, node.inputs)])) is not None:
+                self.name(values, node.outputs, mark)
+                return
             specs = node.op.infer([self.specs.get(name) for name in node.inputs])
         if self._fold is not None and (results := self._fold(node, self)) is not None:
             for name, array in zip(node.outputs, results, strict=True):
@@ -206,13 +198,6 @@ class Draft:
         for name, spec in itertools.zip_longest(node.outputs, specs):
             self._define(name, spec)
         self.nodes.append(node)
-
-    def _expanded(self, node: Node, construct: Expandable) -> bool:
-        mark = self.mark()
-        values = construct.expand(self, [self.value(name) for name in node.inputs])
-        if values is not None:
-            self.name(values, node.outputs, mark)
-        return values is not None
 
     def _infer(self, op: OpDef, names: Sequence[str], bound: Mapping[str, Any]) -> Sequence[Spec]:
         """The outputs' specs, or none while too little is known."""

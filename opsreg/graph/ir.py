@@ -115,6 +115,10 @@ class Construct:
         """The specs of the leading outputs. Nothing is known about the rest."""
         return ()
 
+    def expand(self, draft: Any, inputs: Sequence[Any]) -> Sequence[Any] | None:
+        """Add plainer nodes to a `Draft` and give its outputs, or None while it must stay."""
+        return None
+
     def bind(self, runtime: Any) -> Run:
         """The function from inputs to outputs for a `Runtime`. Arrays may be on either side."""
         raise NotImplementedError

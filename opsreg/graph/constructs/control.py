@@ -24,8 +24,8 @@ from opsreg.graph.constructs.bodies import (
     step_spec,
 )
 from opsreg.graph.constructs.sequences import as_scalar, as_sequence, as_tensor, joined
-from opsreg.graph.draft import Draft, Expandable, Value
-from opsreg.graph.ir import Graph, Run, SequenceSpec, Spec, UnrankedSpec
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.ir import Construct, Graph, Run, SequenceSpec, Spec, UnrankedSpec
 from opsreg.graph.runtime.context import Runtime
 from opsreg.graph.runtime.executor import Executor
 from opsreg.graph.runtime.placement import moved
@@ -44,7 +44,7 @@ class Bodies(NamedTuple):
 
 
 @attrs.frozen
-class If(Expandable):
+class If(Construct):
     """Inputs: the condition, then what each branch captures."""
 
     then_branch: Body
@@ -92,7 +92,7 @@ class If(Expandable):
 
 
 @attrs.frozen
-class Iteration(Expandable):
+class Iteration(Construct):
     body: Body
 
     @property

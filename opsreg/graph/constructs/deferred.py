@@ -12,8 +12,8 @@ from opsreg.core.caches import Cache
 from opsreg.core.errors import OpError, Undecided
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef, as_tuple
-from opsreg.graph.draft import Draft, Expandable, Value
-from opsreg.graph.ir import Run, SequenceSpec, Unknown, spec_of_array
+from opsreg.graph.draft import Draft, Value
+from opsreg.graph.ir import Construct, Run, SequenceSpec, Unknown, spec_of_array
 from opsreg.graph.passes.constants import folded
 from opsreg.graph.runtime.context import Runtime, contents_key
 from opsreg.graph.runtime.executor import Executor, signature
@@ -22,7 +22,7 @@ from opsreg.graph.runtime.placement import moved
 CACHED_EXPANSIONS = 16
 
 
-class Deferred(Expandable):
+class Deferred(Construct):
     """It is tried again when a Session knows ranks and dtypes, and at last on the actual arrays."""
 
     def build(self, draft: Draft, inputs: Sequence[Value | None]) -> Sequence[Value]:
