@@ -70,56 +70,45 @@ class Halves:
 
     def saves(self, specs: Sequence[Any], attributes: Mapping[str, Any]) -> bool:
         """Whether a call has anything that is worth saving."""
-        return bool(_joint(self.forward, self, tuple(specs), ExactKey(attributes.items())).saved)
+        return _split(self.forward, self, tuple(specs), ExactKey(attributes.items())).saves
 
     def _forward_trace(self, specs: tuple[Any, ...], attributes: Any) -> Trace:
         try:
-            joint = _joint(self.forward, self, specs, attributes)
+            return _split(self.forward, self, specs, attributes).forward
         except OpError:  # if it is the gradient's, it is for the backward pass to raise
             return trace_of(self._op, specs, attributes)
-        return _cut(joint.trace, _names(specs), [*joint.outputs, *joint.saved])
 
     def _backward_trace(self, specs: tuple[Any, ...], attributes: Any) -> Trace:
-        own = specs[: len(self._op.inputs)]
-        joint = _joint(self.forward, self, own, attributes)
-        return _cut(joint.trace, [*_names(own), *joint.saved, *joint.upstream], joint.gradients)
-
-    def joint(self, specs: tuple[Any, ...], attributes: Any) -> "_Joint":
-        flat, inputs = Flattened(self._registry), _names(specs)
-        outputs = flat.add(trace_of(self._op, specs, attributes), "forward/", inputs)
-        costly = [name for node in flat.nodes if _is_costly(node) for name in node.outputs]
-        upstream = {f"g{at}": flat.specs[outputs[at]] for at in self._covered}
-        backward = trace_of(self._gradient, (*specs, *upstream.values()), attributes)
-        gradients = flat.add(backward, "backward/", [*inputs, *upstream])
-        # The gradient repeats the forward steps. Of equal constants, one that is fixed is kept.
-        flat.constants = dict(sorted(flat.constants.items(), key=lambda x: x[0] in flat.variables))
-        graph = share_tapes(remove_duplicates(flat.graph((), [*outputs, *gradients]), None), None)
-        costly += [name for name in graph.specs if name not in flat.specs]
-        outputs, gradients = [*graph.outputs[: len(outputs)]], [*graph.outputs[len(outputs) :]]
-        rest = graph.between([*filter(None, inputs), *costly, *upstream], gradients)
-        read = {name for node in rest.nodes for name in node.inputs}.union(gradients)
-        saved = [name for name in costly if name in read]
-        trace = Trace(graph, frozenset(flat.variables))
-        return _Joint(trace, outputs, saved, [*upstream], gradients)
+        return _split(self.forward, self, specs[: len(self._op.inputs)], attributes).backward
 
 
-class _Joint(NamedTuple):
-    """A call and its gradient in one graph, and the names of some of its values."""
-
-    trace: Trace
-    outputs: list[str]
-    saved: list[str]
-    upstream: list[str]
-    gradients: list[str]
+class _Split(NamedTuple):
+    forward: Trace
+    backward: Trace
+    saves: bool
 
 
 @cached_in_bytes
-def _joint(owner: OpDef, halves: Halves, specs: tuple[Any, ...], attributes: Any) -> _Joint:
-    return halves.joint(specs, attributes)
-
-
-def _names(specs: Sequence[Any]) -> list[str]:
-    return [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
+def _split(owner: OpDef, halves: Halves, specs: tuple[Any, ...], attributes: Any) -> _Split:
+    """Puts a call and its gradient in one graph, and cuts that after the costly steps."""
+    flat = Flattened(halves._registry)
+    inputs = [ABSENT if spec is None else str(at) for at, spec in enumerate(specs)]
+    outputs = flat.add(trace_of(halves._op, specs, attributes), "forward/", inputs)
+    costly = [name for node in flat.nodes if _is_costly(node) for name in node.outputs]
+    upstream = {f"g{at}": flat.specs[outputs[at]] for at in halves._covered}
+    whole = trace_of(halves._gradient, (*specs, *upstream.values()), attributes)
+    gradients = flat.add(whole, "backward/", [*inputs, *upstream])
+    # The gradient repeats the forward steps. Of equal constants, one that is fixed is kept.
+    flat.constants = dict(sorted(flat.constants.items(), key=lambda x: x[0] in flat.variables))
+    graph = share_tapes(remove_duplicates(flat.graph((), [*outputs, *gradients]), None), None)
+    costly += [name for name in graph.specs if name not in flat.specs]
+    outputs, gradients = [*graph.outputs[: len(outputs)]], [*graph.outputs[len(outputs) :]]
+    rest = graph.between([*filter(None, inputs), *costly, *upstream], gradients)
+    read = {name for node in rest.nodes for name in node.inputs}.union(gradients)
+    saved = [name for name in costly if name in read]
+    joint = Trace(graph, frozenset(flat.variables))
+    forward = _cut(joint, inputs, [*outputs, *saved])
+    return _Split(forward, _cut(joint, [*inputs, *saved, *upstream], gradients), bool(saved))
 
 
 def _as_steps(op: OpDef) -> OpDef:
