@@ -1,4 +1,4 @@
-"""Random numbers. A seed's stream is NumPy's, drawn on the CPU. Most others are drawn in place."""
+"""Random numbers. A seed's stream is NumPy's, drawn on the CPU. Any other is drawn in place."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from opsreg.core.draws import fresh_key
-from opsreg.core.draws import generator as unseeded_generator
 from opsreg.core.dtypes import BOOL, FLOAT64, FLOATS, Array, DType, compute_dtype
 from opsreg.core.errors import Mismatch
 from opsreg.core.function_kernel import function_kernel
@@ -20,22 +19,22 @@ from ...common.indexed import Backend, run_indexed
 from ..conversion import converted, decoded
 from ..indexed import interpreted
 from ..pieces import fitting, pieces
-from ..support import in_float64, on_host, portable
+from ..support import in_float64
 
 _OPS = ("random_uniform", "random_normal", "bernoulli", "multinomial")
 _DROPOUTS = ("dropout", "dropout_bp", "_dropout_bp")
 
 
-def _generator(seed: int | None) -> Any:
+def seeded_generator(seed: int) -> Any:
     """NumPy promises never to change RandomState's stream."""
-    return unseeded_generator() if seed is None else np.random.RandomState(seed % 2**32)
+    return np.random.RandomState(seed % 2**32)
 
 
 def _seeded(
     shape: Sequence[int], dtype: DType, seed: int, draw: Callable[[Any, int], Array]
 ) -> Array:
     """Filled by `draw(generator, count)` a piece at a time, since draws are float64."""
-    y, generator = np.empty(math.prod(shape), dtype), _generator(seed)
+    y, generator = np.empty(math.prod(shape), dtype), seeded_generator(seed)
     for some in pieces(y.size, fitting(np, 1)):
         y[some] = draw(generator, some.stop - some.start)
     return y.reshape(shape)
@@ -91,7 +90,7 @@ class Draws:
         if seed is None:
             (y,) = self._run(draws.bernoulli, fresh_key(), flat, dtype=dtype or p.dtype)
             return y.reshape(p.shape)
-        y, generator = xp.empty(p.size, bool), _generator(seed)
+        y, generator = xp.empty(p.size, bool), seeded_generator(seed)
         for some in pieces(p.size, fitting(xp, 1)):
             y[some] = xp.asarray(generator.random(some.stop - some.start)) < in_float64(flat[some])
         return y.reshape(p.shape)
@@ -99,7 +98,7 @@ class Draws:
     def multinomial(
         self, logits: Array, *, sample_size: int, dtype: DType, seed: int | None
     ) -> Array:
-        xp, generator = self._xp, None if seed is None else _generator(seed)
+        xp, generator = self._xp, None if seed is None else seeded_generator(seed)
         y = xp.empty((len(logits), sample_size), dtype)
         for rows in pieces(len(logits), fitting(xp, logits.shape[1] + sample_size)):
             totals = _cumulative_odds(xp, logits[rows])
@@ -165,48 +164,3 @@ def _cumulative_odds(xp: Any, logits: Array) -> Array:
 
 
 Draws.register(PORTABLE, ("cpu", "cuda"), interpreted)
-
-
-# NumPy draws the rest on the CPU, whichever device they are for.
-
-_LARGEST_MEAN = 2.0**62
-
-
-@portable()
-def draw_gamma(xp: Any, alpha: Array, rate: Array, *, seed: int | None) -> Array:
-    alpha, rate = np.broadcast_arrays(*(on_host(xp, in_float64(x)) for x in (alpha, rate)))
-    if not ((alpha > 0) & (rate > 0)).all():
-        raise Mismatch("alpha, rate", "positive numbers", np.minimum(alpha, rate).min())
-    return _generator(seed).standard_gamma(alpha, alpha.shape) / rate
-
-
-@portable()
-def draw_poisson(xp: Any, mean: Array, *, seed: int | None) -> Array:
-    generator, means, counts = _generator(seed), mean.reshape(-1), np.empty(mean.size, mean.dtype)
-    for some in pieces(mean.size, fitting(np, 1)):
-        part = on_host(xp, in_float64(means[some]))
-        if not (is_valid := (part >= 0) & (part < _LARGEST_MEAN)).all():
-            raise Mismatch("mean", "numbers from 0 to 2**62", part[~is_valid][0])
-        counts[some] = generator.poisson(part)
-    return counts.reshape(mean.shape)
-
-
-@portable()
-def draw_integers(
-    xp: Any, shape: Array, *, low: int, high: int, dtype: DType, seed: int | None
-) -> Array:
-    generator = _generator(seed)
-    draw = generator.integers if seed is None else generator.randint
-    return draw(low, high, tuple(shape.reshape(-1).tolist()), dtype)
-
-
-@portable()
-def shuffle(xp: Any, x: Array, *, axis: int, seed: int | None) -> Array:
-    return x.take(xp.asarray(_generator(seed).permutation(x.shape[axis])), axis)
-
-
-@portable()
-def crop_at_random(xp: Any, x: Array, shape: Array, *, seed: int | None) -> Array:
-    sizes = shape.reshape(-1).astype(np.int64)
-    starts = (_generator(seed).random(x.ndim) * (x.shape - sizes + 1)).astype(np.int64)
-    return x[(*map(slice, starts.tolist(), (starts + sizes).tolist()), ...)]

@@ -1,8 +1,7 @@
-"""Classical machine learning: thresholds, label tables, decision trees and probabilities."""
+"""Classical machine learning: thresholds, label tables and decision trees."""
 
 import graphlib
 import itertools
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,10 +49,10 @@ family.declare(
     ],
 )
 
-_COMPARISONS = ("<=", "<", ">=", ">", "==", "!=")
-_TESTS = (*_COMPARISONS, "in")
+COMPARISONS = ("<=", "<", ">=", ">", "==", "!=")
+_TESTS = (*COMPARISONS, "in")
 _TRANSFORMS = ("none", "softmax", "logistic", "softmax_zero", "probit")
-_AGGREGATE = Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"])
+AGGREGATE = Attribute("aggregate", "str", "sum", choices=["mean", "sum", "min", "max"])
 _PARALLEL = {
     "features": ("tests", "thresholds", "if_true", "if_false"),
     "leaf_weights": ("leaf_targets",),
@@ -63,29 +62,22 @@ _PARALLEL = {
 
 def tables_valid(x: TensorSpec, **tables: Any) -> None:
     """Parallel lists have one length, and every index in them points to what exists."""
-    _require_tables(width=x.shape[1], count=len(tables["leaf_weights"]), known=_TESTS, **tables)
-
-
-def trees_valid(x: TensorSpec, leaves: TensorSpec, **trees: Any) -> None:
-    """The lists of nodes have one length, and every index in them points to what exists."""
-    _require_tables(width=x.shape[1], count=leaves.shape[0], known=_COMPARISONS, **trees)
+    require_tables(width=x.shape[1], **tables)
 
 
 @once_per_table
-def _require_tables(width: Dim, count: Dim, known: Sequence[str], **given: Any) -> None:
-    """For rows of this width and this count of leaves. A table that the op lacks is empty."""
-    tables = defaultdict(tuple, given)
+def require_tables(width: Dim, **tables: Any) -> None:
     for model, names in _PARALLEL.items():
         for name in names:
             if len(tables[name]) != len(tables[model]):
                 expected = f"{len(tables[model])} values, like {model}"
                 raise Mismatch(name, expected, len(tables[name]))
-    if unknown := set(tables["tests"]).difference(known):
-        raise Mismatch("tests", f"tests among {known}", repr(min(unknown)))
-    nodes, leaves = len(tables["features"]), count if isinstance(count, int) else 2**62
+    if unknown := set(tables["tests"]).difference(_TESTS):
+        raise Mismatch("tests", f"tests among {_TESTS}", repr(min(unknown)))
+    nodes, leaves = len(tables["features"]), len(tables["leaf_weights"])
     allowed = dict.fromkeys(("roots", "if_true", "if_false"), range(-leaves, nodes))
     allowed |= dict.fromkeys(("nan_is_true", "member_nodes"), range(nodes))
-    allowed["leaf_targets"] = range(given.get("targets", 0))
+    allowed["leaf_targets"] = range(tables["targets"])
     allowed["features"] = range(width if isinstance(width, int) else 2**62)
     for name, valid in allowed.items():
         for value in itertools.filterfalse(valid.__contains__, tables[name]):
@@ -104,7 +96,7 @@ def no_cycle(if_true: tuple[int, ...], if_false: tuple[int, ...]) -> None:
         raise Mismatch("if_true and if_false", "trees", actual) from None
 
 
-def _node_attributes(tests: Sequence[str]) -> list[Attribute]:
+def node_attributes(tests: Sequence[str]) -> list[Attribute]:
     return [
         Attribute("roots", "ints", doc="The first node of each tree."),
         Attribute("features", "ints", doc="The column that each node tests."),
@@ -116,7 +108,7 @@ def _node_attributes(tests: Sequence[str]) -> list[Attribute]:
     ]
 
 
-_SAMPLE_NODES = {"features": (0, 1, 1), "if_true": (1, -1, -4), "if_false": (-3, -2, -1)}
+SAMPLE_NODES = {"features": (0, 1, 1), "if_true": (1, -1, -4), "if_false": (-3, -2, -1)}
 
 
 def _forest_sample(shape: tuple[int, ...] = (9, 2), **changes: Any) -> Sample:
@@ -130,7 +122,7 @@ def _forest_sample(shape: tuple[int, ...] = (9, 2), **changes: Any) -> Sample:
         "leaf_weights": (0.25, 0.5, 0.125, 0.375),
         "targets": 2,
     }
-    return Sample(shape, **{**_SAMPLE_NODES, **forest, **changes})
+    return Sample(shape, **{**SAMPLE_NODES, **forest, **changes})
 
 
 family.declare(
@@ -142,13 +134,13 @@ family.declare(
     """,
     inputs=["x"],
     attributes=[
-        *_node_attributes(_TESTS),
+        *node_attributes(_TESTS),
         Attribute("members", "floats", (), "The values that the `in` tests look for."),
         Attribute("member_nodes", "ints", (), "The node that each member belongs to."),
         Attribute("leaf_targets", "ints"),
         Attribute("leaf_weights", "floats"),
         Attribute("targets", "int", 1, "The number of scores for a row.", range="[1, inf)"),
-        _AGGREGATE,
+        AGGREGATE,
         Attribute("transform", "str", "none", choices=_TRANSFORMS),
     ],
     shapes={"x": "rows columns", "y": "rows targets"},
@@ -163,59 +155,4 @@ family.declare(
         _forest_sample((3, 1), violates="tables_valid"),
         _forest_sample(if_true=(1, 0, -4), violates="no_cycle"),
     ],
-)
-
-
-def _scores_sample(x: Any = (9, 2), leaves: Any = (4, 3), **changes: Any) -> Sample:
-    trees = {"roots": (0, 2, -2), "tests": ("<=", ">", "<"), "thresholds": (0.0, 0.5, -0.25)}
-    return Sample(x, leaves, **{**_SAMPLE_NODES, **trees, **changes})
-
-
-family.declare(
-    "forest_scores",
-    """The rows of `leaves` that a row of x reaches in a forest of decision trees, combined.
-
-    A node tests one feature and goes on to a child: node i for i >= 0, otherwise leaf -1 - i.
-    `tree_ensemble` is the form in which a leaf has one score. Without trees, all scores are 0.
-    """,
-    inputs=["x", "leaves"],
-    attributes=[*_node_attributes(_COMPARISONS), _AGGREGATE],
-    shapes={"x": "rows columns", "leaves": "count targets", "y": "rows targets"},
-    dtype_of={"y": "x"},
-    constraints=[trees_valid, no_cycle],
-    cpu_only=True,
-    samples=[
-        _scores_sample(),
-        _scores_sample(aggregate="mean", nan_is_true=(0,), tests=(">=", "!=", "==")),
-        _scores_sample(aggregate="min"),
-        _scores_sample(aggregate="max"),
-        _scores_sample(leaves=(3, 3), violates="trees_valid"),
-        _scores_sample(if_true=(1, 0, -4), violates="no_cycle"),
-    ],
-)
-
-_CHANCES = np.array([[0.5, 0.25, 0.875], [0.0625, 0.75, 0.625]])
-
-family.declare(
-    "probit",
-    "The value below which a standard normal variable falls with probability x.",
-    inputs=["x"],
-    cpu_only=True,
-    samples=[Sample(_CHANCES)],
-    **LIKE_X,
-)
-
-
-family.declare(
-    "couple_pairs",
-    """Each class's probability, from the probability in each pair that the first beats the second.
-
-    The pairs are in the order (0, 1), (0, 2) ... (1, 2) .... This is the second method of Wu, Lin
-    and Weng. It stops where LIBSVM does, once the residual is under 0.005 / classes.
-    """,
-    inputs=["x"],
-    attributes=[Attribute("classes", "int", range="[2, inf)")],
-    shapes={"x": "rows classes*(classes-1)//2", "y": "rows classes"},
-    cpu_only=True,
-    samples=[Sample(_CHANCES, classes=3), Sample(_CHANCES[:, 1:2], classes=2)],
 )
