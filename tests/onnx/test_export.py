@@ -308,3 +308,15 @@ def test_a_division_in_float64_is_not_written_as_one_in_float32():
     codes = ops.quantize_linear(g.input("x", (2,)), np.float32(0.1), precision="float64")
     with pytest.raises(OpError, match="divides in float32"):
         exported(g.build(y=codes), 21)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_gradient_of_dropout_whose_settings_are_fed(training):
+    g = Builder()
+    settings = g.input("ratio", ()), g.input("training", (), "bool")
+    y, mask = g.dropout(g.input("x", (40,)), *settings)
+    graph = gradients(g.build(total=g.reduce_sum(y), mask=mask), "total", ["x"])
+    feeds = {"x": np.ones(40, "f4"), "ratio": np.array(0.75, "f4"), "training": np.array(training)}
+    total, *_, dx = onnxruntime_session(exported(graph)).run(None, feeds)
+    assert set(dx.tolist()) <= ({0, 4} if training else {1})
+    assert dx.sum() == total

@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -62,22 +63,24 @@ _PARALLEL = {
 
 def tables_valid(x: TensorSpec, **tables: Any) -> None:
     """Parallel lists have one length, and every index in them points to what exists."""
-    require_tables(width=x.shape[1], **tables)
+    require_tables(width=x.shape[1], count=len(tables["leaf_weights"]), known=_TESTS, **tables)
 
 
 @once_per_table
-def require_tables(width: Dim, **tables: Any) -> None:
+def require_tables(width: Dim, count: Dim, known: Sequence[str], **given: Any) -> None:
+    """For rows of this width and this count of leaves. A table that the op lacks is empty."""
+    tables = defaultdict(tuple, given)
     for model, names in _PARALLEL.items():
         for name in names:
             if len(tables[name]) != len(tables[model]):
                 expected = f"{len(tables[model])} values, like {model}"
                 raise Mismatch(name, expected, len(tables[name]))
-    if unknown := set(tables["tests"]).difference(_TESTS):
-        raise Mismatch("tests", f"tests among {_TESTS}", repr(min(unknown)))
-    nodes, leaves = len(tables["features"]), len(tables["leaf_weights"])
+    if unknown := set(tables["tests"]).difference(known):
+        raise Mismatch("tests", f"tests among {known}", repr(min(unknown)))
+    nodes, leaves = len(tables["features"]), count if isinstance(count, int) else 2**62
     allowed = dict.fromkeys(("roots", "if_true", "if_false"), range(-leaves, nodes))
     allowed |= dict.fromkeys(("nan_is_true", "member_nodes"), range(nodes))
-    allowed["leaf_targets"] = range(tables["targets"])
+    allowed["leaf_targets"] = range(given.get("targets", 0))
     allowed["features"] = range(width if isinstance(width, int) else 2**62)
     for name, valid in allowed.items():
         for value in itertools.filterfalse(valid.__contains__, tables[name]):

@@ -6,26 +6,14 @@ import numpy as np
 
 from opsreg.catalogue.data import ml
 from opsreg.catalogue.signatures import LIKE_X
-from opsreg.core.attributes import once_per_table
-from opsreg.core.spec import Dim
-from opsreg.declaring import Attribute, Family, Mismatch, Sample, TensorSpec
+from opsreg.declaring import Attribute, Family, Sample, TensorSpec
 
 family = Family("predictors")
 
 
 def trees_valid(x: TensorSpec, leaves: TensorSpec, **trees: Any) -> None:
     """The lists of nodes have one length, and every index in them points to what exists."""
-    _require_trees(width=x.shape[1], count=leaves.shape[0], **trees)
-
-
-@once_per_table
-def _require_trees(width: Dim, count: Dim, **trees: Any) -> None:
-    if "in" in trees["tests"]:
-        raise Mismatch("tests", "comparisons", "'in'")
-    if not isinstance(count, int):
-        count = -min(0, *trees["roots"], *trees["if_true"], *trees["if_false"], 0)
-    ends = dict.fromkeys(("leaf_weights", "leaf_targets"), (0,) * count)
-    ml.require_tables(width=width, **trees, **ends, targets=1, members=(), member_nodes=())
+    ml.require_tables(width=x.shape[1], count=leaves.shape[0], known=ml.COMPARISONS, **trees)
 
 
 def _sample(x: Any = (9, 2), leaves: Any = (4, 3), **changes: Any) -> Sample:

@@ -12,7 +12,7 @@ from opsreg import ops
 from opsreg.catalogue.checks import INDEX_DTYPES
 from opsreg.catalogue.composing import Tensor
 from opsreg.catalogue.host_inputs import of_shape, shape_valid
-from opsreg.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NUMBERS
+from opsreg.core.dtypes import FLOATS, INTEGERS, NARROW_FLOATS, NUMBERS, compute_dtype
 from opsreg.core.rules import differ
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
@@ -122,11 +122,11 @@ _DROPPABLE = FLOATS + NARROW_FLOATS
 def _through_mask(
     x: Tensor, ratio: Tensor, training: Tensor, g: Tensor, *, mask: Tensor, seed: int | None
 ) -> Tensor:
-    if training is not None and not training.spec.contents.item():
-        return g
-    return ops.select(mask, g, 0) / (
-        0.5 if ratio is None else 1 - float(ratio.spec.contents.item())
-    )
+    """It leaves ratio and training as arrays, which in an exported model only a run may know."""
+    wide = compute_dtype(g.dtype)
+    kept = 0.5 if ratio is None else 1 - ops.reshape(ratio, []).astype(wide)
+    dx = ops.select(mask, g, 0) / kept
+    return dx if training is None else ops.select(ops.reshape(training, []), dx, g)
 
 
 family.declare(

@@ -25,7 +25,7 @@ from opsreg.graph.passes.tapes import share_tapes
 
 _COSTLY_FAMILIES = {
     *("linalg", "contractions", "convolution", "attention", "recurrent"),
-    *("factorizations", "signal", "random"),
+    *("factorizations", "signal", "random", "distributions"),
 }
 """Other steps fuse with their readers, so computing them again beats a trip through memory."""
 
