@@ -41,11 +41,13 @@ def indexed(*ops: str) -> Callable[[F], F]:
     return registering(ops, kernel_of)
 
 
-def interpret(formula: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
-    """`run_indexed` on the device of the first operand, or on the CPU if there is none."""
-    is_on_host = not operands or isinstance(operands[0], np.ndarray)
-    device = CPU if is_on_host else Device("cuda", operands[0].device.id)
-    return run_indexed(interpreted, device, formula, *operands, **keywords)
+def run_formula(formula: Callable[..., Any], *operands: Any, **keywords: Any) -> Any:
+    """`run_indexed` within a portable kernel. As with `fused`, a step on a GPU is one launch."""
+    if not operands or isinstance(operands[0], np.ndarray):
+        return run_indexed(interpreted, CPU, formula, *operands, **keywords)
+    from ..cuda.indexed import launch_formula
+
+    return launch_formula(formula, *operands, **keywords)
 
 
 def interpreted(program: Program, device: Device) -> Execute:

@@ -52,7 +52,7 @@ def _as_product(layer: Layer, epilogue: Epilogue) -> Convolved | None:
     (batch, groups, channels, filters, windows), shape = layer, layer.shape
     rows, depth = batch * math.prod(shape[2:]), channels * layer.taps
     unfolding = None
-    if not all(a.kernel == a.stride == 1 and a.count == a.size and not a.before for a in windows):
+    if not all(axis.is_pointwise for axis in windows):
         unfolding = Unfolding.of_image(batch, windows, channels, ITEM, BLOCK_DEPTH, groups)
     seen = by_pixel(epilogue, shape)
     if seen is None or (unfolding and unfolding.run < SHORTEST_RUN):

@@ -66,10 +66,10 @@ def three_axes(windows: Windows, transposed: bool = False) -> list[Axis] | None:
     """Depth, height and width. None if the windows are too large for a table of their taps."""
     merged: list[WindowAxis] = []
     for axis in windows:
-        if merged and _is_pointwise(merged[-1]) and _is_pointwise(axis):
+        if merged and merged[-1].is_pointwise and axis.is_pointwise:
             size = merged.pop().size * axis.size
             merged.append(WindowAxis(size, 1, size))
-        elif not (_is_pointwise(axis) and axis.size == 1):
+        elif not (axis.is_pointwise and axis.size == 1):
             merged.append(axis)
     # A kernel compares positions in 32 bits, some vectors past the last window too.
     farthest = (a.size + a.before + a.reach + 64 * a.stride for a in merged)
@@ -81,11 +81,6 @@ def three_axes(windows: Windows, transposed: bool = False) -> list[Axis] | None:
     ):
         return None
     return [Axis.of(axis, transposed) for axis in (_ONE, _ONE, _ONE, *merged)[-3:]]
-
-
-def _is_pointwise(axis: WindowAxis) -> bool:
-    is_dense = axis.stride == 1 or axis.size == 1
-    return axis.kernel == 1 and axis.before == 0 and axis.count == axis.size and is_dense
 
 
 class _Copies(NamedTuple):

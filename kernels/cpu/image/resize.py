@@ -8,7 +8,7 @@ from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...portable.image.resize import Stretch, fill_value, filter_tables, stretches_of
-from ...portable.indexed import interpret
+from ...portable.indexed import run_formula
 from ..arrays.index_tables import LONGEST_TABLE, remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
@@ -20,7 +20,7 @@ def _filters(x: TensorSpec, y: TensorSpec, given: Any) -> dict[Stretch, tuple[Ar
     if any(max(each.length, each.resized) > LONGEST_TABLE // 4 for each in stretches):
         return {}
     options = tuple(item for item in given.items() if isinstance(item[1], str | int | float))
-    return {each: interpret(filter_tables, stretch=each, given=options) for each in stretches}
+    return {each: run_formula(filter_tables, stretch=each, given=options) for each in stretches}
 
 
 def _entries(index: Array, weight: Array) -> tuple[Array, Array, Array]:

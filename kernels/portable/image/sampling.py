@@ -15,7 +15,7 @@ from opsreg.formula import cast, where
 from opsreg.formula.expr import Expr, as_number
 from opsreg.formula.indexed import Place, Program, Table, place_of, times
 
-from ..indexed import indexed, interpret
+from ..indexed import indexed, run_formula
 from ..linalg.products import product
 from ..pieces import boxes
 from ..support import portable
@@ -228,7 +228,7 @@ class _DeformConv:
 
 
 @portable()
-def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> Array:
+def deform_conv(xp: Any, *inputs: Array, run: Any = run_formula, **attributes: Any) -> Array:
     conv, (x, weights, offsets, bias, _) = _DeformConv(inputs, attributes), inputs
     y = xp.empty((len(x), len(weights), conv.points), conv.dtype)
     for batch, points in conv.blocks:
@@ -240,7 +240,9 @@ def deform_conv(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any
 
 
 @portable()
-def deform_conv_bp(xp: Any, *inputs: Array, run: Any = interpret, **attributes: Any) -> list[Array]:
+def deform_conv_bp(
+    xp: Any, *inputs: Array, run: Any = run_formula, **attributes: Any
+) -> list[Array]:
     conv, (x, _, offsets, bias, mask, g) = _DeformConv(inputs[:-1], attributes), inputs
     g, size = g.reshape(len(x), *conv.filters.shape[:2], conv.points), conv.offsets.shape[2]
     dx, dweights = xp.zeros(x.shape), xp.zeros(conv.filters.shape)

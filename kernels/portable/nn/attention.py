@@ -11,7 +11,7 @@ from opsreg.formula.indexed import Program, Table
 
 from ..indexed import indexed
 from ..support import allocator, portable, widened
-from .attention_blocks import Attention, merge_heads, split_heads
+from .attention_blocks import Attention, split_heads
 
 
 def _by_head(
@@ -25,7 +25,9 @@ def _by_head(
 
 
 def _shaped_like(x: Array, like: Array) -> Array:
-    return x if like.ndim == 4 else merge_heads(x)
+    """It is a view if the heads lie side by side in memory."""
+    batch, heads, length, size = x.shape
+    return x if like.ndim == 4 else x.swapaxes(1, 2).reshape(batch, length, heads * size)
 
 
 def attend(kind: type[Attention], xp: Any, *inputs: Array, **options: Any) -> tuple[Array, ...]:

@@ -34,12 +34,6 @@ def split_heads(x: Array, heads: int | None) -> Array:
     return x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
-def merge_heads(x: Array) -> Array:
-    """The reverse. It is a view if the heads lie side by side in memory."""
-    batch, heads, length, size = x.shape
-    return x.swapaxes(1, 2).reshape(batch, length, heads * size)
-
-
 def scores_dtype(q: Any, k: Any, v: Any, mask: Any) -> DType:
     dtype = compute_dtype(q.dtype, k.dtype, v.dtype)
     # A bias in a wider dtype would round the products away.

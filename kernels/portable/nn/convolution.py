@@ -17,7 +17,7 @@ from opsreg.formula import Expr, reducing
 from ..fused import fused
 from ..linalg.products import as_factors, product
 from ..support import portable, widened
-from .windows import Piece, add_taps, blank_image, counts_of, fold, kernel_of, pieces, unfold
+from .windows import Piece, add_taps, blank_image, counts_of, kernel_of, pieces, unfold
 
 _LONGEST_SUM = 512
 _FEW_CHANNELS = 4
@@ -41,10 +41,6 @@ def is_direct(xp: Any, x: Array, shape: Sequence[int], group: int) -> bool:
     return xp is not np and is_narrow and bool(x.size and shape[0])
 
 
-def _is_pointwise(windows: Windows) -> bool:
-    return all(w.kernel == w.stride == 1 and not w.before and w.count == w.size for w in windows)
-
-
 def pieces_for(
     xp: Any, x: Array, y: Array, windows: Windows, itemsize: int, allowance: float = _ALLOWANCE
 ) -> list[Piece]:
@@ -60,7 +56,7 @@ def unfolded(
     xp: Any, x: Array, windows: Windows, fill: Array | None = None, batch_at: int = 0
 ) -> Array:
     """(channels, *kernel, *counts), with the batch put in. The windows of a 1x1 kernel are x."""
-    if xp is np or _is_pointwise(windows):
+    if xp is np or all(axis.is_pointwise for axis in windows):
         padding = 0 if fill is None or xp is not np else fill.item()
         return xp.moveaxis(unfold(xp, x, windows, padding), 0, batch_at)
     return on_gpu("im2col", x, fill, windows=windows, batch_at=batch_at)
@@ -122,7 +118,7 @@ def spread(
         return on_gpu("spread", y, weights, bias, windows=windows, group=group)
     filters, rank = filters_of(weights, group).swapaxes(2, 3), len(windows)
     shape = (len(y), weights.shape[1] * group, *(w.size for w in windows))
-    if _is_pointwise(windows):
+    if all(axis.is_pointwise for axis in windows):
         x = _starting_from(xp, bias, shape, y)
         _multiply(xp, filters, matrices(y, group, rank), matrices(x, group, rank), bias is not None)
         return x
@@ -224,7 +220,9 @@ def fold_columns(
     terms = x.reshape(len(x), x.shape[1] // prod(block), *block, *counts_of(windows))
     if xp is not np and x.dtype in FLOATS:
         return on_gpu("col2im", terms, None, windows=windows, dtype=x.dtype)
-    return fold(xp, widened(terms), windows)
+    image = blank_image(xp, terms.shape[:2], windows, compute_dtype(x.dtype))
+    add_taps(image, widened(terms), windows)
+    return image
 
 
 @portable()

@@ -122,13 +122,6 @@ def add_taps(image: Array, terms: Array, windows: Windows) -> None:
         elements += some
 
 
-def fold(xp: Any, terms: Array, windows: Windows) -> Array:
-    """The image in which each element is the sum of the taps on it."""
-    image = blank_image(xp, terms.shape[:2], windows, terms.dtype)
-    add_taps(image, terms, windows)
-    return image
-
-
 def taps_in(program: Program, axis: WindowAxis, window: Expr) -> Walk:
     """The elements in a window. One far larger than the image skips its padding."""
     start = program.scaled(window, axis.stride) - program.number(axis.before)

@@ -49,6 +49,12 @@ class WindowAxis:
         """The distance from the start of the first window to the end of the last."""
         return (self.count - 1) * self.stride + _span(self.kernel, self.dilation)
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether each window is one element, and each element one window."""
+        is_dense = self.stride == 1 or self.size == 1
+        return self.kernel == 1 and self.before == 0 and self.count == self.size and is_dense
+
     def tap(self, tap: int) -> tuple[slice, slice]:
         """The windows in which this tap is inside the image, and the positions that it reads."""
         return self._inside(tap * self.dilation - self.before, self.stride, self.count)

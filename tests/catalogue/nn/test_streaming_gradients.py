@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from opsreg.kernels.portable import pieces
 
+import opsreg
+from opsreg.graph import Builder, gradients
 from tests.autograd import assert_keeps_the_memory_bound, assert_matches_autograd, seeds, torch
 from tests.draws import Draw
 
@@ -74,6 +76,20 @@ def test_linear_attention(seed, scratch, monkeypatch):
     peer = partial(token_by_token, options)
     kernel = "cpu" if seed % 4 == 3 else "portable"
     assert_matches_autograd("linear_attention", peer, *inputs, kernel=kernel, **options)
+
+
+@pytest.mark.slow
+def test_a_recorded_session_gives_linear_attention_each_runs_own_gradient():
+    g, draw, heads = Builder(), Draw(0), {"q_heads": 2, "k_heads": 2}
+    x = g.input("x", (2, 20, 32))
+    y, _ = g.op("linear_attention", x, x, x, **heads)
+    session = opsreg.Session(gradients(g.build(loss=y.sum()), "loss", ["x"]))
+    for _ in range(7):
+        x = draw.normal(2, 20, 32)
+        tensor = torch().tensor(x.astype(float), requires_grad=True)
+        options = heads | {"v_heads": None, "scale": None, "trajectory": False}
+        token_by_token(options, tensor, tensor, tensor, None, None, None)[0].sum().backward()
+        np.testing.assert_allclose(session.run({"x": x})["x.grad"], tensor.grad, atol=1e-4)
 
 
 @pytest.mark.slow

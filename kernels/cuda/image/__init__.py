@@ -1,1 +1,0 @@
-"""CUDA kernels for the ops of catalogue/image."""
