@@ -11,12 +11,18 @@ import numpy as np
 from opsreg import formula
 from opsreg.catalogue.image.taps import Taps
 from opsreg.core.dtypes import FLOAT64, INTEGERS, DType, compute_dtype
-from opsreg.formula import cast, clip, where
+from opsreg.formula import cast, clip, trunc, where
 from opsreg.formula.derivative import derivative
 from opsreg.formula.expr import Expr, Operand, as_number
 from opsreg.formula.indexed import Table, times, to_dtype
 
-FORMULAS = SimpleNamespace(**vars(formula), select=where)
+
+def _fmod(x: Expr, period: Operand) -> Expr:
+    """A CPU would take the real one from the C library, a lane at a time."""
+    return x - trunc(x / period) * period
+
+
+FORMULAS = SimpleNamespace(**vars(formula) | {"select": where, "fmod": _fmod})
 """Stands for `ops` in `opsreg.catalogue.image.taps`."""
 
 Corner = tuple[list[Expr], Expr]

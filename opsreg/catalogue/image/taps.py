@@ -33,11 +33,6 @@ def near_image(ops: Any, position: Any, length: Any) -> Any:
     return clamped(ops, position, -3, length + 2)
 
 
-def _wrapped(ops: Any, x: Any, period: Any) -> Any:
-    """`fmod`, which a CPU would take from the C library a lane at a time."""
-    return x - ops.trunc(x / period) * period
-
-
 def grid_taps(
     ops: Any, coordinate: Any, length: Any, mode: str, padding: str, align_corners: bool
 ) -> Taps:
@@ -47,12 +42,12 @@ def grid_taps(
     def padded(position: Any) -> Any:
         if padding == "reflection":
             period = span + 1 + abs(span - 1)  # twice the span, or 2 for a lone pixel
-            phase = _wrapped(ops, abs(position - low), period)
+            phase = ops.fmod(abs(position - low), period)
             position = ops.select(2 * phase < period, phase, period - phase) + low
         return position if padding == "zeros" else clamped(ops, position, 0, length - 1)
 
     if padding == "reflection":  # exactly, before a far-off point loses its digits
-        position = (_wrapped(ops, coordinate, 4) + 1) / 2 * span + low
+        position = (ops.fmod(coordinate, 4) + 1) / 2 * span + low
     else:
         position = near_image(ops, (coordinate + 1) / 2 * span + low, length)
     if mode == "nearest":
