@@ -12,7 +12,7 @@ from opsreg.core.draws import KEY_COUNT, PLACE, generator, keyed
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INT64, Array, DType
 from opsreg.core.errors import Mismatch, OpError, Undecided, suggestion
 from opsreg.core.opdef import Input, OpDef
-from opsreg.core.registry import BUILTINS, GLOBAL, Registry, lookup
+from opsreg.core.registry import BUILTINS, GLOBAL, Registry, builtin_names, is_internal, lookup
 from opsreg.core.rules import shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import declare_weight
@@ -194,7 +194,9 @@ def _unpickled_node(op: str | Construct, *fields: Any) -> Node:
 
 
 def at_node(name: str, error: OpError) -> OpError:
-    """`error`, saying in which node it arose."""
+    """`error`, saying in which node it arose. A pass may have put `_lstm` in place of `lstm`."""
+    if error.op and is_internal(error.op) and error.op[1:] in builtin_names():
+        error = error.renamed(error.op[1:])
     prefix = f"node {name!r}: "
     message = str(error) if str(error).startswith(prefix) else f"{prefix}{error}"
     return OpError(message, op=error.op, argument=error.argument, constraint=error.constraint)

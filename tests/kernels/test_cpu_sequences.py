@@ -179,3 +179,14 @@ def test_either_kernel_reads_the_others_tape(op, seed):
     expected = opsreg.execute(f"{op}_bp", *inputs, *outputs, kernel=reader, **options)
     for ours, theirs in zip(actual, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("lengths", [[9, 1], [1, 1, 1]], ids=["too long", "too many"])
+def test_an_error_in_a_taped_layer_names_the_layer(lengths):
+    g, feeds = Builder(), {"x": np.ones((3, 2, 1), "f4"), "w": np.ones((1, 4, 1), "f4")}
+    x, w = (g.input(name, array.shape) for name, array in feeds.items())
+    y, _, _ = g.op("lstm", x, w, w, None, g.input("lengths", (None,), "int64"))
+    session = opsreg.Session(gradients(g.build(loss=y.sum()), "loss", ["w"]))
+    with pytest.raises(opsreg.OpError, match="': lstm: lengths: expected") as caught:
+        session.run(feeds | {"lengths": np.array(lengths)})
+    assert (caught.value.op, caught.value.argument) == ("lstm", "lengths")
