@@ -64,6 +64,13 @@ def test_the_json_schema_names_every_field_and_refuses_a_wrong_document(files, v
             assert not validator.is_valid(lacking), field
 
 
+def test_a_formula_is_shown_under_its_name(files):
+    page = files["docs/ops/logic.md"]
+    assert "def less(x: Expr, y: Expr) -> Expr:\n    return f.cast(x < y, BOOL)" in page
+    assert "def bitwise_xor(" in page
+    assert not [path for path, text in files.items() if "\nlambda " in text]
+
+
 def test_arithmetic_is_not_read_as_markdown(files):
     page = files["docs/ops/rectifiers.md"]
     assert r"alpha \* x below 0" in page

@@ -32,11 +32,12 @@ def source_of(op: OpDef) -> Source | None:
     return None
 
 
-def _pieces(function: Any, seen: set[str]) -> Iterator[str]:
+def _pieces(function: Any, seen: set[str], binding: str = "") -> Iterator[str]:
     if (found := _located(function)) is None:
         return
     node, source = found
-    yield _text(node, source)
+    text = _text(node, source)
+    yield binding + text if isinstance(node, ast.Lambda) else text
     scope = {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
     body = node.body if isinstance(node, ast.FunctionDef) else [node.body]
     names = (each.id for part in body for each in ast.walk(part) if isinstance(each, ast.Name))
@@ -48,7 +49,7 @@ def _pieces(function: Any, seen: set[str]) -> Iterator[str]:
         if isinstance(value, int | float | str):
             yield f"{name} = {value!r}"
         elif isinstance(value, FunctionType) and value.__module__ == function.__module__:
-            yield from _pieces(value, seen)
+            yield from _pieces(value, seen, f"{name} = ")
 
 
 def _located(function: Any) -> tuple[ast.FunctionDef | ast.Lambda, str] | None:

@@ -1,8 +1,6 @@
 """Comparisons, selection, and logic on booleans and on bits. Inputs broadcast together."""
 
 import math
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,6 @@ from opsreg.core.dtypes import (
     NUMBERS,
     REALS,
     STRINGS,
-    DTypes,
     as_dtypes,
     promote,
 )
@@ -47,52 +44,89 @@ def _share_a_dtype(call: Call) -> bool:
     return are_numbers and (x in FLOATS) == (y in FLOATS) == (promote(x, y) in FLOATS)
 
 
-def _binary(
-    name: str, doc: str, function: Callable[..., Expr], dtypes: DTypes, *checks: Any, **rest: Any
-) -> None:
-    gives_bits = dtypes == INTEGERS
+def _compared(x: TensorSpec, y: TensorSpec) -> TensorSpec:
+    return TensorSpec(broadcast_shapes(x.shape, y.shape), BOOL)
 
-    def infer(x: TensorSpec, y: TensorSpec) -> TensorSpec:
-        return TensorSpec(broadcast_shapes(x.shape, y.shape), x.dtype if gives_bits else BOOL)
 
+_A_TEST: Any = {"outputs": [Output("z", BOOLS)], "infer": _compared, "covers": _share_a_dtype}
+_UNLIKE = Sample(np.array([True]), np.array([1]), violates="dtypes_agree")
+_equality = family.elementwise(
+    dtypes=NUMBERS + STRINGS,
+    constraints=[dtypes_agree],
+    samples=[*PAIRS, _TIES, _UNLIKE],
+    **_A_TEST,
+)
+_ordering = family.elementwise(dtypes=REALS, samples=[*PAIRS, _TIES], **_A_TEST)
+_on_booleans = family.elementwise(dtypes=BOOLS, samples=PAIRS, **_A_TEST)
+
+
+@_equality
+def equals(x: Expr, y: Expr) -> Expr:
+    """x == y. NaN equals nothing."""
+    return f.cast(x == y, BOOL)
+
+
+@_equality
+def not_equals(x: Expr, y: Expr) -> Expr:
+    """x != y. NaN differs from everything."""
+    return f.cast(x != y, BOOL)
+
+
+@_ordering
+def less(x: Expr, y: Expr) -> Expr:
+    """x < y. False where either is NaN."""
+    return f.cast(x < y, BOOL)
+
+
+@_ordering
+def less_equal(x: Expr, y: Expr) -> Expr:
+    """x <= y. False where either is NaN."""
+    return f.cast(x <= y, BOOL)
+
+
+@_ordering
+def greater(x: Expr, y: Expr) -> Expr:
+    """x > y. False where either is NaN."""
+    return f.cast(x > y, BOOL)
+
+
+@_ordering
+def greater_equal(x: Expr, y: Expr) -> Expr:
+    """x >= y. False where either is NaN."""
+    return f.cast(x >= y, BOOL)
+
+
+@_on_booleans
+def boolean_and(x: Expr, y: Expr) -> Expr:
+    """True where both x and y are."""
+    return f.cast(x & y, BOOL)
+
+
+@_on_booleans
+def boolean_or(x: Expr, y: Expr) -> Expr:
+    """True where x or y is, or both are."""
+    return f.cast(x | y, BOOL)
+
+
+@_on_booleans
+def boolean_xor(x: Expr, y: Expr) -> Expr:
+    """True where one of x and y is, but not both."""
+    return f.cast(x ^ y, BOOL)
+
+
+for function, doc in {
+    f.bitwise_and: "both x and y are",
+    f.bitwise_or: "x or y is, or both are",
+    f.bitwise_xor: "one of x and y is, but not both",
+}.items():
     family.elementwise(
-        lambda x, y: function(x, y) if gives_bits else f.cast(function(x, y), BOOL),
-        name=name,
-        doc=doc,
-        dtypes=dtypes,
-        outputs=[Output("z", INTEGERS if gives_bits else BOOLS)],
-        constraints=checks,
-        infer=infer,
-        covers=_share_a_dtype,
-        **rest,
+        function,
+        doc=f"A bit is 1 where that of {doc}.",
+        dtypes=INTEGERS,
+        outputs=[Output("z", INTEGERS)],
+        dtype_of={"y": "x", "z": "x"},
+        samples=PAIRS,
     )
-
-
-for name, (function, doc) in {
-    "equals": (operator.eq, "x == y. NaN equals nothing."),
-    "not_equals": (operator.ne, "x != y. NaN differs from everything."),
-}.items():
-    unlike = Sample(np.array([True]), np.array([1]), violates="dtypes_agree")
-    _binary(name, doc, function, NUMBERS + STRINGS, dtypes_agree, samples=[*PAIRS, _TIES, unlike])
-
-for name, (comparison, sign) in {
-    "less": (operator.lt, "<"),
-    "less_equal": (operator.le, "<="),
-    "greater": (operator.gt, ">"),
-    "greater_equal": (operator.ge, ">="),
-}.items():
-    doc = f"x {sign} y. False where either is NaN."
-    _binary(name, doc, comparison, REALS, samples=[*PAIRS, _TIES])
-
-for name, doc in {
-    "and": "both x and y are",
-    "or": "x or y is, or both are",
-    "xor": "one of x and y is, but not both",
-}.items():
-    on_booleans, on_bits = getattr(operator, f"__{name}__"), getattr(f, f"bitwise_{name}")
-    _binary(f"boolean_{name}", f"True where {doc}.", on_booleans, BOOLS, samples=PAIRS)
-    doc = f"A bit is 1 where that of {doc}."
-    _binary(f"bitwise_{name}", doc, on_bits, INTEGERS, dtype_of={"y": "x", "z": "x"}, samples=PAIRS)
 
 for name, doc in {
     "shift_bits": "x << y, in the dtype of x. Bits that leave it are lost.",
