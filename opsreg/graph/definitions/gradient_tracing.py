@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from opsreg.core.draws import may_draw
+from opsreg.core.draws import is_users, may_draw
 from opsreg.core.dtypes import FLOATS, INTEGERS, DType
 from opsreg.core.errors import OpError
 from opsreg.core.gradient import carries_gradient
@@ -36,9 +36,11 @@ class GradientCall:
         slots = [at for at, part in enumerate(parts) if carries_gradient(part)]
         dtypes = {at: self._float_dtype(own[at]) for at in slots if own[at] is not None}
         wanted = list(compress(dtypes, self._rule.wanted or repeat(True)))
-        # The gradient of an integer input is that of the same numbers as floats. A mask stays one.
+        # The gradient of an integer input is that of the same numbers as floats. A mask stays one,
+        # and so do a built-in op's indices, which a narrow float would round to other places.
         for at, dtype in dtypes.items():
-            if own[at].dtype in INTEGERS:
+            is_index = parts[at].name == "indices" and not is_users(self._forward)
+            if own[at].dtype in INTEGERS and not is_index:
                 own[at] = own[at].astype(dtype)
         if self._rule.function is not None:
             results = self._by_rule(tuple(at in wanted for at in slots))

@@ -80,6 +80,11 @@ def test_one_hot_sums_the_gradient_for_each_of_its_two_values():
     assert dvalues.tolist() == [511 - 34, 34] and not dindices.any()
 
 
+def test_one_hot_does_not_round_an_index_to_the_dtype_of_its_values():
+    g = np.eye(1, 4000, 2049, np.float16)
+    assert execute("one_hot_bp", [2049], 4000, np.zeros(2, np.float16), g)[1].tolist() == [0, 1]
+
+
 def test_fill():
     assert_matches_pytorch("fill", lambda shape, value: value.expand(2, 3), ints([2, 3]), (1,))
 
