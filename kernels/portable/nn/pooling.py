@@ -174,30 +174,14 @@ def lp_pool_bp(program: Program, x: Table, g: Table, p: float, **attributes: Any
     return program.computed(x.shape, x.dtype, gradient)
 
 
-def _last_writers(indices: Table, shape: tuple[int, ...]) -> Table:
-    """For each place in the flattened image, the number of the last index of it, or -1."""
-    program, size = indices.program, math.prod(shape)
+@indexed()
+def max_unpool(program: Program, x: Table, indices: Table, outputs: Sequence[TensorSpec]) -> Table:
+    """Each place in the flattened image first gets the number of the last index of it, or -1."""
+    shape = sizes_of(outputs[0])
+    size, elements = math.prod(shape), x.reshaped(x.size)
     (number,), last = program.axes(indices.size), program.full([size], program.index_dtype, -1)
     index = indices.reshaped(indices.size)[number]
     error = partial(Mismatch, "indices", f"indices from 0 to {size - 1}, for shape {shape}")
     is_inside = program.check((index >= 0) & (index < last.sizes[0]), index, error)
     program.step(last.put([index], number, "max", when=is_inside))
-    return last
-
-
-@indexed()
-def max_unpool(program: Program, x: Table, indices: Table, outputs: Sequence[TensorSpec]) -> Table:
-    shape = sizes_of(outputs[0])
-    last, elements = _last_writers(indices, shape), x.reshaped(x.size)
     return program.computed(last.shape, x.dtype, lambda at: elements[last[at]]).reshaped(*shape)
-
-
-@indexed()
-def max_unpool_bp(program: Program, x: Table, indices: Table, g: Table) -> Table:
-    last = _last_writers(indices, g.shape)
-
-    def gradient(*place: Expr) -> Expr:
-        stays = last[indices[place]] == flat_index(place, x.sizes)
-        return g.reshaped(g.size).get([indices[place]], when=stays)
-
-    return program.computed(x.shape, x.dtype, gradient)

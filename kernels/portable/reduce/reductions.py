@@ -38,28 +38,16 @@ def _times_running_product(xp: Any, y: Array, rows: Array) -> None:
         before = products[:, -1]
 
 
-def _first_extreme(xp: Any, name: str, x: Array, axis: int) -> Array:
-    found = getattr(widened(x), name)(axis=axis, keepdims=True)
-    if xp is np or x.dtype not in FLOATS:
-        return found
-    is_nan = xp.isnan(widened(x))  # CuPy finds a NaN, but not always the first
-    return xp.where(is_nan.any(axis, keepdims=True), is_nan.argmax(axis, keepdims=True), found)
-
-
 def _search(name: str, xp: Any, x: Array, *, axis: int | None, last: bool, shape: Sizes) -> Array:
     if axis is None:
         x, axis = x.reshape(-1), 0
-    found = _first_extreme(xp, name, xp.flip(x, axis) if last else x, axis)
+    x = widened(xp.flip(x, axis) if last else x)
+    found = getattr(x, name)(axis=axis)
+    if xp is not np and x.dtype in FLOATS:  # CuPy finds a NaN, but not always the first
+        is_nan = xp.isnan(x)
+        found = xp.where(is_nan.any(axis), is_nan.argmax(axis), found)
     return (x.shape[axis] - 1 - found if last else found).reshape(shape)
 
 
 for _op in ("argmax", "argmin"):
     planned(_op, shape=output_shape)(partial(_search, _op))
-
-
-@portable()
-def hardmax(xp: Any, x: Array, *, axis: int) -> Array:
-    if not x.size:
-        return x
-    places = xp.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim))
-    return _first_extreme(xp, "argmax", x, axis) == places

@@ -9,7 +9,7 @@ from opsreg.core.dtypes import FLOATS, INT64, Array
 from opsreg.core.limits import require_size
 
 from ..pieces import SCRATCH_BYTES, boxes
-from ..support import Sizes, output_shape, planned, portable, strings_in, widened
+from ..support import Sizes, output_shape, planned, portable, strings_in
 
 _SCRATCH = 48
 """The temporary bytes that selecting takes for each element."""
@@ -21,20 +21,9 @@ def _keys(xp: Any, x: Array) -> Array:
         strings_in(x, "x")
     if x.dtype not in FLOATS:
         return x
-    x = widened(x) + 0  # -0.0 becomes 0.0
-    bits = x.view(f"int{8 * x.itemsize}")
-    largest = np.iinfo(bits.dtype).max
-    # The bits of a negative float grow with its magnitude, so all but the sign are flipped.
-    keys = bits ^ ((bits >> (8 * x.itemsize - 1)) & largest)
-    return xp.where(x != x, largest, keys)
-
-
-def _narrow_keys(xp: Any, x: Array) -> Array:
-    """The same, but a 16-bit float has a key of 16 bits."""
-    if x.dtype not in FLOATS or x.itemsize != 2:
-        return _keys(xp, x)
-    bits, infinity = x.view(np.int16), int(np.array(np.inf, x.dtype).view(np.int16))
-    keys = bits & 0x7FFF
+    signed = np.dtype(f"i{x.itemsize}")
+    bits, infinity = x.view(signed), int(np.array(np.inf, x.dtype).view(signed))
+    keys = bits & np.iinfo(signed).max
     keys *= xp.where((bits < 0) & (keys <= infinity), np.int8(-1), np.int8(1))
     return xp.minimum(keys, infinity + 1, out=keys)  # all NaNs are one value, and the largest
 
@@ -104,7 +93,7 @@ def unique_all(xp: Any, x: Array, *, axis: int | None, sorted: bool) -> tuple[Ar
     slices = xp.moveaxis(x, axis, 0)
     count = len(slices)
     require_size((count,), INT64)
-    rows = _narrow_keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
+    rows = _keys(xp, slices.reshape(count, math.prod(slices.shape[1:])))
     order = _row_order(xp, rows)
     rows = rows[order]
     # The extra edge closes the last run of equal rows.

@@ -231,6 +231,7 @@ def _unpooled(
 
 def _max_unpool_gradient(x: Tensor, indices: Tensor, shape: Tensor, g: Tensor, **_: Any) -> Tensor:
     places, size = flat(indices), math.prod(x.shape)
+    places = ops.ensure(places, places >= 0, argument="indices", expected="indices of 0 or more")
     numbers = positions(x, size).astype(INT64 if is_open(size) or size >= 2**31 else "int32")
     last = filled(numbers, [math.prod(g.shape)], 0)
     last = ops.scatter_elements(last, places, numbers, reduction="max")
@@ -260,7 +261,6 @@ family.declare(
     dtype_of={"y": "x"},
     constraints=[window_valid, shape_valid],
     infer=_unpooled,
-    gradient=True,
     gradient_rule=_max_unpool_gradient,
     samples=[
         Sample((1, 2, 2), _PLACES, None, kernel_shape=(2,), strides=(2,)),

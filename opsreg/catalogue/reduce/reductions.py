@@ -7,7 +7,14 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import axis_or_none_in_range
-from opsreg.catalogue.composing import chosen_axes, merged_last, times_upstream, unmerged
+from opsreg.catalogue.composing import (
+    along,
+    chosen_axes,
+    merged_last,
+    positions,
+    times_upstream,
+    unmerged,
+)
 from opsreg.catalogue.host_inputs import host_integers, length, reduced_axes
 from opsreg.catalogue.reduce import formulas
 from opsreg.catalogue.signatures import LIKE_X
@@ -208,13 +215,18 @@ for _name, _extreme in {"argmax": "maximum", "argmin": "minimum"}.items():
         ],
     )
 
-family.declare(
-    "hardmax",
-    "1 at the first maximum along an axis, and 0 elsewhere.",
-    inputs=["x"],
+
+@family.define(
     attributes=[Attribute("axis", "axis", -1)],
     constraints=[axis_in_range()],
     along="axis",
+    gradient=False,
     samples=[Sample((2, 5, 3), axis=1), Sample(_TIES), Sample((2, 0))],
     **LIKE_X,
 )
+def hardmax(x: Any, *, axis: int) -> Any:
+    """1 at the first maximum along an axis, and 0 elsewhere."""
+    if x.size(axis) == 0:
+        return x
+    places = along(positions(x, x.size(axis)), axis, x.ndim)
+    return (places == ops.argmax(x, axis=axis, keepdims=True)).astype(x.dtype)

@@ -4,9 +4,10 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.checks import expect_multiple, one_number
+from opsreg.catalogue.composing import Tensor
 from opsreg.catalogue.host_inputs import host_integers
 from opsreg.catalogue.signatures import X, axis_names
-from opsreg.core.dtypes import INTEGERS
+from opsreg.core.dtypes import EVERY_DTYPE, INTEGERS
 from opsreg.core.rules import normal_axis
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Sample, TensorSpec
 
@@ -29,17 +30,24 @@ def channels_make_blocks(x: TensorSpec, block_size: int) -> None:
     expect_multiple("x", x.shape[1], block_size**2, "the number of channels")
 
 
-family.declare(
-    "depth_to_space",
-    "Spreads the channels of NCHW images into square blocks of pixels.",
-    inputs=[X],
+@family.define(
+    dtypes=EVERY_DTYPE,
     dtype_of={"y": "x"},
     attributes=_BLOCKS,
     shapes={"x": "n c h w", "y": "n c//(block_size*block_size) h*block_size w*block_size"},
     constraints=[channels_make_blocks],
-    gradient_rule=lambda x, g, **blocks: ops.space_to_depth(g, **blocks),
+    gradient=lambda x, g, **blocks: ops.space_to_depth(g, **blocks),
     samples=[Sample((2, 8, 1, 3), block_size=2), Sample((1, 8, 2, 2), block_size=2, mode="CRD")],
 )
+def depth_to_space(x: Tensor, *, block_size: int, mode: str) -> Tensor:
+    """Spreads the channels of NCHW images into square blocks of pixels."""
+    (n, depth, h, w), b = x.shape, block_size
+    c = depth // (b * b)
+    if mode == "DCR":
+        blocks = x.reshape(n, b, b, c, h, w).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(n, c, b, b, h, w).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(n, c, h * b, w * b)
 
 
 def blocks_cover_image(x: TensorSpec, block_size: int) -> None:
@@ -48,17 +56,21 @@ def blocks_cover_image(x: TensorSpec, block_size: int) -> None:
         expect_multiple("x", side, block_size, "the height and the width")
 
 
-family.declare(
-    "space_to_depth",
-    "Stacks square blocks of pixels of NCHW images into channels. It undoes `depth_to_space`.",
-    inputs=[X],
+@family.define(
+    dtypes=EVERY_DTYPE,
     dtype_of={"y": "x"},
     attributes=_BLOCKS,
     shapes={"x": "n c h w", "y": "n c*block_size*block_size h//block_size w//block_size"},
     constraints=[blocks_cover_image],
-    gradient_rule=lambda x, g, **blocks: ops.depth_to_space(g, **blocks),
+    gradient=lambda x, g, **blocks: ops.depth_to_space(g, **blocks),
     samples=[Sample((2, 2, 2, 4), block_size=2), Sample((1, 2, 6, 3), block_size=3, mode="CRD")],
 )
+def space_to_depth(x: Tensor, *, block_size: int, mode: str) -> Tensor:
+    """Stacks square blocks of pixels of NCHW images into channels. It undoes `depth_to_space`."""
+    (n, c, h, w), b = x.shape, block_size
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = x.reshape(n, c, h // b, b, w // b, b).transpose(order)
+    return blocks.reshape(n, c * b * b, h // b, w // b)
 
 
 def _sequences(x_rank: int, time_axis: int, batch_axis: int) -> dict[str, str]:

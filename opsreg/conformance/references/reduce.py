@@ -79,12 +79,6 @@ _search("argmax", np.max)
 _search("argmin", np.min)
 
 
-@reference(exact=True)
-def hardmax(x: Array, *, axis: int) -> Array:
-    wins = (x == x.max(axis, keepdims=True, initial=-np.inf)) | np.isnan(x)
-    return wins & (wins.cumsum(axis) == 1)
-
-
 def _scan(name: str, combine: np.ufunc) -> None:
     @reference(name)
     def scan(x: Array, axis_input: Array, *, exclusive: bool, reverse: bool, axis: int) -> Array:

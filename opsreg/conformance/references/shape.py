@@ -84,30 +84,6 @@ def pad(x: Array, pads: Array, value: Array, axes: Array, *, mode: Any) -> Array
     return x
 
 
-def _channels_of(row: int, column: int, block: int, count: int, mode: str) -> Array:
-    """The deep channels that hold one place of the block."""
-    place, channels = row * block + column, np.arange(count)
-    return place * count + channels if mode == "DCR" else channels * block**2 + place
-
-
-@moving()
-def depth_to_space(x: Array, *, block_size: int, mode: str, like: TensorSpec) -> Array:
-    y = blank(sizes_of(like), x.dtype)
-    for i, j in np.ndindex(block_size, block_size):
-        channels = _channels_of(i, j, block_size, y.shape[1], mode)
-        y[:, :, i::block_size, j::block_size] = x[:, channels]
-    return y
-
-
-@moving()
-def space_to_depth(x: Array, *, block_size: int, mode: str, like: TensorSpec) -> Array:
-    y = blank(sizes_of(like), x.dtype)
-    for i, j in np.ndindex(block_size, block_size):
-        channels = _channels_of(i, j, block_size, x.shape[1], mode)
-        y[:, channels] = x[:, :, i::block_size, j::block_size]
-    return y
-
-
 @moving()
 def reverse_sequence(x: Array, lengths: Array, *, time_axis: int, batch_axis: int) -> Array:
     require_within(lengths, 0, x.shape[time_axis], Refused)
