@@ -174,9 +174,7 @@ def _spatial_axes(x: Any) -> tuple[int, ...]:
 
 def _global_max_gradient(x: Any, g: Any) -> Any:
     """`reduce_max` would share the gradient among equal elements."""
-    # A GPU's `hardmax` may choose any of several NaNs, so it is shown only ones and zeros.
-    wins = ((x == global_max_pool(x)) | (x != x)).astype(x.dtype)
-    planes = ops.reshape(wins, (*x.shape[:2], math.prod(x.shape[2:])))
+    planes = ops.reshape(x, (*x.shape[:2], math.prod(x.shape[2:])))
     return ops.select(ops.reshape(ops.hardmax(planes), x.shape) > 0, g, 0)
 
 
