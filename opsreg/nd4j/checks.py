@@ -1,18 +1,15 @@
 """Patterns, constraints and checks of data that several areas of forms share."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, count_along, scan
-from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOAT32, FLOATS, INT64
-from opsreg.core.opdef import Constraint, OpDef, Rule, as_tuple
-from opsreg.core.rules import constraint, differ, shapes_differ
+from opsreg.core.opdef import Constraint, as_tuple
+from opsreg.core.rules import constraint, differ
 from opsreg.core.spec import TensorSpec
-from opsreg.dispatch.validation import resolve
-from opsreg.nd4j.arguments import axes_within, expect, ints
+from opsreg.nd4j.arguments import expect, ints
 
 Spec = TensorSpec | None
 """What a constraint gets for an optional input."""
@@ -33,30 +30,6 @@ def no_negative_size(shape: Spec) -> None:
     expect(min(sizes, default=0) >= 0, "shape", "sizes of 0 or more", sizes)
 
 
-def axes_in_range(x: TensorSpec, axes: Sequence[int]) -> None:
-    """The axes are axes of x."""
-    axes_within(x.rank, axes)
-
-
-def reduced_pattern(rank: int, axes: Sequence[int], keepdims: bool) -> str:
-    """What a reduction leaves of the axes that `axis_names` names."""
-    chosen = axes_within(rank, axes)
-    sizes = enumerate(axis_names(rank))
-    return " ".join("1" if at in chosen else n for at, n in sizes if keepdims or at not in chosen)
-
-
-def reducing(
-    axes: Sequence[int], keepdims: bool, x_rank: int, axes_input_rank: int | None, y: str = "y"
-) -> dict[str, str]:
-    """The patterns of a reduction. They cannot read the axes in an input."""
-    left = reduced_pattern(x_rank, axes, keepdims) if axes_input_rank is None else "..."
-    return {"x": " ".join(axis_names(x_rank)), y: left}
-
-
-def reduced(outputs: str = "y") -> Rule:
-    return Rule(partial(reducing, y=outputs), ("axes", "keepdims", "x_rank", "axes_input_rank"))
-
-
 def one_size(x: TensorSpec, y: TensorSpec) -> None:
     """x and y have as many elements."""
     expect(not differ(x.size, y.size), "y", f"{x.size} elements, as in x", f"shape {y.shape}")
@@ -69,32 +42,6 @@ def both_or_neither(first: str, second: str) -> Constraint:
 
     doc = f"{first} and {second} are given together."
     return constraint("both_or_neither", doc, [first, second], check)
-
-
-def dtypes_mix(*names: str) -> Constraint:
-    def check(*given: Any) -> None:
-        pairs = [
-            (name, x) for name, xs in zip(names, given, strict=True) for x in as_tuple(xs) if x
-        ]
-        for name, x in pairs:
-            first = pairs[0][1].dtype
-            mixes = x.dtype == first or not {x.dtype.kind, first.kind} & {"c", "O"}
-            expect(mixes, name, f"a dtype that mixes with {first}", x.dtype)
-
-    doc = "Strings and complex numbers go with no other dtype."
-    return constraint("dtypes_mix", doc, names, check)
-
-
-def g_fits(forward: OpDef) -> Constraint:
-    """For a gradient that is a form of its own. It makes the forward op's checks too."""
-
-    def check(g: TensorSpec, **arguments: Any) -> None:
-        specs = [arguments.pop(part.name) for part in forward.inputs]
-        (y,) = resolve(forward, specs, arguments).outputs
-        fits = not shapes_differ(g.shape, y.shape) or g.size == y.size == 1
-        expect(fits, "g", f"the output's shape {y.shape}", f"shape {g.shape}")
-
-    return Constraint("g_shape", f"g has the shape of {forward.name}'s output.", Rule(check))
 
 
 def over_time(step: Any, state: Any, xs: Any, axis: int = 0, reverse: bool = False) -> Any:

@@ -12,7 +12,7 @@ from opsreg.core.errors import OpError
 from opsreg.core.function_kernel import function_kernel
 from opsreg.core.gradient import differentiable_inputs, gradient_op
 from opsreg.core.kernel import PORTABLE
-from opsreg.core.opdef import Definition, OpDef, Output, Rule, Sample, as_tuple
+from opsreg.core.opdef import Constraint, Definition, OpDef, Output, Rule, Sample, as_tuple
 from opsreg.core.registry import BUILTINS, add_kernel, add_ops, builtin_names, lookup
 from opsreg.core.services import service
 from opsreg.declaring.dtype_rules import FLOAT_INPUTS
@@ -60,7 +60,8 @@ class Options(TypedDict, total=False):
 
     It is usually y, or z if y is an input, or dx for a gradient.
     """
-    shapes: Mapping[str, Any] | Rule | Function | None
+    shapes: Mapping[str, Any] | Rule | Function | OpDef | None
+    """A gradient may give its forward form: it has the same inputs, and g is like y."""
     dtype_of: Mapping[str, str | DTypes]
     """A rule, or what an output may be if no rule says which it is. See `_usual_dtype`."""
     gives: str | DTypes
@@ -113,7 +114,9 @@ def _definition(function: Function | None, forward: OpDef | None = None) -> Defi
 def _declaration(written: Function, samples: Sequence[Sample], options: Options) -> OpDef:
     name, *synonyms = options.get("name", written.__name__.lstrip("_")).split()
     parameters = Parameters(written, options)
-    function, inputs = parameters.with_values(written), parameters.inputs
+    inputs = parameters.inputs
+    own_names = [*parameters.attributes, *(part.name for part in inputs)]
+    function = own_refusals(*own_names)(parameters.with_values(written))
     relays = written.__annotations__["return"] is Relay
     is_gradient = name.endswith(("_bp", "_grad", "Bp"))
     usual = "dx" if is_gradient else "z" if any(part.name == "y" for part in inputs) else "y"
@@ -140,7 +143,7 @@ def _declaration(written: Function, samples: Sequence[Sample], options: Options)
         outputs=tuple(_output(word, dtypes[each]) for each, word in words.items()),
         attributes=tuple(parameters.attributes.values()),
         shapes=_shapes(options.get("shapes", {}), parameters, words.values()),
-        constraints=tuple(map(parameters.constraint, constraints)),
+        constraints=tuple(map(Constraint.of, constraints)),
         samples=tuple(samples),
         infer=Rule(relayed_specs if relays else traced_specs),
         definition=None if relays else _definition(function),
@@ -176,6 +179,8 @@ def _shapes(given: Any, parameters: Parameters, outputs: Iterable[str]) -> Rule 
     """Where the patterns leave one out, an input has its annotation's, and a plain dx that of x."""
     if not (given or parameters.patterns):
         return None
+    if isinstance(given, OpDef):
+        given = _backward_shapes(given)
     own = shapes_rule(given, parameters.inputs, [*parameters.attributes.values()])
     assert own is not None
 
@@ -185,6 +190,18 @@ def _shapes(given: Any, parameters: Parameters, outputs: Iterable[str]) -> Rule 
             f"d{x}": each for x, each in found.items() if type(each) is str and "#" not in each
         }
         return {dx: exact[dx] for dx in outputs if dx in exact} | found
+
+    return Rule(patterns, own.needs)
+
+
+def _backward_shapes(forward: OpDef) -> Rule:
+    own, outputs = forward.shapes, {part.name for part in forward.outputs}
+    upstream = {"y": "g", "ys": "gs"}
+    assert own is not None
+
+    def patterns(**settings: Any) -> dict[str, Any]:
+        found = {upstream.get(name, name): each for name, each in own(settings).items()}
+        return {name: each for name, each in found.items() if name not in outputs}
 
     return Rule(patterns, own.needs)
 
@@ -233,8 +250,11 @@ def respell(module: str, builtin: str, names: str, gradient_synonyms: str = "") 
     _register(op, module, {"gradient_synonyms": gradient_synonyms})
 
 
-def own_refusals(**renamed: str) -> Callable[[Function], Function]:
-    """Leaves the checks to the op that is called. `renamed` has the form's names for its own."""
+def own_refusals(*alike: str, **renamed: str) -> Callable[[Function], Function]:
+    """What an inner op refuses in these arguments, the form refuses in its own.
+
+    Every form does so for the names that it has. `renamed` has its names for the inner op's others.
+    """
 
     def decorate(function: Function) -> Function:
         @wraps(function)
@@ -242,10 +262,11 @@ def own_refusals(**renamed: str) -> Callable[[Function], Function]:
             try:
                 return function(*inputs, **attributes)
             except OpError as error:
+                stem, bracket, position = (error.argument or "").partition("[")
                 _, _, expected = str(error).partition(": expected ")
-                if not (error.argument and expected):
+                if not (expected and (stem in alike or stem in renamed)):
                     raise
-                name = renamed.get(error.argument, error.argument)
+                name = renamed.get(stem, stem) + bracket + position
                 message = f"{name}: expected {expected}"
                 raise OpError(message, argument=name, constraint=error.constraint) from None
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 from opsreg.core.dtypes import EVERY_DTYPE, FLOATS, INTEGERS, NUMBERS, REALS, STRINGS, DType
 from opsreg.core.opdef import Input
 from opsreg.nd4j.arguments import LIST, ONE_VALUE
-from opsreg.nd4j.checks import axes_in_range, no_negative_size
+from opsreg.nd4j.checks import no_negative_size
 
 # Inputs, some with patterns or a constraint. A host input reaches the function as an array.
 Data: TypeAlias = Annotated[Any, Input("", EVERY_DTYPE)]
@@ -21,10 +21,9 @@ Sizes: TypeAlias = Annotated[Listed, no_negative_size]
 Filling: TypeAlias = Annotated[Any, Input("", NUMBERS, host=True), ONE_VALUE]
 Text: TypeAlias = Annotated[Any, Input("", STRINGS, host=True)]
 
-# Attributes, some with a range, choices or a constraint.
+# Attributes, some with a range or choices.
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
-Axes: TypeAlias = Annotated[Ints, axes_in_range]
 Count: TypeAlias = Annotated[int, "[0, inf)"]
 Positive: TypeAlias = Annotated[int, "[1, inf)"]
 Amount: TypeAlias = Annotated[float, "[0, inf)"]

@@ -2,7 +2,7 @@
 
 A keyword-only parameter is an attribute, and a positional one is an input. A positional one that is
 annotated as an attribute is both, as libnd4j takes it either way: `k: int` is the attribute `k` and
-the optional host input `k_input`, which wins. The function and the constraints get the one value.
+the optional host input `k_input`, which wins. The function gets the one value.
 """
 
 import functools
@@ -15,7 +15,7 @@ import attrs
 
 from opsreg.core.attributes import REQUIRED
 from opsreg.core.dtypes import DType, DTypes
-from opsreg.core.opdef import Constraint, Input, Rule
+from opsreg.core.opdef import Input
 from opsreg.nd4j.arguments import Argument, ints, number, whole
 from opsreg.nd4j.kinds import Floats, Ints, Listed, Scalar
 
@@ -153,18 +153,3 @@ class Parameters:
             return function(*given, **attributes)
 
         return call if self._either else function
-
-    def constraint(self, given: Any) -> Constraint:
-        """Likewise for a check that asks for such an attribute by name, and not for its input."""
-        own = Constraint.of(given)
-        needs = own.check.needs or ()
-        unasked = {part.name for part in self.inputs} - {*needs}
-        hosts = {name: f"{name}_input" for name in needs if f"{name}_input" in unasked}
-
-        def check(**arguments: Any) -> Any:
-            for name, host in hosts.items():
-                spec = arguments[host]
-                arguments[name] = self._value(name, spec and spec.contents, arguments[name])
-            return own.check(arguments)
-
-        return attrs.evolve(own, check=Rule(check, (*needs, *hosts.values()))) if hosts else own

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeAlias
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, positions, recorded
+from opsreg.catalogue.composing import as_dtype_of, filled, flat, recorded
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import BOOL, FLOAT32, FLOAT64, FLOATS, INT64, NUMBERS, REALS, DType
 from opsreg.core.opdef import Sample
@@ -24,7 +24,7 @@ from opsreg.nd4j.arguments import (
     without_order,
 )
 from opsreg.nd4j.checks import ALIKE, Spec, in_range, listed, not_negative
-from opsreg.nd4j.declaring import Function, Relay, form, own_refusals
+from opsreg.nd4j.declaring import Function, Relay, form
 from opsreg.nd4j.kinds import (
     Amount,
     Count,
@@ -161,10 +161,7 @@ def onehot(
     dtype: NumberType = FLOAT32,
 ) -> Any:
     """`on` at each index along a new axis, and `off` elsewhere. An index may be out of range."""
-    axis %= indices.ndim + 1
-    classes = along(positions(indices, depth), axis, indices.ndim + 1)
-    values = np.array([on, off]).astype(dtype)
-    return ops.select(ops.expand_dims(indices.astype(INT64), [axis]) == classes, *values)
+    return ops.one_hot(indices, depth, np.array([off, on]).astype(dtype), axis=axis, from_end=False)
 
 
 @form(
@@ -400,7 +397,6 @@ def random_shuffle(x: Data, *, seed: int = 0) -> Any:
 
 
 @form(Sample((4, 5), _SHAPE, seed=1), outputs="y!")
-@own_refusals()
 def random_crop(x: Data, shape: Sizes, *, seed: int = 0) -> Any:
     """A box of x with this shape, at a random place."""
     return ops.crop_at_random(x, ints(shape), seed=seed or None)

@@ -9,11 +9,11 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import as_dtype_of, flat, rounded_once
 from opsreg.core.dtypes import EVERY_DTYPE, FLOAT32, FLOATS, INT64, INTEGERS, REALS, DType, promote
-from opsreg.core.opdef import OpDef, Sample
+from opsreg.core.opdef import Sample
 from opsreg.core.rules import differ
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, vector
-from opsreg.nd4j.checks import ALIKE, BROADCAST, g_fits, one_size
+from opsreg.nd4j.checks import ALIKE, BROADCAST, one_size
 from opsreg.nd4j.declaring import Function, form, respell, vjp
 from opsreg.nd4j.kinds import Data, Float, Index, IntegerType, Number, NumberType, Real, Text
 
@@ -47,12 +47,10 @@ _PAIR = Sample((2, 3), (3,))
 _INTEGERS = Sample(np.array([[5, -3, 96]], np.int32), np.array([1, 7, 30], np.int32))
 
 
-def _binary(name: str, doc: str, function: Function, gives: Any = "x y", **options: Any) -> OpDef:
+def _binary(name: str, doc: str, function: Function, gives: Any = "x y", **options: Any) -> None:
     @form(_PAIR, name=name, doc=doc, shapes=BROADCAST, gives=gives, **options)
     def binary(x: Real, y: Real) -> Any:
         return (function if function is _assigned else rounded_once(function))(x, y)
-
-    return binary
 
 
 def _truncated(x: Any) -> Any:
@@ -87,26 +85,26 @@ _binary("floordiv", "x / y, rounded down.", _floor_divided)
 _binary("truncatediv", "x / y, with both operands and the quotient truncated.", _truncated_quotient)
 _binary("reversemod", "C's y % x, on the truncated operands.", _reversed_remainder)
 _binary("assign set copy", "y, broadcast against x and in its dtype.", _assigned, gives="x")
-_POW = _binary("Pow", "x to the power y.", ops.pow, REALS, own_bp=True)
-_MAXIMUM = _binary("maximum", "The larger of x and y.", ops.maximum, own_bp=True)
-_MINIMUM = _binary("minimum", "The smaller of x and y.", ops.minimum, own_bp=True)
+_binary("Pow", "x to the power y.", ops.pow, REALS, own_bp=True)
+_binary("maximum", "The larger of x and y.", ops.maximum, own_bp=True)
+_binary("minimum", "The smaller of x and y.", ops.minimum, own_bp=True)
 _TRIPLE = Sample((2, 3), (3,), (2, 3))
 _BACK: Any = {"outputs": "dx dy", "shapes": {"x y": "*#shape"}}
 
 
-@form(_TRIPLE, constraints=[g_fits(_POW)], **_BACK)
+@form(_TRIPLE, **_BACK)
 def Pow_bp(x: Float, y: Float, g: Float) -> Any:
     """The gradient of `Pow`, in which the logarithm of a negative x counts as 0."""
     return ops.pow_bp(x, y, g)[0], ops.pow_bp(ops.select(x < 0, 1, x), y, g)[1]
 
 
-@form(_TRIPLE, constraints=[g_fits(_MAXIMUM)], **_BACK)
+@form(_TRIPLE, **_BACK)
 def maximum_bp(x: Float, y: Float, g: Float) -> Any:
     """The gradient of `maximum`. At a tie both inputs take g."""
     return ops.maximum_bp(x, y, g)[0], ops.maximum_bp(y, x, g)[0]
 
 
-@form(_TRIPLE, constraints=[g_fits(_MINIMUM)], **_BACK)
+@form(_TRIPLE, **_BACK)
 def minimum_bp(x: Float, y: Float, g: Float) -> Any:
     """The gradient of `minimum`. At a tie both inputs take g."""
     return ops.minimum_bp(x, y, g)[0], ops.minimum_bp(y, x, g)[0]

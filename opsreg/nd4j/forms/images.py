@@ -15,7 +15,7 @@ from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, expect, ints, vector, whole
 from opsreg.nd4j.checks import as_floats
-from opsreg.nd4j.declaring import Function, form, own_refusals
+from opsreg.nd4j.declaring import Function, form
 from opsreg.nd4j.kinds import Count, Float, Host, Index, Ints, Real, Scalar, Share
 
 _IMAGE, _SIZE = (2, 3, 5, 2), np.array([4, 3])
@@ -153,7 +153,6 @@ _BOXES = np.array([[0.125, 0.0625, 0.875, 0.6875], [0.1875, 0.3125, 0.9375, 0.81
     },
     gives="x float",
 )
-@own_refusals()
 def crop_and_resize(
     x: Real, boxes: Float, images: Index, size: Host, *, nearest: bool = False, outside: float = 0
 ) -> Any:
@@ -210,7 +209,6 @@ _PALETTE = [
     gives="x",
     gradient=False,
 )
-@own_refusals()
 def draw_bounding_boxes(x: Float, boxes: Float, colours: Float = None) -> Any:
     """`draw_boxes`, with TensorFlow's ten colours if none are given."""
     if colours is None or 0 in colours.shape:

@@ -7,15 +7,15 @@ import numpy as np
 
 from opsreg import ops
 from opsreg.catalogue.composing import along, axes_in_range, flat, in_one_dtype, merged_last
+from opsreg.catalogue.shape.stacking import dtypes_mix
 from opsreg.core.dtypes import EVERY_DTYPE, REALS
 from opsreg.core.opdef import Input, Sample
-from opsreg.core.rules import normal_axes, normal_axis, shapes_differ
+from opsreg.core.rules import normal_axes, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.dispatch.arrays import as_array
 from opsreg.nd4j.arguments import C_ORDER, F_ORDER, expect, ints, whole
 from opsreg.nd4j.calls import REARRANGEMENTS
-from opsreg.nd4j.checks import dtypes_mix
-from opsreg.nd4j.declaring import form, own_refusals, respell, vjp
+from opsreg.nd4j.declaring import form, respell, vjp
 from opsreg.nd4j.kinds import Data, Ints, Listed, Positive
 
 _MIXING = Sample(np.ones(2), np.ones(2, np.complex64), violates="dtypes_mix")
@@ -30,23 +30,10 @@ def _axis_from_last_input(inputs: list[Any], named: dict[str, Any]) -> None:
         named["axis"] = whole("axis", axis)
 
 
-def parts_line_up(xs: tuple[TensorSpec, ...], axis: int) -> None:
-    """The arrays that are not empty have one shape apart from the axis."""
-    parts = [(at, x) for at, x in enumerate(xs) if x.size]
-    if not parts:
-        return
-    model = parts[0][1].shape or (1,)
-    joined = normal_axis(axis, len(model))
-    others = [None if each == joined else n for each, n in enumerate(model)]
-    for at, x in parts:
-        fits = not shapes_differ(x.shape or (1,), tuple(others))
-        expect(fits, f"xs[{at}]", f"shape {model} apart from axis {axis}", f"shape {x.shape}")
-
-
 @form(
     Sample((2, 3), (2, 1), axis=1),
     _MIXING,
-    constraints=[dtypes_mix("xs"), parts_line_up],
+    constraints=[dtypes_mix],
     synonyms="ParallelConcat concat_v2 concatv2",
     b="axis_is_input",
     choices={"axis_is_input": [False]},
@@ -70,7 +57,7 @@ REARRANGEMENTS[vjp(concat)] = _axis_from_last_input
     _MIXING,
     choices={"order": [C_ORDER, F_ORDER]},
     shapes={"xs": "...", "y": "_"},
-    constraints=[dtypes_mix("xs")],
+    constraints=[dtypes_mix],
 )
 def flatten(*xs: Data, order: int = C_ORDER) -> Any:
     """The arrays flattened in C order (99) or F order (102), and joined."""
@@ -82,7 +69,6 @@ respell(__name__, "unstack", "unstack unpack")
 
 
 @form(Sample((2, 3), (2, 3)), shapes={"xs": "*shape", "y": "_ *shape"})
-@own_refusals()
 def parallel_stack(*xs: Data) -> Any:
     """The arrays joined along a new first axis."""
     return ops.stack(*xs)

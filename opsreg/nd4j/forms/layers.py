@@ -9,7 +9,7 @@ import numpy as np
 from opsreg import ops
 from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, kept_shape, rounded_once
 from opsreg.catalogue.signatures import axis_names
-from opsreg.core.opdef import OpDef, Rule, Sample
+from opsreg.core.opdef import OpDef, Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import axes_within, expect, in_slots, vector
@@ -207,19 +207,14 @@ def _attention_shapes(q_rank: int) -> dict[str, str]:
 
 def _declare_gradient(forward: OpDef) -> None:
     """It takes g before the mask, which has no gradient."""
-    names, own = [part.name for part in forward.inputs[:-1]], forward.shapes
-    assert own is not None
-
-    def shapes(**settings: Any) -> dict[str, str]:
-        found = own(settings)
-        return {name: found[name] for name in (*names, "mask")} | {"g": found["y"]}
+    names = [part.name for part in forward.inputs[:-1]]
 
     @form(
         name=f"{forward.name}_bp",
         doc=f"The gradient of `{forward.name}`.",
         inputs={" ".join([*names, "g"]): Float, "mask?": Number},
         outputs=" ".join(f"d{name}" for name in names),
-        shapes=Rule(shapes, own.needs),
+        shapes=forward,
     )
     def backward(*inputs: Any, scaled: bool = True) -> Any:
         *arrays, g, mask = inputs

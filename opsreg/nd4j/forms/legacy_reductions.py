@@ -11,10 +11,10 @@ from opsreg.catalogue.composing import count_along, kept_shape, merged_last, pos
 from opsreg.core.dtypes import FLOAT32, FLOATS, INT64, promote
 from opsreg.core.opdef import Sample
 from opsreg.nd4j.arguments import axes_within, spanning, spanning_patterns
-from opsreg.nd4j.checks import largest_magnitude, reduced, reduced_pattern, spread
+from opsreg.nd4j.checks import largest_magnitude, spread
 from opsreg.nd4j.conditions import CONDITION, EPSILON, TESTS_DOC, passes
 from opsreg.nd4j.declaring import Function, form
-from opsreg.nd4j.kinds import Axes, Float, Ints, Number, Real
+from opsreg.nd4j.kinds import Float, Ints, Number, Real
 
 _X = np.linspace(0.03, 0.97, 24).reshape(2, 3, 4)
 
@@ -23,12 +23,11 @@ def _reduction(
     name: str, doc: str, reduce: Function, takes: Any = Float, gives: str = "x", **options: Any
 ) -> None:
     """`takes` is the annotation of x, and `gives` the result's dtype or whose it is."""
-    own = {"axes": (0, 2), **options.pop("sample", {})}
-    samples = Sample(_X, **own), Sample(_X, np.array([3]), violates="axes_in_range", **own)
+    sample = Sample(_X, axes=(0, 2), **options.pop("sample", {}))
     options = {"doc": f"{doc} No axes means all.", "i": "axes", "b": "keepdims", **options}
 
-    @form(*samples, name=name, takes=takes, gives=gives, shapes=reduced(), **options)
-    def reduction(x: Any, axes: Axes = (), *, keepdims: bool = False, **others: Any) -> Any:
+    @form(sample, name=name, takes=takes, gives=gives, **options)
+    def reduction(x: Any, axes: Ints = (), *, keepdims: bool = False, **others: Any) -> Any:
         axes = axes_within(x.ndim, axes)
         y = (rounded_once(reduce) if gives == "x" else reduce)(x, axes, **others)
         return ops.reshape(y, kept_shape(x, axes)) if keepdims else y
@@ -100,10 +99,9 @@ _search("first_index", "The first flat index within the axes, or -1, that passes
 _search("last_index", "The last flat index within the axes, or -1, that passes", _last)
 
 
-def _pair_patterns(axes: Ints, keepdims: bool, x_rank: int) -> dict[str, Any]:
+def _pair_patterns(axes: Ints, x_rank: int) -> dict[str, Any]:
     patterns = spanning_patterns(axes, x_rank)
-    y = list(dict.fromkeys([patterns["x"], *patterns["y"]]))
-    return {"x": patterns["x"], "y": y, "z": reduced_pattern(x_rank, axes, keepdims)}
+    return {"x": patterns["x"], "y": list(dict.fromkeys([patterns["x"], *patterns["y"]]))}
 
 
 def _distance(name: str, doc: str, reduce: Function, takes: Any = Float, **options: Any) -> None:

@@ -11,7 +11,7 @@ from opsreg.catalogue.signatures import axis_names
 from opsreg.core.opdef import Sample
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec
-from opsreg.nd4j.arguments import INT32, ONE_VALUE, expect, vector
+from opsreg.nd4j.arguments import INT32, expect, vector
 from opsreg.nd4j.declaring import form, respell, vjp
 from opsreg.nd4j.kinds import Amount, Float, IndexType, Ints, Number, Real
 
@@ -29,12 +29,11 @@ def _paired_axes(axes: Ints) -> tuple[Ints, Ints]:
 
 
 def _product_shapes(axes: Ints, a_rank: int, b_rank: int) -> dict[str, str]:
-    shapes, kept = {}, []
+    shapes = {}
     for name, rank, listed in zip("ab", (a_rank, b_rank), _paired_axes(axes), strict=True):
         summed = {axis: f"k{pair}" for pair, axis in enumerate(normal_axes(listed, rank))}
         shapes[name] = " ".join(summed.get(axis, f"{name}{axis}") for axis in range(rank))
-        kept += [f"{name}{axis}" for axis in range(rank) if axis not in summed]
-    return shapes | {"y": " ".join(kept)}
+    return shapes
 
 
 @form(
@@ -50,17 +49,12 @@ def tensormmul(a: Real, b: Real, *, axes: Ints) -> Any:
     return ops.contract(a, b, a_axes=a_axes, b_axes=b_axes)
 
 
-def _product_gradient_shapes(axes: Ints, a_rank: int, b_rank: int) -> dict[str, Any]:
-    a, b, y = _product_shapes(axes, a_rank, b_rank).values()
-    return {"a": a, "b": b, "g": list(dict.fromkeys([y, *ONE_VALUE]))}
-
-
-@form(Sample((2, 3), (3, 4), (2, 4), **_PAIRED), outputs="da db", shapes=_product_gradient_shapes)
+@form(Sample((2, 3), (3, 4), (2, 4), **_PAIRED), outputs="da db", shapes=tensormmul)
 def tensormmul_bp(a: Float, b: Float, g: Float, *, axes: Ints) -> Any:
     """The gradient of `tensormmul`. A single number in g stands for all."""
-    shape = tensormmul(a, b, axes=axes).shape
-    g = g if g.ndim == len(shape) else ops.reshape(g, ())
-    return vjp(tensormmul)(a, b, ops.broadcast_to(g, shape), axes=axes)
+    if g.shape in ((), (1,), (1, 1)):
+        g = ops.broadcast_to(ops.reshape(g, ()), tensormmul(a, b, axes=axes).shape)
+    return vjp(tensormmul)(a, b, g, axes=axes)
 
 
 def _stored(given: dict[str, Any]) -> list[tuple[str, int, int, bool]]:
@@ -179,13 +173,7 @@ def lu(a: Float, *, dtype: IndexType = INT32) -> Any:
     return factors, as_dtype_of(rows, dtype)
 
 
-def _svd_shapes(full: bool, vectors: bool) -> dict[str, str]:
-    u, v = ("m", "n") if full else ("min(m,n)", "min(m,n)")
-    bases = {"u": f"*batch m {u}", "v": f"*batch n {v}"} if vectors else {}
-    return {"a": "*batch m n", "s": "*batch min(m,n)", **bases}
-
-
-@form(Sample(_MATRIX), outputs="s u? v?", shapes=_svd_shapes)
+@form(Sample(_MATRIX), outputs="s u? v?", shapes={"a": "*batch m n", "s": "*batch min(m,n)"})
 def svd(a: Float, *, full: bool = False, vectors: bool = True, threshold: int = 16) -> Any:
     """The singular values, and with `vectors` u and v. The threshold changes nothing."""
     return ops.svd_factors(a, full=full) if vectors else ops.singular_values(a)

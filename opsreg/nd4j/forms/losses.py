@@ -68,16 +68,12 @@ def _per_distribution(predictions_rank: int, weights_rank: int) -> dict[str, Any
 
 def _declare(name: str, loss: Function, unreduced: Function = _per_element, **own: Any) -> None:
     """`loss` takes predictions, labels and weights, a reduction's name and its own attributes."""
-    asked = ("labels_rank", *(Rule(unreduced).needs or ()))
 
-    def forward_shapes(labels_rank: int, reduction: int = 0, **given: Any) -> dict[str, Any]:
+    def patterns(labels_rank: int, reduction: int, **given: Any) -> dict[str, Any]:
         rank = given["predictions_rank"]  # first, or the weights between the two get the blame
         expected = f"rank {rank}, as in predictions"
         expect(labels_rank == rank, "labels", expected, f"rank {labels_rank}")
         return {**unreduced(**given), **({"loss": ""} if reduction else {})}
-
-    def backward_shapes(**given: Any) -> dict[str, Any]:
-        return {name: each for name, each in forward_shapes(**given).items() if name != "loss"}
 
     options: Any = {
         "defaults": {"reduction": 0, **own},
@@ -85,7 +81,7 @@ def _declare(name: str, loss: Function, unreduced: Function = _per_element, **ow
         "choices": {"reduction": range(len(_REDUCTIONS))},
     }
     doc = f"{(loss.__doc__ or '').splitlines()[0]} {_REDUCTIONS_DOC}"
-    shapes = Rule(forward_shapes, ("reduction", *asked))
+    shapes = Rule(patterns, ("reduction", "labels_rank", *(Rule(unreduced).needs or ())))
 
     @form(_SAMPLE, name=name, doc=doc, outputs="loss", shapes=shapes, **options)
     def forward(predictions: Float, weights: Float, labels: Real, **given: Any) -> Any:
@@ -99,7 +95,7 @@ def _declare(name: str, loss: Function, unreduced: Function = _per_element, **ow
         name=f"{name}_grad",
         doc=f"The gradient of `{name}`, which is summed if its reduction is 0.",
         outputs="dpredictions dweights dlabels",
-        shapes=Rule(backward_shapes, asked),
+        shapes=forward,
         dtype_of={"dlabels": FLOATS},
         **options,
     )
@@ -144,26 +140,16 @@ _declare("softmax_cross_entropy_loss", _softmax_loss, _per_distribution, smoothi
 _declare("mean_pairwssqerr_loss", _pairwise_loss, _per_item)
 
 _PAIR = Sample((2, 3), _SHARES)
+_ALIKE = {"logits labels": "*shape"}
 
 
-def _along_classes(logits_rank: int, axis: int) -> dict[str, str]:
-    sizes = axis_names(logits_rank)
-    shapes = {"logits labels": " ".join(sizes)}
-    del sizes[normal_axis(axis, logits_rank)]
-    return shapes | {"loss": " ".join(sizes)}
-
-
-def _like_logits(logits_rank: int, axis: int) -> dict[str, str]:
-    return {"logits labels": _along_classes(logits_rank, axis)["logits labels"]}
-
-
-@form(_PAIR, outputs="loss", shapes=_along_classes)
+@form(_PAIR, outputs="loss", shapes=_ALIKE)
 def softmax_cross_entropy_loss_with_logits(logits: Float, labels: Float, *, axis: int = -1) -> Any:
     """The cross-entropy of softmax along an axis, which is dropped."""
     return ops.squeeze(ops.soft_cross_entropy(logits, labels, axis=axis, reduction="none"), [axis])
 
 
-@form(_PAIR, outputs="dlogits dlabels", shapes=_like_logits)
+@form(_PAIR, outputs="dlogits dlabels", shapes=_ALIKE)
 def softmax_cross_entropy_loss_with_logits_grad(
     logits: Float, labels: Float, *, axis: int = -1
 ) -> Any:

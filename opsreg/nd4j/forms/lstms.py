@@ -13,7 +13,7 @@ from opsreg.core.dtypes import FLOATS, INT64
 from opsreg.core.opdef import Rule, Sample
 from opsreg.nd4j.arguments import expect, in_slots
 from opsreg.nd4j.checks import over_time
-from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.declaring import Function, form, own_refusals, vjp
 from opsreg.nd4j.kinds import Float, Floats, Index, Real, Scalar
 
 _CELL: Any = {
@@ -167,24 +167,18 @@ def _slot_shapes(slots: Sequence[tuple[bool, Any]], ways: str = "") -> dict[str,
     return weights | {f"others[{at}]": pattern for at, pattern in enumerate(present)}
 
 
-def _step_shapes(backward: bool, has_bias: bool, has_peepholes: bool, x_rank: int) -> Any:
+def _step_shapes(has_bias: bool, has_peepholes: bool, x_rank: int) -> Any:
     batch = "" if x_rank == 1 else "batch"
     state = f"{batch} units"
     slots = [(has_bias, "4*units"), (True, state), (True, state), (has_peepholes, "3*units")]
-    inputs = {"x": f"{batch} inputs", **_slot_shapes([*slots, (backward, state)])}
-    return inputs if backward else inputs | {"new_h new_c": state}
+    return {"x": f"{batch} inputs", **_slot_shapes(slots), "new_h new_c": state}
 
 
 _STEP = _options(["has_bias", "has_peepholes"])
 _STEP_SAMPLE = (2, 4), (4, 12), (3, 12), (12,), (2, 3), (2, 3)
 
 
-@form(
-    Sample(*_STEP_SAMPLE, has_bias=True),
-    outputs="new_h new_c",
-    shapes=partial(_step_shapes, False),
-    **_STEP,
-)
+@form(Sample(*_STEP_SAMPLE, has_bias=True), outputs="new_h new_c", shapes=_step_shapes, **_STEP)
 @rounded_once
 def lstmLayerCell(x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any) -> Any:
     """One step of `lstmLayer`. The others are any bias, h, c and any peepholes."""
@@ -196,10 +190,11 @@ def lstmLayerCell(x: Float, weights: Float, recurrence: Float, *others: Float, *
 @form(
     Sample(*_STEP_SAMPLE, (2, 3), has_bias=True),
     outputs="dx dweights drecurrence *dothers",
-    shapes=partial(_step_shapes, True),
+    shapes=lstmLayerCell,
     dtype_of={"dothers": FLOATS},
     **_STEP,
 )
+@own_refusals(g="others")
 def lstmLayerCellBp(
     x: Float, weights: Float, recurrence: Float, *others: Float, **given: Any
 ) -> Any:

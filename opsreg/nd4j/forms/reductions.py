@@ -25,19 +25,17 @@ from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import INT32, LIST, ONE_VALUE, axes_within, expect, ints, vector, whole
 from opsreg.nd4j.checks import (
     ALIKE,
+    Spec,
     as_floats,
-    axes_in_range,
     both_or_neither,
     in_range,
     largest_magnitude,
+    listed,
     not_negative,
-    reduced,
-    reducing,
     spread,
 )
-from opsreg.nd4j.declaring import Function, form, own_refusals, vjp
+from opsreg.nd4j.declaring import Function, form, vjp
 from opsreg.nd4j.kinds import (
-    Axes,
     Count,
     Data,
     Float,
@@ -54,12 +52,11 @@ from opsreg.nd4j.kinds import (
 
 _LISTS: Any = {"b": "keepdims", "t": "keepdims"}
 _SAMPLE = Sample((2, 3, 4), axes=(0, 2))
-_SAMPLES = _SAMPLE, Sample((2, 3), np.array([2]), violates="axes_in_range")
 
 
-def g_is_reduced(x: TensorSpec, g: TensorSpec, axes: Ints) -> None:
+def g_is_reduced(x: TensorSpec, g: TensorSpec, axes: Ints, axes_input: Spec) -> None:
     """g has the shape of x without the axes, or with 1 for each."""
-    chosen = axes_within(x.rank, axes)
+    chosen = axes_within(x.rank, listed("axes", axes_input, axes))
     left, kept = (reduced_shape(x.shape, chosen, keepdims) for keepdims in (False, True))
     shapes = [left, kept, *([(1, *left), (*left, 1)] if len(left) == 1 else [])]
     shapes += [] if left else [(1,), (1, 1)]
@@ -67,9 +64,9 @@ def g_is_reduced(x: TensorSpec, g: TensorSpec, axes: Ints) -> None:
     expect(fits, "g", f"shape {left} or {kept}", f"shape {g.shape}")
 
 
-def has_candidates(x: TensorSpec, axes: Ints) -> None:
+def has_candidates(x: TensorSpec, axes: Ints, **given: Any) -> None:
     """The axes are axes of x, and there is an element to choose along them."""
-    chosen = axes_within(x.rank, axes)
+    chosen = axes_within(x.rank, listed("axes", given.get("axes_input"), axes))
     is_empty = any(x.shape[axis] == 0 for axis in chosen)
     expect(not is_empty, "x", f"an element to choose along axes {chosen}", f"shape {x.shape}")
 
@@ -94,8 +91,8 @@ _FIRST_EXTREME_TAKES_G: dict[str, Function] = {
 def _declare(name: str, doc: str, reduce: Function, gives: str = "x float", **options: Any) -> None:
     options, doc = options or _LISTS, f"{doc} No axes means all."
 
-    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, gives=gives, shapes=reduced(), **options)
-    def forward(x: Real, axes: Axes = (), *, keepdims: bool = False, **own: bool) -> Any:
+    @form(_SAMPLE, name=name, doc=doc, own_bp=True, gives=gives, **options)
+    def forward(x: Real, axes: Ints = (), *, keepdims: bool = False, **own: bool) -> Any:
         x = x if gives == "x" else as_floats(x)
         return reduce(x, axes=axes_within(x.ndim, axes), keepdims=keepdims, **own)
 
@@ -132,8 +129,8 @@ _deviation = partial(spread, ops.standard_deviation)
 _declare("reduce_stdev", "The standard deviation.", _deviation, **_SPREAD)
 
 
-@form(*_SAMPLES, t="keepdims", shapes=reduced())
-def reduce_logsumexp(x: Float, axes: Axes = (), *, keepdims: bool = False) -> Any:
+@form(_SAMPLE, t="keepdims")
+def reduce_logsumexp(x: Float, axes: Ints = (), *, keepdims: bool = False) -> Any:
     """The logarithm of the sum of exponentials. No axes means all."""
     return ops.reduce_logsumexp(x, axes=axes_within(x.ndim, axes), keepdims=keepdims)
 
@@ -152,33 +149,24 @@ def reduce_dot_bp(x: Float, y: Float, g: Float, axes: Ints = (), *, keepdims: bo
     return g * y, g * x
 
 
-def _norm_patterns(axes: Ints, x_rank: int, axes_input_rank: int | None) -> Any:
-    return reducing(axes, False, x_rank, axes_input_rank)
-
-
-@form(*_SAMPLES, t="kind", shapes=_norm_patterns)
-def norm(x: Float, axes: Axes = (), *, kind: Annotated[int, range(5)] = 0) -> Any:
+@form(_SAMPLE, t="kind")
+def norm(x: Float, axes: Ints = (), *, kind: Annotated[int, range(5)] = 0) -> Any:
     """The Euclidean norm (kinds 0, 1 and 3), the sum of magnitudes (2) or the largest (4)."""
     reduce: Any = {2: ops.reduce_norm1, 4: largest_magnitude}.get(kind, ops.reduce_norm2)
     return reduce(x, axes=axes_within(x.ndim, axes))
 
 
-def _search_patterns(axes: Ints, keepdims: bool, x_rank: int, axes_input_rank: int | None) -> Any:
-    return reducing(axes, keepdims and bool(axes), x_rank, axes_input_rank, "indices")
-
-
 def _declare_search(name: str, what: str, search: Function) -> None:
     @form(
-        *_SAMPLES,
+        _SAMPLE,
         name=name,
         doc=f"Where the {what} is first. For several axes, the flat index within them.",
         b="keepdims",
         outputs="indices",
-        shapes=_search_patterns,
         constraints=[has_candidates],
     )
     def where(
-        x: Real, axes: Axes = (), *, keepdims: bool = False, dtype: IntegerType = INT64
+        x: Real, axes: Ints = (), *, keepdims: bool = False, dtype: IntegerType = INT64
     ) -> Any:
         chosen = axes_within(x.ndim, axes)
         found = as_dtype_of(search(merged_last(x, chosen), axis=-1), dtype)
@@ -201,8 +189,8 @@ def _declare_scan(name: str, what: str) -> None:
     lists: Any = {"i": "exclusive reverse axes", "defaults": {"exclusive reverse": False}}
     doc = f"The running {what}. Several axes are one flattened run, and no axes means all."
 
-    @form(*_SAMPLES, name=name, doc=doc, own_bp=True, shapes=ALIKE, **lists)
-    def forward(x: Real, axes: Axes = (), **flags: bool) -> Any:
+    @form(_SAMPLE, name=name, doc=doc, own_bp=True, shapes=ALIKE, **lists)
+    def forward(x: Real, axes: Ints = (), **flags: bool) -> Any:
         axes = axes_within(x.ndim, axes)
         if len(axes) == 1:
             return getattr(ops, name)(x, axis=axes[0], **flags)
@@ -215,7 +203,6 @@ def _declare_scan(name: str, what: str) -> None:
         outputs="dx daxes?",
         shapes={"x g": "*shape"},
         dtype_of={"daxes": "axes_input"},
-        constraints=[axes_in_range],
         **lists,
     )
     def backward(
@@ -229,8 +216,8 @@ _declare_scan("cumsum", "sum")
 _declare_scan("cumprod", "product")
 
 
-@form(*_SAMPLES, outputs="mean variance", shapes=reduced("mean variance"), **_LISTS)
-def moments(x: Float, axes: Axes = (), *, keepdims: bool = False) -> Any:
+@form(_SAMPLE, outputs="mean variance", **_LISTS)
+def moments(x: Float, axes: Ints = (), *, keepdims: bool = False) -> Any:
     """The mean and the population's variance. No axes means all."""
     return ops.mean_and_variance(x, axes=axes_within(x.ndim, axes), keepdims=keepdims)
 
@@ -267,7 +254,7 @@ def sufficient_statistics(x: Float, axes_input: Listed, *, shift: float | None =
     t="q rule keepdims",
     choices={"rule": range(3)},
     ranges={"q": "[0, 100]"},
-    shapes=lambda axes, keepdims, x_rank: reducing(axes, keepdims, x_rank, None),
+    shapes={"x y": "..."},
     constraints=[has_candidates],
 )
 def percentile(x: Real, *, axes: Ints = (), q: float, rule: int = 2, keepdims: bool = False) -> Any:
@@ -285,20 +272,16 @@ def zero_fraction(x: Number) -> Any:
 _QUESTION: Any = {"shapes": {"x": "...", "y": ""}, "gives": "bool"}
 
 
-def _all(conditions: Any) -> Any:
-    return ops.reduce_sum((~conditions).astype(INT64)) == 0
-
-
 @form(Sample((2, 3)), **_QUESTION)
 def is_non_decreasing(x: Real) -> Any:
     """Whether no element of the flattened x is below the one before it."""
-    return _all(flat(x)[:-1] <= flat(x)[1:])
+    return ops.reduce_min(flat(x)[:-1] <= flat(x)[1:])
 
 
 @form(Sample((2, 3)), **_QUESTION)
 def is_strictly_increasing(x: Real) -> Any:
     """Whether each element of the flattened x is above the one before it."""
-    return _all(flat(x)[:-1] < flat(x)[1:])
+    return ops.reduce_min(flat(x)[:-1] < flat(x)[1:])
 
 
 @form(Sample((2, 3)), **_QUESTION)
@@ -341,7 +324,6 @@ def nth_element(x: Real, n: Scalar, *, descending: bool = False) -> Any:
     shapes={"scores": "rows classes", "targets": vector("rows"), "y": "rows"},
     gives="bool",
 )
-@own_refusals()
 def in_top_k(scores: Real, targets: Index, *, k: Positive) -> Any:
     """Whether each row's target is among the indices of its k largest scores."""
     targets = ops.reshape(targets, (scores.shape[0], 1)).astype(INT64)
@@ -468,7 +450,7 @@ def confusion_matrix(
 
 def _declare_clip(name: str, doc: str, by_count: bool) -> None:
     @form(Sample((2, 3), axes=(1,), limit=0.5), name=name, doc=doc, shapes=ALIKE)
-    def clip(x: Float, *, axes: Axes = (), limit: Annotated[float, "[0, inf]"]) -> Any:
+    def clip(x: Float, *, axes: Ints = (), limit: Annotated[float, "[0, inf]"]) -> Any:
         axes = axes_within(x.ndim, axes)
         count = count_along(x, axes) if by_count else 1
         return ops.clip_by_norm(x, limit=limit * count, axes=axes)

@@ -1,7 +1,6 @@
 """Segment reductions, scatters and partitions."""
 
 import math
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +18,12 @@ from opsreg.catalogue.composing import (
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import FLOATS, INT64, REALS
 from opsreg.core.opdef import OpDef, Sample
+from opsreg.core.registry import BUILTINS, lookup
 from opsreg.core.rules import normal_axes, shapes_differ
 from opsreg.core.spec import TensorSpec, element_count
 from opsreg.nd4j.arguments import expect, ints, vector
 from opsreg.nd4j.checks import ALIKE, in_range, listed, not_negative
-from opsreg.nd4j.declaring import form, vjp
+from opsreg.nd4j.declaring import form, own_refusals, vjp
 from opsreg.nd4j.kinds import Count, Data, Float, Index, Ints, Positive, Real, Sizes
 
 _IDS = np.array([0, 0, 2, 3])
@@ -230,29 +230,17 @@ def scatter_update(x: Real, updates: Real, *, operation: int, lists: Ints) -> An
     return unmerged(rows, x, axes)
 
 
-def _partitioned(parts: str, ids_rank: int) -> dict[str, str]:
-    """The ids span the leading axes of x."""
-    ids = " ".join(axis_names(ids_rank))
-    return {"x": f"{ids} *rest", "ids": ids, parts: "_ *rest"}
+_PARTITIONED = lookup(BUILTINS, "partition").shapes
 
 
-@form(Sample((4, 2), _IDS, parts=4), outputs="*ys", own_bp=True, shapes=partial(_partitioned, "ys"))
+@form(Sample((4, 2), _IDS, parts=4), outputs="*ys", own_bp=True, shapes=_PARTITIONED)
 def dynamic_partition(x: Data, ids: Index, *, parts: Positive) -> Any:
     """For each k below `parts`, the slices of x whose id is k."""
     return ops.partition(x, ids, parts=parts)
 
 
-def a_g_for_each_part(gs: tuple[TensorSpec, ...], parts: int) -> None:
-    """There are as many gradients as parts."""
-    expect(len(gs) == parts, "gs", f"{parts} gradients, one for each part", len(gs))
-
-
-@form(
-    Sample((4,), _IDS // 2, (2,), (2,), parts=2),
-    constraints=[a_g_for_each_part],
-    shapes=partial(_partitioned, "gs"),
-    **_BACK,
-)
+@form(Sample((4,), _IDS // 2, (2,), (2,), parts=2), shapes=dynamic_partition, **_BACK)
+@own_refusals(g="gs")
 def dynamic_partition_bp(x: Float, ids: Index, *gs: Float, parts: Positive) -> Any:
     """The gradient of `dynamic_partition`, and the ids again."""
     checked = in_range(ids, parts, "ids")

@@ -47,7 +47,6 @@ def reshapeas(x: Data, y: Data) -> Any:
 
 
 @form(Sample((2, 3, 4), perm=(2, 0, 1)), twin="permute")
-@own_refusals()
 def transpose(x: Data, perm: Ints = ()) -> Any:
     """x with its axes in this order, or else reversed."""
     return ops.transpose(x, perm=perm or None) if x.ndim else x
@@ -103,7 +102,6 @@ def tile_to_shape_bp(x: Float, g: Float, *, shape: Ints = ()) -> Any:
 
 
 @form(Sample((2, 3), repeats=(2, 1)))
-@own_refusals()
 def tile(x: Data, repeats_input: Listed = None, *, repeats: Ints = ()) -> Any:
     """x repeated as a whole along each axis."""
     return ops.tile(x, ints(None if len(repeats) == x.ndim else repeats_input, repeats, "repeats"))
@@ -117,22 +115,17 @@ def repeat(x: Data, *, counts_and_axis: Ints) -> Any:
     return ops.repeat_elements(x, counts=counts_and_axis[:-1], axis=counts_and_axis[-1])
 
 
-def _declare_depth_move(name: str, channels: str, scale: str) -> None:
+def _declare_depth_move(name: str) -> None:
     doc = f"`{name}` in DCR order, with the channels first or last."
 
-    def patterns(channels_last: bool) -> dict[str, str]:
-        layout = "n {1} {0}" if channels_last else "n {0} {1}"
-        y = layout.format(channels, f"h{scale}block_size w{scale}block_size")
-        return {"x": layout.format("c", "h w"), "y": y}
-
-    @form(name=name, doc=doc, shapes=patterns)
+    @form(Sample((2, 4, 2, 4), block_size=2), name=name, doc=doc, shapes={"x y": "batch _ _ _"})
     def move(x: Data, *, block_size: Positive, channels_last: bool = False) -> Any:
         axis = 3 if channels_last else 1
         return move_axis(getattr(ops, name)(move_axis(x, axis, 1), block_size=block_size), 1, axis)
 
 
-_declare_depth_move("space_to_depth", "c*block_size*block_size", "//")
-_declare_depth_move("depth_to_space", "c//block_size//block_size", "*")
+_declare_depth_move("space_to_depth")
+_declare_depth_move("depth_to_space")
 
 
 def _declare_batch_move(name: str, margins: str, batch: str) -> None:

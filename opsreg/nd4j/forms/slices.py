@@ -1,19 +1,21 @@
 """Ops that slice, pad, reverse and pick elements."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import along, as_dtype_of, axes_in_range, flat
+from opsreg.catalogue.composing import along, as_dtype_of, flat
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import BOOL, EVERY_DTYPE, INT64, REALS, promote
 from opsreg.core.opdef import Sample
-from opsreg.core.rules import exceeds, normal_axis, shapes_differ
+from opsreg.core.rules import exceeds, normal_axis
 from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import ONE_VALUE, expect, ints, vector
-from opsreg.nd4j.checks import ALIKE, Spec, both_or_neither, dtypes_mix, g_fits, in_range, listed
+from opsreg.nd4j.checks import ALIKE, Spec, both_or_neither, in_range, listed
 from opsreg.nd4j.conditions import TESTS, TESTS_DOC, passes
 from opsreg.nd4j.declaring import form, own_refusals, vjp
 from opsreg.nd4j.kinds import Data, Element, Float, Host, Index, Ints, Listed, Number, Real
@@ -47,46 +49,26 @@ def _subscripts(hosts: Sequence[Any], bounds: Ints, masks: dict[str, int]) -> li
     return [_subscript(bit, a, b, step, masks) for bit, (a, b, step) in entries]
 
 
-def bounds_fit(
-    x: TensorSpec, begin: Spec, end: Spec, steps: Spec, bounds: Ints, **masks: int
-) -> None:
-    """No axis of x has two entries, no step is 0, and the begin of a shrunk axis is in range."""
-    items = _subscripts([each and each.contents for each in (begin, end, steps)], bounds, masks)
-    expect(items.count(...) <= 1, "ellipsis_mask", "one bit at most", masks["ellipsis_mask"])
-    items = [item for item in items if item is not None]
-    spare = x.rank - len(items) + items.count(...)
-    begins, strides = ("bounds", "bounds") if bounds else ("begin", "steps")
-    expected = f"at most {x.rank} entries, for x of shape {x.shape}"
-    expect(spare >= 0, begins, expected, x.rank - spare)
-    at = items.index(...) if ... in items else len(items)
-    for item, size in zip([*items[:at], *[None] * spare, *items[at + 1 :]], x.shape, strict=True):
-        if isinstance(item, slice):
-            expect(item.step != 0, strides, "steps other than 0", 0)
-        elif item is not None and isinstance(size, int):
-            expect(-size <= item < size, begins, f"a position from {-size} to {size - 1}", item)
-
-
 @form(
     Sample((3, 4), bounds=(1, 0, 3, 4, 1, 2), shrink_mask=1),
     synonyms="stridedslice",
     own_bp=True,
-    constraints=[bounds_fit],
     **_STRIDED,
 )
 def strided_slice(x: Data, *hosts: Any, bounds: Ints = (), **masks: int) -> Any:
     """TensorFlow's strided slice. `bounds` is all begins, then all ends, then all steps."""
-    return x[tuple(_subscripts(hosts, bounds, masks))]
+    items = _subscripts(hosts, bounds, masks)
+    expect(items.count(...) <= 1, "ellipsis_mask", "one bit at most", masks["ellipsis_mask"])
+    blamed = {"index": "bounds", "steps": "bounds"} if bounds else {"index": "begin"}
+    return own_refusals(**blamed)(operator.getitem)(x, tuple(items))
 
 
-@form(
-    Sample((3, 4), (2, 2), bounds=(1, 0, 3, 4, 1, 2)),
-    shapes={"x": "*shape"},
-    constraints=[g_fits(strided_slice)],
-    **_STRIDED,
-)
+@form(Sample((3, 4), (2, 2), bounds=(1, 0, 3, 4, 1, 2)), shapes={"x": "*shape"}, **_STRIDED)
 def strided_slice_bp(x: Float, g: Float, *hosts: Any, bounds: Ints = (), **masks: int) -> Any:
     """The gradient of `strided_slice`."""
-    g = ops.reshape(g, strided_slice(x, *hosts, bounds=bounds, **masks).shape)
+    shape = strided_slice(x, *hosts, bounds=bounds, **masks).shape
+    if g.ndim != len(shape) and math.prod(g.shape) == math.prod(shape) == 1:
+        g = ops.reshape(g, shape)
     return vjp(strided_slice)(x, *hosts, g, bounds=bounds, **masks)
 
 
@@ -153,7 +135,7 @@ def mirror_pad(x: Data, pads: Host, *, symmetric: bool = False) -> Any:
     return _padded(x, pads, _MODES[1 + symmetric])
 
 
-@form(Sample((2, 3), axes=(1,)), synonyms="reverse_v2", constraints=[axes_in_range], shapes=ALIKE)
+@form(Sample((2, 3), axes=(1,)), synonyms="reverse_v2", shapes=ALIKE)
 def reverse(x: Data, axes: Ints = ()) -> Any:
     """x reversed along these axes. With none, it is unchanged."""
     return ops.flip(x, axes=axes)
@@ -179,7 +161,6 @@ def reverse_sequence(x: Data, lengths: Index, *, time_axis: int, batch_axis: int
     i="shift axes",
     shapes=ALIKE,
 )
-@own_refusals()
 def roll(x: Data, shifts: Listed = None, axes: Ints = (), *, shift: int = 0) -> Any:
     """x rolled along axes. One shift serves them all. With no axes, x is rolled flat."""
     steps = ints(shifts, [shift], "shifts")
@@ -218,16 +199,14 @@ def gather_nd(x: Data, indices: Index) -> Any:
 
 
 def tables_come_first(tables_and_ids: tuple[TensorSpec, ...]) -> None:
-    """Before the ids there is a table of rank 1 or more, or there are several of one shape."""
+    """Before the ids there is a table of rank 1 or more, or there are several."""
     name, tables = "tables_and_ids", tables_and_ids[:-1]
     expect(bool(tables), name, "a table and ids", "one input")
     expect(len(tables) > 1 or tables[0].rank > 0, f"{name}[0]", "a table with rows", "shape ()")
-    for at, x in enumerate(tables):
-        fits = not shapes_differ(x.shape, tables[0].shape)
-        expect(fits, f"{name}[{at}]", f"shape {tables[0].shape}, as the first", f"shape {x.shape}")
 
 
 @form(Sample((3, 2), np.array([2, 0])), gives=REALS, constraints=[tables_come_first])
+@own_refusals(xs="tables_and_ids")
 def embedding_lookup(*tables_and_ids: Real) -> Any:
     """The rows of one table, or several whole tables stacked, by the ids in the last input."""
     *tables, ids = tables_and_ids
@@ -246,13 +225,19 @@ def _selected(condition: Any, x: Any, y: Any) -> Any:
     return ops.select(_truth(condition), as_dtype_of(x, dtype), as_dtype_of(y, dtype))
 
 
+def dtypes_mix(x: Spec, y: Spec) -> None:
+    """Strings and complex numbers go with no other dtype."""
+    if x and y and {x.dtype.kind, y.dtype.kind} & {"c", "O"}:
+        expect(x.dtype == y.dtype, "y", f"a dtype that mixes with {x.dtype}", y.dtype)
+
+
 _ROWS = np.array([True, False])
 _CHOICES = {"condition": ["rows *rest", *vector("rows"), *ONE_VALUE], "x": ["", "rows *rest"]}
 _PAIRED = {**_CHOICES, "y": _CHOICES["x"]}
 _MIXING = Sample(_ROWS, np.ones(2), np.ones(2, np.complex64), violates="dtypes_mix")
 _WHERE_SAMPLES = Sample(_ROWS), _MIXING, Sample(_ROWS, (2,), violates="both_or_neither")
 _WHERE: Any = {
-    "constraints": [both_or_neither("x", "y"), dtypes_mix("x", "y")],
+    "constraints": [both_or_neither("x", "y"), dtypes_mix],
     "gives": EVERY_DTYPE,
     "gradient": False,
 }
@@ -262,7 +247,7 @@ _WHERE: Any = {
     Sample(_ROWS, (2, 3), (2, 3)),
     _MIXING,
     gives="x y",
-    constraints=[dtypes_mix("x", "y")],
+    constraints=[dtypes_mix],
     shapes={**_PAIRED, "z": ["rows *rest", "..."]},
 )
 def select(condition: Number, x: Data, y: Data) -> Any:

@@ -5,20 +5,21 @@ and then a mode. Mode 0 pads both sides as given, 1 is "same", and 2 is causal, 
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import along, as_dtype_of, flat, move_axis
-from opsreg.core.dtypes import FLOATS, INT64
+from opsreg.catalogue.composing import along, as_dtype_of, filled, flat, is_open, move_axis
+from opsreg.core.dtypes import FLOATS, INT64, promote
+from opsreg.core.errors import Mismatch
 from opsreg.core.opdef import OpDef, Rule, Sample
 from opsreg.core.rules import shapes_differ
-from opsreg.core.spec import Shape, TensorSpec
+from opsreg.core.spec import TensorSpec
 from opsreg.nd4j.arguments import expect, ints, vector
-from opsreg.nd4j.declaring import Function, form, vjp
+from opsreg.nd4j.declaring import Function, form, own_refusals, vjp
 from opsreg.nd4j.kinds import Count, Data, Float, Host, IndexType, Ints, Real
 
 _SAME, _CAUSAL = 1, 2
@@ -40,24 +41,6 @@ def _lists(count: int, kernel: Any = int, **own: Any) -> Any:
 def _image(channels: str, lengths: Iterable[str], channels_last: bool = False) -> str:
     spatial = " ".join(lengths)
     return f"batch {spatial} {channels}" if channels_last else f"batch {channels} {spatial}"
-
-
-def _windows(kernel: dict[str, str], same: object, padding: str = "+2*p{}") -> list[str]:
-    """How many windows there are along each axis. `kernel` has the name of each one's size."""
-    return [
-        f"({_LENGTHS[a]}-1)//s{a}+1"
-        if same
-        else f"({_LENGTHS[a]}{padding.format(a)}-({k}-1)*d{a}-1)//s{a}+1"
-        for a, k in kernel.items()
-    ]
-
-
-def _spread(kernel: dict[str, str], same: object) -> list[str]:
-    """The lengths that a transposed convolution gives."""
-    return [
-        f"{_LENGTHS[a]}*s{a}" if same else f"({_LENGTHS[a]}-1)*s{a}+({k}-1)*d{a}+1-2*p{a}"
-        for a, k in kernel.items()
-    ]
 
 
 class _Geometry(NamedTuple):
@@ -84,20 +67,9 @@ class _Geometry(NamedTuple):
     def steps(self) -> Any:
         return {"strides": self.strides, "dilations": self.dilations}
 
-    def require_room(
-        self, x: TensorSpec, channels_last: bool, *, transposed: bool = False, least: int = 0
-    ) -> None:
-        """x must be long enough to give an output along each axis."""
-        axes = zip(self.spans, self.strides, self.pads, strict=True)
-        for axis, (span, stride, pad) in enumerate(axes, 2 - channels_last):
-            needed = max((2 * pad - span) // stride + 2, 1) if transposed else span - 2 * pad
-            needed = max(0 if self.mode else needed, least)
-            if isinstance(length := x.shape[axis], int):
-                expected = f"size {needed} or more on axis {axis}, for this kernel and padding"
-                expect(length >= needed, "x", expected, f"shape {x.shape}")
-
     def margins(self, lengths: Sequence[int]) -> tuple[list[int], list[int]]:
         """The pads before and after. In mode 1 they are negative if strides skip elements."""
+        expect(0 not in self.sizes, "weights", "a kernel that is not empty", "an empty one")
         if self.mode == _CAUSAL:
             return [span - 1 for span in self.spans], [0] * len(lengths)
         if self.mode != _SAME:
@@ -106,28 +78,23 @@ class _Geometry(NamedTuple):
         totals = [(-(-n // stride) - 1) * stride + span - n for n, stride, span in axes]
         return [int(n / 2) for n in totals], [n - int(n / 2) for n in totals]
 
-    def counts(self, lengths: Sequence[int]) -> Ints:
-        axes = zip(lengths, *self.margins(lengths), self.spans, self.strides, strict=True)
-        return tuple((n + a + b - span) // stride + 1 for n, a, b, span, stride in axes)
+    def require(self, x: Any, least: Sequence[int]) -> None:
+        """Only in mode 0 can x be too short. Built-in ops would number its axes their own way."""
+        for axis, (length, needed) in enumerate(zip(x.shape[2:], least, strict=True)):
+            if not (self.mode or is_open(length - needed)) and length < needed:
+                expected = f"size {needed} or more on spatial axis {axis}, for this kernel and pad"
+                raise Mismatch("x", expected, length)
 
-    def applied(self, op: Function, x: Any, *others: Any, **attributes: Any) -> Any:
-        """A built-in op of windows, on an x whose channels come first."""
+    def applied(self, op: Function, x: Any, *others: Any, crops: bool = True, **own: Any) -> Any:
+        """A built-in op of windows, on an x whose channels come first.
+
+        libnd4j's "same" crops x where the pads are negative, and TensorFlow's does not.
+        """
         before, after = self.margins(x.shape[2:])
-        if self.mode == _SAME:
+        self.require(x, [span - 2 * pad for span, pad in zip(self.spans, self.pads, strict=True)])
+        if self.mode == _SAME and crops:
             x = x[(..., *(slice(-n if n < 0 else None, None) for n in before))]
-            before, after = ([max(n, 0) for n in side] for side in (before, after))
-        return op(x, *others, pads=before + after, **self.steps, **attributes)
-
-    def transposed(self, x: Any, weights: Any, bias: Any, lengths: Sequence[int]) -> Any:
-        """The transpose of the convolution from these lengths to those of x."""
-        before, _ = self.margins(lengths)
-        axes = zip(x.shape[2:], self.strides, self.spans, before, lengths, strict=True)
-        crops = before + [(n - 1) * stride + span - a - m for n, stride, span, a, m in axes]
-        if min(crops) >= 0:
-            return ops.conv_transpose(x, weights, bias, pads=crops, **self.steps)
-        y = ops.conv_transpose(x, weights, **self.steps)
-        y = ops.pad(y, [-n for n in crops], axes=list(range(2, x.ndim)))
-        return y if bias is None else y + along(bias, 1, x.ndim)
+        return op(x, *others, pads=[max(n, 0) for n in before + after], **self.steps, **own)
 
 
 def _first(x: Any, channels_last: bool) -> Any:
@@ -146,27 +113,6 @@ def _as_out_in_kernel(weights: Any, weights_format: int) -> Any:
     return _first(weights, channels_last=weights_format == 2)
 
 
-def _kernel_of(name: str, sizes: Shape) -> Ints | None:
-    """The spatial sizes of some weights, if they are known."""
-    expect(0 not in sizes, name, "a kernel that is not empty", f"a kernel of {sizes}")
-    known = tuple(size for size in sizes if isinstance(size, int))
-    return known if known == sizes else None
-
-
-_KERNEL_AXES = slice(-2), slice(2, None), slice(1, -1)
-
-
-def _window_fits(weights: str, *, transposed: bool = False) -> Callable[..., None]:
-    def window_fits(x: TensorSpec, **given: Any) -> None:
-        """The kernel is not empty, and x is long enough to give an output."""
-        axes = _KERNEL_AXES[given["weights_format"]]
-        if sizes := _kernel_of(weights, given[weights].shape[axes]):
-            geometry = _Geometry.of(given, sizes)
-            geometry.require_room(x, given["channels_last"], transposed=transposed)
-
-    return window_fits
-
-
 def _kernel_names(given: dict[str, Any]) -> dict[str, str]:
     """By axis. A size of 0 or less is left to the weights."""
     axes = [axis for axis in "dhw" if f"k{axis}" in given]
@@ -178,22 +124,20 @@ def _weights(kernel: Iterable[str], inputs: str, outputs: str, weights_format: i
     return formats[weights_format].format(" ".join(kernel), inputs, outputs)
 
 
-def _convolution_shapes(
-    channels: tuple[str, str, str], lengths: Callable[..., list[str]], /, **given: Any
-) -> dict[str, Any]:
+def _convolution_shapes(channels: tuple[str, str, str], /, **given: Any) -> dict[str, Any]:
     """The channels are those of the weights' "in" and "out", and those of y."""
     kernel, is_last = _kernel_names(given), given["channels_last"]
     return {
         "x": _image("channels", map(_LENGTHS.__getitem__, kernel), is_last),
         "weights": _weights(kernel.values(), *channels[:2], given["weights_format"]),
         "bias": vector(channels[2]),
-        "y": _image(channels[2], lengths(kernel, given["mode"]), is_last),
+        "y": _image(channels[2], "_" * len(kernel), is_last),
     }
 
 
 def _by_layout(shapes: Function, count: int, *ranks: str) -> Rule:
     kernel = (f"k{axis}" for axis in "dhw"[-count:])
-    return Rule(shapes, (*kernel, "mode", "channels_last", "weights_format", *ranks))
+    return Rule(shapes, (*kernel, "channels_last", "weights_format", *ranks))
 
 
 def _convolved(x: Any, weights: Any, bias: Any, geometry: _Geometry) -> Any:
@@ -207,10 +151,15 @@ def _convolved_by_channel(x: Any, weights: Any, bias: Any, geometry: _Geometry) 
 
 
 def _deconvolved(x: Any, weights: Any, bias: Any, geometry: _Geometry) -> Any:
-    axes = zip(x.shape[2:], geometry.strides, geometry.spans, geometry.pads, strict=True)
-    is_same = geometry.mode == _SAME
-    lengths = [n * s if is_same else (n - 1) * s + span - 2 * p for n, s, span, p in axes]
-    return geometry.transposed(x, weights, bias, lengths)
+    lengths = [n * stride for n, stride in zip(x.shape[2:], geometry.strides, strict=True)]
+    before, after = geometry.margins(lengths)
+    axes = zip(geometry.spans, geometry.strides, geometry.pads, strict=True)
+    geometry.require(x, [max((2 * pad - span) // stride + 2, 1) for span, stride, pad in axes])
+    if min(before + after) >= 0:
+        return ops.conv_transpose(x, weights, bias, pads=before + after, **geometry.steps)
+    y = ops.conv_transpose(x, weights, **geometry.steps)
+    y = ops.pad(y, [-n for n in before + after], axes=list(range(2, x.ndim)))
+    return y if bias is None else y + along(bias, 1, x.ndim)
 
 
 def _layouts(count: int) -> Any:
@@ -225,15 +174,11 @@ _CHANNELS = {
 
 
 def _declare_convolution(name: str, doc: str, count: int, apply: Function) -> OpDef:
-    x, transposed = (2, 2, *[4] * count), apply is _deconvolved
-    shapes = partial(_convolution_shapes, _CHANNELS[apply], _spread if transposed else _windows)
-
     @form(
-        Sample(x, (*[2] * count, 2, 2), sw=2, mode=_SAME),
+        Sample((2, 2, *[4] * count), (*[2] * count, 2, 2), sw=2, mode=_SAME),
         name=name,
         doc=doc,
-        shapes=_by_layout(shapes, count),
-        constraints=[_window_fits("weights", transposed=transposed)],
+        shapes=_by_layout(partial(_convolution_shapes, _CHANNELS[apply]), count),
         **_layouts(count),
     )
     def convolution(x: Float, weights: Float, bias: Float = None, **given: Any) -> Any:
@@ -280,25 +225,21 @@ def pointwise_conv2d(x: Float, weights: Float, bias: Float = None, **layouts: An
 _SEPARABLE = (2, 2, 4, 4), (2, 2, 2, 3), (1, 1, 6, 2), (2,)
 
 
-def _separable_shapes(
-    y: str, pointwise_rank: int | None, bias_rank: int | None, **given: Any
-) -> dict[str, Any]:
+def _separable_shapes(pointwise_rank: int | None, bias_rank: int | None, **given: Any) -> Any:
     is_bias = pointwise_rank in (1, 2) and bias_rank is None
     middle = "channels*multiplier"
     outputs = middle if is_bias or pointwise_rank is None else "outputs"
-    shapes = _convolution_shapes(("channels", "multiplier", outputs), _windows, **given)
+    shapes = _convolution_shapes(("channels", "multiplier", outputs), **given)
     pointwise = _weights(["1 1"], middle, outputs, given["weights_format"])
-    renamed = {"depthwise": shapes.pop("weights"), y: shapes.pop("y")}
-    return shapes | renamed | {"pointwise": shapes["bias"] if is_bias else pointwise}
+    shapes["depthwise"] = shapes.pop("weights")
+    return shapes | {"pointwise": shapes["bias"] if is_bias else pointwise}
 
 
-def _separable(y: str) -> Any:
-    """`y` is the name of what has the shape of the result."""
-    shapes = _by_layout(partial(_separable_shapes, y), 2, "pointwise_rank", "bias_rank")
-    return {"shapes": shapes, "constraints": [_window_fits("depthwise")], **_layouts(2)}
+_SEPARABLE_SHAPES = _by_layout(_separable_shapes, 2, "pointwise_rank", "bias_rank")
 
 
-@form(Sample(*_SEPARABLE), own_bp=True, **_separable("y"))
+@form(Sample(*_SEPARABLE), own_bp=True, shapes=_SEPARABLE_SHAPES, **_layouts(2))
+@own_refusals(weights="depthwise")
 def sconv2d(
     x: Float, depthwise: Float, pointwise: Float = None, bias: Float = None, **given: Any
 ) -> Any:
@@ -311,10 +252,10 @@ def sconv2d(
 
 @form(
     Sample(_SEPARABLE[0], (2, 2, 3, 3), *_SEPARABLE[1:]),
-    Sample((1, 1, 1, 1), (1, 1, 0, 0), (2, 2, 1, 1), violates="window_fits"),
     outputs="dx ddepthwise dpointwise? dbias?",
     dtype_of={"dpointwise dbias": FLOATS},
-    **_separable("g"),
+    shapes=sconv2d,
+    **_layouts(2),
 )
 def sconv2d_bp(
     x: Float, g: Float, depthwise: Float, pointwise: Float = None, bias: Float = None, **given: Any
@@ -324,24 +265,18 @@ def sconv2d_bp(
 
 
 def _input_gradient_shapes(**given: Any) -> dict[str, Any]:
-    shapes = _convolution_shapes(_CHANNELS[_convolved], _windows, **given)
+    shapes = _convolution_shapes(_CHANNELS[_convolved], **given)
     g, dx = (_image(each, "__", given["channels_last"]) for each in ("outputs", "channels"))
     return {"shape": vector("4"), "weights": shapes["weights"], "g": g, "dx": dx}
 
 
-def g_suits_shape(shape: TensorSpec, weights: TensorSpec, g: TensorSpec, **given: Any) -> None:
-    """An x of this shape suits the weights, and its convolution has the shape of g."""
-    sizes, is_last, layout = ints(shape.contents), given["channels_last"], given["weights_format"]
-    channels = weights.shape[(2, 1, 3)[layout]]
+def shape_suits_g(shape: TensorSpec, weights: TensorSpec, g: TensorSpec, **given: Any) -> None:
+    """An x of this shape has the batch of g, and the channels of the weights."""
+    sizes, is_last = ints(shape.contents), given["channels_last"]
+    channels = weights.shape[(2, 1, 3)[given["weights_format"]]]
     differs = shapes_differ((sizes[0], sizes[1 + 2 * is_last]), (g.shape[0], channels))
     expected = f"sizes of 0 or more, with a batch of {g.shape[0]} and {channels} channels"
     expect(min(sizes) >= 0 and not differs, "shape", expected, sizes)
-    if kernel := _kernel_of("weights", weights.shape[_KERNEL_AXES[layout]]):
-        geometry, spatial = _Geometry.of(given, kernel), slice(2 - is_last, 4 - is_last)
-        windows = geometry.counts(sizes[spatial])
-        expect(min(windows) > 0, "shape", "a height and a width that hold a window", sizes)
-        expected = f"a height and a width of {windows}, to suit `shape`"
-        expect(not shapes_differ(g.shape[spatial], windows), "g", expected, f"shape {g.shape}")
 
 
 @form(
@@ -349,34 +284,20 @@ def g_suits_shape(shape: TensorSpec, weights: TensorSpec, g: TensorSpec, **given
     twin="conv2d_input_bp",
     outputs="dx",
     shapes=_by_layout(_input_gradient_shapes, 2),
-    constraints=[g_suits_shape],
+    constraints=[shape_suits_g],
     **_layouts(2),
 )
+@own_refusals(x="shape")
 def deconv2d_tf(shape: Host, weights: Float, g: Float, **given: Any) -> Any:
     """The gradient of `conv2d` for an x of this shape."""
-    is_last = given["channels_last"]
-    weights, g = _as_out_in_kernel(weights, given["weights_format"]), _first(g, is_last)
-    geometry, lengths = _Geometry.of(given, weights.shape[2:]), ints(shape)[2 - is_last :][:2]
-    return _back(geometry.transposed(g, weights, None, lengths), is_last)
+    x = filled(g, ints(shape), 0, promote(weights.dtype, g.dtype))
+    return vjp(conv2d)(x, weights, None, g, **given)[0]
 
 
-def _pool_shapes(count: int, /, mode: int, channels_last: bool = False) -> dict[str, str]:
-    kernel = {axis: f"k{axis}" for axis in "dhw"[-count:]}
-    return {
-        "x": _image("channels", map(_LENGTHS.__getitem__, kernel), channels_last),
-        "y": _image("channels", _windows(kernel, mode), channels_last),
-    }
-
-
-def _holds_window(least: int = 0, **fixed: Any) -> Callable[..., None]:
-    """`fixed` has what the op has no attribute for."""
-
-    def window_fits(x: TensorSpec, **given: Any) -> None:
-        """x, once padded, holds a window."""
-        given = {"channels_last": False, "mode": given.get("same"), **fixed, **given}
-        _Geometry.of(given).require_room(x, given["channels_last"], least=least)
-
-    return window_fits
+def _resizing_shapes(count: int, /, channels_last: bool) -> dict[str, str]:
+    """For an op that changes only the spatial sizes."""
+    x = _image("channels", [*_LENGTHS.values()][-count:], channels_last)
+    return {"x": x, "y": _image("channels", "_" * count, channels_last)}
 
 
 def _declare_pool(name: str, doc: str, count: int, pool: Function, **own: Any) -> None:
@@ -384,15 +305,12 @@ def _declare_pool(name: str, doc: str, count: int, pool: Function, **own: Any) -
     options = _lists(count, **own, channels_last=False)
     if not own:
         options["i"] = " ".join(options["defaults"]).replace("mode", "mode _")
-    x, kernel = (2, 2, *[3] * count), {f"k{axis}": 2 for axis in "dhw"[-count:]}
 
     @form(
-        Sample(x, dw=3, violates="window_fits", **kernel),
         name=name,
         doc=doc,
         gradient_synonyms="MaxPool2D_bp MaxPool_bp" if "MaxPool" in name else "",
-        shapes=Rule(partial(_pool_shapes, count), ("mode", "channels_last")),
-        constraints=[_holds_window()],
+        shapes=partial(_resizing_shapes, count),
         **options,
     )
     def pooling(x: Float, **given: Any) -> Any:
@@ -410,33 +328,24 @@ for _name, _count in (("avgpool2d AvgPool2D AvgPool avgpool", 2), ("avgpool3dnew
     _declare_pool(_name, _MEAN, _count, ops.average_pool, count_include_pad=False)
 _declare_pool("pnormpool2d PnormPool2D PnormPool pnormpool", _NORM, 2, ops.lp_pool, p=2)
 
-_KERNEL = {"h": "kh", "w": "kw"}
+_NCHW, _NHWC = "batch channels height width", "batch height width channels"
 
 
 @form(
     outputs="y indices",
-    shapes=lambda mode: _pool_shapes(2, mode) | {"indices": _pool_shapes(2, mode)["y"]},
+    shapes={"x": _NCHW, "y indices": "batch channels _ _"},
     dtype_of={"y": "x"},
-    constraints=[_holds_window()],
     **_lists(2),
 )
 def max_pool_with_argmax(x: Real, *, dtype: IndexType = INT64, **given: Any) -> Any:
     """`maxpool2d` on NCHW, and the flat index of each maximum within its item of the batch."""
     geometry = _Geometry.of(given)
-    before, after = geometry.margins(x.shape[2:])
-    window: Any = {"kernel_shape": geometry.sizes, "pads": [max(n, 0) for n in before + after]}
-    indices = ops.max_pool_indices(x, **window, **geometry.steps) % max(math.prod(x.shape[1:]), 1)
-    return ops.max_pool(x, **window, **geometry.steps), as_dtype_of(indices, dtype)
+    y = geometry.applied(ops.max_pool, x, kernel_shape=geometry.sizes, crops=False)
+    indices = geometry.applied(ops.max_pool_indices, x, kernel_shape=geometry.sizes, crops=False)
+    return y, as_dtype_of(indices % max(math.prod(x.shape[1:]), 1), dtype)
 
 
-@form(
-    shapes=lambda mode: {
-        "x": "batch channels height width",
-        "y": _image("channels kh kw", _windows(_KERNEL, mode)),
-    },
-    constraints=[_holds_window(least=1)],
-    **_lists(2),
-)
+@form(shapes={"x": _NCHW, "y": "batch channels kh kw _ _"}, **_lists(2))
 def im2col(x: Real, *, value: float = 0, **given: Any) -> Any:
     """The windows of NCHW images, in shape (N, C, kH, kW, oH, oW). The pads hold a value."""
     geometry = _Geometry.of(given)
@@ -454,7 +363,7 @@ def has_windows(columns: TensorSpec) -> None:
     Sample((1, 2, 2, 2, 0, 2), height=4, width=4, violates="has_windows"),
     i="sh sw ph pw height width dh dw",
     defaults={"sh sw": 1, "ph pw": 0, "dh dw": 1},
-    shapes={"columns": "batch channels kh kw _rows _columns", "y": "batch channels height width"},
+    shapes={"columns": "batch channels kh kw _rows _columns", "y": _NCHW},
     ranges=_RANGES,
     constraints=[has_windows],
 )
@@ -471,58 +380,35 @@ def col2im(columns: Real, *, height: Count, width: Count, **given: int) -> Any:
     return ops.pad(y, [0, 0, *missing], axes=[2, 3])[..., top : top + height, left : left + width]
 
 
-def _as_in_tensorflow(op: Any, geometry: _Geometry, x: Any, *others: Any, **attributes: Any) -> Any:
-    """On NHWC images, whose "same" padding never crops."""
-    pads = [max(n, 0) for side in geometry.margins(x.shape[1:3]) for n in side]
-    return op(move_axis(x, -1, 1), *others, pads=pads, **geometry.steps, **attributes)
-
-
 @form(
-    Sample((2, 2, 2, 2), kh=3, kw=3, violates="window_fits"),
     defaults={"kh kw": int, "sh sw dh dw": 1, "same": False},
-    shapes=lambda same: {
-        "x": "batch height width channels",
-        "y": _image("kh*kw*channels", _windows(_KERNEL, same, ""), channels_last=True),
-    },
+    shapes={"x": _NHWC, "y": "batch _ _ kh*kw*channels"},
     ranges={"kh kw sh sw dh dw": "[1, inf)"},
-    constraints=[_holds_window(least=1, channels_last=True, ph=0, pw=0)],
 )
 def extract_image_patches(x: Real, **given: int) -> Any:
     """The windows of NHWC images, padded with zeros, in shape (N, oH, oW, kH * kW * C)."""
     geometry = _Geometry.of({**given, "ph": 0, "pw": 0, "mode": given["same"]})
-    patches = _as_in_tensorflow(ops.extract_patches, geometry, x, kernel_shape=geometry.sizes)
+    x = move_axis(x, -1, 1)
+    patches = geometry.applied(ops.extract_patches, x, kernel_shape=geometry.sizes, crops=False)
     patches = ops.transpose(patches, perm=(0, 4, 5, 2, 3, 1))
     return ops.reshape(patches, (*patches.shape[:3], math.prod(patches.shape[3:])))
 
 
-def _dilation(kernel: Ints, rates: Any, strides: Any, steps: Ints, same: bool) -> _Geometry:
-    rates_and_strides = []
-    for name, host, listed in (("rates", rates, steps[:4]), ("strides", strides, steps[4:8])):
-        values = ints(host, listed)
-        fits = len(values) == 4 and min(values) > 0
-        expect(fits, "steps" if host is None else name, f"4 {name} of 1 or more", values)
-        rates_and_strides.append(values[1:3])
-    return _Geometry(kernel, rates_and_strides[1], (0, 0), rates_and_strides[0], int(same))
-
-
-def window_fits(
-    x: TensorSpec, weights: TensorSpec, rates: Any, strides: Any, steps: Ints, same: bool
-) -> None:
-    """There are 4 rates and 4 strides of 1 or more, and x holds a window."""
-    if kernel := _kernel_of("weights", weights.shape[:2]):
-        rates, strides = (each and each.contents for each in (rates, strides))
-        _dilation(kernel, rates, strides, steps, same).require_room(x, channels_last=True, least=1)
+def _spatial_steps(name: str, host: Any, listed: Ints) -> Ints:
+    values = ints(host, listed)
+    fits = len(values) == 4 and min(values) > 0
+    expect(fits, "steps" if host is None else name, f"4 {name} of 1 or more", values)
+    return values[1:3]
 
 
 @form(
     Sample((2, 4, 5, 3), (2, 2, 3), same=True, steps=(1, 1, 2, 1, 1, 2, 1, 1)),
     shapes={
-        "x": "batch height width channels",
+        "x": _NHWC,
         "weights": "kh kw channels",
         "rates strides": vector("4"),
         "y": "batch _ _ channels",
     },
-    constraints=[window_fits],
 )
 def dilation2d(
     x: Float,
@@ -534,33 +420,24 @@ def dilation2d(
     steps: Ints = (1,) * 8,
 ) -> Any:
     """`dilate` on NHWC, with weights (kH, kW, C). `steps` is 4 rates and 4 strides, as NHWC."""
-    geometry = _dilation(weights.shape[:2], rates, strides, steps, same)
-    return move_axis(_as_in_tensorflow(ops.dilate, geometry, x, move_axis(weights, 2, 0)), 1, -1)
-
-
-def g_is_upsampled(x: TensorSpec, g: TensorSpec, channels_first: bool) -> None:
-    """Each spatial size of g is a multiple of that of x, and no smaller."""
-    spatial = slice(2, None) if channels_first else slice(1, -1)
-    for n, m in zip(x.shape[spatial], g.shape[spatial], strict=True):
-        if isinstance(n, int) and isinstance(m, int):
-            expected = f"spatial sizes that are multiples of {x.shape[spatial]}, as in x"
-            expect(m == n * max(m // max(n, 1), 1), "g", expected, f"shape {g.shape}")
+    rates = _spatial_steps("rates", rates, steps[:4])
+    strides = _spatial_steps("strides", strides, steps[4:8])
+    geometry = _Geometry(weights.shape[:2], strides, (0, 0), rates, int(same))
+    y = geometry.applied(ops.dilate, move_axis(x, -1, 1), move_axis(weights, 2, 0), crops=False)
+    return move_axis(y, 1, -1)
 
 
 def _declare_upsampling(count: int, synonym: str = "") -> None:
-    factors = {f"f{axis}": _LENGTHS[axis] for axis in "dhw"[-count:]}
-    name = f"upsampling{count}d"
+    factors, name = [f"f{axis}" for axis in "dhw"[-count:]], f"upsampling{count}d"
 
-    def shapes(channels_first: bool, **lengths: Iterable[str]) -> dict[str, str]:
-        return {x: _image("channels", each, not channels_first) for x, each in lengths.items()}
-
-    small, large = factors.values(), [f"{n}*{factor}" for factor, n in factors.items()]
+    def shapes(channels_first: bool) -> dict[str, str]:
+        return _resizing_shapes(count, not channels_first)
 
     @form(
         name=f"{name} {synonym}",
         i=f"{' '.join(factors)} channels_first",
         defaults=dict.fromkeys(factors, 1),
-        shapes=lambda channels_first: shapes(channels_first, x=small, y=large),
+        shapes=shapes,
         ranges=dict.fromkeys(factors, "[1, inf)"),
         own_bp=True,
     )
@@ -570,12 +447,7 @@ def _declare_upsampling(count: int, synonym: str = "") -> None:
             x = ops.repeat_elements(x, counts=[given[factor]], axis=axis)
         return x
 
-    @form(
-        name=f"{name}_bp",
-        synonyms=synonym and f"{synonym}_bp",
-        shapes=lambda channels_first: shapes(channels_first, x=small, g="_" * count),
-        constraints=[g_is_upsampled],
-    )
+    @form(name=f"{name}_bp", synonyms=synonym and f"{synonym}_bp", shapes=forward)
     def backward(x: Float, g: Float, *, channels_first: bool = False) -> Any:
         """The gradient of upsampling. The factors follow from the shapes."""
         axes = enumerate(factors, 1 + channels_first)
