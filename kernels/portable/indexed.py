@@ -12,7 +12,7 @@ from opsreg.core.dtypes import NUMBERS, Array
 from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import CPU, PORTABLE, Device, Kernel
 from opsreg.formula.dtypes import number_in
-from opsreg.formula.expr import Expr, walk
+from opsreg.formula.expr import Expr
 from opsreg.formula.indexed import ALWAYS, Program, Step
 from opsreg.formula.reducing import neutral
 
@@ -60,10 +60,14 @@ def interpreted(program: Program, device: Device) -> Execute:
 
 @lru_cache(maxsize=1024)
 def _plan(stores: tuple[Expr, ...], axes: tuple[Expr, ...], xp: Any) -> tuple[Any, ...]:
-    """The actions, the scratch bytes for an element, and the counter of each axis of a value."""
-    actions, most_alive = _actions(scheduled(stores, axes), (), xp)
-    taps = [step for step in walk(stores) if step.kind == "tap"]
-    return actions, 8 * (most_alive + _TEMPORARIES), [*taps, *axes]
+    """The actions, the scratch bytes for an element, and the rank of a value."""
+    body = scheduled(stores, axes)
+    actions, most_alive = _actions(body, (), xp)
+    return actions, 8 * (most_alive + _TEMPORARIES), _depth(body) + len(axes)
+
+
+def _depth(body: Body) -> int:
+    return max((1 + _depth(step.body) for step in body if isinstance(step, Loop)), default=0)
 
 
 def _reads(step: Expr | Loop) -> list[Expr]:
@@ -107,22 +111,22 @@ def _action(step: Expr, xp: Any) -> Action:
 
 
 class _Frame:
-    """The values of one step. Each is a scalar, or has an axis for every tap and position."""
+    """The values of one step: scalars, or with an axis for each position and depth of loop."""
 
     def __init__(
         self, xp: Any, program: Program, arrays: Sequence[Array], values: Sequence[Any], step: Step
     ) -> None:
         self.xp, self.program, self.arrays, self.values = xp, program, arrays, values
         self.step = step
-        self.actions, self.scratch, self.counters = _plan(step.stores, step.axes, xp)
+        self.actions, self.scratch, self.rank = _plan(step.stores, step.axes, xp)
         self.known: dict[Expr, Array] = {}
         self.spans: dict[Expr, slice] = {}
         """The values that each counter now takes."""
 
     def run(self) -> None:
         for box in boxes(self.step.shape, self.scratch):
-            for axis, span in zip(self.step.axes, box, strict=True):
-                self._count(axis, span)
+            for axis, (position, span) in enumerate(zip(self.step.axes, box, strict=True)):
+                self._count(position, span, axis - len(box))
             self._perform(self.actions)
 
     def _perform(self, actions: Actions) -> None:
@@ -131,8 +135,9 @@ class _Frame:
             for each in dead:
                 del self.known[each]
 
-    def _count(self, counter: Expr, span: slice) -> None:
-        shape = [-1 if each is counter else 1 for each in self.counters]
+    def _count(self, counter: Expr, span: slice, axis: int) -> None:
+        shape = [1] * self.rank
+        shape[axis] = -1
         self.known[counter] = self.xp.arange(span.start, span.stop, 1, counter.dtype).reshape(shape)
         self.spans[counter] = span
 
@@ -149,12 +154,12 @@ class _Frame:
 
     def fold(self, fold: Expr, body: Actions) -> Array | None:
         xp, (tap, term, *_) = self.xp, fold.args
-        axis = next(axis for axis, counter in enumerate(self.counters) if counter is tap)
+        axis = len(self.spans) - len(self.step.axes)  # loops that follow each other share it
         count = max(int(self.known[tap.args[0]].max()), 0)
         around = math.prod(span.stop - span.start for span in self.spans.values())
         total = None
         for (span,) in boxes([count], self.scratch * around) if count else ():
-            self._count(tap, span)
+            self._count(tap, span, axis)
             self._perform(body)
             if fold.value != "each":
                 part = self.known[term]
@@ -199,7 +204,7 @@ class _Frame:
         """An array with an axis for each of some separable indices, with the step's axes."""
         own = [(axis, n) for index in indices for axis, n in enumerate(index.shape) if n > 1]
         y = y.reshape([n for _, n in own]).transpose(sorted(range(len(own)), key=own.__getitem__))
-        return y.reshape([dict(own).get(axis, 1) for axis in range(len(self.counters))])
+        return y.reshape([dict(own).get(axis, 1) for axis in range(self.rank)])
 
     def store(self, step: Expr) -> None:
         xp, (table, how), (mask, value, *place) = self.xp, step.value, step.args

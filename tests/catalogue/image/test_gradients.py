@@ -203,3 +203,14 @@ def test_deform_conv_propagates_nan_unless_g_is_0(offset, mask, g, expected, ker
     inputs = x, weights, offsets, None, masks, upstream
     dx, _, doffsets, dmask = execute("deform_conv_bp", *inputs, strides=2, kernel=kernel)
     np.testing.assert_array_equal((dx.sum(), dmask.item(), doffsets.item()), expected)
+
+
+@pytest.mark.slow
+def test_cubic_sampling_of_a_volume_has_the_slope_of_its_values():
+    """A point has 64 neighbours, which is as many axes as a NumPy array can have."""
+    rng = np.random.default_rng(0)
+    x, grid = rng.normal(size=(1, 2, 3, 4, 5)), rng.uniform(-1, 1, (1, 1, 1, 2, 3))
+    g, step = rng.normal(size=(1, 2, 1, 1, 2)), rng.normal(size=grid.shape) * 1e-6
+    _, dgrid = execute("grid_sample_bp", x, grid, g, mode="cubic", kernel="portable")
+    ahead, behind = (execute("grid_sample", x, grid + each, mode="cubic") for each in (step, -step))
+    np.testing.assert_allclose((dgrid * step).sum(), ((ahead - behind) * g).sum() / 2, rtol=1e-6)
