@@ -250,10 +250,10 @@ def test_a_quantized_product():
     assert_agrees(graph, {"x": codes[1]})
 
 
-def test_a_loaded_gemm():
+def test_a_loaded_gemm_is_one_operator_again():
     model = one_node("Gemm", X, X, X[0, :2], transB=1, constants=[1, 2])
     again = assert_agrees(load(model), {"x0": X})
-    assert [node.op_type for node in again.graph.node] == ["Gemm", "Add"]
+    assert [node.op_type for node in again.graph.node] == ["Gemm"]
 
 
 def test_a_transformers_training_step():

@@ -33,13 +33,13 @@ def suits(a: TensorSpec, columns: int = 0) -> bool:
 
 
 def eliminated(a: Array, b: Array | None = None) -> Eliminated:
-    """Solves a x = b, where b has a's dtype and batch."""
+    """Solves a x = b, where b has a's dtype, and a's batch or none."""
     side, lanes = a.shape[-1], narrow_lanes(FLOAT64)
     b = np.empty((side, 0), a.dtype) if b is None else dense(b)
     count, columns = a.size // side**2, b.shape[-1]
     solutions = np.empty((*a.shape[:-1], columns), a.dtype)
     found = Eliminated(np.empty((side, count)), solutions, np.empty(count))
-    words, work = (count, side, columns), a.size * (side + 3 * columns) // 2
+    words, work = (count, side, columns, int(b.ndim > 2)), a.size * (side + 3 * columns) // 2
     job = job_for(_emit, (a.dtype, lanes), words, -(-count // lanes), work)
     job.run((dense(a), b, np.sin(np.arange(1.0, side + 1) ** 2), *found))
     return found
@@ -48,21 +48,21 @@ def eliminated(a: Array, b: Array | None = None) -> Eliminated:
 def _emit(code: Code, dtype: DType, lanes: int) -> None:
     """Each row holds those of a and b, and then an uneven share of its largest entry in a."""
     a, b, shares, pivots, solutions, growth = code.pointers(6)
-    count, side, columns = code.words(3)
+    count, side, columns, b_step = code.words(4)
     width = side + columns + 1
     rows = Matrix(code.array(F64, MOST_ENTRIES * lanes), width * lanes * 8, lanes * 8)
 
-    def entries(array: Value, row: Value, column: Value, across: Value) -> Memory:
+    def entries(array: Value, row: Value, column: Value, across: Value, step: Value) -> Memory:
         start = array.offset((row * across + column) * dtype.itemsize)
-        return Memory(start, dtype, side * across * dtype.itemsize)
+        return Memory(start, dtype, step * side * across * dtype.itemsize)
 
     for unit in code.units():
-        block = Block.up_to(unit * lanes, lanes, count)
+        block, one = Block.up_to(unit * lanes, lanes, count), code.constant(1)
         for i in code.range(0, side):
             for j in code.range(0, side):
-                rows.at(i, j).store(block.load(entries(a, i, j, side)).to(F64))
+                rows.at(i, j).store(block.load(entries(a, i, j, side, one)).to(F64))
             for j in code.range(0, columns):
-                rows.at(i, side + j).store(block.load(entries(b, i, j, columns)).to(F64))
+                rows.at(i, side + j).store(block.load(entries(b, i, j, columns, b_step)).to(F64))
             rows.at(i, width - 1).store(_largest(rows.part(i), side) * shares.word(i, F64))
         for k in code.range(0, side):
             pivot = _clear_first_column(rows.part(k, k), side - k, width - k)
@@ -71,7 +71,7 @@ def _emit(code: Code, dtype: DType, lanes: int) -> None:
             k = side - 1 - i
             _solve_first_row(rows.part(k, k), rows.part(k, side), i + 1, columns + 1)
             for j in code.range(0, columns):
-                block.store(entries(solutions, k, j, columns), _entry(rows, k, side + j))
+                block.store(entries(solutions, k, j, columns, one), _entry(rows, k, side + j))
         last_column = rows.part(0, width - 1).transposed()
         block.store(Memory(growth, FLOAT64), _largest(last_column, side))
 

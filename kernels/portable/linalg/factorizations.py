@@ -56,7 +56,7 @@ def _singular() -> Mismatch:
 
 
 @_kernel
-def solve(xp: Any, a: Array, b: Array, *, transpose: bool) -> Array:
+def solve(xp: Any, a: Array, b: Array, *, transpose: bool = False) -> Array:
     a = _t(a) if transpose else a
     if a.size == 0:
         return b
@@ -83,6 +83,11 @@ def triangular_solve(xp: Any, a: Array, b: Array, *, lower: bool, transpose: boo
         raise _singular()
     options = {"lower": lower, "trans": int(transpose), "check_finite": False}
     return _each(xp, lambda m, y: _scipy(xp).solve_triangular(m, y, **options), b, a, b)
+
+
+@_kernel
+def matrix_inverse(xp: Any, a: Array) -> Array:
+    return solve(xp, a, xp.broadcast_to(xp.eye(a.shape[-1]), a.shape))
 
 
 @_kernel
@@ -273,9 +278,33 @@ def svd_factors_bp(
     return v @ _t(left) if is_wide else left @ _t(v)
 
 
-@_kernel
-def least_squares(xp: Any, a: Array, b: Array, *, ridge: float) -> Array:
+def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array]:
+    """u, v and s / (s² + ridge) as a column, without the directions that a maps to 0."""
     s, u, v = svd_factors(xp, a)
     counts = s > s[..., :1] * max(a.shape[-2:]) * np.finfo(float).eps
-    gains = xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
+    u *= counts[..., None, :]
+    v *= counts[..., None, :]
+    return u, v, xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
+
+
+@_kernel
+def least_squares(xp: Any, a: Array, b: Array, *, ridge: float) -> Array:
+    u, v, gains = _ridge_factors(xp, a, ridge)
     return v @ (gains * (_t(u) @ b))
+
+
+@_kernel
+def least_squares_bp(xp: Any, a: Array, b: Array, g: Array, *, ridge: float) -> tuple[Array, Array]:
+    u, v, gains = _ridge_factors(xp, a, ridge)
+    s = (u * (a @ v)).sum(axis=-2)[..., None]
+    # Dividing by s twice would leave the range for a very small or very large matrix.
+    unit = s.sum(axis=-2, keepdims=True)
+    unit[unit == 0] = 1
+    on_u, on_v, inverses = _t(u) @ b, _t(v) @ g, _quotient(xp, gains, s / unit)
+    x, db = v @ (gains * on_u), u @ (gains * on_v)
+    da = (b - a @ x) / unit @ _t(v @ (inverses * on_v)) - db @ _t(x)
+    reached = u @ (inverses * (on_u / unit))
+    if ridge:  # Only a matrix of low rank has this term. For any other it is magnified rounding.
+        has_low_rank = (gains == 0).any(axis=-2, keepdims=True)
+        reached = xp.where(has_low_rank, (b - a @ x) / ridge, reached)
+    return da + reached @ _t(g - v @ on_v), db

@@ -80,6 +80,10 @@ def _has_low_rank(a: Tensor) -> Tensor:
     return smallest <= largest * (at_least(*a.shape[-2:]) * 2.0**-52)
 
 
+def matrix_inverse(a: Tensor, g: Tensor, *, y: Tensor) -> Tensor:
+    return -(y.mT @ g @ y.mT)
+
+
 def log_matrix_determinant(a: Tensor, g: Tensor) -> Tensor:
     return g[..., None, None] * ops.matrix_inverse(a).mT
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from opsreg import ops
-from opsreg.catalogue.composing import Tensor, filled, rounded_once
+from opsreg.catalogue.composing import Tensor, rounded_once
 from opsreg.catalogue.linalg import factorization_gradients as rules
 from opsreg.declaring import Attribute, Family, Output, Sample
 
@@ -52,6 +52,7 @@ _declare(
     "least_squares",
     "The x that minimises |a @ x - b|² + ridge * |x|². Among several, it is the shortest.",
     rule=rules.least_squares,
+    gradient=True,  # a kernel factorizes once, and the rule up to five times
     attributes=[Attribute("ridge", "float", 0.0, range="[0, inf)")],
     shapes={"a": "*batch m n", "b": "*batch m k", "x": "*batch n k"},
     samples=[Sample(_TALL, (4, 2)), Sample(_TALL.T, (3, 2)), Sample(_TALL.T, (3, 1), ridge=0.5)],
@@ -78,6 +79,12 @@ def _of_square(name: str, doc: str, sample: Any, shapes: Any = None, **options: 
     _declare(name, doc, inputs=["a"], samples=[Sample(sample)], **options)
 
 
+_of_square(
+    "matrix_inverse",
+    "The inverse. A matrix that is singular in float64 is refused.",
+    _SQUARES,
+    rule=rules.matrix_inverse,
+)
 _of_square(
     "cholesky",
     "The lower triangle y with y @ y.T = a. a must be positive definite, and nearly symmetric.",
@@ -107,12 +114,6 @@ _of_square(
     outputs=["lu", Output("rows", "int64")],
     shapes={"lu": _SQUARE, "rows": "*batch n"},
 )
-
-
-@family.define(shapes={"a": _SQUARE, "y": _SQUARE}, samples=[Sample(_SQUARES)])
-def matrix_inverse(a: Tensor) -> Tensor:
-    """The inverse. A matrix that is singular in float64 is refused."""
-    return ops.solve(a, ops.matrix_diag(filled(a, a.shape[:-1], 1)))
 
 
 @family.define(shapes={"a": _SQUARE, "y": "*batch"}, samples=[Sample(_DEFINITE)])

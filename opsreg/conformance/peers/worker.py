@@ -1,30 +1,48 @@
-"""The process in which an ONNX runtime runs, so that its crash or hang ends only one case."""
+"""The process in which an ONNX runtime runs, so that its crash or hang ends only one case.
 
+It reads pickled requests from its standard input, and answers each with a word and a value.
+"""
+
+import contextlib
 import os
+import pickle
+import sys
 import unittest
 import warnings
 from functools import lru_cache
-from multiprocessing.connection import Connection
+from typing import Any
 
-from opsreg.conformance.peers.backends import load_backend
+from opsreg.conformance.peers.backends import Prepare, load_backend
 
 
-def serve(runtime: str, pipe: Connection) -> None:
-    """Answers each model and its feeds with the outputs, or with an exception to raise."""
-    for stream in (1, 2):  # what the runtime prints must not land in the report
-        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-    warnings.simplefilter("ignore")
+def _answer(prepare: Prepare, model: bytes, feeds: dict[str, Any]) -> tuple[str, Any]:
     try:
-        prepare = lru_cache(maxsize=1)(load_backend(runtime))
+        return "done", prepare(model)(feeds)
+    except (NotImplementedError, unittest.SkipTest) as error:
+        return "unsupported", str(error)
     except Exception as error:
-        pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
+        return "raised", f"{type(error).__name__}: {error}"
+
+
+def main(name: str) -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # what the runtime prints must not land among the answers
+    warnings.simplefilter("ignore")
+
+    def send(answer: tuple[str, Any]) -> None:
+        answers.write(pickle.dumps(answer))
+        answers.flush()
+
+    try:
+        prepare = lru_cache(maxsize=1)(load_backend(name))
+    except Exception as error:
+        send(("raised", f"{type(error).__name__}: {error}"))
         return
-    pipe.send(None)
-    while True:
-        model, feeds = pipe.recv()
-        try:
-            pipe.send(prepare(model)(feeds))
-        except (NotImplementedError, unittest.SkipTest) as error:
-            pipe.send(NotImplementedError(str(error)))
-        except Exception as error:  # the runtime's own class may not survive pickling
-            pipe.send(RuntimeError(f"{type(error).__name__}: {error}"))
+    send(("done", None))
+    with contextlib.suppress(EOFError):
+        while True:
+            send(_answer(prepare, *pickle.load(sys.stdin.buffer)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -11,6 +11,8 @@ from opsreg.core.rules import require_broadcast_to
 from opsreg.core.spec import TensorSpec
 from opsreg.onnx.converters import OnnxNode, Value, converts, maps
 from opsreg.onnx.forms import OpNode, exports, require
+from opsreg.onnx.package import onnx
+from opsreg.onnx.standard import Standard
 
 maps("Einsum", "einsum")
 maps("Det", "matrix_determinant")
@@ -49,6 +51,20 @@ def export_matmul(node: OpNode) -> Any:
     z = _swapped(z, node.attributes.get("transpose_z", False) and min(x.rank, y.rank) > 1)
     alpha = node.attributes.get("alpha", 1)
     return z if alpha == 1 else z * node.number_like(alpha, z)
+
+
+@exports("add")
+def export_add(node: OpNode) -> Any:
+    """The sum that a loaded Gemm ends in joins its product again, to round as the original did."""
+    product, bias = node.inputs
+    last = node.draft.nodes[-1] if node.draft.nodes else None
+    if last is None or not isinstance(last.op, Standard) or last.op.name != "Gemm":
+        return node.mapped()
+    is_own = (last.name, last.outputs, len(last.inputs)) == (node.draft.origin, (product.name,), 2)
+    if is_own and bias.is_constant and bias.spec == TensorSpec(product.shape[1:], product.dtype):
+        options = {x.name: onnx.helper.get_attribute_value(x) for x in last.op.proto.attribute}
+        return node.onnx("Gemm", *map(node.draft.value, last.inputs), bias, **options)
+    return node.mapped()
 
 
 def _require_addend_fits(c: Value, y: Value) -> None:
