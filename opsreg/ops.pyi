@@ -362,7 +362,9 @@ def extract_patches_bp(x: _Any, g: _Any, kernel_shape: _Sequence[_Int] | _Int, s
 def eye_like(x: _Any, k: _Int = 0, dtype: _Any | None = None, *, out: _Any = None) -> _Any:
     """A matrix in the shape of x, with ones at [i, i + k] and zeros elsewhere."""
 def fake_quantize(x: _Any, low: _Any, high: _Any, bits: _Int = 8, narrow: _py.bool = False, *, out: _Any = None) -> _Any:
-    """x rounded, half up, to one of 2 ** bits even levels from about low to about high. The range is shifted so that 0 is a level. For training, see `fake_quantize_grad`."""
+    """x rounded, half up, to one of 2 ** bits even levels from about low to about high.
+
+    The range is shifted so that 0 is a level. For training, see `fake_quantize_grad`."""
 def fake_quantize_grad(x: _Any, low: _Any, high: _Any, g: _Any, bits: _Int = 8, narrow: _py.bool = False, *, out: _Any = None) -> _Any:
     """The straight-through estimate for `fake_quantize`: the gradient of its clipping alone."""
 def fill(shape: _Any, value: _Any, *, out: _Any = None) -> _Any:
