@@ -1,3 +1,4 @@
+import gc
 import os
 from collections.abc import Iterator
 
@@ -10,6 +11,13 @@ def pytest_configure(config: pytest.Config) -> None:
     """Each worker has one core, and OpenBLAS's threads would spin waiting for the others' cores."""
     if config.getoption("numprocesses", None):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections() -> None:
+    """With all that earlier modules have cached, each full collection would take seconds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

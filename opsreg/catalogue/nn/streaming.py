@@ -25,7 +25,6 @@ from opsreg.catalogue.composing import (
 from opsreg.catalogue.nn.attention_steps import by_head
 from opsreg.catalogue.signatures import axis_names
 from opsreg.core.dtypes import EVERY_DTYPE, INT64, compute_dtype
-from opsreg.core.registry import add_ops
 from opsreg.core.rules import differ, exceeds, normal_axis, unknown
 from opsreg.declaring import Attribute, Family, Input, Mismatch, Output, Sample, TensorSpec
 
@@ -265,4 +264,3 @@ derived_gradient = attrs.evolve(
     linear_attention.declared_with["linear_attention_bp"], name="_linear_attention_bp"
 )
 """It keeps every state, so the kernel of `linear_attention_bp` gives it a few tokens at a time."""
-add_ops(family.registry, derived_gradient)
