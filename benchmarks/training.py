@@ -15,6 +15,8 @@ from torch.nn import functional
 
 import opsreg
 import opsreg.torch
+from benchmarks.catalogue import several
+from benchmarks.everyday_calls import WORKLOADS, Random
 from benchmarks.model_zoo import minilm, tokens
 from benchmarks.timing import compare
 from opsreg import ops
@@ -90,6 +92,45 @@ def never_repeating(varies: str) -> tuple[Step, Step]:
         return step
 
     return stepping(opsreg.torch.function(add_rms_norm)), stepping(eager_add_rms_norm)
+
+
+def with_backward(
+    ours: Callable[..., Any], theirs: Callable[..., Any], *shapes: Any
+) -> tuple[Step, Step]:
+    """Steps that take the gradients of two forms of a function, and give a part of the first."""
+    torch.manual_seed(0)
+    inputs = [(torch.randn(shape) / shape[-1] ** 0.5).requires_grad_() for shape in shapes]
+    upstream = torch.randn_like(theirs(*inputs))
+
+    def step(function: Callable[..., Any]) -> float:
+        first, *_ = torch.autograd.grad(function(*inputs), inputs, upstream)
+        return float(first.flatten()[:64].norm())
+
+    return partial(step, ours), partial(step, theirs)
+
+
+def built_in(name: str) -> tuple[Step, Step]:
+    """An op of `benchmarks.catalogue` through `opsreg.torch`."""
+    workload = next(each for each in WORKLOADS if each.op == name)
+    op = partial(opsreg.torch.function(name), **workload.attributes)
+    shapes = (x.shape if isinstance(x, Random) else x for x in workload.inputs)
+    return with_backward(lambda *inputs: several(op(*inputs))[0], workload.torch, *shapes)
+
+
+@opsreg.define
+def recurrence(xs: Any, decay: Any) -> Any:
+    return opsreg.scan(lambda h, x: (ops.tanh(decay * h + x),) * 2, 0 * xs[0], xs)[1]
+
+
+def eager_recurrence(xs: Any, decay: Any) -> Any:
+    states = [0 * decay]
+    for x in xs:
+        states.append(torch.tanh(decay * states[-1] + x))
+    return torch.stack(states[1:])
+
+
+def scanned(steps: int) -> tuple[Step, Step]:
+    return with_backward(opsreg.torch.function(recurrence), eager_recurrence, (steps, 8, 64), (64,))
 
 
 def fine_tuning(batch: int, length: int) -> tuple[Step, Step]:
@@ -169,6 +210,8 @@ CASES = {
     "defined op 4096x256": partial(defined_op, 4096, 256),
     "new length": partial(never_repeating, "length"),
     "new epsilon": partial(never_repeating, "epsilon"),
+    "scan of 1000 steps": partial(scanned, 1000),
+    **{name: partial(built_in, name) for name in ("softmax", "max_pool", "lstm")},
     "MiniLM 8x32": partial(fine_tuning, 8, 32),
     "MiniLM 8x128": partial(fine_tuning, 8, 128),
 }
@@ -179,7 +222,7 @@ def measure(name: str, rounds: int) -> None:
     for _ in range(3):  # the later losses agree only if the gradients and the updates do
         np.testing.assert_allclose(ours(), theirs(), rtol=5e-3)
     own, peer = compare({"opsreg": ours, "peer": theirs}, rounds).values()
-    print(f"| {name} | {own * 1e3:.1f} | {peer * 1e3:.1f} | {own / peer:.2f} |", flush=True)
+    print(f"| {name} | {own * 1e3:.2f} | {peer * 1e3:.2f} | {own / peer:.2f} |", flush=True)
 
 
 def main() -> None:

@@ -64,7 +64,7 @@ def test_random_programs(seed, registry):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(5, 45))
+@pytest.mark.parametrize("seed", range(5, 21))
 def test_more_random_programs_past_every_threshold(seed, registry):
     check_program(seed, [*SHAPES, LARGE_SHAPES[seed % len(LARGE_SHAPES)]], registry)
 

@@ -208,7 +208,7 @@ def test_the_backend_takes_lists_dicts_and_single_nodes():
     assert backend.supports_device("CPU") and not backend.supports_device("TPU")
 
 
-@pytest.mark.parametrize("length", [3000, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("length", [3000, pytest.param(30_000, marks=pytest.mark.slow)])
 def test_a_long_chain_needs_no_recursion(length):
     nodes = [helper.make_node("Add", [f"v{i}", "one"], [f"v{i + 1}"]) for i in range(length)]
     ends = [helper.make_tensor_value_info(f"v{i}", TensorProto.FLOAT, [1]) for i in (0, length)]

@@ -62,10 +62,10 @@ def test_the_unseeded_node_cases_give_zeros_and_ones():
 @pytest.mark.slow
 def test_the_node_cases_pass_without_shapes_and_after_saving(tmp_path):
     def check(case):
-        opsreg.onnx.save(opsreg.onnx.load(without_shapes(case.model, ranks=False)), path)
-        check_case(case, onnx.load(path))
-        opsreg.onnx.save(opsreg.onnx.load(without_shapes(case.model)), path)
-        check_case(case, onnx.load(path))
+        # An expanded case is a long graph of operators that have cases of their own.
+        for ranks in [True] if "_expanded" in case.name else [False, True]:
+            opsreg.onnx.save(opsreg.onnx.load(without_shapes(case.model, ranks=ranks)), path)
+            check_case(case, onnx.load(path))
 
     path, listed = tmp_path / "saved.onnx", {*expected_failures(), *NEED_NUMPYS_ROUNDING}
     assert {name: error for name, error in failures(check).items() if name not in listed} == {}
