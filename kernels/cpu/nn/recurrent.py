@@ -99,6 +99,10 @@ class _CompiledScan(Scan):
     def copy(self, x: Array) -> Array:
         return copied(x)
 
+    def transposed(self, x: Array) -> Array:
+        """NumPy would add a view several times as slowly."""
+        return copied(x.T)
+
     def swap_candidate_parts(self, sums: Array) -> None:
         """They are in a tape's order already."""
 

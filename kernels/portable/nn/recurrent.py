@@ -146,6 +146,9 @@ class Scan:
     def copy(self, x: Array) -> Array:
         return x.copy()
 
+    def transposed(self, x: Array) -> Array:
+        return x.T
+
     def product(self, a: Array, b: Array) -> Array:
         return product(self.layer.xp, a, b)
 
@@ -369,12 +372,12 @@ class _Gradients:
         dstates, dinputs, products = scan.backward(tape, active, g, dstates)
         dx = scan.product(dinputs, layer.cast(layer.weights[index]))
         layer.inside(self.x)[steps, batch] += dx.reshape(x.shape)
-        self.weights[index] += scan.product(as_matrix(x).T, dinputs).T
+        self.weights[index] += scan.transposed(scan.product(as_matrix(x).T, dinputs))
         ones = xp.ones((1, len(dinputs)), layer.dtype)  # a product sums columns fastest
         (dbias,) = scan.product(ones, dinputs)
         self.bias[index, 0] += dbias
         for rows, gradient, factor in products:
-            self.recurrence[index, rows] += scan.product(factor.T, gradient).T
+            self.recurrence[index, rows] += scan.transposed(scan.product(factor.T, gradient))
             own = dbias if gradient is dinputs else scan.product(ones, gradient)[0]
             self.bias[index, 1, rows] += own
         return dstates
