@@ -25,7 +25,7 @@ from ..portable.indexed import interpreted
 from .arrays.launching import resized, segments
 from .jit.arithmetic import constant_in, evaluated, value_of
 from .jit.code import F64, I8, I32, I64, POINTER, Code, Value, Variable
-from .jit.compiler import host_is_supported, kernel_address, register_bytes
+from .jit.compiler import host_is_supported, native_kernel, register_bytes
 from .jit.vectors import (
     decoded,
     encoded,
@@ -70,8 +70,8 @@ def _compiled_step(program: Program, step: Step, nest: Nest) -> Callable[[list[i
     together = math.prod(shape[[*are_shared, True].index(True) :]) if step.axes else 1
     taps = math.prod(program.counts.get(x, 4) for x in steps if x.kind == "tap")
     units, work = math.prod(shape), math.prod(step.shape) * min(taps, 4096)
-    address, chunk = kernel_address(_emit, nest, lanes), chunk_units(units, work, multiple=together)
-    return lambda words: Job(address, units, chunk, shape + words, work).run
+    kernel, chunk = native_kernel(_emit, nest, lanes), chunk_units(units, work, multiple=together)
+    return lambda words: Job(kernel, units, chunk, shape + words, work).run
 
 
 def _emit(code: Code, nest: Nest, lanes: int) -> None:

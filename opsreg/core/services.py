@@ -24,6 +24,7 @@ MODULE_OF = {
     "copied": "opsreg.kernels.cpu.arrays.strided_copy",
     "copy_into": "opsreg.kernels.cpu.arrays.strided_copy",
     "Recorder": "opsreg.kernels.cpu.threads.recording",
+    "Rehearsal": "opsreg.kernels.cpu.threads.rehearsing",
     # One wait for all the indices of a run on a GPU.
     "checking_indices": "opsreg.kernels.cuda.faults",
 }

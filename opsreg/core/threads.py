@@ -40,6 +40,10 @@ def default_count(root: Path = Path("/")) -> int:
             return min(int(text), MOST_THREADS)
         if text and name == "OPSREG_NUM_THREADS":
             warnings.warn(f"{name} is ignored: expected 1 or more, got {text!r}", stacklevel=2)
+    return usable_cpus(root)
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return min(cpus or 1, MOST_THREADS, *_quotas(root))
 

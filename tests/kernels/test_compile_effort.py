@@ -19,9 +19,9 @@ def test_the_logarithm_of_a_broadcast_base_is_worth_hoisting(columns, expected, 
 
     def noting(*arguments, quickly):
         asked.append(quickly)
-        return compiler.kernel_address(*arguments, quickly=quickly)
+        return compiler.native_kernel(*arguments, quickly=quickly)
 
-    monkeypatch.setattr(jobs, "kernel_address", noting)
+    monkeypatch.setattr(jobs, "native_kernel", noting)
     base, power = abs(normal((3, columns))), normal((3, 41), seed=1)
     y = opsreg.execute("pow", base, power, kernel="cpu", registry=opsreg.Registry())
     np.testing.assert_allclose(y, base.astype(float) ** power, rtol=1e-6)

@@ -15,7 +15,7 @@ from opsreg.core.weights import prepared
 
 from ...common.results import c_ordered, copied_into
 from ..jit.code import Code
-from ..jit.compiler import kernel_address
+from ..jit.compiler import native_kernel
 from ..jit.vectors import Memory, blocks
 from ..threads.pool import CHUNK_ELEMENTS, Job, chunk_units
 from .strided_copy import dense
@@ -38,7 +38,7 @@ def _emit(code: Code, source: DType, target: DType) -> None:
 @lru_cache(maxsize=256)
 def _conversion(source: DType, target: DType, size: int) -> Job:
     chunk = chunk_units(size, size, multiple=CHUNK_ELEMENTS // 64)
-    return Job(kernel_address(_emit, source, target), size, chunk, [], size)
+    return Job(native_kernel(_emit, source, target), size, chunk, [], size)
 
 
 def in_float32(x: Array) -> Array:

@@ -19,7 +19,7 @@ from opsreg.core.registry import builtin_kernel
 
 from ...common.layout import Loop
 from ..jit.code import F64, I32, I64, Code, Number, Value, Variable, vector_of
-from ..jit.compiler import host_is_supported, kernel_address
+from ..jit.compiler import host_is_supported, native_kernel
 from ..jit.vectors import decoded, encoded, stored_as
 from ..threads.pool import MOST_CHUNKS, Job, chunk_units
 
@@ -77,7 +77,7 @@ def job_for(
 ) -> Job:
     """The kernel that `emit(code, *variant)` writes, over `units` that have `work` elements."""
     chunk = chunk_units(units, work, most=most)
-    return Job(kernel_address(emit, *variant), units, chunk, parameters, work)
+    return Job(native_kernel(emit, *variant), units, chunk, parameters, work)
 
 
 def segments(code: Code, width: Value) -> Iterator[tuple[Value, Value, Value]]:

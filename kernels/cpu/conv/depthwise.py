@@ -17,7 +17,7 @@ from ..arrays.launching import segments
 from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue, EpilogueWriter, PostOp
 from ..jit.code import F32, I32, I64, POINTER, Code, Value, Variable
-from ..jit.compiler import kernel_address
+from ..jit.compiler import native_kernel
 from ..jit.vectors import ITEM, Block, Memory, held_as
 from ..product.float_gemm import even_share, vector_lanes
 from ..product.matrix import Matrix
@@ -102,8 +102,8 @@ def depthwise(
     @cache
     def job() -> Job:
         """On the first run, since the arrays' layout may choose another kernel."""
-        address, work = kernel_address(_emit, form, finish.post_op), 2 * math.prod(shape)
-        return Job(address, tiles, chunk_units(tiles, work), [*sizes, *finish.words()], work)
+        kernel, work = native_kernel(_emit, form, finish.post_op), 2 * math.prod(shape)
+        return Job(kernel, tiles, chunk_units(tiles, work), [*sizes, *finish.words()], work)
 
     def slide(x: Array, weights: Array, zero_point: Array, operands: Sequence[Array]) -> Array:
         y = buffers.empty((batch, *image, channels), result)

@@ -25,7 +25,7 @@ from ..arrays.strided_copy import dense
 from ..fusion.epilogue import NO_EPILOGUE, Epilogue, PostOp
 from ..fusion.rows import Step
 from ..jit.code import F32, Code, Value
-from ..jit.compiler import kernel_address
+from ..jit.compiler import native_kernel
 from ..jit.vectors import ITEM, Block, Memory
 from ..product.float_gemm import PRODUCTS_PER_ELEMENT, even_share, rounded_up, vector_lanes
 from ..product.float_loops import BLOCK_DEPTH
@@ -132,10 +132,10 @@ def direct_conv(
         words = [*sizes, *scalars, layer.groups * layer.filters * plane, plane]
         for operand in operands:
             words += broadcast_strides(operand.shape, operand.strides, 3)[:2]
-        address = kernel_address(_emit, lanes, height, is_maximum, len(patch.phases) > 1, post_op)
+        kernel = native_kernel(_emit, lanes, height, is_maximum, len(patch.phases) > 1, post_op)
         units = bands * -(-layer.filters // sizes.block_filters)
         work = layer.batch * layer.groups * _group_work(layer, patch)
-        job = Job(address, units, chunk_units(units, work), words, work)
+        job = Job(kernel, units, chunk_units(units, work), words, work)
         return job, (patch.words(), *_tables(patch, sizes, height))
 
     def convolve(x: Array, weights: Array, y: Array, others: Sequence[Array]) -> None:

@@ -10,7 +10,7 @@ from opsreg.core.dtypes import Array
 from ...portable.data.random import Draws
 from ..indexed import compiled
 from ..jit.code import I8, I32, Code, Value, Variable
-from ..jit.compiler import host_is_supported, kernel_address
+from ..jit.compiler import host_is_supported, native_kernel
 from ..threads.pool import Job
 
 LANES = 16
@@ -77,7 +77,7 @@ def _emit(code: Code) -> None:
 class _VectorDraws(Draws):
     def seeded_mask(self, size: int, dropped: float, seed: int) -> Array:
         mask, parameters = np.empty(size + LANES, bool), [math.ceil(dropped * 2**53), seed % 2**32]
-        Job(kernel_address(_emit), size, size, parameters, size).run((mask,))
+        Job(native_kernel(_emit), size, size, parameters, size).run((mask,))
         return mask[:size]
 
 

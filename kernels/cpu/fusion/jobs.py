@@ -15,7 +15,7 @@ from opsreg.formula.reducing import neutral
 from ...common.elementwise import Elementwise, within
 from ...common.layout import Strided, dense_in_order, loops_over
 from ...common.stages import Schedule, Stage, views_of
-from ..jit.compiler import kernel_address
+from ..jit.compiler import MachineCode, native_kernel
 from ..threads.pool import MOST_CHUNKS, Job, chunk_units
 from .cache_tiles import Group, groups, tile_sizes
 from .rows import Access, Step
@@ -48,10 +48,10 @@ class Temporary(NamedTuple):
 
     def fold(self) -> "_Parts":
         """Combines the copies into the first."""
-        address = kernel_address(emit_fold, self.dtype, self.reduction)
+        kernel = native_kernel(emit_fold, self.dtype, self.reduction)
         work = self.copies * self.size // 4
         chunk = applied(chunk_units, self.size, work)
-        job = address, self.size, chunk, [self.copies, self.size], work
+        job = kernel, self.size, chunk, [self.copies, self.size], work
         return _Parts(job, (self.slot,), ())
 
 
@@ -172,12 +172,12 @@ class _Tiled:
             if slot in shared:
                 copies, apart[slot] = -(-tiles // chunk), size * dtype.itemsize
             temporaries.append(Temporary(slot, size, dtype, reduction, copies))
-        address, words = self._compiled(chunk, apart)
-        job = address, tiles, chunk, [*self._task.scalars, *words], elements
+        kernel, words = self._compiled(chunk, apart)
+        job = kernel, tiles, chunk, [*self._task.scalars, *words], elements
         folds = [each.fold() for each in temporaries if each.copies > 1]
         return [_Parts(job, tuple(self._given), tuple(temporaries)), *folds]
 
-    def _compiled(self, chunk: int, apart: dict[int, int]) -> tuple[int, list[int]]:
+    def _compiled(self, chunk: int, apart: dict[int, int]) -> tuple[MachineCode, list[int]]:
         spare = self._levels - len(self._sizes)
         busiest = self._busiest()
         ahead = [self._streamed() if stage is busiest else [] for stage in self._stages]
@@ -185,7 +185,7 @@ class _Tiled:
         scalars = len(self._task.scalars)
         variant = Variant(sweeps, len(self._given), len(self._scratch), self._levels, scalars)
         quickly = not any(sweep.has_work_to_hoist for sweep in sweeps)
-        return kernel_address(emit, variant, quickly=quickly), parameters(
+        return native_kernel(emit, variant, quickly=quickly), parameters(
             chunk,
             [*zip(self._sizes, self._tile, strict=True), *[(1, 1)] * spare],
             [(apart.get(slot, 0), self._strides[slot] + [0] * spare) for slot in self._given],

@@ -5,6 +5,7 @@ records a native loop. A `Value` is a scalar or a vector, and Python's operators
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from llvmlite import ir
@@ -51,6 +52,12 @@ def type_suffix(kind: ir.Type) -> str:
     return (
         "p0" if kind == POINTER else f"f{_FLOAT_BITS[kind]}" if kind in _FLOAT_BITS else str(kind)
     )
+
+
+@lru_cache(maxsize=256)
+def lane_constant(lanes: tuple[int, ...], element: ir.Type = I32) -> ir.Constant:
+    """Making one and printing it would otherwise be much of the time to write a kernel."""
+    return ir.Constant(ir.VectorType(element, len(lanes)), list(lanes))
 
 
 class Value:
@@ -111,14 +118,14 @@ class Value:
         return self.cast("bitcast", ir.IntType(_FLOAT_BITS[self.element]))
 
     def pick(self, lanes: Sequence[int]) -> "Value":
-        order = ir.Constant(ir.VectorType(I32, len(lanes)), list(lanes))
+        order = lane_constant(tuple(lanes))
         return Value(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, order))
 
     def interleaved(self, other: "Value") -> list["Value"]:
         """Lanes from this vector and the other in turn: those of the low halves, then the high."""
         count = self.lanes or 0
         order = [lane + side for lane in range(count) for side in (0, count)]
-        halves = (ir.Constant(ir.VectorType(I32, count), order[i : i + count]) for i in (0, count))
+        halves = (lane_constant(tuple(order[i : i + count])) for i in (0, count))
         shuffle = self.code.builder.shuffle_vector
         return [Value(self.code, shuffle(self.ir, other.ir, half)) for half in halves]
 

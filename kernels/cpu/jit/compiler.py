@@ -5,16 +5,19 @@ import os
 import platform
 from collections.abc import Callable, Hashable
 from functools import cache, partial, wraps
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import llvmlite
 from llvmlite import binding as llvm
 from llvmlite import ir
 
+from opsreg.core.caches import Opaque
 from opsreg.core.locks import Lock, uninterrupted
 
-from ...common.cache import cached, key_of, read, write
+from ...common.cache import key_of, read, write
 from .code import I64, POINTER, Code
+from .codegen import Order, Target, machine_for, object_code
 from .recipes import recipe_for
 
 T = TypeVar("T")
@@ -24,7 +27,9 @@ KERNEL_PARAMETERS = (POINTER, POINTER, I64, I64)
 
 _lock = Lock(fork_waits=True)
 """A child must not inherit a compiler that another thread was in the middle of."""
-_kernels: dict[Hashable, int] = {}
+_kernels: dict[Hashable, "MachineCode"] = {}
+misses = SimpleNamespace(count=0)
+"""Of the kernels that the disk cache has lacked."""
 
 
 def using_llvm(function: Callable[..., T]) -> Callable[..., T]:
@@ -60,15 +65,65 @@ def register_bytes() -> int:
     return 64 if has_feature("avx512f") else 32
 
 
-def kernel_address(emit: Callable[..., None], *variant: Hashable, quickly: bool = False) -> int:
-    """The address of the kernel that `emit(code, *variant)` writes.
+class MachineCode(Opaque):
+    """That of the module which a function writes. It is read or compiled when first needed.
+
+    On disk it is filed under its IR, and a recipe only points there: so most outlasts an upgrade.
+    """
+
+    def __init__(self, module: Callable[[], ir.Module], recipe: Any, quickly: bool) -> None:
+        self._module, self._recipe, self._quickly = module, recipe, quickly
+        self._code: bytes | None = None
+        self._order: Order | None = None
+        self._address = 0
+
+    def order(self) -> Order | None:
+        """What must be compiled. None if the code is at hand, or on order already."""
+        if self._code or self._order:
+            return None
+        setting = f"{llvmlite.__version__} {llvm.llvm_version_info} {_target()} {self._quickly}\n"
+        recipe = recipe_for(*self._recipe)
+        shortcut = recipe and key_of(f"recipe {setting}{recipe}")
+        if not (shortcut and (key := read(shortcut)) and (code := read(key))):
+            source = str(self._module())
+            self._key = key_of(setting + source)
+            if shortcut:
+                write(shortcut, self._key)
+            if not (code := read(self._key)):
+                misses.count += 1
+                self._order = order = source, _target(), self._quickly
+                return order
+        self._code = code
+        return None
+
+    def keep(self, code: bytes) -> None:
+        write(self._key, code)
+        self._code, self._order = code, None
+
+    def code(self) -> bytes:
+        while self._code is None:
+            if order := self.order() or self._order:
+                self.keep(compiled(*order))
+        return self._code
+
+    def address(self) -> int:
+        self._address = self._address or _address_in(self.code())
+        return self._address
+
+
+compiled = using_llvm(object_code)
+
+
+def native_kernel(
+    emit: Callable[..., None], *variant: Hashable, quickly: bool = False
+) -> MachineCode:
+    """The kernel that `emit(code, *variant)` writes.
 
     `quickly` halves the time to compile, for loops that few of LLVM's passes could improve.
     """
-    if (emit, variant) not in _kernels:
-        code = _machine_code(partial(_kernel, emit, variant), recipe_for(emit, variant), quickly)
-        _kernels.setdefault((emit, variant), _address_in(code))
-    return _kernels[emit, variant]
+    if (found := _kernels.get(key := (emit, variant))) is None:
+        found = _kernels.setdefault(key, MachineCode(partial(_kernel, *key), key, quickly))
+    return found
 
 
 def _kernel(emit: Callable[..., None], variant: tuple[Hashable, ...]) -> ir.Module:
@@ -87,67 +142,21 @@ def _address_in(code: bytes) -> int:
 @using_llvm
 def load(module: Callable[[], ir.Module]) -> llvm.ExecutionEngine:
     """The module that a function writes, as machine code in this process."""
-    return _engine(_machine_code(module, recipe_for(module, ()), quickly=False))
-
-
-def _machine_code(module: Callable[[], ir.Module], recipe: str | None, quickly: bool) -> bytes:
-    """It is filed under its IR, and a recipe only points there: so most outlasts an upgrade."""
-    setting = f"{llvmlite.__version__} {llvm.llvm_version_info} {_target()} {quickly}\n"
-    shortcut = recipe and key_of(f"recipe {setting}{recipe}")
-    if shortcut and (key := read(shortcut)) and (code := read(key)):
-        return code
-    source = str(module())
-    code = cached(setting + source, partial(_compile, source, quickly))
-    if shortcut:
-        write(shortcut, key_of(setting + source))
-    return code
+    return _engine(MachineCode(module, (module, ()), quickly=False).code())
 
 
 @cache
 @using_llvm
-def _target() -> tuple[str, str, str]:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
+def _target() -> Target:
     features = "" if platform.machine() == "arm64" else llvm.get_host_cpu_features().flatten()
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
-def _machine() -> llvm.TargetMachine:
-    triple, cpu, features = _target()
-    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=2, jit=True)
-
-
 def _engine(code: bytes) -> llvm.ExecutionEngine:
     """The code stays in this process for good: a thread may be running it."""
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine_for(_target()))
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     # Not a global list, which the interpreter would clear at exit while workers still spin.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
     return engine
-
-
-@using_llvm
-def _compile(source: str, quickly: bool) -> bytes:
-    machine = _machine()
-    module = llvm.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    # The loops are already as wide as they should be.
-    options.loop_vectorization = options.loop_unrolling = options.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, options)
-    (_few_passes() if quickly else builder.getModulePassManager()).run(module, builder)
-    code: bytes = machine.emit_object(module)
-    return code
-
-
-def _few_passes() -> llvm.ModulePassManager:
-    """Code generation does the rest: it merges repeated work, and hoists what is cheap."""
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
-    passes.add_simplify_cfg_pass()
-    passes.add_loop_rotate_pass()
-    passes.add_simplify_cfg_pass()
-    return passes

@@ -22,6 +22,7 @@ from .code import (
     Number,
     Value,
     Variable,
+    lane_constant,
     type_suffix,
 )
 from .compiler import register_bytes
@@ -181,7 +182,7 @@ def masked_store(address: Value, mask: Value, data: Value, is_whole: Value) -> N
 
 
 def lane_numbers(code: Code, lanes: int, element: ir.Type) -> Value:
-    return Value(code, ir.Constant(ir.VectorType(element, lanes), list(range(lanes))))
+    return Value(code, lane_constant(tuple(range(lanes)), element))
 
 
 def transposed_square(rows: Sequence[Value]) -> Sequence[Value]:

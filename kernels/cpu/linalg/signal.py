@@ -13,7 +13,7 @@ from opsreg.core.kernel import Call
 from opsreg.core.registry import builtin_kernel
 
 from ...portable.linalg import signal
-from ..jit.compiler import host_is_supported, kernel_address
+from ..jit.compiler import host_is_supported, native_kernel
 from ..jit.vectors import CACHE_LINE_BYTES, ITEM
 from ..product.small_gemm import launch, scratch_chunk
 from .fft import LANES, RADICES, Kind, Sizes, emit_transforms
@@ -53,7 +53,7 @@ def _transform(kind: Kind, z: Array, n: int | None = None, norm: str | None = No
     chunk = scratch_chunk(units)
     room = 2 * (points + 1) * LANES + CACHE_LINE_BYTES // ITEM
     launch(
-        kernel_address(emit_transforms, kind, is_real and kind is not Kind.RFFT),
+        native_kernel(emit_transforms, kind, is_real and kind is not Kind.RFFT),
         Sizes(signals, points, x.shape[1], y.shape[1], scale, chunk),
         (x, y, _roots(points), np.empty((-(-units // chunk), 2, room), FLOAT32)),
         units=units,

@@ -15,7 +15,7 @@ from ...portable.nn.attention import attend, attention_backward
 from ...portable.nn.attention_blocks import Attention, scores_dtype
 from ...portable.support import sum_to_shape
 from ..arrays.strided_copy import dense
-from ..jit.compiler import host_is_supported, kernel_address, register_bytes
+from ..jit.compiler import host_is_supported, native_kernel, register_bytes
 from ..jit.vectors import CACHE_LINE_BYTES, ITEM
 from ..product.float_gemm import PRODUCTS_PER_ELEMENT
 from ..product.small_gemm import launch, scratch_chunk, with_dense_rows
@@ -78,14 +78,14 @@ class _Fused(Attention):
             return
         form, sizes, products = self._form(), self._sizes(), self._products()
         if sizes.queries < FEWEST_QUERIES:
-            address = kernel_address(emit_few_queries, form._replace(mask_has_queries=False))
+            kernel = native_kernel(emit_few_queries, form._replace(mask_has_queries=False))
             each = -(-sizes.group * sizes.queries // FEW_ROWS)
         else:
-            address = kernel_address(emit_forward, form)
+            kernel = native_kernel(emit_forward, form)
             each = sizes.group * -(-sizes.queries // form.width)
         units = len(y) * sizes.kv_heads * each
         chunk = chunk_units(units, products // PRODUCTS_PER_ELEMENT)
-        launch(address, sizes, (*self._inputs(), y), units=units, chunk=chunk, products=products)
+        launch(kernel, sizes, (*self._inputs(), y), units=units, chunk=chunk, products=products)
 
     def backward(
         self, g: Array, g_scores: Array | None, dq: Array, dk: Array, dv: Array, dmask: Array | None
@@ -102,7 +102,7 @@ class _Fused(Attention):
         room = self.covered * form.width + CACHE_LINE_BYTES // ITEM
         scratch = np.empty((-(-units // chunk), 2, room), FLOAT32)
         launch(
-            kernel_address(emit_backward, form),
+            native_kernel(emit_backward, form),
             self._sizes()._replace(chunk=chunk, mask_spacing=copies.strides[0] * (len(copies) > 1)),
             (*self._inputs(), with_dense_rows(g), dq, dk, dv, copies[0], scratch),
             units=units,

@@ -17,7 +17,7 @@ from opsreg.core.weights import prepared
 from ...portable.nn.cells import States
 from ...portable.nn.recurrent import KERNELS, Layer, Product, Scan, Tape, as_matrix
 from ..arrays.strided_copy import copied
-from ..jit.compiler import host_is_supported, kernel_address, register_bytes
+from ..jit.compiler import host_is_supported, native_kernel, register_bytes
 from ..product.float_gemm import PRODUCTS_PER_ELEMENT, multiplied
 from ..product.small_gemm import launch, with_dense_rows
 from ..threads.pool import WAKE_ELEMENTS, chunk_units
@@ -59,10 +59,10 @@ def _packer(index: int, rows: range, transposed: bool, width: int) -> Callable[[
         matrix = with_dense_rows(weights[index, rows.start : rows.stop].astype(FLOAT32, copy=False))
         depth, columns = matrix.T.shape if transposed else matrix.shape
         strips = _aligned_empty(-(-columns // width), depth, width)
-        address, units = kernel_address(emit_packing, width, transposed), len(strips)
+        kernel, units = native_kernel(emit_packing, width, transposed), len(strips)
         sizes, chunk = Extents(0, depth, columns), chunk_units(units, strips.size)
         products = strips.size * PRODUCTS_PER_ELEMENT
-        launch(address, sizes, (matrix, strips), units=units, chunk=chunk, products=products)
+        launch(kernel, sizes, (matrix, strips), units=units, chunk=chunk, products=products)
         return strips
 
     return pack
@@ -136,7 +136,7 @@ class _CompiledScan(Scan):
         sizes = Extents(x.shape[0] * x.shape[1], x.shape[2], self.layer.rows)
         units, products = -(-sizes.rows // BLOCK_ROWS) * len(strips), math.prod(sizes)
         launch(
-            kernel_address(emit_projection, self._width),
+            native_kernel(emit_projection, self._width),
             sizes,
             (as_matrix(sums), self._bias, as_matrix(x), strips),
             units=units,
@@ -154,7 +154,7 @@ class _CompiledScan(Scan):
         is_large = products >= WAKE_ELEMENTS * PRODUCTS_PER_ELEMENT
         shares = threads.get_num_threads() if is_large else 1
         launch(
-            kernel_address(emit, self._kind, self._width),
+            native_kernel(emit, self._kind, self._width),
             Steps(steps, self.layer.hidden),
             (*ordered, *strips),
             units=batch,

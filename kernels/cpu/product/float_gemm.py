@@ -14,7 +14,7 @@ from ...common.layout import Strided, loops_over
 from ..arrays.launching import loop_words
 from ..arrays.strided_copy import copied, copy_into
 from ..fusion.epilogue import NO_EPILOGUE, Epilogue
-from ..jit.compiler import host_is_supported, kernel_address, register_bytes
+from ..jit.compiler import host_is_supported, native_kernel, register_bytes
 from ..jit.vectors import ITEM
 from ..threads.pool import Job, chunk_units
 from .few_rows import BAND_OF_DOTS, WIDEST_BAND, emit_few_rows
@@ -152,10 +152,10 @@ def product_job(
     parameters = [*sizes, *epilogue.words(), *loop_words(loops)]
     post_op, unfolds = epilogue.post_op, windows is not None
     if is_thin:
-        address = kernel_address(emit_few_rows, form, post_op)
+        kernel = native_kernel(emit_few_rows, form, post_op)
     else:
-        address = kernel_address(emit_product, form, unfolds, _panel_width(), widths, post_op)
+        kernel = native_kernel(emit_product, form, unfolds, _panel_width(), widths, post_op)
     units = math.prod(batch) * -(-rows // block_rows) * -(-columns // block_columns)
     work = math.prod(c.shape) * max(1, depth // PRODUCTS_PER_ELEMENT)
     work = max(work, math.prod(batch) * columns * depth // 2)  # all of B is read for one row too
-    return Job(address, units, chunk_units(units, work), parameters, work)
+    return Job(kernel, units, chunk_units(units, work), parameters, work)

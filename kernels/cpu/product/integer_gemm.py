@@ -10,7 +10,7 @@ from opsreg.core.dtypes import Array, DType
 from ..arrays.launching import job_for
 from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue
-from ..jit.compiler import has_feature, kernel_address
+from ..jit.compiler import has_feature, native_kernel
 from ..threads.pool import Job, chunk_units
 from .float_gemm import NARROWEST, even_share, rounded_up
 from .im2col import Unfolding
@@ -123,6 +123,6 @@ class IntegerProduct:
         # However few the rows, the whole of B has to be read.
         work = max(rows, dot.heights[0]) * columns * max(1, depth // PRODUCTS_PER_ELEMENT)
         variant = dot, zero_by_row, has_b_zeros, self._epilogue.post_op
-        address = kernel_address(emit_product, *variant)
+        kernel = native_kernel(emit_product, *variant)
         words = [*sizes, *unfolding.words, *self._epilogue.words()]
-        return Job(address, units, chunk_units(units, work, most=MOST_CHUNKS), words, work)
+        return Job(kernel, units, chunk_units(units, work, most=MOST_CHUNKS), words, work)

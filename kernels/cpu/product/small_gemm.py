@@ -13,6 +13,7 @@ from opsreg.core.dtypes import Array
 from ...common.layout import broadcast_strides
 from ..arrays.strided_copy import copied
 from ..jit.code import F32, F64, I64, Code, Fields, Number, Value
+from ..jit.compiler import MachineCode
 from ..jit.vectors import CACHE_LINE_BYTES, whole_or_masked
 from ..threads.pool import Job
 from .float_gemm import PRODUCTS_PER_ELEMENT
@@ -44,7 +45,7 @@ def scratch_chunk(units: int) -> int:
 
 
 def launch(
-    address: int,
+    kernel: MachineCode,
     sizes: Sequence[float],
     arrays: Sequence[Array],
     *,
@@ -56,7 +57,7 @@ def launch(
     words = list(sizes)
     for x in arrays:
         words += broadcast_strides(x.shape[:-1], x.strides[:-1], LEADING_AXES)[-LEADING_AXES:]
-    Job(address, units, chunk, words, products // PRODUCTS_PER_ELEMENT).run(arrays)
+    Job(kernel, units, chunk, words, products // PRODUCTS_PER_ELEMENT).run(arrays)
 
 
 def arguments(code: Code, kind: Callable[..., Fields], count: int) -> tuple[Fields, list[Operand]]:

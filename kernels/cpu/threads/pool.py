@@ -18,6 +18,7 @@ from opsreg.core.caches import Opaque
 from opsreg.core.dtypes import Array
 
 from ..jit import compiler
+from ..jit.compiler import MachineCode
 from .scheduler import STATE_BYTES, scheduler
 
 CHUNK_ELEMENTS = 16384
@@ -38,24 +39,31 @@ class Job(Opaque):
     """A kernel with its parameters: integers and floats, each an 8-byte word."""
 
     def __init__(
-        self, address: int, units: int, chunk: int, parameters: Sequence[float], elements: int
+        self, kernel: MachineCode, units: int, chunk: int, parameters: Sequence[Any], elements: int
     ) -> None:
-        layout = "".join(map(_FORMATS.get, map(type, parameters), repeat("q")))
-        self.words = np.frombuffer(
-            bytearray(struct.pack(f"3q{layout}", address, units, chunk, *parameters)), np.int64
-        )
+        self.kernel, self._numbers = kernel, (units, chunk, *parameters)
+        self._words: Array | None = None
         self.is_shared = chunk < units
         self.elements = elements
         self._pool = started_pool()
+
+    def words(self) -> Array:
+        """As the scheduler takes it. The first call may have to compile."""
+        if self._words is None:
+            layout = "".join(map(_FORMATS.get, map(type, self._numbers), repeat("q")))
+            packed = struct.pack(f"q{layout}", self.kernel.address(), *self._numbers)
+            self._words = np.frombuffer(bytearray(packed), np.int64)
+        return self._words
 
     def run(self, arrays: Sequence[Array]) -> None:
         memory = buffers.current.buffers
         if memory is not None and memory.is_recorder and buffers.recorder().note(self, arrays):
             return
+        words = self.words() if self._words is None else self._words
         pool, count, team = self._pool, threads.current.count or threads.count, None
         if self.is_shared and count > 1:
             team = pool.gather(count, self.elements >= WAKE_ELEMENTS)
-        pool.launch((self.words, *arrays), count, team)
+        pool.launch((words, *arrays), count, team)
 
 
 class _Pool:

@@ -134,7 +134,7 @@ def _encoded(
     """In the form that `scheduler` describes."""
     words: list[int] = []
     for job, places, expected in instructions:
-        own = [0, expected] if job is None else job.words.tolist()
+        own = [0, expected] if job is None else job.words().tolist()
         words += [2 + 2 * len(places) + len(own), len(places)]
         for buffer, offset in places:
             if buffer is None:

@@ -34,6 +34,7 @@ from opsreg.graph.runtime.context import (
     operands_key,
 )
 from opsreg.graph.runtime.placement import host_nodes, stand_in
+from opsreg.graph.runtime.rehearsal import FEWEST_STEPS, compiling_ahead
 from opsreg.graph.runtime.steps import Observer, Step, Task, gatherer, placing, run_steps
 from opsreg.graph.runtime.stretches import Shortcut, Stretch, in_stretches, is_own
 
@@ -54,6 +55,8 @@ class GraphPlan(Summarised):
     constants: dict[Any, Any]
     steps: list[Step]
     runtime: Runtime
+    first_specs: Mapping[str, Any] | None = None
+    """What is known of each value, if it is a graph's first plan and has not run."""
     repeats: dict[Any, Any] = attrs.field(factory=dict, init=False)
     """Its programs as the body of a loop, by layout."""
     _runs: int = attrs.field(default=0, init=False)
@@ -82,6 +85,9 @@ class GraphPlan(Summarised):
 
     def _until_recorded(self, values: dict[Any, Any]) -> Iterable[Step]:
         self._runs += 1
+        specs, self.first_specs = self.first_specs, None
+        if specs and self.may_record(values.values()):
+            return compiling_ahead(self.steps, values, specs, self.runtime.registry or GLOBAL)
         if self._runs <= RUNS_BEFORE_RECORDING:
             return self.steps
         if self.may_record(values.values()):
@@ -202,9 +208,12 @@ class Planner:
             sizes = (y.size or 0 for bound in self._bound if bound for y in bound.outputs)
             if sum(sizes) > UNPLANNED_ELEMENTS:
                 raise Unrecordable
+        is_first = layout is None
         if layout is None or folded != [*map(not_, self._bound)]:
             layout = self._new_layout()
         plan, self._layout = self._plan(layout), layout
+        if is_first and len(plan.steps) > FEWEST_STEPS:
+            plan.first_specs = self._known.copy()
         return plan
 
     def _follow_leaders(self, twins: _Twins, changed: set[str]) -> bool:
