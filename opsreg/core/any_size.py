@@ -46,8 +46,8 @@ _SYNTAX = {
     operator.ne: "{} != {}",
     operator.gt: "{} > {}",
     operator.ge: "{} >= {}",
+    bool: "not not {}",
 }
-"""An operator takes a fraction of the time of a call."""
 _COMPARISONS = (operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge)
 _ACCESSES = (operator.getitem, operator.setitem, operator.call)
 _SHAPE, _DTYPE, _VALUE = map(operator.attrgetter, ("shape", "dtype", "value"))
@@ -185,11 +185,10 @@ class _Recording:
                 raise
             finally:
                 current.recording = outer
-            has_effects = value is None or type(value) is np.ndarray
+            has_effects = value is None or (type(value) is np.ndarray and value.flags.writeable)
             slot = self._new_slot(object() if has_effects else key, value)
             self._names[f"f{slot}"], names = function, [f"v{each}" for each in slots]
-            call = f"f{slot}({', '.join(names)})"
-            call = _SYNTAX[function].format(*names) if function in _SYNTAX else call
+            call = _spelt(function, names, operands) or f"f{slot}({', '.join(names)})"
             if not (guard or isinstance(value, _FLAGS)):
                 self._lines.append(f"v{slot} = {call}")
             elif function not in (operator.eq, operator.ne) or not self._sizes.issuperset(slots):
@@ -222,6 +221,18 @@ class _Recording:
         if Recorded not in map(type, parts := [*map(self.lifted, parts)]):
             return given
         return self.step(BUILDERS.get(kind, kind), parts, guard=False)[0]
+
+
+def _spelt(function: Any, names: Sequence[str], operands: Sequence[Any]) -> str | None:
+    """A step in Python's own syntax, which takes a fraction of the time of a call."""
+    if function in _SYNTAX:
+        return _SYNTAX[function].format(*names)
+    if function is getattr and operands[1].isidentifier():
+        return f"{names[0]}.{operands[1]}"
+    if function is operator.call:
+        return f"{names[0]}({', '.join(names[1:])})"
+    listed = "".join(f"{name}, " for name in names)
+    return {BUILDERS[tuple]: f"({listed})", BUILDERS[list]: f"[{listed}]"}.get(function)
 
 
 class _ShapeClass(Opaque):

@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opsreg.core.attributes import Attribute
 from opsreg.core.errors import Mismatch, OpError, suggestion
 from opsreg.core.opdef import Input, OpDef
 
@@ -18,8 +19,10 @@ def bind(
     op: OpDef, inputs: Sequence[Any], keywords: Mapping[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arranged inputs, and every attribute in canonical form."""
+    if keywords.keys() <= _declared(op).by_name.keys():
+        return arrange_inputs(op, inputs), bind_attributes(op, keywords)
     named = {part.name: keywords[part.name] for part in op.inputs if part.name in keywords}
-    attributes = {k: x for k, x in keywords.items() if k not in named} if named else keywords
+    attributes = {k: x for k, x in keywords.items() if k not in named}
     return arrange_inputs(op, inputs, named), bind_attributes(op, attributes)
 
 
@@ -68,25 +71,47 @@ def _listed(op: OpDef, part: Input, given: Any) -> Sequence[Any]:
 
 def bind_attributes(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     """Every attribute in declared order, from names, libnd4j's lists and defaults."""
+    by_name, defaults, required = _declared(op)
+    try:
+        if not given.keys() <= by_name.keys():
+            given = _by_name(op, given)
+        for name in required:
+            if name not in given:
+                raise Mismatch(name, "a value, since it has no default", "none")
+        bound = defaults.copy()
+        for name, value in given.items():
+            bound[name] = by_name[name].convert(value)
+        return bound
+    except Mismatch as mismatch:
+        raise mismatch.within(op.name, "attribute") from None
+
+
+class _Declared(NamedTuple):
+    by_name: dict[str, Attribute]
+    defaults: dict[str, Any]
+    required: list[str]
+
+
+def _declared(op: OpDef) -> _Declared:
+    if (found := op.memo.get(_declared)) is None:
+        by_name = {each.name: each for each in op.attributes}
+        defaults = {name: each.default for name, each in by_name.items()}
+        required = [name for name, each in by_name.items() if each.required]
+        found = op.memo[_declared] = _Declared(by_name, defaults, required)
+    return found  # type: ignore[no-any-return]
+
+
+def _by_name(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:
     values = {name: value for name, value in given.items() if name not in _LISTS}
-    declared = [each.name for each in op.attributes]
+    declared = _declared(op).by_name
     for name in values.keys() - declared:
         hint = suggestion(name, [*op.argument_names, *_LISTS])
         message = f"{op.name}: unknown attribute {name!r}; it has {', '.join(declared) or 'none'}."
         raise OpError(message + hint, op=op.name, argument=name, constraint="attribute_name")
-    try:
-        for list_name in _LISTS:
-            if given.get(list_name) is not None:
-                _read_list(op, list_name, given[list_name], values)
-        for each in op.attributes:
-            if each.required and each.name not in values:
-                raise Mismatch(each.name, "a value, since it has no default", "none")
-        return {
-            each.name: each.convert(values[each.name]) if each.name in values else each.default
-            for each in op.attributes
-        }
-    except Mismatch as mismatch:
-        raise mismatch.within(op.name, "attribute") from None
+    for list_name in _LISTS:
+        if given.get(list_name) is not None:
+            _read_list(op, list_name, given[list_name], values)
+    return values
 
 
 def _read_list(op: OpDef, list_name: str, given: Any, values: dict[str, Any]) -> None:

@@ -2,19 +2,21 @@
 
 import contextlib
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy import generic, ndarray
 
 from opsreg.core.attributes import ExactKey
+from opsreg.core.dtypes import Array
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef, draw_recorder, function_of, symbolic_among
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
 from opsreg.core.services import service
+from opsreg.core.spec import shared_spec
 from opsreg.dispatch.arrays import as_arrays, is_cupy, is_dask, spec_of
-from opsreg.dispatch.binding import bind
+from opsreg.dispatch.binding import bind, bind_attributes
 from opsreg.dispatch.outputs import run_into
 from opsreg.dispatch.passing_sizes import run_unplanned
 from opsreg.dispatch.plan import make_plan
@@ -84,6 +86,21 @@ def execute(  # noqa: C901  (the cached path is kept free of function calls)
         return run_into(plan, inputs, out)
     results = plan.run(inputs, None)
     return results[0] if plan.returns_one else results
+
+
+def execute_arranged(
+    op: OpDef, arrays: Sequence[Any], keywords: Mapping[str, Any], registry: Registry
+) -> tuple[Array, ...]:
+    """The results for arranged NumPy arrays in native order, of which none is a host input."""
+    plans, attributes = registry._plans, bind_attributes(op, keywords)
+    forms = [x if x is None else (x.shape, x.dtype) for x in arrays]
+    if (plan := plans.entries.get(key := (op, ExactKey(attributes.values()), *forms))) is None:
+        specs = [form and shared_spec(*form) for form in forms]
+        if results := run_unplanned(op, arrays, specs, attributes, registry, key):
+            return results
+        plan = make_plan(resolve(op, specs, attributes), CPU, registry)
+        plans.add({key: plan}, op, function_of(op))
+    return plan.run(arrays, None)
 
 
 def _first_call(

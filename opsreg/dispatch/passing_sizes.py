@@ -4,7 +4,6 @@ The whole call, from its checks to its launches, runs once on symbols for a clas
 left of it evaluates sizes, allocates the outputs, and fills in and runs the jobs.
 """
 
-import weakref
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from opsreg.core.dtypes import Array, DType
 from opsreg.core.kernel import CPU
 from opsreg.core.opdef import OpDef
 from opsreg.core.registry import GLOBAL, Registry
-from opsreg.dispatch.plan import SMALL_CALL, make_plan
+from opsreg.dispatch.plan import SMALL_CALL, kernels_state, make_plan
 from opsreg.dispatch.validation import resolve
 
 CALLS_BEFORE_A_PLAN = 3
@@ -47,9 +46,8 @@ def run_unplanned(
     if (count := _counts.get(key := hash(signature), 0)) >= CALLS_BEFORE_A_PLAN:
         return None
     remember(_counts, key, count + 1, COUNTED_SIGNATURES)
-    # A registry's plans are replaced when a kernel is added.
-    states = weakref.ref(registry._plans), weakref.ref((op.home or registry)._plans)
-    return _run(op, specs, attributes, registry, states, limits.current.limit, arrays=present)
+    state = kernels_state(op, registry)
+    return _run(op, specs, attributes, registry, state, limits.current.limit, arrays=present)
 
 
 @for_any_size
@@ -67,6 +65,7 @@ class _Effects(buffers.Buffers):
     """Makes each allocation and each launch a step of the recording, with or without a symbol."""
 
     def __init__(self) -> None:
+        super().__init__()
         self._outer = buffers.current.buffers
 
     @property

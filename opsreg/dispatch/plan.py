@@ -4,7 +4,7 @@ import importlib
 import importlib.util
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, partial
 from types import ModuleType
 from typing import Any
@@ -107,9 +107,12 @@ def _is_small(call: Call) -> bool:
 def _candidates(op: OpDef, kind: str, registry: Registry, tuned: bool) -> list[Kernel]:
     if registry not in (GLOBAL, BUILTINS, op.home):  # the op must not keep it alive
         return kernels_of(op, kind, registry, tuned=tuned)
-    # A registry's plans are replaced when a kernel is added.
-    states = weakref.ref(registry._plans), weakref.ref((op.home or registry)._plans)
-    return _known_kernels(op, kind, registry, tuned, states)
+    return _known_kernels(op, kind, registry, tuned, kernels_state(op, registry))
+
+
+def kernels_state(op: OpDef, registry: Registry) -> Hashable:
+    """It changes when a kernel is added, since a registry's plans are then replaced."""
+    return weakref.ref(registry._plans), weakref.ref((op.home or registry)._plans)
 
 
 @cached_with_op

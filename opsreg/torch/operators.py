@@ -6,8 +6,10 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from operator import attrgetter
+from types import NoneType
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
@@ -16,9 +18,9 @@ from opsreg.core import buffers, draws
 from opsreg.core.caches import remember
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.locks import Lock
-from opsreg.core.opdef import OpDef, as_tuple
+from opsreg.core.opdef import OpDef, as_tuple, draw_recorder
 from opsreg.core.registry import BUILTINS, GLOBAL, Registry, as_registry, lookup
-from opsreg.dispatch.execution import execute
+from opsreg.dispatch.execution import execute, execute_arranged
 from opsreg.graph.definitions.tracing import has_drawn
 from opsreg.torch.autograd import Call, Node
 from opsreg.torch.batching import batched
@@ -39,6 +41,7 @@ _dispatched: set["Operator"] = set()
 """They stay for good, since a traced or compiled program may know them by name alone."""
 _lock = Lock()
 _BUFFERS = TensorBuffers()
+_ON_THE_CPU = {np.ndarray, NoneType}
 _REQUIRES_GRAD = attrgetter("requires_grad")
 
 
@@ -258,19 +261,23 @@ class Operator(torch.library.CustomOpDef):  # type: ignore[misc, unused-ignore]
         return self._returned(self._execute(self.schema.op, inputs, named))
 
     def _execute(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
-        def run() -> list[Any]:
-            arrays = list(inputs)
-            for at, part in enumerate(op.input_slots(len(inputs))):
-                if (x := inputs[at]) is not None:
-                    arrays[at] = host_array(part, x, named) if part.host else as_array(part.name, x)
-            results = execute(op, *arrays, registry=self._registry, **self.schema.attributes(named))
-            return list(map(as_tensor, as_tuple(results)))
-
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
         try:
-            return beside(tensors, buffers.using, _BUFFERS, run)
+            return beside(tensors, buffers.using, _BUFFERS, self._on_arrays, op, inputs, named)
         except Mismatch as mismatch:
             raise mismatch.within(op.name, "array") from None
+
+    def _on_arrays(self, op: OpDef, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
+        arrays = list(inputs)
+        for at, part in enumerate(op.input_slots(len(inputs))):
+            if (x := inputs[at]) is not None:
+                arrays[at] = host_array(part, x, named) if part.host else as_array(part.name, x)
+        attributes, is_on_cpu = self.schema.attributes(named), {*map(type, arrays)} <= _ON_THE_CPU
+        if is_on_cpu and not (self.schema.has_host_inputs or draw_recorder.get()):
+            results = execute_arranged(op, arrays, attributes, self._registry)
+        else:
+            results = as_tuple(execute(op, *arrays, registry=self._registry, **attributes))
+        return list(map(as_tensor, results))
 
     def _fake(self, /, *given: Any, **named: Any) -> Any:
         return self._returned(fake_results(self.schema, self.schema.flat(given), named))

@@ -50,6 +50,7 @@ class Schema:
         self.op = op
         self._attributes = {identifier(each.name): each for each in op.attributes}
         self.returns_list = any(part.optional or part.variadic for part in op.outputs)
+        self.has_host_inputs = any(part.host for part in op.inputs)
         self.is_plain = not any(part.host or part.variadic for part in op.inputs)
         """Whether each input is one tensor, or absent."""
 
@@ -79,13 +80,13 @@ class Schema:
         self, inputs: Sequence[Any], keywords: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
         """The arranged inputs and the named arguments, for a call as `execute` takes it."""
-        op = self.op
-        arranged, bound = bind(op, inputs, {name: _plain(x) for name, x in keywords.items()})
-        named = {
-            name: value.name if each.kind == "dtype" else value
-            for name, each in self._attributes.items()
-            if (value := bound[each.name]) is not each.default
-        }
+        op, named = self.op, {}
+        arranged, bound = bind(
+            op, inputs, dict(zip(keywords, map(_plain, keywords.values()), strict=True))
+        )
+        for name, each in self._attributes.items():
+            if (value := bound[each.name]) is not each.default:
+                named[name] = value.name if each.kind == "dtype" else value
         if self.is_plain and all(map(isinstance, arranged, repeat(torch.Tensor))):
             return list(arranged), named
         slots = op.input_slots(len(arranged))

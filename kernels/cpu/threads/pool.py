@@ -7,7 +7,7 @@ import struct
 import threading
 import time
 from collections.abc import Sequence
-from itertools import repeat
+from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from opsreg.core import buffers, threads
 from opsreg.core.caches import Opaque
-from opsreg.core.dtypes import Array
+from opsreg.core.dtypes import INT64, Array
 
 from ..jit import compiler
 from ..jit.compiler import MachineCode
@@ -26,13 +26,17 @@ MOST_CHUNKS = 128
 WAKE_ELEMENTS = 200_000
 """A smaller job is over before a sleeping worker arrives, unless more such jobs follow at once."""
 BURST_SECONDS = 300e-6
-_FORMATS: dict[type, str] = {float: "d", np.float64: "d"}
 
 
 def chunk_units(units: int, elements: int, *, most: int = MOST_CHUNKS, multiple: int = 1) -> int:
     """The units in a chunk. Threads have no say in it, so a sum rounds alike on any number."""
     chunks = max(1, min(most, round(elements / CHUNK_ELEMENTS)))
     return -(-units // (chunks * multiple)) * multiple
+
+
+@lru_cache(maxsize=1024)
+def _layout(kinds: tuple[type, ...]) -> struct.Struct:
+    return struct.Struct("".join("d" if issubclass(kind, float) else "q" for kind in kinds))
 
 
 class Job(Opaque):
@@ -50,9 +54,9 @@ class Job(Opaque):
     def words(self) -> Array:
         """As the scheduler takes it. The first call may have to compile."""
         if self._words is None:
-            layout = "".join(map(_FORMATS.get, map(type, self._numbers), repeat("q")))
-            packed = struct.pack(f"q{layout}", self.kernel.address(), *self._numbers)
-            self._words = np.frombuffer(bytearray(packed), np.int64)
+            numbers = self.kernel.address(), *self._numbers
+            packed = _layout(tuple(map(type, numbers))).pack(*numbers)
+            self._words = np.frombuffer(packed, INT64)
         return self._words
 
     def run(self, arrays: Sequence[Array]) -> None:
