@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opsreg.core.dtypes import Array, DType
+from opsreg.core.dtypes import INT64, Array, DType
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ class Buffers:
     """Blocks for one run at a time. A block is free again when its last array is gone."""
 
     is_recorder = False
+    keeps_blocks = True
 
     def __init__(self) -> None:
         self._blocks: list[_Block] = []
@@ -153,6 +154,27 @@ def allocator(shape: Sequence[int], dtype: DType) -> Callable[[], Array]:
     """`empty`, for an array that is wanted again and again, and never as a placeholder."""
     is_small = math.prod(shape) * dtype.itemsize < SMALLEST_BYTES
     return partial(np.empty if is_small else empty, shape, dtype)
+
+
+_spare: list[_Block] = []
+"""The memory of `scratch` outside Sessions, unless a thread is looking at it."""
+
+
+def scratch(words: int) -> Array:
+    """`empty` for a program's arena, whose size is bounded. One block is kept for the next."""
+    if words * 8 < SMALLEST_BYTES:
+        return np.empty(words, INT64)
+    if current.buffers is not None and current.buffers.keeps_blocks:
+        return current.buffers.empty((words,), INT64)
+    try:
+        block = _spare.pop()
+    except IndexError:
+        block = None
+    if block is None or block.size < words * 8 or not block.is_free():
+        block = _Block(words * 8)
+    array = block.array((words,), INT64)
+    _spare[:] = [block]
+    return array
 
 
 def recorder() -> Any:

@@ -68,6 +68,8 @@ class _Block:
 class TensorBuffers(Buffers):
     """Has kernels put their large results where `as_tensor` need not copy them."""
 
+    keeps_blocks = False
+
     def empty(self, shape: Sequence[int], dtype: DType) -> Array:
         if math.prod(shape) * dtype.itemsize < SMALLEST_BYTES or dtype not in NUMBERS:
             return np.empty(shape, dtype)

@@ -50,7 +50,7 @@ class Program(Opaque):
         offsets, size = _arena(instructions, numbers)
         # The native runner keeps its count and its table of bases ahead of the buffers.
         words = 1 + FIRST_ARRAY_BASE + len(arrays) + (size + buffers.ALIGNMENT) // 8
-        self._new_arena = buffers.allocator((words,), INT64)
+        self._arena_words = words
         self.stands_alone = size < buffers.SMALLEST_BYTES and _are_small_and_new(outputs, inputs)
         """Whether it needs no Session's buffers, and its outputs are fit to hand to a user."""
         self._words = _encoded(instructions, numbers, offsets)
@@ -84,7 +84,7 @@ class Program(Opaque):
         return self._launch([*rows, *others], advances, rounds)
 
     def _launch(self, arrays: Sequence[Array], advances: Array, rounds: int) -> int:
-        arena = self._new_arena()
+        arena = buffers.scratch(self._arena_words)
         operands, shared = (advances, self._words, arena, *arrays), self._shared_work * rounds
         if shared and self._threads > 1:
             self._pool.share_program(operands, rounds, self._threads, shared >= WAKE_ELEMENTS)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from opsreg import ops
 from opsreg.catalogue.checks import (
     INDEX_DTYPES,
     broadcastable,
@@ -153,6 +154,14 @@ family.declare(
         _sample(*_QKV, (3, 5), pad_mask=True, violates="mask_within_keys"),
     ],
 )
+
+
+@family.define(name="_has_usual_rows")
+def has_usual_rows(y: Any, *, may_be_zero: bool = False) -> Any:
+    """Whether no row has NaN or an infinity, nor only zeros unless it may."""
+    largest = ops.reduce_max(abs(y), axes=(-1,), keepdims=True)
+    is_usual = largest < np.inf if may_be_zero else (largest < np.inf) & (largest > 0)
+    return ops.reduce_min(is_usual, keepdims=True)
 
 
 def _rotary_patterns(positions_rank: int | None) -> dict[str, Any]:

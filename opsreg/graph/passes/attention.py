@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import attrs
-import numpy as np
 
+from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT32, Array
 from opsreg.core.errors import OpError
-from opsreg.core.function_kernel import QUIET
 from opsreg.core.kernel import CPU, Call, Runner
 from opsreg.core.registry import BUILTINS, GLOBAL, has_added_kernels, lookup
 from opsreg.core.spec import TensorSpec
@@ -62,7 +61,9 @@ class SpeltAttention(Joined):
 
         launch: Runner = in_turn
         if (whole := self._as_attention(call, calls)) is not None:
-            launch = self._unless_unusual(make_plan(whole).launch, in_turn)
+            zeros = {"may_be_zero": self.form.zeroes_nan}
+            test = resolve(lookup(BUILTINS, "_has_usual_rows"), whole.outputs, zeros)
+            launch = self._unless_unusual(make_plan(whole).launch, make_plan(test).launch, in_turn)
         return attrs.evolve(last, call=call, launch=launch, run=launch)
 
     def _as_attention(self, call: Call, steps: Sequence[Call]) -> Call | None:
@@ -81,17 +82,17 @@ class SpeltAttention(Joined):
         except OpError:
             return None
 
-    def _unless_unusual(self, fused: Runner, in_turn: Runner) -> Runner:
+    def _unless_unusual(self, fused: Runner, is_usual: Runner, in_turn: Runner) -> Runner:
         """The op and its spelling differ on a query that sees no key, or has a score of NaN."""
-        _, has_mask, zeroes_nan = self.form
 
         def launch(inputs: Sequence[Array], outs: Sequence[Array] | None) -> tuple[Array, ...]:
             q, keys, *others, v = inputs
-            mask = others[0] if has_mask else None
+            mask = others[0] if self.form.has_mask else None
             (y,) = fused((q, keys.swapaxes(2, 3), v, mask, None, None, None), outs)
-            sizes = QUIET.copy().run(np.vecdot, y, y)
-            is_usual = sizes.max() < np.inf and (zeroes_nan or sizes.min() > 0)
-            return (y,) if is_usual else in_turn(inputs, outs)
+            (flag,) = is_usual((y,), None)
+            if recorder := buffers.recorder():
+                recorder.expect(flag, True)
+            return (y,) if recorder or flag.item() else in_turn(inputs, outs)
 
         return launch
 
