@@ -64,16 +64,17 @@ class _Launcher(Opaque):
         run(arrays)
 
 
-def _turned_inputs(task: Elementwise, views: Sequence[Array]) -> dict[int, list[int]]:
-    """The inputs that lie across the loops, as a transpose does, with the order to copy each to."""
+Turning = tuple[list[int], list[int], list[int]]
+"""Some inputs, the order of axes to copy them to, and its inverse."""
+
+
+def _turning(task: Elementwise, views: Sequence[Array]) -> Turning | None:
+    """For the inputs that lie across the loops, as a transpose does."""
     if all(x.flags.c_contiguous for x in views):
-        return {}
-    order = axis_order(task.shape, views, len(task.inputs))
-    return {
-        at: order[::-1]
-        for at, x in enumerate(views[: len(task.inputs)])
-        if x.size >= FEWEST_TURNED and _lies_across(x, order)
-    }
+        return None
+    order, inputs = axis_order(task.shape, views, len(task.inputs)), views[: len(task.inputs)]
+    turned = [i for i, x in enumerate(inputs) if x.size >= FEWEST_TURNED and _lies_across(x, order)]
+    return (turned, order[::-1], np.argsort(order[::-1]).tolist()) if turned else None
 
 
 def _lies_across(x: Array, order: Sequence[int]) -> bool:
@@ -83,13 +84,13 @@ def _lies_across(x: Array, order: Sequence[int]) -> bool:
 
 
 def _after_turning(
-    task: Elementwise, launcher: _Launcher, turned: Mapping[int, list[int]], arrays: Sequence[Array]
+    task: Elementwise, launcher: _Launcher, turning: Turning, arrays: Sequence[Array]
 ) -> None:
     """A copy transposes in registers, several times as fast as a formula gathers."""
-    given = list(arrays)
-    for at, axes in turned.items():
-        x = copied(given[at].reshape(task.inputs[at].aligned).transpose(axes))
-        given[at] = x.transpose(np.argsort(axes).tolist())
+    given, (turned, axes, back) = list(arrays), turning
+    for at in turned:
+        given[at] = copied(given[at].reshape(task.inputs[at].aligned).transpose(axes))
+        given[at] = given[at].transpose(back)
     launcher.launch(given)
 
 
@@ -97,8 +98,8 @@ def _prepared(
     task: Elementwise, stages: Schedule, arrays: Sequence[Array]
 ) -> Callable[[Sequence[Array]], None]:
     views = aligned(task, arrays)
-    if turned := _turned_inputs(task, views):
-        return partial(_after_turning, task, _Launcher(task, stages), turned)
+    if turning := _turning(task, views):
+        return partial(_after_turning, task, _Launcher(task, stages), turning)
     jobs = launches(task, stages, views)
     first = jobs[0]
     if len(jobs) == 1 and first.slots == tuple(range(len(arrays))):

@@ -98,7 +98,7 @@ def _declared(op: OpDef) -> _Declared:
         defaults = {name: each.default for name, each in by_name.items()}
         required = [name for name, each in by_name.items() if each.required]
         found = op.memo[_declared] = _Declared(by_name, defaults, required)
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _by_name(op: OpDef, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from opsreg.kernels.cpu.threads.program import Program
 
 import opsreg
 from opsreg import OpError, Session
+from opsreg.core import buffers
 from opsreg.core.opdef import as_tuple
 from opsreg.graph import Builder
 from opsreg.graph.runtime.plan import RUNS_BEFORE_RECORDING
@@ -22,14 +23,8 @@ MOST_ELEMENTS = 2**16
 @pytest.fixture(autouse=True)
 def _programs_run(monkeypatch):
     """Each arena starts as NaN, so that a job which reads stale memory shows."""
-    launched, launch, build = [], Program._launch, Program.__init__
-
-    def with_nan(self, *arguments):
-        build(self, *arguments)
-        words = len(self._new_arena())
-        self._new_arena = lambda: np.full(words, -1, np.int64)
-
-    monkeypatch.setattr(Program, "__init__", with_nan)
+    launched, launch = [], Program._launch
+    monkeypatch.setattr(buffers, "scratch", lambda words: np.full(words, -1, np.int64))
     monkeypatch.setattr(Program, "_launch", lambda *given: launched.append(0) or launch(*given))
     yield
     assert launched

@@ -98,9 +98,6 @@ class EpilogueWriter:
         strides = [words.word(post_op.scalar_count + i) for i in range(len(post_op.steps))]
         self._strides = [*strides, row_stride]
 
-    def result(self, row: Value) -> Memory:
-        return self._row(-1, row)
-
     def prefetch(self, block: Block, row: Value) -> None:
         kinds = enumerate(zip(self._post_op.steps, self._post_op.by_row, strict=True))
         for array in [-1, *(i for i, kind in kinds if kind == (Step.ADJACENT, True))]:
@@ -116,7 +113,7 @@ class EpilogueWriter:
                 for i, moves in enumerate(by_row)
             )
             (y,) = computed([self._post_op.expression], [sums(row), *operands], self._scalars)
-            block.store(self.result(top + row), y)
+            block.store(self._row(-1, top + row), y)
 
     def _row(self, array: int, row: Value) -> Memory:
         start = self._arrays[array]

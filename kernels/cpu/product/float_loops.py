@@ -36,6 +36,8 @@ def emit_product(
     """Tiles' `widths` are a panel's `width` or half that. If it `unfolds`, the table is for A."""
     sizes, item = code.arguments[1].fields(Sizes), form.dtype.itemsize
     room = code.array(F32, BLOCK_DEPTH * width)
+    # Sums wait here for the next block. Rows of C a power of two apart would evict each other.
+    waiting = code.array(F32, (MOST_BLOCK_ROWS + NARROW_TILE_ROWS) * BLOCK_COLUMNS)
     for unit in product_units(code, sizes, post_op, form.source, item):
         windows = Unfolding(unit.table, *sizes[-4:]) if unfolds else None
         starts = _row_starts(unit, sizes, windows)
@@ -49,7 +51,9 @@ def emit_product(
                 else:
                     packer = Packer(unit, sizes, form, room, width, done, column)
                     packer.pack(depth, 4 + len(post_op.steps))
-                panel = _Panel(unit, sizes, form, windows, starts, b, column, width, done, depth)
+                sums = waiting.offset(column * (MOST_BLOCK_ROWS + NARROW_TILE_ROWS) * ITEM)
+                place = column, width, done, depth
+                panel = _Panel(unit, sizes, form, windows, starts, b, sums, *place)
                 if len(widths) == 1:
                     panel.multiply(widths[0])
                     continue
@@ -77,6 +81,7 @@ class _Panel(NamedTuple):
     windows: Unfolding | None
     row_starts: Value
     b: Memory
+    sums: Value
     column: Value
     width: int
     done: Value
@@ -91,15 +96,19 @@ class _Panel(NamedTuple):
         """All the unit's rows of A by so many of the panel's columns."""
         code, rows = self.done.code, self.unit.rows
         tall = TILE_ROWS if width == self.width else NARROW_TILE_ROWS
-        sums = Matrix(code.array(F32, tall * width), width * ITEM)
+        is_deep = self.sizes.depth > self.sizes.block_depth
         for top in code.range(0, rows, tall):
             count = (rows - top).at_most(tall)
+            sums = Matrix(self.sums, width * ITEM).part(is_deep.select(top, 0))
             self._prefetch(top, count, width)
             for is_low in code.branches(count <= LOWER_TILE_ROWS):
                 tile = self._tile(top, LOWER_TILE_ROWS if is_low else tall, width)
-                for i, total in enumerate(tile.sums()):
-                    sums.at(i).store(total)
-            self._finish(sums, top, count, width)
+                for is_first in code.branches(self.done.equals(0)):
+                    for i, total in enumerate(tile.sums()):
+                        sums.at(i).store(total if is_first else sums.vectors(width)(i) + total)
+            with code.when(self.is_last):
+                block = Block.up_to(self.unit.column + self.column, width, self.sizes.columns)
+                self.unit.writer.write(block, self.unit.row + top, count, sums.vectors(width))
 
     def _prefetch(self, top: Value, count: Value, width: int) -> None:
         """Ask for a tile of the outputs, and for a share of its rows' next block of A."""
@@ -107,9 +116,10 @@ class _Panel(NamedTuple):
         columns = Block(code, unit.column + self.column, width, None)
         share = Block(code, self.column * (BLOCK_DEPTH // BLOCK_COLUMNS), self.width * 4, None)
         for row in code.range(top, top + count):
-            unit.writer.prefetch(columns, unit.row + row)
-            if self.windows is None:
-                with code.when(~self.is_last):
+            for is_last in code.branches(self.is_last):
+                if is_last:
+                    unit.writer.prefetch(columns, unit.row + row)
+                elif self.windows is None:
                     a = Memory(self.row_starts.word(row, POINTER), FLOAT32)
                     share.prefetch(a.moved(self.done + self.depth))
 
@@ -136,21 +146,6 @@ class _Panel(NamedTuple):
         for first in code.range(0, self.depth, windows.run):
             yield windows.table.word(number.value), first, windows.run
             number.value += 1
-
-    def _finish(self, sums: Matrix, top: Value, count: Value, width: int) -> None:
-        """C holds the sums of the earlier blocks. After the last, the epilogue takes them."""
-        code, writer, top = top.code, self.unit.writer, self.unit.row + top
-        block = Block.up_to(self.unit.column + self.column, width, self.sizes.columns)
-        own = sums.vectors(width)
-        with code.when(self.done > 0):
-            for row in code.range(0, count):
-                sums.at(row).store(block.load(writer.result(top + row)) + own(row))
-        for is_last in code.branches(self.is_last):
-            if is_last:
-                writer.write(block, top, count, own)
-                continue
-            for row in code.range(0, count):
-                block.store(writer.result(top + row), own(row))
 
     def _ahead(self, number: Value) -> Callable[[Value, int], Value] | None:
         """What the tile of this number is to ask for, twice in every four steps.

@@ -6,7 +6,7 @@ import os
 import struct
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from queue import SimpleQueue
 from typing import Any
@@ -64,10 +64,11 @@ class Job(Opaque):
         if memory is not None and memory.is_recorder and buffers.recorder().note(self, arrays):
             return
         words = self.words() if self._words is None else self._words
-        pool, count, team = self._pool, threads.current.count or threads.count, None
+        pool, count = self._pool, threads.current.count or threads.count
         if self.is_shared and count > 1:
-            team = pool.gather(count, self.elements >= WAKE_ELEMENTS)
-        pool.launch((words, *arrays), count, team)
+            pool.share(pool.launch, [(words, *arrays)], count, self.elements)
+        else:
+            pool.launch((words, *arrays), 1, None)
 
 
 class _Pool:
@@ -91,25 +92,26 @@ class _Pool:
         self._alarms: dict[int, SimpleQueue[bool]] = {}
         self._lock = threading.Lock()
         self._last_request = 0.0
-        self._programs: dict[int, int] = {}
-        """How many threads each caller's program wants, while it runs."""
+        self._wanted: dict[int, int] = {}
+        """How many threads each caller wants, while its job or program runs."""
 
-    def gather(self, count: int, urgent: bool) -> bytes | None:
-        """Get so many threads ready. Gives the words of the team, if one is to be borrowed."""
+    def share(self, run: Callable[..., None], given: Sequence[Any], count: int, work: int) -> None:
+        """Calls `launch` or `run_program` with so many threads.
+
+        Workers stay awake until it ends. Native code could not wake one, and one that seems awake
+        may only be waiting for the GIL in order to sleep.
+        """
         if (team := threads.team.get()) is not None:
-            return struct.pack("3q", *team)
-        if len(self.awake) < count - 1:
-            self.wake(count - 1, urgent)
-        return None
-
-    def share_program(self, arrays: Sequence[Array], rounds: int, count: int, urgent: bool) -> None:
-        """Workers stay awake until it ends, since native code could not wake them."""
+            run(*given, count, struct.pack("3q", *team))
+            return
         caller = threading.get_ident()
         try:
-            self._programs[caller] = count
-            self.run_program(arrays, rounds, count, self.gather(count, urgent))
+            self._wanted[caller] = count
+            if len(self.awake) < count - 1:
+                self.wake(count - 1, work >= WAKE_ELEMENTS)
+            run(*given, count, None)
         finally:
-            self._programs.pop(caller, None)
+            self._wanted.pop(caller, None)
 
     def wake(self, workers: int, urgent: bool) -> None:
         previous, self._last_request = self._last_request, time.perf_counter()
@@ -135,7 +137,7 @@ class _Pool:
     def _work(self, number: int, alarm: SimpleQueue[bool]) -> None:
         while alarm.get():
             self._serve(number)
-            while number < max([0, *self._programs.values()]):
+            while number < max([0, *self._wanted.values()]):
                 self._serve(number)
             with self._lock:
                 self.awake.discard(number)

@@ -12,7 +12,7 @@ from opsreg.core.caches import Opaque
 from opsreg.core.dtypes import INT64, Array
 
 from .placeholders import Buffer, Placeholder
-from .pool import WAKE_ELEMENTS, Job, started_pool
+from .pool import Job, started_pool
 from .scheduler import FIRST_ARRAY_BASE
 
 WORK_AT_ONCE = 2**26
@@ -87,7 +87,7 @@ class Program(Opaque):
         arena = buffers.scratch(self._arena_words)
         operands, shared = (advances, self._words, arena, *arrays), self._shared_work * rounds
         if shared and self._threads > 1:
-            self._pool.share_program(operands, rounds, self._threads, shared >= WAKE_ELEMENTS)
+            self._pool.share(self._pool.run_program, (operands, rounds), self._threads, shared)
         else:
             self._pool.run_program(operands, rounds, 1, None)
         return int(arena.item(0))

@@ -30,7 +30,7 @@ class Rehearsal(buffers.Buffers):
 
     def has_missed(self) -> bool:
         """Whether the disk cache has lacked a kernel, since the last `compile`."""
-        return self._misses != misses.count
+        return bool(self._misses != misses.count)
 
     def compile(self, kernels: Iterable[MachineCode]) -> None:
         from ..jit.workers import compile_all  # a warm start has no use for subprocess

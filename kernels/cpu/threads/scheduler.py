@@ -23,8 +23,10 @@ HEADER_WORDS = 3
 the kernel's parameters."""
 FIRST_ARRAY_BASE = 2
 """A program's bases are address 0, its arena, and then the arrays that it is given."""
-IDLE_POLLS = 400
-"""How often a worker yields its core and looks for another job before it goes back to sleep."""
+IDLE_POLLS = 3000
+"""How often a worker yields its core and looks for another job before it goes back to sleep.
+
+That is a millisecond or two. Waking it again can take a third of one in a virtual machine."""
 
 # Where CPython keeps a tuple's length and items, and NumPy an array's address.
 _TUPLE_LENGTH = _ARRAY_DATA = object.__basicsize__
