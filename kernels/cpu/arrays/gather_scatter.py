@@ -108,7 +108,8 @@ def _emit_gather(
         index_step, x_step = code.constant(depth), code.constant(0)
     count = code.constant(fixed_bytes) if fixed_bytes else row_bytes
     for row, first, end in segments(code, width):
-        index_start, x_start = offsets_in(code.arguments[1].offset((5 + 2 * depth) * 8), row, 2)
+        loops = code.arguments[1].offset((5 + 2 * depth) * 8)
+        (index_start, x_start), (_, x_next) = (offsets_in(loops, row + i, 2) for i in (0, 1))
         source, target = x.offset(x_start * item), y.offset(row * width * count)
         for step, _ in unrolled(end - first):
             pick = first + step
@@ -117,6 +118,8 @@ def _emit_gather(
                 index = load(indices, index_start + pick * index_step + axis, index_dtype)
                 stride = count if is_last and axis == depth - 1 else axes[2 * axis + 1] * item
                 place += _checked(index, axes[2 * axis], failed) * stride
+            if fixed_bytes:  # hardware cannot foresee picks, but the next row is as good a guess
+                x.offset(x_next * item + place).prefetch()
             target.offset(pick * count).copy_from(source.offset(place), count)
 
 

@@ -262,12 +262,13 @@ class Patches:
         first = (corner.first_row - band.row).at_most(stop).at_least(0)
         y = layer * p.height + corner.top + (band.row + first) * p.row_step
         image = image.offset((y * p.width + left) * ITEM)
+        ahead = channels * self.plane_bytes
         for channel in code.range(0, channels):
             target = self.room.offset((channel * p.size + number * p.area) * ITEM)
             source = Variable(image.offset(channel * self.plane_bytes))
             self._pad(target, code.constant(0), first * p.pitch)
             for start in code.range(first * p.pitch, stop * p.pitch, p.pitch):
-                self._copy_row(source.value, left, target.offset(start * ITEM), step)
+                self._copy_row(source.value, left, target.offset(start * ITEM), step, ahead)
                 source.value = source.value.offset(p.row_step * p.width * ITEM)
             # A run's last vector reads past the rows, where a stale subnormal would be slow.
             self._pad(target, stop * p.pitch, rows * p.pitch + self._lanes)
@@ -277,8 +278,11 @@ class Patches:
         for place in self._code.range(start, stop, self._lanes):
             target.offset(place * ITEM).store(fill)
 
-    def _copy_row(self, source: Value, left: Value, target: Value, step: int) -> None:
-        """`source` is column `left` of a row. `step` is the stride: 1, 2, or 3 for any other."""
+    def _copy_row(self, source: Value, left: Value, target: Value, step: int, ahead: Value) -> None:
+        """`source` is column `left` of a row. `step` is the stride: 1, 2, or 3 for any other.
+
+        The same row of a later channel, so many bytes `ahead`, is asked for.
+        """
         code, p = self._code, self.layout
         # For a stride of 2, reading every element and dropping half is quicker than gathering.
         lanes = self._lanes * (2 if step == 2 else 1)
@@ -290,6 +294,7 @@ class Patches:
             block = Block(code, code.constant(0), lanes, places.value.is_below(width))
             start = source.offset(column * stride * ITEM)
             values = block.load(Memory(start, FLOAT32, gap * ITEM if step > 2 else None))
+            block.prefetch(Memory(start.offset(ahead), FLOAT32))
             values = block.inside(values, self._fill)
             kept = values.pick(range(0, lanes, 2)) if step == 2 else values
             target.offset(column * ITEM).store(kept)
