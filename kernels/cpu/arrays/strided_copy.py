@@ -10,7 +10,7 @@ from opsreg.core.dtypes import Array
 from ...common.layout import Loop, Strided, loops_over
 from ..jit.code import Code, Value
 from ..jit.compiler import host_is_supported, register_bytes
-from ..jit.vectors import transposed_square
+from ..jit.vectors import read_ahead, transposed_square
 from ..threads.pool import Job
 from .launching import FEWEST_ELEMENTS, bits_of, job_for, loop_words, offsets_in, runs
 
@@ -109,6 +109,7 @@ def _emit_row(
 ) -> None:
     code, kind = count.code, bits_of(item)
     if form == "dense":
+        read_ahead(source, count * item)
         target.copy_from(source, count * item)
     elif form == "repeated":
         element = source.load(kind)

@@ -103,6 +103,11 @@ def _chunk(tiles: int, elements: int, room: int, has_copies: bool) -> int:
     return chunk_units(tiles, elements, most=min(MOST_CHUNKS // (4 if has_copies else 1), room))
 
 
+def _work(stage: Stage) -> int:
+    """While the stage with the most arithmetic runs, memory would otherwise be idle."""
+    return sum(10 if step.kind in TRANSCENDENTAL else 1 for step in walk(stage.expressions))
+
+
 class _Tiled:
     """A group of stages, with its axes merged into loops and those cut into tiles."""
 
@@ -179,11 +184,15 @@ class _Tiled:
 
     def _compiled(self, chunk: int, apart: dict[int, int]) -> tuple[MachineCode, list[int]]:
         spare = self._levels - len(self._sizes)
-        busiest = self._busiest()
-        ahead = [self._streamed() if stage is busiest else [] for stage in self._stages]
+        whole = [stage for stage in self._stages if stage.extent == self._stages[0].extent]
+        busiest, is_one_pass = max(whole, key=_work), len(whole) == 1
+        streamed = [slot for slot in self._streamed() if not is_one_pass or slot in busiest.reads]
+        ahead = [streamed if stage is busiest else [] for stage in self._stages]
         sweeps = tuple(map(self._sweep, self._stages, self._swept, ahead))
         scalars = len(self._task.scalars)
-        variant = Variant(sweeps, len(self._given), len(self._scratch), self._levels, scalars)
+        variant = Variant(
+            sweeps, len(self._given), len(self._scratch), self._levels, scalars, is_one_pass
+        )
         quickly = not any(sweep.has_work_to_hoist for sweep in sweeps)
         return native_kernel(emit, variant, quickly=quickly), parameters(
             chunk,
@@ -192,15 +201,6 @@ class _Tiled:
             list(self._scratch.values()),
             list(map(self._nest, self._stages, self._swept, ahead)),
         )
-
-    def _busiest(self) -> Stage | None:
-        """The stage with the most arithmetic. While it runs, memory would otherwise be idle."""
-
-        def work(stage: Stage) -> int:
-            return sum(10 if step.kind in TRANSCENDENTAL else 1 for step in walk(stage.expressions))
-
-        whole = [stage for stage in self._stages if stage.extent == self._stages[0].extent]
-        return max(whole, key=work) if len(whole) > 1 else None
 
     def _streamed(self) -> list[int]:
         """The inputs and outputs of which each tile has a dense part of its own."""

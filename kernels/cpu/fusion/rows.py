@@ -67,7 +67,7 @@ class Row(NamedTuple):
 
     def emit_band(self, band: Band) -> None:
         """For reductions down the columns, whose totals then stay in registers over the band."""
-        for block in self._blocks(UNROLL // 2):
+        for block in self._blocks(UNROLL if len(self.expressions) == 1 else UNROLL // 2):
             for i, total in self._speculating(Row._down, block, band).items():
                 block.store(self.memories[i], total)
 
@@ -138,7 +138,7 @@ class Row(NamedTuple):
 
     def _results(self, block: Block, constants: Mapping[int, Value]) -> dict[int, Value]:
         """By the position of the output."""
-        for memory in self.ahead if block.mask is None else ():
+        for memory in self.ahead:
             block.prefetch(memory)
         roots, memories = list(map(_unrounded, self.expressions)), self.memories
         values = [constants[i] if i in constants else block.load(memories[i]) for i in self._inputs]

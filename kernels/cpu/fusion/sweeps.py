@@ -15,7 +15,7 @@ from opsreg.formula.reducing import neutral
 
 from ..jit.arithmetic import constant_in
 from ..jit.code import F64, I8, I64, POINTER, Code, Value
-from ..jit.vectors import CACHE_LINE_BYTES, Memory, blocks
+from ..jit.vectors import CACHE_LINE_BYTES, READ_AHEAD_BYTES, Memory, blocks
 from .rows import Access, Band, Row, Step
 
 BAND_ROWS = 8
@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
     """Which of the kernel's arrays it reads and then writes."""
     accesses: tuple[Access, ...]
     prefetched: tuple[tuple[int, DType], ...]
-    """Arrays whose next tile it asks for."""
+    """Arrays that it asks for ahead."""
     reduces_columns: bool
 
     @property
@@ -58,6 +58,8 @@ class Variant(NamedTuple):
     scratch: int
     levels: int
     scalars: int
+    is_one_pass: bool
+    """Whether just one sweep covers a tile. It then asks for its own stream, not the next tile."""
 
 
 def parameters(
@@ -113,6 +115,8 @@ def emit(code: Code, variant: Variant) -> None:
         for level, (size, share, _) in enumerate(loops):
             counts.offset(level * 8).store((size - corner[level]).at_most(share))
         bases, following = pointers(corner) + scratch, pointers(origins(tile + 1))
+        if variant.is_one_pass:
+            following = [base.offset(READ_AHEAD_BYTES) for base in bases]
         for sweep in variant.sweeps:
             for array, access in zip(sweep.arrays, sweep.accesses, strict=True):
                 if access.reduction and array >= variant.given:

@@ -30,6 +30,8 @@ from .compiler import register_bytes
 ITEM = 4
 """The bytes of a float32."""
 CACHE_LINE_BYTES = 64
+READ_AHEAD_BYTES = 4096
+"""How far ahead a stream is asked for. Hardware alone stops at each page, and may halve its pace."""
 UNROLL = 4
 """Registers in a block. Their instructions interleave, which hides each other's latency."""
 
@@ -150,6 +152,12 @@ class Block:
         start = memory.moved(self.index).pointer
         for offset in range(0, self.lanes * memory.dtype.itemsize, CACHE_LINE_BYTES):
             start.offset(offset).prefetch()
+
+
+def read_ahead(start: Value, size: Value) -> None:
+    """For a copy of so many bytes from a stream. The C library sees to a long one."""
+    for offset in start.code.range(0, (size <= 1024).select(size, 0), CACHE_LINE_BYTES):
+        start.offset(offset + READ_AHEAD_BYTES).prefetch()
 
 
 def _masked(action: str, address: Value, mask: Value, data: Value) -> Value:
