@@ -45,6 +45,13 @@ def test_any_sizes_and_unusual_rows(is_safe):
     assert sum("matmul" in line.op for line in runner.profile(feeds())) == 1
 
 
+def test_a_recorded_run_still_notices_an_unusual_row():
+    runner, blind = session(), feeds()
+    blind["mask"][..., 7, :] = -np.inf
+    for given in (*[feeds()] * 6, blind, feeds()):
+        assert_allclose(runner.run(given)["y"], by_definition(**given), atol=1e-5)
+
+
 def test_the_scores_are_never_stored():
     runner, given = session(), feeds(3000, 3000)
     given["mask"] = given["mask"][:, :, :1]

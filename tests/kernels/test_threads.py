@@ -2,10 +2,13 @@
 
 import os
 import textwrap
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from opsreg.kernels.cpu.threads import pool
 
 import opsreg
 from opsreg import execute
@@ -56,6 +59,21 @@ def test_many_callers_at_once_while_ops_are_declared(registry):
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(48)))
+
+
+def test_a_worker_that_tires_of_waiting_does_not_sleep_through_a_job(monkeypatch):
+    opsreg.set_num_threads(2)
+    workers, turns = pool.started_pool(), threading.Semaphore(0)
+    launch, waited = workers.launch, []
+
+    def late(*arguments):
+        waited.extend(turns.acquire(timeout=20) for _ in range(3))
+        launch(*arguments)
+
+    monkeypatch.setattr(workers, "_serve", lambda number: (turns.release(), time.sleep(0.001)))
+    monkeypatch.setattr(workers, "launch", late)
+    assert (execute("lrelu", np.full(400_001, -4, "float32"), alpha=0.25) == -1).all()
+    assert waited == [True] * 3
 
 
 @pytest.mark.parametrize("count", [0, -1, 1025, 2.0, True, "2", None])

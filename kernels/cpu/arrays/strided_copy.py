@@ -16,6 +16,8 @@ from .launching import FEWEST_ELEMENTS, bits_of, job_for, loop_words, offsets_in
 
 TILE_BYTES = 16384
 """A tile's source and target stay in the first-level cache together."""
+SPACINGS = (-1, 0, 1, 2, 3, 4)
+"""The steps through a source, in elements, at which it is read in vectors."""
 SHORT_ROW = 8
 """A loop over fewer elements than this is better made the outer one."""
 
@@ -60,14 +62,17 @@ def _job(
     rows = (across or outer or [Loop(1, (0, 0))])[0]
     outer = [loop for loop in outer if loop is not rows]
     fitting = [n for n in (16, 8, 4) if n <= min(columns.size, rows.size)]
+    spacing: int | None = None
     lanes = next((n for n in fitting if n * item <= register_bytes()), 0)
     if across and columns.strides[0] == item and lanes and item <= 8:
         form, width = "transposed", min(columns.size, 64)
     else:
         if columns.size < min(SHORT_ROW, rows.size):
             columns, rows = rows, columns
-        form = {(item, item): "dense", (item, 0): "repeated"}.get(columns.strides, "strided")  # type: ignore[arg-type]
-        form = "strided" if form == "repeated" and item > 8 else form
+        to, at = columns.strides
+        is_plain = to == item and at % item == 0 and (at == item or item <= 8)
+        spacing = at // item if is_plain and at // item in SPACINGS else None
+        form = {1: "dense", 0: "repeated", None: "strided"}.get(spacing, "spaced")
         most = TILE_BYTES // item // min(rows.size, 16) if form == "strided" else 2**16 // item
         lanes, width = 0, min(columns.size, most)
     height = min(rows.size, max(TILE_BYTES // (width * item), 16 * (form != "dense"), 1))
@@ -75,10 +80,10 @@ def _job(
     parameters = (width, height, *tiles, *loop_words([columns, rows])[1:], *loop_words(outer))
     size = int(np.prod(shape))
     count = size // (columns.size * rows.size) * tiles[0] * tiles[1]
-    return job_for(_emit, (form, item, lanes), parameters, count, size * item // 4)
+    return job_for(_emit, (form, item, lanes, spacing), parameters, count, size * item // 4)
 
 
-def _emit(code: Code, form: str, item: int, lanes: int) -> None:
+def _emit(code: Code, form: str, item: int, lanes: int, spacing: int) -> None:
     width, height, tiles_across, tiles_down, columns, *rest = code.words(10)
     across, rows, down = rest[:2], rest[2], rest[3:]
     for unit in code.units():
@@ -90,7 +95,11 @@ def _emit(code: Code, form: str, item: int, lanes: int) -> None:
         for row in code.range(top, bottom, lanes or 1):
             if form != "transposed":
                 to, at = (row * down[i] + left * across[i] for i in range(2))
-                _emit_row(form, item, target.offset(to), source.offset(at), right - left, across)
+                run = target.offset(to), source.offset(at), right - left
+                if form == "spaced":
+                    _emit_spaced(item, spacing, *run)
+                else:
+                    _emit_row(form, item, *run, across)
                 continue
             # A square at the edge moves back to fit, and so copies some elements again.
             y = row.at_most(rows - lanes)
@@ -102,6 +111,18 @@ def _emit(code: Code, form: str, item: int, lanes: int) -> None:
                 ]
                 for i, line in enumerate(transposed_square(square)):
                     target.offset((y + i) * down[0] + x * item).store(line)
+
+
+def _emit_spaced(item: int, spacing: int, target: Value, source: Value, count: Value) -> None:
+    """Reads all that lies between the elements too. So no vector may take the last one."""
+    gap = abs(spacing)
+    for index, lanes in runs(count.code, count - int(gap > 1), (16, 4)):
+        first = index + (lanes or 1) - 1 if spacing < 0 else index
+        loaded = source.offset(first * (spacing * item)).load(bits_of(item, lanes and lanes * gap))
+        picked = loaded.pick(range(lanes * gap)[::spacing]) if lanes else loaded
+        target.offset(index * item).store(picked)
+    last = source.offset((count - 1) * (spacing * item)).load(bits_of(item))
+    target.offset((count - 1) * item).store(last)
 
 
 def _emit_row(

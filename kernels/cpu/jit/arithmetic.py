@@ -66,11 +66,21 @@ def _from_c_library(name: str, *args: Value) -> Value:
     return spilled[0].load(values[0].ir.type)
 
 
-def _or_library(name: str, is_rare: Value, x: Value, usual: Value) -> Value:
+def _or_library(name: str, is_rare: Value, x: Value, usual: Value, *others: Value) -> Value:
     result = Variable(usual)
     with x.code.rarely(is_rare):
-        result.value = is_rare.select(_from_c_library(name, x), usual)
+        result.value = is_rare.select(_from_c_library(name, x, *others), usual)
     return result.value
+
+
+def _fmod(x: Value, y: Value) -> Value:
+    """A quotient that fits the digits is right or 1 too large, and what it leaves is exact."""
+    code, size, divisor = x.code, _intrinsic("fabs", x), _intrinsic("fabs", y)
+    whole = code.math("trunc", size / divisor)
+    rest = code.math("fma", -whole, divisor, size)
+    usual = code.math("copysign", (rest < 0).select(rest + divisor, rest), x)
+    fits = (whole < 2.0 ** _DIGITS[_dtype_of(x)]) & (divisor < math.inf)
+    return _or_library("fmod", ~fits, x, usual, y)
 
 
 def _quotient(x: Value, factor: Value, shift: Value) -> Value:
@@ -105,6 +115,7 @@ _FOR_FLOATS: dict[str, Callable[..., Value]] = {
     "to_exponent": _to_exponent,
     "exponent": lambda x: _exponent_bits(x).cast("trunc", I32).cast("sitofp", x.element),
     "mantissa": _mantissa,
+    "fmod": _fmod,
     "power": partial(_from_c_library, "pow"),
     **{
         name: partial(_intrinsic, name)
@@ -112,7 +123,7 @@ _FOR_FLOATS: dict[str, Callable[..., Value]] = {
     },
     **{
         name: partial(_from_c_library, name.replace("arc", "a"))
-        for name in ("erf", "erfc", "fmod", "tan", "arcsin", "arccos", "arctan")
+        for name in ("erf", "erfc", "tan", "arcsin", "arccos", "arctan")
     },
 }
 

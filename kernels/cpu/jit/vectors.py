@@ -31,7 +31,7 @@ ITEM = 4
 """The bytes of a float32."""
 CACHE_LINE_BYTES = 64
 READ_AHEAD_BYTES = 4096
-"""How far ahead a stream is asked for. Hardware alone stops at each page, and may halve its pace."""
+"""How far ahead a stream is asked for. From main memory, hardware alone may give half the pace."""
 UNROLL = 4
 """Registers in a block. Their instructions interleave, which hides each other's latency."""
 

@@ -65,9 +65,11 @@ def _scanned(scan: Scan, inputs: Sequence[Array], dtype: DType, axis: int, rever
     y = np.empty(inputs[0].shape, dtype)
     outer, length, inner = around(y.shape, axis)
     first, step = ((length - 1) * inner, -inner) if reverse else (0, inner)
-    variant = (scan, dtype, *(x.dtype for x in inputs))
+    variant: tuple[Any, ...] = (scan, dtype, *(x.dtype for x in inputs))
     if inner < 2 * LINES:
-        emit, count, tile = _emit_lines, -(-outer * inner // LINES), 0
+        lanes = LINES if outer * inner > 2 else 1
+        emit, count, tile = _emit_lines, -(-outer * inner // lanes), 0
+        variant = (lanes, *variant)
     else:
         tile = tile_width(outer, inner)
         emit, count = _emit_tiles, outer * -(-inner // tile)
@@ -87,13 +89,13 @@ def _gathered(x: Value, places: Sequence[Value], dtype: DType) -> Value:
     return from_bits(as_vector(elements), dtype)
 
 
-def _emit_lines(code: Code, scan: Scan, dtype: DType, *sources: DType) -> None:
+def _emit_lines(code: Code, lanes: int, scan: Scan, dtype: DType, *sources: DType) -> None:
     y, *inputs = code.pointers(1 + len(sources))
     outer, length, inner, first, step = code.words(5)
     for unit in code.units():
-        lines = [(unit * LINES + lane).at_most(outer * inner - 1) for lane in range(LINES)]
+        lines = [(unit * lanes + lane).at_most(outer * inner - 1) for lane in range(lanes)]
         starts = [line // inner * length * inner + line % inner + first for line in lines]
-        state = [Variable(value) for value in _initial(code, scan, dtype, LINES)]
+        state = [Variable(value) for value in _initial(code, scan, dtype, lanes)]
         for index in code.range(0, length):
             places = [start + index * step for start in starts]
             values = [_gathered(x, places, kind) for x, kind in zip(inputs, sources, strict=True)]

@@ -24,7 +24,7 @@ def _top_k(
     x: TensorSpec, axis: int, largest: bool, outputs: Sequence[TensorSpec]
 ) -> Function | None:
     length, size, k = sizes_of(x)[axis], x.size or 0, sizes_of(outputs[0])[axis]
-    if k > LARGEST_K or length >= 2**31:
+    if k > min(LARGEST_K, max(32, length // 8)) or length >= 2**31:  # sorting is then quicker
         return None
     lines = size // length
     job = job_for(_emit, (x.dtype, largest), (length, k), lines, size + lines * k * HEAP_WORK)

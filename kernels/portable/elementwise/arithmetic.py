@@ -45,6 +45,9 @@ def _fmod(xp: Any, x: Array, y: Array) -> Array:
 
 
 def _floormod(xp: Any, x: Array, y: Array) -> Array:
+    if xp is np:
+        _require_nonzero(x, y)
+        return np.remainder(*_promoted(x, y))
     remainder = _fmod(xp, x, y)
     return xp.where((remainder != 0) & ((x < 0) != (y < 0)), remainder + y, remainder)
 

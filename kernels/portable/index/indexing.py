@@ -69,4 +69,4 @@ def compress(xp: Any, x: Array, condition: Array, *, axis: int | None) -> Array:
 def nonzero(xp: Any, x: Array) -> Array:
     mask = xp.atleast_1d(x).astype(bool, copy=False)  # NumPy searches booleans much faster
     require_size((x.ndim, int(xp.count_nonzero(mask))), INT64)
-    return xp.stack(xp.nonzero(mask))[: x.ndim]
+    return xp.stack(xp.unravel_index(xp.flatnonzero(mask), mask.shape))[: x.ndim]

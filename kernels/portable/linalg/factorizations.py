@@ -77,10 +77,22 @@ def solve(xp: Any, a: Array, b: Array, *, transpose: bool = False) -> Array:
     return x[..., :-1]
 
 
+def _substituted(xp: Any, a: Array, b: Array, lower: bool) -> Array:
+    """Solves for one row of every system at a time."""
+    x, rows = xp.empty(b.shape), range(a.shape[-1])
+    for i in rows if lower else reversed(rows):
+        known = slice(i) if lower else slice(i + 1, None)
+        taken = a[..., i, None, known] @ x[..., known, :]
+        x[..., i, :] = (b[..., i, :] - taken[..., 0, :]) / a[..., i, i, None]
+    return x
+
+
 @_kernel
 def triangular_solve(xp: Any, a: Array, b: Array, *, lower: bool, transpose: bool = False) -> Array:
     if (a.diagonal(0, -2, -1) == 0).any():
         raise _singular()
+    if a.size > a.shape[-1] ** 3:  # more matrices than rows
+        return _substituted(xp, _t(a) if transpose else a, b, lower != transpose)
     options = {"lower": lower, "trans": int(transpose), "check_finite": False}
     return _each(xp, lambda m, y: _scipy(xp).solve_triangular(m, y, **options), b, a, b)
 
@@ -103,10 +115,12 @@ def _indefinite() -> Mismatch:
 def cholesky(xp: Any, a: Array) -> Array:
     _require_finite(xp, a)
     roots = xp.sqrt(abs(a.diagonal(0, -2, -1)))
-    if (abs(a - _t(a)) > 2.0**-8 * roots[..., None] * roots[..., None, :]).any():
-        raise Mismatch("a", "symmetric matrices", "one that is not")
+    if (a != _t(a)).any():
+        if (abs(a - _t(a)) > 2.0**-8 * roots[..., None] * roots[..., None, :]).any():
+            raise Mismatch("a", "symmetric matrices", "one that is not")
+        a = a / 2 + _t(a) / 2
     try:
-        y = xp.linalg.cholesky(a / 2 + _t(a) / 2)
+        y = xp.linalg.cholesky(_t(a))  # in the order that LAPACK reads
     except np.linalg.LinAlgError:
         raise _indefinite() from None
     # What is left of a pivot after cancellation must be more than rounding error.
@@ -278,10 +292,10 @@ def svd_factors_bp(
     return v @ _t(left) if is_wide else left @ _t(v)
 
 
-def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array]:
+def _ridge_factors(xp: Any, a: Array, ridge: float, rows: int) -> tuple[Array, Array, Array]:
     """u, v and s / (s² + ridge) as a column, without the directions that a maps to 0."""
     s, u, v = svd_factors(xp, a)
-    counts = s > s[..., :1] * max(a.shape[-2:]) * np.finfo(float).eps
+    counts = s > s[..., :1] * max(rows, a.shape[-1]) * np.finfo(float).eps
     u *= counts[..., None, :]
     v *= counts[..., None, :]
     return u, v, xp.where(counts, 1 / (s + ridge / s), 0)[..., None]
@@ -289,13 +303,17 @@ def _ridge_factors(xp: Any, a: Array, ridge: float) -> tuple[Array, Array, Array
 
 @_kernel
 def least_squares(xp: Any, a: Array, b: Array, *, ridge: float) -> Array:
-    u, v, gains = _ridge_factors(xp, a, ridge)
+    rows, columns = a.shape[-2:]
+    if rows > 2 * (columns + b.shape[-1]) and a.size and xp is np:  # a triangle says as much
+        both = np.linalg.qr(np.concatenate([a, b], -1), "r")
+        a, b = both[..., :columns, :columns], both[..., :columns, columns:]
+    u, v, gains = _ridge_factors(xp, a, ridge, rows)
     return v @ (gains * (_t(u) @ b))
 
 
 @_kernel
 def least_squares_bp(xp: Any, a: Array, b: Array, g: Array, *, ridge: float) -> tuple[Array, Array]:
-    u, v, gains = _ridge_factors(xp, a, ridge)
+    u, v, gains = _ridge_factors(xp, a, ridge, a.shape[-2])
     s = (u * (a @ v)).sum(axis=-2)[..., None]
     # Dividing by s twice would leave the range for a very small or very large matrix.
     unit = s.sum(axis=-2, keepdims=True)

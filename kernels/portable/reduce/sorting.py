@@ -28,6 +28,18 @@ def _keys(xp: Any, x: Array) -> Array:
     return xp.minimum(keys, infinity + 1, out=keys)  # all NaNs are one value, and the largest
 
 
+def _stable_order(xp: Any, keys: Array) -> Array:
+    """Of each row. NumPy sorts values far faster than places, so those ride in the low bits."""
+    bits, may_pack = keys.shape[1].bit_length(), xp is np and keys.dtype.kind in "iu"
+    if not may_pack or keys.size < 512 or (int(keys.max()) - int(low := keys.min())) >> (63 - bits):
+        return xp.argsort(keys, axis=1, kind="stable")
+    packed = np.subtract(keys, low, dtype=INT64, casting="unsafe")
+    packed <<= bits
+    packed |= np.arange(keys.shape[1])
+    packed.sort(axis=1)
+    return np.bitwise_and(packed, 2**bits - 1, out=packed)
+
+
 def _smallest_unsorted(keys: Array, k: int) -> Array:
     """The columns of each row's k smallest keys, from left to right, in linear time."""
     threshold = np.partition(keys, k - 1, axis=1)[:, k - 1 : k]
@@ -41,9 +53,9 @@ def _smallest_unsorted(keys: Array, k: int) -> Array:
 
 def _smallest(xp: Any, keys: Array, k: int) -> Array:
     if xp is not np or keys.size < 512 or 2 * k > keys.shape[1]:
-        return xp.argsort(keys, axis=1, kind="stable")[:, :k]
+        return _stable_order(xp, keys)[:, :k]
     columns = _smallest_unsorted(keys, k)
-    order = np.take_along_axis(keys, columns, 1).argsort(axis=1, kind="stable")
+    order = _stable_order(np, np.take_along_axis(keys, columns, 1))
     return np.take_along_axis(columns, order, 1)
 
 
@@ -82,7 +94,7 @@ def _row_order(xp: Any, rows: Array) -> Array:
     if not rows.size:
         return xp.arange(len(rows))
     if rows.shape[1] == 1:
-        return xp.argsort(rows[:, 0], kind="stable")
+        return _stable_order(xp, rows.T)[0]
     return xp.lexsort(xp.ascontiguousarray(rows.T[::-1]))
 
 

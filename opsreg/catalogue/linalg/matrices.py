@@ -100,8 +100,8 @@ def trace(x: Tensor) -> Tensor:
 @rounded_once
 def cross(a: Tensor, b: Tensor) -> Tensor:
     """The cross product along the last axis."""
-    following, preceding = [1, 2, 0], [2, 0, 1]
-    return a[..., following] * b[..., preceding] - a[..., preceding] * b[..., following]
+    (ax, ay, az), (bx, by, bz) = ([x[..., i] for i in range(3)] for x in (a, b))
+    return ops.stack(ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx, axis=-1)
 
 
 def sizes_pair_up(
