@@ -210,3 +210,34 @@ def test_optimised_and_plain_runs_agree_and_share_no_memory(seed):
             kept.append((actual, expected[name]))
     for actual, expected in kept:  # after the later runs, which must not have written to them
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("pads", "value", "mode", "window", "is_folded"),
+    [
+        ([0, 0, 0, 2, 0, 0, 1, 3], None, "constant", {"pads": (1, 0, 0, 1)}, True),
+        ([0, 0, 0, 0, 0, 0, 1, 1], 0.0, "constant", {"auto_pad": "VALID", "strides": (2, 2)}, True),
+        ([0, 0, 1, 1, 0, 0, 1, 1], None, "constant", {"auto_pad": "SAME_UPPER"}, False),
+        ([0, 0, 1, 1, 0, 0, 1, 1], 0.5, "constant", {}, False),
+        ([0, 0, 1, 2, 0, 0, 3, 1], None, "reflect", {}, False),
+        ([0, 0, -1, 1, 0, 0, 1, 1], None, "constant", {}, False),
+        ([1, 0, 1, 1, 0, 0, 1, 1], None, "constant", {}, False),
+    ],
+)
+def test_a_convolution_takes_in_only_a_border_of_zeros(g, pads, value, mode, window, is_folded):
+    """The first convolution leaves its channels last, which a pad that stays must keep."""
+    image = opsreg.ops.conv(g.input("x", (2, 3, 9, 10)), normal(16, 3, 1, 1))
+    padded = opsreg.ops.pad(image, pads, None if value is None else np.float32(value), mode=mode)
+    graph = g.build(y=opsreg.ops.conv(padded, normal(16, 16, 3, 3) / 12, **window), image=image)
+    feeds = {"x": normal(2, 3, 9, 10)}
+    assert ("pad" not in ops_left(graph, feeds, "fold_pads")) == is_folded
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("channels", [8, 20])
+def test_a_pad_keeps_channels_last(mode, channels):
+    x = normal(2, 9, 10, channels).transpose(0, 3, 1, 2)
+    widths = [(0, 0), (0, 0), (1, 2), (3, 0)]
+    y = opsreg.ops.pad(x, widths, mode=mode)
+    np.testing.assert_array_equal(y, np.pad(x, widths, mode))
+    assert y.strides[1] == y.itemsize

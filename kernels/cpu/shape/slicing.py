@@ -1,6 +1,7 @@
 """Joining and padding, and the gradients of cutting and padding."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from ..arrays.index_tables import LONGEST_TABLE, remapping
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 from ..arrays.strided_copy import copy_into
+from ..conv.channels_last import is_channels_last, to_first, to_last
 from ..threads.pool import WAKE_ELEMENTS
 
 MOST_PARTS = 64
@@ -64,11 +66,22 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
 
 @tuned("pad", fewest=1)
 def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) -> Function | None:
-    maps, zero = _sources(sizes_of(x), pad_widths(x, pads, axes), mode), np.zeros((), x.dtype)
-    remap = remapping(sizes_of(x), maps, x.dtype.itemsize) if maps else None
-    if remap is None:
+    shape, item, zero = sizes_of(x), x.dtype.itemsize, np.zeros((), x.dtype)
+    maps = _sources(shape, pad_widths(x, pads, axes), mode)
+    remap = remapping(shape, maps, item) if maps else None
+    if maps is None or remap is None:
         return None
-    return lambda x, pads, value, axes: remap(x, zero if value is None else value)
+    is_border = min(maps) > 1
+    moved = {axis - 1: each for axis, each in maps.items()}
+    by_pixel = cache(lambda: remapping((shape[0], *shape[2:], shape[1]), moved, item))
+
+    def run(x: Array, pads: Array, value: Array | None, axes: Array) -> Array:
+        fill = zero if value is None else value
+        if is_border and is_channels_last(x) and (of_pixels := by_pixel()):
+            return to_first(of_pixels(to_last(x), fill))
+        return remap(x, fill)
+
+    return run
 
 
 @tuned("pad_bp")

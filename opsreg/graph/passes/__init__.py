@@ -19,6 +19,7 @@ from opsreg.graph.passes.fusion import fuse_epilogues, fuse_formulas
 from opsreg.graph.passes.gelu import rewrite_gelu
 from opsreg.graph.passes.integers import multiply_integers
 from opsreg.graph.passes.joins import fuse_joins
+from opsreg.graph.passes.padding import fold_pads
 from opsreg.graph.passes.tapes import share_tapes
 from opsreg.graph.runtime.context import Runtime
 
@@ -32,6 +33,7 @@ _PASSES = (
     fold_constants,
     remove_duplicates,
     rewrite_gelu,
+    fold_pads,
     remove_dead_nodes,
     share_tapes,
     fuse_attention,
