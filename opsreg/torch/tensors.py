@@ -1,6 +1,8 @@
 """Tensors as arrays and arrays as tensors, over the same memory."""
 
+import ctypes
 import math
+import mmap
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -16,6 +18,9 @@ from opsreg.core.kernel import require_cupy
 _FLOAT8S = [getattr(torch, name) for name in NARROW_FLOATS.names if name.startswith("float8")]
 _STAND_INS = {torch.bfloat16: torch.int16, **dict.fromkeys(_FLOAT8S, torch.uint8)}
 """The two libraries exchange these dtypes only as integers of the same size."""
+HUGE_BYTES = 2**25
+"""So much is always newly mapped. In huge pages, its first touch costs a fraction of the time."""
+_advise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
 
 
 @cache
@@ -59,6 +64,10 @@ class _Block:
     def __init__(self, shape: Sequence[int], dtype: DType) -> None:
         self.tensor = torch.empty(shape, dtype=torch_dtype(dtype), device="cpu")
         size, data = self.tensor.nbytes, (self.tensor.data_ptr(), False)
+        if size >= HUGE_BYTES and _advise:
+            _advise(
+                ctypes.c_void_p(data[0] & -mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE
+            )
         self.__array_interface__ = {"shape": (size,), "typestr": "|u1", "data": data}
 
     def array(self, shape: Sequence[int], dtype: DType) -> Array:

@@ -25,6 +25,9 @@ USUAL_LEVELS = 3
 """Any number of loops up to this takes the same compiled kernel."""
 MOST_SCRATCH_BYTES = 2**18
 """Scratch is on a thread's stack."""
+SPACINGS = (2, 3, 4)
+FEWEST_SPACED = 8192
+"""Work on fewer elements is not worth a kernel for each of those strides."""
 PARTIAL_SHARE = 128
 """The chunks' own copies of a sum together stay this much smaller than its terms."""
 
@@ -131,11 +134,20 @@ class _Tiled:
         self._strides = dict(zip(used, map(list, columns[len(marks) :]), strict=True))
         may_cut = list(map(bool, columns[len(marks) - 1]))
         self._tile = applied(tile_sizes, self._sizes, may_cut, len(marks) - 1)
+        self._is_long = math.prod(self._sizes) >= FEWEST_SPACED
+        self._swept = list(map(self._longer_first, self._swept))
         self._levels = max(USUAL_LEVELS, len(loops))
         self._written = [slot for stage in group.stages for slot in stage.writes]
         elsewhere = [each for each in schedule.stages if not any(each is s for s in group.stages)]
         self._scratch = self._in_scratch({slot for stage in elsewhere for slot in stage.reads})
         self._given = [slot for slot in used if slot not in self._scratch]
+
+    def _longer_first(self, swept: list[int]) -> list[int]:
+        """Rows of a few elements, such as points, would leave most of each vector idle."""
+        is_short = self._is_long and len(swept) > 1 and self._sizes[swept[0]] <= SPACINGS[-1]
+        return (
+            [swept[1], swept[0], *swept[2:]] if is_short and self._tile[swept[1]] >= 16 else swept
+        )
 
     def _is_temporary(self, slot: int) -> bool:
         return slot >= len(self._task.inputs) + len(self._task.outputs)
@@ -212,21 +224,25 @@ class _Tiled:
         ]
 
     def _sweep(self, stage: Stage, swept: Sequence[int], ahead: Sequence[int]) -> Sweep:
-        arrays = [*self._given, *self._scratch]
-        accesses = []
-        for slot in stage.reads + stage.writes:
-            dtype, _, reduction = self._slots[slot]
-            stride = self._strides[slot][swept[0]] if swept else dtype.itemsize
-            step = Step.STRIDED if stride else Step.BROADCAST
-            step = Step.ADJACENT if stride == dtype.itemsize else step
-            accesses.append(Access(dtype, step, reduction if slot in stage.writes else None))
+        arrays, own = [*self._given, *self._scratch], stage.reads + stage.writes
         return Sweep(
             stage.expressions,
-            tuple(map(arrays.index, stage.reads + stage.writes)),
-            tuple(accesses),
-            tuple((arrays.index(slot), self._slots[slot].dtype) for slot in ahead),
+            tuple(map(arrays.index, own)),
+            tuple(self._access(slot, swept, slot in stage.writes) for slot in own),
+            tuple((arrays.index(slot), self._access(slot, swept, False)) for slot in ahead),
             self._reduces_columns(stage, swept),
         )
+
+    def _access(self, slot: int, swept: Sequence[int], is_written: bool) -> Access:
+        dtype, _, reduction = self._slots[slot]
+        stride = self._strides[slot][swept[0]] if swept else dtype.itemsize
+        step = Step.STRIDED if stride else Step.BROADCAST
+        step = Step.ADJACENT if stride == dtype.itemsize else step
+        spacings = (
+            SPACINGS if step is Step.STRIDED and dtype.itemsize >= 4 and self._is_long else ()
+        )
+        spacing = next((n for n in spacings if stride == n * dtype.itemsize), 1)
+        return Access(dtype, step, reduction if is_written else None, spacing)
 
     def _reduces_columns(self, stage: Stage, swept: Sequence[int]) -> bool:
         """Whether all that it writes is reduced along the second loop, and not the first."""

@@ -35,6 +35,8 @@ class Access(NamedTuple):
     step: Step
     reduction: str | None = None
     """How an output accumulates, if it is not simply stored."""
+    spacing: int = 1
+    """A stride in elements, if it is one of the few that are compiled in."""
 
 
 class Band(NamedTuple):

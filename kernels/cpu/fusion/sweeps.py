@@ -31,7 +31,7 @@ class Sweep(NamedTuple):
     arrays: tuple[int, ...]
     """Which of the kernel's arrays it reads and then writes."""
     accesses: tuple[Access, ...]
-    prefetched: tuple[tuple[int, DType], ...]
+    prefetched: tuple[tuple[int, Access], ...]
     """Arrays that it asks for ahead."""
     reduces_columns: bool
 
@@ -187,11 +187,11 @@ def _row(
 ) -> Row:
     count, strides = loop
     memories = [
-        Memory(at, access.dtype, stride if access.step is Step.STRIDED else None)
-        for at, access, stride in zip(pointers, sweep.accesses, strides, strict=False)
+        Memory(at, x.dtype, stride if (x.step, x.spacing) == (Step.STRIDED, 1) else None, x.spacing)
+        for at, x, stride in zip(pointers, sweep.accesses, strides, strict=False)
     ]
     spare = zip(pointers[len(memories) :], sweep.prefetched, strict=True)
-    ahead = [Memory(at, dtype) for at, (_, dtype) in spare]
+    ahead = [Memory(at, x.dtype, None, x.spacing) for at, (_, x) in spare]
     moving = [access.dtype for access in sweep.accesses if access.step is not Step.BROADCAST]
     dtype = FLOAT64 if all(each.itemsize == 8 for each in moving) else FLOAT32
     return Row(sweep.expressions, scalars, sweep.accesses, memories, count, dtype, ahead)

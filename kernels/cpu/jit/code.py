@@ -117,17 +117,16 @@ class Value:
     def bits(self) -> "Value":
         return self.cast("bitcast", ir.IntType(_FLOAT_BITS[self.element]))
 
-    def pick(self, lanes: Sequence[int]) -> "Value":
-        order = lane_constant(tuple(lanes))
-        return Value(self.code, self.code.builder.shuffle_vector(self.ir, self.ir, order))
+    def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
+        """The lanes of the other vector are numbered after this one's."""
+        order, second = lane_constant(tuple(lanes)), self if other is None else other
+        return Value(self.code, self.code.builder.shuffle_vector(self.ir, second.ir, order))
 
     def interleaved(self, other: "Value") -> list["Value"]:
         """Lanes from this vector and the other in turn: those of the low halves, then the high."""
         count = self.lanes or 0
         order = [lane + side for lane in range(count) for side in (0, count)]
-        halves = (lane_constant(tuple(order[i : i + count])) for i in (0, count))
-        shuffle = self.code.builder.shuffle_vector
-        return [Value(self.code, shuffle(self.ir, other.ir, half)) for half in halves]
+        return [self.pick(order[i : i + count], other) for i in (0, count)]
 
     def lane(self, index: int) -> "Value":
         return Value(self.code, self.code.builder.extract_element(self.ir, I32(index)))

@@ -94,9 +94,11 @@ class Memory:
     pointer: Value
     dtype: DType
     stride: Value | None = None
+    spacing: int = 1
+    """Without a stride, only one in so many elements is the run's. Shuffles beat a gather."""
 
     def moved(self, elements: Value) -> "Memory":
-        step = self.dtype.itemsize if self.stride is None else self.stride
+        step = self.dtype.itemsize * self.spacing if self.stride is None else self.stride
         return attrs.evolve(self, pointer=self.pointer.offset(elements * step))
 
     def first(self) -> Value:
@@ -118,7 +120,12 @@ class Block:
         return cls(index.code, index, lanes, mask)
 
     def load(self, memory: Memory) -> Value:
-        kind = ir.VectorType(stored_as(memory.dtype), self.lanes)
+        kind = ir.VectorType(stored_as(memory.dtype), self.lanes * memory.spacing)
+        if memory.spacing > 1 and self.mask is None:
+            return _every_few(memory.moved(self.index), self.lanes)
+        if memory.spacing > 1:
+            spread = masked_load(*self._spaced(memory), Value(self.code, ir.Constant(kind, None)))
+            return spread.pick(range(0, kind.count, memory.spacing))
         if self.mask is None and memory.stride is None:
             return decoded(memory.moved(self.index).pointer.load(kind), memory.dtype)
         zeros = Value(self.code, ir.Constant(kind, None))
@@ -129,11 +136,19 @@ class Block:
 
     def store(self, memory: Memory, value: Value) -> None:
         stored = encoded(value.splat(self.lanes), memory.dtype)
-        if self.mask is None and memory.stride is None:
+        if memory.spacing > 1:
+            _masked("store", *self._spaced(memory), _repeated(stored, memory.spacing))
+        elif self.mask is None and memory.stride is None:
             memory.moved(self.index).pointer.store(stored)
         else:
             address, mask = self._places(memory)
             masked_store(address, mask, stored, mask.lane(self.lanes - 1))
+
+    def _spaced(self, memory: Memory) -> tuple[Value, Value]:
+        """The address and the mask of a vector that spans the elements and their gaps."""
+        own = tuple(int(i % memory.spacing == 0) for i in range(self.lanes * memory.spacing))
+        address, mask = self._places(memory)
+        return address, _repeated(mask, memory.spacing) & Value(self.code, lane_constant(own, BIT))
 
     def _places(self, memory: Memory) -> tuple[Value, Value]:
         """One address, or one for each lane, and the mask."""
@@ -150,8 +165,22 @@ class Block:
 
     def prefetch(self, memory: Memory) -> None:
         start = memory.moved(self.index).pointer
-        for offset in range(0, self.lanes * memory.dtype.itemsize, CACHE_LINE_BYTES):
+        for offset in range(
+            0, self.lanes * memory.spacing * memory.dtype.itemsize, CACHE_LINE_BYTES
+        ):
             start.offset(offset).prefetch()
+
+
+def _every_few(memory: Memory, lanes: int) -> Value:
+    """Two loads that overlap, so that the second ends with the last element."""
+    places, half = range(0, lanes * memory.spacing, memory.spacing), lanes * -(-memory.spacing // 2)
+    kind, second = ir.VectorType(stored_as(memory.dtype), half), places[-1] + 1 - half
+    low, high = (memory.pointer.offset(i * memory.dtype.itemsize).load(kind) for i in (0, second))
+    return low.pick([i if i < half else half + i - second for i in places], high)
+
+
+def _repeated(vector: Value, times: int) -> Value:
+    return vector.pick([lane // times for lane in range((vector.lanes or 0) * times)])
 
 
 def read_ahead(start: Value, size: Value) -> None:

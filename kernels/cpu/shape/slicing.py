@@ -67,7 +67,9 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
 @tuned("pad", fewest=1)
 def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) -> Function | None:
     shape, item, zero = sizes_of(x), x.dtype.itemsize, np.zeros((), x.dtype)
-    maps = _sources(shape, pad_widths(x, pads, axes), mode)
+    if not any(map(any, widths := pad_widths(x, pads, axes))):
+        return lambda x, *_: x
+    maps = _sources(shape, widths, mode)
     remap = remapping(shape, maps, item) if maps else None
     if maps is None or remap is None:
         return None
