@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from opsreg.core.caches import remember
 from opsreg.core.dtypes import DType
 from opsreg.core.errors import Mismatch, OpError
 from opsreg.core.kernel import Call
@@ -21,6 +22,8 @@ from opsreg.formula.expr import (
     rewrite,
     substituted,
 )
+
+CACHED_TRACES = 256
 
 
 @attrs.frozen(eq=False)
@@ -53,9 +56,10 @@ class Formula:
     def trace(self, attributes: Mapping[str, Any]) -> tuple[Expr, ...]:
         """The expressions. The function runs once for each set of attributes that it can see."""
         key = tuple(sorted(self._plain(attributes).items()))
-        if key not in self._traces:
-            self._traces[key] = rewrite(self._results(self.function, attributes), without_marks)
-        return self._traces[key]
+        if (roots := self._traces.get(key)) is None:
+            roots = rewrite(self._results(self.function, attributes), without_marks)
+            remember(self._traces, key, roots, CACHED_TRACES)
+        return roots
 
     def _plain(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
         return {name: x for name, x in attributes.items() if name not in self.scalars or x is None}

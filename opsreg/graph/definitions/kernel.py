@@ -21,10 +21,12 @@ from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.one_call import OneCall, one_call
 from opsreg.graph.definitions.sharing import SharedGraph, shared_graph
 from opsreg.graph.definitions.tracing import inside, trace_of
+from opsreg.graph.fused import Joined
 from opsreg.graph.ir import Graph, Node, Spec, conflict
 from opsreg.graph.runtime.placement import moved, resident, with_one_wait
 from opsreg.graph.runtime.plan import GraphPlan
 from opsreg.graph.runtime.steps import gatherer
+from opsreg.graph.runtime.stretches import is_own
 
 
 def definition_kernel(backend: str, registry: Registry) -> Kernel:
@@ -160,12 +162,14 @@ class _Steps:
 
 
 def _are_new(plan: GraphPlan) -> bool:
-    """Whether each output is, or is a plain view of, an array of its own that a formula made."""
+    """Whether each output is, or is a plain view of, an array of its own that a step made."""
     sources: dict[str, str | None] = {}
+    registry = plan.runtime.registry or BUILTINS
     for step in plan.steps:
-        if _makes_new_arrays(step.node):
+        is_product = step.node.calls("matmul", "conv") or isinstance(step.node.op, Joined)
+        if _makes_new_arrays(step.node) or (is_product and is_own(step.node.op, registry)):
             sources.update({name: name for name in step.outputs})
-        elif step.node.calls("squeeze", "expand_dims", "reshape"):
+        elif step.node.calls("squeeze", "expand_dims", "reshape", "transpose"):
             sources[step.outputs[0]] = sources.get(step.node.inputs[0])
     found = [sources.get(name) for name in plan.outputs]
     return None not in found and len(set(found)) == len(found)
