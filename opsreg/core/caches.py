@@ -17,7 +17,6 @@ MOST_BYTES = 2**23
 SMALL_BYTES = 1024
 SAMPLED = 5
 """Measuring an entry costs as much as making it. While they hold little, one stands for so many."""
-ALWAYS_MEASURED = 2
 
 
 class Opaque:
@@ -60,11 +59,11 @@ class _Account:
 
     def charge(self, entry: Any) -> None:
         self.light += 1
-        if self.light > ALWAYS_MEASURED and self.light % SAMPLED:
+        if self.light >= SAMPLED and self.light % SAMPLED:
             return
         held, before = arrays_in(entry), self.held_before
         for array in before.keys() - held.keys() - self.stored:
-            self.charged[array] = before[array] * (SAMPLED if self.light >= SAMPLED else 1)
+            self.charged[array] = before[array] * (SAMPLED if self.light > SAMPLED else 1)
         own = sum(held[array] for array in held.keys() - before.keys() - self.stored)
         self.held_before, self.light = held, 0 if own > self.allowance // 64 else self.light
 
