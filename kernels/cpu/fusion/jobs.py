@@ -144,10 +144,9 @@ class _Tiled:
 
     def _longer_first(self, swept: list[int]) -> list[int]:
         """Rows of a few elements, such as points, would leave most of each vector idle."""
-        is_short = self._is_long and len(swept) > 1 and self._sizes[swept[0]] <= SPACINGS[-1]
-        return (
-            [swept[1], swept[0], *swept[2:]] if is_short and self._tile[swept[1]] >= 16 else swept
-        )
+        if not self._is_long or len(swept) < 2 or self._sizes[swept[0]] > SPACINGS[-1]:
+            return swept
+        return [swept[1], swept[0], *swept[2:]] if self._tile[swept[1]] >= 16 else swept
 
     def _is_temporary(self, slot: int) -> bool:
         return slot >= len(self._task.inputs) + len(self._task.outputs)
@@ -238,10 +237,8 @@ class _Tiled:
         stride = self._strides[slot][swept[0]] if swept else dtype.itemsize
         step = Step.STRIDED if stride else Step.BROADCAST
         step = Step.ADJACENT if stride == dtype.itemsize else step
-        spacings = (
-            SPACINGS if step is Step.STRIDED and dtype.itemsize >= 4 and self._is_long else ()
-        )
-        spacing = next((n for n in spacings if stride == n * dtype.itemsize), 1)
+        may_shuffle = step is Step.STRIDED and dtype.itemsize >= 4 and self._is_long
+        spacing = next((n for n in SPACINGS if may_shuffle and stride == n * dtype.itemsize), 1)
         return Access(dtype, step, reduction if is_written else None, spacing)
 
     def _reduces_columns(self, stage: Stage, swept: Sequence[int]) -> bool:

@@ -66,6 +66,7 @@ def _scanned(scan: Scan, inputs: Sequence[Array], dtype: DType, axis: int, rever
     outer, length, inner = around(y.shape, axis)
     first, step = ((length - 1) * inner, -inner) if reverse else (0, inner)
     variant: tuple[Any, ...] = (scan, dtype, *(x.dtype for x in inputs))
+    emit: Callable[..., None]
     if inner < 2 * LINES:
         lanes = LINES if outer * inner > 2 else 1
         emit, count, tile = _emit_lines, -(-outer * inner // lanes), 0

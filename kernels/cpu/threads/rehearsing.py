@@ -8,6 +8,7 @@ import numpy as np
 
 from opsreg.core import buffers
 from opsreg.core.dtypes import DType
+from opsreg.core.locks import importing
 from opsreg.core.spec import TensorSpec
 from opsreg.core.weights import is_weight
 
@@ -33,8 +34,8 @@ class Rehearsal(buffers.Buffers):
         return bool(self._misses != misses.count)
 
     def compile(self, kernels: Iterable[MachineCode]) -> None:
-        from ..jit.workers import compile_all  # a warm start has no use for subprocess
-
+        with importing():
+            from ..jit.workers import compile_all  # a warm start has no use for subprocess
         compile_all(kernels)
         self._misses = misses.count
 

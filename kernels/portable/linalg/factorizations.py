@@ -305,7 +305,7 @@ def _ridge_factors(xp: Any, a: Array, ridge: float, rows: int) -> tuple[Array, A
 def least_squares(xp: Any, a: Array, b: Array, *, ridge: float) -> Array:
     rows, columns = a.shape[-2:]
     if rows > 2 * (columns + b.shape[-1]) and a.size and xp is np:  # a triangle says as much
-        both = np.linalg.qr(np.concatenate([a, b], -1), "r")
+        both = xp.linalg.qr(np.concatenate([a, b], -1), "r")
         a, b = both[..., :columns, :columns], both[..., :columns, columns:]
     u, v, gains = _ridge_factors(xp, a, ridge, rows)
     return v @ (gains * (_t(u) @ b))

@@ -21,7 +21,7 @@ from opsreg.formula.tracing import formula_of
 from opsreg.graph.definitions.one_call import OneCall, one_call
 from opsreg.graph.definitions.sharing import SharedGraph, shared_graph
 from opsreg.graph.definitions.tracing import inside, trace_of
-from opsreg.graph.fused import Joined
+from opsreg.graph.fused import WithEpilogue
 from opsreg.graph.ir import Graph, Node, Spec, conflict
 from opsreg.graph.runtime.placement import moved, resident, with_one_wait
 from opsreg.graph.runtime.plan import GraphPlan
@@ -166,8 +166,9 @@ def _are_new(plan: GraphPlan) -> bool:
     sources: dict[str, str | None] = {}
     registry = plan.runtime.registry or BUILTINS
     for step in plan.steps:
-        is_product = step.node.calls("matmul", "conv") or isinstance(step.node.op, Joined)
-        if _makes_new_arrays(step.node) or (is_product and is_own(step.node.op, registry)):
+        op = step.node.op
+        is_product = step.node.calls("matmul", "conv") or isinstance(op, WithEpilogue)
+        if _makes_new_arrays(step.node) or (is_product and is_own(op, registry)):
             sources.update({name: name for name in step.outputs})
         elif step.node.calls("squeeze", "expand_dims", "reshape", "transpose"):
             sources[step.outputs[0]] = sources.get(step.node.inputs[0])

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import itemgetter
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from opsreg.core import buffers
 from opsreg.core.caches import Cache, Opaque
 from opsreg.core.errors import OpError
 from opsreg.core.kernel import CPU, Device, Runner
@@ -82,7 +83,8 @@ class Task(Opaque):
         calls = self._calls = self._calls or runtime.late_calls(node, self.device)
         launch: Runner | None = calls.entries.get(key := operands_key(inputs, self.hosts))
         if launch is None:
-            bound = runtime.bind(cast(OpDef, node.op), inputs, node.attributes, self.device)
+            # What a kernel makes as it binds outlasts the run, and so takes none of its buffers.
+            bound = buffers.using(None, runtime.bind, node.op, inputs, node.attributes, self.device)
             launch = bound.launch if runtime.device is CPU else placing(bound, self.hosts)
             if calls.add({key: launch}):
                 runtime.forget_calls()
