@@ -1,6 +1,7 @@
 """Top k. A heap holds the best so far, and vectors skip whatever is worse than all of those."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
@@ -8,6 +9,7 @@ from llvmlite import ir
 from opsreg.core.dtypes import INT64, Array, DType
 from opsreg.core.spec import TensorSpec, sizes_of
 
+from ...portable.reduce.sorting import top_k
 from ..arrays.launching import Function, bits_of, job_for, resized, runs, store, tuned
 from ..arrays.strided_copy import dense
 from ..jit.code import BIT, I64, Code, Value, Variable
@@ -24,8 +26,10 @@ def _top_k(
     x: TensorSpec, axis: int, largest: bool, outputs: Sequence[TensorSpec]
 ) -> Function | None:
     length, size, k = sizes_of(x)[axis], x.size or 0, sizes_of(outputs[0])[axis]
-    if k > min(LARGEST_K, max(32, length // 8)) or length >= 2**31:  # sorting is then quicker
+    if k > LARGEST_K or length >= 2**31:
         return None
+    if k > max(32, length // 8):  # sorting is then quicker
+        return partial(top_k, np, axis=axis, largest=largest, shape=sizes_of(outputs[0]))
     lines = size // length
     job = job_for(_emit, (x.dtype, largest), (length, k), lines, size + lines * k * HEAP_WORK)
 
