@@ -241,3 +241,11 @@ def test_a_pad_keeps_channels_last(mode, channels):
     y = opsreg.ops.pad(x, widths, mode=mode)
     np.testing.assert_array_equal(y, np.pad(x, widths, mode))
     assert y.strides[1] == y.itemsize
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+def test_a_resize_keeps_channels_last_and_its_bits(mode):
+    x = normal(2, 19, 10, 20).transpose(0, 3, 1, 2)
+    y = opsreg.ops.resize(x, [2, 20, 12, 23], mode=mode)
+    np.testing.assert_array_equal(y, opsreg.ops.resize(x.copy(), [2, 20, 12, 23], mode=mode))
+    assert y.strides[1] == y.itemsize

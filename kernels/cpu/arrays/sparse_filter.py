@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from opsreg.core import buffers
 from opsreg.core.dtypes import FLOAT32, FLOAT64, Array, DType, compute_dtype
 
 from ...portable.axes import around
@@ -50,7 +51,7 @@ def filters(
 
     def apply(x: Array) -> Array:
         for job, tables, sizes, dtype in passes:
-            y = np.empty(sizes, dtype)
+            y = buffers.empty(sizes, dtype)
             job.run((y, dense(x), *tables))
             x = y
         return x

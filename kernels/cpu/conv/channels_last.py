@@ -5,11 +5,13 @@ their input, so the layout passes from node to node until an op needs another.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, TypeAlias
 
 from opsreg.core.dtypes import Array
 
+from ..arrays.index_tables import remapping
 from ..arrays.strided_copy import dense
 from ..fusion.epilogue import Epilogue
 
@@ -29,6 +31,31 @@ def to_first(y: Array) -> Array:
 
 def is_channels_last(x: Array) -> bool:
     return bool(x.strides[1] == x.itemsize and x.shape[1] >= FEWEST_CHANNELS)
+
+
+def in_either_layout(shape: Sequence[int], axes: Iterable[int], make: Callable[..., Any]) -> Any:
+    """A function that works along some axes. If those are an image's, channels stay last.
+
+    `make` takes a shape and how far the axes have moved down, and gives a function or None.
+    """
+    usual = make(shape, 0)
+    if usual is None or min(axes) < 2:
+        return usual
+    of_pixels = cache(partial(make, (shape[0], *shape[2:], shape[1]), 1))
+
+    def run(x: Array, *others: Array) -> Array:
+        if is_channels_last(x) and (function := of_pixels()):
+            return to_first(function(to_last(x), *others))
+        return usual(x, *others)
+
+    return run
+
+
+def remapping_either_layout(shape: Sequence[int], maps: Mapping[int, Array], item: int) -> Any:
+    def make(sizes: Sequence[int], moved: int) -> Any:
+        return remapping(sizes, {axis - moved: each for axis, each in maps.items()}, item)
+
+    return in_either_layout(shape, maps, make)
 
 
 def by_pixel(epilogue: Epilogue, shape: Sequence[int]) -> tuple[Epilogue, Arrange] | None:

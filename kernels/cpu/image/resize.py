@@ -1,5 +1,6 @@
 """Resizing and its gradient: a remapping for nearest, and otherwise a filter along each axis."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...portable.image.resize import Stretch, fill_value, filter_tables, stretches_of
 from ...portable.indexed import run_formula
-from ..arrays.index_tables import LONGEST_TABLE, remapping
+from ..arrays.index_tables import LONGEST_TABLE
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
+from ..conv.channels_last import in_either_layout, remapping_either_layout
 
 
 def _filters(x: TensorSpec, y: TensorSpec, given: Any) -> dict[Stretch, tuple[Array, Array]]:
@@ -36,12 +38,17 @@ def _resize(x: TensorSpec, **given: Any) -> Function | None:
         return None
     if given["mode"] == "nearest":
         maps = {each.axis: np.where(w, index, -1)[:, 0] for each, (index, w) in tables.items()}
-        remap, fill = remapping(shape, maps, x.dtype.itemsize), fill_value(x.dtype, given)
+        remap = remapping_either_layout(shape, maps, x.dtype.itemsize)
+        fill = fill_value(x.dtype, given)
         return None if remap is None else lambda x, *_: remap(x, fill)
     if x.dtype not in FLOATS or not all(weight.any(axis=1).all() for _, weight in tables.values()):
         return None
     matrices = [SparseMatrix(s.axis, s.resized, *_entries(*pair)) for s, pair in tables.items()]
-    apply = filters(shape, matrices, x.dtype, x.dtype)
+
+    def make(sizes: Sequence[int], moved: int) -> Function:
+        return filters(sizes, [m._replace(axis=m.axis - moved) for m in matrices], x.dtype, x.dtype)
+
+    apply = in_either_layout(shape, [each.axis for each in matrices], make)
     return lambda x, *_: apply(x)
 
 

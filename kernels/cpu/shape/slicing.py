@@ -1,7 +1,6 @@
 """Joining and padding, and the gradients of cutting and padding."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from opsreg.core.dtypes import FLOATS, Array
 from opsreg.core.spec import TensorSpec, sizes_of
 
 from ...portable.shape.slicing import Widths
-from ..arrays.index_tables import LONGEST_TABLE, remapping
+from ..arrays.index_tables import LONGEST_TABLE
 from ..arrays.launching import Function, tuned
 from ..arrays.sparse_filter import SparseMatrix, filters
 from ..arrays.strided_copy import copy_into
-from ..conv.channels_last import is_channels_last, to_first, to_last
+from ..conv.channels_last import remapping_either_layout
 from ..threads.pool import WAKE_ELEMENTS
 
 MOST_PARTS = 64
@@ -66,24 +65,13 @@ def _sources(shape: Sequence[int], widths: Widths, mode: str) -> dict[int, Array
 
 @tuned("pad", fewest=1)
 def _pad(x: TensorSpec, pads: TensorSpec, axes: TensorSpec | None, mode: str) -> Function | None:
-    shape, item, zero = sizes_of(x), x.dtype.itemsize, np.zeros((), x.dtype)
     if not any(map(any, widths := pad_widths(x, pads, axes))):
         return lambda x, *_: x
-    maps = _sources(shape, widths, mode)
-    remap = remapping(shape, maps, item) if maps else None
-    if maps is None or remap is None:
+    maps, zero = _sources(sizes_of(x), widths, mode), np.zeros((), x.dtype)
+    remap = remapping_either_layout(sizes_of(x), maps, x.dtype.itemsize) if maps else None
+    if remap is None:
         return None
-    is_border = min(maps) > 1
-    moved = {axis - 1: each for axis, each in maps.items()}
-    by_pixel = cache(lambda: remapping((shape[0], *shape[2:], shape[1]), moved, item))
-
-    def run(x: Array, pads: Array, value: Array | None, axes: Array) -> Array:
-        fill = zero if value is None else value
-        if is_border and is_channels_last(x) and (of_pixels := by_pixel()):
-            return to_first(of_pixels(to_last(x), fill))
-        return remap(x, fill)
-
-    return run
+    return lambda x, pads, value, axes: remap(x, zero if value is None else value)
 
 
 @tuned("pad_bp")
