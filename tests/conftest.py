@@ -1,5 +1,6 @@
 import gc
 import os
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -8,6 +9,7 @@ import pytest
 import opsreg
 
 SWEEP_CASES = 16
+QUICK_SWEEP_CASES = 4
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -15,17 +17,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--half", type=int, choices=(0, 1), help=meaning)
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if (half := config.getoption("half")) is None:
-        return
+def sweeps(items: list[pytest.Item], fewest: int) -> list[list[pytest.Item]]:
     cases = defaultdict(list)
     for item in items:
         cases[item.nodeid.partition("[")[0]].append(item)
-    sweeps = (each for each in cases.values() if len(each) >= SWEEP_CASES)
-    left_out = {item for each in sweeps for item in each[1 - half :: 2]}
-    config.hook.pytest_deselected(items=list(left_out))
-    items[:] = [item for item in items if item not in left_out]
+    return [each for each in cases.values() if len(each) >= fewest]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Iterator:
+    """About half of each quick sweep joins the slow suite, where `--half` never leaves it out."""
+    quick = [
+        x for x in items if not x.get_closest_marker("slow") and "cuda" not in x.path.parts[-2:]
+    ]
+    later = (item for each in sweeps(quick, QUICK_SWEEP_CASES) for item in each[1:])
+    moved = {item for item in later if zlib.crc32(item.name.encode()) % 2}
+    for item in moved:
+        item.add_marker("slow")
+    yield
+    if (half := config.getoption("half")) is not None:
+        halved = sweeps([item for item in items if item not in moved], SWEEP_CASES)
+        left_out = {item for each in halved for item in each[1 - half :: 2]}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_configure(config: pytest.Config) -> None:

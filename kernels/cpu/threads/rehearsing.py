@@ -1,6 +1,8 @@
 """Runs kernels' runners on placeholders, only to learn what compiled code they need."""
 
 import contextlib
+import math
+import mmap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -53,7 +55,8 @@ class Rehearsal(buffers.Buffers):
         return self.empty(spec.shape, spec.dtype) if is_known else None
 
     def empty(self, shape: Sequence[int], dtype: DType) -> Placeholder:
-        like = np.empty(shape, dtype)  # it is never written, and so takes no pages
+        size = math.prod(shape) * dtype.itemsize + 1  # mapped and never written, it takes no pages
+        like = np.ndarray(shape, dtype, mmap.mmap(-1, size, mmap.MAP_PRIVATE))
         return Placeholder(Buffer(like), like)
 
     def note(self, job: Job, arrays: Sequence[Any]) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from opsreg.core.dtypes import FLOAT64, INT64, Array
 from opsreg.core.errors import Mismatch
 from opsreg.core.limits import require_size
@@ -69,4 +71,6 @@ def compress(xp: Any, x: Array, condition: Array, *, axis: int | None) -> Array:
 def nonzero(xp: Any, x: Array) -> Array:
     mask = xp.atleast_1d(x).astype(bool, copy=False)  # NumPy searches booleans much faster
     require_size((x.ndim, int(xp.count_nonzero(mask))), INT64)
-    return xp.stack(xp.unravel_index(xp.flatnonzero(mask), mask.shape))[: x.ndim]
+    if xp is np and mask.size:  # its search along several axes is slow
+        return np.stack(np.unravel_index(np.flatnonzero(mask), mask.shape))[: x.ndim]
+    return xp.stack(xp.nonzero(mask))[: x.ndim]

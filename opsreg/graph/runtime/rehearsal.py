@@ -13,11 +13,11 @@ FEWEST_STEPS = 8
 
 
 def compiling_ahead(
-    steps: Sequence[Step], values: Mapping[Any, Any], specs: Mapping[str, Any], registry: Registry
+    steps: Sequence[Step], values: dict[Any, Any], specs: Mapping[str, Any], registry: Registry
 ) -> Iterator[Step]:
     """The steps. After one that had to compile, the later ones are rehearsed on placeholders."""
-    rehearsal, seen = service("Rehearsal")(), set[int]()
-    known = ChainMap[Any, Any](values, {})  # type: ignore[arg-type]
+    rehearsal, seen, rehearsed = service("Rehearsal")(), set[int](), dict[Any, Any]()
+    known = ChainMap(values, rehearsed)
 
     def kernels(start: int) -> Iterator[Any]:
         for at, step in enumerate(steps[start:], start):
@@ -31,9 +31,12 @@ def compiling_ahead(
             if results is None:  # a wrong guess of a layout only compiles a kernel in vain
                 results = [rehearsal.guess(specs.get(name)) for name in step.outputs]
             made = zip(step.outputs, results, strict=True)
-            known.maps[1].update((name, y) for name, y in made if y is not None)
+            rehearsed.update((name, y) for name, y in made if y is not None)
+            for name in step.last_uses:
+                rehearsed.pop(name, None)
 
     for position, step in enumerate(steps):
         yield step
         if rehearsal.has_missed() and len(steps) - position > FEWEST_STEPS:
             rehearsal.compile(kernels(position + 1))
+            rehearsed.clear()  # a placeholder may stand on a real array, which must be freed
